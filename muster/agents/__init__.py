@@ -1,0 +1,1 @@
+"""`Agent`, and what it answers with: a backend, skills and a history."""

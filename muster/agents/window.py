@@ -1,0 +1,115 @@
+"""Fits a history into a model's window. Sizes here are estimated tokens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from muster.exceptions import ProviderError
+from muster.models.messages import Keep, Message
+from muster.models.model import Model
+from muster.models.usage import estimate_tokens
+
+_MESSAGE_OVERHEAD = 4
+_MAX_DEFAULT_RESERVE = 8192
+_SHORTEST_USEFUL = 48
+_CUT = "\n[... cut to fit ...]\n"
+
+
+@dataclass(slots=True, eq=False)
+class _Item:
+    """What stays or goes as one: a message, with the results of its tool calls."""
+
+    messages: list[Message]
+    size: int
+    keep: Keep
+
+
+def fit(messages: Sequence[Message], model: Model) -> list[Message]:
+    """`messages`, less whatever leaves no room for a reply.
+
+    What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
+    News, which is what it has overheard since it last spoke, may claim three quarters of the room from those.
+    """
+    items = _items(messages)
+    budget = model.context_tokens - min(model.max_tokens or _MAX_DEFAULT_RESERVE, model.context_tokens // 4)
+    if _size(items) <= budget:
+        return list(messages)
+
+    essential = _size([item for item in items if item.keep is Keep.ALWAYS])
+    if essential > model.context_tokens:
+        raise ProviderError(
+            f"The message and its instructions take about {essential} tokens, and model {model.name!r} holds "
+            f"{model.context_tokens}. Shorten the message, or raise the model's context_tokens."
+        )
+    room = max(budget - essential, 0)
+    spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
+    overheard = (Keep.LEAST, Keep.IN_PART)
+    heard = [item for item in items[:spoke_at] if item.keep in overheard]
+    news = [item for item in items[spoke_at:] if item.keep in overheard]
+    exchanges = [item for item in items if item.keep is Keep.WHILE_ROOM]
+
+    _squeeze(news, max(room - _size(exchanges), room * 3 // 4))
+    excess = _size(heard) + _size(exchanges) + _size(news) - room
+    # Cutting in large steps leaves the start unchanged for many turns, and providers charge less for a known prefix.
+    step = max(budget // 8, 1)
+    rounded_up = math.ceil(excess / step) * step
+    if excess > _size(heard):
+        _drop(exchanges, rounded_up - _size(heard))
+    _drop(heard, rounded_up)
+    return [message for item in items for message in item.messages]
+
+
+def _items(messages: Sequence[Message]) -> list[_Item]:
+    items: list[_Item] = []
+    for message in messages:
+        texts = (message.content, message.reasoning, *(call.arguments for call in message.tool_calls))
+        size = _MESSAGE_OVERHEAD + sum(map(estimate_tokens, texts))
+        if message.role == "tool":
+            items[-1].messages.append(message)
+            items[-1].size += size
+        else:
+            items.append(_Item([message], size, message.keep))
+    return items
+
+
+def _is_earlier_reply(item: _Item) -> bool:
+    return item.messages[0].role == "assistant" and item.keep is not Keep.ALWAYS
+
+
+def _size(items: Sequence[_Item]) -> int:
+    return sum(item.size for item in items)
+
+
+def _drop(items: Sequence[_Item], amount: int) -> None:
+    """Empty the oldest items until `amount` is freed."""
+    for item in items:
+        if amount <= 0:
+            return
+        amount -= item.size
+        item.messages, item.size = [], 0
+
+
+def _squeeze(news: Sequence[_Item], room: int) -> None:
+    """Drop what was merely overheard, but for the newest item; then shorten the longest of the rest evenly."""
+    _drop([item for item in news[:-1] if item.keep is Keep.LEAST], _size(news) - room)
+    left = [item for item in news if item.messages]
+    if _size(left) <= room:
+        return
+    too_many = max(len(left) - room // _SHORTEST_USEFUL, 0)
+    _drop(left[:too_many], _size(left))
+    for count, item in zip(range(len(left) - too_many, 0, -1), sorted(left[too_many:], key=_own_size), strict=True):
+        share = room // count
+        if item.size > share:
+            item.messages, item.size = [_shortened(item.messages[0], share - _MESSAGE_OVERHEAD)], share
+        room -= item.size
+
+
+def _own_size(item: _Item) -> int:
+    return item.size
+
+
+def _shortened(message: Message, tokens: int) -> Message:
+    """Its start and its end, where a report has its subject and its conclusion."""
+    data = message.content.encode()
+    half = (tokens * 3 - len(_CUT)) // 2
+    return replace(message, content=data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore"))

@@ -1,0 +1,150 @@
+"""Puts a reply together from a provider's chunks, and decides whether it is an answer."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from muster.exceptions import ProviderError
+from muster.models.failures import PassingFailure, quote
+from muster.models.messages import Message, Reply, ToolCall
+from muster.models.model import Model
+from muster.models.thinking import ThinkingSplitter, split_thinking
+from muster.models.usage import Usage, estimate_tokens
+
+_LENGTH_FINISHES = {"length", "max_tokens", "model_context_window_exceeded"}
+_FAILED_FINISHES = {"insufficient_system_resource", "aborted", "abort", "network_error", "error"}
+_FILTERED_FINISHES = {"sensitive", "content_filter"}
+
+
+@dataclass(slots=True)
+class _OpenCall:
+    id: str
+    index: int | None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None
+
+
+class Assembly:
+    """One attempt's reply so far."""
+
+    def __init__(self, model: Model, key: str, request_bytes: int) -> None:
+        self._model = model
+        self._key = key
+        self._request_bytes = request_bytes
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_OpenCall] = []
+        self._usage: Usage | None = None
+        self._splitter = ThinkingSplitter()
+        self._text_shown = 0
+        self._reasoning_shown = 0
+        self.finish_reason: str | None = None
+        self.size = 0
+        """Bytes that the model has written. Keep-alives add none, so this is the measure of progress."""
+
+    def add(self, data: bytes, *, whole: bool = False) -> None:
+        """Take one chunk of a stream or, with `whole`, the body of a plain reply."""
+        try:
+            chunk = orjson.loads(data)
+            if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
+                raise PassingFailure(f"Model {self._model.name!r} failed: {quote(error, self._key) or 'no reason'}.")
+            if usage := chunk.get("usage"):
+                self._usage = _usage(usage)
+            for choice in (chunk.get("choices") or ())[:1]:
+                self._add_delta(choice.get("message" if whole else "delta") or {}, whole)
+                self.finish_reason = choice.get("finish_reason") or ("stop" if whole else self.finish_reason)
+        except (ValueError, TypeError, AttributeError, KeyError):
+            raise PassingFailure(
+                f"Model {self._model.name!r} sent something that is not a chat completion. Check its base_url."
+            ) from None
+        if self.size > self._model.max_reply_bytes:
+            raise self.too_long()
+
+    def news(self, *, last: bool = False) -> tuple[str, str]:
+        """The (text, reasoning) that arrived since this was last asked."""
+        text, thinking = self._splitter.feed("".join(self._text[self._text_shown :]))
+        reasoning = "".join(self._reasoning[self._reasoning_shown :]) + thinking
+        self._text_shown, self._reasoning_shown = len(self._text), len(self._reasoning)
+        if last:
+            held_text, held_thinking = self._splitter.rest()
+            return text + held_text, reasoning + held_thinking
+        return text, reasoning
+
+    def usage(self) -> Usage:
+        """The provider's count where it finished and gave one, else ours."""
+        usage = self._usage if self.finish_reason else None
+        if usage is None or not usage.total_tokens:
+            written = "".join([*self._text, *self._reasoning, *(p for call in self._calls for p in call.arguments)])
+            usage = Usage(self._request_bytes // 3, estimate_tokens(written), estimated=True)
+        return replace(usage, cost=self._model.price.of(usage)) if self._model.price else usage
+
+    def reply(self) -> Reply:
+        """The finished answer. Raises where the stream was cut, withheld or empty."""
+        name, finish = self._model.name, self.finish_reason
+        if finish is None:
+            raise PassingFailure(f"The answer of model {name!r} broke off before its end. Try again.")
+        if finish in _FAILED_FINISHES:
+            raise PassingFailure(f"Model {name!r} gave up on its answer ({finish}). Try again.")
+        if finish in _FILTERED_FINISHES:
+            raise ProviderError(f"The provider of model {name!r} withheld its answer ({finish}). Reword the request.")
+
+        text, thinking = split_thinking("".join(self._text))
+        # Whether there are calls is told by the calls: Gemini finishes with `stop` either way.
+        calls = tuple(
+            ToolCall(call.id or f"call_{secrets.token_hex(6)}", call.name, "".join(call.arguments), call.extra_content)
+            for call in self._calls
+        )
+        truncated = finish in _LENGTH_FINISHES
+        if not (text.strip() or calls):
+            remedy = "It ran out of tokens first: raise max_tokens." if truncated else "Try again."
+            raise ProviderError(f"Model {name!r} gave an empty answer. {remedy}")
+        message = Message("assistant", text, calls, reasoning="".join(self._reasoning) + thinking)
+        return Reply(message, self.usage(), truncated)
+
+    def too_long(self) -> ProviderError:
+        return ProviderError(
+            f"Model {self._model.name!r} sent more than {self._model.max_reply_bytes} bytes in one reply. "
+            "Set its max_tokens, or raise its max_reply_bytes."
+        )
+
+    def _add_delta(self, delta: dict[str, Any], whole: bool) -> None:
+        if text := delta.get("content"):
+            self._write(self._text, text)
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._write(self._reasoning, reasoning)
+        for piece in delta.get("tool_calls") or ():
+            call = self._call_for(piece, whole)
+            function = piece.get("function") or {}
+            call.name = call.name or str(function.get("name") or "")
+            call.extra_content = piece.get("extra_content") or call.extra_content
+            if arguments := function.get("arguments"):
+                self._write(
+                    call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
+                )
+
+    def _call_for(self, piece: dict[str, Any], whole: bool) -> _OpenCall:
+        """A new id opens a call. Otherwise the piece extends the call at its index, else the last one."""
+        call_id, index = str(piece.get("id") or ""), piece.get("index")
+        named = bool((piece.get("function") or {}).get("name"))
+        if not whole:
+            for call in reversed(self._calls):
+                if call.id == call_id if call_id else index is not None and call.index == index:
+                    return call
+            # With no ids at all, only a name at a new index can tell a second call from the first.
+            if self._calls and not call_id and not (named and index is not None):
+                return self._calls[-1]
+        self._calls.append(_OpenCall(call_id, index))
+        self.size += 4096  # What bounds the reply's size then bounds the number of calls too.
+        return self._calls[-1]
+
+    def _write(self, pieces: list[str], piece: str) -> None:
+        self.size += len(piece.encode())
+        pieces.append(piece)
+
+
+def _usage(wire: dict[str, Any]) -> Usage:
+    cached = wire.get("prompt_cache_hit_tokens") or (wire.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return Usage(int(wire.get("prompt_tokens") or 0), int(wire.get("completion_tokens") or 0), int(cached or 0))

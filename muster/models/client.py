@@ -1,0 +1,194 @@
+"""Calls a model: sends the request, reads the reply as it comes, and tries again where that can help."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import cast
+
+import httpx
+import orjson
+from cachetools import LRUCache
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+
+from muster import sse
+from muster.models.assembly import Assembly
+from muster.models.failures import PassingFailure, ToolsRefused, refusal, wait_before_retry
+from muster.models.http import NETWORK_ERRORS, open_http
+from muster.models.messages import Listener, Reply
+from muster.models.model import Model
+from muster.models.request import Request
+
+_MAX_ERROR_BYTES = 64 * 1024
+_USAGE_WAIT_SECONDS = 2.0
+"""How long a finished answer waits for the chunk that counts its tokens."""
+
+
+class ModelClient:
+    """Serves any number of models and callers, on one event loop."""
+
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+        self._refused_tools: LRUCache[tuple[str, str], bool] = LRUCache(maxsize=256)
+
+    def takes_tools(self, model: Model) -> bool:
+        """False where the config says so, or the model has refused tools before."""
+        return model.tool_calls and (model.url, model.name) not in self._refused_tools
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """The model's reply, or `ProviderError`. No retry follows text that the listener has heard."""
+        model = request.model
+        call = _Call(self._http, model, orjson.dumps(request.body()), listener)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, PassingFailure) and not call.heard),
+            stop=stop_after_attempt(model.retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
+        try:
+            return await retrying(call.attempt)
+        except ToolsRefused:
+            if request.tools:
+                self._refused_tools[model.url, model.name] = True
+            raise
+
+
+def _wait(state: RetryCallState) -> float:
+    failure = state.outcome and state.outcome.exception()
+    return wait_before_retry(cast(PassingFailure, failure), state.attempt_number - 1)
+
+
+class _Call:
+    """One request, over all its attempts."""
+
+    def __init__(self, http: httpx.AsyncClient, model: Model, body: bytes, listener: Listener) -> None:
+        self._http = http
+        self._model = model
+        self._key = model.key()
+        self._body = body
+        self._listener = listener
+        self._accepted = False
+        self.heard = False
+
+    async def attempt(self) -> Reply:
+        model = self._model
+        assembly = Assembly(model, self._key, len(self._body))
+        self._accepted = False
+        try:
+            # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
+            async with asyncio.timeout(model.timeout) as deadline:
+                await self._exchange(assembly, deadline)
+        except TimeoutError:
+            if not assembly.finish_reason:
+                raise PassingFailure(
+                    f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
+                ) from None
+        except NETWORK_ERRORS as error:
+            # Once accepted, the finish reason decides whether the answer is whole.
+            if not self._accepted:
+                raise PassingFailure(
+                    f"Model {model.name!r} cannot be reached ({type(error).__name__}). "
+                    "Check its base_url, and that its server is running."
+                ) from error
+        except sse.FrameTooLarge:
+            raise assembly.too_long() from None
+        finally:
+            if self._accepted:
+                self._listener.spent(assembly.usage())
+        reply = assembly.reply()
+        self._tell(*assembly.news(last=True))
+        return reply
+
+    async def _exchange(self, assembly: Assembly, deadline: asyncio.Timeout) -> None:
+        headers = {"content-type": "application/json"}
+        if self._key:
+            headers["authorization"] = f"Bearer {self._key}"
+        url = f"{self._model.url}/chat/completions"
+        async with self._http.stream("POST", url, content=self._body, headers=headers) as response:
+            if not response.is_success:
+                body = await _read_up_to(response, _MAX_ERROR_BYTES)
+                raise refusal(self._model.name, response.status_code, response.headers, body, self._key)
+            if "text/event-stream" in response.headers.get("content-type", ""):
+                await self._accept()
+                await self._read_stream(response, assembly, deadline)
+                return
+            body = await _read_up_to(response, self._model.max_reply_bytes)
+        if len(body) > self._model.max_reply_bytes:
+            raise assembly.too_long()
+        assembly.add(body, whole=True)
+        deadline.reschedule(None)
+        await self._accept()
+
+    async def _read_stream(self, response: httpx.Response, assembly: Assembly, deadline: asyncio.Timeout) -> None:
+        frames = sse.FrameReader(self._model.max_reply_bytes)
+        now = asyncio.get_running_loop().time
+        ended = False
+        async with _chunks(response) as chunks:
+            async for chunk in chunks:
+                size = assembly.size
+                try:
+                    done = _assemble(frames.feed(chunk), assembly)
+                finally:
+                    self._tell(*assembly.news())
+                if done or (assembly.finish_reason and not ended):
+                    # Reading on to the body's end lets the connection be used again.
+                    ended = True
+                    deadline.reschedule(now() + (0.1 if done else _USAGE_WAIT_SECONDS))
+                elif assembly.size > size:
+                    deadline.reschedule(now() + self._model.timeout)
+        _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], assembly)
+
+    async def _accept(self) -> None:
+        self._accepted = True
+        await self._listener.accepted()
+
+    def _tell(self, text: str, reasoning: str) -> None:
+        if text or reasoning:
+            self.heard = True
+            self._listener.wrote(text, reasoning)
+
+
+def _assemble(frames: list[bytes], assembly: Assembly) -> bool:
+    """Add frames to the reply. True once the provider says that it is done."""
+    for frame in frames:
+        if (event := sse.parse(frame)) and (data := event.data.strip()):
+            if data == b"[DONE]":
+                return True
+            assembly.add(data)
+    return False
+
+
+async def _read_up_to(response: httpx.Response, limit: int) -> bytes:
+    """The body, or its start where it is longer than `limit`."""
+    body = bytearray()
+    async with _chunks(response) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > limit:
+                break
+    return bytes(body)
+
+
+def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
+    return aclosing(cast(AsyncGenerator[bytes], response.aiter_bytes()))
+
+
+_shared: dict[asyncio.AbstractEventLoop, tuple[ModelClient, AsyncGenerator[ModelClient]]] = {}
+
+
+async def shared_client() -> ModelClient:
+    """The running loop's client, for agents that were given none."""
+    loop = asyncio.get_running_loop()
+    if loop not in _shared:
+        holder = _held_open(loop)
+        _shared[loop] = await anext(holder), holder
+    return _shared[loop][0]
+
+
+async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelClient]:
+    # A loop closes its unfinished generators as it shuts down, which is the one hook that it offers for this.
+    http = open_http()
+    try:
+        yield ModelClient(http)
+    finally:
+        del _shared[loop]
+        await http.aclose()

@@ -1,0 +1,90 @@
+"""A model: where it is served, and how to call it."""
+
+import os
+import re
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+
+from muster.exceptions import ProviderError
+from muster.models.providers import PROVIDERS
+from muster.models.usage import Price
+
+VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+"""A reference to an environment variable in a config file."""
+
+
+class Model(BaseModel):
+    """One entry of the config's `models`."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    name: str = Field(min_length=1)
+    """What callers send."""
+    model: str | None = None
+    """What the provider is sent; None means `name`."""
+    provider: str | None = None
+    base_url: HttpUrl | None = None
+    api_key: SecretStr | None = None
+    retries: NonNegativeInt = 2
+    timeout: PositiveFloat = 120
+    """Seconds to the first token and between tokens. Keep-alives do not count."""
+    context_tokens: PositiveInt = 128_000
+    tool_calls: bool = True
+    temperature: NonNegativeFloat | None = None
+    max_tokens: PositiveInt | None = None
+    max_reply_bytes: PositiveInt = 4 * 2**20
+    extra_body: dict[str, JsonValue] = {}
+    price: Price | None = None
+
+    @field_validator("provider")
+    @classmethod
+    def _is_known(cls, provider: str | None) -> str | None:
+        if provider is not None and provider.lower() not in PROVIDERS:
+            raise ValueError(f"Unknown provider {provider!r}. Use {', '.join(PROVIDERS)}, or give a base_url alone")
+        return provider and provider.lower()
+
+    @model_validator(mode="after")
+    def _has_address(self) -> "Model":
+        if not (self.provider or self.base_url):
+            raise ValueError(f"Give model {self.name!r} a provider ({', '.join(PROVIDERS)}) or a base_url")
+        return self
+
+    @property
+    def url(self) -> str:
+        return str(self.base_url or PROVIDERS[self.provider or ""].base_url).rstrip("/")
+
+    def unset_variable(self) -> str | None:
+        """The environment variable that should hold this model's key and does not."""
+        if self.api_key:
+            unfilled = VARIABLE.search(self.api_key.get_secret_value())
+            return unfilled["name"] if unfilled else None
+        if self.provider and not self._key_in_environment():
+            return PROVIDERS[self.provider].key_variable
+        return None
+
+    def key(self) -> str:
+        """The key as it is now; empty for a server that needs none."""
+        if variable := self.unset_variable():
+            raise ProviderError(
+                f"Model {self.name!r} has no key. Set {variable} in the environment or in .env, or give it an api_key."
+            )
+        key = self.api_key.get_secret_value().strip() if self.api_key else self._key_in_environment()
+        if not (key.isascii() and key.isprintable()):
+            raise ProviderError(f"The key of model {self.name!r} has characters that no key has. Paste it again.")
+        return key
+
+    def _key_in_environment(self) -> str:
+        return os.environ.get(PROVIDERS[self.provider].key_variable, "").strip() if self.provider else ""

@@ -1,0 +1,60 @@
+"""Parts a model's thinking from its answer, where both come in the text."""
+
+import re
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+# A tag between quotes or spaces is one that the answer talks about.
+_LONE_CLOSE = re.compile(r"""(?<![ `'"])</think>|</think>(?![ `'".,])""")
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """A whole message as (answer, thinking)."""
+    if text.lstrip().startswith(_OPEN):
+        thinking, _, answer = text.lstrip()[len(_OPEN) :].partition(_CLOSE)
+        return answer.lstrip(), thinking.strip()
+    # Some chat templates write the opening tag into the prompt, so only the closing one comes back.
+    if _CLOSE in text and (close := _LONE_CLOSE.search(text)) and _OPEN not in text[: close.start()]:
+        return text[close.end() :].lstrip(), text[: close.start()].strip()
+    return text, ""
+
+
+class ThinkingSplitter:
+    """Does the same piece by piece, holding back only what may be the start of a tag.
+
+    Thinking with no opening tag looks like an answer until it closes, so here it passes as one.
+    """
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._thinking = False
+        self._answering = False
+
+    def feed(self, piece: str) -> tuple[str, str]:
+        """The next (answer, thinking) that is certain."""
+        if self._answering:
+            return piece, ""
+        text, self._held = self._held + piece, ""
+        if not self._thinking:
+            text = text.lstrip()
+            if not text.startswith(_OPEN):
+                if _OPEN.startswith(text):
+                    self._held = text
+                    return "", ""
+                self._answering = True
+                return text, ""
+            self._thinking, text = True, text[len(_OPEN) :]
+
+        thinking, closed, after = text.partition(_CLOSE)
+        if closed:
+            self._thinking = False
+            answer, more = self.feed(after) if after else ("", "")
+            return answer, thinking + more
+        start = text.rfind("<")
+        if start >= 0 and _CLOSE.startswith(text[start:]):
+            text, self._held = text[:start], text[start:]
+        return "", text
+
+    def rest(self) -> tuple[str, str]:
+        """What was held back, once no more is coming."""
+        return ("", self._held) if self._thinking else (self._held, "")

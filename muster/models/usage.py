@@ -1,0 +1,49 @@
+"""Tokens and what they cost."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, NonNegativeFloat
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that the provider had cached."""
+    cost: float = 0.0
+    """In the currency of the model's price; 0 where it has none."""
+    estimated: bool = False
+    """Whether any of this was counted by us, for want of the provider's figure."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cost + other.cost,
+            self.estimated or other.estimated,
+        )
+
+
+class Price(BaseModel, frozen=True):
+    """Per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    """None means the same as `input`."""
+
+    def of(self, usage: Usage) -> float:
+        cached_rate = self.input if self.cached_input is None else self.cached_input
+        fresh = usage.prompt_tokens - usage.cached_tokens
+        return (fresh * self.input + usage.cached_tokens * cached_rate + usage.completion_tokens * self.output) / 1e6
+
+
+def estimate_tokens(text: str) -> int:
+    """A token for three bytes of UTF-8: one a Chinese character, and somewhat high for English."""
+    return (len(text.encode()) + 2) // 3

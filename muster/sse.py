@@ -1,0 +1,62 @@
+"""Server-sent events, framed on bytes: text-based line readers also split at U+2028, which JSON may hold."""
+
+from typing import NamedTuple
+
+import orjson
+
+from muster.exceptions import DSMAError
+
+
+class FrameTooLarge(DSMAError):
+    """A stream sent more than the limit without ending a frame."""
+
+
+class Event(NamedTuple):
+    name: str
+    """Empty for a bare `data:` frame."""
+    data: bytes
+
+
+def encode(name: str | None, data: object) -> bytes:
+    """One frame holding `data` as JSON. JSON has no raw line breaks, so no text can forge a frame."""
+    head = b"event: %b\n" % name.encode() if name else b""
+    return b"%bdata: %b\n\n" % (head, orjson.dumps(data))
+
+
+def parse(frame: bytes) -> Event | None:
+    """The event in a frame from `FrameReader`, or None where it has no data, as in a heartbeat."""
+    name, data = b"", []
+    for line in frame.split(b"\n"):
+        if line.startswith(b"data:"):
+            data.append(line[5:].removeprefix(b" "))
+        elif line.startswith(b"event:"):
+            name = line[6:].strip()
+    return Event(name.decode(errors="replace"), b"\n".join(data)) if data else None
+
+
+class FrameReader:
+    """Cuts a byte stream into frames, wherever its chunks happen to end. Line ends come out as LF."""
+
+    def __init__(self, max_frame_bytes: int) -> None:
+        self._limit = max_frame_bytes
+        self._buffer = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The frames that `chunk` completes, without their closing blank lines."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        searched = max(len(self._buffer) - 1, 0)
+        self._buffer += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        frames = []
+        if (end := self._buffer.rfind(b"\n\n", searched)) >= 0:
+            frames = bytes(self._buffer[:end]).split(b"\n\n")
+            del self._buffer[: end + 2]
+        if len(self._buffer) > self._limit:
+            raise FrameTooLarge(f"A frame grew past {self._limit} bytes without ending.")
+        return frames
+
+    def rest(self) -> bytes:
+        """What followed the last whole frame."""
+        return bytes(self._buffer)
