@@ -1,0 +1,1 @@
+"""The Muster service. Nothing in this package is public but `app.main:app`."""

@@ -1,0 +1,5 @@
+"""`python -m app.adapters.cli` is `muster`."""
+
+from app.adapters.cli import main
+
+main()

@@ -1,0 +1,126 @@
+"""The commands and their flags."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.adapters.cli.text import printable
+from app.adapters.logs import log_to_stderr
+from muster import __version__
+from muster.exceptions import DSMAError
+from muster.security import Role
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Default: MUSTER_CONFIG, else ./config.yaml, else the packaged one."),
+]
+DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: MUSTER_DATA_DIR, else the platform's.")]
+Demo = Annotated[bool, typer.Option("--demo", help="Use a scripted model that needs no key, and keep its data apart.")]
+
+
+def main() -> None:
+    log_to_stderr()
+    try:
+        cli(prog_name="muster")
+    except DSMAError as error:
+        sys.exit(f"Error: {printable(str(error))}")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"muster {__version__}")
+        raise typer.Exit
+
+
+@cli.callback()
+def muster(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Run teams of AI agents."""
+
+
+@cli.command()
+def serve(
+    config: Config = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+) -> None:
+    """Serve the HTTP API."""
+    from app.adapters.cli.serve import run_server
+    from app.settings import load_settings
+
+    run_server(load_settings(config, data_dir, demo=demo), host, port)
+
+
+@cli.command()
+def ask(
+    question: Annotated[str, typer.Argument(help="What to ask the team.")],
+    agents: Annotated[str, typer.Option(metavar="A,B", help="The specialists. Default: all.")] = "",
+    model: Annotated[str | None, typer.Option(help="The model for every agent. Default: each one's own.")] = None,
+    max_rounds: Annotated[int, typer.Option(min=1, help="How often the leader may hand out tasks.")] = 8,
+    url: Annotated[str | None, typer.Option(help="Ask this server. Default: run the team in this process.")] = None,
+    token: Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the result, as one JSON object.")] = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+) -> None:
+    """Run a whole job: each agent's text live, then the answer and the tokens used."""
+    from app.adapters.cli.ask import Question, ask_team
+    from app.adapters.cli.gateways import local_gateway, remote_gateway
+    from app.settings import load_settings
+
+    settings = load_settings(config, data_dir, demo=demo)
+    if not question.strip():
+        raise typer.BadParameter("It is blank.", param_hint="QUESTION")
+    if max_rounds > settings.limits.rounds:
+        raise typer.BadParameter(f"The limit is {settings.limits.rounds} (limits.rounds).", param_hint="--max-rounds")
+    names = [name for name in agents.split(",") if name.strip()]
+    gateway = remote_gateway(url, token, settings.data_dir) if url else local_gateway(settings)
+    if not asyncio.run(ask_team(gateway, Question(question, names, model, max_rounds), as_json=as_json)):
+        raise typer.Exit(1)
+
+
+@cli.command()
+def token(
+    name: Annotated[str | None, typer.Option(help="Make a token for the caller of this name.")] = None,
+    role: Annotated[Role, typer.Option(case_sensitive=False, help="The new token's role.")] = Role.USER,
+    list_: Annotated[bool, typer.Option("--list", help="List the tokens made so far.")] = False,
+    revoke: Annotated[str | None, typer.Option(metavar="NAME", help="Revoke every token of this name.")] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+) -> None:
+    """Make, list or revoke lasting tokens. A running server honours the change at once."""
+    from app.adapters.cli.tokens import list_tokens, make_token, revoke_tokens
+    from app.settings import load_settings
+
+    name, revoke = name and name.strip(), revoke and revoke.strip()
+    if [bool(name), list_, bool(revoke)].count(True) != 1:
+        raise typer.BadParameter("Give one of --name, --list and --revoke.")
+    settings = load_settings(config, data_dir, demo=demo)
+    if name:
+        print(asyncio.run(make_token(settings, name, role)))
+    else:
+        print(printable(asyncio.run(revoke_tokens(settings, revoke) if revoke else list_tokens(settings))))
+
+
+@cli.command("hash-password")
+def hash_password() -> None:
+    """Print the password_hash for a user. The password is asked for, or read from a pipe."""
+    from app.auth import passwords
+
+    if sys.stdin.isatty():
+        password = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+    else:
+        password = sys.stdin.readline().rstrip("\r\n")
+    if not password:
+        raise DSMAError("The password is empty.")
+    print(passwords.hash_password(password))

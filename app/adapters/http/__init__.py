@@ -1,0 +1,1 @@
+"""The HTTP API: a module of routes for each feature."""

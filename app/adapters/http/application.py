@@ -1,0 +1,39 @@
+"""Builds the ASGI app from settings."""
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from app.adapters.http import agents, health, login, teams, threads, turns
+from app.adapters.http.errors import ERROR_RESPONSES
+from app.adapters.http.lifespan import lifespan
+from app.adapters.http.routing import answer_unknown_route
+from app.settings import Settings
+from muster import __version__
+
+
+def create_app(settings: Settings) -> FastAPI:
+    app = FastAPI(
+        title="Muster",
+        summary="A gateway that runs teams of AI agents.",
+        version=__version__,
+        lifespan=lifespan,
+        responses=ERROR_RESPONSES,
+        exception_handlers={HTTPException: answer_unknown_route},
+        generate_unique_id_function=lambda route: route.name,
+        redoc_url=None,
+    )
+    app.state.settings = settings
+    for feature in (health, login, teams, threads, turns, agents):
+        app.include_router(feature.router)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            # Some front ends send `credentials: "include"`. We read no cookie, so this grants nothing.
+            allow_credentials=True,
+            expose_headers=["Content-Location", "Retry-After"],
+        )
+    return app

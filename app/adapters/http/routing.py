@@ -1,0 +1,112 @@
+"""What happens round every route, in this order: the caller is checked, the body is read, and errors are answered."""
+
+import codecs
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from app import services as wiring
+from app.adapters.http.errors import error_response
+from app.auth.caller import Caller
+from app.errors import BadRequest, GatewayError, NotFound, TooLarge, Unauthorized
+from app.plain_json import read_json
+from muster.security import Role
+
+
+async def _services(request: Request) -> wiring.Services:
+    services: wiring.Services = request.state.services
+    return services
+
+
+async def _identify(request: Request) -> Caller:
+    scheme, bearer = get_authorization_scheme_param(request.headers.get("authorization"))
+    if scheme.lower() != "bearer" or not bearer.strip():
+        raise Unauthorized("Send `Authorization: Bearer <token>`. Log in for a token, or make one with `muster token`.")
+    return await (await _services(request)).tokens.identify(bearer.strip())
+
+
+class _Needs(HTTPBearer):
+    """Declares a route's role, to `Route` and in the OpenAPI document, and hands the route its caller."""
+
+    def __init__(self, role: Role) -> None:
+        super().__init__(scheme_name="bearer")
+        self.role = role
+
+    async def __call__(self, request: HTTPConnection) -> Any:
+        return request.state.caller
+
+
+Services = Annotated[wiring.Services, Depends(_services)]
+Reader = Annotated[Caller, Depends(_Needs(Role.READONLY))]
+User = Annotated[Caller, Depends(_Needs(Role.USER))]
+
+
+class Route(APIRoute):
+    """FastAPI alone would read and parse a body before it asks who sent it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        needs = [each.call.role for each in self.dependant.dependencies if isinstance(each.call, _Needs)]
+
+        async def guarded(request: Request) -> Response:
+            try:
+                for role in needs:
+                    request.state.caller = await _identify(request)
+                    request.state.caller.require(role)
+                return await handle(await _JsonRequest.read(request) if self.body_field else request)
+            except Exception as error:
+                return error_response(error)
+
+        return guarded
+
+
+async def answer_unknown_route(request: Request, _error: Exception) -> Response:
+    try:
+        await _identify(request)
+    except GatewayError as error:
+        return error_response(error)
+    return error_response(NotFound(f"There is no {request.method} {request.url.path}. /docs lists the routes."))
+
+
+class _JsonRequest(Request):
+    """A request whose body is JSON whatever its content type says, as curl's says that it is a form."""
+
+    value: Any
+
+    @classmethod
+    async def read(cls, request: Request) -> "_JsonRequest":
+        body = await _body(request, (await _services(request)).settings.limits.body_bytes)
+        headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
+        parsed = cls({**request.scope, "headers": headers}, request.receive)
+        try:
+            parsed.value = read_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
+        except ValueError as error:
+            raise BadRequest(f"The body is not JSON in UTF-8: {error}.", phrase="invalid json") from None
+        return parsed
+
+    async def body(self) -> bytes:
+        """FastAPI only asks whether there is one, and then takes `json`."""
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self.value
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = TooLarge(f"A body has at most {limit} bytes. Send less, or raise limits.body_bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise BadRequest("The connection closed before the body was complete.") from None
+    return bytes(body)

@@ -1,0 +1,62 @@
+"""The router: assembling a team, and its members' turns."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from app.adapters.http.routing import Route, Services, User
+from app.adapters.http.schemas import Body, ModelName, Name, Text
+from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
+from app.settings import name_key
+from app.teams.assembly import DEFAULT_LEADER
+from app.teams.router import TeamTurn
+from app.teams.team import Team
+
+router = APIRouter(prefix="/api/multi-agent", route_class=Route, tags=["teams"])
+
+
+class InitRequest(Body):
+    agent_names: list[Name] = Field(description="The specialists: agents that exist.")
+    main_agent_name: Name = Field(DEFAULT_LEADER, description="The leader, created unless it exists.")
+    model: ModelName | None = Field(None, description="The leader's model.")
+
+
+class InitResponse(BaseModel):
+    status: Literal["success"] = "success"
+    main_agent_name: str
+    thread_ids: dict[str, str] = Field(description="Keep this, and send it with each turn.")
+
+
+class TurnRequest(Body):
+    agent_type: Literal["leader", "special"] = "leader"
+    d_agent_thread_id: dict[Name, Name] = Field(min_length=1, description="The team: `thread_ids` from `/init`.")
+    agent_name: Name = Field(description="Whose turn it is: a key of that map.")
+    new_message: Text
+    skill_stop_names: list[str] = Field([], description="Skills that end the turn when the agent invokes one.")
+    model: ModelName | None = Field(None, description="A name from `GET /api/models`.")
+    wait_for_team: bool = Field(True, description="A leader first waits for the specialists' turns then in flight.")
+
+    def team_turn(self) -> TeamTurn:
+        return TeamTurn(
+            Team(self.d_agent_thread_id),
+            self.agent_name,
+            self.new_message,
+            leads=self.agent_type == "leader",
+            model=self.model or None,
+            stop_skills=self.skill_stop_names,
+            wait_for_team=self.wait_for_team,
+        )
+
+
+@router.post("/init")
+async def init_team(body: InitRequest, caller: User, services: Services) -> InitResponse:
+    """Create a leader if need be, and a briefed thread for it and for each specialist."""
+    team = await services.assembly.assemble(caller, body.agent_names, body.main_agent_name, body.model or None)
+    return InitResponse(main_agent_name=name_key(body.main_agent_name), thread_ids=dict(team.threads))
+
+
+@router.post("/run/stream", response_class=Response, responses=STREAM_RESPONSES)
+async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
+    """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""
+    return TurnStream(await services.router.start(caller, body.team_turn()), services.settings.limits)

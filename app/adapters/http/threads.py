@@ -1,0 +1,125 @@
+"""Threads and their state, in the shapes that DeerFlow and the LangGraph SDKs use."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from app.adapters.http.messages import Messages
+from app.adapters.http.routing import Route, Services, User
+from app.adapters.http.schemas import Body, timestamp
+from app.upstream.messages import ThreadMessage
+from app.upstream.protocol import Thread
+
+router = APIRouter(prefix="/api/threads", route_class=Route, tags=["threads"])
+
+
+class NewThread(Body):
+    thread_id: str = Field(default_factory=lambda: str(uuid.uuid4()), pattern=r"^[A-Za-z0-9_-]{1,128}$")
+    metadata: dict[str, Any] = {}
+
+
+class ThreadSearch(Body):
+    metadata: dict[str, Any] = Field({}, description="Every one of these must be equal.")
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, le=2**31)
+
+
+class StateWrite(Body):
+    values: Messages
+
+
+class ThreadView(BaseModel):
+    thread_id: str
+    status: Literal["idle", "busy"]
+    created_at: str
+    updated_at: str
+    metadata: dict[str, Any]
+    values: dict[str, Any] = {}
+    interrupts: dict[str, Any] = {}
+
+
+class Deleted(BaseModel):
+    thread_id: str
+    success: bool = True
+
+
+class Values(BaseModel):
+    messages: list[ThreadMessage]
+
+
+class State(BaseModel):
+    values: Values
+    next: list[str] = []
+    metadata: dict[str, Any] = {}
+    checkpoint: dict[str, str]
+    checkpoint_id: str
+    parent_checkpoint_id: str | None = None
+    created_at: str
+    tasks: list[Any] = []
+
+
+async def _views(threads: Sequence[Thread], services: Services) -> list[ThreadView]:
+    busy = await services.threads.busy([thread.id for thread in threads])
+    return [
+        ThreadView(
+            thread_id=thread.id,
+            status="busy" if thread.id in busy else "idle",
+            created_at=timestamp(thread.created_at),
+            updated_at=timestamp(thread.updated_at),
+            metadata=dict(thread.metadata),
+        )
+        for thread in threads
+    ]
+
+
+def _state(thread: Thread, messages: list[ThreadMessage]) -> State:
+    # A thread only grows, so its length names its state.
+    version, at = str(len(messages)), timestamp(thread.updated_at)
+    checkpoint = {"id": version, "ts": at, "thread_id": thread.id, "checkpoint_ns": "", "checkpoint_id": version}
+    return State(values=Values(messages=messages), checkpoint=checkpoint, checkpoint_id=version, created_at=at)
+
+
+@router.post("")
+async def create_thread(body: NewThread, caller: User, services: Services) -> ThreadView:
+    """Repeating the id of one of your threads returns it unchanged."""
+    return (await _views(await services.upstream.threads.create(caller, {body.thread_id: body.metadata}), services))[0]
+
+
+@router.post("/search")
+async def search_threads(body: ThreadSearch, caller: User, services: Services) -> list[ThreadView]:
+    """Your threads, newest first."""
+    return await _views(
+        await services.upstream.threads.search(caller, body.metadata, body.limit, body.offset), services
+    )
+
+
+@router.get("/{thread_id}")
+async def get_thread(thread_id: str, caller: User, services: Services) -> ThreadView:
+    return (await _views([await services.threads.get(caller, thread_id)], services))[0]
+
+
+@router.delete("/{thread_id}")
+async def delete_thread(thread_id: str, caller: User, services: Services) -> Deleted:
+    """Cancel its turns, and delete it with its messages."""
+    await services.threads.delete(caller, thread_id)
+    return Deleted(thread_id=thread_id)
+
+
+@router.get("/{thread_id}/state")
+async def get_state(thread_id: str, caller: User, services: Services) -> State:
+    return _state(*await services.threads.read(caller, thread_id))
+
+
+@router.post("/{thread_id}/state")
+async def append_to_state(thread_id: str, body: StateWrite, caller: User, services: Services) -> State:
+    """Append messages. An id that is already there is not added again."""
+    return _state(*await services.threads.append(caller, thread_id, body.values.for_thread()))
+
+
+@router.post("/{thread_id}/history")
+async def get_history(thread_id: str, caller: User, services: Services) -> list[State]:
+    """A list that holds the current state."""
+    return [_state(*await services.threads.read(caller, thread_id))]

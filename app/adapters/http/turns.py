@@ -1,0 +1,114 @@
+"""Turns on one thread, which the LangGraph protocol calls runs."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from app.adapters.http.messages import Messages
+from app.adapters.http.routing import Route, Services, User
+from app.adapters.http.schemas import Body, ModelName, Name, timestamp
+from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
+from app.errors import BadRequest
+from app.settings import name_key
+from app.store.turns import State
+from app.teams.turn import new_turn_id
+from app.upstream.protocol import TurnInput
+from muster.models.usage import Usage
+
+router = APIRouter(prefix="/api/threads/{thread_id}/runs", route_class=Route, tags=["threads"])
+
+RunStatus = Literal["pending", "running", "success", "error", "interrupted"]
+_STATUSES: dict[State, RunStatus] = {
+    State.WAITING: "pending",
+    State.QUEUED: "pending",
+    State.RUNNING: "running",
+    State.SUCCEEDED: "success",
+    State.FAILED: "error",
+    State.CANCELLED: "interrupted",
+}
+
+
+class Context(Body):
+    agent_name: Name | None = Field(None, description="Takes the place of `assistant_id`.")
+    model_name: ModelName | None = None
+
+
+class RunConfig(Body):
+    configurable: Context = Context()
+
+
+class RunRequest(Body):
+    assistant_id: Name = Field(description="An agent's name.")
+    input: Messages
+    context: Context = Context()
+    config: RunConfig = RunConfig()
+    stream_mode: list[str] | str = ["messages-tuple", "values"]
+    on_disconnect: Literal["continue", "cancel"] = "continue"
+    multitask_strategy: Literal["enqueue", "reject"] = "enqueue"
+
+    def turn_input(self, thread_id: str) -> TurnInput:
+        if not self.input.messages:
+            raise BadRequest("input.messages is empty. Send the message that the agent should answer.")
+        modes = {self.stream_mode} if isinstance(self.stream_mode, str) else set(self.stream_mode)
+        return TurnInput(
+            new_turn_id(),
+            thread_id,
+            name_key(self.context.agent_name or self.config.configurable.agent_name or self.assistant_id),
+            self.input.for_thread(),
+            self.context.model_name or self.config.configurable.model_name or None,
+            sends_tokens=not modes.isdisjoint({"messages-tuple", "messages"}),
+            sends_values="values" in modes,
+        )
+
+
+class RunView(BaseModel):
+    run_id: str
+    thread_id: str
+    assistant_id: str
+    status: RunStatus
+    outcome: dict[str, Any] | None = Field(description="The turn's last frame: its `status`, or its `error`.")
+    created_at: str
+    updated_at: str
+    metadata: dict[str, Any] = {}
+    total_input_tokens: int
+    total_output_tokens: int
+    total_tokens: int
+    usage_estimated: bool = Field(description="Whether we counted some tokens, for want of the provider's figure.")
+    cost: float = Field(description="By the model's `price`; 0 where it has none.")
+
+
+@router.post("/stream", response_class=Response, responses=STREAM_RESPONSES)
+async def stream_run(thread_id: str, body: RunRequest, caller: User, services: Services) -> Response:
+    """One plain turn: no notices, and no closing `status` frame."""
+    reject = body.multitask_strategy == "reject"
+    turn = await services.threads.start_turn(caller, body.turn_input(thread_id), reject_if_busy=reject)
+    return TurnStream(turn, services.settings.limits, cancel_on_disconnect=body.on_disconnect == "cancel")
+
+
+@router.get("/{run_id}")
+async def get_run(thread_id: str, run_id: str, caller: User, services: Services) -> RunView:
+    """A turn's status and outcome, by the `run_id` in its `metadata` frame."""
+    row = await services.threads.find_turn(caller, thread_id, run_id)
+    usage = Usage(**row.usage or {})
+    return RunView(
+        run_id=run_id,
+        thread_id=thread_id,
+        assistant_id=row.agent,
+        status=_STATUSES[row.state],
+        outcome=row.outcome,
+        created_at=timestamp(row.created_at),
+        updated_at=timestamp(row.ended_at or row.seen_at),
+        total_input_tokens=usage.prompt_tokens,
+        total_output_tokens=usage.completion_tokens,
+        total_tokens=usage.total_tokens,
+        usage_estimated=usage.estimated,
+        cost=usage.cost,
+    )
+
+
+@router.post("/{run_id}/cancel", status_code=202, response_class=Response, responses={204: {"description": "Ended."}})
+async def cancel_run(thread_id: str, run_id: str, caller: User, services: Services, wait: bool = False) -> Response:
+    """Stop a turn. With `wait`, answer once it has ended."""
+    await services.threads.cancel_turn(caller, thread_id, run_id, wait=wait)
+    return Response(status_code=204 if wait else 202)

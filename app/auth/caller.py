@@ -1,0 +1,29 @@
+"""Who is asking."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from app.errors import RoleTooLow
+from muster.security import Role
+
+
+class Source(StrEnum):
+    TOKEN = "token"
+    USER = "user"
+    PASSWORDLESS = "passwordless"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    source: Source
+    name: str
+    role: Role
+
+    @property
+    def id(self) -> str:
+        """What owns threads and agents. It holds the source, so that equal names never meet."""
+        return f"{self.source}:{self.name}"
+
+    def require(self, role: Role) -> None:
+        if not self.role.includes(role):
+            raise RoleTooLow(self.role, role)

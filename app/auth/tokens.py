@@ -1,0 +1,92 @@
+"""Issues bearer tokens, and tells whose a bearer is."""
+
+import hashlib
+import hmac
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from jose import ExpiredSignatureError, JOSEError, jwk, jwt
+from sqlalchemy import Row
+
+from app.auth.caller import Caller, Source
+from app.errors import Unauthorized
+from app.settings import Settings
+from app.store import tokens as stored
+from app.store.database import Database
+from muster.security import Role
+
+_ALGORITHM = "HS256"
+_LASTING_SECONDS = 100 * 365 * 24 * 3600
+
+
+class Tokens:
+    """A bearer is a token from the config, or a JWT of ours whose subject is a caller's id."""
+
+    def __init__(self, settings: Settings, database: Database, secret: str) -> None:
+        self._auth = settings.auth
+        self._database = database
+        self._secret = secret.encode()
+        self._key = jwk.construct(secret, _ALGORITHM)
+        self._users = {user.username: user for user in self._auth.users}
+        # Looked up by digest, so that the time taken says nothing of how much of a token was right.
+        self._configured = {
+            self._digest(token.token.get_secret_value()): Caller(Source.TOKEN, token.name, token.role)
+            for token in self._auth.tokens
+        }
+
+    @classmethod
+    async def open(cls, settings: Settings, database: Database) -> "Tokens":
+        given = settings.jwt_secret and settings.jwt_secret.get_secret_value()
+        return cls(settings, database, given or await database.write(stored.signing_secret))
+
+    async def identify(self, bearer: str) -> Caller:
+        """The caller, with the role that the config or the database gives it now."""
+        if caller := self._configured.get(self._digest(bearer)):
+            return caller
+        claims = self._claims(bearer)
+        source, _, name = claims["sub"].partition(":")
+        if source == Source.TOKEN and (row := await self._database.read(stored.find, claims.get("jti", ""))):
+            return Caller(Source.TOKEN, row.name, Role(row.role))
+        if source == Source.USER and name in self._users and claims.get("stamp") == self._stamp(name):
+            return Caller(Source.USER, name, self._users[name].role)
+        if source == Source.PASSWORDLESS and self._auth.passwordless_login:
+            return Caller(Source.PASSWORDLESS, name, Role.USER)
+        raise Unauthorized("This token has been revoked. Log in again, or ask for a new one.")
+
+    def for_login(self, source: Source, name: str, seconds: int) -> str:
+        return self._sign(source, name, seconds, {"stamp": self._stamp(name)} if source is Source.USER else {})
+
+    async def make(self, name: str, role: Role) -> str:
+        """A token that lasts until it is revoked. Tokens of one name are one caller."""
+        token_id = secrets.token_hex(16)
+        await self._database.write(stored.add, token_id, name, role)
+        return self._sign(Source.TOKEN, name, _LASTING_SECONDS, {"jti": token_id})
+
+    async def made(self) -> Sequence[Row[Any]]:
+        """The `name`, `role` and `created_at` of each."""
+        return await self._database.read(stored.oldest_first)
+
+    async def revoke(self, name: str) -> int:
+        return await self._database.write(stored.remove, name)
+
+    def _sign(self, source: Source, name: str, seconds: int, extra: dict[str, str]) -> str:
+        return jwt.encode(
+            {"sub": f"{source}:{name}", "exp": int(time.time()) + seconds, **extra}, self._key, _ALGORITHM
+        )
+
+    def _claims(self, bearer: str) -> dict[str, Any]:
+        try:
+            return jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})
+        except ExpiredSignatureError:
+            raise Unauthorized("This token has expired. Log in again.") from None
+        except (JOSEError, RecursionError):
+            raise Unauthorized("This token is not valid here. Log in, or make one with `muster token`.") from None
+
+    def _stamp(self, username: str) -> str:
+        """Changes with the user's password, which ends their earlier logins."""
+        return self._digest(self._users[username].password_hash.get_secret_value())[:16]
+
+    def _digest(self, text: str) -> str:
+        return hmac.new(self._secret, text.encode(), hashlib.sha256).hexdigest()

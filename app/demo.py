@@ -1,0 +1,71 @@
+"""The scripted model of `--demo`. It stands in for the network, so all the rest runs as it does with a real one."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx
+import orjson
+from pydantic import SecretStr
+
+from app.settings import Settings
+from app.teams import wording
+from app.teams.dispatch import ORCHESTRATION
+from muster import sse
+
+_SECONDS_PER_WORD = 0.03
+_MAX_SPECIALISTS = 12
+_LABEL = "[scripted demo]"
+_DUTY = re.compile(r"^- ([^:\n]+)", re.M)
+_TASKS = ("Gather the facts on", "Weigh the options for", "Draft a short answer to")
+
+
+def with_demo_models(settings: Settings) -> Settings:
+    """The same models, by the same names, needing no key."""
+    scripted = {"api_key": SecretStr("demo"), "tool_calls": True, "price": None}
+    return settings.model_copy(update={"models": [model.model_copy(update=scripted) for model in settings.models]})
+
+
+class DemoTransport(httpx.AsyncBaseTransport):
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        text, dispatches = _reply(orjson.loads(request.content))
+        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=_stream(text, dispatches))
+
+
+def _reply(body: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
+    heard = [message["content"] for message in body["messages"] if message["role"] == "user"] or [""]
+    subject = heard[-1].rpartition("\n\n")[2].strip()[:200]
+    if not any(tool["function"]["name"] == ORCHESTRATION for tool in body.get("tools", ())):
+        return (
+            f'{_LABEL} My task was "{subject}". A real model would do it here, while my teammates do theirs. '
+            "I only follow a script, so these words are my result."
+        ), []
+
+    briefing = next((text for text in reversed(heard) if wording.LEADERS_PART in text), "")
+    duties = briefing.rpartition(wording.LEADERS_PART)[0].rstrip().rpartition("\n\n")[2]
+    specialists = _DUTY.findall(duties)[:_MAX_SPECIALISTS]
+    if wording.ALL_REPORTED in heard[-1] or not specialists:
+        return (
+            f"{_LABEL} The team has reported: {heard[-1].count(f'{_LABEL} My task')} results reached my thread. "
+            "A real model would now write its answer from them. To see one do so, put a provider's key in .env "
+            "and leave out --demo."
+        ), []
+    dispatches = [
+        {"agent": name, "task": f"{_TASKS[number % len(_TASKS)]}: {subject}"} for number, name in enumerate(specialists)
+    ]
+    return f"{_LABEL} I will split this among {', '.join(specialists)}.", dispatches
+
+
+async def _stream(text: str, dispatches: list[dict[str, str]]) -> AsyncIterator[bytes]:
+    for word in re.findall(r"\S+\s*", text):
+        await asyncio.sleep(_SECONDS_PER_WORD)
+        yield _chunk({"content": word})
+    if dispatches:
+        function = {"name": ORCHESTRATION, "arguments": orjson.dumps({"dispatches": dispatches}).decode()}
+        yield _chunk({"tool_calls": [{"index": 0, "function": function}]})
+    yield _chunk({}, "stop")
+
+
+def _chunk(delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
+    return sse.encode(None, {"choices": [{"delta": delta, "finish_reason": finish_reason}]})

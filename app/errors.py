@@ -1,0 +1,83 @@
+"""The service's errors. Each has an HTTP status, a stable phrase, and a message with the cause and the remedy."""
+
+import logging
+
+from muster.exceptions import DSMAError
+from muster.security import Role
+
+logger = logging.getLogger(__name__)
+
+
+class GatewayError(DSMAError):
+    status = 500
+    phrase = "internal error"
+
+    def __init__(self, detail: str, *, phrase: str | None = None) -> None:
+        super().__init__(detail)
+        self.phrase = phrase or self.phrase
+
+    def body(self) -> dict[str, str]:
+        return {"error": self.phrase, "detail": str(self)}
+
+    def frame_data(self) -> dict[str, str]:
+        """The same, as it is told once a stream has begun."""
+        return {"error": self.phrase, "message": str(self)}
+
+
+class BadRequest(GatewayError):
+    status, phrase = 400, "bad request"
+
+
+class Unauthorized(GatewayError):
+    status, phrase = 401, "unauthorized"
+
+
+class Forbidden(GatewayError):
+    status, phrase = 403, "forbidden"
+
+
+class RoleTooLow(Forbidden):
+    def __init__(self, role: Role, required: Role) -> None:
+        super().__init__(f"This needs the role {required}, and yours is {role}. Ask for a token that has it.")
+        self.required = required
+
+    def body(self) -> dict[str, str]:
+        return super().body() | {"required_role": self.required}
+
+
+class NotFound(GatewayError):
+    status, phrase = 404, "not found"
+
+
+class Conflict(GatewayError):
+    status, phrase = 409, "conflict"
+
+
+class TooLarge(GatewayError):
+    status, phrase = 413, "request body too large"
+
+
+class TooMany(GatewayError):
+    status, phrase = 429, "too many requests"
+
+    def __init__(self, detail: str, *, retry_after: int, phrase: str | None = None) -> None:
+        super().__init__(detail, phrase=phrase)
+        self.retry_after = retry_after
+
+
+class UpstreamError(GatewayError):
+    """The upstream, or the model behind it, refused a turn or failed in it."""
+
+    status, phrase = 502, "upstream error"
+
+
+class Unavailable(GatewayError):
+    status, phrase = 503, "unavailable"
+
+
+def presentable(error: Exception) -> GatewayError:
+    """`error` as a caller may see it. One that we did not expect goes to the log, and says nothing of itself."""
+    if isinstance(error, GatewayError):
+        return error
+    logger.error("Unexpected failure", exc_info=error)
+    return GatewayError("The server failed unexpectedly. Its log has the cause.")

@@ -1,0 +1,12 @@
+"""The ASGI app, for `uvicorn app.main:app`."""
+
+from app.adapters.http.application import create_app
+from app.adapters.logs import log_to_stderr
+from app.settings import load_settings
+from muster.exceptions import ConfigError
+
+log_to_stderr()
+try:
+    app = create_app(load_settings())
+except ConfigError as error:
+    raise SystemExit(str(error)) from None

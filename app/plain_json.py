@@ -1,0 +1,19 @@
+"""Reads JSON from outside into values that are sure to be storable."""
+
+from typing import Any
+
+import orjson
+
+MAX_DEPTH = 64
+
+
+def read_json(text: str | bytes) -> Any:
+    """Raises `ValueError`, also for what could be read and not written again: lone surrogates, and deep nesting."""
+    value = orjson.loads(text)
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return value
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")

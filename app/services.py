@@ -1,0 +1,68 @@
+"""Opens everything that the settings describe, and wires it together for every adapter."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from app.auth.logins import Logins
+from app.auth.tokens import Tokens
+from app.demo import DemoTransport, with_demo_models
+from app.settings import Settings
+from app.store.database import Database, open_database
+from app.teams.assembly import Assembly
+from app.teams.exchange import Exchanges
+from app.teams.ledger import Ledger
+from app.teams.notices import Notices
+from app.teams.router import Router
+from app.teams.runner import Runner
+from app.teams.threads import ThreadAccess
+from app.teams.wording import WORDING
+from app.upstream.embedded import EmbeddedUpstream
+from app.upstream.protocol import Upstream
+from muster.models.client import ModelClient
+from muster.models.http import open_http
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    settings: Settings
+    database: Database
+    tokens: Tokens
+    logins: Logins
+    upstream: Upstream
+    runner: Runner
+    assembly: Assembly
+    router: Router
+    threads: ThreadAccess
+
+
+@asynccontextmanager
+async def open_services(settings: Settings) -> AsyncIterator[Services]:
+    """Leaving this lets the turns in flight finish, within their grace period."""
+    if settings.demo:
+        settings = with_demo_models(settings)
+    async with _database(settings) as database, open_http(DemoTransport() if settings.demo else None) as http:
+        tokens = await Tokens.open(settings, database)
+        upstream = EmbeddedUpstream(settings, database, ModelClient(http))
+        notices = Notices(WORDING[settings.language], upstream.threads)
+        ledger = Ledger(upstream.threads, notices)
+        runner = Runner(settings.limits, database, ledger)
+        exchanges = Exchanges(upstream, database, ledger)
+        assembly = Assembly(settings, upstream, database, notices)
+        router = Router(settings, assembly, runner, exchanges, notices)
+        threads = ThreadAccess(runner, exchanges, notices)
+        async with runner.running():
+            yield Services(
+                settings, database, tokens, Logins(settings, tokens), upstream, runner, assembly, router, threads
+            )
+
+
+@asynccontextmanager
+async def open_tokens(settings: Settings) -> AsyncIterator[Tokens]:
+    """For a command that needs nothing else."""
+    async with _database(settings) as database:
+        yield await Tokens.open(settings, database)
+
+
+def _database(settings: Settings) -> AbstractAsyncContextManager[Database]:
+    return open_database(settings.data_dir, settings.database_url.get_secret_value() if settings.database_url else None)

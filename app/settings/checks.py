@@ -1,0 +1,98 @@
+"""Says what is wrong or doubtful in a config: which key, and what to do. No message quotes a secret."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pwdlib.hashers.argon2 import Argon2Hasher
+from pydantic import BaseModel, ValidationError
+
+from app.settings.schema import Config, name_key
+from muster.models.model import VARIABLE
+
+Location = Sequence[str | int]
+
+# An unset key fails only the calls that need it, and prose may well hold a `${...}` of its own.
+_MAY_STAY_UNFILLED = {"api_key", "system_prompt", "description", "message_template"}
+
+
+def path_of(location: Location) -> str:
+    """`("models", 0, "name")` as `models[0].name`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
+
+
+def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> Iterator[str]:
+    if isinstance(content, list):
+        for index, item in enumerate(content):
+            yield from unknown_keys(item, section, (*at, index))
+    elif isinstance(content, dict) and section.model_config.get("extra") != "allow":
+        for key, value in content.items():
+            if key not in section.model_fields:
+                nearest = get_close_matches(str(key), section.model_fields, n=1, cutoff=0)[0]
+                yield f"{path_of((*at, str(key)))} is not a known key, and is ignored. The nearest is {nearest}."
+            elif inner := _section_in(section.model_fields[key].annotation):
+                yield from unknown_keys(value, inner, (*at, key))
+
+
+def unfilled_variables(content: Any, at: Location = ()) -> Iterator[str]:
+    if isinstance(content, dict | list):
+        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+            if key not in _MAY_STAY_UNFILLED:
+                yield from unfilled_variables(value, (*at, key))
+    elif isinstance(content, str) and (unfilled := VARIABLE.search(content)):
+        yield f"{path_of(at)}: the variable {unfilled['name']} is not set. Set it in the environment or in .env."
+
+
+def wrong_values(error: ValidationError) -> Iterator[str]:
+    for problem in error.errors():
+        variable = "MUSTER_" + "__".join(map(str, problem["loc"])).upper()
+        source = f" (from {variable})" if variable in os.environ else ""
+        yield f"{path_of(problem['loc'])}{source}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
+    """What only shows between entries: names that repeat, and names that stand for nothing."""
+    models = [model.name for model in config.models]
+    agents = [name_key(agent.name) for agent in config.agents]
+    problems = [
+        *_repeats("models", models),
+        *_repeats("agents", agents),
+        *_repeats("auth.users", (user.username for user in config.auth.users)),
+        *_strangers("default_model", [config.default_model], models),
+    ]
+    for index, agent in enumerate(config.agents):
+        if agent.kind == "model":
+            problems += _strangers(f"agents[{index}].model", [agent.model], models)
+            problems += _strangers(f"agents[{index}].skills", map(name_key, agent.skills), skills)
+    for index, team in enumerate(config.teams):
+        problems += _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
+    for index, user in enumerate(config.auth.users):
+        if not Argon2Hasher.identify(user.password_hash.get_secret_value()):
+            problems.append(f"auth.users[{index}].password_hash: not a hash. Make one with `muster hash-password`.")
+    if len({token.token for token in config.auth.tokens}) < len(config.auth.tokens):
+        problems.append("auth.tokens: two entries have the same token. Give each its own.")
+    if config.database_url and not config.database_url.get_secret_value().startswith("sqlite:///"):
+        problems.append("database_url: only SQLite is supported. Use sqlite:///FILE, or leave it out.")
+    return problems
+
+
+def doubtful_entries(config: Config) -> Iterator[str]:
+    for index, agent in enumerate(config.agents):
+        if "kind" not in agent.model_fields_set and (agent.model or agent.system_prompt):
+            yield f"agents[{index}] ({agent.name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    candidates = (annotation, *get_args(annotation))
+    return next((c for c in candidates if isinstance(c, type) and not get_args(c) and issubclass(c, BaseModel)), None)
+
+
+def _repeats(key: str, names: Iterable[str]) -> list[str]:
+    return [f"{key}: {name!r} is there twice. Rename one." for name, count in Counter(names).items() if count > 1]
+
+
+def _strangers(key: str, names: Iterable[str | None], known: Collection[str]) -> list[str]:
+    choices = ", ".join(known) or "none is configured"
+    return [f"{key}: {name!r} is unknown. Use one of: {choices}." for name in names if name and name not in known]

@@ -1,0 +1,81 @@
+"""Finds the config file and turns it, with its `.env`, its skills and the environment, into settings."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from dotenv import load_dotenv
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+
+from app.settings.checks import doubtful_entries, unfilled_variables, unknown_keys, wrong_references, wrong_values
+from app.settings.schema import Config, Settings
+from muster.agents.skills import read_skills
+from muster.config import load_config
+from muster.exceptions import ConfigError
+
+logger = logging.getLogger(__name__)
+
+_APP = Path(__file__).parent.parent
+# A wheel carries `config.yaml` and `skills/` inside the package. In a checkout they lie beside it.
+PACKAGED = _APP / "packaged" if (_APP / "packaged").is_dir() else _APP.parent
+
+
+def load_settings(config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False) -> Settings:
+    """Settings for a command's flags. Doubts are logged; `ConfigError` names file, key and remedy."""
+    chosen = config or _chosen_file()
+    file = chosen or PACKAGED / "config.yaml"
+    # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
+    folder = chosen.parent if chosen else Path()
+    try:
+        load_dotenv(folder / ".env", encoding="utf-8-sig")
+        content = _without_blanks(load_config(file))
+        skills = read_skills(PACKAGED / "skills", *([folder / "skills"] if chosen else []))
+    except UnicodeError:
+        raise ConfigError(f"{folder / '.env'}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
+
+    if not content.get("models"):
+        content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
+    checked = _validated(content, file)
+    _refuse(file, wrong_references(checked, skills))
+    for doubt in doubtful_entries(checked):
+        logger.warning("%s: %s", file, doubt)
+
+    home = (data_dir or checked.data_dir).expanduser()
+    apart = {"data_dir": home / "demo", "database_url": None} if demo else {"data_dir": home}
+    return Settings.model_construct(**dict(checked) | apart, demo=demo, skills=skills)
+
+
+def _chosen_file() -> Path | None:
+    if named := os.environ.get("MUSTER_CONFIG"):
+        return Path(named).expanduser()
+    return Path("config.yaml") if Path("config.yaml").exists() else None
+
+
+def _validated(content: dict[str, Any], file: Path) -> Config:
+    for warning in unknown_keys(content, Config):
+        logger.warning("%s: %s", file, warning)
+    _refuse(file, list(unfilled_variables(content)))
+    try:
+        return Config(**{key: value for key, value in content.items() if key in Config.model_fields})
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{file}: {problem}" for problem in wrong_values(error))) from None
+    except SettingsError as error:
+        raise ConfigError(f"A MUSTER_* variable is wrong: {error}. Write a list or a section as JSON.") from None
+
+
+def _refuse(file: Path, problems: list[str]) -> None:
+    if problems:
+        raise ConfigError("\n".join(f"{file}: {problem}" for problem in problems))
+
+
+def _without_blanks(value: Any) -> Any:
+    """A key with nothing after it means its default. In `extra_body`, null has a meaning of its own."""
+    if isinstance(value, list):
+        return [_without_blanks(item) for item in value if item is not None]
+    if isinstance(value, dict):
+        return {k: v if k == "extra_body" else _without_blanks(v) for k, v in value.items() if v is not None}
+    return value

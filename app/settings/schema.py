@@ -1,0 +1,122 @@
+"""Every key of the config file."""
+
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from muster.agents.kinds import AgentConfig
+from muster.agents.skills import Skill
+from muster.models.model import Model
+from muster.security import Role
+
+
+def name_key(name: str) -> str:
+    """The form in which the names of agents and skills are stored and compared."""
+    return unicodedata.normalize("NFC", name).strip().lower()
+
+
+def _as_origin(origin: str) -> str:
+    if origin != "*" and "://" not in origin:
+        raise ValueError("An origin has a scheme, as in http://localhost:3000")
+    return origin.rstrip("/").lower()
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+
+class Token(Section):
+    name: str = Field(min_length=1)
+    role: Role = Role.USER
+    token: SecretStr = Field(min_length=1)
+
+
+class User(Section):
+    username: str = Field(min_length=1)
+    role: Role = Role.USER
+    password_hash: SecretStr
+
+
+class Auth(Section):
+    tokens: list[Token] = []
+    users: list[User] = []
+    passwordless_login: bool = False
+    login_days: PositiveFloat = 7
+
+
+class Limits(Section):
+    body_bytes: PositiveInt = 8 * 2**20
+    team_agents: PositiveInt = 256
+    rounds: PositiveInt = 50
+    plan_tasks: PositiveInt = 200
+    turns: PositiveInt = 2000
+    turns_per_caller: PositiveInt = 500
+    turn_seconds: PositiveFloat = 15 * 60
+    failed_logins: PositiveInt = 5
+    reader_buffer_bytes: PositiveInt = 2**20
+    reader_stall_seconds: PositiveFloat = 60
+    stream_after_seconds: PositiveFloat = 10
+    heartbeat_seconds: PositiveFloat = 10
+    shutdown_grace_seconds: PositiveFloat = 30
+    lost_after_seconds: PositiveFloat = 6
+
+
+class NamedTeam(Section):
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    agent_names: list[str] = Field(min_length=1)
+
+
+class UpstreamSettings(Section):
+    kind: Literal["embedded"] = "embedded"
+
+
+class Config(BaseSettings):
+    """What a file may hold. `MUSTER_*` variables override it, with `__` between levels."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="MUSTER_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        coerce_numbers_to_str=True,
+    )
+
+    language: Literal["zh", "en"] = "zh"
+    default_model: str | None = None
+    models: list[Model] = []
+    agents: list[AgentConfig] = []
+    teams: list[NamedTeam] = []
+    upstream: UpstreamSettings = UpstreamSettings()
+    data_dir: Path = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
+    database_url: SecretStr | None = None
+    jwt_secret: SecretStr | None = Field(default=None, min_length=32)
+    auth: Auth = Auth()
+    cors_origins: list[Annotated[str, AfterValidator(_as_origin)]] = []
+    coordinator: dict[str, Any] = {}
+    limits: Limits = Limits()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+class Settings(Config):
+    """A checked config, with what came from flags and from the folders beside it."""
+
+    demo: bool = False
+    skills: dict[str, Skill] = {}
+    """By `name_key`."""

@@ -1,0 +1,49 @@
+"""The notice store: a message waits here from the moment that it is posted until its thread is free."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, exists, insert
+
+from app.store import messages
+from app.store.messages import Placement
+from app.store.tables import inbox, turns
+from app.store.turns import IS_RUNNING
+
+
+class Notice(NamedTuple):
+    message: Mapping[str, Any]
+    thread_ids: Sequence[str]
+
+
+_POST = insert(inbox)
+_TAKE = (
+    delete(inbox)
+    .where(
+        inbox.c.thread_id.in_(bindparam("thread_ids", expanding=True)),
+        ~exists().where(turns.c.thread_id == inbox.c.thread_id, IS_RUNNING),
+    )
+    .returning(inbox)
+)
+
+
+def post(db: Connection, owner: str, notices: Iterable[Notice]) -> set[str]:
+    """Store `notices`, and return the threads that they are for."""
+    placements = [each for notice in notices for each in messages.add(db, owner, *notice)]
+    if placements:
+        db.execute(_POST, placements)
+    return {placement["thread_id"] for placement in placements}
+
+
+def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
+    """Remove what waits for those of these threads that run no turn, and return it oldest first."""
+    rows = sorted(db.execute(_TAKE, {"thread_ids": list(thread_ids)}))
+    return [
+        Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)
+        for _, owner, thread_id, message_id, message_seq in rows
+    ]
+
+
+def forget(db: Connection, thread_id: str) -> None:
+    waiting = delete(inbox).where(inbox.c.thread_id == thread_id).returning(inbox.c.message_seq)
+    messages.purge(db, db.scalars(waiting).all())

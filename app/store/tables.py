@@ -1,0 +1,138 @@
+"""The schema as it is now. A change here needs a migration. Times are seconds since the epoch."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+schema = MetaData(naming_convention={"fk": "fk_%(table_name)s_%(column_0_name)s", "pk": "pk_%(table_name)s"})
+
+# SQLite numbers rows by itself only in a column that is spelt INTEGER.
+Seq = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _required(name: str, *details: Any) -> Column[Any]:
+    return Column(name, *details, nullable=False)
+
+
+def _only_where(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+
+
+messages = Table(
+    "messages",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("body", JSON),
+)
+"""Each message once, however many threads hold it."""
+
+inbox = Table(
+    "inbox",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("owner", Text),
+    _required("thread_id", Text),
+    _required("message_id", Text),
+    _required("message_seq", Seq, ForeignKey(messages.c.seq)),
+    Index("inbox_by_thread", "thread_id"),
+    Index("inbox_by_message", "message_seq"),
+)
+"""Messages that are safely stored, and not yet in their thread."""
+
+turns = Table(
+    "turns",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("id", Text),
+    _required("owner", Text),
+    _required("thread_id", Text),
+    _required("agent", Text),
+    _required("part", Text),
+    _required("state", Text),
+    _required("process", Text),
+    _required("attempt", Integer),
+    _required("cancel_requested", Boolean),
+    Column("upstream_run_id", Text),
+    Column("report", JSON(none_as_null=True)),
+    Column("outcome", JSON(none_as_null=True)),
+    Column("usage", JSON(none_as_null=True)),
+    _required("created_at", Double),
+    _required("seen_at", Double),
+    Column("ended_at", Double),
+    Index("turns_by_id", "id", unique=True),
+    Index("turns_by_thread", "thread_id", "seq"),
+    Index("turns_in_flight", "thread_id", "seq", **_only_where("ended_at IS NULL")),
+    Index("turns_one_running", "thread_id", unique=True, **_only_where("state = 'running'")),
+)
+"""`seq` is a turn's place in the queue. `report` says whom to tell if it fails, and `outcome` is its last frame."""
+
+briefings = Table(
+    "briefings",
+    schema,
+    Column("thread_id", Text, primary_key=True),
+    _required("roster", Text),
+)
+"""The team of which each leader's thread was last told."""
+
+threads = Table(
+    "threads",
+    schema,
+    Column("id", Text, primary_key=True),
+    _required("owner", Text),
+    _required("metadata", JSON),
+    _required("created_at", Double),
+    _required("updated_at", Double),
+    Index("threads_by_owner", "owner", "created_at"),
+)
+"""The embedded upstream's, as are the next two."""
+
+thread_messages = Table(
+    "thread_messages",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("thread_id", Text, ForeignKey(threads.c.id)),
+    _required("message_id", Text),
+    _required("message_seq", Seq, ForeignKey(messages.c.seq)),
+    Index("thread_messages_once", "thread_id", "message_id", unique=True),
+    Index("thread_messages_by_message", "message_seq"),
+)
+
+agents = Table(
+    "agents",
+    schema,
+    Column("owner", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("shared", Boolean),
+    _required("profile", JSON),
+    Index("agents_shared_once", "name", unique=True, **_only_where("shared")),
+)
+
+tokens = Table(
+    "tokens",
+    schema,
+    Column("id", Text, primary_key=True),
+    _required("name", Text),
+    _required("role", Text),
+    _required("created_at", Double),
+)
+"""Tokens made by command, while they are valid. The token itself is not kept."""
+
+secrets = Table(
+    "secrets",
+    schema,
+    Column("name", Text, primary_key=True),
+    _required("value", Text),
+)

@@ -1,0 +1,75 @@
+"""The embedded upstream's threads, and the order of their messages."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
+
+from app.store import messages
+from app.store import tables as t
+from app.store.messages import Placement
+
+_AMONG = t.threads.c.id.in_(bindparam("ids", expanding=True))
+_FIND = select(t.threads).where(_AMONG)
+_TOUCH = update(t.threads).where(_AMONG).values(updated_at=bindparam("now"))
+_READ = (
+    select(t.messages.c.body)
+    .join_from(t.thread_messages, t.messages)
+    .join(t.threads)
+    .where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
+    .order_by(t.thread_messages.c.seq)
+)
+_PLACE = insert(t.thread_messages).from_select(
+    ["thread_id", "message_id", "message_seq"],
+    select(t.threads.c.id, bindparam("message_id"), bindparam("message_seq")).where(
+        t.threads.c.id == bindparam("thread_id"),
+        t.threads.c.owner == bindparam("owner"),
+        ~exists().where(
+            t.thread_messages.c.thread_id == t.threads.c.id, t.thread_messages.c.message_id == bindparam("message_id")
+        ),
+    ),
+)
+
+
+def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> Sequence[Row[Any]]:
+    """Create those that do not exist, and return the rows of all, whoever owns them."""
+    now = time.time()
+    taken = {row.id for row in find(db, metadata_by_id)}
+    rows = [
+        {"id": thread_id, "owner": owner, "metadata": metadata, "created_at": now, "updated_at": now}
+        for thread_id, metadata in metadata_by_id.items()
+        if thread_id not in taken
+    ]
+    if rows:
+        db.execute(insert(t.threads), rows)
+    return find(db, metadata_by_id)
+
+
+def find(db: Connection, ids: Collection[str]) -> Sequence[Row[Any]]:
+    return db.execute(_FIND, {"ids": list(ids)}).all()
+
+
+def newest_first(db: Connection, owner: str) -> Iterator[Row[Any]]:
+    query = select(t.threads).where(t.threads.c.owner == owner).order_by(t.threads.c.created_at.desc(), t.threads.c.id)
+    with db.execute(query) as rows:
+        yield from rows
+
+
+def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
+    return list(db.scalars(_READ, {"id": thread_id, "owner": owner}).all())
+
+
+def append(db: Connection, placements: Sequence[Placement]) -> None:
+    """Put each message at its thread's end, unless the thread has that id already or is gone."""
+    if not placements:
+        return
+    if db.execute(_PLACE, placements).rowcount < len(placements):
+        messages.purge(db, [placement["message_seq"] for placement in placements])
+    db.execute(_TOUCH, {"ids": list({placement["thread_id"] for placement in placements}), "now": time.time()})
+
+
+def remove(db: Connection, thread_id: str) -> None:
+    held = delete(t.thread_messages).where(t.thread_messages.c.thread_id == thread_id)
+    messages.purge(db, db.scalars(held.returning(t.thread_messages.c.message_seq)).all())
+    db.execute(delete(t.threads).where(t.threads.c.id == thread_id))

@@ -1,0 +1,38 @@
+"""The tokens that `muster token` has made, and the secret that signs them."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select
+
+from app.store import tables as t
+
+_FIND = select(t.tokens).where(t.tokens.c.id == bindparam("id"))
+
+
+def signing_secret(db: Connection) -> str:
+    """Made on first use."""
+    if secret := db.scalar(select(t.secrets.c.value).where(t.secrets.c.name == "jwt")):
+        return str(secret)
+    secret = secrets.token_urlsafe(48)
+    db.execute(insert(t.secrets), {"name": "jwt", "value": secret})
+    return secret
+
+
+def add(db: Connection, token_id: str, name: str, role: str) -> None:
+    db.execute(insert(t.tokens), {"id": token_id, "name": name, "role": role, "created_at": time.time()})
+
+
+def find(db: Connection, token_id: str) -> Row[Any] | None:
+    return db.execute(_FIND, {"id": token_id}).first()
+
+
+def oldest_first(db: Connection) -> Sequence[Row[Any]]:
+    return db.execute(select(t.tokens).order_by(t.tokens.c.created_at)).all()
+
+
+def remove(db: Connection, name: str) -> int:
+    """How many tokens had that name."""
+    return db.execute(delete(t.tokens).where(t.tokens.c.name == name)).rowcount

@@ -1,0 +1,110 @@
+"""Turns as rows: the queue on each thread, which every process that shares the database reads."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, or_, select, update
+
+from app.store.tables import turns
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    """For its team. It has no place in its own thread's queue yet."""
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Part(StrEnum):
+    LEADER = "leader"
+    SPECIALIST = "specialist"
+    PLAIN = "plain"
+
+
+class Ticket(NamedTuple):
+    """Names one attempt at a turn. Writes need it, so that an attempt that was superseded stores nothing."""
+
+    turn_id: str
+    attempt_no: int
+
+
+# Spelt out, not bound: a partial index serves only a query that visibly repeats its condition.
+IS_RUNNING = turns.c.state == literal_column("'running'")
+_IN_FLIGHT = turns.c.ended_at.is_(None)
+_ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
+
+_ADD = insert(turns).returning(turns.c.seq)
+_ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
+_CHANGE = update(turns).where(
+    turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
+)
+_LAST_LED = select(func.max(turns.c.seq)).where(
+    turns.c.thread_id == bindparam("leader_thread"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED
+)
+_SINCE_LAST_LED = select(func.count(), func.count(turns.c.ended_at)).where(
+    _ON_THREADS,
+    turns.c.part == Part.SPECIALIST,
+    turns.c.seq > func.coalesce(_LAST_LED.correlate(None).scalar_subquery(), 0),
+)
+
+
+def add(db: Connection, ticket: Ticket, **columns: Any) -> int:
+    """Insert a turn, and return its place in the queue."""
+    now = time.time()
+    row = {"id": ticket.turn_id, "attempt": ticket.attempt_no, "cancel_requested": False, "created_at": now}
+    return int(db.execute(_ADD, row | {"seen_at": now} | columns).scalar_one())
+
+
+def change(db: Connection, ticket: Ticket, **columns: Any) -> bool:
+    """False, with nothing changed, where the turn has ended or passed to another attempt."""
+    return db.execute(_CHANGE, ticket._asdict() | columns).rowcount == 1
+
+
+def end(db: Connection, ticket: Ticket, state: State, outcome: object, usage: Mapping[str, Any] | None) -> bool:
+    return change(db, ticket, state=state, outcome=outcome, usage=usage, report=None, ended_at=time.time())
+
+
+def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row[Any]]:
+    """The `seq`, `id`, `thread_id` and `state` of these threads' unfinished turns, earliest first."""
+    return sorted(db.execute(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
+
+
+def is_in_flight(db: Connection, turn_id: str) -> bool:
+    return db.scalar(select(turns.c.seq).where(turns.c.id == turn_id, _IN_FLIGHT)) is not None
+
+
+def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]) -> bool:
+    """Whether specialists have taken turns since the leader's last, and all of those have ended."""
+    begun, ended = db.execute(_SINCE_LAST_LED, {"leader_thread": leader_thread, "thread_ids": list(thread_ids)}).one()
+    return bool(begun and begun == ended)
+
+
+def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:
+    named = or_(turns.c.id == run_id, turns.c.upstream_run_id == run_id)
+    return db.execute(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named)).first()
+
+
+def request_cancel(db: Connection, turn_id: str) -> None:
+    db.execute(update(turns).where(turns.c.id == turn_id, _IN_FLIGHT).values(cancel_requested=True))
+
+
+def renew(db: Connection, turn_ids: Collection[str]) -> list[str]:
+    """Mark these turns as still attended. Returns those that someone has asked to cancel."""
+    renewal = update(turns).where(turns.c.id.in_(turn_ids), _IN_FLIGHT).values(seen_at=time.time())
+    return [
+        row.id for row in db.execute(renewal.returning(turns.c.id, turns.c.cancel_requested)) if row.cancel_requested
+    ]
+
+
+def unattended(db: Connection, seconds: float) -> Sequence[Row[Any]]:
+    """Unfinished turns that no process has renewed for `seconds`."""
+    return db.execute(select(turns).where(_IN_FLIGHT, turns.c.seen_at < time.time() - seconds)).all()
+
+
+def forget(db: Connection, thread_id: str) -> None:
+    db.execute(delete(turns).where(turns.c.thread_id == thread_id))

@@ -1,0 +1,1 @@
+"""Teams: assembling them, their turns, and the notices that keep every thread informed."""

@@ -1,0 +1,45 @@
+"""One exchange between a running turn and the upstream. Most turns have one; a corrected leader has two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from app.store.database import Database
+from app.store.inbox import Notice
+from app.teams.ledger import Ledger
+from app.teams.turn import Turn
+from app.upstream.protocol import Outcome, TurnInput, Upstream
+from muster.models.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Exchanges:
+    upstream: Upstream
+    database: Database
+    ledger: Ledger
+
+    async def run(self, turn: Turn, asked: TurnInput, opening: Sequence[Notice] = ()) -> Outcome:
+        """The input is stored, and `opening` posted, only once the upstream accepts: a refused turn leaves no trace."""
+        return await self.upstream.run_turn(turn.order.caller, asked, _Relay(self, turn, asked, opening))
+
+    async def keep(self, turn: Turn, outcome: Outcome) -> None:
+        """Store an exchange's messages before the turn's end, for its next exchange to see."""
+        await self.database.write(self.ledger.record, turn.order, outcome.run_id, outcome.messages, ())
+
+
+@dataclass(frozen=True, slots=True)
+class _Relay:
+    exchanges: Exchanges
+    turn: Turn
+    asked: TurnInput
+    opening: Sequence[Notice]
+
+    async def begin(self, run_id: str, metadata_frame: bytes) -> None:
+        database, ledger = self.exchanges.database, self.exchanges.ledger
+        await database.write(ledger.record, self.turn.order, run_id, self.asked.messages, self.opening)
+        self.turn.open_stream(metadata_frame)
+
+    def send(self, frames: bytes) -> None:
+        self.turn.feed.send(frames)
+
+    def spend(self, usage: Usage) -> None:
+        self.turn.usage += usage

@@ -1,0 +1,128 @@
+"""What a turn writes to the database. Each method is one transaction, fenced by the turn's ticket."""
+
+import os
+import socket
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+
+from sqlalchemy import Connection
+
+from app.errors import GatewayError, Unavailable
+from app.store import turns
+from app.store.inbox import Notice
+from app.store.turns import State, Ticket
+from app.teams.notices import Notices, Report
+from app.teams.turn import Cancelled, Ending, Order
+from app.upstream.messages import ThreadMessage
+from app.upstream.protocol import Threads
+from muster.models.usage import Usage
+
+_LOST = Unavailable("The server stopped while this turn was under way. Send it again.", phrase="interrupted")
+
+
+class Superseded(Unavailable):
+    phrase = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("This turn's thread was deleted, or the turn was given up for lost. Its answer was not kept.")
+
+
+class Ledger:
+    def __init__(self, threads: Threads, notices: Notices) -> None:
+        self._threads = threads
+        self._notices = notices
+        self._process = f"{socket.gethostname()}:{os.getpid()}"
+
+    def enqueue(self, db: Connection, order: Order) -> str | None:
+        """Add the turn, and give it its thread if it can have it. Otherwise returns a turn that it must wait for."""
+        state, blocker = _standing(db, order, State.WAITING, seq=None)
+        turns.add(
+            db,
+            _ticket(order),
+            owner=order.caller.id,
+            thread_id=order.thread_id,
+            agent=order.agent,
+            part=order.part,
+            state=state,
+            process=self._process,
+            report=order.report,
+        )
+        return blocker
+
+    def advance(self, db: Connection, order: Order) -> str | None:
+        """The same, for a turn that has been waiting."""
+        own = next((row for row in turns.in_flight(db, [order.thread_id]) if row.id == order.id), None)
+        if own is None:
+            raise Superseded
+        state, blocker = _standing(db, order, own.state, own.seq)
+        if state != own.state and not turns.change(db, _ticket(order), state=state):
+            raise Superseded
+        return blocker
+
+    def record(
+        self,
+        db: Connection,
+        order: Order,
+        run_id: str,
+        messages: Sequence[ThreadMessage],
+        notices: Sequence[Notice],
+    ) -> None:
+        """Store what a running turn has so far."""
+        if not turns.change(db, _ticket(order), upstream_run_id=run_id):
+            raise Superseded
+        self._threads.record(db, order.caller.id, order.thread_id, messages)
+        self._notices.post(db, order.caller.id, notices)
+
+    def succeed(self, db: Connection, order: Order, ending: Ending, usage: Usage) -> None:
+        if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, asdict(usage)):
+            raise Superseded
+        self._threads.record(db, order.caller.id, order.thread_id, ending.messages)
+        self._notices.post(db, order.caller.id, ending.notices, freed=[order.thread_id])
+
+    def fail(self, db: Connection, order: Order, error: GatewayError, usage: Usage) -> None:
+        self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, usage)
+
+    def refuse(self, db: Connection, order: Order, error: GatewayError) -> None:
+        """Report a turn that never got a place in the queue."""
+        if order.report:
+            self._notices.post(db, order.caller.id, [self._notices.failure(order.id, order.agent, order.report, error)])
+
+    def fail_unattended(self, db: Connection, seconds: float, ours: Collection[str]) -> None:
+        for row in turns.unattended(db, seconds):
+            if row.id not in ours:
+                ticket = Ticket(row.id, row.attempt)
+                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, Usage())
+
+    def _fail(
+        self,
+        db: Connection,
+        ticket: Ticket,
+        owner: str,
+        thread_id: str,
+        agent: str,
+        report: Report | None,
+        error: GatewayError,
+        usage: Usage,
+    ) -> None:
+        state = State.CANCELLED if isinstance(error, Cancelled) else State.FAILED
+        if turns.end(db, ticket, state, error.frame_data(), asdict(usage)):
+            notices = [self._notices.failure(ticket.turn_id, agent, report, error)] if report else []
+            self._notices.post(db, owner, notices, freed=[thread_id])
+
+
+def _ticket(order: Order) -> Ticket:
+    return Ticket(order.id, order.attempt)
+
+
+def _standing(db: Connection, order: Order, state: State, seq: int | None) -> tuple[State, str | None]:
+    """The state that a turn at place `seq` may now have, and the last of the turns in its way.
+
+    It waits only for turns that came before it or are running, so no two can wait for each other.
+    """
+    rows = turns.in_flight(db, [order.thread_id, *(order.waits_for if state == State.WAITING else ())])
+    earlier = [row for row in rows if seq is None or row.seq < seq]
+    if team := [row for row in earlier if row.thread_id != order.thread_id]:
+        return State.WAITING, team[-1].id
+    ahead = [row for row in rows if row.thread_id == order.thread_id and row.state == State.RUNNING]
+    ahead += [row for row in earlier if row.state == State.QUEUED]
+    return (State.QUEUED, ahead[-1].id) if ahead else (State.RUNNING, None)

@@ -1,0 +1,98 @@
+"""What a caller does with one thread directly: read it, write to it, run a plain turn on it, delete it."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.auth.caller import Caller
+from app.errors import Conflict, NotFound
+from app.store import briefings, inbox, turns
+from app.store.inbox import Notice
+from app.store.turns import Part, State
+from app.teams.exchange import Exchanges
+from app.teams.notices import Notices
+from app.teams.runner import Runner
+from app.teams.turn import Ending, Order, Turn
+from app.upstream.messages import ThreadMessage
+from app.upstream.protocol import Thread, TurnInput, UnknownAgent
+
+
+class ThreadAccess:
+    def __init__(self, runner: Runner, exchanges: Exchanges, notices: Notices) -> None:
+        self._runner = runner
+        self._exchanges = exchanges
+        self._notices = notices
+        self._upstream = exchanges.upstream
+        self._database = exchanges.database
+
+    async def get(self, caller: Caller, thread_id: str) -> Thread:
+        return (await self._upstream.threads.get(caller, [thread_id]))[thread_id]
+
+    async def busy(self, thread_ids: Collection[str]) -> set[str]:
+        return {row.thread_id for row in await self._database.read(turns.in_flight, thread_ids)}
+
+    async def read(self, caller: Caller, thread_id: str) -> tuple[Thread, list[ThreadMessage]]:
+        return await self.get(caller, thread_id), await self._upstream.threads.read(caller, thread_id)
+
+    async def append(
+        self, caller: Caller, thread_id: str, messages: Sequence[ThreadMessage]
+    ) -> tuple[Thread, list[ThreadMessage]]:
+        """The thread with `messages` added. They travel as notices do, so during a turn they enter after its own."""
+        await self.get(caller, thread_id)
+        await self._database.write(
+            self._notices.post, caller.id, [Notice(message, [thread_id]) for message in messages]
+        )
+        thread, stored = await self.read(caller, thread_id)
+        by_id: dict[str, ThreadMessage] = {}
+        for message in (*stored, *messages):
+            by_id.setdefault(message["id"], message)
+        return thread, list(by_id.values())
+
+    async def delete(self, caller: Caller, thread_id: str) -> None:
+        """Its turns are cancelled first, so that a leader who waits for one is told."""
+        await self.get(caller, thread_id)
+        in_flight = await self._database.read(turns.in_flight, [thread_id])
+        for step in (self._runner.cancel, self._runner.wait_for):
+            for row in reversed(in_flight):
+                await step(row.id)
+        await self._upstream.threads.delete(caller, thread_id)
+        await self._database.write(_forget, thread_id)
+
+    async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> Turn:
+        """A plain turn: no team, no notices, no last frame."""
+        await self.get(caller, given.thread_id)
+        if not await self._upstream.catalog.agents(caller, [given.agent]):
+            raise UnknownAgent(given.agent)
+        if reject_if_busy and await self.busy([given.thread_id]):
+            raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
+        order = Order(given.id, caller, given.thread_id, given.agent, Part.PLAIN, partial(self._answer, given))
+        return await self._runner.start(order)
+
+    async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row[Any]:
+        await self.get(caller, thread_id)
+        if row := await self._database.read(turns.find, caller.id, thread_id, run_id):
+            return row
+        raise NotFound(
+            f"This thread has no run {run_id!r}. Use the run_id of a metadata frame.", phrase="run not found"
+        )
+
+    async def cancel_turn(self, caller: Caller, thread_id: str, run_id: str, *, wait: bool) -> None:
+        row = await self.find_turn(caller, thread_id, run_id)
+        if row.state in (State.SUCCEEDED, State.FAILED):
+            raise Conflict(
+                f"Run {run_id!r} has already {row.state}, and cannot be cancelled.", phrase="not cancellable"
+            )
+        await self._runner.cancel(row.id)
+        if wait:
+            await self._runner.wait_for(row.id)
+
+    async def _answer(self, given: TurnInput, turn: Turn) -> Ending:
+        outcome = await self._exchanges.run(turn, given)
+        return Ending(outcome.messages, outcome.closing_frames)
+
+
+def _forget(db: Connection, thread_id: str) -> None:
+    for table in (inbox, turns, briefings):
+        table.forget(db, thread_id)

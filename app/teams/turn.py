@@ -1,0 +1,123 @@
+"""One turn, from its place in the queue to its last frame. It belongs to the server, not to any connection."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from app.auth.caller import Caller
+from app.errors import Conflict, GatewayError, UpstreamError, presentable
+from app.settings import Limits
+from app.store.inbox import Notice
+from app.store.turns import Part
+from app.teams.feed import Feed, error_frame
+from app.teams.notices import Report
+from app.upstream import frames
+from app.upstream.messages import ThreadMessage
+from muster import sse
+from muster.models.usage import Usage
+
+
+class Cancelled(Conflict):
+    phrase = "cancelled"
+
+
+def new_turn_id() -> str:
+    return str(uuid.uuid4())
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What a turn that went well leaves behind. All of it is stored before any of it is sent."""
+
+    messages: Sequence[ThreadMessage]
+    closing_frames: bytes
+    notices: Sequence[Notice] = ()
+    last_frame: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A turn that has been asked for."""
+
+    id: str
+    caller: Caller
+    thread_id: str
+    agent: str
+    part: Part
+    play: Callable[["Turn"], Awaitable[Ending]]
+    """What the turn does once it holds its thread."""
+    waits_for: Sequence[str] = ()
+    """Threads whose turns now in flight must end first."""
+    report: Report | None = None
+    attempt: int = 1
+
+
+class Turn:
+    """A turn in flight in this process: its reader's view of it, and the means to stop it."""
+
+    def __init__(self, order: Order, limits: Limits) -> None:
+        self.order = order
+        self.feed = Feed(limits.reader_buffer_bytes)
+        self.usage = Usage()
+        self.ended = asyncio.Event()
+        self._limits = limits
+        self._decided = asyncio.Event()
+        self._refusal: GatewayError | None = None
+        self._stop_reason: GatewayError | None = None
+        self._scope: asyncio.Timeout | None = None
+
+    async def streaming(self) -> None:
+        """Returns once the turn has a stream, and raises where it is refused before that."""
+        try:
+            async with asyncio.timeout(self._limits.stream_after_seconds):
+                await self._decided.wait()
+        except TimeoutError:
+            # Proxies and clients give up on an answer that has no headers yet.
+            self.open_stream(frames.metadata(self.order.id, self.order.thread_id))
+        if self._refusal:
+            raise self._refusal
+
+    def open_stream(self, metadata_frame: bytes) -> None:
+        """Only the first call counts: a response has one `metadata` frame."""
+        if not self._decided.is_set():
+            self.feed.send(metadata_frame)
+            self._decided.set()
+
+    def stop(self, reason: GatewayError) -> None:
+        """Fail the turn with `reason`, unless it has its answer already and is only storing it."""
+        self._stop_reason = self._stop_reason or reason
+        self._set_deadline(0)
+
+    async def play(self, take_thread: Callable[[], Awaitable[None]]) -> Ending | GatewayError:
+        try:
+            async with asyncio.timeout(0 if self._stop_reason else None) as self._scope:
+                await take_thread()
+                if not self._stop_reason:
+                    self._set_deadline(self._limits.turn_seconds)
+                return await self.order.play(self)
+        except Exception as error:
+            if self._scope and self._scope.expired():
+                return self._stop_reason or UpstreamError(
+                    f"The turn ran for its whole limit of {self._limits.turn_seconds:g} s. "
+                    "Ask for less, or raise limits.turn_seconds.",
+                    phrase="timeout",
+                )
+            return presentable(error)
+        finally:
+            self._scope = None
+
+    def finish(self, result: Ending | GatewayError) -> None:
+        if isinstance(result, Ending):
+            self.feed.close(result.closing_frames + (sse.encode(None, result.last_frame) if result.last_frame else b""))
+        elif self._decided.is_set():
+            self.feed.close(error_frame(result))
+        else:
+            self._refusal = result
+        self._decided.set()
+        self.ended.set()
+
+    def _set_deadline(self, seconds: float) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(asyncio.get_running_loop().time() + seconds)

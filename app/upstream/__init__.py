@@ -1,0 +1,1 @@
+"""Whatever keeps threads and runs turns: the protocol, and its implementations."""

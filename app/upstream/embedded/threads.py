@@ -1,0 +1,66 @@
+"""Threads in our own database."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.auth.caller import Caller
+from app.errors import NotFound
+from app.store import inbox, threads
+from app.store import messages as bodies
+from app.store.database import Database
+from app.upstream.messages import ThreadMessage
+from app.upstream.protocol import Thread
+
+
+class EmbeddedThreads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
+        rows = await self._database.write(threads.create, caller.id, metadata_by_id)
+        return list(_owned(caller, metadata_by_id, rows).values())
+
+    async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
+        return _owned(caller, ids, await self._database.read(threads.find, ids))
+
+    async def search(self, caller: Caller, metadata: Mapping[str, Any], limit: int, offset: int) -> list[Thread]:
+        def page(db: Connection) -> list[Thread]:
+            matches = (row for row in threads.newest_first(db, caller.id) if metadata.items() <= row.metadata.items())
+            return [_thread(row) for row in islice(matches, offset, offset + limit)]
+
+        return await self._database.read(page)
+
+    async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]:
+        return await self._database.read(threads.read, caller.id, thread_id)
+
+    async def delete(self, caller: Caller, thread_id: str) -> None:
+        def remove(db: Connection) -> None:
+            _owned(caller, [thread_id], threads.find(db, [thread_id]))
+            threads.remove(db, thread_id)
+
+        await self._database.write(remove)
+
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
+        threads.append(db, [each for message in messages for each in bodies.add(db, owner, message, [thread_id])])
+
+    def deliver(self, db: Connection, thread_ids: Collection[str]) -> None:
+        threads.append(db, inbox.take(db, thread_ids))
+
+
+def _owned(caller: Caller, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
+    """The threads of `ids`, in that order, all of which must be the caller's."""
+    own = {row.id: row for row in rows if row.owner == caller.id}
+    for thread_id in ids:
+        if thread_id not in own:
+            raise NotFound(
+                f"You have no thread {thread_id!r}. Find yours with /api/threads/search, or call /init again.",
+                phrase="thread not found",
+            )
+    return {thread_id: _thread(own[thread_id]) for thread_id in ids}
+
+
+def _thread(row: Row[Any]) -> Thread:
+    return Thread(row.id, row.metadata, row.created_at, row.updated_at)

@@ -1,0 +1,52 @@
+# Muster's configuration. Every key is optional; docs/config.md describes them all.
+# Keys belong in a .env file beside this one: see .env.example.
+
+# Notices and status text: zh or en.
+language: zh
+
+# The default is the first model whose key is set. To choose another, add `default_model: NAME`.
+models:
+  - name: deepseek-chat
+    provider: deepseek
+    model: deepseek-flash
+    api_key: ${DEEPSEEK_API_KEY}
+    extra_body: {thinking: {type: disabled}}
+
+  - name: glm-4
+    provider: glm
+    model: glm-4-plus
+    api_key: ${GLM_API_KEY}
+
+  - name: gpt-4o
+    provider: openai
+    api_key: ${OPENAI_API_KEY}
+
+  # A local server (Ollama, vLLM, llama.cpp) needs no key.
+  # - name: local
+  #   model: qwen3:8b
+  #   base_url: http://127.0.0.1:11434/v1
+  #   context_tokens: 8192
+  #   tool_calls: false  # for a model that has none: the leader then dispatches in text
+
+agents:
+  - name: researcher
+    kind: model
+    description: Finds the facts.
+    system_prompt: >-
+      You are a researcher. Give the facts that bear on your task, the most important first. Keep what is established
+      apart from what you infer. You cannot browse: say so where a fact may have changed, and never invent a source.
+      Be brief, and write in the language of the task.
+
+  - name: analyst
+    kind: model
+    description: Weighs options, numbers and risks.
+    system_prompt: >-
+      You are an analyst. Compare the options in your task, show the figures that you rely on, and name the main risks.
+      End with one recommendation, and what would change it. Be brief, and write in the language of the task.
+
+  - name: writer
+    kind: model
+    description: Writes and edits text.
+    system_prompt: >-
+      You are a writer. Deliver the finished text that your task asks for, and nothing else. Use what your teammates
+      have found, keep their facts as they are, and prefer plain words. Write in the language of the task.
