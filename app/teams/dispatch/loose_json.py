@@ -1,4 +1,4 @@
-"""Reads one JSON value as models write it, but only ever whole.
+"""Reads JSON as models write it, but only ever whole.
 
 A repairing parser will not do here: it closes a value that was cut off, and half a task would then be run.
 """
@@ -25,16 +25,26 @@ _TOKEN = re.compile(
 _ESCAPE_OR_SPECIAL = re.compile(r'\\u[0-9a-fA-F]{4}|\\.|["\x00-\x1f]', re.S)
 _NOT_AN_ESCAPE = re.compile(r"""\\(?:u(?![0-9a-fA-F]{4})|[bf][a-z]|[^ubfnrt"'\\/])""", re.S)
 _MORE_ENTRIES = re.compile(r"\s*[,{\[]")
+_NEXT_VALUE = re.compile(r"[\s,]*+(?=[\[{]\s*[\[{\"'])")
 _CLOSERS = {"[": "]", "{": "}"}
 _MAX_TOKENS = 20_000
 
 
-def read_value(text: str, start: int = 0) -> tuple[Any, int]:
-    """The value at `start`, and where it ends. Raises `ValueError` where it is cut off or cannot be made out.
+def read_values(text: str, start: int) -> tuple[list[Any], int]:
+    """The value at `start` with any that directly follow it, and where they end.
 
     Forgiven: other quotes, bare keys, comments, commas too many or missing between entries, raw line breaks and
-    backslashes in strings, and the wrong last bracket.
+    backslashes in strings, and the wrong last bracket. A value that is cut off, or worse, raises `ValueError`.
     """
+    value, end = _read_value(text, start)
+    values = [value]
+    while more := _NEXT_VALUE.match(text, end):
+        value, end = _read_value(text, more.end())
+        values.append(value)
+    return values, end
+
+
+def _read_value(text: str, start: int) -> tuple[Any, int]:
     tokens: list[str] = []
     expected: list[str] = []
     position = start

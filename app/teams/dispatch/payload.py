@@ -1,0 +1,116 @@
+"""The one payload that a leader is taught, and the other shapes in which models give it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from app.settings import name_key
+from app.teams.dispatch.loose_json import read_values
+from muster.exceptions import DSMAError
+from muster.models.messages import Tool
+
+ORCHESTRATION = "agent_orchestration"
+"""The name of the skill, of its tool, and of its fenced block."""
+
+_ENTRY_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "agent": {"type": "string", "description": "The name of a specialist in your briefing."},
+        "task": {"type": "string", "description": "What it must do, in full."},
+    },
+    "required": ["agent", "task"],
+}
+DISPATCH_TOOL = Tool(
+    ORCHESTRATION,
+    "Hand tasks to specialists. They work at the same time. This ends your turn; their results come in the next.",
+    {
+        "type": "object",
+        "properties": {"dispatches": {"type": "array", "items": _ENTRY_SCHEMA}},
+        "required": ["dispatches"],
+    },
+)
+
+
+class Dispatch(NamedTuple):
+    agent: str
+    task: str
+
+
+class BadDispatch(DSMAError):
+    """The leader tried to hand out tasks, and must try again. The message tells it why."""
+
+
+class Garbled(BadDispatch):
+    def __init__(self) -> None:
+        super().__init__("the list was cut off, or is not JSON")
+
+
+_AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
+_TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
+_WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
+_SCHEMA_KEYS = {"description", "value", "type", "title"}
+
+
+def entries_of(plan: Any) -> list[Any]:
+    """A plan's entries, out of whatever they came wrapped in."""
+    if isinstance(plan, str):
+        try:
+            values, end = read_values(plan, 0)
+        except ValueError:
+            raise Garbled from None
+        if plan[end:].strip("}] \n"):
+            raise Garbled
+        return [entry for value in values for entry in entries_of(value)]
+    if isinstance(plan, dict):
+        wrapper = next((key for key in _WRAPPER_KEYS if key in plan), None)
+        return [plan] if wrapper is None else entries_of(plan[wrapper])
+    if not isinstance(plan, list):
+        return [] if plan is None else [plan]
+    if len(plan) == 2 and all(isinstance(part, str) for part in plan) and not plan[0].lstrip().startswith("{"):
+        return [plan]
+    return [entry for item in plan for entry in entries_of(item)]
+
+
+def parts_of(entry: Any) -> tuple[Any, Any]:
+    """An entry's agent and task, each None where it has none."""
+    if isinstance(entry, list):
+        return entry[0], entry[1]
+    fields = {key.strip().lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
+    agent, task = (next((fields[key] for key in keys if key in fields), None) for keys in (_AGENT_KEYS, _TASK_KEYS))
+    return _unwrapped(agent), _unwrapped(task)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Some models fill in a parameter's schema instead of giving its value."""
+    if isinstance(value, dict) and value.keys() <= _SCHEMA_KEYS and value.keys() & {"value", "description"}:
+        return value.get("value", value.get("description"))
+    return value
+
+
+def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
+    name, task = parts_of(entry)
+    if not isinstance(name, str):
+        raise BadDispatch("an entry names no agent")
+    if (agent := specialist_named(name, specialists)) is None:
+        raise BadDispatch(f"{name[:80]!r} is not a specialist of this team")
+    if task and isinstance(task, dict | list):
+        task = orjson.dumps(task).decode()
+    if not (isinstance(task, str) and task.strip()):
+        raise BadDispatch(f"the task for {agent!r} is empty")
+    return Dispatch(agent, task.strip())
+
+
+def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
+    """The one specialist that `name` can mean."""
+    if isinstance(name, str):
+        for spelling in (name_key, _without_separators):
+            matches = [specialist for specialist in specialists if spelling(specialist) == spelling(name)]
+            if len(matches) == 1:
+                return matches[0]
+    return None
+
+
+def _without_separators(name: str) -> str:
+    return re.sub(r"[\s_@-]", "", name_key(name))
