@@ -1,0 +1,130 @@
+import asyncio
+import json
+import os
+import pty
+import signal
+import socket
+from contextlib import suppress
+
+import pytest
+
+from tests.support.processes import MUSTER, run_muster
+from tests.support.scripted_model import dispatches, refuses, says
+
+
+async def test_the_demo_needs_no_config_key_or_server(home):
+    done = await run_muster("ask", "--demo", "Why?")
+    assert (done.code, done.stderr) == (0, "")
+    for agent in ("main-agent", "researcher", "analyst", "writer"):
+        assert f"[{agent}] [scripted demo]" in done.stdout
+    assert "\nAnswer:\n[scripted demo] The team has reported: 3 results" in done.stdout
+    assert [path.name for path in (home / "data").iterdir()] == ["demo"]
+
+
+async def test_a_pipe_gets_plain_text_whatever_the_model_writes(configure, model):
+    configure()
+    model.script(dispatches(writer="Draft"), says("[bold]42\x1b[2J"), writer=says("One\x1b]0;x\x07\nTwo"))
+    done = await run_muster("ask", "How many?", "--agents", "Writer,")
+    assert (done.code, done.stderr) == (0, "")
+    assert done.stdout.splitlines() == [
+        "[main-agent] -> writer: Draft",
+        "[writer] One]0;x",
+        "[writer] Two",
+        "[main-agent] [bold]42[2J",
+        "",
+        "Answer:",
+        "[bold]42[2J",
+        "",
+        "Tokens: 45 (30 in, 15 out)",
+    ]
+
+
+async def test_a_key_in_dotenv_runs_specialists_at_once_and_a_failed_one_does_not_fail_the_job(configure, model, home):
+    configure(specialists=["a", "b", "c"], on_model={"api_key": "${DEEPSEEK_API_KEY}"})
+    (home / ".env").write_text("DEEPSEEK_API_KEY=from-dotenv\n")
+    together = asyncio.Barrier(2)
+    model.script(dispatches(a="1", b="2", c="3"), says("42"), c=refuses(500))
+    model.script(a=says("Aa", after=together), b=says("Bb", after=together))
+    done = await run_muster("ask", "How many?", "--json")
+    job = json.loads(done.stdout)
+    assert (done.code, job["status"], job["answer"], job["usage"]["total_tokens"]) == (0, "succeeded", "42", 60)
+    assert [(turn["text"], bool(turn["error"])) for turn in job["turns"][1:4]] == [
+        ("Aa", False),
+        ("Bb", False),
+        ("", True),
+    ]
+    assert {call.headers["authorization"] for call in model.calls} == {"Bearer from-dotenv"}
+
+
+async def test_without_a_key_it_names_the_variables_and_exits_1():
+    done = await run_muster("ask", "Why?")
+    assert (done.code, "Answer" in done.stdout) == (1, False)
+    assert done.stderr.startswith("Error: No model has a key. Set one of DEEPSEEK_API_KEY, GLM_API_KEY, OPENAI_API_KEY")
+
+
+@pytest.mark.parametrize(("last", "code"), [(says("42"), 0), (dispatches(writer="More"), 1)])
+async def test_a_repeated_plan_is_not_run_and_the_leader_gets_a_last_call(configure, model, last, code):
+    configure()
+    model.script(dispatches(writer="Draft"), dispatches(writer="Draft"), last, writer=says("Text"))
+    done = await run_muster("ask", "Why?", "--json")
+    assert (done.code, json.loads(done.stdout)["answer"]) == (code, None if code else "42")
+    assert "No more tasks" in model.calls[-1].messages[-1]["content"]
+
+
+async def test_so_it_does_at_the_round_limit(configure, model):
+    configure()
+    model.script(dispatches(writer="A"), dispatches(writer="B"), says("42"), writer=[says("Text")] * 2)
+    assert (await run_muster("ask", "Why?", "--max-rounds", "2")).code == 0
+    assert ["No more tasks" in call.text for call in model.calls_of("leader")] == [False, False, True]
+
+
+async def test_with_a_url_the_server_runs_the_job(gateway, model):
+    model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
+    job = json.loads((await run_muster("ask", "Why?", "--json", "--url", gateway.url, "--token", "token-bob")).stdout)
+    assert job["answer"] == "42"
+    assert (await gateway.client("bob").messages(job["thread_ids"]["main-agent"]))[-1]["content"] == "42"
+    refused = await run_muster("ask", "Why?", "--url", gateway.url)
+    assert (refused.code, "MUSTER_TOKEN" in refused.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("auth", [{}, {"passwordless_login": True, "tokens": [{"name": "x", "token": "x"}]}])
+async def test_without_a_token_it_uses_the_admin_token_or_a_username(start, model, auth):
+    gateway = await start(auth=auth)
+    model.script(says("42"))
+    assert (await run_muster("ask", "Why?", "--url", gateway.url + "/")).code == 0
+
+
+async def test_a_server_that_is_not_there_is_one_line():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = await run_muster("ask", "Why?", "--url", f"127.0.0.1:{closed.getsockname()[1]}")
+    assert (done.code, done.stderr) == (1, "Error: The connection to the server failed (ConnectError). Check --url.\n")
+
+
+async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_c_stops_them(configure, model):
+    configure()
+    never = asyncio.Event()
+    model.script(dispatches(researcher="Dig", writer="Draft"))
+    model.script(
+        researcher=says("Digging.........", after=never), writer=says("\x1b[2JDrafting............", after=never)
+    )
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
+    process = await asyncio.create_subprocess_exec(MUSTER, "ask", "Why?", stdout=theirs, stderr=theirs, env=environment)
+    os.close(theirs)
+    screen = b""
+    try:
+        async with asyncio.timeout(60):
+            while not (b"Digging" in screen and b"Drafting" in screen):
+                screen += await asyncio.to_thread(os.read, ours, 4096)
+            process.send_signal(signal.SIGINT)
+            with suppress(OSError):
+                while more := await asyncio.to_thread(os.read, ours, 4096):
+                    screen += more
+            assert await process.wait() == 130
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        os.close(ours)
+    assert b"\x1b[2J" not in screen
+    assert b"Traceback" not in screen

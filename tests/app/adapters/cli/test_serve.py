@@ -1,0 +1,132 @@
+"""The server as a real process: its start, its signals and its death."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import sys
+
+import httpx
+import pytest
+
+from tests.support.client import LEADER, Team, eventually, read
+from tests.support.processes import run, run_muster
+from tests.support.scripted_model import says
+
+LOGIN = "/api/v1/auth/login/username"
+UVICORN = (sys.executable, "-m", "uvicorn", "app.main:app")
+
+
+async def test_with_nobody_configured_an_admin_token_is_kept_and_not_logged(spawn, home):
+    first = await spawn()
+    command = re.search(r"run: (.*)", first.process.log)[1]
+    token = (await run("sh", "-c", command)).stdout.strip()
+    assert token not in first.process.log
+    assert (home / "data/admin-token").stat().st_mode & 0o777 == 0o600
+    assert (await first.client(None).post(LOGIN, json={"username": "ada"})).status_code == 401
+    await (await spawn(command=UVICORN)).client(token=token).ok("POST", "/api/agents", {"name": "a", "shared": True})
+    assert (home / "data/admin-token").read_text().strip() == token
+
+
+async def test_tokens_are_made_and_revoked_under_a_running_server(gateway, home):
+    token = (await run_muster("token", "--name", "ci", "--role", "readonly")).stdout.strip()
+    ci = gateway.client(token=token)
+    assert [(await ci.get("/api/models")).status_code, (await ci.post("/api/threads")).status_code] == [200, 403]
+    assert (await run_muster("token", "--list")).stdout.startswith("ci\treadonly\t")
+    assert (await run_muster("token", "--revoke", "ci")).code == 0
+    assert (await ci.get("/api/models")).status_code == 401
+    assert (await run_muster("token", "--revoke", "ci")).code == 1
+    assert not (home / "data/admin-token").exists()
+
+
+async def test_a_hashed_password_logs_in(start):
+    hashed = (await run_muster("hash-password", stdin="pässword \r\n")).stdout.strip()
+    gateway = await start(auth={"users": [{"username": "ada", "password_hash": hashed}]})
+    assert await gateway.client(None).ok("POST", LOGIN, {"username": "ada", "password": "pässword "})
+
+
+@pytest.mark.parametrize("flags", [("--config", "wrong.yaml"), ("--data-dir", "wrong.yaml")])
+async def test_a_server_that_cannot_start_says_why_in_one_line(home, flags):
+    (home / "wrong.yaml").write_text("language: fr")
+    done = await run_muster("serve", "--port", "0", *flags)
+    assert (done.code, done.stderr.count("\n"), done.stderr.startswith("Error: wrong.yaml")) == (1, 1, True)
+
+
+async def test_help_loads_no_server():
+    os.environ["PYTHONPROFILEIMPORTTIME"] = "1"
+    done = await run_muster("--help")
+    assert all(command in done.stdout for command in ("serve", "ask", "token", "hash-password"))
+    assert "typer" in done.stderr
+    assert not re.search("fastapi|uvicorn|sqlalchemy", done.stderr)
+
+
+async def stopped_listening(gateway):
+    try:
+        await gateway.client().get("/health")
+    except httpx.TransportError:
+        return True
+    return False
+
+
+async def test_sigterm_lets_turns_finish_whether_or_not_anyone_reads_them(configure, spawn, start, model):
+    configure()
+    gateway = await spawn()
+    team = await gateway.client().init("researcher", "writer")
+    go, later = asyncio.Event(), asyncio.Event()
+    model.script(writer=says("Text", after=go), researcher=says("Facts", after=later))
+    writing = await team.open("writer")
+    await (await team.open("researcher")).aclose()
+    gateway.process.process.send_signal(signal.SIGTERM)
+    await eventually(lambda: stopped_listening(gateway))
+    await asyncio.sleep(0.7)  # sse-starlette looks for a shutdown twice a second.
+    go.set()
+    assert (await read(writing)).status == "子智能体writer完成Go.工作"
+    await asyncio.sleep(0.3)
+    later.set()
+    assert await gateway.process.process.wait() == 0
+    assert len(await Team((await start()).client(), team.threads).notices(LEADER, "result")) == 2
+
+
+@pytest.mark.parametrize("command", [{}, {"command": UVICORN}], ids=["muster serve", "uvicorn"])
+async def test_a_turn_that_outlasts_the_grace_period_fails_openly(configure, spawn, start, model, command):
+    configure(limits={"shutdown_grace_seconds": 0.3})
+    gateway = await spawn(**command)
+    team = await gateway.client().init("writer")
+    model.script(writer=says("Text", after=asyncio.Event()))
+    writing = await team.open("writer")
+    gateway.process.process.send_signal(signal.SIGTERM)
+    assert (await read(writing)).error["error"] == "interrupted"
+    await gateway.process.process.wait()
+    assert "Traceback" not in gateway.process.log
+    assert len(await Team((await start()).client(), team.threads).notices(LEADER, "failure")) == 1
+
+
+async def test_after_kill_9_every_acknowledged_turn_is_there_once_and_the_rest_have_failed(configure, spawn, model):
+    names = ["stuck", *(f"s{number}" for number in range(8))]
+    configure(specialists=names, limits={"lost_after_seconds": 1})
+    gateway = await spawn()
+    team = await gateway.client().init(*names)
+    model.script(stuck=says("Never", after=asyncio.Event()), **{name: says(f"<{name}>") for name in names[1:]})
+    stuck = await team.open("stuck", "Endless")
+
+    async def until_its_last_frame(name):
+        async for line in (await team.open(name)).aiter_lines():
+            if line.startswith('data: {"status"'):
+                return json.loads(line[6:])
+        return None
+
+    assert all(await asyncio.gather(*map(until_its_last_frame, names[1:])))
+    gateway.process.process.kill()
+    await gateway.process.process.wait()
+
+    team = Team((await spawn()).client(), team.threads)
+    model.script(says("Done"), stuck=says("Now"))
+    assert (await team.turn(LEADER)).status == []
+    assert "stuck 执行 Endless 工作失败" in model.calls_of("leader")[0].text
+    assert (await team.client.ok("GET", stuck.headers["content-location"]))["status"] == "error"
+    for member in team.threads:
+        held = "".join(await team.contents(member))
+        assert [held.count(f"<{name}>") for name in names[1:]] == [1] * 8
+    assert len(await team.notices(LEADER, "failure")) == 1
+    assert (await team.turn("stuck")).text == "Now"

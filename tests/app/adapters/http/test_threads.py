@@ -1,0 +1,123 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.support.client import LEADER, read
+from tests.support.scripted_model import says
+
+
+def human(text, message_id=None):
+    return {"type": "human", "content": text, "id": message_id}
+
+
+async def contents(client, thread_id):
+    return [message["content"] for message in await client.messages(thread_id)]
+
+
+async def test_a_thread_from_creation_to_deletion(ada):
+    made = await ada.ok("POST", "/api/threads", {"thread_id": "mine", "metadata": {"topic": "bread"}})
+    assert set(made) == {"thread_id", "status", "created_at", "updated_at", "metadata", "values", "interrupts"}
+    assert await ada.ok("POST", "/api/threads", {"thread_id": "mine"}) == made
+    assert await ada.messages("mine") == []
+    written = await ada.write(
+        "mine", human("A", "a"), {"role": "assistant", "content": [{"type": "text", "text": "B"}]}
+    )
+    state = await ada.ok("GET", "/api/threads/mine/state")
+    assert [written.json()] == await ada.ok("POST", "/api/threads/mine/history", {"limit": 10}) == [state]
+    assert [(message["type"], bool(message["id"])) for message in state["values"]["messages"]] == [
+        ("human", True),
+        ("ai", True),
+    ]
+    assert (await ada.ok("DELETE", "/api/threads/mine"))["thread_id"] == "mine"
+    assert (await ada.get("/api/threads/mine/state")).json()["error"] == "thread not found"
+
+
+async def test_search_filters_and_pages_newest_first(ada):
+    made = [await ada.new_thread(metadata={"n": number, "odd": bool(number % 2), "tags": ["a"]}) for number in range(6)]
+    query = {"metadata": {"odd": True, "tags": ["a"]}, "limit": 2, "offset": 1}
+    assert [thread["thread_id"] for thread in await ada.ok("POST", "/api/threads/search", query)] == [made[3], made[1]]
+
+
+async def test_concurrent_read_append_write_loses_and_doubles_nothing(ada):
+    thread = await ada.new_thread()
+    await ada.write(thread, human("first", "a"), human("again", "a"))
+
+    async def append(number):
+        await ada.write(thread, *await ada.messages(thread), human(f"m{number}", f"id{number}"))
+
+    await asyncio.gather(*map(append, range(10)))
+    assert sorted(await contents(ada, thread)) == ["first", *(f"m{number}" for number in range(10))]
+
+
+async def test_a_write_during_a_turn_enters_after_it(ada, model):
+    thread, go = await ada.new_thread(), asyncio.Event()
+    model.script(writer=says("Answer", after=go))
+    response = await ada.open_run(thread, "writer", "Question")
+    assert (await ada.write(thread, human("Aside"))).json()["values"]["messages"][-1]["content"] == "Aside"
+    assert (await ada.ok("GET", f"/api/threads/{thread}"))["status"] == "busy"
+    assert (await ada.open_run(thread, "writer", "Other", multitask_strategy="reject")).status_code == 409
+    go.set()
+    await read(response)
+    assert await contents(ada, thread) == ["Question", "Answer", "Aside"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["text", {"content": "x"}, {"type": "human"}, {"type": "remove", "content": ""}, human([{"type": "image_url"}])],
+)
+async def test_a_malformed_message_stores_none_of_its_batch(ada, message):
+    thread = await ada.new_thread()
+    assert (await ada.write(thread, human("Fine"), message)).status_code == 400
+    assert await ada.messages(thread) == []
+
+
+async def test_a_plain_turn_has_no_notices_and_no_closing_frame(ada, team, model):
+    model.script(writer=says("Answer"))
+    stream = await read(
+        await ada.open_run(team.threads["writer"], "Writer", "Question", context={"model_name": "second"})
+    )
+    assert [name for name in stream.names if name != "messages"] == ["metadata", "values", "end"]
+    assert (stream.text, model.calls[0].body["model"]) == ("Answer", "second")
+    assert await team.contents(LEADER) == []
+
+
+async def test_a_plain_turn_sends_the_modes_asked_for_and_takes_a_known_id_once(ada, model):
+    thread = await ada.new_thread()
+    await ada.write(thread, human("Known", "a"))
+    model.script(writer=says("Answer"))
+    given = {"messages": [human("Known", "a"), human("New")]}
+    stream = await read(await ada.open_run(thread, "writer", "", input=given, stream_mode="values"))
+    assert stream.names == ["metadata", "values", "end"]
+    assert model.calls[0].messages[1:] == [{"role": "user", "content": "Known\n\nNew"}]
+    assert await contents(ada, thread) == ["Known", "New", "Answer"]
+
+
+async def test_a_plain_turn_ends_with_its_client_if_asked_to(ada, model):
+    model.script(writer=says("Answer", after=asyncio.Event()))
+    response = await ada.open_run(await ada.new_thread(), "writer", "Question", on_disconnect="cancel")
+    await response.aclose()
+    await model.calls[0].abandoned.wait()
+    await ada.post(response.headers["content-location"] + "/cancel?wait=1")
+    assert "client left" in (await ada.ok("GET", response.headers["content-location"]))["outcome"]["message"]
+
+
+async def test_an_unknown_agent_or_run_is_a_404(ada):
+    thread = await ada.new_thread()
+    assert (await ada.open_run(thread, "ghost", "Hi")).status_code == 404
+    assert (await ada.get(f"/api/threads/{thread}/runs/nope")).json()["error"] == "run not found"
+
+
+async def test_a_notice_is_stored_once_and_goes_with_the_last_thread_that_holds_it(ada, team, model, home):
+    model.script(writer=says("Text"))
+    await team.turn("writer")
+    await ada.write(team.threads[LEADER], *await team.messages(LEADER))
+    with closing(sqlite3.connect(home / "data/muster.db")) as db:
+        for thread_id in team.threads.values():
+            assert db.execute("SELECT count(*) FROM messages WHERE body LIKE '%交付内容为%'").fetchone() == (
+                thread_id != team.threads["writer"],
+            )
+            await ada.ok("DELETE", f"/api/threads/{thread_id}")
+        for table in ("messages", "thread_messages", "inbox", "turns", "briefings", "threads"):
+            assert db.execute(f"SELECT * FROM {table}").fetchall() == []

@@ -1,0 +1,128 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from app.settings import load_settings
+from muster.exceptions import ConfigError
+
+SKILL = "---\nname: haiku\ndescription: Short poems.\n---\n\nFive.\nSeven.\n"
+
+
+def load(text, **options):
+    Path("config.yaml").write_text(text, encoding="utf-8")
+    return load_settings(**options)
+
+
+def test_with_no_file_the_packaged_config_serves_and_pins_no_model(home):
+    (home / ".env").write_text("OPENAI_API_KEY=from-dotenv\n")
+    settings = load_settings()
+    assert {model.name: model.unset_variable() for model in settings.models} == {
+        "deepseek-chat": "DEEPSEEK_API_KEY",
+        "glm-4": "GLM_API_KEY",
+        "gpt-4o": None,
+    }
+    assert [(agent.kind, agent.model) for agent in settings.agents] == [("model", None)] * 3
+    assert (settings.default_model, settings.language, settings.auth.passwordless_login) == (None, "zh", False)
+
+
+@pytest.mark.parametrize("text", ["", "models:\nagents:\nauth:\n  tokens:\nlimits:\nupstream:\ndatabase_url: null\n"])
+def test_a_file_without_models_gets_the_packaged_ones_and_never_their_agents(text):
+    settings = load(text)
+    assert (len(settings.models), settings.agents) == (3, [])
+
+
+def test_the_flag_beats_the_variable_which_beats_the_working_folder(home):
+    (home / "flag.json").write_text('{"limits": {"rounds": 1}}')
+    (home / "variable.YML").write_text("limits: {rounds: 2}")
+    assert load("limits: {rounds: 3}").limits.rounds == 3
+    os.environ["MUSTER_CONFIG"] = "variable.YML"
+    assert (load_settings().limits.rounds, load_settings(home / "flag.json").limits.rounds) == (2, 1)
+
+
+def test_variables_override_the_file_key_by_key():
+    os.environ |= {"MUSTER_LANGUAGE": "en", "MUSTER_LIMITS__ROUNDS": "7", "MUSTER_DEFAULT_MODEL": ""}
+    settings = load("language: zh\nlimits: {rounds: 3, turns: '4'}")
+    assert (settings.language, settings.limits.rounds, settings.limits.turns) == ("en", 7, 4)
+
+
+def test_the_data_folder_and_the_demos_apart_from_it(home):
+    assert load_settings().data_dir == home / "data"
+    demo = load("database_url: sqlite:///real.db", data_dir=home / "flag", demo=True)
+    assert (demo.data_dir, demo.database_url) == (home / "flag/demo", None)
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_the_files_beside_a_config_are_read_as_people_save_them(home, encoding, newline):
+    files = {
+        "team.yaml": "auth:\n  tokens: [{name: 7, token: '${TOKEN}'}]\nlanguage: ${UNSET:-en}\n",
+        ".env": "TOKEN=a: b\n",
+        "skills/public/haiku/SKILL.md": SKILL,
+    }
+    for name, text in files.items():
+        (home / "elsewhere" / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / "elsewhere" / name).write_text(text, encoding=encoding, newline=newline)
+    settings = load_settings(home / "elsewhere/team.yaml")
+    [token] = settings.auth.tokens
+    assert (token.name, token.token.get_secret_value(), settings.language) == ("7", "a: b", "en")
+    assert (list(settings.skills), settings.skills["haiku"].body) == (["agent_orchestration", "haiku"], "Five.\nSeven.")
+
+
+def test_an_unknown_key_and_a_doubtful_mock_get_warnings(caplog):
+    load("langauge: en\nagents: [{name: a, system_prompt: 'Run ${X}.', descripton: x}]\ncoordinator: {rounds: 2}")
+    assert caplog.messages == [
+        "config.yaml: langauge is not a known key, and is ignored. The nearest is language.",
+        "config.yaml: agents[0].descripton is not a known key, and is ignored. The nearest is description.",
+        "config.yaml: agents[0] (a) has no kind, so it is a mock and calls no model. Add `kind: model`.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("language: fr", "language: Input should be 'zh' or 'en'"),
+        ("limits: {turns: 0}", "limits.turns: Input should be greater than 0"),
+        ("default_model: nope", "default_model: 'nope' is unknown. Use one of: deepseek-chat"),
+        ("models: [{name: a, api_key: CANARY}]", "models[0]: Give model 'a' a provider"),
+        ("models: [{name: a, provider: acme}]", "models[0].provider: Unknown provider 'acme'"),
+        ("models: [{name: a, base_url: 'localhost:1/v1'}]", "models[0].base_url: URL scheme should be"),
+        ("agents: [{name: a}, {name: A}]", "agents: 'a' is there twice"),
+        ("agents: [{name: a, kind: robot}]", "agents[0].kind: Input should be"),
+        ("agents: [{name: a, kind: model, model: nope}]", "agents[0].model: 'nope' is unknown"),
+        ("agents: [{name: a, kind: model, skills: [nope]}]", "agents[0].skills: 'nope' is unknown"),
+        ("teams: [{name: t, agent_names: [nope], strategy: leader}]", "teams[0].agent_names: 'nope' is unknown"),
+        ("auth: {tokens: [{name: a, token: '${CI_TOKEN}'}]}", "auth.tokens[0].token: the variable CI_TOKEN is not set"),
+        ("auth: {tokens: [{name: a, token: CANARY}, {name: b, token: CANARY}]}", "the same token"),
+        ("auth: {users: [{username: a, password_hash: CANARY}]}", "muster hash-password"),
+        ("jwt_secret: CANARY", "jwt_secret: "),
+        ("database_url: mysql://a:CANARY@db/x", "database_url: only SQLite"),
+        ("cors_origins: [localhost]", "cors_origins[0]: An origin has a scheme"),
+        ("a: 1\napi_key: CANARY: x", "line 2"),
+        ("- a", "top level must be a mapping"),
+    ],
+)
+def test_a_wrong_value_stops_start_up_naming_file_key_and_remedy_but_no_secret(text, said):
+    with pytest.raises(ConfigError) as raised:
+        load(text)
+    assert str(raised.value).startswith("config.yaml: ")
+    assert said in str(raised.value)
+    assert "CANARY" not in str(raised.value)
+
+
+def test_a_wrong_variable_is_named():
+    os.environ["MUSTER_LIMITS__TURNS"] = "many"
+    with pytest.raises(ConfigError, match="from MUSTER_LIMITS__TURNS"):
+        load_settings()
+
+
+def test_a_missing_file_is_named(home):
+    with pytest.raises(ConfigError, match=r"nope\.yaml: No such file"):
+        load_settings(home / "nope.yaml")
+
+
+@pytest.mark.parametrize("content", [b"Just text.", b"---\nname: a\n---\n", b"---\nname: a: b\n---\n", b"\xff\xfe-"])
+def test_a_broken_skill_is_named(home, content):
+    (home / "skills/a").mkdir(parents=True)
+    (home / "skills/a/SKILL.md").write_bytes(content)
+    with pytest.raises(ConfigError, match=r"SKILL\.md: "):
+        load("")

@@ -1,0 +1,160 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.teams.dispatch import BadDispatch, read_dispatches
+from tests.support.client import LEADER
+from tests.support.processes import ROOT
+from tests.support.scripted_model import calls, dispatches, says
+
+SAMPLES = json.loads((ROOT / "tests/data/dispatch.json").read_text(encoding="utf-8"))
+SPECIALISTS = SAMPLES["specialists"]
+ENTRY = '{"agent": "writer", "task": "A"}'
+OTHER = '{"agent": "研究员", "task": "B"}'
+A, B = ("writer", "A"), ("研究员", "B")
+
+
+def read(text, limit=200):
+    return read_dispatches([{"type": "ai", "content": text}], SPECIALISTS, limit)
+
+
+def fenced(payload):
+    return f"```agent_orchestration\n{payload}\n```"
+
+
+async def test_every_sample_reply_gives_its_list_or_a_correction(start, model):
+    client = (await start(specialists=SPECIALISTS)).client()
+    got = {}
+    for case in SAMPLES["cases"]:
+        model.script(says(case["text"]) if "text" in case else calls("agent_orchestration", *case["tool_arguments"]))
+        if case["expect"] == "correct":
+            model.script(dispatches(writer="Corrected"))
+        got[case["name"]] = (await (await client.init(*SPECIALISTS)).turn(LEADER)).status
+    corrected = [["writer", "Corrected"]]
+    assert got == {
+        case["name"]: corrected if case["expect"] == "correct" else case["expect"] for case in SAMPLES["cases"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (fenced(ENTRY), [A]),
+        (fenced('["writer", "A"]'), [A]),
+        (fenced(f'{{"dispatches": {ENTRY}}}'), [A]),
+        (fenced(f"{ENTRY}\n{OTHER}"), [A, B]),
+        (fenced(f"[{ENTRY} {OTHER}]"), [A, B]),
+        (fenced(ENTRY) + "\nand\n" + fenced(OTHER), [A, B]),
+        (fenced('{dispatches: [{agent: "writer", // who\n task: "A"}]}'), [A]),
+        (fenced("{“dispatches”：[{“agent”：“writer”，“task”：“A”}]}"), [A]),
+        (fenced('{"Agent": "@Writer", "Task": " A "}'), [A]),
+        (fenced(ENTRY).replace("\n", "\r\n"), [A]),
+        (f"~~~agent_orchestration\n[{ENTRY}]\n~~~", [A]),
+        (f"```agent_orchestration\n[{ENTRY}]", [A]),
+        (f'{{"dispatches": [{ENTRY}}}', [A]),
+        (f'{{"why": "x", "dispatches": [{ENTRY}]}}}}', [A]),
+        (f'{{"task": "plan", "dispatches": [{ENTRY}]}}', [A]),
+        (f'```json\n{{"dispatch": [{ENTRY}]}}\n```', [A]),
+        (f"First {ENTRY}, then {OTHER}.", [A, B]),
+        ('[["writer", "A"]]', [A]),
+        (f"Hm, {fenced(OTHER)}\n</think>\n{fenced(ENTRY)}", [A]),
+        (f"Well. <think>{fenced(OTHER)}</think>{fenced(ENTRY)}", [A]),
+        (f"agent_orchestration([{ENTRY}])", [A]),
+        (f"<function=agent_orchestration>\n<parameter=dispatches>\n[{ENTRY}]\n</parameter></function>", [A]),
+        (f'<｜DSML｜invoke name="agent_orchestration"><｜DSML｜parameter name="dispatches">[{ENTRY}]', [A]),
+        (f"<tool_call>agent_orchestration<arg_key>dispatches</arg_key><arg_value>[{ENTRY}]</arg_value>", [A]),
+        (json.dumps({"name": "agent_orchestration", "arguments": f'{{"dispatches": [{ENTRY}]}}'}), [A]),
+        (f'{{"arguments": {{"dispatches": [{ENTRY}]}}, "name": "agent_orchestration"}}', [A]),
+        ("I used agent_orchestration [as usual], and the answer is 4.", []),
+        ('Deploy {"agent": "nginx", "task": "reload"} with [["a", "b"]].', []),
+        ('Done: {"agent": "writer", "task": "A", "result": "fine"}', []),
+        ('Trucks: {"dispatches": [{"truck": 7}]} or {"dispatches": 12}', []),
+        ("👍", []),
+    ],
+)
+def test_other_spellings_of_a_plan_and_answers_that_resemble_one(text, expected):
+    assert read(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "task"),
+    [
+        ("'Draft the user's guide'", "Draft the user's guide"),
+        ('"Say "hi" to them"', 'Say "hi" to them'),
+        ('"One\nTwo"', "One\nTwo"),
+        (r'"\frac{a}{b} \times \alpha"', r"\frac{a}{b} \times \alpha"),
+        (r'"Open C:\users\new"', r"Open C:\users\new"),
+        (r'"One\nCite \cite{a}"', "One\nCite \\cite{a}"),
+        (r'"one\ntwo \\d \u4e2d"', "one\ntwo \\d 中"),
+        ('{"title": "Q3"}', '{"title":"Q3"}'),
+    ],
+)
+def test_a_task_arrives_as_it_was_meant(written, task):
+    assert read(fenced(f'{{"agent": "writer", "task": {written}}}')) == [("writer", task)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        fenced("writer: A"),
+        fenced('{"dispatches": []}'),
+        fenced('{"agent": "writer"}'),
+        fenced('{"task": "A"}'),
+        fenced(f'[{ENTRY}, "and more"]'),
+        fenced(f'[{ENTRY}}}, {{"agent_name": "研究员", "message": "B"}}]'),
+        fenced('{"agent": "writer", "task": "Use "a", "b" now"}'),
+        fenced('{"agent": "writer", "task": "\\ud83d"}'),
+        fenced("[" * 5000 + "]" * 5000),
+        f'{ENTRY}\n{{"agent": "ghost", "task": "B"}}',
+        f'First {ENTRY}, then {{"agent": "ghost", "task": "B"}}',
+        f'{{"dispatches": [{ENTRY}, ',
+        '{"agent": "writer", "task": "Delete every file exc',
+        '<tool_call>{"name": "agent_orchestration", "argu',
+        "agent_orchestration\n",
+    ],
+)
+def test_what_cannot_be_read_whole_is_not_run_in_part(text):
+    with pytest.raises(BadDispatch):
+        read(text)
+
+
+def test_a_name_that_could_mean_two_specialists_means_neither():
+    with pytest.raises(BadDispatch, match="not a specialist"):
+        read_dispatches([{"type": "ai", "content": fenced('["a b", "A"]')}], ["a-b", "a_b"], 200)
+
+
+def test_a_plan_has_a_limit():
+    with pytest.raises(BadDispatch, match="at most 1 tasks"):
+        read(fenced(f"[{ENTRY}, {OTHER}]"), limit=1)
+
+
+tasks = st.text(st.characters(codec="utf-8", exclude_characters="\b\f"), min_size=1).filter(str.strip)
+plans = st.lists(st.tuples(st.sampled_from(SPECIALISTS), tasks.map(str.strip)), min_size=1, max_size=3, unique=True)
+
+
+def written(plan, **options):
+    return json.dumps({"dispatches": [{"agent": agent, "task": task} for agent, task in plan]}, **options)
+
+
+@given(plans, st.booleans(), st.sampled_from([None, 2]))
+def test_valid_json_is_read_exactly(plan, ensure_ascii, indent):
+    assert read(fenced(written(plan, ensure_ascii=ensure_ascii, indent=indent))) == plan
+
+
+@given(plans, st.data())
+def test_a_list_cut_anywhere_is_corrected(plan, data):
+    payload = written(plan)
+    with pytest.raises(BadDispatch):
+        read("```agent_orchestration\n" + payload[: data.draw(st.integers(0, len(payload) - 2))])
+
+
+PIECES = ["```", "agent_orchestration", '"dispatches":', '"agent":', '"task":', '"writer"', *"{}[],:\"'\\\n x", "null"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_any_text_gives_only_specialists_and_tasks(text):
+    with suppress(BadDispatch):
+        assert all(agent in SPECIALISTS and task.strip() for agent, task in read(text))

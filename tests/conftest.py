@@ -1,0 +1,136 @@
+import asyncio
+import os
+from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass
+from unittest import mock
+
+import hypothesis
+import pytest
+import uvicorn
+import yaml
+
+from app.adapters.http.application import create_app
+from app.settings import load_settings
+from tests.support.client import Client
+from tests.support.processes import MUSTER, serving
+from tests.support.scripted_model import ScriptedModel
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+hypothesis.settings.load_profile("seeded")
+
+KEY = "sk-canary-0123456789"
+ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", "root": "admin"}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """An empty working folder, and an environment with no key, proxy or setting of this machine's."""
+    with mock.patch.dict(os.environ):
+        for name in list(os.environ):
+            if name.startswith("MUSTER_") or name.upper().endswith(("_API_KEY", "_PROXY")):
+                del os.environ[name]
+        os.environ["MUSTER_DATA_DIR"] = str(tmp_path / "data")
+        monkeypatch.chdir(tmp_path)
+        yield tmp_path
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel().serving() as scripted:
+        yield scripted
+    scripted.assert_exhausted()
+
+
+@pytest.fixture
+def configure(home, model):
+    """Writes ./config.yaml. `on_model` changes its first model, and other keywords replace its sections."""
+
+    def write(specialists=("researcher", "writer"), on_model=None, **sections):
+        served = {"base_url": model.url, "api_key": KEY, "retries": 0}
+        config = {
+            "models": [{"name": "deepseek-chat"} | served | (on_model or {}), {"name": "second"} | served],
+            "agents": [
+                {"name": name, "kind": "model", "description": f"Duties of {name}.", "system_prompt": f"I am {name}."}
+                for name in specialists
+            ],
+            "auth": {
+                "tokens": [{"name": name, "role": role, "token": f"token-{name}"} for name, role in ROLES.items()]
+            },
+        }
+        (home / "config.yaml").write_text(yaml.safe_dump(config | sections))
+
+    return write
+
+
+@pytest.fixture
+async def stack(model):
+    """Closes what a test opened, before the model stops."""
+    async with AsyncExitStack() as opened:
+        yield opened
+
+
+@dataclass
+class Gateway:
+    url: str
+    stack: AsyncExitStack
+    process: object = None
+
+    def client(self, name="ada", token=None):
+        client = Client(self.url, token or (name and f"token-{name}"))
+        self.stack.push_async_callback(client.aclose)
+        return client
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self):
+        return nullcontext()
+
+
+@pytest.fixture
+def start(configure, stack):
+    """Starts the app in this process, on a real socket and a real database."""
+
+    async def start_gateway(**config):
+        configure(**config)
+        app = create_app(load_settings())
+        server = _Server(uvicorn.Config(app, port=0, log_config=None, timeout_graceful_shutdown=1))
+        running = asyncio.create_task(server.serve())
+        while not server.started:
+            assert not running.done()
+            await asyncio.sleep(0.005)
+
+        async def stop():
+            server.lifespan.state["services"].runner.stop_all()
+            server.should_exit = True
+            await running
+
+        stack.push_async_callback(stop)
+        return Gateway(f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", stack)
+
+    return start_gateway
+
+
+@pytest.fixture
+def spawn(stack):
+    """Starts `muster serve` as a process of its own, on whatever config is in place."""
+
+    async def spawn_gateway(*flags, command=(MUSTER, "serve")):
+        server = await stack.enter_async_context(serving(*command, *flags))
+        return Gateway(server.url, stack, server)
+
+    return spawn_gateway
+
+
+@pytest.fixture
+async def gateway(start):
+    return await start()
+
+
+@pytest.fixture
+def ada(gateway):
+    return gateway.client()
+
+
+@pytest.fixture
+async def team(ada):
+    return await ada.init("researcher", "writer")

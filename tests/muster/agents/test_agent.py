@@ -1,0 +1,89 @@
+import asyncio
+import os
+import sys
+import threading
+
+import pytest
+
+import muster
+from muster import Agent, ProviderError
+from tests.support.processes import run
+from tests.support.scripted_model import answers_with
+
+
+def plain(text):
+    usage = {"prompt_tokens": 3, "completion_tokens": 2}
+    return answers_with({"choices": [{"message": {"content": text}}], "usage": usage})
+
+
+def test_the_public_names():
+    assert muster.__all__ == ["Agent", "AgentError", "DSMAError", "ProviderError", "__version__"]
+
+
+async def test_a_provider_agent_sends_prompt_context_and_message_unstreamed(model):
+    model.script(poet=plain("A verse"))
+    agent = Agent("poet", provider="OpenAI", system_prompt="I am poet.", base_url=model.url, capabilities=" b, a,")
+    os.environ["OPENAI_API_KEY"] = "set-after-construction"
+    assert await agent.ahandle(7, [{"role": "user", "content": "Earlier"}]) == "A verse"
+    assert model.calls[0].headers["authorization"] == "Bearer set-after-construction"
+    assert model.calls[0].body == {
+        "model": "gpt-4o-mini",
+        "messages": [
+            {"role": "system", "content": "I am poet."},
+            {"role": "user", "content": "Earlier"},
+            {"role": "user", "content": "7"},
+        ],
+    }
+    assert agent.describe() == {
+        "name": "poet",
+        "role": None,
+        "provider": "openai",
+        "model": "gpt-4o-mini",
+        "capabilities": ["a", "b"],
+        "has_handler": False,
+        "total_usage": {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5},
+    }
+
+
+async def test_blocking_and_async_calls_mix_in_one_program_which_exits_cleanly(model):
+    model.script(*(plain(word) for word in ("one", "two", "three", "four")))
+    program = f"""
+import asyncio, muster
+agent = muster.Agent("a", provider="deepseek", api_key="k", base_url={model.url!r})
+async def under_a_loop():
+    print(agent.chat([{{"role": "user", "content": "?"}}]), await agent.ahandle("?"))
+print(agent.handle("?"))
+asyncio.run(under_a_loop())
+print(asyncio.run(agent.ahandle("?")))
+"""
+    done = await run(sys.executable, "-X", "dev", "-c", program)
+    assert (done.code, done.stdout, done.stderr) == (0, "one\ntwo three\nfour\n", "")
+
+
+async def test_a_plain_handler_runs_off_the_loop_and_may_return_anything():
+    assert await Agent("a", lambda _: threading.current_thread()).ahandle(1) is not threading.current_thread()
+    assert await Agent("a", lambda message: {"got": message}).ahandle(1) == {"got": 1}
+
+
+async def test_an_async_handler_is_awaited():
+    async def double(message):
+        await asyncio.sleep(0)
+        return message * 2
+
+    assert await Agent("a", double).ahandle(2) == 4
+
+
+async def test_a_missing_key_names_its_variable(model):
+    with pytest.raises(ProviderError, match=r"DEEPSEEK_API_KEY.*api_key"):
+        await Agent("a", provider="deepseek", base_url=model.url).ahandle("Hi")
+
+
+async def test_an_agent_has_exactly_one_backend():
+    with pytest.raises(ValueError, match="Unknown provider"):
+        Agent("a", provider="nope")
+    with pytest.raises(ValueError, match="one backend"):
+        Agent("a", str, provider="openai")
+    with pytest.raises(RuntimeError, match="no backend"):
+        await Agent("a").ahandle("Hi")
+    with pytest.raises(RuntimeError, match="only a model can chat"):
+        await Agent("a", str).achat([])

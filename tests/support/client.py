@@ -1,0 +1,132 @@
+"""A client of the HTTP API, written apart from the code under test."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import httpx
+
+LEADER = "main-agent"
+
+
+@dataclass
+class Stream:
+    body: str
+
+    @property
+    def frames(self):
+        """(event name, data) for each frame with data. The last frame's name is empty."""
+        assert self.body.endswith("\n\n")
+        fields = [dict(line.split(": ", 1) for line in frame.split("\n")) for frame in self.body[:-2].split("\n\n")]
+        return [(frame.get("event", ""), json.loads(frame["data"])) for frame in fields if "data" in frame]
+
+    @property
+    def names(self):
+        return [name for name, _ in self.frames]
+
+    def data_of(self, event):
+        return [data for name, data in self.frames if name == event]
+
+    @property
+    def text(self):
+        return "".join(chunk["content"] for chunk, _ in self.data_of("messages") if chunk["type"] == "AIMessageChunk")
+
+    @property
+    def run_id(self):
+        return self.data_of("metadata")[0]["run_id"]
+
+    @property
+    def last(self):
+        """The closing frame of a turn that went well."""
+        assert self.names[0] == "metadata"
+        assert [name for name in self.names[1:] if name != "messages"] == ["values", "end", ""], self.body
+        return self.frames[-1][1]
+
+    @property
+    def status(self):
+        return self.last["status"]
+
+    @property
+    def error(self):
+        """The error frame of a turn that failed, which nothing that looks like success may accompany."""
+        assert [name for name in self.names if name != "messages"] == ["metadata", "error"], self.body
+        assert self.names[-1] == "error"
+        return self.frames[-1][1]
+
+
+async def read(response):
+    assert response.status_code == 200, await response.aread()
+    assert response.headers["content-type"].startswith("text/event-stream")
+    return Stream((await response.aread()).decode())
+
+
+async def eventually(check):
+    """The first true result of `check`."""
+    async with asyncio.timeout(30):
+        while not (result := await check()):
+            await asyncio.sleep(0.02)
+    return result
+
+
+class Client(httpx.AsyncClient):
+    def __init__(self, url, token=None):
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        limits = httpx.Limits(max_connections=None)
+        # Plain HTTP only, and loading the certificates would be most of a test's time.
+        super().__init__(base_url=url, headers=headers, timeout=30, limits=limits, verify=False, trust_env=False)
+
+    async def ok(self, method, path, body=None):
+        response = await self.request(method, path, json=body)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    async def init(self, *agent_names, **fields):
+        answer = await self.ok("POST", "/api/multi-agent/init", {"agent_names": agent_names, **fields})
+        return Team(self, answer["thread_ids"])
+
+    async def new_thread(self, **fields):
+        return (await self.ok("POST", "/api/threads", fields))["thread_id"]
+
+    async def messages(self, thread_id):
+        return (await self.ok("GET", f"/api/threads/{thread_id}/state"))["values"]["messages"]
+
+    async def write(self, thread_id, *messages):
+        return await self.post(f"/api/threads/{thread_id}/state", json={"values": {"messages": messages}})
+
+    async def open(self, path, body):
+        """The response once its headers have come, with its body unread."""
+        return await self.send(self.build_request("POST", path, json=body), stream=True)
+
+    async def open_run(self, thread_id, agent, message, **fields):
+        body = {"assistant_id": agent, "input": {"messages": [{"role": "user", "content": message}]}}
+        return await self.open(f"/api/threads/{thread_id}/runs/stream", body | fields)
+
+
+@dataclass
+class Team:
+    client: Client
+    threads: dict
+
+    async def open(self, agent, message="Go.", **fields):
+        body = {"d_agent_thread_id": self.threads, "agent_name": agent, "new_message": message}
+        kind = {} if agent == LEADER else {"agent_type": "special"}
+        return await self.client.open("/api/multi-agent/run/stream", body | kind | fields)
+
+    async def turn(self, agent, message="Go.", **fields):
+        return await read(await self.open(agent, message, **fields))
+
+    async def refusal(self, agent, message="Go.", **fields):
+        """(status, body) of a turn that gets no stream."""
+        response = await self.open(agent, message, **fields)
+        return response.status_code, json.loads(await response.aread())
+
+    async def messages(self, agent):
+        return await self.client.messages(self.threads[agent])
+
+    async def contents(self, agent):
+        """What a thread holds after its briefing."""
+        return [message["content"] for message in await self.messages(agent)][1:]
+
+    async def notices(self, agent, kind):
+        messages = await self.messages(agent)
+        return [each["content"] for each in messages if each.get("additional_kwargs", {}).get("kind") == kind]

@@ -1,0 +1,74 @@
+"""Muster's commands as real processes."""
+
+import asyncio
+import re
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+MUSTER = str(Path(sys.executable).with_name("muster"))
+
+
+@dataclass
+class Done:
+    code: int
+    stdout: str
+    stderr: str
+
+
+async def run(*command, stdin="", timeout=120, **options):
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=pipe, **options)
+    try:
+        stdout, stderr = await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
+    finally:
+        await _end(process)
+    return Done(process.returncode, stdout.decode(), stderr.decode())
+
+
+async def run_muster(*arguments, **options):
+    return await run(MUSTER, *arguments, **options)
+
+
+@dataclass
+class ServerProcess:
+    process: asyncio.subprocess.Process
+    url: str = ""
+    lines: list = field(default_factory=list)
+
+    @property
+    def log(self):
+        return "".join(self.lines)
+
+
+@asynccontextmanager
+async def serving(*command, **options):
+    """Starts a server on a free port, and gives it once it listens."""
+    output = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    server = ServerProcess(await asyncio.create_subprocess_exec(*command, "--port", "0", **output, **options))
+    started = asyncio.Event()
+
+    async def read_log():
+        async for line in server.process.stdout:
+            server.lines.append(line.decode())
+            if address := re.search(r"running on (http://\S+)", server.lines[-1]):
+                server.url = address[1]
+                started.set()
+        started.set()
+
+    reading = asyncio.create_task(read_log())
+    try:
+        await asyncio.wait_for(started.wait(), 60)
+        assert server.url, server.log
+        yield server
+    finally:
+        await _end(server.process)
+        await reading
+
+
+async def _end(process):
+    if process.returncode is None:
+        process.kill()
+    await process.wait()

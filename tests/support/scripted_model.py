@@ -1,0 +1,160 @@
+"""The one scripted model: an OpenAI-compatible server on a real socket, which records what it is asked."""
+
+import asyncio
+import json
+from collections import defaultdict, deque
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+DONE = b"data: [DONE]\n\n"
+HANG_UP = object()
+"""A step that drops the connection."""
+
+
+def chunk(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def ending(finish="stop", usage=USAGE):
+    return [chunk(finish), *([{"choices": [], "usage": usage}] if usage else []), DONE]
+
+
+@dataclass
+class Reply:
+    """Each step is a chunk, raw bytes, seconds to sleep, something to wait for, or HANG_UP."""
+
+    steps: list
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"content-type": "text/event-stream"})
+    before: object = None
+    """Waited for before the headers are sent."""
+
+
+def says(text, *, after=None, finish="stop"):
+    """With `after`, an event or a barrier, the second half of the text waits for it."""
+    half = len(text) // 2
+    return Reply([chunk(content=text[:half]), *([after] if after else []), chunk(content=text[half:]), *ending(finish)])
+
+
+def calls(name, *arguments, text=""):
+    pieces = [
+        chunk(tool_calls=[{"index": n, "id": f"call-{n}", "function": {"name": name, "arguments": _text(each)}}])
+        for n, each in enumerate(arguments)
+    ]
+    return Reply([chunk(content=text), *pieces, *ending("tool_calls")])
+
+
+def dispatches(**tasks):
+    return calls("agent_orchestration", {"dispatches": [{"agent": name, "task": task} for name, task in tasks.items()]})
+
+
+def answers_with(body, status=200, **headers):
+    """A reply that is not a stream."""
+    headers = {"content-type": "application/json"} | {name.replace("_", "-"): value for name, value in headers.items()}
+    return Reply([_text(body).encode()], status, headers)
+
+
+def refuses(status, message="No.", code=None, **headers):
+    return answers_with({"error": {"message": message, "code": code}}, status, **headers)
+
+
+def _text(value):
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+@dataclass
+class Call:
+    agent: str
+    body: dict
+    headers: dict
+    abandoned: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def text(self):
+        return "\n".join(message["content"] for message in self.messages)
+
+
+class ScriptedModel:
+    """Tells agents apart by a system prompt that opens with `I am <name>.`; any other is the leader's."""
+
+    def __init__(self):
+        self.url = ""
+        self.calls = []
+        self._scripts = defaultdict(deque)
+        self._surplus = []
+        self._called = asyncio.Condition()
+
+    def script(self, *leader, **others):
+        for agent, replies in ({"leader": list(leader)} | others).items():
+            self._scripts[agent].extend(replies if isinstance(replies, list) else [replies])
+
+    def calls_of(self, agent):
+        return [call for call in self.calls if call.agent == agent]
+
+    async def called(self, agent, times=1):
+        async with asyncio.timeout(30), self._called:
+            await self._called.wait_for(lambda: len(self.calls_of(agent)) >= times)
+        return self.calls_of(agent)[times - 1]
+
+    def assert_exhausted(self):
+        assert not self._surplus, "the model was called more often than scripted"
+        assert not [agent for agent, replies in self._scripts.items() if replies], "scripted replies were left over"
+
+    @asynccontextmanager
+    async def serving(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_post("/v1/chat/completions", self._answer)
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        try:
+            yield self
+        finally:
+            await runner.cleanup()
+
+    async def _answer(self, request):
+        body = await request.json()
+        opening = body["messages"][0]["content"]
+        agent = opening[5:].partition(".")[0] if opening.startswith("I am ") else "leader"
+        call = Call(agent, body, {name.lower(): value for name, value in request.headers.items()})
+        async with self._called:
+            self.calls.append(call)
+            self._called.notify_all()
+        if not self._scripts[agent]:
+            self._surplus.append(call)
+            return web.json_response({"error": {"message": f"Nothing is scripted for {agent}."}}, status=418)
+        reply = self._scripts[agent].popleft()
+        response = web.StreamResponse(status=reply.status, headers=reply.headers)
+        try:
+            with suppress(ConnectionError):
+                await _play(reply, request, response)
+        except asyncio.CancelledError:
+            call.abandoned.set()
+            raise
+        return response
+
+
+async def _play(reply, request, response):
+    if reply.before:
+        await reply.before.wait()
+    await response.prepare(request)
+    for step in reply.steps:
+        if step is HANG_UP:
+            request.transport.close()
+            return
+        if isinstance(step, dict):
+            await response.write(f"data: {json.dumps(step, ensure_ascii=False)}\n\n".encode())
+        elif isinstance(step, bytes):
+            await response.write(step)
+        elif isinstance(step, float):
+            await asyncio.sleep(step)
+        else:
+            await step.wait()

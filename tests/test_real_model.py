@@ -1,0 +1,40 @@
+"""A small real model leads real jobs. Opt-in, as it takes about twenty minutes on two cores."""
+
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.support.processes import ROOT, run_muster
+
+URL = os.environ.get("MUSTER_TEST_MODEL_URL")
+MODEL = os.environ.get("MUSTER_TEST_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+QUESTIONS = [
+    "Why is the sky blue?",
+    "Should a small bakery open on Sundays?",
+    "Write a two-sentence announcement for a new public library.",
+    "Compare trains and planes for a 500 km trip.",
+    "What are the main risks of keeping passwords in a spreadsheet?",
+]
+
+
+@pytest.mark.skipif(not URL, reason="opt-in: set MUSTER_TEST_MODEL_URL, as docs/development.md describes")
+async def test_a_real_model_delegates_and_answers(home):
+    config = yaml.safe_load((ROOT / "config.yaml").read_text(encoding="utf-8"))
+    local = {"name": MODEL, "base_url": URL, "tool_calls": False, "temperature": 0, "max_tokens": 200}
+    config["models"] = [local | {"context_tokens": 8192, "timeout": 600}]
+    for specialist in config["agents"]:
+        specialist["max_tokens"] = 48
+    (home / "config.yaml").write_text(yaml.safe_dump(config))
+
+    led = []
+    for question in QUESTIONS:
+        done = await run_muster("ask", question, "--json", "--max-rounds", "3", cwd=home, timeout=1800)
+        job = json.loads(done.stdout)
+        print(done.stdout, flush=True)
+        delivered = [turn for turn in job["turns"] if turn["agent"] != "main-agent" and not turn["error"]]
+        if done.code == 0 and delivered and job["answer"].strip() and "dispatches" not in job["answer"]:
+            led.append(question)
+    print(f"{len(led)} of {len(QUESTIONS)} jobs were delegated and answered.")
+    assert len(led) >= 4
