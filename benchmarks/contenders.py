@@ -1,0 +1,101 @@
+"""How each gateway is started, and how a client does the team job on it. Every job's result is checked."""
+
+import asyncio
+import json
+import sqlite3
+import sys
+import uuid
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import orjson
+
+from benchmarks.script import QUESTION, SPECIALISTS, persona_of, task_of, text_of
+from muster import sse
+
+
+def check(holds: bool, what: str) -> None:
+    if not holds:
+        raise RuntimeError(f"A job went wrong: {what}.")
+
+
+async def _events(response: aiohttp.ClientResponse) -> list[tuple[str, Any]]:
+    response.raise_for_status()
+    frames = sse.FrameReader(2**26).feed(await response.read())
+    return [(event.name, orjson.loads(event.data)) for event in map(sse.parse, frames) if event]
+
+
+def _count(database: Path, query: str, text: str) -> int:
+    with closing(sqlite3.connect(database)) as db:
+        return db.execute(query, [f"%{text}%"]).fetchone()[0]
+
+
+class Muster:
+    name = "Muster"
+
+    def command(self, folder: Path, port: int, model_url: str) -> list[str]:
+        """`muster serve`, with every limit and guarantee at its default."""
+        config = {
+            "models": [{"name": "scripted", "base_url": model_url}],
+            "agents": [{"name": name, "kind": "model", "system_prompt": persona_of(name)} for name in SPECIALISTS],
+            "auth": {"passwordless_login": True},
+        }
+        (folder / "config.json").write_text(json.dumps(config))
+        flags = ["--config", str(folder / "config.json"), "--data-dir", str(folder), "--port", str(port)]
+        return [sys.executable, "-m", "app.adapters.cli", "serve", *flags]
+
+    async def prepare(self, http: aiohttp.ClientSession) -> None:
+        async with http.post("/api/v1/auth/login/username", json={"username": "bench"}) as response:
+            http.headers["authorization"] = f"Bearer {(await response.json())['access_token']}"
+
+    async def job(self, http: aiohttp.ClientSession) -> None:
+        async with http.post("/api/multi-agent/init", json={"agent_names": SPECIALISTS}) as response:
+            threads = (await response.json())["thread_ids"]
+
+        async def turn(kind: str, agent: str, message: str) -> tuple[str, Any]:
+            body = {"agent_type": kind, "d_agent_thread_id": threads, "agent_name": agent, "new_message": message}
+            async with http.post("/api/multi-agent/run/stream", json=body) as response:
+                events = await _events(response)
+            check(events[-1][0] == "", f"{agent} ended in {events[-1]}")
+            return "".join(data[0]["content"] for name, data in events if name == "messages"), events[-1][1]["status"]
+
+        _, plan = await turn("leader", "main-agent", QUESTION)
+        check(plan == [[name, task_of(name)] for name in SPECIALISTS], "the plan is wrong")
+        work = await asyncio.gather(*(turn("special", *dispatch) for dispatch in plan))
+        check([text.strip() for text, _ in work] == list(map(text_of, SPECIALISTS)), "a specialist's text is wrong")
+        answer, plan = await turn("leader", "main-agent", "Go on.")
+        check((answer.strip(), plan) == (text_of("leader"), []), "the answer is wrong")
+
+    def answers_stored(self, folder: Path) -> int:
+        return _count(folder / "muster.db", "SELECT count(*) FROM messages WHERE body LIKE ?", text_of("leader"))
+
+
+@dataclass
+class Agno:
+    python: str
+    name = "Agno"
+
+    def command(self, folder: Path, port: int, model_url: str) -> list[str]:
+        flags = ["--port", str(port), "--model-url", model_url, "--database", str(folder / "agno.db")]
+        return [self.python, "-m", "benchmarks.agno_server", *flags]
+
+    async def prepare(self, http: aiohttp.ClientSession) -> None:
+        """It is open to all."""
+
+    async def job(self, http: aiohttp.ClientSession) -> None:
+        form = {"message": QUESTION, "stream": "true", "session_id": str(uuid.uuid4())}
+        async with http.post("/teams/desk/runs", data=form) as response:
+            events = await _events(response)
+        texts: defaultdict[str, str] = defaultdict(str)
+        for name, data in events:
+            if name in ("RunContent", "TeamRunContent"):
+                texts[data["agent_id"] if name == "RunContent" else "leader"] += data.get("content") or ""
+        for agent in (*SPECIALISTS, "leader"):
+            check(texts[agent].strip() == text_of(agent), f"the text of {agent} is wrong")
+
+    def answers_stored(self, folder: Path) -> int:
+        return _count(folder / "agno.db", "SELECT count(*) FROM agno_runs WHERE run_data LIKE ?", text_of("leader"))

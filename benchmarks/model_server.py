@@ -1,0 +1,79 @@
+"""The scripted model, as a process of its own. It serves both gateways alike, a chunk for each token."""
+
+import argparse
+import asyncio
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from benchmarks.script import SPECIALISTS, persona_of, task_of, text_of, tokens_of
+
+
+def _frame(choices: list[Any], **more: Any) -> bytes:
+    chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted", "choices": choices}
+    return b"data: %b\n\n" % orjson.dumps(chunk | more)
+
+
+def _delta(finish: str | None = None, **delta: Any) -> bytes:
+    return _frame([{"index": 0, "delta": delta, "finish_reason": finish}])
+
+
+def _ending(finish: str) -> bytes:
+    usage = {"prompt_tokens": 500, "completion_tokens": 200, "total_tokens": 700}
+    return _delta(finish) + _frame([], usage=usage) + b"data: [DONE]\n\n"
+
+
+def _calls(tool: str, arguments: list[Any]) -> list[bytes]:
+    functions = ({"name": tool, "arguments": orjson.dumps(each).decode()} for each in arguments)
+    calls = ({"index": n, "id": f"call{n}", "type": "function", "function": f} for n, f in enumerate(functions))
+    return [*(_delta(tool_calls=[call]) for call in calls), _ending("tool_calls")]
+
+
+_TEXTS = {
+    name: [*(_delta(content=token) for token in tokens_of(name)), _ending("stop")] for name in (*SPECIALISTS, "leader")
+}
+_PLANS = {
+    "agent_orchestration": [{"dispatches": [{"agent": name, "task": task_of(name)} for name in SPECIALISTS]}],
+    "delegate_task_to_member": [{"member_id": name, "task": task_of(name)} for name in SPECIALISTS],
+}
+
+
+def _reply(body: dict[str, Any]) -> list[bytes]:
+    said = "".join(message.get("content") or "" for message in body["messages"])
+    tool = next((name for each in body.get("tools") or () if (name := each["function"]["name"]) in _PLANS), None)
+    if tool is None:
+        return next(_TEXTS[name] for name in SPECIALISTS if persona_of(name) in said)
+    if not any(message["role"] == "tool" for message in body["messages"]):
+        return _calls(tool, _PLANS[tool])
+    if not all(text_of(name) in said for name in SPECIALISTS):
+        raise web.HTTPBadRequest(text="The leader was asked without all the results.")
+    return _TEXTS["leader"]
+
+
+def make_app(first_token_seconds: float, token_seconds: float) -> web.Application:
+    async def complete(request: web.Request) -> web.StreamResponse:
+        frames = _reply(orjson.loads(await request.read()))
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        now = asyncio.get_running_loop().time
+        start = now() + first_token_seconds
+        for number, frame in enumerate(frames):
+            if token_seconds:
+                await asyncio.sleep(start + number * token_seconds - now())
+            await response.write(frame)
+        return response
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    return app
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--first-token-seconds", type=float, default=0)
+    parser.add_argument("--token-seconds", type=float, default=0)
+    flags = parser.parse_args()
+    served = make_app(flags.first_token_seconds, flags.token_seconds)
+    web.run_app(served, host="127.0.0.1", port=flags.port, backlog=2048, print=None)
