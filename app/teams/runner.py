@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
 from app.errors import GatewayError, TooMany, Unavailable, presentable
@@ -133,12 +133,14 @@ class Runner:
         """Show that our turns are attended, and fail those whose process has died."""
         lost_after = self._limits.lost_after_seconds
         while True:
-            with suppress(Unavailable):
+            try:
                 if self._turns:
                     for turn_id in await self._database.write(turns.renew, list(self._turns)):
                         await self.cancel(turn_id)
                 if any(row.id not in self._turns for row in await self._database.read(turns.unattended, lost_after)):
                     await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))
+            except Exception as error:
+                presentable(error)  # That logs it, unless the database has. The next round tries again.
             await asyncio.sleep(lost_after / _RENEWALS_PER_LOSS)
 
 

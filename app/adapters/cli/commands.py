@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -25,6 +26,8 @@ Demo = Annotated[bool, typer.Option("--demo", help="Use a scripted model that ne
 
 def main() -> None:
     log_to_stderr()
+    # A pipe's encoding follows the locale, which may have no room for what a model writes.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         cli(prog_name="muster")
     except DSMAError as error:

@@ -3,6 +3,9 @@
 import asyncio
 from dataclasses import replace
 
+import httpx
+import pytest
+
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.scripted_model import Reply, chunk, ending, says
 
@@ -69,6 +72,17 @@ async def test_a_reader_that_falls_behind_is_told_so_and_the_turn_goes_on(start,
     late = await read(unread)
     assert late.error["error"] == "reader too slow"
     assert "".join(pieces).startswith(late.text)
+
+
+async def test_a_reader_that_takes_nothing_is_disconnected_and_never_sees_a_clean_end(start, model, caplog):
+    limits = {"reader_stall_seconds": 0.1, "reader_buffer_bytes": 2**26}
+    team = await (await start(limits=limits, on_model={"max_reply_bytes": 2**26})).client().init("writer")
+    model.script(writer=Reply([*[chunk(content="x" * 8000)] * 3000, 0.5, *ending()]))
+    unread = await team.open("writer")
+    await eventually(lambda: team.notices(LEADER, "result"))
+    with pytest.raises(httpx.RemoteProtocolError):
+        await unread.aread()
+    assert "Traceback" not in caplog.text
 
 
 async def test_a_slow_provider_gets_its_stream_started_first(start, model):

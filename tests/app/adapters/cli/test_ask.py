@@ -23,17 +23,18 @@ async def test_the_demo_needs_no_config_key_or_server(home):
 
 async def test_a_pipe_gets_plain_text_whatever_the_model_writes(configure, model):
     configure()
-    model.script(dispatches(writer="Draft"), says("[bold]42\x1b[2J"), writer=says("One\x1b]0;x\x07\nTwo"))
+    model.script(dispatches(writer="Draft"), says("[bold]四二\x1b[2J"), writer=says("One\x1b]0;x\x07\nTwo"))
+    os.environ["PYTHONIOENCODING"] = "ascii"
     done = await run_muster("ask", "How many?", "--agents", "Writer,")
     assert (done.code, done.stderr) == (0, "")
     assert done.stdout.splitlines() == [
         "[main-agent] -> writer: Draft",
         "[writer] One]0;x",
         "[writer] Two",
-        "[main-agent] [bold]42[2J",
+        "[main-agent] [bold]四二[2J",
         "",
         "Answer:",
-        "[bold]42[2J",
+        "[bold]四二[2J",
         "",
         "Tokens: 45 (30 in, 15 out)",
     ]

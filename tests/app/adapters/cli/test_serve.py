@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import resource
 import signal
 import sys
 
@@ -11,7 +12,7 @@ import httpx
 import pytest
 
 from tests.support.client import LEADER, Team, eventually, read
-from tests.support.processes import run, run_muster
+from tests.support.processes import MUSTER, run, run_muster
 from tests.support.scripted_model import says
 
 LOGIN = "/api/v1/auth/login/username"
@@ -51,6 +52,12 @@ async def test_a_server_that_cannot_start_says_why_in_one_line(home, flags):
     (home / "wrong.yaml").write_text("language: fr")
     done = await run_muster("serve", "--port", "0", *flags)
     assert (done.code, done.stderr.count("\n"), done.stderr.startswith("Error: wrong.yaml")) == (1, 1, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits, which only Linux allows")
+async def test_the_server_makes_room_for_its_turns_sockets(spawn):
+    gateway = await spawn(command=("sh", "-c", 'ulimit -S -n 256; exec "$0" serve "$@"', MUSTER))
+    assert resource.prlimit(gateway.process.process.pid, resource.RLIMIT_NOFILE)[0] > 256
 
 
 async def test_help_loads_no_server():
