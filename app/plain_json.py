@@ -1,5 +1,6 @@
 """Reads JSON from outside into values that are sure to be storable."""
 
+import json
 from typing import Any
 
 import orjson
@@ -17,3 +18,15 @@ def read_json(text: str | bytes) -> Any:
             return value
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
     raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def read_models_json(text: str) -> Any:
+    """Also refuses a key that is there twice: from a model, that is two entries run together."""
+    value = read_json(text)
+    json.loads(text, object_pairs_hook=_refuse_repeats)
+    return value
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key is there twice")

@@ -12,6 +12,19 @@ from muster.exceptions import ConfigError
 from muster.models.model import VARIABLE
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, so a second `agents:` would silently replace the first."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem="this key is there twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return node
+
+
 def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The mapping in a YAML or JSON file, with `${VAR}` and `${VAR:-default}` filled in from the environment.
 
@@ -23,9 +36,9 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{file}: a config file's name must end in .yaml, .yml or .json.")
     content = file.read_bytes()
     try:
-        config = json.loads(content) if suffix == ".json" else yaml.safe_load(content)
+        config = json.loads(content) if suffix == ".json" else yaml.load(content, _Loader)
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{file}: {describe_syntax_error(error)}") from None
+        raise ConfigError(f"{file}: {_describe(error)}") from None
     if config is None:
         return {}
     if not isinstance(config, dict):
@@ -33,10 +46,11 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     return {str(key): _filled(value) for key, value in config.items()}
 
 
-def describe_syntax_error(error: Exception) -> str:
-    """Where a file is wrong. YAML's own message quotes the line, which may hold a key."""
+def _describe(error: Exception) -> str:
+    """Where a file is wrong. YAML's own message quotes what it found there, which may be a secret."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1}: {error.problem}. Check the indentation and quotes there."
+        problem = re.sub(r" '[^'<][^']{2,}'", "", error.problem or "")
+        return f"line {error.problem_mark.line + 1}: {problem}. Check the indentation and quotes there."
     if isinstance(error, yaml.reader.ReaderError | UnicodeError):
         return "this is not UTF-8 text. Save it as UTF-8."
     return f"{error}."

@@ -1,6 +1,7 @@
 """Says what is wrong or doubtful in a config: which key, and what to do. No message quotes a secret."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
@@ -13,6 +14,8 @@ from app.settings.schema import Config, name_key
 from muster.models.model import VARIABLE
 
 Location = Sequence[str | int]
+
+_SQLITE_FILE = re.compile(r"sqlite:///(?!:memory:)[^?]+")
 
 # An unset key fails only the calls that need it, and prose may well hold a `${...}` of its own.
 _MAY_STAY_UNFILLED = {"api_key", "system_prompt", "description", "message_template"}
@@ -29,7 +32,10 @@ def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> I
             yield from unknown_keys(item, section, (*at, index))
     elif isinstance(content, dict) and section.model_config.get("extra") != "allow":
         for key, value in content.items():
-            if key not in section.model_fields:
+            name, colon, _ = str(key).partition(":")
+            if colon:
+                yield f"{path_of((*at, name))} is ignored, as it has no space after its colon. Add one."
+            elif key not in section.model_fields:
                 nearest = get_close_matches(str(key), section.model_fields, n=1, cutoff=0)[0]
                 yield f"{path_of((*at, str(key)))} is not a known key, and is ignored. The nearest is {nearest}."
             elif inner := _section_in(section.model_fields[key].annotation):
@@ -73,8 +79,10 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
             problems.append(f"auth.users[{index}].password_hash: not a hash. Make one with `muster hash-password`.")
     if len({token.token for token in config.auth.tokens}) < len(config.auth.tokens):
         problems.append("auth.tokens: two entries have the same token. Give each its own.")
-    if config.database_url and not config.database_url.get_secret_value().startswith("sqlite:///"):
-        problems.append("database_url: only SQLite is supported. Use sqlite:///FILE, or leave it out.")
+    if config.database_url and not _SQLITE_FILE.fullmatch(config.database_url.get_secret_value()):
+        problems.append(
+            "database_url: only SQLite in a file is supported, with no options. Use sqlite:///FILE, or leave it out."
+        )
     return problems
 
 

@@ -30,13 +30,16 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
     folder = chosen.parent if chosen else Path()
     try:
         load_dotenv(folder / ".env", encoding="utf-8-sig")
-        content = _without_blanks(load_config(file))
+        written = load_config(file)
         skills = read_skills(PACKAGED / "skills", *([folder / "skills"] if chosen else []))
     except UnicodeError:
         raise ConfigError(f"{folder / '.env'}: this is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
 
+    for warning in unknown_keys(written, Config):
+        logger.warning("%s: %s", file, warning)
+    content = _without_blanks(written)
     if not content.get("models"):
         content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
     checked = _validated(content, file)
@@ -44,20 +47,23 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
     for doubt in doubtful_entries(checked):
         logger.warning("%s: %s", file, doubt)
 
-    home = (data_dir or checked.data_dir).expanduser()
+    home = _from_home(data_dir or checked.data_dir)
     apart = {"data_dir": home / "demo", "database_url": None} if demo else {"data_dir": home}
     return Settings.model_construct(**dict(checked) | apart, demo=demo, skills=skills)
 
 
+def _from_home(path: Path | str) -> Path:
+    # Unlike pathlib's, this takes a `~name` that is nobody's for a plain name, as shells do.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _chosen_file() -> Path | None:
     if named := os.environ.get("MUSTER_CONFIG"):
-        return Path(named).expanduser()
+        return _from_home(named)
     return Path("config.yaml") if Path("config.yaml").exists() else None
 
 
 def _validated(content: dict[str, Any], file: Path) -> Config:
-    for warning in unknown_keys(content, Config):
-        logger.warning("%s: %s", file, warning)
     _refuse(file, list(unfilled_variables(content)))
     try:
         return Config(**{key: value for key, value in content.items() if key in Config.model_fields})

@@ -60,13 +60,15 @@ def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
     return list(db.scalars(_READ, {"id": thread_id, "owner": owner}).all())
 
 
-def append(db: Connection, placements: Sequence[Placement]) -> None:
-    """Put each message at its thread's end, unless the thread has that id already or is gone."""
+def append(db: Connection, placements: Sequence[Placement]) -> bool:
+    """Put each message at its thread's end. False where some thread had that id already, or is gone."""
     if not placements:
-        return
-    if db.execute(_PLACE, placements).rowcount < len(placements):
+        return True
+    all_placed = db.execute(_PLACE, placements).rowcount == len(placements)
+    if not all_placed:
         messages.purge(db, [placement["message_seq"] for placement in placements])
     db.execute(_TOUCH, {"ids": list({placement["thread_id"] for placement in placements}), "now": time.time()})
+    return all_placed
 
 
 def remove(db: Connection, thread_id: str) -> None:

@@ -43,13 +43,14 @@ _ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state
 _CHANGE = update(turns).where(
     turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
 )
-_LAST_LED = select(func.max(turns.c.seq)).where(
-    turns.c.thread_id == bindparam("leader_thread"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED
+_LAST_LED = (
+    select(turns.c.seq, turns.c.outcome)
+    .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED)
+    .order_by(turns.c.seq.desc())
+    .limit(1)
 )
-_SINCE_LAST_LED = select(func.count(), func.count(turns.c.ended_at)).where(
-    _ON_THREADS,
-    turns.c.part == Part.SPECIALIST,
-    turns.c.seq > func.coalesce(_LAST_LED.correlate(None).scalar_subquery(), 0),
+_WORKED_SINCE = select(func.count(), func.count(turns.c.ended_at)).where(
+    _ON_THREADS, turns.c.part == Part.SPECIALIST, turns.c.seq > bindparam("since")
 )
 
 
@@ -74,14 +75,20 @@ def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row[Any]]:
     return sorted(db.execute(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
 
 
+def busy_threads(db: Connection, owner: str) -> set[str]:
+    return set(db.scalars(select(turns.c.thread_id).where(_IN_FLIGHT, turns.c.owner == owner)))
+
+
 def is_in_flight(db: Connection, turn_id: str) -> bool:
     return db.scalar(select(turns.c.seq).where(turns.c.id == turn_id, _IN_FLIGHT)) is not None
 
 
 def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]) -> bool:
-    """Whether specialists have taken turns since the leader's last, and all of those have ended."""
-    begun, ended = db.execute(_SINCE_LAST_LED, {"leader_thread": leader_thread, "thread_ids": list(thread_ids)}).one()
-    return bool(begun and begun == ended)
+    """Whether specialists have since taken as many turns as the leader last handed out, and all have ended."""
+    led = db.execute(_LAST_LED, {"thread_id": leader_thread}).first()
+    since, handed_out = (led.seq, len(led.outcome["status"])) if led else (0, 0)
+    begun, ended = db.execute(_WORKED_SINCE, {"since": since, "thread_ids": list(thread_ids)}).one()
+    return bool(begun == ended >= max(handed_out, 1))
 
 
 def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:

@@ -1,6 +1,6 @@
 """What a caller does with one thread directly: read it, write to it, run a plain turn on it, delete it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -30,8 +30,9 @@ class ThreadAccess:
     async def get(self, caller: Caller, thread_id: str) -> Thread:
         return (await self._upstream.threads.get(caller, [thread_id]))[thread_id]
 
-    async def busy(self, thread_ids: Collection[str]) -> set[str]:
-        return {row.thread_id for row in await self._database.read(turns.in_flight, thread_ids)}
+    async def busy(self, caller: Caller) -> set[str]:
+        """The caller's threads that have a turn in flight."""
+        return await self._database.read(turns.busy_threads, caller.id)
 
     async def read(self, caller: Caller, thread_id: str) -> tuple[Thread, list[ThreadMessage]]:
         return await self.get(caller, thread_id), await self._upstream.threads.read(caller, thread_id)
@@ -65,7 +66,7 @@ class ThreadAccess:
         await self.get(caller, given.thread_id)
         if not await self._upstream.catalog.agents(caller, [given.agent]):
             raise UnknownAgent(given.agent)
-        if reject_if_busy and await self.busy([given.thread_id]):
+        if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
         order = Order(given.id, caller, given.thread_id, given.agent, Part.PLAIN, partial(self._answer, given))
         return await self._runner.start(order)

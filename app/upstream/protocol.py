@@ -1,6 +1,6 @@
 """The seam before an upstream. Every call names its caller, and sees only what that caller may."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -121,8 +121,8 @@ class Threads(Protocol):
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]: ...
 
-    async def search(self, caller: Caller, metadata: Mapping[str, Any], limit: int, offset: int) -> list[Thread]:
-        """Newest first."""
+    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+        """A page of the caller's threads that are `wanted`, newest first."""
 
     async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]: ...
 

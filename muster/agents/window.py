@@ -28,7 +28,7 @@ def fit(messages: Sequence[Message], model: Model) -> list[Message]:
     """`messages`, less whatever leaves no room for a reply.
 
     What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
-    News, which is what it has overheard since it last spoke, may claim three quarters of the room from those.
+    What it has overheard since it last spoke, and what it needs in part, may claim three quarters of the room.
     """
     items = _items(messages)
     budget = model.context_tokens - min(model.max_tokens or _MAX_DEFAULT_RESERVE, model.context_tokens // 4)
@@ -43,9 +43,12 @@ def fit(messages: Sequence[Message], model: Model) -> list[Message]:
         )
     room = max(budget - essential, 0)
     spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
-    overheard = (Keep.LEAST, Keep.IN_PART)
-    heard = [item for item in items[:spoke_at] if item.keep in overheard]
-    news = [item for item in items[spoke_at:] if item.keep in overheard]
+    heard = [item for item in items[:spoke_at] if item.keep is Keep.LEAST]
+    news = [
+        item
+        for at, item in enumerate(items)
+        if item.keep is Keep.IN_PART or (item.keep is Keep.LEAST and at >= spoke_at)
+    ]
     exchanges = [item for item in items if item.keep is Keep.WHILE_ROOM]
 
     _squeeze(news, max(room - _size(exchanges), room * 3 // 4))

@@ -14,8 +14,15 @@ from muster.models.thinking import ThinkingSplitter, split_thinking
 from muster.models.usage import Usage, estimate_tokens
 
 _LENGTH_FINISHES = {"length", "max_tokens", "model_context_window_exceeded"}
-_FAILED_FINISHES = {"insufficient_system_resource", "aborted", "abort", "network_error", "error"}
-_FILTERED_FINISHES = {"sensitive", "content_filter"}
+_FAILED_FINISHES = {
+    "insufficient_system_resource",
+    "aborted",
+    "abort",
+    "network_error",
+    "error",
+    "function_call_filter",
+}
+_FILTERED_FINISHES = {"sensitive", "content_filter", "safety", "recitation", "refusal"}
 
 
 @dataclass(slots=True)
@@ -83,8 +90,9 @@ class Assembly:
 
     def reply(self) -> Reply:
         """The finished answer. Raises where the stream was cut, withheld or empty."""
-        name, finish = self._model.name, self.finish_reason
-        if finish is None:
+        # Some servers write the reason in capitals, or add a detail after a colon.
+        name, finish = self._model.name, str(self.finish_reason or "").partition(":")[0].lower()
+        if not finish:
             raise PassingFailure(f"The answer of model {name!r} broke off before its end. Try again.")
         if finish in _FAILED_FINISHES:
             raise PassingFailure(f"Model {name!r} gave up on its answer ({finish}). Try again.")

@@ -31,7 +31,7 @@ class Keep(Enum):
 
     ALWAYS = auto()
     IN_PART = auto()
-    """Something the agent is waiting for: shortened rather than dropped, until it has been answered."""
+    """Something that the answer depends on: shortened rather than dropped."""
     WHILE_ROOM = auto()
     LEAST = auto()
     """Something merely overheard, which goes first."""

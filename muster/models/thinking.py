@@ -14,8 +14,11 @@ def split_thinking(text: str) -> tuple[str, str]:
         thinking, _, answer = text.lstrip()[len(_OPEN) :].partition(_CLOSE)
         return answer.lstrip(), thinking.strip()
     # Some chat templates write the opening tag into the prompt, so only the closing one comes back.
-    if _CLOSE in text and (close := _LONE_CLOSE.search(text)) and _OPEN not in text[: close.start()]:
-        return text[close.end() :].lstrip(), text[: close.start()].strip()
+    if _CLOSE in text and (close := _LONE_CLOSE.search(text)):
+        before = text[: close.start()]
+        in_code = before.count("`") % 2 and not before.endswith("\n")
+        if not (in_code or _OPEN in before):
+            return text[close.end() :].lstrip(), before.strip()
     return text, ""
 
 

@@ -29,6 +29,10 @@ def main() -> None:
     # A pipe's encoding follows the locale, which may have no room for what a model writes.
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
+        "".join(sys.argv).encode()
+    except UnicodeEncodeError:
+        sys.exit("Error: An argument is not in the locale's encoding. Check your terminal's, and LANG.")
+    try:
         cli(prog_name="muster")
     except DSMAError as error:
         sys.exit(f"Error: {printable(str(error))}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from pydantic import HttpUrl
 
 from app.adapters.cli.addresses import is_loopback
 from app.auth.first_token import ADMIN, kept_token
@@ -41,9 +42,9 @@ async def local_gateway(settings: Settings) -> AsyncIterator[Gateway]:
 async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator[Gateway]:
     """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
     try:
-        address = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL as error:
-        raise DSMAError(f"--url is not an address: {error}") from None
+        address = httpx.URL(str(HttpUrl(url if "://" in url else f"http://{url}")))
+    except ValueError:
+        raise DSMAError("--url is not an address such as http://127.0.0.1:8000.") from None
     async with open_http() as http:
         http.base_url, http.timeout = address, httpx.Timeout(_SILENCE_SECONDS, connect=10)
         remote = _Remote(http)

@@ -12,12 +12,14 @@ class Status(BaseModel):
     status: str
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health() -> Status:
     """The process is alive."""
     return Status(status="ok")
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(services: Services) -> Status:
     """The server can take turns: 503 while its database fails, or it is shutting down."""

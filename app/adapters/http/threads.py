@@ -1,7 +1,7 @@
 """Threads and their state, in the shapes that DeerFlow and the LangGraph SDKs use."""
 
 import uuid
-from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -23,8 +23,17 @@ class NewThread(Body):
 
 class ThreadSearch(Body):
     metadata: dict[str, Any] = Field({}, description="Every one of these must be equal.")
+    ids: set[str] | None = None
+    status: str | None = Field(None, description="`idle` or `busy`.")
     limit: int = Field(100, ge=1, le=1000)
     offset: int = Field(0, ge=0, le=2**31)
+
+    def matches(self, busy: set[str], thread: Thread) -> bool:
+        return (
+            self.metadata.items() <= thread.metadata.items()
+            and (self.ids is None or thread.id in self.ids)
+            and self.status in (None, _status(thread, busy))
+        )
 
 
 class StateWrite(Body):
@@ -61,18 +70,18 @@ class State(BaseModel):
     tasks: list[Any] = []
 
 
-async def _views(threads: Sequence[Thread], services: Services) -> list[ThreadView]:
-    busy = await services.threads.busy([thread.id for thread in threads])
-    return [
-        ThreadView(
-            thread_id=thread.id,
-            status="busy" if thread.id in busy else "idle",
-            created_at=timestamp(thread.created_at),
-            updated_at=timestamp(thread.updated_at),
-            metadata=dict(thread.metadata),
-        )
-        for thread in threads
-    ]
+def _status(thread: Thread, busy: set[str]) -> Literal["idle", "busy"]:
+    return "busy" if thread.id in busy else "idle"
+
+
+def _view(thread: Thread, busy: set[str]) -> ThreadView:
+    return ThreadView(
+        thread_id=thread.id,
+        status=_status(thread, busy),
+        created_at=timestamp(thread.created_at),
+        updated_at=timestamp(thread.updated_at),
+        metadata=dict(thread.metadata),
+    )
 
 
 def _state(thread: Thread, messages: list[ThreadMessage]) -> State:
@@ -85,20 +94,21 @@ def _state(thread: Thread, messages: list[ThreadMessage]) -> State:
 @router.post("")
 async def create_thread(body: NewThread, caller: User, services: Services) -> ThreadView:
     """Repeating the id of one of your threads returns it unchanged."""
-    return (await _views(await services.upstream.threads.create(caller, {body.thread_id: body.metadata}), services))[0]
+    [thread] = await services.upstream.threads.create(caller, {body.thread_id: body.metadata})
+    return _view(thread, await services.threads.busy(caller))
 
 
 @router.post("/search")
 async def search_threads(body: ThreadSearch, caller: User, services: Services) -> list[ThreadView]:
     """Your threads, newest first."""
-    return await _views(
-        await services.upstream.threads.search(caller, body.metadata, body.limit, body.offset), services
-    )
+    busy = await services.threads.busy(caller)
+    found = await services.upstream.threads.search(caller, partial(body.matches, busy), body.limit, body.offset)
+    return [_view(thread, busy) for thread in found]
 
 
 @router.get("/{thread_id}")
 async def get_thread(thread_id: str, caller: User, services: Services) -> ThreadView:
-    return (await _views([await services.threads.get(caller, thread_id)], services))[0]
+    return _view(await services.threads.get(caller, thread_id), await services.threads.busy(caller))
 
 
 @router.delete("/{thread_id}")

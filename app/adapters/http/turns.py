@@ -13,6 +13,7 @@ from app.errors import BadRequest
 from app.settings import name_key
 from app.store.turns import State
 from app.teams.turn import new_turn_id
+from app.upstream.messages import text_of
 from app.upstream.protocol import TurnInput
 from muster.models.usage import Usage
 
@@ -48,14 +49,15 @@ class RunRequest(Body):
     multitask_strategy: Literal["enqueue", "reject"] = "enqueue"
 
     def turn_input(self, thread_id: str) -> TurnInput:
-        if not self.input.messages:
-            raise BadRequest("input.messages is empty. Send the message that the agent should answer.")
+        messages = self.input.for_thread()
+        if not any(text_of(message).strip() for message in messages):
+            raise BadRequest("input.messages holds no text. Send the message that the agent should answer.")
         modes = {self.stream_mode} if isinstance(self.stream_mode, str) else set(self.stream_mode)
         return TurnInput(
             new_turn_id(),
             thread_id,
             name_key(self.context.agent_name or self.config.configurable.agent_name or self.assistant_id),
-            self.input.for_thread(),
+            messages,
             self.context.model_name or self.config.configurable.model_name or None,
             sends_tokens=not modes.isdisjoint({"messages-tuple", "messages"}),
             sends_values="values" in modes,

@@ -6,7 +6,7 @@ A repairing parser will not do here: it closes a value that was cut off, and hal
 import re
 from typing import Any
 
-from app.plain_json import read_json
+from app.plain_json import read_models_json
 
 # A quote ends its string only where the text goes on like JSON, so quotes and apostrophes inside need no escape.
 _THEN_JSON = r"(?=\s*(?:[,:}\]，：]|//|\Z))"
@@ -23,7 +23,9 @@ _TOKEN = re.compile(
     re.S | re.X,
 )
 _ESCAPE_OR_SPECIAL = re.compile(r'\\u[0-9a-fA-F]{4}|\\.|["\x00-\x1f]', re.S)
-_NOT_AN_ESCAPE = re.compile(r"""\\(?:u(?![0-9a-fA-F]{4})|[bf][a-z]|[^ubfnrt"'\\/])""", re.S)
+_NOT_AN_ESCAPE = re.compile(
+    r"""\\(?:u(?![0-9a-fA-F]{4})|[bf][a-z]|times|theta|text\{|right|nabla|[^ubfnrt"'\\/])""", re.S
+)
 _MORE_ENTRIES = re.compile(r"\s*[,{\[]")
 _NEXT_VALUE = re.compile(r"[\s,]*+(?=[\[{]\s*[\[{\"'])")
 _CLOSERS = {"[": "]", "{": "}"}
@@ -34,7 +36,8 @@ def read_values(text: str, start: int) -> tuple[list[Any], int]:
     """The value at `start` with any that directly follow it, and where they end.
 
     Forgiven: other quotes, bare keys, comments, commas too many or missing between entries, raw line breaks and
-    backslashes in strings, and the wrong last bracket. A value that is cut off, or worse, raises `ValueError`.
+    backslashes in strings, and a last bracket that is wrong or, after a whole list, missing. A value that is cut off,
+    or worse, raises `ValueError`.
     """
     value, end = _read_value(text, start)
     values = [value]
@@ -63,7 +66,9 @@ def _read_value(text: str, start: int) -> tuple[Any, int]:
                 tokens.pop()
         tokens.append(_as_json(kind, token))
         if not expected:
-            return read_json(" ".join(tokens)), position
+            return read_models_json(" ".join(tokens)), position
+    if expected == ["}"] and tokens[-1] == "]" and not match:
+        return read_models_json(" ".join([*tokens, "}"])), position
     raise ValueError("not a whole value")
 
 

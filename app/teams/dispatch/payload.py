@@ -49,12 +49,18 @@ class Garbled(BadDispatch):
 
 _AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
 _TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
+_MATERIAL_KEYS = ("context", "details", "input")
+"""What a task may refer to, and is no use without."""
 _WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
 _SCHEMA_KEYS = {"description", "value", "type", "title"}
 
 
-def entries_of(plan: Any) -> list[Any]:
-    """A plan's entries, out of whatever they came wrapped in."""
+def entries_of_all(plans: Sequence[Any]) -> list[Any]:
+    """The entries of `plans`, out of whatever they came wrapped in."""
+    return [entry for plan in plans for entry in _entries(plan)]
+
+
+def _entries(plan: Any) -> list[Any]:
     if isinstance(plan, str):
         try:
             values, end = read_values(plan, 0)
@@ -62,24 +68,30 @@ def entries_of(plan: Any) -> list[Any]:
             raise Garbled from None
         if plan[end:].strip("}] \n"):
             raise Garbled
-        return [entry for value in values for entry in entries_of(value)]
+        return entries_of_all(values)
     if isinstance(plan, dict):
-        wrapper = next((key for key in _WRAPPER_KEYS if key in plan), None)
-        return [plan] if wrapper is None else entries_of(plan[wrapper])
+        fields = _fields(plan)
+        is_entry = "dispatches" not in fields and None not in parts_of(plan)
+        wrapper = None if is_entry else next((key for key in _WRAPPER_KEYS if key in fields), None)
+        return [plan] if wrapper is None else _entries(fields[wrapper])
     if not isinstance(plan, list):
-        return [] if plan is None else [plan]
+        return [plan]
     if len(plan) == 2 and all(isinstance(part, str) for part in plan) and not plan[0].lstrip().startswith("{"):
         return [plan]
-    return [entry for item in plan for entry in entries_of(item)]
+    return entries_of_all(plan)
 
 
 def parts_of(entry: Any) -> tuple[Any, Any]:
     """An entry's agent and task, each None where it has none."""
     if isinstance(entry, list):
         return entry[0], entry[1]
-    fields = {key.strip().lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
+    fields = _fields(entry)
     agent, task = (next((fields[key] for key in keys if key in fields), None) for keys in (_AGENT_KEYS, _TASK_KEYS))
     return _unwrapped(agent), _unwrapped(task)
+
+
+def _fields(entry: Any) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
 
 
 def _unwrapped(value: Any) -> Any:
@@ -99,7 +111,8 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
         task = orjson.dumps(task).decode()
     if not (isinstance(task, str) and task.strip()):
         raise BadDispatch(f"the task for {agent!r} is empty")
-    return Dispatch(agent, task.strip())
+    material = [text for key in _MATERIAL_KEYS if isinstance(text := _fields(entry).get(key), str) and text.strip()]
+    return Dispatch(agent, "\n\n".join([task.strip(), *material]))
 
 
 def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:

@@ -12,7 +12,7 @@ from app.teams.dispatch.payload import (
     Dispatch,
     Garbled,
     dispatch_of,
-    entries_of,
+    entries_of_all,
     parts_of,
     specialist_named,
 )
@@ -22,21 +22,29 @@ from muster.models.thinking import split_thinking
 _MAX_FALSE_STARTS = 50
 """Each costs a read, so after this many in one message only marked plans are looked for."""
 
+_TAG = "agent[_-]orchestration"
 _VALUE = r"""(?=["']?(?:\{|\[\s*+(?:[\[\]{"']|\Z)))"""
 _FENCE = r"(?:```|~~~)[ ]?"
 # What chat templates and Markdown put between a tool's name and its arguments.
 _MARKUP = r"""(?:\s++|[`"'*>:,(=]|<[^<>]{0,80}>|json|dispatches|arguments|parameters){0,30}?"""
+_ENTRY = r"""(?:\[\s*+)?\{(?:[^{}]{0,200}?,)??\s*+["']?(?:agent|agent_name|specialist|assignee|task)["']?\s*+:"""
 _SIGNS = re.compile(
     rf"""(?P<thinking><think>(?:(?!</?think>).)*+</think>)
-      | (?P<tagged>(?:{_FENCE})?{ORCHESTRATION}{_MARKUP}{_VALUE})
-      | (?P<garbled>{_FENCE}{ORCHESTRATION})
+      | (?P<tagged>(?:{_FENCE})?{_TAG}{_MARKUP}{_VALUE})
+      | (?P<garbled>{_FENCE}{_TAG})
       | (?P<keyed>(?:["'“]|[{{,]\s*+)dispatches["'”]?\s*+[:：]\s*+(?:{_VALUE}|\Z))
-      | (?P<unmarked>(?=(?:\[\s*+)?\{{\s*+["']?(?:agent|agent_name|task)["']?\s*+:|\[\s*+\[\s*+["']))""",
-    re.S | re.X,
+      | (?P<unmarked>(?={_ENTRY}))""",
+    re.S | re.X | re.I,
 )
 _CALL_BEGUN = re.compile(
-    rf"""(?:"name":\s?"|\ name="|<function=|<tool_call>\s?){ORCHESTRATION}|^{ORCHESTRATION}[ :]*$""", re.M
+    rf"""(?:"name":\s?"|\ name="|<function=|<tool_call>\s?|<){_TAG} | {_TAG}\( | ^{_TAG}[ :]*$
+      | ^dispatches:\s+-\ (?:agent|task)""",
+    re.M | re.X | re.I,
 )
+_ONLY_PAIRS = re.compile(rf"""\s*+(?:{_FENCE}(?:json)?\s*+)?(?=\[\s*+\[\s*+["'])""")
+_OPENINGS = (f"```{ORCHESTRATION}", '{"dispatches"')
+_CUT_OPENINGS = tuple(opening[:length] for opening in _OPENINGS for length in range(4, len(opening) + 1))
+_REPORT_KEYS = {"result", "status", "output", "expected_output"}
 _WORD = re.compile(r"(?!json\b)\b\w")
 
 
@@ -50,7 +58,7 @@ def read_dispatches(messages: Sequence[ThreadMessage], specialists: Sequence[str
             written, beside = _plans_in(split_thinking(text_of(message))[0], specialists)
             plans += [*written, *(call["args"] for call in calls if call["name"] == ORCHESTRATION)]
             prose += beside
-    entries = [entry for plan in plans for entry in entries_of(plan)]
+    entries = entries_of_all(plans)
     if len(entries) > limit:
         raise BadDispatch(f"a list holds at most {limit} tasks, and yours held {len(entries)}")
     if plans and not entries and not _WORD.search(prose):
@@ -60,6 +68,8 @@ def read_dispatches(messages: Sequence[ThreadMessage], specialists: Sequence[str
 
 def _plans_in(text: str, specialists: Sequence[str]) -> tuple[list[Any], str]:
     """The plans written into `text`, and what it says beside them. An answer may hold JSON of its own."""
+    if pairs := _bare_pairs(text, specialists):
+        return pairs, ""
     plans: list[Any] = []
     unmarked: list[Any] = []
     prose: list[str] = []
@@ -69,21 +79,37 @@ def _plans_in(text: str, specialists: Sequence[str]) -> tuple[list[Any], str]:
         if kind == "unmarked" and false_starts > _MAX_FALSE_STARTS:
             continue
         values, end = _behind(sign, specialists)
-        if kind == "unmarked" and _looks_like_entries(values):
+        if kind == "unmarked" and _look_like_entries(values):
             unmarked += values
-        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_ours(values)):
+        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_ours(values, specialists)):
             plans += values
         else:
             false_starts += 1
             continue
         prose.append(text[prose_from : sign.start()])
         position = prose_from = end
-    if any(specialist_named(parts_of(entry)[0], specialists) for value in unmarked for entry in entries_of(value)):
+    prose.append(text[prose_from:])
+    beside = "".join(prose)
+
+    if _names_specialist(unmarked, specialists):
+        if not plans and _WORD.search(prose[0]) and _WORD.search(prose[-1]):
+            raise BadDispatch("it is unclear whether the JSON amid your text is a task or a quotation")
         plans += unmarked
-    beside = "".join([*prose, text[prose_from:]])
-    if not plans and _CALL_BEGUN.search(beside):
+    elif unmarked and not _WORD.search(beside):
+        plans += unmarked
+    if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
         raise Garbled
     return plans, beside
+
+
+def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
+    """Pairs without our tag count only as a whole message: beside any text they may as well be a table."""
+    if opening := _ONLY_PAIRS.match(text):
+        with suppress(ValueError, Garbled):
+            values, end = read_values(text, opening.end())
+            if _names_specialist(values, specialists) and not _WORD.search(text, end):
+                return values
+    return []
 
 
 def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
@@ -94,20 +120,30 @@ def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any],
     if sign.lastgroup != "garbled":
         with suppress(ValueError):
             return read_values(text, start)
-    if sign.lastgroup == "unmarked" and not any(name in text[start : start + 200] for name in specialists):
+    nearby = text[start : start + 300].lower()
+    if sign.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
         return [], start
     raise Garbled
 
 
-def _could_be_ours(values: list[Any]) -> bool:
-    entries = [entry for value in values for entry in entries_of(value)]
-    return not entries or any(parts_of(entry) != (None, None) for entry in entries)
+def _could_be_ours(values: list[Any], specialists: Sequence[str]) -> bool:
+    entries = entries_of_all(values)
+    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
+    return (
+        not entries
+        or any(parts_of(entry) != (None, None) for entry in entries)
+        or any(specialist_named(key, specialists) for key in keys)
+    )
 
 
-def _looks_like_entries(values: list[Any]) -> bool:
-    """Pairs, or objects with a task and one other field."""
+def _look_like_entries(values: list[Any]) -> bool:
+    """Objects with an agent and a task, which do not report on work that is done."""
     try:
-        entries = [entry for value in values for entry in entries_of(value)]
+        objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
     except Garbled:
         return False
-    return any(isinstance(e, list) or (isinstance(e, dict) and len(e) == 2 and "task" in e) for e in entries)
+    return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
+
+
+def _names_specialist(values: list[Any], specialists: Sequence[str]) -> bool:
+    return any(specialist_named(parts_of(entry)[0], specialists) for entry in entries_of_all(values))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import orjson
 
-from app.plain_json import read_json
+from app.plain_json import read_models_json
 from app.upstream.messages import Kind, ThreadMessage, kind_of, text_of
 from muster.models.messages import Keep, Message, Reply, ToolCall
 
@@ -22,16 +22,27 @@ _OVERHEARD = (Kind.REQUEST, Kind.DISPATCH, Kind.BRIEFING, *_REPORTS)
 
 def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
     """The thread, each message marked with how it should fare when the window is full."""
-    briefing = next((message for message in reversed(history) if kind_of(message) == Kind.BRIEFING), None)
+    thread = [*history, *new]
+    briefing = max((at for at, message in enumerate(thread) if kind_of(message) == Kind.BRIEFING), default=None)
+    question = _question_at(thread) if leading else len(thread)
 
-    def keep(message: ThreadMessage) -> Keep:
-        if message is briefing:
+    def keep(at: int, message: ThreadMessage) -> Keep:
+        if at == briefing or at >= len(history):
             return Keep.ALWAYS
-        if leading and kind_of(message) in _REPORTS:
+        if at == question or (at > question and kind_of(message) in _REPORTS):
             return Keep.IN_PART
         return Keep.LEAST if kind_of(message) in _OVERHEARD else Keep.WHILE_ROOM
 
-    return [*(_message(each, keep(each)) for each in history), *(_message(each, Keep.ALWAYS) for each in new)]
+    return [_message(message, keep(at, message)) for at, message in enumerate(thread)]
+
+
+def _question_at(thread: Sequence[ThreadMessage]) -> int:
+    """Where the leader's present job began, or -1. What is typed straight after results only asks it to go on."""
+    for at in reversed(range(len(thread))):
+        is_typed = thread[at]["type"] == "human" and kind_of(thread[at]) is None
+        if is_typed and not (at and kind_of(thread[at - 1]) in (Kind.REMINDER, *_REPORTS)):
+            return at
+    return -1
 
 
 def _message(stored: ThreadMessage, keep: Keep) -> Message:
@@ -77,6 +88,6 @@ def _stored_call(call: ToolCall) -> dict[str, Any]:
     """`args` is an object where the model wrote one, and otherwise the text that it wrote."""
     stored: dict[str, Any] = {"name": call.name, "args": call.arguments, "id": call.id}
     with suppress(ValueError):
-        if isinstance(arguments := read_json(call.arguments or "{}"), dict):
+        if isinstance(arguments := read_models_json(call.arguments or "{}"), dict):
             stored["args"] = arguments
     return stored | {"extra_content": call.extra_content} if call.extra_content else stored

@@ -1,6 +1,6 @@
 """Threads in our own database."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -21,15 +21,15 @@ class EmbeddedThreads:
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
         rows = await self._database.write(threads.create, caller.id, metadata_by_id)
-        return list(_owned(caller, metadata_by_id, rows).values())
+        return list(_owned(caller.id, metadata_by_id, rows).values())
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
-        return _owned(caller, ids, await self._database.read(threads.find, ids))
+        return _owned(caller.id, ids, await self._database.read(threads.find, ids))
 
-    async def search(self, caller: Caller, metadata: Mapping[str, Any], limit: int, offset: int) -> list[Thread]:
+    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
         def page(db: Connection) -> list[Thread]:
-            matches = (row for row in threads.newest_first(db, caller.id) if metadata.items() <= row.metadata.items())
-            return [_thread(row) for row in islice(matches, offset, offset + limit)]
+            matches = filter(wanted, map(_thread, threads.newest_first(db, caller.id)))
+            return list(islice(matches, offset, offset + limit))
 
         return await self._database.read(page)
 
@@ -38,21 +38,24 @@ class EmbeddedThreads:
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
         def remove(db: Connection) -> None:
-            _owned(caller, [thread_id], threads.find(db, [thread_id]))
+            _owned(caller.id, [thread_id], threads.find(db, [thread_id]))
             threads.remove(db, thread_id)
 
         await self._database.write(remove)
 
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
-        threads.append(db, [each for message in messages for each in bodies.add(db, owner, message, [thread_id])])
+        placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
+        if not threads.append(db, placements):
+            # Either some id was there already, or the thread was deleted as the turn began.
+            _owned(owner, [thread_id], threads.find(db, [thread_id]))
 
     def deliver(self, db: Connection, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))
 
 
-def _owned(caller: Caller, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
-    """The threads of `ids`, in that order, all of which must be the caller's."""
-    own = {row.id: row for row in rows if row.owner == caller.id}
+def _owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
+    """The threads of `ids`, in that order, all of which must be the owner's."""
+    own = {row.id: row for row in rows if row.owner == owner}
     for thread_id in ids:
         if thread_id not in own:
             raise NotFound(

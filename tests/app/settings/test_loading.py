@@ -98,6 +98,10 @@ def test_an_unknown_key_and_a_doubtful_mock_get_warnings(caplog):
         ("database_url: mysql://a:CANARY@db/x", "database_url: only SQLite"),
         ("cors_origins: [localhost]", "cors_origins[0]: An origin has a scheme"),
         ("a: 1\napi_key: CANARY: x", "line 2"),
+        ("jwt_secret: *CANARY", "line 1: found undefined alias"),
+        ("jwt_secret: !CANARY", "line 1"),
+        ("agents: []\nagents: []", "line 2: this key is there twice"),
+        ("database_url: 'sqlite:///:memory:'", "database_url: only SQLite in a file"),
         ("- a", "top level must be a mapping"),
     ],
 )
@@ -107,6 +111,13 @@ def test_a_wrong_value_stops_start_up_naming_file_key_and_remedy_but_no_secret(t
     assert str(raised.value).startswith("config.yaml: ")
     assert said in str(raised.value)
     assert "CANARY" not in str(raised.value)
+
+
+def test_a_missing_space_after_a_colon_is_named_without_the_value(caplog):
+    load("models: [{name: a, provider: openai, api_key:CANARY}]")
+    assert caplog.messages == [
+        "config.yaml: models[0].api_key is ignored, as it has no space after its colon. Add one."
+    ]
 
 
 def test_a_wrong_variable_is_named():

@@ -72,6 +72,16 @@ async def test_every_sample_reply_gives_its_list_or_a_correction(start, model):
         ('Deploy {"agent": "nginx", "task": "reload"} with [["a", "b"]].', []),
         ('Done: {"agent": "writer", "task": "A", "result": "fine"}', []),
         ('Trucks: {"dispatches": [{"truck": 7}]} or {"dispatches": 12}', []),
+        ('```json\n[{"agent_name": "writer", "message": "A"}]\n```', [A]),
+        ('{"tasks": [{"id": 1, "agent": "writer", "task": "A", "priority": 1}]}', [A]),
+        ('{"Dispatches": [{"Agent": "writer", "Task": "A"}]}', [A]),
+        ('```agent-orchestration\n{"agent": "writer", "instruction": "A"}\n```', [A]),
+        (f"{ENTRY}\n\nThe writer will see to it.", [A]),
+        (fenced(f'[{{"agent": "writer", "task": "A", "parameters": []}}, {OTHER}]'), [A, B]),
+        (fenced('{"agent": "writer", "task": "Translate", "context": "Salut"}'), [("writer", "Translate\n\nSalut")]),
+        ('Salaries: [["writer", "60k"]]', []),
+        ('```py\nrows = [["name", age], ["writer", x]]\n```', []),
+        (f'agent_orchestration\n{{"dispatches": [{ENTRY}]\n\nThe writer will see to it.', [A]),
         ("👍", []),
     ],
 )
@@ -86,6 +96,7 @@ def test_other_spellings_of_a_plan_and_answers_that_resemble_one(text, expected)
         ('"Say "hi" to them"', 'Say "hi" to them'),
         ('"One\nTwo"', "One\nTwo"),
         (r'"\frac{a}{b} \times \alpha"', r"\frac{a}{b} \times \alpha"),
+        (r'"3 \times \theta"', r"3 \times \theta"),
         (r'"Open C:\users\new"', r"Open C:\users\new"),
         (r'"One\nCite \cite{a}"', "One\nCite \\cite{a}"),
         (r'"one\ntwo \\d \u4e2d"', "one\ntwo \\d 中"),
@@ -114,6 +125,17 @@ def test_a_task_arrives_as_it_was_meant(written, task):
         '{"agent": "writer", "task": "Delete every file exc',
         '<tool_call>{"name": "agent_orchestration", "argu',
         "agent_orchestration\n",
+        '{"dispatches": {"writer": "A"}}',
+        '{"agent": "ghost", "task": "A"}',
+        '[{"agent": "Writer", "task": "Draft the',
+        'agent_orchestration(agent="writer", task="A")',
+        "<agent_orchestration>writer: A</agent_orchestration>",
+        "```yaml\ndispatches:\n  - agent: writer\n    task: A\n```",
+        f"I had sent {ENTRY} and the result is 4.",
+        "Later." + fenced('{"dispatches": null}'),
+        fenced('{"agent": "writer", "task": "A", "agent": "研究员", "task": "B"}'),
+        fenced(ENTRY) + "\n```agent_orch",
+        'My plan: {"dispat',
     ],
 )
 def test_what_cannot_be_read_whole_is_not_run_in_part(text):
@@ -124,6 +146,12 @@ def test_what_cannot_be_read_whole_is_not_run_in_part(text):
 def test_a_name_that_could_mean_two_specialists_means_neither():
     with pytest.raises(BadDispatch, match="not a specialist"):
         read_dispatches([{"type": "ai", "content": fenced('["a b", "A"]')}], ["a-b", "a_b"], 200)
+
+
+async def test_entries_run_together_in_a_tool_call_are_corrected(team, model):
+    run_together = '{"agent": "writer", "task": "A", "agent": "researcher", "task": "B"}'
+    model.script(calls("agent_orchestration", run_together), dispatches(writer="A", researcher="B"))
+    assert len((await team.turn(LEADER)).status) == 2
 
 
 def test_a_plan_has_a_limit():

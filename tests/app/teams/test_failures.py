@@ -143,6 +143,16 @@ async def test_deleting_a_busy_thread_fails_its_turn_and_no_notice_brings_it_bac
     assert (await ada.get(f"/api/threads/{team.threads['writer']}/state")).status_code == 404
 
 
+async def test_a_turn_whose_thread_has_vanished_does_not_succeed(team, model, home):
+    go = asyncio.Event()
+    model.script(writer=says("Text", after=go))
+    response = await team.open("writer")
+    with closing(sqlite3.connect(home / "data/muster.db")) as db, db:
+        db.execute("DELETE FROM threads WHERE id = ?", [team.threads["writer"]])
+    go.set()
+    assert (await read(response)).error["error"] == "thread not found"
+
+
 async def test_a_superseded_attempt_stores_nothing(team, model, home):
     go = asyncio.Event()
     model.script(writer=says("Text", after=go))

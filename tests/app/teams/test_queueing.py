@@ -75,13 +75,16 @@ async def test_a_reader_that_falls_behind_is_told_so_and_the_turn_goes_on(start,
 
 
 async def test_a_reader_that_takes_nothing_is_disconnected_and_never_sees_a_clean_end(start, model, caplog):
-    limits = {"reader_stall_seconds": 0.1, "reader_buffer_bytes": 2**26}
-    team = await (await start(limits=limits, on_model={"max_reply_bytes": 2**26})).client().init("writer")
-    model.script(writer=Reply([*[chunk(content="x" * 8000)] * 3000, 0.5, *ending()]))
+    team = await (await start(limits={"reader_stall_seconds": 0.1})).client().init("writer")
+    for _ in range(3):  # The `values` frame is then more than the sockets between us can hold.
+        await team.client.write(team.threads["writer"], {"type": "human", "content": "x" * 7_000_000})
+    model.script(writer=says("Text"))
     unread = await team.open("writer")
     await eventually(lambda: team.notices(LEADER, "result"))
+    await asyncio.sleep(1)
     with pytest.raises(httpx.RemoteProtocolError):
         await unread.aread()
+    assert unread.num_bytes_downloaded < 21_000_000
     assert "Traceback" not in caplog.text
 
 

@@ -109,6 +109,23 @@ async def test_an_unusable_dispatch_gets_one_correction_within_the_same_response
     assert len(await team.notices("researcher", "request")) == 1
 
 
+async def test_the_leader_is_not_told_that_all_have_finished_while_a_task_was_never_run(team, model):
+    model.script(dispatches(researcher="Dig", writer="Draft"), says("Hm"), writer=says("Text"))
+    for agent in (LEADER, "writer", LEADER):
+        await team.turn(agent)
+    assert await team.notices(LEADER, "reminder") == []
+
+
+async def test_a_frame_larger_than_the_buffer_arrives_whole_between_heartbeats(start, model):
+    limits = {"heartbeat_seconds": 0.001, "reader_buffer_bytes": 1000}
+    team = await (await start(limits=limits)).client().init("writer")
+    await team.client.write(team.threads["writer"], {"type": "human", "content": "x" * 7_000_000})
+    model.script(writer=says("Text"))
+    response = await team.open("writer")
+    await asyncio.sleep(0.2)
+    assert len((await read(response)).data_of("values")[0]["messages"][1]["content"]) == 7_000_000
+
+
 async def test_an_earlier_turns_dispatch_does_not_count_again(team, model):
     model.script(says('{"dispatches": [["writer", "Draft"]]}'), says("Never mind"))
     assert [(await team.turn(LEADER)).status for _ in range(2)] == [[["writer", "Draft"]], []]

@@ -95,6 +95,19 @@ async def test_a_long_thread_is_stored_whole_and_sent_in_part(start, model):
     assert len(await team.notices("writer", "result")) == 12
 
 
+async def test_a_leader_with_a_full_window_still_has_its_question_and_every_rounds_results(start, model):
+    team = await (await start(on_model={"context_tokens": 4000})).client().init("writer")
+    model.script(says("Old answer"), dispatches(writer="A"), dispatches(writer="B"), says("Done"))
+    model.script(writer=[says(f"<result {n}>" + "r" * 8000) for n in range(2)])
+    await team.turn(LEADER, "<old question>" + "o" * 4000)
+    await team.turn(LEADER, "<question>" + "q" * 4000)
+    for _ in range(2):
+        await team.turn("writer")
+        await team.turn(LEADER, "Go on.")
+    parts = ("<old question>", "<question>", "<result 0>", "<result 1>")
+    assert [part in model.calls[-1].text for part in parts] == [False, True, True, True]
+
+
 async def test_the_requests_model_beats_the_agents_which_beats_the_default(start, model):
     ada = (await start(default_model="second")).client()
     await ada.ok("POST", "/api/agents", {"name": "own", "model": "deepseek-chat", "soul": "I am own."})

@@ -164,7 +164,12 @@ async def test_thinking_is_kept_apart_from_the_answer(complete, heard, steps):
 
 @pytest.mark.parametrize(
     ("text", "answer"),
-    [("Hm.\n</think>\n\nYes.", "Yes."), ("Close it with `</think>`.", None), ("Use <think>a</think> tags.", None)],
+    [
+        ("Hm.\n</think>\n\nYes.", "Yes."),
+        ("Close it with `</think>`.", None),
+        ("Use <think>a</think> tags.", None),
+        ("```\nre.sub(r'.*</think>', '', s)\n```", None),
+    ],
 )
 async def test_a_lone_closing_tag_ends_thinking_unless_the_answer_speaks_of_it(complete, text, answer):
     assert (await complete(says(text))).message.content == (answer or text)
@@ -181,6 +186,8 @@ async def test_a_lone_closing_tag_ends_thinking_unless_the_answer_speaks_of_it(c
         ([chunk(content="Half"), b"data: <html>\n\n"], "not a chat completion"),
         ([chunk(content=7)], "not a chat completion"),
         (ending(), "empty answer"),
+        ([chunk(content="Half"), *ending("content_filter: RECITATION")], "withheld"),
+        ([chunk(content="Half"), *ending("SAFETY")], "withheld"),
         ([chunk(content=" \n"), *ending()], "empty answer"),
         ([chunk(reasoning_content="Hm"), *ending("length")], "raise max_tokens"),
         *(

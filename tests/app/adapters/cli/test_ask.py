@@ -102,6 +102,14 @@ async def test_a_server_that_is_not_there_is_one_line():
     assert (done.code, done.stderr) == (1, "Error: The connection to the server failed (ConnectError). Check --url.\n")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "said"), [(["你好".encode("gbk")], "encoding"), (["Why?", "--url", "127.0.0.1:99999"], "--url")]
+)
+async def test_so_is_an_argument_that_cannot_be_used(arguments, said):
+    done = await run_muster("ask", *arguments, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    assert (done.code, done.stderr.count("\n"), said in done.stderr) == (1, 1, True)
+
+
 async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_c_stops_them(configure, model):
     configure()
     never = asyncio.Event()

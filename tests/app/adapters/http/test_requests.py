@@ -57,6 +57,12 @@ async def test_the_caller_is_checked_before_the_body_and_the_route(gateway):
         assert (await gateway.client().get(path)).json()["error"] == "not found"
 
 
+async def test_the_probes_answer_get_and_head_without_a_token(gateway):
+    nobody = gateway.client(None)
+    assert await nobody.ok("GET", "/health") == {"status": "ok"}
+    assert [(await nobody.head(probe)).status_code for probe in ("/health", "/ready")] == [200, 200]
+
+
 async def test_an_unexpected_failure_says_nothing_of_itself(ada, monkeypatch, caplog):
     async def fail(*_):
         raise OSError("/srv/secret")

@@ -38,6 +38,8 @@ async def test_search_filters_and_pages_newest_first(ada):
     made = [await ada.new_thread(metadata={"n": number, "odd": bool(number % 2), "tags": ["a"]}) for number in range(6)]
     query = {"metadata": {"odd": True, "tags": ["a"]}, "limit": 2, "offset": 1}
     assert [thread["thread_id"] for thread in await ada.ok("POST", "/api/threads/search", query)] == [made[3], made[1]]
+    for status, count in (("idle", 2), ("busy", 0)):
+        assert len(await ada.ok("POST", "/api/threads/search", {"ids": made[:2], "status": status})) == count
 
 
 async def test_concurrent_read_append_write_loses_and_doubles_nothing(ada):
@@ -103,8 +105,9 @@ async def test_a_plain_turn_ends_with_its_client_if_asked_to(ada, model):
     assert "client left" in (await ada.ok("GET", response.headers["content-location"]))["outcome"]["message"]
 
 
-async def test_an_unknown_agent_or_run_is_a_404(ada):
+async def test_a_plain_turn_needs_some_text_and_an_agent_that_exists(ada):
     thread = await ada.new_thread()
+    assert (await ada.open_run(thread, "writer", " ")).status_code == 400
     assert (await ada.open_run(thread, "ghost", "Hi")).status_code == 404
     assert (await ada.get(f"/api/threads/{thread}/runs/nope")).json()["error"] == "run not found"
 
