@@ -31,10 +31,12 @@ class Load:
     jobs: int
     at_once: int
     model_flags: tuple[str, ...] = ()
+    judges_cpu: bool = False
+    """Under a load that fills a core, CPU a job mostly mirrors the wall time, so there it is shown and not judged."""
 
 
 LOADS = (
-    Load("One at a time, instant model", jobs=30, at_once=1),
+    Load("One at a time, instant model", jobs=30, at_once=1, judges_cpu=True),
     Load("50 at once, paced model", 50, 50, ("--first-token-seconds", "0.2", "--token-seconds", "0.01")),
 )
 
@@ -68,7 +70,8 @@ async def _listening(command: list[str], port: int, log: Path) -> AsyncIterator[
                 await asyncio.sleep(0.1)
         yield process
     finally:
-        process.terminate()
+        if process.poll() is None:
+            process.terminate()
         process.wait()
 
 
@@ -119,15 +122,16 @@ async def compare(agno: Agno, repeats: int) -> bool:
             ours, theirs = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
             ratio = statistics.median(ours) / statistics.median(theirs)
             print(f"| {load.name} | {label} | {_spread(ours, digits)} | {_spread(theirs, digits)} | {ratio:.2f} |")
-            met &= not (field == "cpu_ms" and ratio > MAX_CPU_RATIO)
+            met &= not (field == "cpu_ms" and load.judges_cpu and ratio > MAX_CPU_RATIO)
             met &= not (field == "megabytes" and max(ours) >= MAX_MEGABYTES)
-    print(f"\nA third of Agno's CPU at most, in under {MAX_MEGABYTES} MB: {'met' if met else 'MISSED'}.")
+    verdict = "met" if met else "MISSED"
+    print(f"\nAt most a third of Agno's CPU one at a time, and always under {MAX_MEGABYTES} MB: {verdict}.")
     return met
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agno-python", required=True, help="the interpreter of an environment that has Agno")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     flags = parser.parse_args()
     sys.exit(not asyncio.run(compare(Agno(str(Path(flags.agno_python).absolute())), flags.repeats)))

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import sqlite3
+import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import orjson
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
@@ -38,6 +40,7 @@ class Database:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._connections: dict[int, Connection] = {}
         self._writer = ThreadPoolExecutor(1, "muster-write")
         self._readers = ThreadPoolExecutor(2, "muster-read")
 
@@ -54,21 +57,32 @@ class Database:
     def close(self) -> None:
         self._readers.shutdown()
         self._writer.shutdown()
+        for connection in self._connections.values():
+            connection.close()
         self._engine.dispose()
 
     def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         try:
-            with self._engine.begin() as db:
-                db.exec_driver_sql(begin)
+            db = self._connection()
+            with db.begin():
+                cast(sqlite3.Connection, db.connection.driver_connection).execute(begin)
                 return work(db)
         except IntegrityError:
             raise
-        except DatabaseError as error:
-            logger.error("The database failed: %s", error.orig)
+        except (DatabaseError, sqlite3.DatabaseError) as error:
+            cause = error.orig if isinstance(error, DatabaseError) else error
+            logger.error("The database failed: %s", cause)
             raise Unavailable(
-                f"The database cannot be used now ({error.orig}). Try again, or tell the operator.",
+                f"The database cannot be used now ({cause}). Try again, or tell the operator.",
                 phrase="database unavailable",
-            ) from error
+            ) from cause
+
+    def _connection(self) -> Connection:
+        """Each worker keeps one: fetching it from the pool costs as much as a statement."""
+        worker = threading.get_ident()
+        if worker not in self._connections:
+            self._connections[worker] = self._engine.connect()
+        return self._connections[worker]
 
 
 @asynccontextmanager
@@ -89,7 +103,7 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
             await asyncio.to_thread(_make_private, data_dir, file)
             await database.write(migrate)
         except (OSError, Unavailable) as error:
-            cause = error.strerror if isinstance(error, OSError) else getattr(error.__cause__, "orig", error)
+            cause = error.strerror if isinstance(error, OSError) else error.__cause__
             raise ConfigError(f"{file}: cannot open the database ({cause}). Check --data-dir.") from None
         yield database
     finally:

@@ -12,7 +12,7 @@ from app.store.messages import Placement
 
 _AMONG = t.threads.c.id.in_(bindparam("ids", expanding=True))
 _FIND = select(t.threads).where(_AMONG)
-_TOUCH = update(t.threads).where(_AMONG).values(updated_at=bindparam("now"))
+_TOUCH = update(t.threads).where(_AMONG, t.threads.c.owner == bindparam("caller")).values(updated_at=bindparam("now"))
 _READ = (
     select(t.messages.c.body)
     .join_from(t.thread_messages, t.messages)
@@ -67,8 +67,11 @@ def append(db: Connection, placements: Sequence[Placement]) -> bool:
     all_placed = db.execute(_PLACE, placements).rowcount == len(placements)
     if not all_placed:
         messages.purge(db, [placement["message_seq"] for placement in placements])
-    db.execute(_TOUCH, {"ids": list({placement["thread_id"] for placement in placements}), "now": time.time()})
     return all_placed
+
+
+def touch(db: Connection, owner: str, ids: Collection[str]) -> None:
+    db.execute(_TOUCH, {"ids": list(ids), "caller": owner, "now": time.time()})
 
 
 def remove(db: Connection, thread_id: str) -> None:

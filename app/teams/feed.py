@@ -1,7 +1,7 @@
 """A turn's frames on their way to one reader."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from app.errors import GatewayError
 from muster import sse
@@ -22,12 +22,14 @@ class Feed:
     def __init__(self, limit_bytes: int) -> None:
         self._limit = limit_bytes
         self._waiting = bytearray()
+        self._largest = 0
         self._news = asyncio.Event()
         self._closed = False
 
     def send(self, frames: bytes) -> None:
-        """Whole frames. Room is judged before they are added, so one large frame does not end a prompt reader."""
-        if len(self._waiting) > self._limit:
+        """Whole frames. The largest send is not held against the limit, as even a prompt reader gets it at once."""
+        self._largest = max(self._largest, len(frames))
+        if len(self._waiting) + len(frames) - self._largest > self._limit:
             self.close(error_frame(_FELL_BEHIND))
         elif not self._closed:
             self._waiting += frames
@@ -39,7 +41,7 @@ class Feed:
             self._waiting += last_frames
             self._news.set()
 
-    async def read(self) -> AsyncIterator[bytes]:
+    async def read(self) -> AsyncGenerator[bytes]:
         """All that has arrived, each time that some has. Once the reader leaves, nothing more is kept."""
         try:
             while self._waiting or not self._closed:

@@ -31,7 +31,7 @@ class Notices:
     def post(self, db: Connection, owner: str, notices: Sequence[Notice], freed: Collection[str] = ()) -> None:
         """`freed` are threads whose turn has just ended, and which now get what was held back for them."""
         if recipients := inbox.post(db, owner, notices) | set(freed):
-            self._threads.deliver(db, recipients)
+            self._threads.deliver(db, owner, recipients)
 
     def request(self, turn_id: str, team: Team, leader: str, message: str) -> Notice:
         text = self._wording.request.format(message=message)

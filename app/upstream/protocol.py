@@ -131,7 +131,7 @@ class Threads(Protocol):
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
         """Store a turn's own messages, unless the upstream has already done so itself."""
 
-    def deliver(self, db: Connection, thread_ids: Collection[str]) -> None:
+    def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         """Move what waits in the inbox into those of these threads that are idle. What is left stays there."""
 
 

@@ -1,6 +1,7 @@
 """Calls a model: sends the request, reads the reply as it comes, and tries again where that can help."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
@@ -11,6 +12,7 @@ from cachetools import LRUCache
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
 from muster import sse
+from muster.deadline import Deadline, deadline_in
 from muster.models.assembly import Assembly
 from muster.models.failures import PassingFailure, ToolsRefused, refusal, wait_before_retry
 from muster.models.http import NETWORK_ERRORS, open_http
@@ -75,7 +77,7 @@ class _Call:
         self._accepted = False
         try:
             # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
-            async with asyncio.timeout(model.timeout) as deadline:
+            async with deadline_in(model.timeout) as deadline:
                 await self._exchange(assembly, deadline)
         except TimeoutError:
             if not assembly.finish_reason:
@@ -98,7 +100,7 @@ class _Call:
         self._tell(*assembly.news(last=True))
         return reply
 
-    async def _exchange(self, assembly: Assembly, deadline: asyncio.Timeout) -> None:
+    async def _exchange(self, assembly: Assembly, deadline: Deadline) -> None:
         headers = {"content-type": "application/json"}
         if self._key:
             headers["authorization"] = f"Bearer {self._key}"
@@ -115,12 +117,11 @@ class _Call:
         if len(body) > self._model.max_reply_bytes:
             raise assembly.too_long()
         assembly.add(body, whole=True)
-        deadline.reschedule(None)
+        deadline.set(math.inf)
         await self._accept()
 
-    async def _read_stream(self, response: httpx.Response, assembly: Assembly, deadline: asyncio.Timeout) -> None:
+    async def _read_stream(self, response: httpx.Response, assembly: Assembly, deadline: Deadline) -> None:
         frames = sse.FrameReader(self._model.max_reply_bytes)
-        now = asyncio.get_running_loop().time
         ended = False
         async with _chunks(response) as chunks:
             async for chunk in chunks:
@@ -132,9 +133,9 @@ class _Call:
                 if done or (assembly.finish_reason and not ended):
                     # Reading on to the body's end lets the connection be used again.
                     ended = True
-                    deadline.reschedule(now() + (0.1 if done else _USAGE_WAIT_SECONDS))
+                    deadline.set(0.1 if done else _USAGE_WAIT_SECONDS)
                 elif assembly.size > size:
-                    deadline.reschedule(now() + self._model.timeout)
+                    deadline.set(self._model.timeout)
         _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], assembly)
 
     async def _accept(self) -> None:

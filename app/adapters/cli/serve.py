@@ -1,6 +1,7 @@
 """`muster serve`."""
 
 import asyncio
+import gc
 import math
 import signal
 import sys
@@ -26,8 +27,10 @@ def run_server(settings: Settings, host: str, port: int) -> None:
     # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    app = create_app(settings)
+    gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
     uvicorn.run(
-        create_app(settings),
+        app,
         host=host,
         port=port,
         server_header=False,

@@ -1,17 +1,20 @@
 """Sends a turn's frames as a response."""
 
 import asyncio
-from collections.abc import Iterable
-from contextlib import suppress
+import math
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import quote
 
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette import EventSourceResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from app.settings import Limits
 from app.teams.turn import Cancelled, Turn
+from muster.deadline import deadline_in
 
+_HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
 
 STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -20,41 +23,50 @@ STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 class TurnStream(EventSourceResponse):
-    def __init__(self, turn: Turn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
-        async def cancel(_disconnect: Message) -> None:
-            turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
+    """The server buffers whatever one send gives it, for as long as the reader keeps its connection.
 
+    So frames go out in slices, and heartbeats go through the feed, where they cannot land between two of those.
+    """
+
+    def __init__(self, turn: Turn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
+        self._turn = turn
+        self._limits = limits
         super().__init__(
-            turn.feed.read(),
+            self._slices(),
             headers={
                 "Cache-Control": "no-cache, no-store, no-transform",
                 "Content-Location": f"/api/threads/{quote(turn.order.thread_id, safe='')}/runs/{turn.order.id}",
             },
-            sep="\n",
-            ping=limits.heartbeat_seconds,
-            ping_message_factory=lambda: ServerSentEvent(comment="heartbeat", sep="\n"),
-            client_close_handler_callable=cancel if cancel_on_disconnect else None,
+            ping=0,
+            client_close_handler_callable=self._cancel if cancel_on_disconnect else None,
         )
-        self._stall_seconds = limits.reader_stall_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        whole_frames = asyncio.Lock()
+        self._beat_later()
+        try:
+            # Front ends that never read a specialist's body are normal, and worth no stack trace.
+            with suppress(TimeoutError):
+                # Not sse-starlette's `send_timeout`, which leaves the closing send untimed.
+                async with deadline_in(math.inf) as self._stall:
+                    await super().__call__(scope, receive, send)
+        finally:
+            self._next_beat.cancel()
 
-        async def send_in_slices(message: Message) -> None:
-            # The server buffers whatever one send gives it, for as long as the reader keeps its connection.
-            # sse-starlette's own `send_timeout` would not bound that, and leaves the closing send untimed.
-            async with whole_frames:
-                for part in _slices(message):
-                    async with asyncio.timeout(self._stall_seconds):
-                        await send(part)
+    async def _slices(self) -> AsyncIterator[bytes]:
+        async with aclosing(self._turn.feed.read()) as batches:
+            async for frames in batches:
+                for start in range(0, len(frames), _SLICE_BYTES):
+                    self._stall.set(self._limits.reader_stall_seconds)
+                    yield frames[start : start + _SLICE_BYTES]
+                self._stall.set(math.inf)
+        self._stall.set(self._limits.reader_stall_seconds)
 
-        # Front ends that never read a specialist's body are normal, and worth no stack trace.
-        with suppress(TimeoutError):
-            await super().__call__(scope, receive, send_in_slices)
+    def _beat_later(self) -> None:
+        def beat() -> None:
+            self._turn.feed.send(_HEARTBEAT)
+            self._beat_later()
 
+        self._next_beat = asyncio.get_running_loop().call_later(self._limits.heartbeat_seconds, beat)
 
-def _slices(message: Message) -> Iterable[Message]:
-    body = message.get("body", b"")
-    if len(body) <= _SLICE_BYTES:
-        return (message,)
-    return ({**message, "body": body[at : at + _SLICE_BYTES]} for at in range(0, len(body), _SLICE_BYTES))
+    async def _cancel(self, _disconnect: Message) -> None:
+        self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))

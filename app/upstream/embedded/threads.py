@@ -49,8 +49,10 @@ class EmbeddedThreads:
             # Either some id was there already, or the thread was deleted as the turn began.
             _owned(owner, [thread_id], threads.find(db, [thread_id]))
 
-    def deliver(self, db: Connection, thread_ids: Collection[str]) -> None:
+    def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))
+        # Every turn ends in a delivery to its own thread, so this covers what `record` has added too.
+        threads.touch(db, owner, thread_ids)
 
 
 def _owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.client import LEADER, read
-from tests.support.scripted_model import calls, dispatches, says
+from tests.support.scripted_model import answers_with, calls, dispatches, says
 
 
 async def test_a_whole_job(team, model):
@@ -120,7 +120,7 @@ async def test_a_frame_larger_than_the_buffer_arrives_whole_between_heartbeats(s
     limits = {"heartbeat_seconds": 0.001, "reader_buffer_bytes": 1000}
     team = await (await start(limits=limits)).client().init("writer")
     await team.client.write(team.threads["writer"], {"type": "human", "content": "x" * 7_000_000})
-    model.script(writer=says("Text"))
+    model.script(writer=answers_with({"choices": [{"message": {"content": "y" * 100_000}}]}))
     response = await team.open("writer")
     await asyncio.sleep(0.2)
     assert len((await read(response)).data_of("values")[0]["messages"][1]["content"]) == 7_000_000
