@@ -1,4 +1,4 @@
-"""A small real model leads real jobs. Opt-in, as it takes about twenty minutes on two cores."""
+"""A small real model leads real jobs. Opt-in, as it takes about a quarter of an hour on two cores."""
 
 import json
 import os
