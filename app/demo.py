@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from app.settings import Settings
 from app.teams import wording
-from app.teams.dispatch import ORCHESTRATION
+from app.upstream.references import ORCHESTRATION
 from muster import sse
 
 _SECONDS_PER_WORD = 0.03

@@ -1,6 +1,7 @@
 """The service's errors. Each has an HTTP status, a stable phrase, and a message with the cause and the remedy."""
 
 import logging
+import math
 
 from muster.exceptions import DSMAError
 from muster.security import Role
@@ -30,6 +31,16 @@ class BadRequest(GatewayError):
 
 class Unauthorized(GatewayError):
     status, phrase = 401, "unauthorized"
+
+
+class InvalidToken(Unauthorized):
+    def __init__(self) -> None:
+        super().__init__("This token is not valid here. Log in, or make one with `muster token`.")
+
+
+class WrongPassword(Unauthorized):
+    def __init__(self) -> None:
+        super().__init__("The username or the password is wrong.")
 
 
 class Forbidden(GatewayError):
@@ -63,6 +74,13 @@ class TooMany(GatewayError):
     def __init__(self, detail: str, *, retry_after: int, phrase: str | None = None) -> None:
         super().__init__(detail, phrase=phrase)
         self.retry_after = retry_after
+
+
+class LockedOut(TooMany):
+    phrase = "too many failed logins"
+
+    def __init__(self, seconds: int) -> None:
+        super().__init__(f"Too many logins have failed. Wait {math.ceil(seconds / 60)} min.", retry_after=seconds)
 
 
 class UpstreamError(GatewayError):

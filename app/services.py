@@ -17,10 +17,16 @@ from app.teams.router import Router
 from app.teams.runner import Runner
 from app.teams.threads import ThreadAccess
 from app.teams.wording import WORDING
+from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
+from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
 from muster.models.client import ModelClient
 from muster.models.http import open_http
+
+_REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
+_UPSTREAM_IDLE_SECONDS = 4
+"""These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,28 +47,36 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
     """Leaving this lets the turns in flight finish, within their grace period."""
     if settings.demo:
         settings = with_demo_models(settings)
-    async with _database(settings) as database, open_http(DemoTransport() if settings.demo else None) as http:
-        tokens = await Tokens.open(settings, database)
-        upstream = EmbeddedUpstream(settings, database, ModelClient(http))
+    async with open_store(settings) as database, open_upstream(settings, database) as upstream, upstream.running():
+        tokens = await Tokens.open(settings, database, upstream.directory)
+        logins = Logins(settings, tokens, upstream.directory)
         notices = Notices(WORDING[settings.language], upstream.threads)
         ledger = Ledger(upstream.threads, notices)
-        runner = Runner(settings.limits, database, ledger)
+        runner = Runner(settings.limits, database, ledger, upstream.threads)
         exchanges = Exchanges(upstream, database, ledger)
         assembly = Assembly(settings, upstream, database, notices)
         router = Router(settings, assembly, runner, exchanges, notices)
         threads = ThreadAccess(runner, exchanges, notices)
         async with runner.running():
-            yield Services(
-                settings, database, tokens, Logins(settings, tokens), upstream, runner, assembly, router, threads
-            )
+            yield Services(settings, database, tokens, logins, upstream, runner, assembly, router, threads)
+
+
+@asynccontextmanager
+async def open_upstream(settings: Settings, database: Database) -> AsyncIterator[Upstream]:
+    if settings.upstream.kind == "embedded":
+        async with open_http(DemoTransport() if settings.demo else None) as http:
+            yield EmbeddedUpstream(settings, database, ModelClient(http))
+    else:
+        async with open_http(idle_seconds=_UPSTREAM_IDLE_SECONDS) as http:
+            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, http)
 
 
 @asynccontextmanager
 async def open_tokens(settings: Settings) -> AsyncIterator[Tokens]:
     """For a command that needs nothing else."""
-    async with _database(settings) as database:
+    async with open_store(settings) as database:
         yield await Tokens.open(settings, database)
 
 
-def _database(settings: Settings) -> AbstractAsyncContextManager[Database]:
+def open_store(settings: Settings) -> AbstractAsyncContextManager[Database]:
     return open_database(settings.data_dir, settings.database_url.get_secret_value() if settings.database_url else None)

@@ -1,6 +1,6 @@
 """Who is asking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from app.errors import RoleTooLow
@@ -11,6 +11,7 @@ class Source(StrEnum):
     TOKEN = "token"
     USER = "user"
     PASSWORDLESS = "passwordless"
+    DEERFLOW = "deerflow"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,8 @@ class Caller:
     source: Source
     name: str
     role: Role
+    upstream_token: str | None = field(default=None, repr=False)
+    """Of a caller who has an account upstream. Any other goes there through the service account."""
 
     @property
     def id(self) -> str:

@@ -11,7 +11,8 @@ from jose import ExpiredSignatureError, JOSEError, jwk, jwt
 from sqlalchemy import Row
 
 from app.auth.caller import Caller, Source
-from app.errors import Unauthorized
+from app.auth.directory import Directory
+from app.errors import InvalidToken, Unauthorized
 from app.settings import Settings
 from app.store import tokens as stored
 from app.store.database import Database
@@ -22,9 +23,10 @@ _LASTING_SECONDS = 100 * 365 * 24 * 3600
 
 
 class Tokens:
-    """A bearer is a token from the config, or a JWT of ours whose subject is a caller's id."""
+    """A bearer is a token from the config, a JWT of ours whose subject is a caller's id, or else the directory's."""
 
-    def __init__(self, settings: Settings, database: Database, secret: str) -> None:
+    def __init__(self, settings: Settings, database: Database, secret: str, directory: Directory | None) -> None:
+        self._directory = directory
         self._auth = settings.auth
         self._database = database
         self._secret = secret.encode()
@@ -37,14 +39,16 @@ class Tokens:
         }
 
     @classmethod
-    async def open(cls, settings: Settings, database: Database) -> "Tokens":
+    async def open(cls, settings: Settings, database: Database, directory: Directory | None = None) -> "Tokens":
         given = settings.jwt_secret and settings.jwt_secret.get_secret_value()
-        return cls(settings, database, given or await database.write(stored.signing_secret))
+        return cls(settings, database, given or await database.write(stored.signing_secret), directory)
 
     async def identify(self, bearer: str) -> Caller:
         """The caller, with the role that the config or the database gives it now."""
         if caller := self._configured.get(self._digest(bearer)):
             return caller
+        if self._directory and not _claims_to_be_ours(bearer):
+            return await self._directory.identify(bearer)
         claims = self._claims(bearer)
         source, _, name = claims["sub"].partition(":")
         if source == Source.TOKEN and (row := await self._database.read(stored.find, claims.get("jti", ""))):
@@ -82,7 +86,7 @@ class Tokens:
         except ExpiredSignatureError:
             raise Unauthorized("This token has expired. Log in again.") from None
         except (JOSEError, RecursionError):
-            raise Unauthorized("This token is not valid here. Log in, or make one with `muster token`.") from None
+            raise InvalidToken from None
 
     def _stamp(self, username: str) -> str:
         """Changes with the user's password, which ends their earlier logins."""
@@ -90,3 +94,11 @@ class Tokens:
 
     def _digest(self, text: str) -> str:
         return hmac.new(self._secret, text.encode(), hashlib.sha256).hexdigest()
+
+
+def _claims_to_be_ours(bearer: str) -> bool:
+    """Also where it has expired, or was signed with an earlier secret: no token of ours may go upstream."""
+    try:
+        return str(jwt.get_unverified_claims(bearer).get("sub")).startswith(tuple(f"{source}:" for source in Source))
+    except (JOSEError, RecursionError):
+        return False

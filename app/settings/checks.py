@@ -10,7 +10,7 @@ from typing import Any, get_args
 from pwdlib.hashers.argon2 import Argon2Hasher
 from pydantic import BaseModel, ValidationError
 
-from app.settings.schema import Config, name_key
+from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings, name_key
 from muster.models.model import VARIABLE
 
 Location = Sequence[str | int]
@@ -66,14 +66,14 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
         *_repeats("models", models),
         *_repeats("agents", agents),
         *_repeats("auth.users", (user.username for user in config.auth.users)),
-        *_strangers("default_model", [config.default_model], models),
+        *_missing_for(config.upstream),
     ]
-    for index, agent in enumerate(config.agents):
-        if agent.kind == "model":
-            problems += _strangers(f"agents[{index}].model", [agent.model], models)
-            problems += _strangers(f"agents[{index}].skills", map(name_key, agent.skills), skills)
-    for index, team in enumerate(config.teams):
-        problems += _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
+    # DeerFlow has models and skills of its own, and every server has agents of its own.
+    if config.upstream.kind != "deerflow":
+        problems += unknown_to_upstream(config, models, skills)
+    if config.upstream.kind == "embedded":
+        for index, team in enumerate(config.teams):
+            problems += _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
     for index, user in enumerate(config.auth.users):
         if not Argon2Hasher.identify(user.password_hash.get_secret_value()):
             problems.append(f"auth.users[{index}].password_hash: not a hash. Make one with `muster hash-password`.")
@@ -86,10 +86,35 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
     return problems
 
 
+def unknown_to_upstream(config: Config, models: Collection[str], skills: Collection[str]) -> list[str]:
+    problems = _strangers("default_model", [config.default_model], models)
+    for index, agent in enumerate(config.agents):
+        if agent.kind == "model":
+            problems += _strangers(f"agents[{index}].model", [agent.model], models)
+            problems += _strangers(f"agents[{index}].skills", map(name_key, agent.skills), skills)
+    return problems
+
+
 def doubtful_entries(config: Config) -> Iterator[str]:
+    kind = config.upstream.kind
+    for key in sorted(config.upstream.model_fields_set - UPSTREAM_KEYS[kind]):
+        yield f"upstream.{key} is ignored, as upstream.kind is {kind}."
     for index, agent in enumerate(config.agents):
         if "kind" not in agent.model_fields_set and (agent.model or agent.system_prompt):
             yield f"agents[{index}] ({agent.name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
+
+
+def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:
+    if upstream.kind != "embedded" and not upstream.url:
+        yield f"upstream.url: {upstream.kind} needs one, such as http://127.0.0.1:2026."
+    if upstream.url and (upstream.url.query or upstream.url.fragment):
+        yield "upstream.url: leave out the part from ? or # on."
+    if upstream.kind == "deerflow" and upstream.password and not upstream.username:
+        yield "upstream.username: a password needs one. Give the service account's email address."
+    if upstream.kind == "deerflow" and upstream.auth == "cookie" and upstream.username and not upstream.password:
+        yield "upstream.password: the service account needs one."
+    if upstream.kind == "langgraph" and upstream.api_key:
+        yield from unfilled_variables(upstream.api_key.get_secret_value(), ("upstream", "api_key"))
 
 
 def _section_in(annotation: Any) -> type[BaseModel] | None:

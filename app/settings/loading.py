@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from app.settings.checks import doubtful_entries, unfilled_variables, unknown_keys, wrong_references, wrong_values
-from app.settings.schema import Config, Settings
+from app.settings.schema import Config, Settings, UpstreamSettings
 from muster.agents.skills import read_skills
 from muster.config import load_config
 from muster.exceptions import ConfigError
@@ -48,8 +48,10 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
         logger.warning("%s: %s", file, doubt)
 
     home = _from_home(data_dir or checked.data_dir)
-    apart = {"data_dir": home / "demo", "database_url": None} if demo else {"data_dir": home}
-    return Settings.model_construct(**dict(checked) | apart, demo=demo, skills=skills)
+    values: dict[str, Any] = dict(checked) | {"data_dir": home}
+    if demo:
+        values |= {"data_dir": home / "demo", "database_url": None, "upstream": UpstreamSettings()}
+    return Settings.model_construct(**values, demo=demo, skills=skills, file=file)
 
 
 def _from_home(path: Path | str) -> Path:

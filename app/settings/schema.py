@@ -1,11 +1,22 @@
 """Every key of the config file."""
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from muster.agents.kinds import AgentConfig
@@ -23,6 +34,19 @@ def _as_origin(origin: str) -> str:
     if origin != "*" and "://" not in origin:
         raise ValueError("An origin has a scheme, as in http://localhost:3000")
     return origin.rstrip("/").lower()
+
+
+def _as_prefix(prefix: str) -> str:
+    steps = prefix.strip().strip("/")
+    if steps and not re.fullmatch(r"[\w~-][\w.~-]*(/[\w~-][\w.~-]*)*", steps, re.ASCII):
+        raise ValueError("A prefix is a plain path, as in /muster")
+    return steps and f"/{steps}"
+
+
+def _fits_header(secret: SecretStr) -> SecretStr:
+    if not (secret.get_secret_value().isascii() and secret.get_secret_value().isprintable()):
+        raise ValueError("This has characters that no key has. Paste it again")
+    return secret
 
 
 class Section(BaseModel):
@@ -63,6 +87,8 @@ class Limits(Section):
     heartbeat_seconds: PositiveFloat = 10
     shutdown_grace_seconds: PositiveFloat = 30
     lost_after_seconds: PositiveFloat = 6
+    upstream_seconds: PositiveFloat = 30
+    upstream_reply_bytes: PositiveInt = 64 * 2**20
 
 
 class NamedTeam(Section):
@@ -73,7 +99,22 @@ class NamedTeam(Section):
 
 
 class UpstreamSettings(Section):
-    kind: Literal["embedded"] = "embedded"
+    kind: Literal["embedded", "deerflow", "langgraph"] = "embedded"
+    url: HttpUrl | None = None
+    auth: Literal["cookie", "bearer"] = "cookie"
+    username: str | None = None
+    password: SecretStr | None = None
+    login_role: Role = Role.USER
+    api_key: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
+    token: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
+    graph: str = Field("muster", min_length=1)
+
+
+UPSTREAM_KEYS = {
+    "embedded": {"kind"},
+    "deerflow": {"kind", "url", "auth", "username", "password", "login_role"},
+    "langgraph": {"kind", "url", "api_key", "token", "graph"},
+}
 
 
 class Config(BaseSettings):
@@ -99,6 +140,8 @@ class Config(BaseSettings):
     jwt_secret: SecretStr | None = Field(default=None, min_length=32)
     auth: Auth = Auth()
     cors_origins: list[Annotated[str, AfterValidator(_as_origin)]] = []
+    path_prefix: Annotated[str, AfterValidator(_as_prefix)] = ""
+    trusted_proxies: list[IPvAnyNetwork] = []
     coordinator: dict[str, Any] = {}
     limits: Limits = Limits()
 
@@ -117,6 +160,7 @@ class Config(BaseSettings):
 class Settings(Config):
     """A checked config, with what came from flags and from the folders beside it."""
 
+    file: Path = Path("config.yaml")
     demo: bool = False
     skills: dict[str, Skill] = {}
     """By `name_key`."""

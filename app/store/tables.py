@@ -72,12 +72,25 @@ turns = Table(
     _required("created_at", Double),
     _required("seen_at", Double),
     Column("ended_at", Double),
+    Column("first_run_id", Text),
     Index("turns_by_id", "id", unique=True),
     Index("turns_by_thread", "thread_id", "seq"),
     Index("turns_in_flight", "thread_id", "seq", **_only_where("ended_at IS NULL")),
     Index("turns_one_running", "thread_id", unique=True, **_only_where("state = 'running'")),
 )
-"""`seq` is a turn's place in the queue. `report` says whom to tell if it fails, and `outcome` is its last frame."""
+"""`seq` is a turn's place in the queue. `report` says whom to tell if it fails, and `outcome` is its last frame.
+
+A corrected turn has two runs upstream. Its client knows the first, and `upstream_run_id` is the latest.
+"""
+
+deliveries = Table(
+    "deliveries",
+    schema,
+    Column("thread_id", Text, primary_key=True),
+    _required("holder", Text),
+    _required("until", Double),
+)
+"""Leases on the remote threads that notices are being written to, so that each has one writer at a time."""
 
 briefings = Table(
     "briefings",
@@ -97,7 +110,7 @@ threads = Table(
     _required("updated_at", Double),
     Index("threads_by_owner", "owner", "created_at"),
 )
-"""The embedded upstream's, as are the next two."""
+"""Whose each thread is, on any upstream. Only the embedded one keeps their messages here too."""
 
 thread_messages = Table(
     "thread_messages",

@@ -1,4 +1,4 @@
-"""The embedded upstream's threads, and the order of their messages."""
+"""Threads and their owners, and on the embedded upstream the order of their messages."""
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence

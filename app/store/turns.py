@@ -43,6 +43,9 @@ _ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state
 _CHANGE = update(turns).where(
     turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
 )
+_NOTE_RUN = _CHANGE.values(
+    upstream_run_id=bindparam("run_id"), first_run_id=func.coalesce(turns.c.first_run_id, bindparam("run_id"))
+)
 _LAST_LED = (
     select(turns.c.seq, turns.c.outcome)
     .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED)
@@ -64,6 +67,10 @@ def add(db: Connection, ticket: Ticket, **columns: Any) -> int:
 def change(db: Connection, ticket: Ticket, **columns: Any) -> bool:
     """False, with nothing changed, where the turn has ended or passed to another attempt."""
     return db.execute(_CHANGE, ticket._asdict() | columns).rowcount == 1
+
+
+def note_run(db: Connection, ticket: Ticket, run_id: str) -> bool:
+    return db.execute(_NOTE_RUN, ticket._asdict() | {"run_id": run_id}).rowcount == 1
 
 
 def end(db: Connection, ticket: Ticket, state: State, outcome: object, usage: Mapping[str, Any] | None) -> bool:
@@ -92,8 +99,14 @@ def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]
 
 
 def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:
-    named = or_(turns.c.id == run_id, turns.c.upstream_run_id == run_id)
+    named = or_(turns.c.id == run_id, turns.c.first_run_id == run_id)
     return db.execute(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named)).first()
+
+
+def given_up(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
+    """Those of these upstream runs whose turn has ended."""
+    ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_IN_FLIGHT)
+    return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids))).all()
 
 
 def request_cancel(db: Connection, turn_id: str) -> None:

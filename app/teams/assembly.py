@@ -9,17 +9,18 @@ import orjson
 from sqlalchemy import Connection
 
 from app.auth.caller import Caller
-from app.errors import BadRequest, Conflict, GatewayError, Unavailable, UpstreamError
+from app.errors import BadRequest, Conflict, GatewayError, Unavailable
 from app.settings import Settings, name_key
 from app.store import briefings
 from app.store.database import Database
 from app.store.inbox import Notice
 from app.teams import wording
-from app.teams.dispatch import ORCHESTRATION
 from app.teams.notices import Notices
 from app.teams.team import Team, check_size
 from app.upstream.messages import Kind, announced
 from app.upstream.protocol import AgentProfile, Upstream
+from app.upstream.references import ORCHESTRATION, UnknownModel
+from app.upstream.remote.failures import Refusal
 
 DEFAULT_LEADER = "main-agent"
 
@@ -45,13 +46,14 @@ class Assembly:
             detail = f"Unknown agents: {', '.join(map(repr, unknown))}. GET /api/agents lists the known ones."
             raise BadRequest(detail, phrase="unknown agents")
         if model and model not in (models := await self._upstream.catalog.models(caller)):
-            raise UpstreamError(f"Model {model!r} is unknown. Use one of: {', '.join(models)}.", phrase="unknown model")
+            raise UnknownModel(model, models)
 
         if leader not in profiles:
             await self._create_leader(caller, leader, model)
         team = Team({name: str(uuid.uuid4()) for name in (leader, *names)})
         await self._upstream.threads.create(caller, _metadata(team, leader, model))
         await self._database.write(self._brief, caller, team, leader, profiles, everyone=True)
+        await self._upstream.threads.flush(caller, team.threads.values())
         return team
 
     async def ensure_briefed(self, caller: Caller, team: Team, leader: str) -> None:
@@ -64,12 +66,16 @@ class Assembly:
             await self._create_leader(caller, name_key(leader), None)
         await self._database.write(self._brief, caller, team, leader, profiles, everyone=False)
 
+    async def forget_briefing(self, thread_id: str) -> None:
+        """The leader of this thread is briefed again at its next turn."""
+        await self._database.write(briefings.forget, thread_id)
+
     async def _create_leader(self, caller: Caller, name: str, model: str | None) -> None:
         profile = AgentProfile(name, wording.LEADER_DESCRIPTION, model, [ORCHESTRATION], wording.LEADER_SOUL)
         try:
             with suppress(Conflict):
                 await self._upstream.catalog.create_agent(caller, profile)
-        except Unavailable as error:
+        except (Unavailable, Refusal) as error:
             raise GatewayError(str(error), phrase="leader not created") from error
 
     def _brief(

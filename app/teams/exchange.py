@@ -36,6 +36,8 @@ class _Relay:
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         database, ledger = self.exchanges.database, self.exchanges.ledger
         await database.write(ledger.record, self.turn.order, run_id, self.asked.messages, self.opening)
+        if self.opening:
+            self.exchanges.upstream.threads.flush_soon(self.turn.order.caller, self.turn.order.audience)
         self.turn.open_stream(metadata_frame)
 
     def send(self, frames: bytes) -> None:

@@ -13,7 +13,7 @@ from app.teams import wording
 from app.teams.assembly import DEFAULT_LEADER
 from app.teams.router import TeamTurn
 from app.teams.team import Team
-from app.upstream.messages import text_of
+from app.upstream.messages import in_our_shape, text_of
 from muster import sse
 from muster.exceptions import DSMAError
 from muster.models.usage import Usage
@@ -113,14 +113,15 @@ class Job:
                     data = orjson.loads(event.data)
                     if event.name == "error":
                         raise DSMAError(data["message"])
-                    if event.name == "messages" and data[0]["type"] == "AIMessageChunk":
+                    if event.name == "messages" and _is_the_agents(*data):
                         self._hear(turn, data[0])
                     elif event.name == "values":
-                        turn.text = next((text_of(m) for m in reversed(data["messages"]) if m["type"] == "ai"), "")
+                        turn.text = _last_words(data.get("messages") or [])
                     elif not event.name:
                         last_frame = data
         if last_frame is None:
             raise DSMAError("The stream ended before the turn did. Is the server still running?")
+        turn.text = last_frame.get("question") or turn.text
         turn.truncated = last_frame.get("truncated", False)
         turn.dispatches = [(agent, task) for agent, task in last_frame["status"]] if turn.leads else []
 
@@ -130,3 +131,14 @@ class Job:
         if counted := chunk.get("usage_metadata"):
             estimated = chunk.get("response_metadata", {}).get("usage_estimated", False)
             turn.usage += Usage(counted["input_tokens"], counted["output_tokens"], estimated=estimated)
+
+
+def _is_the_agents(message: dict[str, Any], about: dict[str, Any]) -> bool:
+    """DeerFlow streams titles and summaries in the same way."""
+    aside = any(tag.startswith("middleware:") for tag in about.get("tags") or ())
+    return message.get("type") == "AIMessageChunk" and not aside
+
+
+def _last_words(thread: Sequence[Any]) -> str:
+    messages = (in_our_shape(message, 0) for message in reversed(thread))
+    return next((text_of(message) for message in messages if message["type"] == "ai"), "")

@@ -68,7 +68,7 @@ class Ledger:
         notices: Sequence[Notice],
     ) -> None:
         """Store what a running turn has so far."""
-        if not turns.change(db, _ticket(order), upstream_run_id=run_id):
+        if not turns.note_run(db, _ticket(order), run_id):
             raise Superseded
         self._threads.record(db, order.caller.id, order.thread_id, messages)
         self._notices.post(db, order.caller.id, notices)

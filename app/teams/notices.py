@@ -52,8 +52,8 @@ class Notices:
         ]
 
     def result(self, turn_id: str, team: Team, agent: str, task: str, outcome: Outcome) -> Notice:
-        template = self._wording.stopped if outcome.stopped_on else self._wording.completed
-        text = template.format(agent=agent, task=task, answer=outcome.text, skill=outcome.stopped_on)
+        answer = outcome.question or outcome.text
+        text = self._wording.of(outcome).notice.format(agent=agent, task=task, answer=answer, skill=outcome.stopped_on)
         text += self._wording.truncated if outcome.truncated else ""
         return Notice(announced(f"{turn_id}-result", text, Kind.RESULT, agent), team.threads_without(agent))
 

@@ -12,7 +12,7 @@ from app.store import turns
 from app.store.turns import Part
 from app.teams import wording
 from app.teams.assembly import Assembly
-from app.teams.dispatch import DISPATCH_TOOL, ORCHESTRATION, BadDispatch, Dispatch, read_dispatches
+from app.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
 from app.teams.exchange import Exchanges
 from app.teams.notices import Notices, Report
 from app.teams.runner import Runner
@@ -20,6 +20,7 @@ from app.teams.team import Team, check_size
 from app.teams.turn import Ending, Order, Turn, new_turn_id
 from app.upstream.messages import Kind, announced, typed
 from app.upstream.protocol import Leading, Outcome, Thread, TurnInput
+from app.upstream.references import ORCHESTRATION
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,23 +63,22 @@ class Router:
             asked.model,
             frozenset(map(name_key, asked.stop_skills)),
         )
-        order = partial(Order, turn_id, caller, thread_id, agent)
+        others = team.threads_without(agent)
+        order = partial(Order, turn_id, caller, thread_id, agent, audience=others)
         if not asked.leads:
-            others = team.threads_without(agent)
             leaders = [other for other in others if threads[other].metadata.get("team_role") == "leader"]
             report = Report(task=asked.message, thread_ids=leaders or others)
             return await self._runner.start(order(Part.SPECIALIST, partial(self._work, asked, given), report=report))
 
         await self._assembly.ensure_briefed(caller, team, agent)
         given = replace(given, model=given.model or _chosen_model(threads[thread_id]), leading=self._leading)
-        waits_for = team.threads_without(agent) if asked.wait_for_team else ()
+        waits_for = others if asked.wait_for_team else ()
         return await self._runner.start(order(Part.LEADER, partial(self._lead, asked, given), waits_for))
 
     async def _work(self, asked: TeamTurn, given: TurnInput, turn: Turn) -> Ending:
         agent = turn.order.agent
         outcome = await self._exchanges.run(turn, given)
-        template = self._wording.stopped_status if outcome.stopped_on else self._wording.completed_status
-        status = template.format(agent=agent, task=asked.message, skill=outcome.stopped_on)
+        status = self._wording.of(outcome).status.format(agent=agent, task=asked.message, skill=outcome.stopped_on)
         result = self._notices.result(given.id, asked.team, agent, asked.message, outcome)
         return Ending(outcome.messages, outcome.closing_frames, [result], _last_frame(status, outcome))
 
@@ -89,6 +89,8 @@ class Router:
             reminder = announced(f"{given.id}-reminder", wording.ALL_REPORTED, Kind.REMINDER, leader)
             given = replace(given, messages=[reminder, *given.messages])
         outcome = await self._exchanges.run(turn, given, [self._notices.request(given.id, team, leader, asked.message)])
+        if outcome.summarised:
+            await self._assembly.forget_briefing(given.thread_id)
         try:
             dispatches = self._dispatches(outcome, team, leader)
         except BadDispatch as problem:
@@ -126,5 +128,5 @@ def _chosen_model(thread: Thread) -> str | None:
 
 
 def _last_frame(status: object, outcome: Outcome) -> dict[str, Any]:
-    marks = {"stopped_on": outcome.stopped_on, "truncated": outcome.truncated}
+    marks = {"stopped_on": outcome.stopped_on, "truncated": outcome.truncated, "question": outcome.question}
     return {"status": status} | {name: mark for name, mark in marks.items() if mark}

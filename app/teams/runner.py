@@ -13,6 +13,7 @@ from app.store import turns
 from app.store.database import Database
 from app.teams.ledger import Ledger
 from app.teams.turn import Cancelled, Ending, Order, Turn
+from app.upstream.protocol import Threads
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +24,11 @@ _CANCELLED = "The turn was cancelled on request."
 
 
 class Runner:
-    def __init__(self, limits: Limits, database: Database, ledger: Ledger) -> None:
+    def __init__(self, limits: Limits, database: Database, ledger: Ledger, threads: Threads) -> None:
         self._limits = limits
         self._database = database
         self._ledger = ledger
+        self._threads = threads
         self._turns: dict[str, Turn] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._per_caller: Counter[str] = Counter()
@@ -37,6 +39,7 @@ class Runner:
         if refusal := self._refusal(order):
             if order.report:
                 await self._database.write(self._ledger.refuse, order, refusal)
+                self._threads.flush_soon(order.caller, order.audience)
             raise refusal
         turn = self._turns[order.id] = Turn(order, self._limits)
         self._per_caller[order.caller.id] += 1
@@ -102,6 +105,11 @@ class Runner:
     async def _run(self, turn: Turn) -> None:
         order = turn.order
         result = await self._store(turn, await turn.play(partial(self._take_thread, order)))
+        if isinstance(result, Ending):
+            await self._threads.flush(order.caller, [order.thread_id, *order.audience])
+        else:
+            # The upstream may be what has failed, and the reader should not wait for it again.
+            self._threads.flush_soon(order.caller, [order.thread_id, *order.audience])
         del self._turns[order.id]
         self._per_caller[order.caller.id] -= 1
         if not self._per_caller[order.caller.id]:

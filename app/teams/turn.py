@@ -51,6 +51,8 @@ class Order:
     waits_for: Sequence[str] = ()
     """Threads whose turns now in flight must end first."""
     report: Report | None = None
+    audience: Sequence[str] = ()
+    """The other threads that its notices may go to."""
     attempt: int = 1
 
 

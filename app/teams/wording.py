@@ -1,6 +1,16 @@
 """Every sentence that we put into a thread or a status."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from app.upstream.protocol import Outcome
+
+
+class Result(NamedTuple):
+    """One way for a specialist's turn to end well."""
+
+    notice: str
+    status: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,12 +21,14 @@ class Wording:
     specialists_part: str
     request: str
     dispatch: str
-    completed: str
-    completed_status: str
+    completed: Result
+    stopped: Result
+    asked: Result
     truncated: str
-    stopped: str
-    stopped_status: str
     failed: str
+
+    def of(self, outcome: Outcome) -> Result:
+        return self.asked if outcome.question else self.stopped if outcome.stopped_on else self.completed
 
 
 WORDING = {
@@ -25,11 +37,13 @@ WORDING = {
         specialists_part="你是其中一个子智能体。队友的动态仅供参考; 只做最后一条消息交给你的任务, 并直接给出结果。",
         request="总控智能体收到用户消息: {message}",
         dispatch="总控智能体给 {agent} 派活, 内容为: {task}",
-        completed="子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}",
-        completed_status="子智能体{agent}完成{task}工作",
+        completed=Result("子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}", "子智能体{agent}完成{task}工作"),
+        stopped=Result(
+            "子智能体 {agent} 的 {task} 工作已停止, 因为调用了技能 {skill}。已有内容为: {answer}",
+            "子智能体{agent}的{task}工作已在技能{skill}处停止",
+        ),
+        asked=Result("子智能体 {agent} 就 {task} 工作提问: {answer}", "子智能体{agent}就{task}工作提问"),
         truncated="\n(内容达到模型的长度上限, 已被截断。)",
-        stopped="子智能体 {agent} 的 {task} 工作已停止, 因为调用了技能 {skill}。已有内容为: {answer}",
-        stopped_status="子智能体{agent}的{task}工作已在技能{skill}处停止",
         failed="子智能体 {agent} 执行 {task} 工作失败, 原因为: {reason}",
     ),
     "en": Wording(
@@ -37,11 +51,19 @@ WORDING = {
         specialists_part="You are a specialist, and will hear what the others do. Do only the task that comes last.",
         request="The leader received a message from the user: {message}",
         dispatch="The leader gave {agent} a task: {task}",
-        completed='Specialist {agent} completed the task "{task}", and delivered: {answer}',
-        completed_status='Specialist {agent} completed the task "{task}"',
+        completed=Result(
+            'Specialist {agent} completed the task "{task}", and delivered: {answer}',
+            'Specialist {agent} completed the task "{task}"',
+        ),
+        stopped=Result(
+            'Specialist {agent} stopped on the skill {skill}, in the task "{task}". Its text so far: {answer}',
+            'Specialist {agent} stopped on the skill {skill}, in the task "{task}"',
+        ),
+        asked=Result(
+            'Specialist {agent} asked a question about the task "{task}": {answer}',
+            'Specialist {agent} asked a question about the task "{task}"',
+        ),
         truncated="\n(This was truncated at the model's length limit.)",
-        stopped='Specialist {agent} stopped on the skill {skill}, in the task "{task}". Its text so far: {answer}',
-        stopped_status='Specialist {agent} stopped on the skill {skill}, in the task "{task}"',
         failed='Specialist {agent} failed at the task "{task}". The cause: {reason}',
     ),
 }

@@ -6,6 +6,8 @@ from typing import Any
 ThreadMessage = dict[str, Any]
 """`{type, content, id}` and more. `type` is `human`, `ai`, `system` or `tool`."""
 
+_TYPES_OF_ROLES = {"user": "human", "assistant": "ai", "developer": "system", "AIMessageChunk": "ai"}
+
 
 class Kind(StrEnum):
     """Why we put a message into a thread. What a person typed has no kind."""
@@ -37,4 +39,24 @@ def kind_of(message: ThreadMessage) -> Any:
 def text_of(message: ThreadMessage) -> str:
     """Its content, which is a string or a list of parts."""
     content = message["content"]
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    if isinstance(content, str):
+        return content
+    return "".join(part if isinstance(part, str) else part.get("text", "") for part in content)
+
+
+def as_type(role: Any) -> Any:
+    """LangChain's word for a role that may be given in OpenAI's."""
+    return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
+
+
+def in_our_shape(message: Any, place: int) -> ThreadMessage:
+    """A graph keeps whatever its code put into `messages`: also OpenAI's shape, a pair, or bare text."""
+    if not isinstance(message, dict):
+        role, content = message if isinstance(message, list) and len(message) == 2 else ("human", message)
+        message = {"type": role, "content": content}
+    return {
+        **message,
+        "type": as_type(message.get("type") or message.get("role")),
+        "content": content if isinstance(content := message.get("content") or "", str | list) else str(content),
+        "id": message.get("id") or f"message-{place}",
+    }

@@ -1,13 +1,15 @@
 """The seam before an upstream. Every call names its caller, and sees only what that caller may."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
 
 from sqlalchemy import Connection
 
 from app.auth.caller import Caller
-from app.errors import NotFound
+from app.auth.directory import Directory
+from app.errors import Conflict, NotFound
 from app.upstream.messages import ThreadMessage
 from muster.agents.skills import Skill
 from muster.models.messages import Tool
@@ -21,6 +23,20 @@ class UnknownAgent(NotFound):
         super().__init__(f"You have no agent {name!r}. GET /api/agents lists yours, and POST creates one.")
 
 
+class UnknownThread(NotFound):
+    phrase = "thread not found"
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"You have no thread {thread_id!r}. Find yours with /api/threads/search, or call /init again.")
+
+
+class AgentExists(Conflict):
+    phrase = "already exists"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"Agent {name!r} already exists. Change it, or pick another name.")
+
+
 @dataclass(frozen=True, slots=True)
 class AgentProfile:
     name: str
@@ -31,6 +47,8 @@ class AgentProfile:
     """Its system prompt."""
     shared: bool = False
     model_backed: bool = True
+    sampling: Mapping[str, float] = field(default_factory=dict)
+    """`temperature` and `max_tokens`, where the config sets them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +93,18 @@ class Outcome:
     """The upstream's last frames. They are held back, since they would promise a success that is not yet stored."""
     truncated: bool = False
     stopped_on: str | None = None
+    question: str | None = None
+    """What the agent asked instead of answering."""
+    summarised: bool = False
+    """Whether the upstream has replaced earlier messages of the thread by a summary."""
+
+
+class Finding(NamedTuple):
+    """One line of `muster doctor`. Unless all is well, its text ends in the remedy."""
+
+    level: Literal["ok", "warn", "FAIL"]
+    subject: str
+    text: str
 
 
 class Relay(Protocol):
@@ -96,7 +126,7 @@ class Catalog(Protocol):
         """Those of `names` that exist, or all."""
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
-        """Raises `Conflict` where the name is taken."""
+        """Raises `AgentExists` where the name is taken."""
 
     async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile: ...
 
@@ -110,10 +140,10 @@ class Catalog(Protocol):
 
 
 class Threads(Protocol):
-    """A thread of another caller's is treated as missing: `NotFound`.
+    """A thread of another caller's is treated as missing: `UnknownThread`.
 
     `record` and `deliver` run inside the caller's transaction. So where threads live in our own database, a turn's
-    messages, its notices and its end are stored together or not at all.
+    messages, its notices and its end are stored together or not at all. Elsewhere, `flush` follows the transaction.
     """
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
@@ -134,6 +164,12 @@ class Threads(Protocol):
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         """Move what waits in the inbox into those of these threads that are idle. What is left stays there."""
 
+    async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """Write what `deliver` left into those of these threads that are idle and can be reached. Never raises."""
+
+    def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """The same, without waiting for it."""
+
 
 class Upstream(Protocol):
     @property
@@ -142,5 +178,18 @@ class Upstream(Protocol):
     @property
     def threads(self) -> Threads: ...
 
+    @property
+    def directory(self) -> Directory | None:
+        """Its own accounts, where it has any that callers can log in with."""
+
+    def running(self) -> AbstractAsyncContextManager[object]:
+        """Meanwhile, it does its background work."""
+
     async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> Outcome:
         """Run one turn on a thread that the caller holds. Cancelling this stops the turn."""
+
+    async def check_ready(self) -> None:
+        """Raises `UpstreamError` unless it answers."""
+
+    def examine(self) -> AsyncIterator[Finding]:
+        """Try what Muster needs of it, and change nothing."""

@@ -34,7 +34,7 @@ class AgentConfig(BaseModel):
         return kind.lower() if isinstance(kind, str) else kind
 
 
-def build_agent(config: AgentConfig, model: Model | None, skills: Sequence[Skill], client: ModelClient) -> Agent:
+def build_agent(config: AgentConfig, model: Model | None, skills: Sequence[Skill], client: ModelClient | None) -> Agent:
     """`model` and `skills` are what the config's names stand for. A mock uses neither."""
     if config.kind == "model":
         return Agent(

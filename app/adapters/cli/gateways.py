@@ -16,10 +16,10 @@ from app.auth.first_token import ADMIN, kept_token
 from app.services import Services, open_services
 from app.settings import Settings
 from app.teams.assembly import DEFAULT_LEADER
-from app.teams.dispatch import ORCHESTRATION
 from app.teams.job import Gateway
 from app.teams.router import TeamTurn
 from app.teams.team import Team
+from app.upstream.references import ORCHESTRATION
 from muster.exceptions import DSMAError
 from muster.models.http import NETWORK_ERRORS, open_http
 

@@ -3,16 +3,10 @@
 import uuid
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from app.adapters.http.schemas import Body, Name
-from app.upstream.messages import ThreadMessage
-
-_TYPES_OF_ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
-
-
-def _as_type(role: Any) -> Any:
-    return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
+from app.upstream.messages import ThreadMessage, as_type
 
 
 class TextPart(Body):
@@ -27,7 +21,7 @@ class ToolCall(Body):
 
 
 class Message(Body):
-    type: Annotated[Literal["human", "ai", "system", "tool"], BeforeValidator(_as_type)] = Field(
+    type: Annotated[Literal["human", "ai", "system", "tool"], BeforeValidator(as_type)] = Field(
         validation_alias=AliasChoices("type", "role")
     )
     content: str | list[TextPart] = Field(description="Text only.")
@@ -36,6 +30,13 @@ class Message(Body):
     additional_kwargs: dict[str, Any] = {}
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _answers_a_call(self) -> "Message":
+        # DeerFlow would store it, and then fail every turn on that thread.
+        if self.type == "tool" and not self.tool_call_id:
+            raise ValueError("A tool message needs the tool_call_id that it answers")
+        return self
 
 
 class Messages(Body):

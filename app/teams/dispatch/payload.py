@@ -8,11 +8,9 @@ import orjson
 
 from app.settings import name_key
 from app.teams.dispatch.loose_json import read_values
+from app.upstream.references import ORCHESTRATION
 from muster.exceptions import DSMAError
 from muster.models.messages import Tool
-
-ORCHESTRATION = "agent_orchestration"
-"""The name of the skill, of its tool, and of its fenced block."""
 
 _ENTRY_SCHEMA = {
     "type": "object",

@@ -7,7 +7,6 @@ from typing import Any
 
 from app.teams.dispatch.loose_json import read_values
 from app.teams.dispatch.payload import (
-    ORCHESTRATION,
     BadDispatch,
     Dispatch,
     Garbled,
@@ -17,6 +16,7 @@ from app.teams.dispatch.payload import (
     specialist_named,
 )
 from app.upstream.messages import ThreadMessage, text_of
+from app.upstream.references import ORCHESTRATION
 from muster.models.thinking import split_thinking
 
 _MAX_FALSE_STARTS = 50

@@ -80,7 +80,7 @@ def for_thread(message: Message, reply: Reply | None, message_id: str) -> Thread
             "input_tokens": usage.prompt_tokens,
             "output_tokens": usage.completion_tokens,
             "total_tokens": usage.total_tokens,
-        }
+        } | ({"input_token_details": {"cache_read": usage.cached_tokens}} if usage.cached_tokens else {})
     return stored
 
 

@@ -1,17 +1,17 @@
 """Threads in our own database."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from app.auth.caller import Caller
-from app.errors import NotFound
 from app.store import inbox, threads
 from app.store import messages as bodies
 from app.store.database import Database
 from app.upstream.messages import ThreadMessage
+from app.upstream.ownership import owned, thread_of
 from app.upstream.protocol import Thread
 
 
@@ -21,14 +21,14 @@ class EmbeddedThreads:
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
         rows = await self._database.write(threads.create, caller.id, metadata_by_id)
-        return list(_owned(caller.id, metadata_by_id, rows).values())
+        return list(owned(caller.id, metadata_by_id, rows).values())
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
-        return _owned(caller.id, ids, await self._database.read(threads.find, ids))
+        return owned(caller.id, ids, await self._database.read(threads.find, ids))
 
     async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
         def page(db: Connection) -> list[Thread]:
-            matches = filter(wanted, map(_thread, threads.newest_first(db, caller.id)))
+            matches = filter(wanted, map(thread_of, threads.newest_first(db, caller.id)))
             return list(islice(matches, offset, offset + limit))
 
         return await self._database.read(page)
@@ -38,7 +38,7 @@ class EmbeddedThreads:
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
         def remove(db: Connection) -> None:
-            _owned(caller.id, [thread_id], threads.find(db, [thread_id]))
+            owned(caller.id, [thread_id], threads.find(db, [thread_id]))
             threads.remove(db, thread_id)
 
         await self._database.write(remove)
@@ -47,25 +47,15 @@ class EmbeddedThreads:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
         if not threads.append(db, placements):
             # Either some id was there already, or the thread was deleted as the turn began.
-            _owned(owner, [thread_id], threads.find(db, [thread_id]))
+            owned(owner, [thread_id], threads.find(db, [thread_id]))
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))
         # Every turn ends in a delivery to its own thread, so this covers what `record` has added too.
         threads.touch(db, owner, thread_ids)
 
+    async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """`deliver` leaves nothing for an idle thread."""
 
-def _owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
-    """The threads of `ids`, in that order, all of which must be the owner's."""
-    own = {row.id: row for row in rows if row.owner == owner}
-    for thread_id in ids:
-        if thread_id not in own:
-            raise NotFound(
-                f"You have no thread {thread_id!r}. Find yours with /api/threads/search, or call /init again.",
-                phrase="thread not found",
-            )
-    return {thread_id: _thread(own[thread_id]) for thread_id in ids}
-
-
-def _thread(row: Row[Any]) -> Thread:
-    return Thread(row.id, row.metadata, row.created_at, row.updated_at)
+    def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """See `flush`."""

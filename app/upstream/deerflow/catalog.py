@@ -1,0 +1,55 @@
+"""Adds the agents that a caller has in a DeerFlow account of their own."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from app.auth.caller import Caller
+from app.settings import Settings
+from app.upstream.deerflow.agents import DeerFlowAgents, can_name_agent
+from app.upstream.protocol import AgentProfile
+from app.upstream.references import check_references
+from app.upstream.remote.catalog import RemoteCatalog
+from app.upstream.remote.residents import Resident
+from app.upstream.roster import Roster
+
+
+class DeerFlowCatalog(RemoteCatalog):
+    """Such a caller's agents are created, changed and deleted right there, wherever DeerFlow takes the name."""
+
+    def __init__(self, settings: Settings, roster: Roster, agents: Callable[[str | None], DeerFlowAgents]) -> None:
+        super().__init__(settings, roster, agents)
+        self._agents = agents
+        self._has_service_account = bool(settings.upstream.username)
+
+    async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
+        if not caller.upstream_token or profile.shared or not can_name_agent(profile.name):
+            return await super().create_agent(caller, profile)
+        await self._check_new(caller, profile)
+        return await self._agents(caller.upstream_token).create(profile)
+
+    async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
+        if not await self._own(caller, [name]):
+            return await super().change_agent(caller, name, changes)
+        await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
+        return await self._agents(caller.upstream_token).change(name, changes)
+
+    async def delete_agent(self, caller: Caller, name: str) -> None:
+        if await self._own(caller, [name]):
+            await self._agents(caller.upstream_token).delete(name)
+        else:
+            await super().delete_agent(caller, name)
+
+    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+        own = await self._own(caller, names)
+        return await super()._visible(caller, names and [name for name in names if name not in own]) | own
+
+    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+        if not caller.upstream_token:
+            return await super()._made_outside(caller, names)
+        # A run can only name an agent of its own account, so these need mirrors.
+        shared = await super()._made_outside(caller, names) if self._has_service_account else {}
+        return {name: replace(agent, assistant_id=None) for name, agent in shared.items()}
+
+    async def _own(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+        return await self._agents(caller.upstream_token).find(names) if caller.upstream_token else {}

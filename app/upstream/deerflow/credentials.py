@@ -1,0 +1,55 @@
+"""How a token travels to DeerFlow, and how a password is traded for one."""
+
+from dataclasses import dataclass
+from http.cookies import SimpleCookie
+
+from pydantic import BaseModel
+
+from app.auth.directory import Login
+from app.errors import LockedOut, WrongPassword
+from app.upstream.remote.api import Link
+from app.upstream.remote.failures import Refusal, Unreachable
+
+LOCKOUT_SECONDS = 300
+"""How long DeerFlow turns an address away after its fifth failed login in a row."""
+
+_CSRF = "muster"
+"""DeerFlow only checks that cookie and header agree."""
+
+
+class _LoginReply(BaseModel):
+    access_token: str | None = None
+    expires_in: int = 7 * 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    link: Link
+    as_bearer: bool
+    """For the forks that take a bearer token. DeerFlow itself ignores one, and reads a cookie."""
+
+    def headers(self, token: str | None) -> dict[str, str]:
+        headers = {"cookie": f"csrf_token={_CSRF}", "x-csrf-token": _CSRF}
+        if token and self.as_bearer:
+            headers["authorization"] = f"Bearer {token}"
+        elif token:
+            headers["cookie"] += f"; access_token={token}"
+        return headers
+
+    async def log_in(self, username: str, password: str | None) -> Login:
+        given = {"username": username} | ({"password": password} if password else {})
+        route, body = ("username", {"json": given}) if self.as_bearer else ("local", {"data": given})
+        request = self.link.request("POST", ["v1", "auth", "login", route], self.headers(None), **body)
+        try:
+            async with self.link.open(request) as response:
+                reply = await self.link.read(response, _LoginReply)
+        except Refusal as refused:
+            if refused.code == 429:
+                raise LockedOut(LOCKOUT_SECONDS) from None
+            if refused.code in (400, 401, 422):
+                raise WrongPassword from None
+            raise
+        cookies = [SimpleCookie(line).get("access_token") for line in response.headers.get_list("set-cookie")]
+        if token := reply.access_token or next((cookie.value for cookie in cookies if cookie), None):
+            return Login(token, reply.expires_in)
+        raise Unreachable(self.link.name, "accepted the login, and sent no token")

@@ -1,0 +1,108 @@
+"""A LangGraph server's assistants as agents."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from app.settings import Settings, name_key
+from app.upstream.langgraph.context import Context
+from app.upstream.protocol import AgentProfile
+from app.upstream.references import configured_models, configured_skills
+from app.upstream.remote.api import Api
+from app.upstream.remote.failures import Refusal
+from app.upstream.remote.residents import Resident, mirror_id
+
+_MIRROR_OF = "muster_agent"
+_PAGE = 100
+
+
+class _Assistant(BaseModel):
+    assistant_id: str
+    graph_id: str
+    name: str | None = None
+    description: str | None = None
+    context: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+    created_at: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Assistants:
+    """Models and skills are those of our config, which our graph reads too."""
+
+    api: Api
+    settings: Settings
+
+    async def find(self, names: Collection[str] | None) -> dict[str, Resident]:
+        """Of several with one name, the oldest, so that a newcomer cannot take its place."""
+        if names is not None and not names:
+            return {}
+        # The search is for a part of the name, in any case.
+        assistants = await self.search({"name": next(iter(names))} if names and len(names) == 1 else {})
+        found: dict[str, Resident] = {}
+        for assistant in sorted(filter(self._is_outside, assistants), key=lambda each: each.created_at):
+            name = name_key(assistant.name or "")
+            if name and (names is None or name in names):
+                found.setdefault(name, self._resident(name, assistant))
+        return found
+
+    async def search(self, wanted: Mapping[str, str]) -> list[_Assistant]:
+        found: list[_Assistant] = []
+        for offset in count(0, _PAGE):
+            body = {**wanted, "limit": _PAGE, "offset": offset}
+            found += (page := await self.api.call(list[_Assistant], "POST", ["assistants", "search"], body))
+            if len(page) < _PAGE:
+                break
+        return found
+
+    async def mirror(self, owner: str, agent: Resident) -> Resident:
+        profile, assistant_id = agent.profile, str(mirror_id(owner, agent.profile.name))
+        context = {"name": profile.name, "system_prompt": profile.soul, "skills": list(profile.skills)}
+        wanted = {
+            "graph_id": self.settings.upstream.graph,
+            # With the agent's name in it, a search for that name would page through every caller's mirror.
+            "name": f"muster-{assistant_id}",
+            "description": profile.description,
+            # Aegra takes two assistants with equal contexts for one, so the id is in there too.
+            "context": {**context, **profile.sampling, "model": profile.model, "mirror": assistant_id},
+            "metadata": {_MIRROR_OF: profile.name},
+        }
+        present = await self.api.find(_Assistant, ["assistants", assistant_id], "assistant")
+        if present is None:
+            await self.api.do(
+                "POST", ["assistants"], wanted | {"assistant_id": assistant_id, "if_exists": "do_nothing"}
+            )
+        elif (present.graph_id, present.context) != (wanted["graph_id"], wanted["context"]):
+            await self.api.do("PATCH", ["assistants", assistant_id], wanted)
+        return Resident(profile, assistant_id, wanted)
+
+    async def remove_mirror(self, owner: str, name: str) -> None:
+        try:
+            await self.api.do("DELETE", ["assistants", str(mirror_id(owner, name))])
+        except Refusal as refused:
+            if not refused.misses("assistant"):
+                raise
+
+    async def models(self) -> Mapping[str, str]:
+        return configured_models(self.settings)
+
+    async def skills(self) -> Mapping[str, str]:
+        return configured_skills(self.settings)
+
+    def _is_outside(self, assistant: _Assistant) -> bool:
+        """A server makes an assistant for each graph. That for ours has no persona, and is nobody's specialist."""
+        metadata, graph = assistant.metadata or {}, self.settings.upstream.graph
+        return _MIRROR_OF not in metadata and not assistant.graph_id == assistant.name == graph
+
+    def _resident(self, name: str, assistant: _Assistant) -> Resident:
+        """Another graph's context is its own business, and may hold keys."""
+        context = Context()
+        if assistant.graph_id == self.settings.upstream.graph:
+            with suppress(ValidationError):  # Its turns fail, and say why. The others' need not.
+                context = Context.model_validate(assistant.context or {})
+        profile = AgentProfile(name, assistant.description or "", context.model, context.skills, context.system_prompt)
+        return Resident(profile, assistant.assistant_id, {"graph_id": assistant.graph_id})

@@ -1,0 +1,21 @@
+"""What the gateway and our graph tell each other, beside messages."""
+
+from pydantic import BaseModel
+
+FAILURE = "muster_failure"
+"""The key of a `custom` frame with the cause of a failure. The servers keep an exception's own text to themselves."""
+STOPPED_ON = "stopped_on"
+"""The key in the last message's `response_metadata` for the skill that ended the turn."""
+
+
+class Context(BaseModel):
+    """An assistant's context, with the run's merged over it. Models and skills are names in the graph's config."""
+
+    name: str = "assistant"
+    system_prompt: str = ""
+    model: str | None = None
+    skills: list[str] = []
+    temperature: float | None = None
+    max_tokens: int | None = None
+    leading: bool = False
+    stop_skills: list[str] = []

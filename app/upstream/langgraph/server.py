@@ -1,0 +1,73 @@
+"""Threads and runs on a LangGraph server, where a state write goes through the graph's reducer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from app.upstream.langgraph.context import FAILURE, STOPPED_ON
+from app.upstream.messages import ThreadMessage, text_of
+from app.upstream.protocol import TurnInput
+from app.upstream.remote.api import Api
+from app.upstream.remote.failures import Refusal
+from app.upstream.remote.residents import Resident
+from app.upstream.remote.server import Server, State, Verdict
+
+
+class LangGraphServer(Server):
+    join_route = "stream"
+    cancel_query = (("wait", "1"), ("action", "interrupt"))
+    stream_modes = ("values", "custom")
+
+    def __init__(self, api: Api, graph: str) -> None:
+        super().__init__(api)
+        self._graph = graph
+
+    def thread_body(self, thread_id: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+        # A thread takes no state write until it has a graph. Its first run may name another.
+        return {"thread_id": thread_id, "metadata": {**metadata, "graph_id": self._graph}, "if_exists": "do_nothing"}
+
+    async def append(self, thread_id: str, messages: Sequence[ThreadMessage]) -> bool:
+        before = await self.state(thread_id)
+        # The usual reducer would overwrite a message that is there, and another would double it.
+        if not (new := self.lacking(before, messages)):
+            return True
+        if self.awaits_answer(before):
+            return False
+        try:
+            await self.api.do("POST", ["threads", thread_id, "state"], {"values": {"messages": new}})
+        except Refusal as refused:
+            # A graph of several nodes may not take a write that names none of them.
+            if refused.code in (400, 422):
+                return False
+            raise
+        return True
+
+    def run_body(
+        self, turn: TurnInput, agent: Resident, messages: Sequence[ThreadMessage], before: State
+    ) -> dict[str, Any]:
+        body: dict[str, Any] = {"assistant_id": agent.assistant_id, "stream_resumable": True}
+        if self.awaits_answer(before):
+            body["command"] = {"resume": "\n\n".join(map(text_of, messages))}
+        else:
+            body["input"] = {"messages": messages}
+        # Another graph's context may have no room for these.
+        if agent.record["graph_id"] == self._graph:
+            of_turn = {"leading": turn.leading is not None, "stop_skills": sorted(turn.stop_skills)}
+            body["context"] = of_turn | ({"model": turn.model} if turn.model else {})
+        return body
+
+    def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
+        asked = [value if isinstance(value, str) else to_json(value).decode() for value in _interrupts(after)]
+        about = (written[-1].get("response_metadata") or {}) if written else {}
+        return Verdict("\n".join(asked) or None, about.get(STOPPED_ON))
+
+    def awaits_answer(self, state: State) -> bool:
+        return bool(_interrupts(state))
+
+    def failure_in(self, name: str, data: Any) -> str | None:
+        return data.get(FAILURE) if name == "custom" and isinstance(data, dict) else super().failure_in(name, data)
+
+
+def _interrupts(state: State) -> list[Any]:
+    return [interrupt.get("value") for task in state.tasks for interrupt in task.get("interrupts") or ()]

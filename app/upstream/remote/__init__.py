@@ -1,0 +1,1 @@
+"""What DeerFlow and LangGraph servers have in common. Their quirks are in their own packages."""

@@ -1,0 +1,101 @@
+"""The roster's agents, mirrored upstream when they are used, and those that were made on the server itself."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from app.auth.caller import Caller
+from app.errors import Forbidden, UpstreamError
+from app.settings import Settings
+from app.upstream.protocol import AgentExists, AgentProfile, UnknownAgent
+from app.upstream.references import UnknownModel, check_references
+from app.upstream.remote.residents import Resident, Residents
+from app.upstream.roster import Roster
+
+
+class RemoteCatalog:
+    """An agent made on the server takes the place of a configured one of its name, and never of a created one."""
+
+    def __init__(self, settings: Settings, roster: Roster, residents: Callable[[str | None], Residents]) -> None:
+        self._default_model = settings.default_model
+        self._roster = roster
+        self._residents = residents
+        self._mirroring: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
+        return {name: agent.profile for name, agent in (await self._visible(caller, names)).items()}
+
+    async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
+        await self._check_new(caller, profile)
+        await self._roster.create(caller, profile)
+        try:
+            await self._mirror(caller, Resident(profile))
+        except UpstreamError:
+            await self._roster.delete(caller, profile.name)
+            raise
+        return profile
+
+    async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
+        """Its mirror follows at its next turn."""
+        await self._changeable(caller, name)
+        await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
+        return await self._roster.change(caller, name, changes)
+
+    async def delete_agent(self, caller: Caller, name: str) -> None:
+        profile = await self._changeable(caller, name)
+        await self._residents(caller.upstream_token).remove_mirror(_owner(caller, profile), name)
+        await self._roster.delete(caller, name)
+
+    async def models(self, caller: Caller) -> Mapping[str, str]:
+        return await self._residents(caller.upstream_token).models()
+
+    async def skills(self, caller: Caller) -> Mapping[str, str]:
+        return await self._residents(caller.upstream_token).skills()
+
+    async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[Resident, str | None]:
+        """The agent, ready to run under the caller's account, and its model. None leaves that to the server."""
+        agent = (await self._visible(caller, [name])).get(name)
+        if agent is None:
+            raise UpstreamError(str(UnknownAgent(name)), phrase=UnknownAgent.phrase)
+        model = model or agent.profile.model
+        known = await self.models(caller) if model or self._default_model else {}
+        if model and model not in known:
+            raise UnknownModel(model, known)
+        model = model or (self._default_model if self._default_model in known else None)
+        return agent if agent.assistant_id else await self._mirror(caller, agent), model
+
+    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+        kept = await self._roster.find(caller, names)
+        found = {name: Resident(profile) for name, profile in kept.items() if profile.model_backed}
+        created = kept.keys() - self._roster.configured.keys()
+        outside = await self._made_outside(caller, names and [name for name in names if name not in created])
+        return found | {name: agent for name, agent in outside.items() if name not in created}
+
+    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+        found = await self._residents(None).find(names)
+        return {name: replace(each, profile=replace(each.profile, shared=True)) for name, each in found.items()}
+
+    async def _check_new(self, caller: Caller, profile: AgentProfile) -> None:
+        if await self._visible(caller, [profile.name]):
+            raise AgentExists(profile.name)
+        await check_references(self, caller, profile.model, profile.skills)
+
+    async def _changeable(self, caller: Caller, name: str) -> AgentProfile:
+        try:
+            return await self._roster.changeable(caller, name)
+        except UnknownAgent:
+            if await self._made_outside(caller, [name]):
+                raise Forbidden(f"Agent {name!r} was made on the upstream server. Change it there.") from None
+            raise
+
+    async def _mirror(self, caller: Caller, agent: Resident) -> Resident:
+        owner = _owner(caller, agent.profile)
+        # A server may list an agent before it has finished creating it.
+        async with self._mirroring.setdefault((owner, agent.profile.name), asyncio.Lock()):
+            return await self._residents(caller.upstream_token).mirror(owner, agent)
+
+
+def _owner(caller: Caller, profile: AgentProfile) -> str:
+    return "" if profile.shared else caller.id

@@ -1,0 +1,84 @@
+"""The ways a call to a remote server fails, in words that a caller may see."""
+
+import re
+from typing import Any
+
+import aiohttp
+import httpx
+import orjson
+
+from app.errors import UpstreamError
+from muster.models.failures import quote
+
+_ADDRESS = re.compile(r"""\b[a-z][\w+]*://[^\s'"]+|\b[A-Za-z]:\\[^\s'"]+|(?<![\w/])[.~]*/[\w.~@-]+(?:/[^\s'"]*)?""")
+
+
+class Unreachable(UpstreamError):
+    """It is down or slow, or something else answers in its place. What was asked may have been done all the same."""
+
+    phrase = "upstream unreachable"
+
+    def __init__(self, server: str, cause: str) -> None:
+        super().__init__(f"{server} {cause}. Try again, or have the operator run `muster doctor`.")
+        self.fact = f"{server} {cause}"
+
+
+class Refusal(UpstreamError):
+    """The server itself has said no."""
+
+    def __init__(self, server: str, code: int, said: str) -> None:
+        super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
+        self.code = code
+        self.said = said
+
+    def misses(self, thing: str) -> bool:
+        """A wrong URL gives a 404 too, but one that names nothing."""
+        return self.code == 404 and thing in self.said.lower()
+
+
+def presentable_text(text: object) -> str:
+    """A server's own words, shortened, without its paths and addresses or a provider's key."""
+    return quote(_ADDRESS.sub("...", text[:2000]), "") if isinstance(text, str) else ""
+
+
+def refusal(server: str, code: int, body: bytes) -> UpstreamError:
+    """The error for an answer that is not a 2xx."""
+    if 300 <= code < 400:
+        return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
+    try:
+        said = _said_in(orjson.loads(body))
+    except ValueError:
+        if code == 500 and not _is_html(body):
+            return Refusal(server, code, "it failed inside, and its log has the cause")
+        return Unreachable(server, f"answered HTTP {code} {form_of(body)}")
+    if code in (502, 503, 504):
+        return Unreachable(server, f"answered HTTP {code}" + (f": {said}" if said else ""))
+    return Refusal(server, code, said)
+
+
+def form_of(body: bytes) -> str:
+    return "in HTML, as a proxy or a web page does" if _is_html(body) else "in a form that is not its API's"
+
+
+def network_cause(error: BaseException) -> str:
+    """Never the error's own text, which holds the server's address."""
+    if isinstance(error.__cause__, aiohttp.ClientSSLError):
+        return "could not be reached: its TLS handshake or certificate failed"
+    if isinstance(error.__cause__, aiohttp.ClientConnectorDNSError):
+        return "could not be reached: its host name is unknown"
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return "could not be reached: it takes no connection"
+    return "broke the connection off"
+
+
+def _is_html(body: bytes) -> bool:
+    return body.lstrip().startswith(b"<")
+
+
+def _said_in(error: Any) -> str:
+    if isinstance(error, list) and error:
+        return _said_in(error[0])
+    if isinstance(error, dict):
+        # A validation error also echoes its input, which may be a password.
+        return _said_in(error.get("detail") or error.get("message") or error.get("msg"))
+    return presentable_text(error)

@@ -1,0 +1,75 @@
+"""What a run that is over amounts to. It is read from the thread: streamed chunks also hold retries and titles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pydantic_core import to_json
+
+from app.errors import UpstreamError
+from app.upstream import frames
+from app.upstream.messages import ThreadMessage, text_of
+from app.upstream.protocol import Outcome, TurnInput
+from app.upstream.references import ORCHESTRATION
+from app.upstream.remote.run import Run
+from app.upstream.remote.server import Server, State
+from muster.models.thinking import split_thinking
+from muster.models.usage import Price, Usage
+
+_AT_LENGTH_LIMIT = ("length", "max_tokens", "MAX_TOKENS")
+
+
+def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: State) -> Outcome:
+    """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
+    written: Sequence[ThreadMessage] = server.written(before, after)
+    # The frame that showed the stop may have been lost in a gap.
+    stop = run.stop or server.stop_in(turn, written)
+    written, verdict = stop or (written, server.judge(written, after))
+    if run.status == "interrupted" and not (stop or verdict.question):
+        raise UpstreamError(f"This turn was stopped on {server.name}. Send it again.", phrase="interrupted")
+    if run.status not in ("success", "interrupted") and not stop:
+        raise UpstreamError(f"The turn failed on {server.name}: {run.cause or 'its log has the cause'}.")
+
+    last: ThreadMessage = next((message for message in reversed(written) if message["type"] == "ai"), {"content": ""})
+    text = split_thinking(text_of(last))[0]
+    calls = [*(last.get("tool_calls") or ()), *(last.get("invalid_tool_calls") or ())]
+    dispatched = turn.leading and any(call.get("name") == ORCHESTRATION for call in calls)
+    if not (verdict.question or verdict.stopped_on or dispatched):
+        text = _answer(server, text, written, ended_on_call=bool(calls))
+
+    ending = last.get("response_metadata") or {}
+    whole = b"event: values\ndata: %b\n\n" % to_json(after.values) if run.has_gap and turn.sends_values else b""
+    return Outcome(
+        run.id,
+        written,
+        text,
+        whole + (run.end_frame or frames.END),
+        truncated=(ending.get("finish_reason") or ending.get("stop_reason")) in _AT_LENGTH_LIMIT,
+        stopped_on=verdict.stopped_on,
+        question=verdict.question,
+        summarised=bool(server.lacking(after, server.messages(before))),
+    )
+
+
+def usage_of(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Usage:
+    total = Usage()
+    for message in written:
+        counted, about = message.get("usage_metadata") or {}, message.get("response_metadata") or {}
+        usage = Usage(
+            counted.get("input_tokens", 0),
+            counted.get("output_tokens", 0),
+            (counted.get("input_token_details") or {}).get("cache_read") or 0,
+            estimated=about.get("usage_estimated", False),
+        )
+        price = prices.get(model or about.get("model_name", ""))
+        total += replace(usage, cost=price.of(usage)) if price else usage
+    return total
+
+
+def _answer(server: Server, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:
+    if ended_on_call:
+        # A tool may end the run with its result. What the agent said before calling it is no answer.
+        last = written[-1]
+        text = text_of(last) if last["type"] == "tool" and last.get("status") != "error" else ""
+    if not text.strip():
+        raise UpstreamError(f"The agent's answer on {server.name} was empty. Ask again, or try another model.")
+    return text

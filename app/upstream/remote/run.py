@@ -1,0 +1,162 @@
+"""Follows one run upstream to its end, relaying its frames, and joining it again where the stream breaks."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from app.errors import GatewayError, UpstreamError
+from app.upstream.protocol import Relay, TurnInput
+from app.upstream.remote.concurrency import pauses
+from app.upstream.remote.failures import Unreachable, presentable_text
+from app.upstream.remote.server import ACTIVE, Frames, Server, State, Stop
+from muster import sse
+
+logger = logging.getLogger(__name__)
+
+_TOKENS = b"event: messages\n"
+_NAME = re.compile(rb"^event: ?(\S+)", re.M)
+_EVENT_ID = re.compile(rb"(?:id: ?)?([!-~]{1,200})\s")
+_PARTING_SECONDS = 5
+"""For what is worth a try and no more: cancelling a run, and fetching the tail of one that has ended."""
+
+
+class Run:
+    def __init__(
+        self, server: Server, turn: TurnInput, relay: Relay, before: State, on_input_kept: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.id = ""
+        self.status: str | None = None
+        self.stop: Stop | None = None
+        self.cause = ""
+        """Of its failure, as far as the stream told it."""
+        self.end_frame = b""
+        self.has_gap = False
+        """Whether frames may be missing from what was relayed."""
+        self._server = server
+        self._turn = turn
+        self._relay = relay
+        self._before = before
+        self._on_input_kept: Callable[[], Awaitable[None]] | None = on_input_kept
+        self._last_event_id: str | None = None
+        self._broken = False
+
+    async def play(self, body: Mapping[str, Any]) -> None:
+        """Sets `status` or `stop`. However this ends, it leaves no run going that it could cancel."""
+        try:
+            await self._follow(self._server.start_run(self._turn.thread_id, body))
+            if not self.id:
+                raise Unreachable(self._server.name, "closed the stream before it had named its run")
+            await self._see_out()
+        finally:
+            if self.id and not self.status:
+                with suppress(GatewayError, TimeoutError):
+                    async with asyncio.timeout(_PARTING_SECONDS):
+                        await self._server.cancel_run(self._turn.thread_id, self.id)
+
+    async def _see_out(self) -> None:
+        """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
+        patience, heard_at = self._server.api.link.limits.upstream_seconds, time.monotonic()
+        for pause in pauses():
+            if self.stop:
+                return
+            try:
+                status = await self._server.run_status(self._turn.thread_id, self.id)
+                if status not in ACTIVE:
+                    break
+                if not self.end_frame:
+                    await self._rejoin()
+                heard_at = time.monotonic()
+            except Unreachable:
+                if time.monotonic() - heard_at > patience:
+                    raise
+            await asyncio.sleep(pause)
+        if status is None:
+            raise UpstreamError(
+                f"{self._server.name} has lost this turn, as it does when it is restarted. Send it again.",
+                phrase="interrupted",
+            )
+        self.status = status
+        if self._broken and not self.end_frame:
+            with suppress(UpstreamError, TimeoutError):
+                async with asyncio.timeout(_PARTING_SECONDS):
+                    await self._rejoin()
+
+    async def _rejoin(self) -> None:
+        await self._follow(self._server.join_run(self._turn.thread_id, self.id, self._last_event_id))
+
+    async def _follow(self, stream: Frames) -> None:
+        self._broken = opened = False
+        try:
+            async with stream as batches:
+                opened = True
+                async for batch in batches:
+                    await self._pass_on(batch)
+                    if self.stop:
+                        return
+        except Unreachable as error:
+            self._broken = self.has_gap = True
+            if not (opened and self.id):
+                raise
+            logger.warning("The stream of run %r broke, and is joined again: %r", self.id, str(error))
+
+    async def _pass_on(self, batch: list[bytes]) -> None:
+        for frame in reversed(batch):
+            if (at := frame.rfind(b"\nid:")) >= 0 and self._note_place(frame[at + 1 :]):
+                break
+        passing: list[bytes] = []
+        for frame in batch:
+            if frame.startswith(_TOKENS) or await self._take_in(frame):
+                passing.append(frame)
+            if self.stop:
+                break
+        if passing and self.id:
+            self._relay.send(b"\n\n".join([*passing, b""]))
+
+    async def _take_in(self, frame: bytes) -> bool:
+        """Note what a frame says of the run. True where it goes to the reader now."""
+        name = match[1].decode(errors="replace") if (match := _NAME.search(frame)) else ""
+        match name:
+            case "messages":
+                return True
+            case "values":
+                if self._on_input_kept:
+                    kept, self._on_input_kept = self._on_input_kept, None
+                    await kept()
+                if self._server.may_overrun(self._turn) and isinstance(values := _data(frame), dict):
+                    written = self._server.written(self._before, State(values=values))
+                    self.stop = self._server.stop_in(self._turn, written)
+                return self._turn.sends_values
+            case "metadata" if not self.id:
+                self.id = str(_field(frame, "run_id") or "")
+                if self.id:
+                    await self._relay.begin(self.id, frame + b"\n\n")
+            case "gap":
+                self.has_gap = True
+                self._note_place(str(_field(frame, "latest_available_event_id")).encode())
+                return True
+            case "end":
+                self.end_frame = frame + b"\n\n"
+            case _:
+                self.cause = self.cause or presentable_text(self._server.failure_in(name, _data(frame)))
+        return False
+
+    def _note_place(self, event_id: bytes) -> bool:
+        if match := _EVENT_ID.match(event_id + b"\n"):
+            self._last_event_id = match[1].decode()
+        return match is not None
+
+
+def _data(frame: bytes) -> Any:
+    with suppress(ValueError):
+        return orjson.loads(event.data) if (event := sse.parse(frame)) else None
+    return None
+
+
+def _field(frame: bytes, name: str) -> Any:
+    return data.get(name) if isinstance(data := _data(frame), dict) else None

@@ -1,0 +1,153 @@
+"""A remote server's threads and runs: the routes that all share, and the points at which they differ."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from app.upstream.messages import ThreadMessage, in_our_shape
+from app.upstream.protocol import Thread, TurnInput
+from app.upstream.remote.api import Api
+from app.upstream.remote.failures import Refusal
+from app.upstream.remote.residents import Resident
+
+ACTIVE = ("pending", "running")
+
+Frames = AbstractAsyncContextManager[AsyncIterator[list[bytes]]]
+
+
+class State(BaseModel):
+    values: dict[str, Any] | None = None
+    tasks: list[dict[str, Any]] = []
+
+    @property
+    def raw_messages(self) -> list[Any]:
+        messages = (self.values or {}).get("messages")
+        return messages if isinstance(messages, list) else []
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """How a turn ended, where that is not simply with an answer."""
+
+    question: str | None = None
+    stopped_on: str | None = None
+
+
+class Stop(NamedTuple):
+    """We end a run ourselves, and only `messages` count."""
+
+    messages: Sequence[ThreadMessage]
+    verdict: Verdict
+
+
+class _ThreadRecord(BaseModel):
+    thread_id: str
+    metadata: dict[str, Any] | None = None
+    created_at: datetime
+    updated_at: datetime
+
+    def thread(self) -> Thread:
+        return Thread(self.thread_id, self.metadata or {}, self.created_at.timestamp(), self.updated_at.timestamp())
+
+
+class _RunRecord(BaseModel):
+    run_id: str
+    status: str
+
+
+class Server(ABC):
+    """As one account sees it."""
+
+    join_route: str
+    cancel_query: Sequence[tuple[str, str]]
+    stream_modes: Sequence[str] = ("values",)
+
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.name = api.link.name
+
+    @abstractmethod
+    def thread_body(self, thread_id: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+        """The request that creates this thread, or returns it unchanged."""
+
+    @abstractmethod
+    async def append(self, thread_id: str, messages: Sequence[ThreadMessage]) -> bool:
+        """Add those that an idle thread lacks. False where they can only get there in the next run's input."""
+
+    @abstractmethod
+    def run_body(
+        self, turn: TurnInput, agent: Resident, messages: Sequence[ThreadMessage], before: State
+    ) -> dict[str, Any]:
+        """The request that starts a run, but for its stream modes."""
+
+    @abstractmethod
+    def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
+        """What a finished run's messages amount to. Raises where they are a failure in the guise of an answer."""
+
+    def may_overrun(self, turn: TurnInput) -> bool:
+        """Whether the server might go on past the point where this turn ends. Only then is `stop_in` asked."""
+        return False
+
+    def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> Stop | None:
+        return None
+
+    def awaits_answer(self, state: State) -> bool:
+        """Whether a run is paused on a question. Nothing but the answer may enter the thread until it has gone on."""
+        return False
+
+    def failure_in(self, name: str, data: Any) -> str | None:
+        """The cause of a failure, where a frame of this name and data tells it."""
+        return data.get("message") if name == "error" and isinstance(data, dict) else None
+
+    def messages(self, state: State) -> list[ThreadMessage]:
+        return [in_our_shape(message, place) for place, message in enumerate(state.raw_messages)]
+
+    def lacking(self, state: State, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+        known = {message["id"] for message in self.messages(state)}
+        return [message for message in messages if message["id"] not in known]
+
+    def written(self, before: State, after: State) -> list[ThreadMessage]:
+        """What the agent and its tools have added."""
+        return [message for message in self.lacking(before, self.messages(after)) if message["type"] in ("ai", "tool")]
+
+    async def create_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
+        return (await self.api.call(_ThreadRecord, "POST", ["threads"], self.thread_body(thread_id, metadata))).thread()
+
+    async def find_thread(self, thread_id: str) -> Thread | None:
+        record = await self.api.find(_ThreadRecord, ["threads", thread_id], "thread")
+        return record.thread() if record else None
+
+    async def search_threads(self, metadata: Mapping[str, Any], limit: int, offset: int) -> list[Thread]:
+        page = {"metadata": metadata, "limit": limit, "offset": offset}
+        return [each.thread() for each in await self.api.call(list[_ThreadRecord], "POST", ["threads", "search"], page)]
+
+    async def delete_thread(self, thread_id: str) -> None:
+        await self.api.do("DELETE", ["threads", thread_id])
+
+    async def state(self, thread_id: str) -> State:
+        return await self.api.call(State, "GET", ["threads", thread_id, "state"])
+
+    async def active_runs(self, thread_id: str) -> list[str]:
+        """A thread's own status is not to be trusted on this."""
+        runs = await self.api.call(list[_RunRecord], "GET", ["threads", thread_id, "runs"])
+        return [run.run_id for run in runs if run.status in ACTIVE]
+
+    async def run_status(self, thread_id: str, run_id: str) -> str | None:
+        """None where the server has forgotten the run."""
+        run = await self.api.find(_RunRecord, ["threads", thread_id, "runs", run_id], "not found")
+        return run.status if run else None
+
+    def start_run(self, thread_id: str, body: Mapping[str, Any]) -> Frames:
+        return self.api.stream("POST", ["threads", thread_id, "runs", "stream"], body)
+
+    def join_run(self, thread_id: str, run_id: str, last_event_id: str | None) -> Frames:
+        return self.api.stream("GET", ["threads", thread_id, "runs", run_id, self.join_route], None, last_event_id)
+
+    async def cancel_run(self, thread_id: str, run_id: str) -> None:
+        with suppress(Refusal):  # It has ended by itself.
+            await self.api.do("POST", ["threads", thread_id, "runs", run_id, "cancel"], **dict(self.cancel_query))

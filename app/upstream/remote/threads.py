@@ -1,0 +1,133 @@
+"""Threads on a remote server. Whose they are is kept here, as that server may be open to all or see one account."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.auth.caller import Caller
+from app.errors import BadRequest
+from app.store import deliveries, threads
+from app.store.database import Database
+from app.upstream.messages import ThreadMessage
+from app.upstream.ownership import owned
+from app.upstream.protocol import Thread, UnknownThread
+from app.upstream.remote.concurrency import all_of
+from app.upstream.remote.courier import Courier
+from app.upstream.remote.failures import Refusal
+from app.upstream.remote.server import Server
+
+OWNER = "muster_owner"
+"""The key in a thread's metadata upstream that names its caller."""
+
+_THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_PAGE = 100
+
+
+class RemoteThreads:
+    def __init__(self, database: Database, servers: Callable[[str | None], Server], courier: Courier) -> None:
+        self._database = database
+        self._servers = servers
+        self._courier = courier
+
+    async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
+        server = self._servers(caller.upstream_token)
+
+        async def create_one(thread_id: str) -> Thread:
+            try:
+                return await server.create_thread(thread_id, {**metadata_by_id[thread_id], OWNER: caller.id})
+            except Refusal as refused:
+                if refused.code == 409:
+                    raise UnknownThread(thread_id) from None
+                if refused.code in (400, 422):
+                    raise BadRequest(f"{refused} Leave thread_id out, or check it and the metadata.") from None
+                raise
+
+        await self._unknown_among(caller, metadata_by_id)
+        created = await all_of(map(create_one, metadata_by_id))
+        return list((await self._adopt(caller, dict(zip(metadata_by_id, created, strict=True)))).values())
+
+    async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
+        rows = await self._database.read(threads.find, ids)
+        with suppress(UnknownThread):
+            return owned(caller.id, ids, rows)
+        unknown = await self._unknown_among(caller, ids)
+        found = await all_of(map(self._servers(caller.upstream_token).find_thread, unknown))
+        await self._adopt(caller, dict(zip(unknown, found, strict=True)))
+        return owned(caller.id, ids, await self._database.read(threads.find, ids))
+
+    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+        server, marked = self._servers(caller.upstream_token), {} if caller.upstream_token else {OWNER: caller.id}
+        matches: list[Thread] = []
+        for start in count(0, _PAGE):
+            page = await server.search_threads(marked, _PAGE, start)
+            matches += filter(wanted, (_unmarked(thread) for thread in page if _belongs_to(caller, thread)))
+            if len(page) < _PAGE or len(matches) >= offset + limit:
+                break
+        return matches[offset : offset + limit]
+
+    async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]:
+        await self.get(caller, [thread_id])
+        await self.flush(caller, [thread_id])
+        server = self._servers(caller.upstream_token)
+        with _if_still_there(thread_id):
+            return server.messages(await server.state(thread_id))
+
+    async def delete(self, caller: Caller, thread_id: str) -> None:
+        await self.get(caller, [thread_id])
+        with suppress(UnknownThread), _if_still_there(thread_id):
+            await self._servers(caller.upstream_token).delete_thread(thread_id)
+        await self._database.write(threads.remove, thread_id)
+
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
+        """The server has stored them."""
+
+    def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
+        deliveries.drop_strays(db, thread_ids)
+        threads.touch(db, owner, thread_ids)
+
+    async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        await self._courier.deliver(caller, thread_ids)
+
+    def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        self._courier.send(caller, thread_ids)
+
+    async def _unknown_among(self, caller: Caller, ids: Collection[str]) -> list[str]:
+        """The ids that we have no row for. Raises for one that is another's, or that no thread can have."""
+        owners = {row.id: row.owner for row in await self._database.read(threads.find, ids)}
+        for thread_id in ids:
+            if owners.get(thread_id, caller.id) != caller.id or not _THREAD_ID.fullmatch(thread_id):
+                raise UnknownThread(thread_id)
+        return [thread_id for thread_id in ids if thread_id not in owners]
+
+    async def _adopt(self, caller: Caller, found: Mapping[str, Thread | None]) -> dict[str, Thread]:
+        metadata_by_id = {}
+        for thread_id, thread in found.items():
+            # A server reads a UUID in any spelling, and a second spelling would be a second queue on one thread.
+            if not (thread and thread.id == thread_id and _belongs_to(caller, thread)):
+                raise UnknownThread(thread_id)
+            metadata_by_id[thread_id] = _unmarked(thread).metadata
+        return owned(caller.id, found, await self._database.write(threads.create, caller.id, metadata_by_id))
+
+
+def _belongs_to(caller: Caller, thread: Thread) -> bool:
+    """An unmarked thread is its account's. The service account is no caller's own."""
+    return bool(thread.metadata.get(OWNER, caller.upstream_token and caller.id) == caller.id)
+
+
+def _unmarked(thread: Thread) -> Thread:
+    return replace(thread, metadata={key: value for key, value in thread.metadata.items() if key != OWNER})
+
+
+@contextmanager
+def _if_still_there(thread_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refused:
+        if refused.misses("thread"):
+            raise UnknownThread(thread_id) from None
+        raise

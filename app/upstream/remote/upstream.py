@@ -1,0 +1,106 @@
+"""Runs a turn on a remote server."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import partial
+
+from app.auth.caller import Caller
+from app.auth.directory import Directory
+from app.errors import UpstreamError
+from app.settings import Settings
+from app.store.database import Database
+from app.upstream.messages import kind_of
+from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
+from app.upstream.remote.catalog import RemoteCatalog
+from app.upstream.remote.concurrency import pauses
+from app.upstream.remote.courier import Courier, messages_in
+from app.upstream.remote.failures import Refusal, Unreachable
+from app.upstream.remote.outcome import outcome_of, usage_of
+from app.upstream.remote.residents import Resident
+from app.upstream.remote.run import Run
+from app.upstream.remote.server import Server
+from app.upstream.remote.threads import RemoteThreads
+
+
+class RemoteUpstream(ABC):
+    directory: Directory | None = None
+
+    def __init__(
+        self, settings: Settings, database: Database, catalog: RemoteCatalog, servers: Callable[[str | None], Server]
+    ) -> None:
+        """`servers` gives the server as the holder of a token sees it or, for None, as the service account does."""
+        self.catalog = catalog
+        self.courier = Courier(database, servers, settings.limits)
+        self.threads = RemoteThreads(database, servers, self.courier)
+        self._servers = servers
+        self._prices = {model.name: model.price for model in settings.models if model.price}
+
+    def running(self) -> AbstractAsyncContextManager[object]:
+        return self.courier.running()
+
+    @abstractmethod
+    async def check_ready(self) -> None: ...
+
+    @abstractmethod
+    def _checkup(self) -> AsyncIterator[Finding | str]:
+        """Its findings and, before each call that may raise, the subject of that call."""
+
+    async def examine(self) -> AsyncIterator[Finding]:
+        subject = ""
+        try:
+            async for step in self._checkup():
+                if isinstance(step, str):
+                    subject = step
+                else:
+                    yield step
+        except Unreachable as error:
+            yield Finding("FAIL", subject, f"{error.fact}. Check that it runs, and that upstream.url is its API's.")
+        except Refusal as error:
+            remedy = " Check upstream.kind and upstream.url." if error.code in (404, 405) else ""
+            yield Finding("FAIL", subject, f"{error}{remedy}")
+        except UpstreamError as error:
+            yield Finding("FAIL", subject, str(error))
+
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> Outcome:
+        agent, model = await self.catalog.for_turn(caller, turn.agent, turn.model)
+        server, turn = self._servers(caller.upstream_token), replace(turn, model=model)
+        waits = pauses()
+        while not (outcome := await self._try(caller, server, agent, turn, relay)):  # noqa: ASYNC110
+            await asyncio.sleep(next(waits))
+        return outcome
+
+    async def _try(
+        self, caller: Caller, server: Server, agent: Resident, turn: TurnInput, relay: Relay
+    ) -> Outcome | None:
+        """None where the thread turned out to be busy."""
+        parcels = await self.courier.hand_over(caller, turn.thread_id)
+        # Someone may be using the thread past us, and not every server would refuse a second run.
+        if not await self.courier.is_idle(server, turn.thread_id):
+            return None
+        *ahead, last = *messages_in(parcels), *turn.messages
+        try:
+            # A state write keeps ids, kinds and order on every server, and a run's input does not.
+            if ahead and await server.append(turn.thread_id, ahead):
+                await self.courier.settle(parcels)
+                ahead, parcels = [], []
+        except Refusal as refused:
+            if refused.code == 409:
+                return None
+        before = await server.state(turn.thread_id)
+        if server.awaits_answer(before):
+            ahead, parcels = [message for message in turn.messages[:-1] if not kind_of(message)], []
+        body = server.run_body(turn, agent, server.lacking(before, [*ahead, last]), before)
+        body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
+        run = Run(server, turn, relay, before, partial(self.courier.settle, parcels))
+        try:
+            await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
+        except Refusal as refused:
+            if refused.code == 409 and not run.id:
+                return None
+            raise
+        after = await server.state(turn.thread_id)
+        relay.spend(usage_of(server.written(before, after), turn.model, self._prices))
+        return outcome_of(run, server, turn, before, after)
