@@ -1,10 +1,12 @@
 PYTHON ?= python3
+AEGRA_PYTHON ?= python3.12
 QUESTION ?= Should a small bakery open on Sundays?
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
-.PHONY: demo ask serve test test-real-model lint bench lock
+.PHONY: demo ask serve test test-servers test-real-model lint bench lock
 
 demo: .venv/.runtime  ## Watch a team work, on a scripted model
 	@$(BIN)/muster ask --demo "$$QUESTION"
@@ -17,6 +19,9 @@ serve: .venv/.runtime
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+test-servers: .venv/.dev .servers/.installed  ## The tests, on real LangGraph servers too: see docs/development.md
+	.ci/servers $(MAKE) test
 
 test-real-model: .venv/.dev  ## Needs a model server: see docs/development.md
 	MUSTER_TEST_MODEL_URL=$(or $(MUSTER_TEST_MODEL_URL),http://127.0.0.1:8001/v1) $(BIN)/pytest -s tests/test_real_model.py
@@ -32,8 +37,10 @@ bench: .venv/.dev .bench/.agno
 
 lock: .venv/.runtime  ## After a change to the dependencies in pyproject.toml
 	$(INSTALL) uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev -c requirements.lock -o requirements-dev.lock
+	$(LOCK) --python-version 3.11 -o requirements.lock
+	$(LOCK) --python-version 3.11 --extra dev -c requirements.lock -o requirements-dev.lock
+	$(LOCK) --python-version 3.11 --extra langgraph .ci/langgraph.in -o .ci/langgraph.lock
+	$(LOCK) --python-version 3.12 --extra langgraph deploy/aegra.in -o deploy/aegra.lock
 
 export QUESTION
 
@@ -47,6 +54,13 @@ export QUESTION
 
 .venv/.dev: .venv/.runtime requirements-dev.lock
 	$(INSTALL) -r requirements-dev.lock
+	@touch $@
+
+.servers/.installed: .ci/langgraph.lock deploy/aegra.lock
+	$(PYTHON) -m venv .servers/langgraph
+	$(AEGRA_PYTHON) -m venv .servers/aegra
+	.servers/langgraph/bin/pip install --quiet --disable-pip-version-check --no-deps -r .ci/langgraph.lock -e .
+	.servers/aegra/bin/pip install --quiet --disable-pip-version-check --no-deps -r deploy/aegra.lock -e .
 	@touch $@
 
 .bench/.agno: benchmarks/agno-requirements.txt
