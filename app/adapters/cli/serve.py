@@ -34,6 +34,7 @@ def run_server(settings: Settings, host: str, port: int) -> None:
         host=host,
         port=port,
         server_header=False,
+        proxy_headers=False,  # The app reads them itself, from `trusted_proxies` alone.
         timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
     )
 

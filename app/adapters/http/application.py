@@ -1,12 +1,15 @@
 """Builds the ASGI app from settings."""
 
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from app.adapters.http import agents, health, login, teams, threads, turns
 from app.adapters.http.errors import ERROR_RESPONSES
 from app.adapters.http.lifespan import lifespan
+from app.adapters.http.prefix import UnderPrefix
+from app.adapters.http.proxies import BehindProxies
 from app.adapters.http.routing import answer_unknown_route
 from app.settings import Settings
 from muster import __version__
@@ -36,4 +39,8 @@ def create_app(settings: Settings) -> FastAPI:
             allow_credentials=True,
             expose_headers=["Content-Location", "Retry-After"],
         )
+    if settings.path_prefix:
+        routes = [route.path for route in iter_route_contexts(app.routes) if route.path]
+        app.add_middleware(UnderPrefix, settings.path_prefix, routes)
+    app.add_middleware(BehindProxies, settings.trusted_proxies)
     return app

@@ -70,7 +70,8 @@ async def answer_unknown_route(request: Request, _error: Exception) -> Response:
         await _identify(request)
     except GatewayError as error:
         return error_response(error)
-    return error_response(NotFound(f"There is no {request.method} {request.url.path}. /docs lists the routes."))
+    docs = request.scope.get("root_path", "") + "/docs"
+    return error_response(NotFound(f"There is no {request.method} {request.url.path}. {docs} lists the routes."))
 
 
 class _JsonRequest(Request):

@@ -33,15 +33,14 @@ class TurnStream(EventSourceResponse):
         self._limits = limits
         super().__init__(
             self._slices(),
-            headers={
-                "Cache-Control": "no-cache, no-store, no-transform",
-                "Content-Location": f"/api/threads/{quote(turn.order.thread_id, safe='')}/runs/{turn.order.id}",
-            },
+            headers={"Cache-Control": "no-cache, no-store, no-transform"},
             ping=0,
             client_close_handler_callable=self._cancel if cancel_on_disconnect else None,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        order, prefix = self._turn.order, quote(scope.get("root_path", ""))
+        self.headers["Content-Location"] = f"{prefix}/api/threads/{quote(order.thread_id, safe='')}/runs/{order.id}"
         self._beat_later()
         try:
             # Front ends that never read a specialist's body are normal, and worth no stack trace.
