@@ -11,6 +11,7 @@ import yaml
 
 from app.adapters.http.application import create_app
 from app.settings import load_settings
+from tests.support import upstreams
 from tests.support.client import Client
 from tests.support.processes import MUSTER, serving
 from tests.support.scripted_model import ScriptedModel
@@ -34,20 +35,35 @@ def home(tmp_path, monkeypatch):
         yield tmp_path
 
 
+def pytest_generate_tests(metafunc):
+    if contract := metafunc.definition.get_closest_marker("contract"):
+        metafunc.parametrize(
+            "upstream", upstreams.available(contract.args or ("embedded", *upstreams.SERVERS)), indirect=True
+        )
+
+
 @pytest.fixture
-async def model():
-    async with ScriptedModel().serving() as scripted:
+async def upstream(request):
+    """The embedded one or, in a test marked `contract`, each in turn."""
+    async with upstreams.opened(getattr(request, "param", "embedded")) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def model(upstream):
+    async with ScriptedModel().serving(upstream.model_port) as scripted:
         yield scripted
     scripted.assert_exhausted()
 
 
 @pytest.fixture
-def configure(home, model):
+def configure(home, model, upstream):
     """Writes ./config.yaml. `on_model` changes its first model, and other keywords replace its sections."""
 
     def write(specialists=("researcher", "writer"), on_model=None, **sections):
         served = {"base_url": model.url, "api_key": KEY, "retries": 0}
         config = {
+            "upstream": upstream.settings,
             "models": [{"name": "deepseek-chat"} | served | (on_model or {}), {"name": "second"} | served],
             "agents": [
                 {"name": name, "kind": "model", "description": f"Duties of {name}.", "system_prompt": f"I am {name}."}

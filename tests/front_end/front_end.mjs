@@ -1,4 +1,4 @@
-// Behaves as existing front ends do, faults included. Usage: node front_end.mjs URL SPECIALIST...
+// Behaves as existing front ends do, faults included. Usage: [LOGIN=name] node front_end.mjs URL SPECIALIST...
 const [base, ...specialists] = process.argv.slice(2);
 
 async function post(path, body, token) {
@@ -11,7 +11,8 @@ async function post(path, body, token) {
   return response;
 }
 
-const { access_token: token } = await (await post("/api/v1/auth/login/username", { username: "visitor" })).json();
+const login = { username: process.env.LOGIN ?? "visitor" };
+const { access_token: token } = await (await post("/api/v1/auth/login/username", login)).json();
 const team = await (await post("/api/multi-agent/init", { agent_names: specialists, model: "deepseek-chat" }, token)).json();
 
 const turn = (agent_type, agent_name, new_message) =>
@@ -35,7 +36,7 @@ async function askLeader(message) {
 }
 
 const rounds = [];
-let reply = await askLeader("What should we do?");
+let reply = await askLeader(`What should ${login.username} do?`);
 while (reply.dispatches.length && rounds.length < 5) {
   rounds.push(reply.dispatches);
   // Only the headers are awaited, and the bodies are never read.

@@ -2,17 +2,23 @@
 
 import asyncio
 import json
+import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.docs import blocks, need
 from tests.support.processes import run
-from tests.support.scripted_model import Reply, chunk, dispatches, ending, says
+from tests.support.scripted_model import Reply, chunk, dispatches, dispatches_in_text, ending, says
+from tests.support.upstreams import SERVERS
 
 
-async def front_end(gateway, *specialists):
-    done = await run("node", str(Path(__file__).with_name("front_end.mjs")), gateway.url, *specialists)
+async def front_end(gateway, *specialists, login="visitor"):
+    script = str(Path(__file__).with_name("front_end.mjs"))
+    done = await run("node", script, gateway.url, *specialists, env=os.environ | {"LOGIN": login})
     assert done.code == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -43,3 +49,21 @@ async def test_on_the_documented_config_its_leader_sees_every_result(configure, 
     results = ("<facts>", "<draft>", "<polish>")
     seen = [[call.text.count(result) for result in results] for call in model.calls_of("leader")]
     assert seen == [[0, 0, 0], [1, 1, 0], [1, 1, 1]]
+
+
+@pytest.mark.contract(*SERVERS)
+async def test_two_callers_at_once_each_lead_specialists_made_outside_muster(upstream, configure, spawn, model):
+    need("node")
+    for name in ("scout", "scribe"):
+        await upstream.make_agent(name)
+    configure(specialists=[], auth={"passwordless_login": True})
+    both, all_four = asyncio.Barrier(2), asyncio.Barrier(4)
+    plan = replace(dispatches_in_text(scout="Dig", scribe="Draft"), before=both)
+    model.script(plan, plan, says("The answer"), says("The answer"))
+    model.script(**{name: [says(f"<{name}{n}>", after=all_four) for n in (1, 2)] for name in ("scout", "scribe")})
+    gateway = await spawn()
+    jobs = await asyncio.gather(*(front_end(gateway, "scout", "scribe", login=name) for name in ("ada", "bob")))
+    assert jobs == [{"rounds": [[["scout", "Dig"], ["scribe", "Draft"]]], "answer": "The answer"}] * 2
+    heard = [re.findall(r"<sc\w+\d>|What should \w+", call.text) for call in model.calls_of("leader")[2:]]
+    assert [len(each) for each in heard] == [3, 3]
+    assert not set(heard[0]) & set(heard[1])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import httpx
 
 LEADER = "main-agent"
+_CONTENT = ("messages", "values", "gap")
 
 
 @dataclass
@@ -29,7 +30,8 @@ class Stream:
 
     @property
     def text(self):
-        return "".join(chunk["content"] for chunk, _ in self.data_of("messages") if chunk["type"] == "AIMessageChunk")
+        chunks = [chunk for chunk, about in self.data_of("messages") if about["langgraph_node"] == "model"]
+        return "".join(chunk["content"] for chunk in chunks if chunk["type"] == "AIMessageChunk")
 
     @property
     def run_id(self):
@@ -39,7 +41,8 @@ class Stream:
     def last(self):
         """The closing frame of a turn that went well."""
         assert self.names[0] == "metadata"
-        assert [name for name in self.names[1:] if name != "messages"] == ["values", "end", ""], self.body
+        assert "values" in self.names
+        assert [name for name in self.names[1:] if name not in _CONTENT] == ["end", ""] == self.names[-2:], self.body
         return self.frames[-1][1]
 
     @property
@@ -49,7 +52,7 @@ class Stream:
     @property
     def error(self):
         """The error frame of a turn that failed, which nothing that looks like success may accompany."""
-        assert [name for name in self.names if name != "messages"] == ["metadata", "error"], self.body
+        assert [name for name in self.names if name not in _CONTENT] == ["metadata", "error"], self.body
         assert self.names[-1] == "error"
         return self.frames[-1][1]
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import re
 from collections import defaultdict, deque
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
@@ -12,10 +13,15 @@ USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 DONE = b"data: [DONE]\n\n"
 HANG_UP = object()
 """A step that drops the connection."""
+TITLE = "A scripted title"
+
+_PERSONA = re.compile(r"(?:\A|<soul>\n)I am ([^.]+)")
+_ASIDE = re.compile(r"Generate a concise title|<role>\s*Context Extraction")
+"""DeerFlow's own calls, for a thread's title and its summary."""
 
 
 def chunk(finish=None, **delta):
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+    return {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": finish}]}
 
 
 def ending(finish="stop", usage=USAGE):
@@ -31,6 +37,12 @@ class Reply:
     headers: dict = field(default_factory=lambda: {"content-type": "text/event-stream"})
     before: object = None
     """Waited for before the headers are sent."""
+    repeats: bool = False
+
+
+def every_time(reply):
+    """For a server that retries: the reply to any further calls of an agent, until it is scripted again."""
+    return replace(reply, repeats=True)
 
 
 def says(text, *, after=None, finish="stop"):
@@ -41,14 +53,32 @@ def says(text, *, after=None, finish="stop"):
 
 def calls(name, *arguments, text=""):
     pieces = [
-        chunk(tool_calls=[{"index": n, "id": f"call-{n}", "function": {"name": name, "arguments": _text(each)}}])
+        chunk(
+            tool_calls=[
+                {
+                    "index": n,
+                    "id": f"call-{n}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": _text(each)},
+                }
+            ]
+        )
         for n, each in enumerate(arguments)
     ]
     return Reply([chunk(content=text), *pieces, *ending("tool_calls")])
 
 
 def dispatches(**tasks):
-    return calls("agent_orchestration", {"dispatches": [{"agent": name, "task": task} for name, task in tasks.items()]})
+    return calls("agent_orchestration", _plan(tasks))
+
+
+def dispatches_in_text(**tasks):
+    """As on DeerFlow, where a leader has no such tool."""
+    return says(f"```agent_orchestration\n{json.dumps(_plan(tasks), ensure_ascii=False)}\n```")
+
+
+def _plan(tasks):
+    return {"dispatches": [{"agent": name, "task": task} for name, task in tasks.items()]}
 
 
 def answers_with(body, status=200, **headers):
@@ -78,22 +108,26 @@ class Call:
 
     @property
     def text(self):
-        return "\n".join(message["content"] for message in self.messages)
+        return "\n".join(str(message["content"] or "") for message in self.messages)
 
 
 class ScriptedModel:
-    """Tells agents apart by a system prompt that opens with `I am <name>.`; any other is the leader's."""
+    """Tells agents apart by a persona that opens with `I am <name>.`; any other is the leader's."""
 
     def __init__(self):
         self.url = ""
         self.calls = []
         self._scripts = defaultdict(deque)
+        self._repeated = {}
         self._surplus = []
         self._called = asyncio.Condition()
 
     def script(self, *leader, **others):
         for agent, replies in ({"leader": list(leader)} | others).items():
-            self._scripts[agent].extend(replies if isinstance(replies, list) else [replies])
+            if replies:
+                replies = replies if isinstance(replies, list) else [replies]
+                self._repeated[agent] = replies[-1] if replies[-1].repeats else None
+                self._scripts[agent].extend(reply for reply in replies if not reply.repeats)
 
     def calls_of(self, agent):
         return [call for call in self.calls if call.agent == agent]
@@ -108,12 +142,12 @@ class ScriptedModel:
         assert not [agent for agent, replies in self._scripts.items() if replies], "scripted replies were left over"
 
     @asynccontextmanager
-    async def serving(self):
+    async def serving(self, port=0):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._answer)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", port).start()
         self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
         try:
             yield self
@@ -123,23 +157,29 @@ class ScriptedModel:
     async def _answer(self, request):
         body = await request.json()
         opening = body["messages"][0]["content"]
-        agent = opening[5:].partition(".")[0] if opening.startswith("I am ") else "leader"
+        if _ASIDE.match(opening):
+            return await _respond(says(TITLE), request, Call("title", body, {}))
+        agent = persona[1] if (persona := _PERSONA.search(opening)) else "leader"
         call = Call(agent, body, {name.lower(): value for name, value in request.headers.items()})
         async with self._called:
             self.calls.append(call)
             self._called.notify_all()
-        if not self._scripts[agent]:
+        reply = self._scripts[agent].popleft() if self._scripts[agent] else self._repeated.get(agent)
+        if not reply:
             self._surplus.append(call)
             return web.json_response({"error": {"message": f"Nothing is scripted for {agent}."}}, status=418)
-        reply = self._scripts[agent].popleft()
-        response = web.StreamResponse(status=reply.status, headers=reply.headers)
-        try:
-            with suppress(ConnectionError):
-                await _play(reply, request, response)
-        except asyncio.CancelledError:
-            call.abandoned.set()
-            raise
-        return response
+        return await _respond(reply, request, call)
+
+
+async def _respond(reply, request, call):
+    response = web.StreamResponse(status=reply.status, headers=reply.headers)
+    try:
+        with suppress(ConnectionError):
+            await _play(reply, request, response)
+    except asyncio.CancelledError:
+        call.abandoned.set()
+        raise
+    return response
 
 
 async def _play(reply, request, response):

@@ -71,7 +71,7 @@ class Assistants:
             "context": {**context, **profile.sampling, "model": profile.model, "mirror": assistant_id},
             "metadata": {_MIRROR_OF: profile.name},
         }
-        present = await self.api.find(_Assistant, ["assistants", assistant_id], "assistant")
+        present = await self.api.find(_Assistant, ["assistants", assistant_id], "not found")
         if present is None:
             await self.api.do(
                 "POST", ["assistants"], wanted | {"assistant_id": assistant_id, "if_exists": "do_nothing"}

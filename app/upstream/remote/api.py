@@ -111,7 +111,8 @@ class Api:
         try:
             return await self.call(shape, "GET", path)
         except Refusal as refused:
-            if refused.misses(thing):
+            # A 422 here is for an id of a form that the server never gives out.
+            if refused.misses(thing) or refused.code == 422:
                 return None
             raise
 

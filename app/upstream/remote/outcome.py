@@ -25,9 +25,9 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
     stop = run.stop or server.stop_in(turn, written)
     written, verdict = stop or (written, server.judge(written, after))
     if run.status == "interrupted" and not (stop or verdict.question):
-        raise UpstreamError(f"This turn was stopped on {server.name}. Send it again.", phrase="interrupted")
+        raise UpstreamError(f"{server.name} has stopped this turn. Send it again.", phrase="interrupted")
     if run.status not in ("success", "interrupted") and not stop:
-        raise UpstreamError(f"The turn failed on {server.name}: {run.cause or 'its log has the cause'}.")
+        raise UpstreamError(f"{server.name} failed in this turn: {run.cause or 'its log has the cause'}.")
 
     last: ThreadMessage = next((message for message in reversed(written) if message["type"] == "ai"), {"content": ""})
     text = split_thinking(text_of(last))[0]
@@ -71,5 +71,5 @@ def _answer(server: Server, text: str, written: Sequence[ThreadMessage], *, ende
         last = written[-1]
         text = text_of(last) if last["type"] == "tool" and last.get("status") != "error" else ""
     if not text.strip():
-        raise UpstreamError(f"The agent's answer on {server.name} was empty. Ask again, or try another model.")
+        raise UpstreamError(f"{server.name} ended this turn with an empty answer. Ask again, or try another model.")
     return text

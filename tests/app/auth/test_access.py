@@ -3,6 +3,8 @@
 import asyncio
 import re
 
+import pytest
+
 from tests.conftest import ROLES
 from tests.support.client import LEADER, Team, read
 from tests.support.scripted_model import says
@@ -27,6 +29,7 @@ async def test_every_route_needs_its_role(gateway):
         assert refused == expected, route
 
 
+@pytest.mark.contract
 async def test_another_caller_can_neither_read_nor_write_a_thread_even_as_an_admin(gateway, team, model):
     go = asyncio.Event()
     model.script(writer=says("Secret", after=go))
@@ -45,6 +48,7 @@ async def test_another_caller_can_neither_read_nor_write_a_thread_even_as_an_adm
     assert await team.contents("writer") == ["Go.", "Secret"]
 
 
+@pytest.mark.contract
 async def test_nor_by_listing_it_in_a_map_of_its_own(gateway, team):
     bobs = await gateway.client("bob").init("researcher", "writer")
     for stolen in team.threads:
@@ -54,6 +58,7 @@ async def test_nor_by_listing_it_in_a_map_of_its_own(gateway, team):
     assert [await each.contents(member) for each in (team, bobs) for member in each.threads] == [[]] * 6
 
 
+@pytest.mark.contract
 async def test_nor_by_taking_over_the_id_of_a_thread_that_was_deleted(gateway, ada, team, model):
     go = asyncio.Event()
     model.script(writer=says("Secret", after=go))
@@ -66,6 +71,7 @@ async def test_nor_by_taking_over_the_id_of_a_thread_that_was_deleted(gateway, a
     assert await bob.messages(team.threads[LEADER]) == []
 
 
+@pytest.mark.contract
 async def test_two_callers_each_have_a_leader_of_the_same_name(gateway, model):
     for name in ("ada", "bob"):
         client = gateway.client(name)

@@ -3,7 +3,9 @@ import asyncio
 import pytest
 
 from tests.support.client import LEADER, Team
-from tests.support.scripted_model import dispatches, says
+from tests.support.scripted_model import dispatches_in_text, says
+
+pytestmark = pytest.mark.contract
 
 INIT = "/api/multi-agent/init"
 
@@ -44,7 +46,8 @@ async def test_a_reused_leader_keeps_its_soul_and_still_has_the_skill_and_this_t
     model.script(says("Hi"))
     await team.turn(LEADER)
     assert await ada.ok("GET", f"/api/agents/{LEADER}") == made
-    assert model.calls[0].messages[0]["content"].startswith("My own soul.\n\nYou lead a team")
+    assert "My own soul." in model.calls[0].messages[0]["content"]
+    assert "```agent_orchestration" in model.calls[0].text
     assert model.calls[0].body["model"] == "second"
 
 
@@ -63,16 +66,17 @@ async def test_a_reused_leader_keeps_its_soul_and_still_has_the_skill_and_this_t
     ],
 )
 async def test_a_refused_init_creates_nothing(ada, body, status, said):
+    agents = await ada.ok("GET", "/api/agents")
     response = await ada.post(INIT, json=body)
     assert (response.status_code, set(response.json())) == (status, {"error", "detail"})
     assert said in response.json()["detail"]
     assert await ada.ok("POST", "/api/threads/search") == []
-    assert len((await ada.ok("GET", "/api/agents"))["agents"]) == 2
+    assert await ada.ok("GET", "/api/agents") == agents
 
 
 async def test_a_map_made_by_hand_gets_its_leader_briefed_once(ada, model):
     team = Team(ada, {LEADER: await ada.new_thread(), "Writer": await ada.new_thread()})
-    model.script(dispatches(writer="Draft"), says("Done"))
+    model.script(dispatches_in_text(writer="Draft"), says("Done"))
     assert (await team.turn(LEADER)).status == [["Writer", "Draft"]]
     await team.turn(LEADER)
     [briefing] = await team.notices(LEADER, "briefing")
@@ -82,7 +86,7 @@ async def test_a_map_made_by_hand_gets_its_leader_briefed_once(ada, model):
 
 async def test_the_team_is_exactly_the_map_sent(ada, team, model):
     subset = Team(ada, {name: team.threads[name] for name in (LEADER, "writer")})
-    model.script(dispatches(researcher="Dig"), dispatches(writer="Draft"))
+    model.script(dispatches_in_text(researcher="Dig"), dispatches_in_text(writer="Draft"))
     assert (await subset.turn(LEADER)).status == [["writer", "Draft"]]
     assert "researcher" not in (await team.notices(LEADER, "briefing"))[-1]
     assert await team.contents("researcher") == []

@@ -38,6 +38,7 @@ async def test_a_providers_refusal_is_a_502(team, model, status, caplog):
     assert KEY not in json.dumps([body, await team.messages(LEADER), caplog.text])
 
 
+@pytest.mark.contract
 async def test_an_unknown_model_is_a_502(team, model):
     status, body = await team.refusal("writer", "Draft", model="nope")
     assert (status, body["error"]) == (502, "unknown model")
@@ -88,27 +89,31 @@ async def test_a_refusal_after_the_stream_has_begun_is_an_error_frame(start, mod
     await assert_only_the_leader_was_told(team, model, "HTTP 401")
 
 
+@pytest.mark.contract
 async def test_a_turn_that_keeps_writing_is_stopped_at_its_time_limit(start, model):
-    team = await (await start(limits={"turn_seconds": 1})).client().init("researcher", "writer")
+    team = await (await start(limits={"turn_seconds": 3})).client().init("researcher", "writer")
     model.script(writer=Reply([chunk(content="Half"), 0.02] * 5000))
     assert (await team.turn("writer", "Draft")).error["error"] == "timeout"
     await model.calls[0].abandoned.wait()
     await assert_only_the_leader_was_told(team, model, "limits.turn_seconds")
 
 
+@pytest.mark.contract
 async def test_a_cancel_closes_the_models_stream(ada, team, model):
     model.script(writer=says("HalfHalf", after=asyncio.Event()))
     response = await team.open("writer", "Draft")
     run = response.headers["content-location"]
+    await model.called("writer")
     assert (await ada.ok("GET", run))["status"] == "running"
     assert [(await ada.post(f"{run}/cancel")).status_code for _ in range(2)] == [202, 202]
     stream = await read(response)
-    assert (stream.error["error"], run.endswith(stream.run_id)) == ("cancelled", True)
-    assert (await ada.ok("GET", run))["status"] == "interrupted"
+    assert stream.error["error"] == "cancelled"
+    assert (await ada.ok("GET", f"{run.rpartition('/')[0]}/{stream.run_id}"))["status"] == "interrupted"
     await model.calls[0].abandoned.wait()
     await assert_only_the_leader_was_told(team, model, "cancelled")
 
 
+@pytest.mark.contract
 async def test_a_queued_turn_can_be_cancelled_and_a_finished_one_cannot(start, model):
     ada = (await start(limits={"stream_after_seconds": 0.05})).client()
     team = await ada.init("writer")
@@ -131,10 +136,12 @@ async def test_with_no_leader_marked_all_the_others_are_told(ada, model):
     assert [len(await team.notices(member, "failure")) for member in team.threads] == [1, 1, 0]
 
 
+@pytest.mark.contract
 async def test_deleting_a_busy_thread_fails_its_turn_and_no_notice_brings_it_back(ada, team, model):
     go = asyncio.Event()
     model.script(writer=says("Half", after=asyncio.Event()), researcher=says("Facts", after=go))
     writing, digging = await team.open("writer"), await team.open("researcher")
+    await model.called("writer")
     await ada.ok("DELETE", f"/api/threads/{team.threads['writer']}")
     assert (await read(writing)).error["error"] == "cancelled"
     go.set()

@@ -12,6 +12,7 @@ from tests.support.scripted_model import Reply, chunk, ending, says
 EARLY = {"stream_after_seconds": 0.05}
 
 
+@pytest.mark.contract
 async def test_turns_on_one_thread_queue_in_order_and_the_leader_waits_for_them_all(start, model):
     team = await (await start(limits=EARLY)).client().init("researcher", "writer")
     go = asyncio.Event()
@@ -27,6 +28,7 @@ async def test_turns_on_one_thread_queue_in_order_and_the_leader_waits_for_them_
     assert all(f"交付内容为: a{n}" in model.calls_of("leader")[0].text for n in (1, 2, 3))
 
 
+@pytest.mark.contract
 async def test_a_leader_that_waits_for_its_team_does_not_hold_its_own_thread(start, model):
     team = await (await start(limits=EARLY)).client().init("writer")
     go = asyncio.Event()
@@ -39,6 +41,7 @@ async def test_a_leader_that_waits_for_its_team_does_not_hold_its_own_thread(sta
     assert (await read(waiting)).text == "Afterwards"
 
 
+@pytest.mark.contract
 async def test_two_leaders_who_are_on_each_others_team_do_not_deadlock(team, model):
     model.script(*[says("Hi")] * 5, writer=[says("Hi")] * 5)
     turns = [team.turn(name, agent_type="leader") for name in (LEADER, "writer") * 5]
@@ -51,6 +54,7 @@ async def test_waiting_does_not_count_against_a_turns_time(start, model):
     assert all(stream.status for stream in await asyncio.gather(*(team.turn("writer") for _ in range(5))))
 
 
+@pytest.mark.contract
 async def test_a_disconnect_cancels_nothing(team, model):
     go = asyncio.Event()
     model.script(says("Done"), writer=says("Text", after=go))
@@ -97,6 +101,7 @@ async def test_a_slow_provider_gets_its_stream_started_first(start, model):
     assert (await read(response)).status == "子智能体writer完成Go.工作"
 
 
+@pytest.mark.contract
 async def test_past_a_limit_a_turn_is_refused_and_its_leader_told(start, model):
     gateway = await start(limits={"turns": 2, "turns_per_caller": 1})
     adas, bobs, roots = [await gateway.client(name).init("researcher", "writer") for name in ("ada", "bob", "root")]
@@ -113,6 +118,7 @@ async def test_past_a_limit_a_turn_is_refused_and_its_leader_told(start, model):
     assert (await adas.turn("researcher")).text == "Facts"
 
 
+@pytest.mark.contract
 async def test_processes_that_share_a_database_queue_wait_and_cancel_across_each_other(start, model):
     limits = EARLY | {"lost_after_seconds": 2}
     here = await (await start(limits=limits)).client().init("writer")

@@ -17,6 +17,20 @@ def poet(home):
     return [{"name": "poet", "kind": "model", "system_prompt": "I am poet.", "skills": ["haiku"], "max_tokens": 99}]
 
 
+async def test_a_leader_dispatches_by_its_tool_and_each_request_extends_the_one_before(team, model):
+    model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
+    assert (await team.turn(LEADER)).status == [["writer", "Draft"]]
+    await team.turn("writer")
+    answer = await team.turn(LEADER)
+    assert answer.body.endswith('\n\nevent: end\ndata: null\n\ndata: {"status":[]}\n\n')
+    assert answer.data_of("values") == [{"messages": await team.messages(LEADER)}]
+    first, second = model.calls_of("leader")
+    assert "You lead a team" in first.messages[0]["content"]
+    assert [message["role"] for message in second.messages] == ["system", "user", "assistant", "tool", "user"]
+    assert second.messages[:2] == first.messages
+    assert "tools" not in model.calls_of("writer")[0].body
+
+
 async def test_an_agent_sees_its_skills_and_loads_one_by_a_tool_call(start, model, poet):
     team = await (await start(agents=poet)).client().init("poet")
     model.script(poet=[LOAD, says("A haiku")])

@@ -4,6 +4,8 @@ import pytest
 
 from tests.conftest import KEY
 
+pytestmark = pytest.mark.contract
+
 
 async def test_an_agent_from_creation_to_deletion(ada):
     fields = {"description": "d", "model": "second", "skills": ["agent_orchestration"], "soul": "s"}
@@ -37,8 +39,9 @@ async def test_a_name_is_taken_once(ada):
     ],
 )
 async def test_a_bad_agent_is_refused(ada, fields):
+    agents = await ada.ok("GET", "/api/agents")
     assert (await ada.post("/api/agents", json={"name": "fine"} | fields)).status_code == 400
-    assert len((await ada.ok("GET", "/api/agents"))["agents"]) == 2
+    assert await ada.ok("GET", "/api/agents") == agents
 
 
 async def test_configured_and_shared_agents_are_everyones_to_use_and_not_to_change(gateway):
@@ -62,8 +65,10 @@ async def test_a_callers_own_agent_hides_a_later_shared_one(gateway):
     ]
 
 
-async def test_models_and_skills_show_no_key_or_address(ada):
+async def test_models_and_skills_show_no_key_or_address(ada, upstream):
     models, skills = await ada.get("/api/models"), await ada.get("/api/skills")
     assert [model["name"] for model in models.json()["models"]] == ["deepseek-chat", "second"]
-    assert [skill["name"] for skill in skills.json()["skills"]] == ["agent_orchestration"]
-    assert not any(secret in models.text + skills.text for secret in (KEY, "127.0.0.1", "SKILL.md"))
+    assert ("haiku" if upstream.name == "deerflow" else "agent_orchestration") in [
+        skill["name"] for skill in skills.json()["skills"]
+    ]
+    assert not any(secret in models.text + skills.text for secret in (KEY, "127.0.0.1", "/SKILL.md"))

@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+import uuid
 from contextlib import closing
 
 import pytest
@@ -16,24 +17,25 @@ async def contents(client, thread_id):
     return [message["content"] for message in await client.messages(thread_id)]
 
 
+@pytest.mark.contract
 async def test_a_thread_from_creation_to_deletion(ada):
-    made = await ada.ok("POST", "/api/threads", {"thread_id": "mine", "metadata": {"topic": "bread"}})
+    mine = str(uuid.uuid4())
+    made = await ada.ok("POST", "/api/threads", {"thread_id": mine, "metadata": {"topic": "bread"}})
     assert set(made) == {"thread_id", "status", "created_at", "updated_at", "metadata", "values", "interrupts"}
-    assert await ada.ok("POST", "/api/threads", {"thread_id": "mine"}) == made
-    assert await ada.messages("mine") == []
-    written = await ada.write(
-        "mine", human("A", "a"), {"role": "assistant", "content": [{"type": "text", "text": "B"}]}
-    )
-    state = await ada.ok("GET", "/api/threads/mine/state")
-    assert [written.json()] == await ada.ok("POST", "/api/threads/mine/history", {"limit": 10}) == [state]
+    assert await ada.ok("POST", "/api/threads", {"thread_id": mine}) == made
+    assert await ada.messages(mine) == []
+    written = await ada.write(mine, human("A", "a"), {"role": "assistant", "content": [{"type": "text", "text": "B"}]})
+    state = await ada.ok("GET", f"/api/threads/{mine}/state")
+    assert [written.json()] == await ada.ok("POST", f"/api/threads/{mine}/history", {"limit": 10}) == [state]
     assert [(message["type"], bool(message["id"])) for message in state["values"]["messages"]] == [
         ("human", True),
         ("ai", True),
     ]
-    assert (await ada.ok("DELETE", "/api/threads/mine"))["thread_id"] == "mine"
-    assert (await ada.get("/api/threads/mine/state")).json()["error"] == "thread not found"
+    assert (await ada.ok("DELETE", f"/api/threads/{mine}"))["thread_id"] == mine
+    assert (await ada.get(f"/api/threads/{mine}/state")).json()["error"] == "thread not found"
 
 
+@pytest.mark.contract
 async def test_search_filters_and_pages_newest_first(ada):
     made = [await ada.new_thread(metadata={"n": number, "odd": bool(number % 2), "tags": ["a"]}) for number in range(6)]
     query = {"metadata": {"odd": True, "tags": ["a"]}, "limit": 2, "offset": 1}
@@ -42,6 +44,7 @@ async def test_search_filters_and_pages_newest_first(ada):
         assert len(await ada.ok("POST", "/api/threads/search", {"ids": made[:2], "status": status})) == count
 
 
+@pytest.mark.contract
 async def test_concurrent_read_append_write_loses_and_doubles_nothing(ada):
     thread = await ada.new_thread()
     await ada.write(thread, human("first", "a"), human("again", "a"))
@@ -53,10 +56,12 @@ async def test_concurrent_read_append_write_loses_and_doubles_nothing(ada):
     assert sorted(await contents(ada, thread)) == ["first", *(f"m{number}" for number in range(10))]
 
 
+@pytest.mark.contract
 async def test_a_write_during_a_turn_enters_after_it(ada, model):
     thread, go = await ada.new_thread(), asyncio.Event()
     model.script(writer=says("Answer", after=go))
     response = await ada.open_run(thread, "writer", "Question")
+    await model.called("writer")
     assert (await ada.write(thread, human("Aside"))).json()["values"]["messages"][-1]["content"] == "Aside"
     assert (await ada.ok("GET", f"/api/threads/{thread}"))["status"] == "busy"
     assert (await ada.open_run(thread, "writer", "Other", multitask_strategy="reject")).status_code == 409
@@ -75,36 +80,41 @@ async def test_a_malformed_message_stores_none_of_its_batch(ada, message):
     assert await ada.messages(thread) == []
 
 
+@pytest.mark.contract
 async def test_a_plain_turn_has_no_notices_and_no_closing_frame(ada, team, model):
     model.script(writer=says("Answer"))
     stream = await read(
         await ada.open_run(team.threads["writer"], "Writer", "Question", context={"model_name": "second"})
     )
-    assert [name for name in stream.names if name != "messages"] == ["metadata", "values", "end"]
+    assert [name for name in stream.names if name not in ("messages", "values")] == ["metadata", "end"]
     assert (stream.text, model.calls[0].body["model"]) == ("Answer", "second")
     assert await team.contents(LEADER) == []
 
 
+@pytest.mark.contract
 async def test_a_plain_turn_sends_the_modes_asked_for_and_takes_a_known_id_once(ada, model):
     thread = await ada.new_thread()
     await ada.write(thread, human("Known", "a"))
     model.script(writer=says("Answer"))
     given = {"messages": [human("Known", "a"), human("New")]}
     stream = await read(await ada.open_run(thread, "writer", "", input=given, stream_mode="values"))
-    assert stream.names == ["metadata", "values", "end"]
-    assert model.calls[0].messages[1:] == [{"role": "user", "content": "Known\n\nNew"}]
+    assert set(stream.names) == {"metadata", "values", "end"}
+    assert str(model.calls[0].messages[1:]).count("Known") == 1
     assert await contents(ada, thread) == ["Known", "New", "Answer"]
 
 
+@pytest.mark.contract
 async def test_a_plain_turn_ends_with_its_client_if_asked_to(ada, model):
     model.script(writer=says("Answer", after=asyncio.Event()))
     response = await ada.open_run(await ada.new_thread(), "writer", "Question", on_disconnect="cancel")
+    call = await model.called("writer")
     await response.aclose()
-    await model.calls[0].abandoned.wait()
+    await call.abandoned.wait()
     await ada.post(response.headers["content-location"] + "/cancel?wait=1")
     assert "client left" in (await ada.ok("GET", response.headers["content-location"]))["outcome"]["message"]
 
 
+@pytest.mark.contract
 async def test_a_plain_turn_needs_some_text_and_an_agent_that_exists(ada):
     thread = await ada.new_thread()
     assert (await ada.open_run(thread, "writer", " ")).status_code == 400

@@ -1,0 +1,65 @@
+"""Our graph and a user's own, on real LangGraph servers."""
+
+import pytest
+
+from tests.support.client import LEADER
+from tests.support.scripted_model import Reply, chunk, dispatches, ending, says
+
+pytestmark = pytest.mark.contract("langgraph", "aegra")
+
+
+async def test_a_users_own_graph_is_a_specialist_and_hears_every_notice(ada, model):
+    team = await ada.init("parrot", "writer")
+    model.script(writer=[says("One"), says("Two")])
+    for agent in ("writer", "parrot", "writer", "parrot"):
+        await team.turn(agent, "T", model="second")
+    heard = [f"子智能体 writer 完成 T 工作, 交付内容为: {text}" for text in ("One", "Two")]
+    first = f"{heard[0]} | T"
+    assert await team.contents("parrot") == [heard[0], "T", first, heard[1], "T", f"{first} | {first} | {heard[1]} | T"]
+    assert (await team.notices(LEADER, "result"))[1].endswith(first)
+
+
+async def test_an_interrupt_is_a_question_and_the_next_message_answers_it(ada, model):
+    team = await ada.init("booker", "writer")
+    assert (await team.turn("booker", "Book")).last == {
+        "status": "子智能体booker就Book工作提问",
+        "question": "Which day?",
+    }
+    assert await team.contents(LEADER) == ["子智能体 booker 就 Book 工作提问: Which day?"]
+    model.script(writer=says("Text"))
+    await team.turn("writer")
+    assert (await team.turn("booker", "Monday")).last == {"status": "子智能体booker完成Monday工作"}
+    assert await team.contents("booker") == [
+        "Book",
+        "Booked for Monday.",
+        "子智能体 writer 完成 Go. 工作, 交付内容为: Text",
+    ]
+
+
+async def test_only_a_leader_gets_the_tool_and_no_persona_is_streamed(start, model):
+    writer = {"name": "writer", "kind": "model", "system_prompt": "I am writer. A secret.", "max_tokens": 99}
+    team = await (await start(agents=[writer])).client().init("writer")
+    model.script(dispatches(writer="Draft"), writer=says("Text"))
+    plan, work = await team.turn(LEADER), await team.turn("writer")
+    leaders, writers = (call.body for call in model.calls)
+    assert [tool["function"]["name"] for tool in leaders["tools"]] == ["agent_orchestration"]
+    assert "You lead a team" in leaders["messages"][0]["content"]
+    assert ("tools" in writers, writers["max_tokens"], "A secret" in work.body) == (False, 99, False)
+    [call] = plan.data_of("messages")[-2][0]["tool_call_chunks"]
+    assert call["name"] == "agent_orchestration"
+
+
+async def test_what_a_provider_wants_back_with_a_call_survives_the_thread(team, model):
+    extra = {"google": {"thought_signature": "c2ln"}}
+    function = {"name": "agent_orchestration", "arguments": '{"dispatches": [["writer", "Draft"]]}'}
+    call = chunk(tool_calls=[{"index": 0, "id": "c", "function": function, "extra_content": extra}])
+    model.script(Reply([call, *ending("tool_calls")]), says("Done"))
+    await team.turn(LEADER)
+    await team.turn(LEADER)
+    assert model.calls[1].messages[2]["tool_calls"][0]["extra_content"] == extra
+
+
+async def test_a_server_without_our_graph_says_so(start, upstream):
+    upstream.settings["graph"] = "absent"
+    response = await (await start()).client().post("/api/multi-agent/init", json={"agent_names": ["writer"]})
+    assert (response.json()["error"], "absent" in response.json()["detail"]) == ("leader not created", True)
