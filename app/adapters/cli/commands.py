@@ -96,6 +96,15 @@ def ask(
 
 
 @cli.command()
+def doctor(config: Config = None, data_dir: DataDir = None, demo: Demo = False) -> None:
+    """Check the config, database, model keys, upstream and skill, and say how to mend what fails."""
+    from app.adapters.cli.doctor import check_all, report
+
+    if not asyncio.run(report(check_all(config, data_dir, demo=demo))):
+        raise typer.Exit(1)
+
+
+@cli.command()
 def token(
     name: Annotated[str | None, typer.Option(help="Make a token for the caller of this name.")] = None,
     role: Annotated[Role, typer.Option(case_sensitive=False, help="The new token's role.")] = Role.USER,

@@ -1,0 +1,114 @@
+"""The checks, in the order in which they are shown."""
+
+import logging
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from sys import maxsize
+from tempfile import TemporaryDirectory
+
+from app.adapters.cli.doctor.models import check_models
+from app.errors import Unavailable
+from app.services import open_store, open_upstream
+from app.settings import Settings, UpstreamSettings, load_settings
+from app.store import health
+from app.store.database import open_database
+from app.upstream.protocol import Finding
+from app.upstream.references import ORCHESTRATION
+from muster.exceptions import ConfigError
+
+_PAYLOAD = '{"dispatches": [{"agent": "<name>", "task": "<text>"}]}'
+_PAYLOAD_KEYS = [re.compile(rf"""\b{key}["'`:]""") for key in ("dispatches", "agent", "task")]
+
+
+async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool) -> AsyncIterator[Finding]:
+    """Takes a command's flags. Only a broken config ends it early, since every other check reads the config."""
+    settings, findings = _check_config(config, data_dir, demo)
+    for finding in findings:
+        yield finding
+    if settings is None:
+        yield Finding("warn", "the rest", "not checked, as it depends on the config. Mend that, and run this again.")
+        return
+    yield await _check_database(settings)
+    for finding in await check_models(settings):
+        yield finding
+    skill = _check_skill(settings)
+    async for finding in _check_upstream(settings):
+        if finding.subject != skill.subject:
+            yield finding
+        elif skill.level == "ok":  # An upstream knows where the skill goes, but not whether it is sound.
+            skill = finding
+    yield skill
+
+
+def _check_config(config: Path | None, data_dir: Path | None, demo: bool) -> tuple[Settings | None, list[Finding]]:
+    with _log_kept() as log:
+        try:
+            settings = load_settings(config, data_dir, demo=demo)
+            verdict = [Finding("ok", "config", str(settings.file.absolute()))]
+        except ConfigError as error:
+            settings, verdict = None, [Finding("FAIL", "config", problem) for problem in str(error).split("\n")]
+        return settings, [*verdict, *map(_warning, log)]
+
+
+def _warning(record: logging.LogRecord) -> Finding:
+    remedy = " of .env. Write it as NAME=value." if record.name.startswith("dotenv") else ""
+    return Finding("warn", "config", record.getMessage() + remedy)
+
+
+async def _check_database(settings: Settings) -> Finding:
+    url = settings.database_url
+    file = url.get_secret_value().removeprefix("sqlite:///") if url else settings.data_dir / "muster.db"
+    try:
+        with _log_kept():
+            async with open_store(settings) as database:
+                if not await database.read(health.is_intact):
+                    return Finding("FAIL", "database", f"{file} is damaged. Restore a backup, or move it away.")
+                await database.write(health.rewrite_header)
+    except ConfigError as error:
+        return Finding("FAIL", "database", str(error))
+    except Unavailable as error:
+        remedy = "Check its permissions and the free space, or restore a backup."
+        return Finding("FAIL", "database", f"{file} cannot be used ({error.__cause__}). {remedy}")
+    return Finding("ok", "database", f"{file} is intact, and can be written")
+
+
+async def _check_upstream(settings: Settings) -> AsyncIterator[Finding]:
+    # An upstream cannot be opened without a database, and the real one may be what is broken.
+    with TemporaryDirectory() as scratch:
+        async with open_database(Path(scratch)) as database, open_upstream(settings, database) as upstream:
+            try:
+                async for finding in upstream.examine():
+                    yield finding if finding.level == "ok" else _without_secrets(finding, settings.upstream)
+            except ValueError:  # The HTTP client would not send the request.
+                yield Finding("FAIL", "upstream", "it cannot be called. Give a plain upstream.url, with no login.")
+
+
+def _without_secrets(finding: Finding, upstream: UpstreamSettings) -> Finding:
+    """A server that refuses credentials may quote them."""
+    for secret in filter(None, (upstream.password, upstream.api_key, upstream.token)):
+        finding = finding._replace(text=finding.text.replace(secret.get_secret_value(), "***"))
+    return finding
+
+
+def _check_skill(settings: Settings) -> Finding:
+    skill = settings.skills.get(ORCHESTRATION)
+    if skill is None:
+        return Finding("FAIL", "skill", f"{ORCHESTRATION} is missing from the package. Install Muster again.")
+    if all(key.search(skill.body) for key in _PAYLOAD_KEYS):
+        return Finding("ok", "skill", f"{ORCHESTRATION} teaches the dispatch payload")
+    remedy = f"Put {_PAYLOAD} into its SKILL.md under {settings.file.parent / 'skills'}, or remove that file."
+    return Finding("FAIL", "skill", f"your {ORCHESTRATION} does not teach the dispatch payload. {remedy}")
+
+
+@contextmanager
+def _log_kept() -> Iterator[list[logging.LogRecord]]:
+    """Meanwhile, what is logged goes into this list instead, so that nothing is said twice."""
+    root, keeper = logging.getLogger(), BufferingHandler(capacity=maxsize)
+    usual, root.handlers = root.handlers, [keeper]
+    try:
+        yield keeper.buffer
+    finally:
+        root.handlers = usual

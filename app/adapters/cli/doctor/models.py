@@ -1,0 +1,53 @@
+"""Says of each configured model whether it can be called, and how much it matters if not."""
+
+import asyncio
+
+from app.adapters.cli.doctor.probe import probe
+from app.errors import UpstreamError
+from app.settings import Settings
+from app.upstream.embedded.engine import Engine
+from app.upstream.protocol import Finding
+from muster.models.http import open_http
+from muster.models.model import Model
+
+
+async def check_models(settings: Settings) -> list[Finding]:
+    """A model that cannot be called is a failure only where a job would call it without being asked to."""
+    if settings.demo:
+        return [Finding("ok", "models", "the demo's scripted model needs no key")]
+    if settings.upstream.kind == "deerflow":
+        return [Finding("ok", "models", "DeerFlow calls its own, so no key is needed here")]
+    async with open_http() as http:
+        findings = await asyncio.gather(*(probe(http, model) for model in settings.models))
+    probed = zip(settings.models, findings, strict=True)
+    if settings.upstream.kind == "langgraph":
+        return [_for_graph(model, finding) for model, finding in probed]
+    try:
+        default = Engine(settings).model(None)
+    except UpstreamError as error:
+        return [Finding("FAIL", "models", str(error))]
+    return [_weighed(finding, _need_for(model, default, settings)) for model, finding in probed]
+
+
+def _need_for(model: Model, default: Model, settings: Settings) -> str | None:
+    if model is default:
+        return "It is the default model."
+    agents = [agent.name for agent in settings.agents if agent.kind == "model" and agent.model == model.name]
+    return f"It is the model of {', '.join(agents)}." if agents else None
+
+
+def _weighed(finding: Finding, need: str | None) -> Finding:
+    if finding.level != "FAIL":
+        return finding
+    if need:
+        return finding._replace(text=f"{finding.text} {need}")
+    return finding._replace(level="warn", text=f"{finding.text} Only calls that ask for it fail.")
+
+
+def _for_graph(model: Model, finding: Finding) -> Finding:
+    """The graph makes the calls, and it may have other keys and another network than this process."""
+    if variable := model.unset_variable():
+        return Finding("warn", "model", f"Model {model.name!r} has no key here. Set {variable} where the graph runs.")
+    if finding.level == "FAIL":
+        return Finding("warn", "model", f"{finding.text} This was tried from here, not from where the graph runs.")
+    return finding

@@ -1,0 +1,92 @@
+"""Tries a model's key on its server's list of models, which costs no tokens."""
+
+import asyncio
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from app.upstream.protocol import Finding
+from muster.exceptions import ProviderError
+from muster.models.failures import PassingFailure, refusal
+from muster.models.http import NETWORK_ERRORS
+from muster.models.model import Model
+from muster.models.providers import adapt
+
+_MAX_SECONDS = 10
+_MAX_BYTES = 8 * 2**20
+_UNTRIED = "If calls to it fail, check its base_url and key."
+
+
+class _Listed(BaseModel):
+    id: str
+
+
+class _Listing(BaseModel):
+    data: list[_Listed] | None
+    """Ollama's is null until a model has been pulled."""
+
+
+async def probe(http: httpx.AsyncClient, model: Model) -> Finding:
+    """`FAIL` where calls to the model would fail, and `warn` where its server leaves that open."""
+    try:
+        key = model.key()
+        response, body = await _ask(http, model, key)
+    except ProviderError as error:
+        return Finding("FAIL", "model", str(error))
+    if response.is_success:
+        return _read_listing(model, key, body)
+    status = response.status_code
+    refused = refusal(model.name, status, response.headers, body, key)
+    if _holds_for_calls(status, refused):
+        return Finding("FAIL", "model", str(refused))
+    return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
+
+
+async def _ask(http: httpx.AsyncClient, model: Model, key: str) -> tuple[httpx.Response, bytes]:
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    seconds, body = min(model.timeout, _MAX_SECONDS), bytearray()
+    try:
+        async with asyncio.timeout(seconds), http.stream("GET", f"{model.url}/models", headers=headers) as response:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > _MAX_BYTES:
+                    break
+        return response, bytes(body)
+    except TimeoutError:
+        fault = f"gave no answer in {seconds:g} s"
+    except ValueError:
+        raise ProviderError(f"Model {model.name!r} cannot be called. Give a plain base_url, with no login.") from None
+    except NETWORK_ERRORS as error:
+        fault = f"cannot be reached ({type(error).__name__})"
+    raise ProviderError(f"Model {model.name!r} {fault}. Check its base_url, and that its server is running.")
+
+
+def _holds_for_calls(status: int, refused: ProviderError) -> bool:
+    """Whether a chat call would be refused too, or only this route is missing, barred or busy."""
+    said = str(refused).partition(f" answered HTTP {status}")[2].lower()
+    if status in (401, 403):
+        return "scope" not in said  # A restricted key may be allowed to chat, and not to list.
+    if status == 400:
+        return "key" in said  # Some servers refuse a wrong key this way.
+    if status == 429:
+        return not isinstance(refused, PassingFailure)  # The balance is empty.
+    return 300 <= status < 400 or status in (402, 502, 503, 504)
+
+
+def _read_listing(model: Model, key: str, body: bytes) -> Finding:
+    try:
+        listed = {_bare(entry.id) for entry in _Listing.model_validate_json(body).data or ()}
+    except ValidationError:
+        return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave no list. {_UNTRIED}")
+    sent = {"model": model.model or model.name}
+    adapt(sent, model.provider, model.url)
+    answers = f"Model {model.name!r}: its server {'accepts the key' if key else 'answers without a key'}"
+    if _bare(sent["model"]) in listed:
+        return Finding("ok", "model", answers)
+    # Not a failure: many servers also answer to names that they do not list.
+    return Finding("warn", "model", f"{answers}, but does not list {sent['model']!r}. Check that name.")
+
+
+def _bare(name: str) -> str:
+    """Without what Gemini and Ollama add to a name in their lists."""
+    return name.removeprefix("models/").removesuffix(":latest")
