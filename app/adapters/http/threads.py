@@ -64,6 +64,7 @@ class State(BaseModel):
     next: list[str] = []
     metadata: dict[str, Any] = {}
     checkpoint: dict[str, str]
+    configurable: dict[str, str] = Field(description="`checkpoint` again, where the JavaScript SDK looks for it.")
     checkpoint_id: str
     parent_checkpoint_id: str | None = None
     created_at: str
@@ -88,7 +89,8 @@ def _state(thread: Thread, messages: list[ThreadMessage]) -> State:
     # A thread only grows, so its length names its state.
     version, at = str(len(messages)), timestamp(thread.updated_at)
     checkpoint = {"id": version, "ts": at, "thread_id": thread.id, "checkpoint_ns": "", "checkpoint_id": version}
-    return State(values=Values(messages=messages), checkpoint=checkpoint, checkpoint_id=version, created_at=at)
+    values = Values(messages=messages)
+    return State(values=values, checkpoint=checkpoint, configurable=checkpoint, checkpoint_id=version, created_at=at)
 
 
 @router.post("")
