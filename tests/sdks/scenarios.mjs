@@ -29,7 +29,8 @@ const scenarios = {
     const threadId = await newThread();
     let created;
     const parts = await partsOf(stream(threadId, "Question", { onRunCreated: (run) => (created = run) }));
-    return { parts, run: await client.runs.get(threadId, created.run_id) };
+    const run = await client.runs.get(threadId, created.run_id);
+    return { parts, run, run_of_frame: await client.runs.get(threadId, parts[0][1].run_id) };
   },
 
   async state() {

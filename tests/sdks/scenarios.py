@@ -36,7 +36,8 @@ async def threads(client):
 async def turn(client):
     thread_id, created = await _new_thread(client), []
     parts = await _parts(_stream(client, thread_id, "Question", on_run_created=created.append))
-    return {"parts": parts, "run": await client.runs.get(thread_id, created[0]["run_id"])}
+    run = await client.runs.get(thread_id, created[0]["run_id"])
+    return {"parts": parts, "run": run, "run_of_frame": await client.runs.get(thread_id, parts[0][1]["run_id"])}
 
 
 async def state(client):

@@ -14,6 +14,8 @@ from tests.support.docs import blocks, need
 from tests.support.processes import run
 from tests.support.scripted_model import HANG_UP, Reply, chunk, says
 
+pytestmark = pytest.mark.contract("embedded", "langgraph", "aegra")
+
 HERE = Path(__file__).parent
 ANSWER = "An answer,\nwith 你好 and \u2028 in it"
 
@@ -68,7 +70,8 @@ async def test_it_streams_a_turn(play, model):
     model.script(writer=says(ANSWER))
     seen = await play("turn")
     parts = seen["parts"]
-    assert (parts[0][0], parts[0][1]["run_id"]) == ("metadata", seen["run"]["run_id"])
+    # On a remote upstream a turn has two ids: ours in the header, and the server's in its frame. Either finds it.
+    assert (parts[0][0], seen["run_of_frame"] | {"run_id": seen["run"]["run_id"]}) == ("metadata", seen["run"])
     assert (text_of(parts), data_of(parts, "error"), seen["run"]["status"]) == (ANSWER, [], "success")
     assert dialogue(data_of(parts, "values")[-1]) == [("human", "Question"), ("ai", ANSWER)]
 
