@@ -53,6 +53,8 @@ async def test_the_stack_does_a_job_lets_a_turn_finish_at_a_stop_and_keeps_its_d
         assert all(part in model.calls[-1].text for part in ("<facts>", "<verse>"))
         assert "five, seven and five" in model.calls_of("writer")[-1].text
         assert {call.headers["authorization"] for call in model.calls} == {"Bearer sk-from-env"}
+        checkup = await run("sh", "-c", f"{deployed.exec_prefix('gateway')} muster doctor")
+        assert checkup.code == 0, checkup.stdout
 
         async with Client(deployed.url) as nobody:
             assert (await nobody.get("/api/agents")).status_code == 401
