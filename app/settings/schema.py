@@ -11,7 +11,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    HttpUrl,
     IPvAnyNetwork,
     PositiveFloat,
     PositiveInt,
@@ -21,7 +20,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
-from muster.models.model import Model
+from muster.models.model import BaseUrl, Model
 from muster.security import Role
 
 
@@ -100,7 +99,7 @@ class NamedTeam(Section):
 
 class UpstreamSettings(Section):
     kind: Literal["embedded", "deerflow", "langgraph"] = "embedded"
-    url: HttpUrl | None = None
+    url: BaseUrl | None = None
     auth: Literal["cookie", "bearer"] = "cookie"
     username: str | None = None
     password: SecretStr | None = None

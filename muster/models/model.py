@@ -2,8 +2,10 @@
 
 import os
 import re
+from typing import Annotated
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -26,6 +28,15 @@ VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 """A reference to an environment variable in a config file."""
 
 
+def _without_login(url: HttpUrl) -> HttpUrl:
+    if url.username or url.password:
+        raise ValueError("Leave the login out of the URL. Credentials have keys of their own")
+    return url
+
+
+BaseUrl = Annotated[HttpUrl, AfterValidator(_without_login)]
+
+
 class Model(BaseModel):
     """One entry of the config's `models`."""
 
@@ -36,7 +47,7 @@ class Model(BaseModel):
     model: str | None = None
     """What the provider is sent; None means `name`."""
     provider: str | None = None
-    base_url: HttpUrl | None = None
+    base_url: BaseUrl | None = None
     api_key: SecretStr | None = None
     retries: NonNegativeInt = 2
     timeout: PositiveFloat = 120

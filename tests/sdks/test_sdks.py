@@ -14,7 +14,7 @@ from tests.support.docs import blocks, need
 from tests.support.processes import run
 from tests.support.scripted_model import HANG_UP, Reply, chunk, says
 
-pytestmark = pytest.mark.contract("embedded", "langgraph", "aegra")
+pytestmark = pytest.mark.contract
 
 HERE = Path(__file__).parent
 ANSWER = "An answer,\nwith 你好 and \u2028 in it"

@@ -49,6 +49,7 @@ class Remote(Embedded):
 
     async def run(self, agent, thread_id):
         body = {"assistant_id": self.assistants[agent], "input": {"messages": [{"role": "user", "content": "Hi"}]}}
+        body["stream_mode"] = ["messages-tuple"]
         assert (await self.http.post(f"{self.prefix}/threads/{thread_id}/runs/stream", json=body)).is_success
 
     async def mirrors(self):

@@ -48,7 +48,8 @@ class Credentials:
                 raise LockedOut(LOCKOUT_SECONDS) from None
             if refused.code in (400, 401, 422):
                 raise WrongPassword from None
-            raise
+            # Its words may quote the password.
+            raise Refusal(self.link.name, refused.code, "it takes no such login. Check upstream.auth") from None
         cookies = [SimpleCookie(line).get("access_token") for line in response.headers.get_list("set-cookie")]
         if token := reply.access_token or next((cookie.value for cookie in cookies if cookie), None):
             return Login(token, reply.expires_in)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from muster.deadline import deadline_in
 from muster.models.http import NETWORK_ERRORS
 
 T = TypeVar("T")
+
+_CREDENTIAL = re.compile(rb"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M | re.I)
 
 Path = Sequence[str]
 """The steps of a URL path, each of which is quoted on its own."""
@@ -54,7 +57,7 @@ class Link:
                 response = await self.http.send(request, stream=True)
             try:
                 if not response.is_success:
-                    raise refusal(self.name, response.status_code, await self.body(response))
+                    raise refusal(self.name, response.status_code, _masked(await self.body(response), request))
                 yield response
             finally:
                 await response.aclose()
@@ -156,6 +159,13 @@ class Api:
                 if refused.code != 401 or opened or last_try:
                     raise
             self.account.turned_away(credentials)
+
+
+def _masked(body: bytes, request: httpx.Request) -> bytes:
+    """A server that refuses credentials may quote them."""
+    for credential in _CREDENTIAL.findall(b"\n".join(map(b": ".join, request.headers.raw))):
+        body = body.replace(credential, b"***")
+    return body
 
 
 @cache

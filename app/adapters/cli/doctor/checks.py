@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from app.adapters.cli.doctor.models import check_models
 from app.errors import Unavailable
 from app.services import open_store, open_upstream
-from app.settings import Settings, UpstreamSettings, load_settings
+from app.settings import Settings, load_settings
 from app.store import health
 from app.store.database import open_database
 from app.upstream.protocol import Finding
@@ -79,18 +79,8 @@ async def _check_upstream(settings: Settings) -> AsyncIterator[Finding]:
     # An upstream cannot be opened without a database, and the real one may be what is broken.
     with TemporaryDirectory() as scratch:
         async with open_database(Path(scratch)) as database, open_upstream(settings, database) as upstream:
-            try:
-                async for finding in upstream.examine():
-                    yield finding if finding.level == "ok" else _without_secrets(finding, settings.upstream)
-            except ValueError:  # The HTTP client would not send the request.
-                yield Finding("FAIL", "upstream", "it cannot be called. Give a plain upstream.url, with no login.")
-
-
-def _without_secrets(finding: Finding, upstream: UpstreamSettings) -> Finding:
-    """A server that refuses credentials may quote them."""
-    for secret in filter(None, (upstream.password, upstream.api_key, upstream.token)):
-        finding = finding._replace(text=finding.text.replace(secret.get_secret_value(), "***"))
-    return finding
+            async for finding in upstream.examine():
+                yield finding
 
 
 def _check_skill(settings: Settings) -> Finding:

@@ -54,8 +54,6 @@ async def _ask(http: httpx.AsyncClient, model: Model, key: str) -> tuple[httpx.R
         return response, bytes(body)
     except TimeoutError:
         fault = f"gave no answer in {seconds:g} s"
-    except ValueError:
-        raise ProviderError(f"Model {model.name!r} cannot be called. Give a plain base_url, with no login.") from None
     except NETWORK_ERRORS as error:
         fault = f"cannot be reached ({type(error).__name__})"
     raise ProviderError(f"Model {model.name!r} {fault}. Check its base_url, and that its server is running.")

@@ -288,13 +288,6 @@ async def test_a_fault_of_the_upstream_is_one_failure(doctor, serve, kind, route
     assert (f"FAIL {subject}" in report.verdicts, said in failure, failure.isprintable()) == (True, True, True)
 
 
-async def test_a_login_inside_a_url_is_named_and_not_shown(doctor, down):
-    url = down.replace("//", f"//ada:{KEY}@")
-    report = await doctor(upstream=at("langgraph", url), models=[{"name": "local", "base_url": url}])
-    assert "with no login" in report.said("warn", "model")[0]
-    assert "with no login" in report.said("FAIL", "upstream")[0]
-
-
 async def test_the_help_lists_it_without_loading_the_service():
     done = await run(sys.executable, "-X", "importtime", "-m", "app.adapters.cli", "--help")
     assert ("doctor" in done.stdout, "typer" in done.stderr) == (True, True)

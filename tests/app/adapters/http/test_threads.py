@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.client import LEADER, read
-from tests.support.scripted_model import says
+from tests.support.scripted_model import answers_with, says
 
 
 def human(text, message_id=None):
@@ -95,7 +95,9 @@ async def test_a_plain_turn_has_no_notices_and_no_closing_frame(ada, team, model
 async def test_a_plain_turn_sends_the_modes_asked_for_and_takes_a_known_id_once(ada, model):
     thread = await ada.new_thread()
     await ada.write(thread, human("Known", "a"))
-    model.script(writer=says("Answer"))
+    # With no tokens to stream, DeerFlow asks for the reply in one piece.
+    whole = {"message": {"role": "assistant", "content": "Answer"}, "finish_reason": "stop"}
+    model.script(writer=answers_with({"choices": [whole]}))
     given = {"messages": [human("Known", "a"), human("New")]}
     stream = await read(await ada.open_run(thread, "writer", "", input=given, stream_mode="values"))
     assert set(stream.names) == {"metadata", "values", "end"}
