@@ -33,6 +33,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev .bench/.agno
+	$(BIN)/python -m benchmarks.remote
 	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
 
 lock: .venv/.runtime  ## After a change to the dependencies in pyproject.toml

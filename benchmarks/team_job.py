@@ -2,24 +2,18 @@
 
 import argparse
 import asyncio
-import os
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
-import psutil
 
 from benchmarks.contenders import Agno, Muster, check
+from benchmarks.measuring import free_port, listening, peak_megabytes, spread
 
-ROOT = Path(__file__).parent.parent
 WARM_UP_JOBS = 3
 MAX_CPU_RATIO = 1 / 3
 MAX_MEGABYTES = 200
@@ -49,48 +43,16 @@ class Sample:
     megabytes: float
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@asynccontextmanager
-async def _listening(command: list[str], port: int, log: Path) -> AsyncIterator[psutil.Process]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
-    with log.open("w") as output:
-        process = psutil.Popen(
-            command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT, env=environment | {"AGNO_TELEMETRY": "false"}
-        )
-    try:
-        async with asyncio.timeout(120):
-            while True:
-                check(process.poll() is None, f"{command[2]} exited:\n{log.read_text()}")
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                await asyncio.sleep(0.1)
-        yield process
-    finally:
-        if process.poll() is None:
-            process.terminate()
-        process.wait()
-
-
-def _peak_megabytes(process: psutil.Process) -> float:
-    """The kernel's own high-water mark of resident memory, which sampling could miss. Linux only."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
 async def measure(contender: Muster | Agno, load: Load) -> Sample:
     """On a new server with an empty database."""
-    model_port, port = _free_port(), _free_port()
+    model_port, port = free_port(), free_port()
     model = [sys.executable, "-m", "benchmarks.model_server", "--port", str(model_port), *load.model_flags]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = contender.command(folder, port, f"http://127.0.0.1:{model_port}/v1")
         async with (
-            _listening(model, model_port, folder / "model.log"),
-            _listening(command, port, folder / "server.log") as server,
+            listening(model, model_port, folder / "model.log"),
+            listening(command, port, folder / "server.log") as server,
             aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=aiohttp.TCPConnector(limit=0)) as http,
         ):
             await contender.prepare(http)
@@ -99,13 +61,9 @@ async def measure(contender: Muster | Agno, load: Load) -> Sample:
             for _ in range(load.jobs // load.at_once):
                 await asyncio.gather(*(contender.job(http) for _ in range(load.at_once)))
             cpu, seconds = sum(server.cpu_times()[:2]) - cpu, time.perf_counter() - start
-            sample = Sample(cpu * 1000 / load.jobs, seconds, _peak_megabytes(server))
+            sample = Sample(cpu * 1000 / load.jobs, seconds, peak_megabytes(server))
         check(contender.answers_stored(folder) == WARM_UP_JOBS + load.jobs, "not every answer was stored")
     return sample
-
-
-def _spread(values: list[float], digits: int) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 async def compare(agno: Agno, repeats: int) -> bool:
@@ -121,7 +79,7 @@ async def compare(agno: Agno, repeats: int) -> bool:
         ):
             ours, theirs = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
             ratio = statistics.median(ours) / statistics.median(theirs)
-            print(f"| {load.name} | {label} | {_spread(ours, digits)} | {_spread(theirs, digits)} | {ratio:.2f} |")
+            print(f"| {load.name} | {label} | {spread(ours, digits)} | {spread(theirs, digits)} | {ratio:.2f} |")
             met &= not (field == "cpu_ms" and load.judges_cpu and ratio > MAX_CPU_RATIO)
             met &= not (field == "megabytes" and max(ours) >= MAX_MEGABYTES)
     verdict = "met" if met else "MISSED"

@@ -1,0 +1,52 @@
+"""Starts servers, and reads and shows their figures."""
+
+import asyncio
+import os
+import socket
+import statistics
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.contenders import check
+
+ROOT = Path(__file__).parent.parent
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@asynccontextmanager
+async def listening(command: list[str], port: int, log: Path) -> AsyncIterator[psutil.Process]:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
+    with log.open("w") as output:
+        process = psutil.Popen(
+            command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT, env=environment | {"AGNO_TELEMETRY": "false"}
+        )
+    try:
+        async with asyncio.timeout(120):
+            while True:
+                check(process.poll() is None, f"{command[2]} exited:\n{log.read_text()}")
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                await asyncio.sleep(0.1)
+        yield process
+    finally:
+        if process.poll() is None:
+            process.terminate()
+        process.wait()
+
+
+def peak_megabytes(process: psutil.Process) -> float:
+    """The kernel's own high-water mark of resident memory, which sampling could miss. Linux only."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def spread(values: list[float], digits: int) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
