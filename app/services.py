@@ -21,12 +21,11 @@ from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
+from app.upstream.remote.link import open_session
 from muster.models.client import ModelClient
 from muster.models.http import open_http
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
-_UPSTREAM_IDLE_SECONDS = 4
-"""These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +66,8 @@ async def open_upstream(settings: Settings, database: Database) -> AsyncIterator
         async with open_http(DemoTransport() if settings.demo else None) as http:
             yield EmbeddedUpstream(settings, database, ModelClient(http))
     else:
-        async with open_http(idle_seconds=_UPSTREAM_IDLE_SECONDS) as http:
-            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, http)
+        async with open_session(str(settings.upstream.url)) as session:
+            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, session)
 
 
 @asynccontextmanager

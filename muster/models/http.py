@@ -10,12 +10,12 @@ NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 """The transport translates only some of aiohttp's errors: an answer that is not HTTP comes through as it is."""
 
 
-def open_http(transport: httpx.AsyncBaseTransport | None = None, *, idle_seconds: float = 30) -> httpx.AsyncClient:
+def open_http(transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncClient:
     """A pooled client for one event loop. It follows no redirect, and leaves deadlines to its user."""
     return HttpxAiohttpClient(
         transport=transport,
         # A cookie kept from one caller's request would go out on the next caller's.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=idle_seconds),
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
         timeout=httpx.Timeout(None, connect=10),
     )

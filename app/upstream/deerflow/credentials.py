@@ -1,14 +1,13 @@
 """How a token travels to DeerFlow, and how a password is traded for one."""
 
 from dataclasses import dataclass
-from http.cookies import SimpleCookie
 
 from pydantic import BaseModel
 
 from app.auth.directory import Login
 from app.errors import LockedOut, WrongPassword
-from app.upstream.remote.api import Link
 from app.upstream.remote.failures import Refusal, Unreachable
+from app.upstream.remote.link import Link
 
 LOCKOUT_SECONDS = 300
 """How long DeerFlow turns an address away after its fifth failed login in a row."""
@@ -39,9 +38,8 @@ class Credentials:
     async def log_in(self, username: str, password: str | None) -> Login:
         given = {"username": username} | ({"password": password} if password else {})
         route, body = ("username", {"json": given}) if self.as_bearer else ("local", {"data": given})
-        request = self.link.request("POST", ["v1", "auth", "login", route], self.headers(None), **body)
         try:
-            async with self.link.open(request) as response:
+            async with self.link.open("POST", ["v1", "auth", "login", route], self.headers(None), **body) as response:
                 reply = await self.link.read(response, _LoginReply)
         except Refusal as refused:
             if refused.code == 429:
@@ -50,7 +48,7 @@ class Credentials:
                 raise WrongPassword from None
             # Its words may quote the password.
             raise Refusal(self.link.name, refused.code, "it takes no such login. Check upstream.auth") from None
-        cookies = [SimpleCookie(line).get("access_token") for line in response.headers.get_list("set-cookie")]
-        if token := reply.access_token or next((cookie.value for cookie in cookies if cookie), None):
+        cookie = response.cookies.get("access_token")
+        if token := reply.access_token or (cookie.value if cookie else None):
             return Login(token, reply.expires_in)
         raise Unreachable(self.link.name, "accepted the login, and sent no token")

@@ -77,9 +77,8 @@ class DeerFlowDirectory:
         return Caller(Source.DEERFLOW, user, self._role, bearer)
 
     async def _lets_anyone_in(self) -> bool:
-        link = self._credentials.link
         try:
-            async with link.open(link.request("GET", _ME, {})):
+            async with self._credentials.link.open("GET", _ME, {}):
                 return True
         except Refusal as refused:
             if refused.code not in (401, 403):

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-import httpx
+import aiohttp
 from pydantic import BaseModel
 
 from app.settings import Settings, name_key
@@ -18,7 +18,8 @@ from app.upstream.deerflow.directory import DeerFlowDirectory
 from app.upstream.deerflow.server import DeerFlowServer
 from app.upstream.protocol import Finding
 from app.upstream.references import ORCHESTRATION
-from app.upstream.remote.api import Api, Link
+from app.upstream.remote.api import Api
+from app.upstream.remote.link import Link
 from app.upstream.remote.upstream import RemoteUpstream
 from app.upstream.roster import Roster
 
@@ -32,9 +33,9 @@ class _Memory(BaseModel):
 
 
 class DeerFlowUpstream(RemoteUpstream):
-    def __init__(self, settings: Settings, database: Database, http: httpx.AsyncClient) -> None:
+    def __init__(self, settings: Settings, database: Database, session: aiohttp.ClientSession) -> None:
         root = _API_SUFFIX.sub("", str(settings.upstream.url), count=1)
-        self._link = Link("DeerFlow", f"{root}/api", http, settings.limits)
+        self._link = Link("DeerFlow", f"{root}/api", session, settings.limits)
         credentials = Credentials(self._link, as_bearer=settings.upstream.auth == "bearer")
         self._settings = settings
         self._service = ServiceAccount(credentials, settings.upstream)
@@ -44,7 +45,7 @@ class DeerFlowUpstream(RemoteUpstream):
         super().__init__(settings, database, catalog, lambda token: DeerFlowServer(self._api(token)))
 
     async def check_ready(self) -> None:
-        async with self._root.open(self._root.request("GET", ["health"], {})) as response:
+        async with self._root.open("GET", ["health"], {}) as response:
             await self._root.read(response, dict)
 
     async def _checkup(self) -> AsyncIterator[Finding | str]:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
-import httpx
+import aiohttp
 
 from app.errors import UpstreamError
 from app.settings import Settings, UpstreamSettings
@@ -11,8 +11,9 @@ from app.store.database import Database
 from app.upstream.langgraph.assistants import Assistants
 from app.upstream.langgraph.server import LangGraphServer
 from app.upstream.protocol import Finding
-from app.upstream.remote.api import Api, Link
+from app.upstream.remote.api import Api
 from app.upstream.remote.catalog import RemoteCatalog
+from app.upstream.remote.link import Link
 from app.upstream.remote.upstream import RemoteUpstream
 from app.upstream.roster import Roster
 
@@ -36,8 +37,8 @@ class _ConfiguredAccount:
 
 
 class LangGraphUpstream(RemoteUpstream):
-    def __init__(self, settings: Settings, database: Database, http: httpx.AsyncClient) -> None:
-        link = Link("The LangGraph server", str(settings.upstream.url).rstrip("/"), http, settings.limits)
+    def __init__(self, settings: Settings, database: Database, session: aiohttp.ClientSession) -> None:
+        link = Link("The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits)
         self._api = Api(link, _ConfiguredAccount(settings.upstream))
         self._graph = settings.upstream.graph
         self._assistants = Assistants(self._api, settings)

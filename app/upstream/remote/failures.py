@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import aiohttp
-import httpx
 import orjson
 
 from app.errors import UpstreamError
@@ -60,14 +59,16 @@ def form_of(body: bytes) -> str:
     return "in HTML, as a proxy or a web page does" if _is_html(body) else "in a form that is not its API's"
 
 
-def network_cause(error: BaseException) -> str:
+def network_cause(error: aiohttp.ClientError) -> str:
     """Never the error's own text, which holds the server's address."""
-    if isinstance(error.__cause__, aiohttp.ClientSSLError):
+    if isinstance(error, aiohttp.ClientSSLError):
         return "could not be reached: its TLS handshake or certificate failed"
-    if isinstance(error.__cause__, aiohttp.ClientConnectorDNSError):
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "could not be reached: its host name is unknown"
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+    if isinstance(error, aiohttp.ClientConnectorError):
         return "could not be reached: it takes no connection"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "did not answer in HTTP, or a proxy refused the way to it"
     return "broke the connection off"
 
 
