@@ -71,6 +71,8 @@ def _validated(content: dict[str, Any], file: Path) -> Config:
         return Config(**{key: value for key, value in content.items() if key in Config.model_fields})
     except ValidationError as error:
         raise ConfigError("\n".join(f"{file}: {problem}" for problem in wrong_values(error))) from None
+    except RuntimeError:  # From the default data folder.
+        raise ConfigError("This user has no home folder. Set HOME or MUSTER_DATA_DIR.") from None
     except SettingsError as error:
         raise ConfigError(f"A MUSTER_* variable is wrong: {error}. Write a list or a section as JSON.") from None
 

@@ -132,6 +132,14 @@ def test_a_wrong_variable_is_named():
         load_settings()
 
 
+def test_a_user_without_a_home_is_told_what_to_set(monkeypatch):
+    for name in ("HOME", "XDG_DATA_HOME", "MUSTER_DATA_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    with pytest.raises(ConfigError, match="Set HOME or MUSTER_DATA_DIR"):
+        load_settings()
+
+
 def test_a_missing_file_is_named(home):
     with pytest.raises(ConfigError, match=r"nope\.yaml: No such file"):
         load_settings(home / "nope.yaml")
