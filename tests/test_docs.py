@@ -8,13 +8,22 @@ import pytest
 import yaml
 
 from app.auth.passwords import hash_password
-from app.settings import Limits, load_settings
+from app.settings import Limits, UpstreamSettings, load_settings
 from app.settings.schema import Auth, Config
 from muster.agents.kinds import AgentConfig
 from muster.models.model import Model
 from tests.support.docs import PAGES, blocks, need
 from tests.support.processes import ROOT, run, run_muster
-from tests.support.scripted_model import HANG_UP, Reply, answers_with, chunk, dispatches, refuses, says
+from tests.support.scripted_model import (
+    HANG_UP,
+    Reply,
+    answers_with,
+    chunk,
+    dispatches_in_text,
+    every_time,
+    refuses,
+    says,
+)
 
 CONFIG_PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")
 CLIENTS = {"bash": ("bash", "curl", "jq"), "js": ("node",)}
@@ -27,16 +36,18 @@ async def documented_client(language, home, **variables):
     return await run(CLIENTS[language][0], str(script), 'What about "$HOME"?', env=os.environ | variables)
 
 
+@pytest.mark.contract
 @pytest.mark.parametrize("language", CLIENTS)
 async def test_a_documented_client_does_a_whole_job(start, model, home, language):
     gateway = await start(specialists=["researcher", "analyst", "writer"])
     task = 'Say "hi"\nto $(them) \\ 你好'
-    model.script(dispatches(researcher=task, writer="Draft"), says("The answer"))
-    model.script(researcher=says("<facts>"), writer=refuses(500))
+    model.script(dispatches_in_text(researcher=task, writer="Draft"), says("The answer"))
+    model.script(researcher=says("<facts>"), writer=every_time(refuses(500)))
     done = await documented_client(language, home, MUSTER_URL=gateway.url, MUSTER_TOKEN="token-ada")
-    assert (done.code, done.stdout.splitlines()[-1]) == (0, "The answer"), done.stderr
-    assert model.calls_of("researcher")[0].text.endswith(task)
-    assert all(part in model.calls[-1].text for part in ('What about "$HOME"?', "<facts>", "HTTP 500"))
+    printed = [line for line in done.stdout.splitlines() if not line.startswith("Round")]
+    assert (done.code, printed) == (0, ["The answer"]), done.stderr
+    assert task in model.calls_of("researcher")[0].messages[-1]["content"]
+    assert all(part in model.calls[-1].text for part in ('What about "$HOME"?', "facts", "执行 Draft 工作失败"))
 
 
 @pytest.mark.parametrize("language", CLIENTS)
@@ -67,7 +78,7 @@ async def test_the_python_example_runs(model):
 
 @pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")])
 def test_every_config_example_loads_without_a_warning(home, caplog, example):
-    os.environ["CI_TOKEN"] = "a-token"
+    os.environ["CI_TOKEN"] = os.environ["DEERFLOW_PASSWORD"] = "a-secret"
     (home / "skills/haiku").mkdir(parents=True)
     (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
     (home / "config.yaml").write_text(example.replace("$argon2id$...", hash_password("x")), encoding="utf-8")
@@ -85,6 +96,8 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
 def test_every_key_is_documented_and_every_limit_with_its_default():
     for section in (Config, Model, AgentConfig, Auth):
         assert [key for key in section.model_fields if f"`{key}`" not in CONFIG_PAGE] == []
+    upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
+    assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []
     rows = re.findall(r"^\| `(\w+)` \| ([\d,]+)", CONFIG_PAGE.partition("## Limits")[2], re.M)
     assert {key: yaml.safe_load(default.replace(",", "")) for key, default in rows} == Limits().model_dump()
 

@@ -12,7 +12,7 @@ from langgraph_sdk import get_client
 from tests.sdks import scenarios
 from tests.support.docs import blocks, need
 from tests.support.processes import run
-from tests.support.scripted_model import HANG_UP, Reply, chunk, says
+from tests.support.scripted_model import HANG_UP, Reply, chunk, every_time, says
 
 pytestmark = pytest.mark.contract
 
@@ -50,7 +50,8 @@ def data_of(parts, event):
 
 
 def text_of(parts):
-    return "".join(each["content"] for each, _ in data_of(parts, "messages") if each["type"] == "AIMessageChunk")
+    chunks = [chunk for chunk, about in data_of(parts, "messages") if about["langgraph_node"] == "model"]
+    return "".join(chunk["content"] for chunk in chunks)
 
 
 def dialogue(values):
@@ -73,11 +74,11 @@ async def test_it_streams_a_turn(play, model):
     # On a remote upstream a turn has two ids: ours in the header, and the server's in its frame. Either finds it.
     assert (parts[0][0], seen["run_of_frame"] | {"run_id": seen["run"]["run_id"]}) == ("metadata", seen["run"])
     assert (text_of(parts), data_of(parts, "error"), seen["run"]["status"]) == (ANSWER, [], "success")
-    assert dialogue(data_of(parts, "values")[-1]) == [("human", "Question"), ("ai", ANSWER)]
+    assert dialogue(data_of(parts, "values")[-1])[-2:] == [("human", "Question"), ("ai", ANSWER)]
 
 
 async def test_it_hears_of_a_turn_that_fails(play, model):
-    model.script(writer=Reply([chunk(content="Half"), HANG_UP]))
+    model.script(writer=every_time(Reply([chunk(content="Half"), HANG_UP])))
     seen = await play("turn")
     event, data = seen["parts"][-1]
     assert (event, set(data), seen["run"]["status"]) == ("error", {"error", "message"}, "error")
