@@ -72,6 +72,11 @@ def for_turn(db: Connection, owner: str, thread_id: str) -> list[Parcel] | None:
     return [Parcel(*row) for row in db.execute(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
 
 
+def held_back(db: Connection, owner: str, thread_id: str) -> list[Parcel]:
+    """What waits for a thread although no turn runs on it."""
+    return [Parcel(*row) for row in db.execute(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
+
+
 def settle(db: Connection, arrived: Sequence[Parcel]) -> None:
     if arrived:
         db.execute(_ARRIVED, [{"number": each.seq, "to": each.thread_id, "id": each.message_id} for each in arrived])

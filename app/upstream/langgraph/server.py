@@ -1,6 +1,8 @@
 """Threads and runs on a LangGraph server, where a state write goes through the graph's reducer."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,6 +14,10 @@ from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Verdict
+from muster import sse
+
+_FROM_THE_START = "-1"
+_REPLAY_SECONDS = 10
 
 
 class LangGraphServer(Server):
@@ -64,6 +70,16 @@ class LangGraphServer(Server):
 
     def awaits_answer(self, state: State) -> bool:
         return bool(_interrupts(state))
+
+    async def has_lost(self, thread_id: str, run_id: str) -> bool:
+        # A killed Aegra leaves its runs at `running` for good. A live run replays its events, and these have none.
+        async with self.join_run(thread_id, run_id, _FROM_THE_START) as batches:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REPLAY_SECONDS):
+                    async for batch in batches:
+                        if any(map(sse.parse, batch)):
+                            return False
+        return True
 
     def failure_in(self, name: str, data: Any) -> str | None:
         return data.get(FAILURE) if name == "custom" and isinstance(data, dict) else super().failure_in(name, data)

@@ -66,8 +66,7 @@ class Run:
             if self.stop:
                 return
             try:
-                status = await self._server.run_status(self._turn.thread_id, self.id)
-                if status not in ACTIVE:
+                if (status := await self._ask_status()) not in ACTIVE:
                     break
                 if not self.end_frame:
                     await self._rejoin()
@@ -86,6 +85,15 @@ class Run:
             with suppress(UpstreamError, TimeoutError):
                 async with asyncio.timeout(_PARTING_SECONDS):
                     await self._rejoin()
+
+    async def _ask_status(self) -> str | None:
+        """None where the server has lost the run."""
+        server, run = self._server, (self._turn.thread_id, self.id)
+        status = await server.run_status(*run)
+        if status == "running" and not self.end_frame and await server.has_lost(*run):
+            status = await server.run_status(*run)  # It may only have ended meanwhile.
+            return None if status == "running" else status
+        return status
 
     async def _rejoin(self) -> None:
         await self._follow(self._server.join_run(self._turn.thread_id, self.id, self._last_event_id))

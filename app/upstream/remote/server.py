@@ -100,6 +100,10 @@ class Server(ABC):
         """Whether a run is paused on a question. Nothing but the answer may enter the thread until it has gone on."""
         return False
 
+    async def has_lost(self, thread_id: str, run_id: str) -> bool:
+        """Whether a run that it calls running has died with an earlier process."""
+        return False
+
     def failure_in(self, name: str, data: Any) -> str | None:
         """The cause of a failure, where a frame of this name and data tells it."""
         return data.get("message") if name == "error" and isinstance(data, dict) else None

@@ -17,7 +17,7 @@ from app.upstream.messages import ThreadMessage
 from app.upstream.ownership import owned
 from app.upstream.protocol import Thread, UnknownThread
 from app.upstream.remote.concurrency import all_of
-from app.upstream.remote.courier import Courier
+from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.server import Server
 
@@ -74,8 +74,11 @@ class RemoteThreads:
         await self.get(caller, [thread_id])
         await self.flush(caller, [thread_id])
         server = self._servers(caller.upstream_token)
+        # What the server will take only with the next run is part of the thread all the same.
+        held_back = messages_in(await self._database.read(deliveries.held_back, caller.id, thread_id))
         with _if_still_there(thread_id):
-            return server.messages(await server.state(thread_id))
+            state = await server.state(thread_id)
+        return [*server.messages(state), *server.lacking(state, held_back)]
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
         await self.get(caller, [thread_id])

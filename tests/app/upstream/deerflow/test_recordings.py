@@ -108,6 +108,7 @@ async def test_a_write_that_is_echoed_and_not_stored_travels_in_the_next_run_onc
     for recording in ("specialist-chinese", "leader-fenced-dispatch", "clarification"):
         deerflow.next_run(recording)
     await team.turn("writer")
+    assert len(await team.notices(LEADER, "result")) == 1
     await team.turn(LEADER, "Well?", agent_type="special")
     await team.turn(LEADER, "Again", agent_type="special")
     _, [first], [second] = (run["input"]["messages"] for run in deerflow.bodies("/runs/stream"))

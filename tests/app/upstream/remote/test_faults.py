@@ -48,15 +48,20 @@ async def test_a_fault_is_a_502_with_its_cause_and_the_notice_comes_when_it_is_o
     assert len(await team.notices(LEADER, "failure")) == 1
 
 
-async def test_a_broken_stream_is_joined_again_with_nothing_lost_or_doubled(proxy, team, model):
+@pytest.mark.parametrize("ends_meanwhile", [True, False])
+async def test_a_broken_stream_is_joined_again_with_nothing_lost_or_doubled(proxy, team, model, ends_meanwhile):
     go = asyncio.Event()
     model.script(writer=says("FirstLater", after=go))
     reading = asyncio.create_task(read(await team.open("writer")))
     await model.called("writer")
     await eventually(lambda: asyncio.sleep(0, b"First" in proxy.received))
     await proxy.fail("down")
-    go.set()
+    if ends_meanwhile:
+        go.set()
+        await asyncio.sleep(0.5)
     await proxy.fail(None)
+    await eventually(lambda: asyncio.sleep(0, b"last-event-id" in proxy.sent))
+    go.set()
     stream = await reading
     assert (stream.text, stream.status) == ("FirstLater", "子智能体writer完成Go.工作")
     assert len(await team.notices(LEADER, "result")) == 1

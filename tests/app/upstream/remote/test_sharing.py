@@ -61,6 +61,13 @@ async def test_a_run_begun_there_is_waited_for_and_loses_no_notice(upstream, tea
     assert all(model.calls_of("writer")[0].text.count(text) == 1 for text in ("Foreign", "交付内容为: Facts"))
 
 
+async def test_by_its_last_frame_a_turns_notice_is_on_the_server(upstream, team, model):
+    model.script(writer=says("Text"))
+    await team.turn("writer")
+    for member in (LEADER, "researcher"):
+        assert (await upstream.messages(team.threads[member]))[-1]["content"].endswith("交付内容为: Text")
+
+
 async def test_muster_ask_gives_the_answer_alone(configure, model):
     configure()
     model.script(says("The answer"))
