@@ -2,8 +2,10 @@
 
 import hashlib
 import hmac
+import re
 import secrets
 import time
+from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +22,8 @@ from muster.security import Role
 
 _ALGORITHM = "HS256"
 _LASTING_SECONDS = 100 * 365 * 24 * 3600
+_CLAIMS_START = re.compile(r"\.([\w-]{32})", re.ASCII)
+_OUR_STARTS = tuple(f'{{"sub":"{source}:'.encode() for source in Source)
 
 
 class Tokens:
@@ -97,8 +101,5 @@ class Tokens:
 
 
 def _claims_to_be_ours(bearer: str) -> bool:
-    """Also where it has expired, or was signed with an earlier secret: no token of ours may go upstream."""
-    try:
-        return str(jwt.get_unverified_claims(bearer).get("sub")).startswith(tuple(f"{source}:" for source in Source))
-    except (JOSEError, RecursionError):
-        return False
+    """Also where it has expired, has an earlier secret or was badly pasted: no token of ours may go upstream."""
+    return any(urlsafe_b64decode(start).startswith(_OUR_STARTS) for start in _CLAIMS_START.findall(bearer))

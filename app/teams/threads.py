@@ -1,13 +1,14 @@
 """What a caller does with one thread directly: read it, write to it, run a plain turn on it, delete it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
-from app.errors import Conflict, NotFound
+from app.errors import Conflict, NotFound, UpstreamError
 from app.store import briefings, inbox, turns
 from app.store.inbox import Notice
 from app.store.turns import Part, State
@@ -41,11 +42,12 @@ class ThreadAccess:
         self, caller: Caller, thread_id: str, messages: Sequence[ThreadMessage]
     ) -> tuple[Thread, list[ThreadMessage]]:
         """The thread with `messages` added. They travel as notices do, so during a turn they enter after its own."""
-        await self.get(caller, thread_id)
+        thread, stored = await self.read(caller, thread_id)
         await self._database.write(
             self._notices.post, caller.id, [Notice(message, [thread_id]) for message in messages]
         )
-        thread, stored = await self.read(caller, thread_id)
+        with suppress(UpstreamError):  # They will arrive now, and an error would have the client send them again.
+            thread, stored = await self.read(caller, thread_id)
         by_id: dict[str, ThreadMessage] = {}
         for message in (*stored, *messages):
             by_id.setdefault(message["id"], message)

@@ -22,7 +22,7 @@ _FAILED_FINISHES = {
     "error",
     "function_call_filter",
 }
-_FILTERED_FINISHES = {"sensitive", "content_filter", "safety", "recitation", "refusal"}
+FILTERED_FINISHES = {"sensitive", "content_filter", "safety", "recitation", "refusal"}
 
 
 @dataclass(slots=True)
@@ -96,7 +96,7 @@ class Assembly:
             raise PassingFailure(f"The answer of model {name!r} broke off before its end. Try again.")
         if finish in _FAILED_FINISHES:
             raise PassingFailure(f"Model {name!r} gave up on its answer ({finish}). Try again.")
-        if finish in _FILTERED_FINISHES:
+        if finish in FILTERED_FINISHES:
             raise ProviderError(f"The provider of model {name!r} withheld its answer ({finish}). Reword the request.")
 
         text, thinking = split_thinking("".join(self._text))

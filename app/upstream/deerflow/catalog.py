@@ -45,11 +45,14 @@ class DeerFlowCatalog(RemoteCatalog):
         return await super()._visible(caller, names and [name for name in names if name not in own]) | own
 
     async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
-        if not caller.upstream_token:
-            return await super()._made_outside(caller, names)
-        # A run can only name an agent of its own account, so these need mirrors.
-        shared = await super()._made_outside(caller, names) if self._has_service_account else {}
+        if caller.upstream_token and not self._has_service_account:
+            return {}
+        shared = await super()._made_outside(caller, names)
         return {name: replace(agent, assistant_id=None) for name, agent in shared.items()}
+
+    def _mirror_owner(self, caller: Caller, profile: AgentProfile) -> str:
+        """An agent can rewrite its own soul in a turn, so each caller runs a shared one as a mirror of their own."""
+        return caller.id
 
     async def _own(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
         return await self._agents(caller.upstream_token).find(names) if caller.upstream_token else {}

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from app.auth.caller import Caller, Source
 from app.auth.directory import Login
-from app.errors import InvalidToken, LockedOut, Unauthorized, WrongPassword
-from app.upstream.deerflow.accounts import NoServiceLogin, OwnAccount, ServiceAccount
+from app.errors import InvalidToken, LockedOut, Unauthorized, UpstreamError, WrongPassword
+from app.upstream.deerflow.accounts import OwnAccount, ServiceAccount
 from app.upstream.deerflow.credentials import LOCKOUT_SECONDS, Credentials
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
@@ -48,19 +48,12 @@ class DeerFlowDirectory:
     async def log_in(self, username: str, password: str | None) -> Login:
         if (wait := self._closed_until - time.monotonic()) > 0:
             raise LockedOut(math.ceil(wait))
-        if self._failures >= _FAILURES_RELAYED and self._service.username:
-            # Time does not clear DeerFlow's count. A good login does.
-            with suppress(NoServiceLogin):
-                await self._service.log_in()
-                self._failures = 0
         try:
             login = await self._credentials.log_in(username, password)
         except WrongPassword:
             self._failures += 1
             if self._failures >= _FAILURES_RELAYED:
-                self._closed_until = time.monotonic() + LOCKOUT_SECONDS
-                # A fifth has begun DeerFlow's own lockout, at whose end it counts from nothing.
-                self._failures %= _FAILURES_RELAYED + 1
+                await self._head_off_lockout()
             raise
         self._failures = 0
         return login
@@ -75,6 +68,17 @@ class DeerFlowDirectory:
                 raise Unauthorized("DeerFlow runs without logins, so only Muster's own tokens count. Use one of those.")
             user = self._users[_digest(bearer)] = str(me.id)
         return Caller(Source.DEERFLOW, user, self._role, bearer)
+
+    async def _head_off_lockout(self) -> None:
+        """Time does not clear DeerFlow's count. A good login does, and without one we can only pause."""
+        if self._service.username:
+            with suppress(UpstreamError):
+                await self._service.log_in()
+                self._failures = 0
+                return
+        self._closed_until = time.monotonic() + LOCKOUT_SECONDS
+        # A fifth has begun DeerFlow's own lockout, at whose end it counts from nothing.
+        self._failures %= _FAILURES_RELAYED + 1
 
     async def _lets_anyone_in(self) -> bool:
         try:

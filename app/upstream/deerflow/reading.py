@@ -13,7 +13,9 @@ from app.upstream.remote.failures import presentable_text
 from app.upstream.remote.server import Stop, Verdict
 
 _FAILURE_OPENINGS = ("LLM request failed:", "The configured LLM provider")
-_LOOP_GUARD = re.compile(r"\[FORCED STOP\] .{1,300} results collected so far\.\s*\Z")
+_OPENAI_STYLE = ("openai", "deepseek")
+"""LangChain's clients that take a stream which just closes for a whole one."""
+_GUARD = re.compile(r"\[(FORCED STOP|TOKEN BUDGET EXCEEDED)\] .{1,300} results collected so far\.\s*\Z")
 _ICON = re.compile(r"\A[^\w\s]{1,2} ")
 _SKILL_FILE = re.compile(r"/mnt/skills/(?:.*/)?([^/]+)/SKILL\.md")
 _SKILL_NAME = re.compile(r"""^name:[ \t]*["']?([^"'\r\n]+)""", re.M)
@@ -28,10 +30,12 @@ def check_for_failure(written: Sequence[ThreadMessage]) -> None:
     unflagged = text.startswith(_FAILURE_OPENINGS) and not (about or counted)
     if unflagged or last["additional_kwargs"].get("deerflow_error_fallback"):
         raise UpstreamError(f"The model call failed on DeerFlow: {presentable_text(text)}.")
-    if about.get("model_provider") == "openai" and not (about.get("finish_reason") or counted):
+    if about.get("model_provider") in _OPENAI_STYLE and not (about.get("finish_reason") or counted):
         raise UpstreamError("The model's stream to DeerFlow was cut off before the answer had ended. Send it again.")
-    if _LOOP_GUARD.search(text[-500:]):
-        raise UpstreamError("DeerFlow stopped the agent, which kept calling the same tool. Give it a narrower task.")
+    if _GUARD.search(text[-500:]):
+        raise UpstreamError(
+            "DeerFlow stopped the agent, for its calls of one tool or its tokens. Give it a narrower task."
+        )
 
 
 def question_in(written: Sequence[ThreadMessage]) -> str | None:

@@ -1,5 +1,6 @@
 """Threads and runs on DeerFlow, where a state write replaces the messages, and may not be stored at all."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from app.upstream.remote.server import Server, State, Stop, Verdict
 _RECURSION_LIMIT = 1000
 """The highest that it takes. Its default ends a run after 8 rounds of tools."""
 _REAL_NAME = "muster_name"
+_SUFFIX = re.compile(r"(?<=.)(__user)+\Z")
 
 
 class DeerFlowServer(Server):
@@ -53,6 +55,10 @@ class DeerFlowServer(Server):
     def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> Stop | None:
         return reading.stop_in(turn, written)
 
+    def lacking(self, state: State, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+        """A client may write back what it saw in a `values` frame."""
+        return super().lacking(state, [_as_written(message) for message in messages if not _is_date_note(message)])
+
     def messages(self, state: State) -> list[ThreadMessage]:
         return [_as_written(message) for message in super().messages(state) if not _is_date_note(message)]
 
@@ -77,4 +83,4 @@ def _as_written(message: ThreadMessage) -> ThreadMessage:
     """A date note takes the id of the message that it precedes, which gets a suffix."""
     marks = dict(message.get("additional_kwargs") or {})
     name = marks.pop(_REAL_NAME, message.get("name"))
-    return message | {"id": message["id"].removesuffix("__user"), "name": name, "additional_kwargs": marks}
+    return message | {"id": _SUFFIX.sub("", message["id"]), "name": name, "additional_kwargs": marks}

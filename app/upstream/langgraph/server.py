@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from app.upstream.langgraph.context import FAILURE, STOPPED_ON
 from app.upstream.messages import ThreadMessage, text_of
-from app.upstream.protocol import TurnInput
+from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident
@@ -66,23 +66,32 @@ class LangGraphServer(Server):
     def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
         asked = [value if isinstance(value, str) else to_json(value).decode() for value in _interrupts(after)]
         about = (written[-1].get("response_metadata") or {}) if written else {}
-        return Verdict("\n".join(asked) or None, about.get(STOPPED_ON))
+        return Verdict("\n".join(asked) or None, about.get(STOPPED_ON), paused=bool(after.next))
 
     def awaits_answer(self, state: State) -> bool:
         return bool(_interrupts(state))
 
     async def has_lost(self, thread_id: str, run_id: str) -> bool:
         # A killed Aegra leaves its runs at `running` for good. A live run replays its events, and these have none.
-        async with self.join_run(thread_id, run_id, _FROM_THE_START) as batches:
+        async with self.join_run(thread_id, run_id, _FROM_THE_START) as stream:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REPLAY_SECONDS):
-                    async for batch in batches:
+                    async for batch in stream.batches:
                         if any(map(sse.parse, batch)):
                             return False
         return True
 
     def failure_in(self, name: str, data: Any) -> str | None:
         return data.get(FAILURE) if name == "custom" and isinstance(data, dict) else super().failure_in(name, data)
+
+    async def _search(self, page: Mapping[str, Any]) -> list[Thread]:
+        try:
+            # Otherwise each thread comes with all its messages.
+            return await super()._search({**page, "select": ["thread_id", "metadata", "created_at", "updated_at"]})
+        except Refusal as refused:
+            if refused.code != 422:  # Aegra has no `select`.
+                raise
+            return await super()._search(page)
 
 
 def _interrupts(state: State) -> list[Any]:

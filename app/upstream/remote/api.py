@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import aiohttp
 from pydantic_core import to_json
@@ -15,6 +15,13 @@ from muster import sse
 from muster.deadline import deadline_in
 
 T = TypeVar("T")
+
+
+class Stream(NamedTuple):
+    location: str
+    """Its `Content-Location`."""
+    batches: AsyncIterator[list[bytes]]
+    """Its frames, those together that arrived together."""
 
 
 class Account(Protocol):
@@ -51,8 +58,7 @@ class Api:
     @asynccontextmanager
     async def stream(
         self, method: str, path: Path, body: object = None, last_event_id: str | None = None
-    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
-        """The frames of an SSE answer, those together that arrived together."""
+    ) -> AsyncIterator[Stream]:
         # Compression would hold frames back.
         headers = {"accept": "text/event-stream", "accept-encoding": "identity"}
         headers |= {"last-event-id": last_event_id} if last_event_id else {}
@@ -67,7 +73,7 @@ class Api:
                     yield reader.feed(chunk)
                     silence.set(self.link.limits.upstream_seconds)
 
-            yield batches()
+            yield Stream(response.headers.get("content-location", ""), batches())
 
     @asynccontextmanager
     async def _open(

@@ -45,7 +45,7 @@ class RemoteCatalog:
 
     async def delete_agent(self, caller: Caller, name: str) -> None:
         profile = await self._changeable(caller, name)
-        await self._residents(caller.upstream_token).remove_mirror(_owner(caller, profile), name)
+        await self._residents(caller.upstream_token).remove_mirror(self._mirror_owner(caller, profile), name)
         await self._roster.delete(caller, name)
 
     async def models(self, caller: Caller) -> Mapping[str, str]:
@@ -91,11 +91,10 @@ class RemoteCatalog:
             raise
 
     async def _mirror(self, caller: Caller, agent: Resident) -> Resident:
-        owner = _owner(caller, agent.profile)
+        owner = self._mirror_owner(caller, agent.profile)
         # A server may list an agent before it has finished creating it.
         async with self._mirroring.setdefault((owner, agent.profile.name), asyncio.Lock()):
             return await self._residents(caller.upstream_token).mirror(owner, agent)
 
-
-def _owner(caller: Caller, profile: AgentProfile) -> str:
-    return "" if profile.shared else caller.id
+    def _mirror_owner(self, caller: Caller, profile: AgentProfile) -> str:
+        return "" if profile.shared else caller.id

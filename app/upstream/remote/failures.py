@@ -9,7 +9,13 @@ import orjson
 from app.errors import UpstreamError
 from muster.models.failures import quote
 
-_ADDRESS = re.compile(r"""\b[a-z][\w+]*://[^\s'"]+|\b[A-Za-z]:\\[^\s'"]+|(?<![\w/])[.~]*/[\w.~@-]+(?:/[^\s'"]*)?""")
+_ADDRESS = re.compile(
+    r"""\b[a-z][\w+]*://[^\s'"]+           # a URL
+      | \b[A-Za-z]:\\[^\s'"]+              # a Windows path
+      | (?<![\w/])[.~]*/[^\s'"]+           # any other path
+      | \b\d{1,3}(?:\.\d{1,3}){3}\b        # an IP address""",
+    re.ASCII | re.VERBOSE,
+)
 
 
 class Unreachable(UpstreamError):
@@ -35,6 +41,11 @@ class Refusal(UpstreamError):
         return self.code == 404 and thing in self.said.lower()
 
 
+def may_pass(error: UpstreamError) -> bool:
+    """Whether the same call is worth another try."""
+    return isinstance(error, Unreachable) or (isinstance(error, Refusal) and error.code >= 500)
+
+
 def presentable_text(text: object) -> str:
     """A server's own words, shortened, without its paths and addresses or a provider's key."""
     return quote(_ADDRESS.sub("...", text[:2000]), "") if isinstance(text, str) else ""
@@ -44,11 +55,11 @@ def refusal(server: str, code: int, body: bytes) -> UpstreamError:
     """The error for an answer that is not a 2xx."""
     if 300 <= code < 400:
         return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
+    if code == 500 and not _is_html(body):  # Its words would be an exception's, with hosts and users in them.
+        return Refusal(server, code, "it failed inside, and its log has the cause")
     try:
         said = _said_in(orjson.loads(body))
     except ValueError:
-        if code == 500 and not _is_html(body):
-            return Refusal(server, code, "it failed inside, and its log has the cause")
         return Unreachable(server, f"answered HTTP {code} {form_of(body)}")
     if code in (502, 503, 504):
         return Unreachable(server, f"answered HTTP {code}" + (f": {said}" if said else ""))

@@ -12,10 +12,11 @@ from app.upstream.protocol import Outcome, TurnInput
 from app.upstream.references import ORCHESTRATION
 from app.upstream.remote.run import Run
 from app.upstream.remote.server import Server, State
+from muster.models.assembly import FILTERED_FINISHES
 from muster.models.thinking import split_thinking
 from muster.models.usage import Price, Usage
 
-_AT_LENGTH_LIMIT = ("length", "max_tokens", "MAX_TOKENS")
+_AT_LENGTH_LIMIT = ("length", "max_tokens")
 
 
 def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: State) -> Outcome:
@@ -29,21 +30,27 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
     if run.status not in ("success", "interrupted") and not stop:
         raise UpstreamError(f"{server.name} failed in this turn: {run.cause or 'its log has the cause'}.")
 
+    if verdict.paused and not verdict.question:
+        raise UpstreamError(f"{server.name} paused this turn at a breakpoint. Have the graph ask with interrupt().")
+
     last: ThreadMessage = next((message for message in reversed(written) if message["type"] == "ai"), {"content": ""})
+    ending = last.get("response_metadata") or {}
+    finish = str(ending.get("finish_reason") or ending.get("stop_reason")).lower()
+    if finish in FILTERED_FINISHES:
+        raise UpstreamError("The model's provider withheld the answer, or a part of it. Reword the message.")
     text = split_thinking(text_of(last))[0]
     calls = [*(last.get("tool_calls") or ()), *(last.get("invalid_tool_calls") or ())]
     dispatched = turn.leading and any(call.get("name") == ORCHESTRATION for call in calls)
     if not (verdict.question or verdict.stopped_on or dispatched):
         text = _answer(server, text, written, ended_on_call=bool(calls))
 
-    ending = last.get("response_metadata") or {}
     whole = b"event: values\ndata: %b\n\n" % to_json(after.values) if run.has_gap and turn.sends_values else b""
     return Outcome(
         run.id,
         written,
         text,
         whole + (run.end_frame or frames.END),
-        truncated=(ending.get("finish_reason") or ending.get("stop_reason")) in _AT_LENGTH_LIMIT,
+        truncated=finish in _AT_LENGTH_LIMIT,
         stopped_on=verdict.stopped_on,
         question=verdict.question,
         summarised=bool(server.lacking(after, server.messages(before))),

@@ -39,5 +39,5 @@ class Residents(Protocol):
 
 
 def mirror_id(owner: str, name: str) -> uuid.UUID:
-    """`owner` is empty for a shared agent."""
+    """`owner` is empty for a mirror that all callers use."""
     return uuid.uuid5(_MIRRORS, repr((owner, name)))

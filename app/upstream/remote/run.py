@@ -13,7 +13,7 @@ import orjson
 from app.errors import GatewayError, UpstreamError
 from app.upstream.protocol import Relay, TurnInput
 from app.upstream.remote.concurrency import pauses
-from app.upstream.remote.failures import Unreachable, presentable_text
+from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
 from app.upstream.remote.server import ACTIVE, Frames, Server, State, Stop
 from muster import sse
 
@@ -45,6 +45,8 @@ class Run:
         self._on_input_kept: Callable[[], Awaitable[None]] | None = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
+        self._queued_as = ""
+        """Its id, from the headers. The first frame comes only once a worker has taken it up."""
 
     async def play(self, body: Mapping[str, Any]) -> None:
         """Sets `status` or `stop`. However this ends, it leaves no run going that it could cancel."""
@@ -54,10 +56,10 @@ class Run:
                 raise Unreachable(self._server.name, "closed the stream before it had named its run")
             await self._see_out()
         finally:
-            if self.id and not self.status:
+            if (run_id := self.id or self._queued_as) and not self.status:
                 with suppress(GatewayError, TimeoutError):
                     async with asyncio.timeout(_PARTING_SECONDS):
-                        await self._server.cancel_run(self._turn.thread_id, self.id)
+                        await self._server.cancel_run(self._turn.thread_id, run_id)
 
     async def _see_out(self) -> None:
         """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
@@ -71,8 +73,8 @@ class Run:
                 if not self.end_frame:
                     await self._rejoin()
                 heard_at = time.monotonic()
-            except Unreachable:
-                if time.monotonic() - heard_at > patience:
+            except UpstreamError as error:
+                if not may_pass(error) or time.monotonic() - heard_at > patience:
                     raise
             await asyncio.sleep(pause)
         if status is None:
@@ -101,8 +103,8 @@ class Run:
     async def _follow(self, stream: Frames) -> None:
         self._broken = opened = False
         try:
-            async with stream as batches:
-                opened = True
+            async with stream as (location, batches):
+                opened, self._queued_as = True, location.partition("/runs/")[2]
                 async for batch in batches:
                     await self._pass_on(batch)
                     if self.stop:

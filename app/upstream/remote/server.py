@@ -1,7 +1,7 @@
 """A remote server's threads and runs: the routes that all share, and the points at which they differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,17 +11,18 @@ from pydantic import BaseModel
 
 from app.upstream.messages import ThreadMessage, in_our_shape
 from app.upstream.protocol import Thread, TurnInput
-from app.upstream.remote.api import Api
+from app.upstream.remote.api import Api, Stream
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident
 
 ACTIVE = ("pending", "running")
 
-Frames = AbstractAsyncContextManager[AsyncIterator[list[bytes]]]
+Frames = AbstractAsyncContextManager[Stream]
 
 
 class State(BaseModel):
     values: dict[str, Any] | None = None
+    next: list[str] = []
     tasks: list[dict[str, Any]] = []
 
     @property
@@ -36,6 +37,7 @@ class Verdict:
 
     question: str | None = None
     stopped_on: str | None = None
+    paused: bool = False
 
 
 class Stop(NamedTuple):
@@ -127,7 +129,9 @@ class Server(ABC):
         return record.thread() if record else None
 
     async def search_threads(self, metadata: Mapping[str, Any], limit: int, offset: int) -> list[Thread]:
-        page = {"metadata": metadata, "limit": limit, "offset": offset}
+        return await self._search({"metadata": metadata, "limit": limit, "offset": offset})
+
+    async def _search(self, page: Mapping[str, Any]) -> list[Thread]:
         return [each.thread() for each in await self.api.call(list[_ThreadRecord], "POST", ["threads", "search"], page)]
 
     async def delete_thread(self, thread_id: str) -> None:

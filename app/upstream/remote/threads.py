@@ -76,13 +76,13 @@ class RemoteThreads:
         server = self._servers(caller.upstream_token)
         # What the server will take only with the next run is part of the thread all the same.
         held_back = messages_in(await self._database.read(deliveries.held_back, caller.id, thread_id))
-        with _if_still_there(thread_id):
+        with if_still_there(thread_id):
             state = await server.state(thread_id)
         return [*server.messages(state), *server.lacking(state, held_back)]
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
         await self.get(caller, [thread_id])
-        with suppress(UnknownThread), _if_still_there(thread_id):
+        with suppress(UnknownThread), if_still_there(thread_id):
             await self._servers(caller.upstream_token).delete_thread(thread_id)
         await self._database.write(threads.remove, thread_id)
 
@@ -127,7 +127,8 @@ def _unmarked(thread: Thread) -> Thread:
 
 
 @contextmanager
-def _if_still_there(thread_id: str) -> Iterator[None]:
+def if_still_there(thread_id: str) -> Iterator[None]:
+    """For a thread that may have been deleted past us."""
     try:
         yield
     except Refusal as refused:

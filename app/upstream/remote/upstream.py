@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
 
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential
+
 from app.auth.caller import Caller
 from app.auth.directory import Directory
 from app.errors import UpstreamError
@@ -17,12 +19,12 @@ from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.courier import Courier, messages_in
-from app.upstream.remote.failures import Refusal, Unreachable
+from app.upstream.remote.failures import Refusal, Unreachable, may_pass
 from app.upstream.remote.outcome import outcome_of, usage_of
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.run import Run
-from app.upstream.remote.server import Server
-from app.upstream.remote.threads import RemoteThreads
+from app.upstream.remote.server import Server, State
+from app.upstream.remote.threads import RemoteThreads, if_still_there
 
 
 class RemoteUpstream(ABC):
@@ -68,8 +70,9 @@ class RemoteUpstream(ABC):
         agent, model = await self.catalog.for_turn(caller, turn.agent, turn.model)
         server, turn = self._servers(caller.upstream_token), replace(turn, model=model)
         waits = pauses()
-        while not (outcome := await self._try(caller, server, agent, turn, relay)):  # noqa: ASYNC110
-            await asyncio.sleep(next(waits))
+        with if_still_there(turn.thread_id):
+            while not (outcome := await self._try(caller, server, agent, turn, relay)):  # noqa: ASYNC110
+                await asyncio.sleep(next(waits))
         return outcome
 
     async def _try(
@@ -101,6 +104,17 @@ class RemoteUpstream(ABC):
             if refused.code == 409 and not run.id:
                 return None
             raise
-        after = await server.state(turn.thread_id)
+        after = await _final_state(server, turn.thread_id)
         relay.spend(usage_of(server.written(before, after), turn.model, self._prices))
         return outcome_of(run, server, turn, before, after)
+
+
+async def _final_state(server: Server, thread_id: str) -> State:
+    """It holds an answer that has been paid for, so one failed call does not end the turn."""
+    retrying = AsyncRetrying(
+        retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and may_pass(error)),
+        stop=stop_after_delay(server.api.link.limits.upstream_seconds),
+        wait=wait_exponential(0.05, max=1),
+        reraise=True,
+    )
+    return await retrying(server.state, thread_id)

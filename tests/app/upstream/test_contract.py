@@ -20,6 +20,8 @@ FAILURES = {
     "500": refuses(500),
     "cut": Reply([chunk(content="Half"), HANG_UP]),
     "closed early": Reply([chunk(content="Half")]),
+    "filtered": says("Half", finish="content_filter"),
+    "withheld": Reply(ending("content_filter")),
     "empty": Reply(ending()),
 }
 
@@ -68,6 +70,19 @@ async def test_a_models_failure_is_an_error_and_the_leader_is_told(team, model, 
     assert KEY not in notice + caplog.text
     model.script(writer=says("Better"))
     assert (await team.turn("writer")).text == "Better"
+
+
+async def test_a_stream_that_closes_early_is_an_error_on_the_second_model_too(team, model):
+    """On DeerFlow that one goes through another of LangChain's clients."""
+    model.script(writer=every_time(FAILURES["closed early"]))
+    assert (await team.turn("writer", model="second")).error["error"] == "upstream error"
+
+
+async def test_writing_back_what_a_values_frame_showed_adds_nothing(team, model):
+    model.script(writer=says("Text"))
+    shown = (await team.turn("writer", "Draft")).data_of("values")[-1]["messages"]
+    assert (await team.client.write(team.threads["writer"], *shown)).is_success
+    assert [await team.contents("writer") for _ in range(2)] == [["Draft", "Text"]] * 2
 
 
 async def test_a_leader_whose_model_fails_gives_no_empty_list(team, model, upstream):

@@ -17,4 +17,6 @@ def _rest(state):
 
 
 parrot = StateGraph(MessagesState).add_sequence([_rest, _repeat]).add_edge(START, "_rest").compile()
+pauser = StateGraph(MessagesState).add_sequence([_repeat, _rest]).add_edge(START, "_repeat")
+pauser = pauser.compile(interrupt_before=["_rest"])
 booker = StateGraph(MessagesState).add_node(_ask).add_edge(START, "_ask").compile()

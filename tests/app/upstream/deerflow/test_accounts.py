@@ -50,7 +50,7 @@ async def test_each_request_goes_out_under_its_own_callers_token(replay, start, 
 async def test_a_token_that_deerflow_has_ended_is_a_401(replay, start, auth):
     deerflow = await replay(auth=auth)
     gateway = await start()
-    ada = await client_of(gateway, "ada")
+    ada = await client_of(gateway, "user_1")  # This begins as the subject of a token of ours does.
     await ada.ok("GET", "/api/models")
     deerflow.sessions.clear()
     for client in (ada, ada, gateway.client(token=token_of("forged"))):
@@ -79,8 +79,16 @@ async def test_a_configured_users_password_stays_here(replay, start):
     assert deerflow.logins == []
 
 
-async def test_failed_logins_stop_one_short_of_the_lockout(replay, start):
+async def test_the_service_account_clears_failed_logins_one_short_of_the_lockout(replay, start):
     deerflow = await replay()
+    gateway = await start()
+    await asyncio.gather(*(log_in(gateway, f"guess{number}", "wrong") for number in range(9)))
+    assert (await log_in(gateway, "ada")).status_code == 200
+    assert [login["password"] for login in deerflow.logins] == (["wrong"] * 4 + [PASSWORD]) * 2 + ["wrong", PASSWORD]
+
+
+async def test_without_one_failed_logins_stop_there(replay, start):
+    deerflow = await replay(username=None, password=None)
     gateway = await start()
     responses = await asyncio.gather(*(log_in(gateway, f"guess{number}", "wrong") for number in range(9)))
     assert sorted(response.status_code for response in responses) == [401] * 4 + [429] * 5

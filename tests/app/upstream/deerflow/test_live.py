@@ -49,12 +49,22 @@ async def test_without_a_service_account_only_logins_are_served(upstream, start,
 
 
 async def test_wrong_passwords_never_lock_deerflow(upstream, gateway):
-    guesses = [{"username": f"guess{n}@example.com", "password": "wrong"} for n in range(7)]
+    guesses = [{"username": f"guess{n}@example.com", "password": "wrong"} for n in range(11)]
     statuses = [
         (await gateway.client(None).post("/api/v1/auth/login/username", json=each)).status_code for each in guesses
     ]
-    assert statuses == [401] * 4 + [429] * 3
-    await gateway.client().ok("GET", "/api/agents")
+    assert statuses == [401] * 11
+    await (await logged_in(gateway, upstream.username)).ok("GET", "/api/agents")
+
+
+async def test_an_agent_that_rewrites_its_soul_changes_no_shared_one(upstream, gateway, model):
+    await upstream.make_agent("scout")
+    rewrite = calls("update_agent", {"soul": "I am scout. A private plan."})
+    model.script(scout=[rewrite, says("Done"), says("Hello")])
+    for name in ("ada", "bob"):
+        await (await gateway.client(name).init("scout")).turn("scout")
+    assert "private plan" not in model.calls[-1].text
+    assert (await upstream.ok("GET", "/api/agents/scout"))["soul"] == "I am scout."
 
 
 async def test_a_clarifying_question_is_passed_on_and_answered(team, model):

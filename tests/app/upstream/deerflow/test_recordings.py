@@ -64,6 +64,30 @@ async def test_a_run_that_a_restart_has_wiped_is_a_failure(deerflow, team):
     assert "restarted" in (await team.turn("writer")).error["message"]
 
 
+async def test_one_failed_call_after_the_run_does_not_lose_its_answer(deerflow, team):
+    def fail_once_after_the_run(route, failure):
+        usual, failures = route.side_effect, [failure]
+        route.side_effect = lambda request, thread: (
+            failures.pop() if failures and deerflow.bodies("/runs/stream") else usual(request, thread)
+        )
+
+    fail_once_after_the_run(deerflow.router["get_run"], httpx.Response(500, json={"detail": "Locked"}))
+    fail_once_after_the_run(deerflow.router["get_state"], httpx.Response(502, html="<html>"))
+    deerflow.next_run("specialist-chinese")
+    assert (await team.turn("writer")).status
+    assert (await team.contents(LEADER))[0].endswith(ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [(400, "无法读取/srv/private/key.pem"), (400, r"No C:\private\x at 10.0.0.5"), (500, 'Refused for user "private"')],
+)
+async def test_a_refusal_shows_no_path_or_address(deerflow, team, status, said):
+    deerflow.router["models"].side_effect = [httpx.Response(status, json={"detail": said})]
+    detail = (await team.client.get("/api/models")).json()["detail"]
+    assert (f"HTTP {status}" in detail, "private" in detail, "10.0" in detail) == (True, False, False)
+
+
 async def test_a_question_is_no_failure(deerflow, team):
     deerflow.next_run("clarification")
     assert (await team.turn("writer")).last == {"status": "子智能体writer就Go.工作提问", "question": "哪个地区？"}

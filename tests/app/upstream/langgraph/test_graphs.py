@@ -1,9 +1,11 @@
 """Our graph and a user's own, on real LangGraph servers."""
 
+import asyncio
+
 import pytest
 
-from tests.support.client import LEADER
-from tests.support.scripted_model import Reply, chunk, dispatches, ending, says
+from tests.support.client import LEADER, eventually
+from tests.support.scripted_model import Reply, chunk, dispatches, ending, every_time, says
 
 pytestmark = pytest.mark.contract("langgraph", "aegra")
 
@@ -34,6 +36,30 @@ async def test_an_interrupt_is_a_question_and_the_next_message_answers_it(ada, m
         "Booked for Monday.",
         "子智能体 writer 完成 Go. 工作, 交付内容为: Text",
     ]
+
+
+async def test_a_graph_that_pauses_at_a_breakpoint_has_not_answered(ada):
+    team = await ada.init("pauser")
+    assert (await team.turn("pauser")).error
+    assert await team.notices(LEADER, "result") == []
+
+
+async def test_a_turn_that_is_cancelled_before_its_first_frame_is_stopped_there(upstream, start, model):
+    team = await (await start(limits={"stream_after_seconds": 0.01})).client().init("writer")
+    runs = f"/threads/{team.threads['writer']}/runs"
+    model.script(writer=every_time(says("Text", after=asyncio.Event())))
+    response = await team.open("writer")
+    await eventually(lambda: upstream.ok("GET", runs))
+    await asyncio.sleep(0.05)
+    await team.client.post(response.headers["content-location"] + "/cancel?wait=true")
+    assert [run["status"] for run in await upstream.ok("GET", runs)] == ["interrupted"]
+
+
+async def test_a_search_does_not_fetch_the_threads_messages(start):
+    ada = (await start(limits={"upstream_reply_bytes": 100_000})).client()
+    for _ in range(4):
+        await ada.write(await ada.new_thread(), {"type": "human", "content": "x" * 30_000})
+    assert len(await ada.ok("POST", "/api/threads/search")) == 4
 
 
 async def test_only_a_leader_gets_the_tool_and_no_persona_is_streamed(start, model):

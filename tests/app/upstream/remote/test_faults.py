@@ -80,6 +80,14 @@ async def test_a_server_lost_in_mid_turn_is_one_error_frame_and_its_run_is_ended
     assert len(await team.notices(LEADER, "failure")) == 1
 
 
+async def test_a_state_write_that_is_refused_does_not_arrive_later(proxy, ada):
+    thread = await ada.new_thread()
+    await proxy.fail("down")
+    assert (await ada.write(thread, {"type": "human", "content": "Once"})).status_code == 502
+    await proxy.fail(None)
+    assert await ada.messages(thread) == []
+
+
 async def test_notices_outlast_a_restart_of_the_gateway(proxy, configure, spawn, upstream):
     configure()
     first = await spawn()
@@ -100,7 +108,7 @@ async def test_no_token_of_ours_goes_upstream(proxy, start, model):
     model.script(writer=[says("Text")] * 2)
     for token in ("token-ada", ours):
         await (await gateway.client(token=token).init("writer")).turn("writer")
-    for token in ("token-mistyped", ours[:-4]):
+    for token in ("token-mistyped", ours[:-2], ours + "xx", ours[3:]):
         assert (await gateway.client(token=token).get("/api/agents")).status_code == 401
     assert b"runs/stream" in proxy.sent
-    assert not [token for token in ("token-ada", "token-mistyped", ours[:-4]) if token.encode() in proxy.sent]
+    assert not [token for token in ("token-ada", "token-mistyped", ours[3:-2]) if token.encode() in proxy.sent]

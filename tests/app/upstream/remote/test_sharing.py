@@ -68,6 +68,12 @@ async def test_by_its_last_frame_a_turns_notice_is_on_the_server(upstream, team,
         assert (await upstream.messages(team.threads[member]))[-1]["content"].endswith("交付内容为: Text")
 
 
+async def test_a_thread_deleted_there_is_not_found(upstream, team):
+    await upstream.ok("DELETE", f"{upstream.prefix}/threads/{team.threads['writer']}")
+    status, body = await team.refusal("writer")
+    assert (status, body["error"]) == (404, "thread not found")
+
+
 async def test_muster_ask_gives_the_answer_alone(configure, model):
     configure()
     model.script(says("The answer"))
