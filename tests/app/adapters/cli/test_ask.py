@@ -119,7 +119,14 @@ async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_
     )
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
-    process = await asyncio.create_subprocess_exec(MUSTER, "ask", "Why?", stdout=theirs, stderr=theirs, env=environment)
+    process = await asyncio.create_subprocess_exec(
+        *(MUSTER, "ask", "Why?"),
+        stdout=theirs,
+        stderr=theirs,
+        env=environment,
+        # A shell's background job ignores SIGINT, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     os.close(theirs)
     screen = b""
     try:
