@@ -29,6 +29,8 @@ def need_js_sdk():
 @pytest.fixture(params=["python", "js"])
 def play(request, gateway):
     """Runs a scenario of that name on one of the SDKs, and gives what it saw."""
+    if request.param == "js":
+        need_js_sdk()
     url = f"{gateway.url}/api"
 
     async def in_python(scenario):
@@ -37,7 +39,6 @@ def play(request, gateway):
             return await getattr(scenarios, scenario)(client)
 
     async def in_js(scenario):
-        need_js_sdk()
         done = await run("node", str(HERE / "scenarios.mjs"), url, "token-ada", scenario)
         assert done.code == 0, done.stderr
         return json.loads(done.stdout)
