@@ -29,15 +29,19 @@ CONFIG_PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")
 CLIENTS = {"bash": ("bash", "curl", "jq"), "js": ("node",)}
 
 
+@pytest.fixture(params=CLIENTS)
+def language(request):
+    need(*CLIENTS[request.param])
+    return request.param
+
+
 async def documented_client(language, home, **variables):
-    need(*CLIENTS[language])
     script = home / f"client.{'mjs' if language == 'js' else 'sh'}"
     script.write_text(blocks("docs/clients.md", language)[0], encoding="utf-8")
     return await run(CLIENTS[language][0], str(script), 'What about "$HOME"?', env=os.environ | variables)
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("language", CLIENTS)
 async def test_a_documented_client_does_a_whole_job(start, model, home, language):
     gateway = await start(specialists=["researcher", "analyst", "writer"])
     task = 'Say "hi"\nto $(them) \\ 你好'
@@ -50,7 +54,6 @@ async def test_a_documented_client_does_a_whole_job(start, model, home, language
     assert all(part in model.calls[-1].text for part in ('What about "$HOME"?', "facts", "执行 Draft 工作失败"))
 
 
-@pytest.mark.parametrize("language", CLIENTS)
 @pytest.mark.parametrize(
     ("failure", "said"), [(Reply([chunk(content="Half"), HANG_UP]), "broke off"), (refuses(401), "401")]
 )
