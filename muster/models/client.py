@@ -173,7 +173,7 @@ def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
     return aclosing(cast(AsyncGenerator[bytes], response.aiter_bytes()))
 
 
-_shared: dict[asyncio.AbstractEventLoop, tuple[ModelClient, AsyncGenerator[ModelClient]]] = {}
+_shared: dict[asyncio.AbstractEventLoop, tuple[asyncio.Future[ModelClient], AsyncGenerator[ModelClient]]] = {}
 
 
 async def shared_client() -> ModelClient:
@@ -181,15 +181,15 @@ async def shared_client() -> ModelClient:
     loop = asyncio.get_running_loop()
     if loop not in _shared:
         holder = _held_open(loop)
-        _shared[loop] = await anext(holder), holder
-    return _shared[loop][0]
+        _shared[loop] = asyncio.ensure_future(anext(holder)), holder
+    # Other calls may be waiting for the same client, so this one's cancellation must not reach it.
+    return await asyncio.shield(_shared[loop][0])
 
 
 async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelClient]:
     # A loop closes its unfinished generators as it shuts down, which is the one hook that it offers for this.
-    http = open_http()
     try:
-        yield ModelClient(http)
+        async with await asyncio.to_thread(open_http) as http:
+            yield ModelClient(http)
     finally:
         del _shared[loop]
-        await http.aclose()

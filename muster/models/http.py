@@ -11,7 +11,10 @@ NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 
 
 def open_http(transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncClient:
-    """A pooled client for one event loop. It follows no redirect, and leaves deadlines to its user."""
+    """A pooled client for one event loop. It follows no redirect, and leaves deadlines to its user.
+
+    This reads the CA certificates from disk, so call it in a thread where the loop already has other work.
+    """
     return HttpxAiohttpClient(
         transport=transport,
         # A cookie kept from one caller's request would go out on the next caller's.

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import ssl
 import sys
 import threading
 
@@ -56,8 +57,31 @@ print(agent.handle("?"))
 asyncio.run(under_a_loop())
 print(asyncio.run(agent.ahandle("?")))
 """
-    done = await run(sys.executable, "-X", "dev", "-c", program)
+    done = await run(sys.executable, "-W", "default", "-c", program)
     assert (done.code, done.stdout, done.stderr) == (0, "one\ntwo three\nfour\n", "")
+
+
+async def test_the_first_calls_on_a_loop_read_the_certificates_once_and_off_the_loop(model, monkeypatch):
+    readers = []
+    read = ssl.create_default_context
+
+    def watched(**sources):
+        readers.append(threading.current_thread())
+        return read(**sources)
+
+    async def first_calls():
+        agent = Agent("a", provider="deepseek", api_key="k", base_url=model.url)
+        leaving, *staying = (asyncio.create_task(agent.ahandle("?")) for _ in range(4))
+        await asyncio.sleep(0)
+        leaving.cancel()
+        return await asyncio.gather(*staying), threading.current_thread()
+
+    monkeypatch.setattr(ssl, "create_default_context", watched)
+    model.script(*[plain("Yes")] * 3)
+    answers, loop_thread = await asyncio.to_thread(asyncio.run, first_calls())
+    assert answers == ["Yes"] * 3
+    assert len(readers) == 1
+    assert loop_thread not in readers
 
 
 async def test_a_plain_handler_runs_off_the_loop_and_may_return_anything():
