@@ -49,7 +49,9 @@ async def test_a_provider_agent_sends_prompt_context_and_message_unstreamed(mode
 async def test_blocking_and_async_calls_mix_in_one_program_which_exits_cleanly(model):
     model.script(*(plain(word) for word in ("one", "two", "three", "four")))
     program = f"""
-import asyncio, muster
+import asyncio, logging, muster
+# Dev mode's report of a slow callback depends on the machine's pace.
+logging.getLogger("asyncio").addFilter(lambda record: not record.msg.startswith("Executing "))
 agent = muster.Agent("a", provider="deepseek", api_key="k", base_url={model.url!r})
 async def under_a_loop():
     print(agent.chat([{{"role": "user", "content": "?"}}]), await agent.ahandle("?"))
@@ -57,7 +59,7 @@ print(agent.handle("?"))
 asyncio.run(under_a_loop())
 print(asyncio.run(agent.ahandle("?")))
 """
-    done = await run(sys.executable, "-W", "default", "-c", program)
+    done = await run(sys.executable, "-X", "dev", "-c", program)
     assert (done.code, done.stdout, done.stderr) == (0, "one\ntwo three\nfour\n", "")
 
 
