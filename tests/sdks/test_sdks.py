@@ -10,7 +10,7 @@ import pytest
 from langgraph_sdk import get_client
 
 from tests.sdks import scenarios
-from tests.support.docs import blocks, need
+from tests.support.docs import blocks, lacking, need
 from tests.support.processes import run
 from tests.support.scripted_model import HANG_UP, Reply, chunk, every_time, says
 
@@ -23,7 +23,7 @@ ANSWER = "An answer,\nwith 你好 and \u2028 in it"
 def need_js_sdk():
     need("node")
     if not (HERE / "node_modules/@langchain/langgraph-sdk").is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the JavaScript SDK: npm ci --prefix tests/sdks")
+        lacking("needs the JavaScript SDK: npm ci --prefix tests/sdks")
 
 
 @pytest.fixture(params=["python", "js"])
