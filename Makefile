@@ -32,8 +32,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev .bench/.agno
+bench: .venv/.dev .bench/.peers
 	$(BIN)/python -m benchmarks.remote
+	$(BIN)/python -m benchmarks.broadcasts --original-python .bench/bin/python
 	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
 
 lock: .venv/.runtime  ## After a change to the dependencies in pyproject.toml
@@ -64,7 +65,7 @@ export QUESTION
 	.servers/aegra/bin/pip install --quiet --disable-pip-version-check --no-deps -r deploy/aegra.lock -e .
 	@touch $@
 
-.bench/.agno: benchmarks/agno-requirements.txt
+.bench/.peers: benchmarks/peers.txt
 	$(PYTHON) -m venv .bench
 	.bench/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@

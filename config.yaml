@@ -28,6 +28,9 @@ models:
   #   context_tokens: 8192
   #   tool_calls: false  # for a model that has none: the leader then dispatches in text
 
+coordinator:
+  timeout_seconds: 900  # for each agent call of /run and `muster run`
+
 agents:
   - name: researcher
     kind: model

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -13,6 +15,11 @@ from app.settings import Settings
 from app.teams import wording
 from app.upstream.references import ORCHESTRATION
 from muster import sse
+from muster.models.client import ModelClient
+from muster.models.http import open_http
+from muster.models.messages import Listener, Reply
+from muster.models.model import Model
+from muster.models.request import Request
 
 _SECONDS_PER_WORD = 0.03
 _MAX_SPECIALISTS = 12
@@ -22,12 +29,30 @@ _TASKS = ("Gather the facts on", "Weigh the options for", "Draft a short answer 
 
 
 def with_demo_models(settings: Settings) -> Settings:
-    """The same models, by the same names, needing no key."""
-    scripted = {"api_key": SecretStr("demo"), "tool_calls": True, "price": None}
-    return settings.model_copy(update={"models": [model.model_copy(update=scripted) for model in settings.models]})
+    """Under `--demo`: the same models, by the same names, needing no key."""
+    if not settings.demo:
+        return settings
+    return settings.model_copy(update={"models": list(map(_scripted, settings.models))})
 
 
-class DemoTransport(httpx.AsyncBaseTransport):
+def _scripted(model: Model) -> Model:
+    return model.model_copy(update={"api_key": SecretStr("demo"), "tool_calls": True, "price": None})
+
+
+@asynccontextmanager
+async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
+    """The client for every model call: under `--demo`, one that never reaches the network."""
+    async with open_http(_DemoTransport() if settings.demo else None) as http:
+        yield _DemoClient(http) if settings.demo else ModelClient(http)
+
+
+class _DemoClient(ModelClient):
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """An agent with a provider of its own needs no key either."""
+        return await super().complete(replace(request, model=_scripted(request.model)), listener)
+
+
+class _DemoTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         text, dispatches = _reply(orjson.loads(request.content))
         return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=_stream(text, dispatches))

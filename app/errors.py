@@ -2,8 +2,9 @@
 
 import logging
 import math
+from typing import Any
 
-from muster.exceptions import DSMAError
+from muster.exceptions import BudgetExceeded, DSMAError
 from muster.security import Role
 
 logger = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ class GatewayError(DSMAError):
         super().__init__(detail)
         self.phrase = phrase or self.phrase
 
-    def body(self) -> dict[str, str]:
+    def body(self) -> dict[str, Any]:
         return {"error": self.phrase, "detail": str(self)}
 
     def frame_data(self) -> dict[str, str]:
@@ -52,7 +53,7 @@ class RoleTooLow(Forbidden):
         super().__init__(f"This needs the role {required}, and yours is {role}. Ask for a token that has it.")
         self.required = required
 
-    def body(self) -> dict[str, str]:
+    def body(self) -> dict[str, Any]:
         return super().body() | {"required_role": self.required}
 
 
@@ -66,6 +67,17 @@ class Conflict(GatewayError):
 
 class TooLarge(GatewayError):
     status, phrase = 413, "request body too large"
+
+
+class OverBudget(GatewayError):
+    status, phrase = 422, "budget exceeded"
+
+    def __init__(self, spent: BudgetExceeded) -> None:
+        super().__init__(str(spent))
+        self._work = {"partial": spent.partial, "meta": spent.meta}
+
+    def body(self) -> dict[str, Any]:
+        return super().body() | self._work
 
 
 class TooMany(GatewayError):
@@ -91,6 +103,13 @@ class UpstreamError(GatewayError):
 
 class Unavailable(GatewayError):
     status, phrase = 503, "unavailable"
+
+
+class ShuttingDown(Unavailable):
+    phrase = "shutting down"
+
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down. Try again shortly.")
 
 
 def presentable(error: Exception) -> GatewayError:

@@ -3,10 +3,11 @@
 from app.adapters.http.application import create_app
 from app.adapters.logs import log_to_stderr
 from app.settings import load_settings
+from app.settings.flags import for_server
 from muster.exceptions import ConfigError
 
 log_to_stderr()
 try:
-    app = create_app(load_settings())
+    app = create_app(for_server(load_settings()))
 except ConfigError as error:
     raise SystemExit(str(error)) from None

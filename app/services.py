@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from app.auth.logins import Logins
 from app.auth.tokens import Tokens
-from app.demo import DemoTransport, with_demo_models
+from app.capacity import Capacity
+from app.coordination.blueprint import Blueprint
+from app.coordination.service import Coordination, open_coordination
+from app.demo import open_model_client, with_demo_models
 from app.settings import Settings
 from app.store.database import Database, open_database
 from app.teams.assembly import Assembly
@@ -23,7 +26,6 @@ from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
 from app.upstream.remote.link import open_session
 from muster.models.client import ModelClient
-from muster.models.http import open_http
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
 
@@ -39,35 +41,62 @@ class Services:
     assembly: Assembly
     router: Router
     threads: ThreadAccess
+    coordination: Coordination
+
+    def drain(self) -> None:
+        """Take no more work, and stop what outlasts the grace period."""
+        self.runner.drain()
+        self.coordination.runner.drain()
 
 
 @asynccontextmanager
-async def open_services(settings: Settings) -> AsyncIterator[Services]:
+async def open_services(settings: Settings, blueprint: Blueprint | None = None) -> AsyncIterator[Services]:
     """Leaving this lets the turns in flight finish, within their grace period."""
-    if settings.demo:
-        settings = with_demo_models(settings)
-    async with open_store(settings) as database, open_upstream(settings, database) as upstream, upstream.running():
+    settings = with_demo_models(settings)
+    capacity = Capacity(settings.limits)
+    async with (
+        open_store(settings) as database,
+        open_model_client(settings) as client,
+        open_upstream(settings, database, client) as upstream,
+        upstream.running(),
+        open_coordination(settings, database, client, capacity, blueprint or Blueprint()) as coordination,
+    ):
         tokens = await Tokens.open(settings, database, upstream.directory)
         logins = Logins(settings, tokens, upstream.directory)
         notices = Notices(WORDING[settings.language], upstream.threads)
         ledger = Ledger(upstream.threads, notices)
-        runner = Runner(settings.limits, database, ledger, upstream.threads)
+        runner = Runner(settings.limits, database, capacity, ledger, upstream.threads)
         exchanges = Exchanges(upstream, database, ledger)
         assembly = Assembly(settings, upstream, database, notices)
         router = Router(settings, assembly, runner, exchanges, notices)
         threads = ThreadAccess(runner, exchanges, notices)
         async with runner.running():
-            yield Services(settings, database, tokens, logins, upstream, runner, assembly, router, threads)
+            yield Services(
+                settings, database, tokens, logins, upstream, runner, assembly, router, threads, coordination
+            )
 
 
 @asynccontextmanager
-async def open_upstream(settings: Settings, database: Database) -> AsyncIterator[Upstream]:
+async def open_upstream(
+    settings: Settings, database: Database, client: ModelClient | None = None
+) -> AsyncIterator[Upstream]:
     if settings.upstream.kind == "embedded":
-        async with open_http(DemoTransport() if settings.demo else None) as http:
-            yield EmbeddedUpstream(settings, database, ModelClient(http))
+        yield EmbeddedUpstream(settings, database, client)
     else:
         async with open_session(str(settings.upstream.url)) as session:
             yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, session)
+
+
+@asynccontextmanager
+async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordination]:
+    """For a way in that needs no upstream."""
+    settings = with_demo_models(settings)
+    async with (
+        open_store(settings) as database,
+        open_model_client(settings) as client,
+        open_coordination(settings, database, client, Capacity(settings.limits), Blueprint()) as coordination,
+    ):
+        yield coordination
 
 
 @asynccontextmanager

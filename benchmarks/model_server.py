@@ -1,4 +1,4 @@
-"""The scripted model, as a process of its own. It serves both gateways alike, a chunk for each token."""
+"""The scripted model, as a process of its own. It serves all gateways alike, and streams a chunk for each token."""
 
 import argparse
 import asyncio
@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from benchmarks.script import SPECIALISTS, persona_of, task_of, text_of, tokens_of
+from benchmarks.script import BROADCASTERS, SPECIALISTS, persona_of, reply_of, task_of, text_of, tokens_of
 
 
 def _frame(choices: list[Any], **more: Any) -> bytes:
@@ -51,9 +51,22 @@ def _reply(body: dict[str, Any]) -> list[bytes]:
     return _TEXTS["leader"]
 
 
+def _whole_reply(body: dict[str, Any]) -> bytes:
+    persona, prompt = (message["content"] for message in body["messages"])
+    name = next(name for name in BROADCASTERS if persona_of(name) == persona)
+    choice = {"index": 0, "message": {"role": "assistant", "content": reply_of(name, prompt)}, "finish_reason": "stop"}
+    return orjson.dumps(
+        {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
+    )
+
+
 def make_app(first_token_seconds: float, token_seconds: float) -> web.Application:
     async def complete(request: web.Request) -> web.StreamResponse:
-        frames = _reply(orjson.loads(await request.read()))
+        body = orjson.loads(await request.read())
+        if not body.get("stream"):
+            await asyncio.sleep(first_token_seconds)
+            return web.Response(body=_whole_reply(body), content_type="application/json")
+        frames = _reply(body)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         now = asyncio.get_running_loop().time

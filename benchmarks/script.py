@@ -1,6 +1,7 @@
-"""The team job's script, which the model follows and the clients check."""
+"""The jobs' script, which the model follows and the clients check."""
 
 SPECIALISTS = ("alpha", "beta", "gamma", "delta")
+BROADCASTERS = (*SPECIALISTS, "epsilon")
 TOKENS = 200
 QUESTION = "What should we do?"
 
@@ -19,3 +20,8 @@ def tokens_of(name: str) -> list[str]:
 
 def text_of(name: str) -> str:
     return "".join(tokens_of(name)).strip()
+
+
+def reply_of(name: str, prompt: str) -> str:
+    """In a broadcast."""
+    return f"{persona_of(name)} This is my answer to: {prompt}"

@@ -1,8 +1,63 @@
-"""Agents and the models behind them. `__all__` is the whole public surface."""
+"""Agents, the models behind them, and a coordinator that has them work together."""
 
-from muster.agents.agent import Agent
-from muster.exceptions import AgentError, DSMAError, ProviderError
+from muster import strategies
+from muster.agents import Agent, AgentFactory, FallbackAgent, ResponseCache, chat_completion
+from muster.cache import request_fingerprint
+from muster.config import build_coordinator, load_config
+from muster.context import ContextPolicy, build_context, truncate
+from muster.coordinator import AgentCoordinator, DeepseekAdapter
+from muster.exceptions import (
+    AgentError,
+    AgentNotFound,
+    BudgetExceeded,
+    DSMAError,
+    PlanError,
+    ProviderError,
+    RunTimeout,
+    SessionNotFound,
+    StrategyError,
+    TaskError,
+)
+from muster.history import RunHistory
+from muster.memory import MessageStore
+from muster.observability import RunRegistry, Span, Task, Trace
+from muster.runtime import BudgetManager
+from muster.sessions import SessionManager
 
 __version__ = "0.1.0"
 
-__all__ = ["Agent", "AgentError", "DSMAError", "ProviderError", "__version__"]
+__all__ = [
+    "Agent",
+    "AgentCoordinator",
+    "AgentError",
+    "AgentFactory",
+    "AgentNotFound",
+    "BudgetExceeded",
+    "BudgetManager",
+    "ContextPolicy",
+    "DSMAError",
+    "DeepseekAdapter",
+    "FallbackAgent",
+    "MessageStore",
+    "PlanError",
+    "ProviderError",
+    "ResponseCache",
+    "RunHistory",
+    "RunRegistry",
+    "RunTimeout",
+    "SessionManager",
+    "SessionNotFound",
+    "Span",
+    "StrategyError",
+    "Task",
+    "TaskError",
+    "Trace",
+    "__version__",
+    "build_context",
+    "build_coordinator",
+    "chat_completion",
+    "load_config",
+    "request_fingerprint",
+    "strategies",
+    "truncate",
+]

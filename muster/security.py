@@ -1,5 +1,8 @@
-"""Roles."""
+"""Roles, what each may ask of the coordinator, and keeping secrets out of text."""
 
+import hmac
+import re
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -16,3 +19,49 @@ class Role(StrEnum):
 
 
 _RANK = {role: rank for rank, role in enumerate(Role)}
+
+REQUIRED_ROLE = {
+    "health": Role.READONLY,
+    "agents": Role.READONLY,
+    "status": Role.READONLY,
+    "run": Role.USER,
+    "runs.list": Role.OPERATOR,
+    "runs.get": Role.OPERATOR,
+    "history": Role.OPERATOR,
+    "sessions.stats": Role.OPERATOR,
+    "sessions.cleanup": Role.OPERATOR,
+    "sessions.delete": Role.OPERATOR,
+    "register": Role.ADMIN,
+}
+
+_SECRET = re.compile(r"(?<=\b[Bb]earer )[\w.~+/=-]+|\b(?:sk-|ghp[-_]|pypi-)\S+")
+
+
+def masked(text: str) -> str:
+    """`text` with `***` for each bearer token, and for whatever looks like a key."""
+    return _SECRET.sub("***", text)
+
+
+class TokenAuthenticator:
+    """One token for each role, given as `{role: token}`."""
+
+    def __init__(self, roles: Mapping[str, str]) -> None:
+        if unknown := [role for role in roles if role not in _RANK]:
+            # Not by name: where role and token were swapped, that would show the token.
+            raise ValueError(f"unknown roles: {len(unknown)} of {len(roles)}. Use {', '.join(Role)}.")
+        if empty := [role for role, token in roles.items() if not (isinstance(token, str) and token.strip())]:
+            raise ValueError(f"empty token for {', '.join(empty)}. Give one, or leave the role out.")
+        self.tokens = {role: roles[role].strip() for role in reversed(Role) if role in roles}
+
+    def authenticate(self, header: str | None) -> Role | None:
+        """The highest role whose token an `Authorization` header holds."""
+        scheme, _, bearer = (header or "").strip().partition(" ")
+        given = bearer.strip().encode(errors="replace")
+        matches = [role for role, token in self.tokens.items() if hmac.compare_digest(given, token.encode())]
+        return matches[0] if matches and scheme.lower() == "bearer" else None
+
+    @staticmethod
+    def allows(role: str | None, action: str) -> bool:
+        if action not in REQUIRED_ROLE:
+            raise ValueError(f"unknown action {action!r}. Use one of: {', '.join(REQUIRED_ROLE)}.")
+        return role in _RANK and Role(role).includes(REQUIRED_ROLE[action])

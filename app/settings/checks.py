@@ -11,19 +11,17 @@ from pwdlib.hashers.argon2 import Argon2Hasher
 from pydantic import BaseModel, ValidationError
 
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings, name_key
+from muster.agents.builder import Builder
+from muster.exceptions import ConfigError
 from muster.models.model import VARIABLE
+from muster.validation import path_of
 
 Location = Sequence[str | int]
 
 _SQLITE_FILE = re.compile(r"sqlite:///(?!:memory:)[^?]+")
 
-# An unset key fails only the calls that need it, and prose may well hold a `${...}` of its own.
-_MAY_STAY_UNFILLED = {"api_key", "system_prompt", "description", "message_template"}
-
-
-def path_of(location: Location) -> str:
-    """`("models", 0, "name")` as `models[0].name`."""
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
+# An unset key fails only the calls that need it, and prose or a script may well hold a `${...}` of its own.
+_MAY_STAY_UNFILLED = {"api_key", "args", "system_prompt", "description", "message_template"}
 
 
 def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> Iterator[str]:
@@ -67,6 +65,7 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
         *_repeats("agents", agents),
         *_repeats("auth.users", (user.username for user in config.auth.users)),
         *_missing_for(config.upstream),
+        *_unbuildable(config),
     ]
     # DeerFlow has models and skills of its own, and every server has agents of its own.
     if config.upstream.kind != "deerflow":
@@ -102,6 +101,17 @@ def doubtful_entries(config: Config) -> Iterator[str]:
     for index, agent in enumerate(config.agents):
         if "kind" not in agent.model_fields_set and (agent.model or agent.system_prompt):
             yield f"agents[{index}] ({agent.name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
+        if agent.kind == "model" and (unused := {"api_key", "base_url", "retries", "timeout"} & agent.model_fields_set):
+            yield f"agents[{index}].{min(unused)} is ignored, as its kind is model. Set it on the entry in `models`."
+
+
+def _unbuildable(config: Config) -> Iterator[str]:
+    # An agent's own model has a check of its own, as it may be one of the upstream's.
+    agents = [agent.model_copy(update={"model": None}) for agent in config.agents]
+    try:
+        Builder(config.models).build_all(agents)
+    except ConfigError as error:
+        yield f"agents: {error}"
 
 
 def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:

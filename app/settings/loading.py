@@ -11,8 +11,9 @@ from pydantic_settings import SettingsError
 
 from app.settings.checks import doubtful_entries, unfilled_variables, unknown_keys, wrong_references, wrong_values
 from app.settings.schema import Config, Settings, UpstreamSettings
+from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
-from muster.config import load_config
+from muster.config.file import load_config, without_blanks
 from muster.exceptions import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,11 @@ logger = logging.getLogger(__name__)
 _APP = Path(__file__).parent.parent
 # A wheel carries `config.yaml` and `skills/` inside the package. In a checkout they lie beside it.
 PACKAGED = _APP / "packaged" if (_APP / "packaged").is_dir() else _APP.parent
+
+DEMO_PAIR = [
+    AgentConfig(name="alpha", message_template="alpha received: {msg}"),
+    AgentConfig(name="beta", message_template="beta processed: {msg}"),
+]
 
 
 def load_settings(config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False) -> Settings:
@@ -39,7 +45,7 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
 
     for warning in unknown_keys(written, Config):
         logger.warning("%s: %s", file, warning)
-    content = _without_blanks(written)
+    content = without_blanks(written)
     if not content.get("models"):
         content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
     checked = _validated(content, file)
@@ -51,7 +57,8 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
     values: dict[str, Any] = dict(checked) | {"data_dir": home}
     if demo:
         values |= {"data_dir": home / "demo", "database_url": None, "upstream": UpstreamSettings()}
-    return Settings.model_construct(**values, demo=demo, skills=skills, file=file)
+    team = DEMO_PAIR if demo and not config else None
+    return Settings.model_construct(**values, demo=demo, team=team, skills=skills, file=file, is_packaged=not chosen)
 
 
 def _from_home(path: Path | str) -> Path:
@@ -80,12 +87,3 @@ def _validated(content: dict[str, Any], file: Path) -> Config:
 def _refuse(file: Path, problems: list[str]) -> None:
     if problems:
         raise ConfigError("\n".join(f"{file}: {problem}" for problem in problems))
-
-
-def _without_blanks(value: Any) -> Any:
-    """A key with nothing after it means its default. In `extra_body`, null has a meaning of its own."""
-    if isinstance(value, list):
-        return [_without_blanks(item) for item in value if item is not None]
-    if isinstance(value, dict):
-        return {k: v if k == "extra_body" else _without_blanks(v) for k, v in value.items() if v is not None}
-    return value

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -12,6 +12,8 @@ from pydantic import (
     ConfigDict,
     Field,
     IPvAnyNetwork,
+    NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -20,6 +22,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
+from muster.config.team import CoordinatorConfig, TeamLimits
 from muster.models.model import BaseUrl, Model
 from muster.security import Role
 
@@ -71,14 +74,15 @@ class Auth(Section):
     login_days: PositiveFloat = 7
 
 
-class Limits(Section):
+class Limits(Section, TeamLimits):
     body_bytes: PositiveInt = 8 * 2**20
-    team_agents: PositiveInt = 256
-    rounds: PositiveInt = 50
-    plan_tasks: PositiveInt = 200
     turns: PositiveInt = 2000
     turns_per_caller: PositiveInt = 500
-    turn_seconds: PositiveFloat = 15 * 60
+    runs: PositiveInt = 2000
+    sessions_per_caller: PositiveInt = 100
+    session_seconds: NonNegativeFloat = 900
+    traces: PositiveInt = 10_000
+    trace_days: PositiveFloat = 7
     failed_logins: PositiveInt = 5
     reader_buffer_bytes: PositiveInt = 2**20
     reader_stall_seconds: PositiveFloat = 60
@@ -88,6 +92,12 @@ class Limits(Section):
     lost_after_seconds: PositiveFloat = 6
     upstream_seconds: PositiveFloat = 30
     upstream_reply_bytes: PositiveInt = 64 * 2**20
+
+
+class History(Section):
+    file: Path | None = None
+    prompt_limit: NonNegativeInt | None = None
+    final_limit: NonNegativeInt | None = None
 
 
 class NamedTeam(Section):
@@ -104,6 +114,7 @@ class UpstreamSettings(Section):
     username: str | None = None
     password: SecretStr | None = None
     login_role: Role = Role.USER
+    grant_coordinator: bool = False
     api_key: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
     token: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
     graph: str = Field("muster", min_length=1)
@@ -111,7 +122,7 @@ class UpstreamSettings(Section):
 
 UPSTREAM_KEYS = {
     "embedded": {"kind"},
-    "deerflow": {"kind", "url", "auth", "username", "password", "login_role"},
+    "deerflow": {"kind", "url", "auth", "username", "password", "login_role", "grant_coordinator"},
     "langgraph": {"kind", "url", "api_key", "token", "graph"},
 }
 
@@ -137,11 +148,13 @@ class Config(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
     database_url: SecretStr | None = None
     jwt_secret: SecretStr | None = Field(default=None, min_length=32)
+    encryption_key: SecretStr | None = Field(default=None, min_length=32)
     auth: Auth = Auth()
     cors_origins: list[Annotated[str, AfterValidator(_as_origin)]] = []
     path_prefix: Annotated[str, AfterValidator(_as_prefix)] = ""
     trusted_proxies: list[IPvAnyNetwork] = []
-    coordinator: dict[str, Any] = {}
+    coordinator: CoordinatorConfig = CoordinatorConfig()
+    history: History = History()
     limits: Limits = Limits()
 
     @classmethod
@@ -160,6 +173,10 @@ class Settings(Config):
     """A checked config, with what came from flags and from the folders beside it."""
 
     file: Path = Path("config.yaml")
+    is_packaged: bool = False
+    """Whether the user has no config file, so that `file` is our own."""
     demo: bool = False
+    team: list[AgentConfig] | None = None
+    """The coordinator's agents, where a flag has put others in place of `agents`."""
     skills: dict[str, Skill] = {}
     """By `name_key`."""

@@ -149,3 +149,66 @@ secrets = Table(
     Column("name", Text, primary_key=True),
     _required("value", Text),
 )
+
+sessions = Table(
+    "sessions",
+    schema,
+    Column("scope", Text, primary_key=True),
+    _required("owner", Text),
+    _required("id", Text),
+    _required("created_at", Double),
+    _required("last_active", Double),
+    Index("sessions_once", "owner", "id", unique=True),
+)
+"""The coordinator's sessions. `scope` marks a session's rows in the tables below, and is never used again."""
+
+memories = Table(
+    "memories",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("scope", Text),
+    _required("chars", Integer),
+    _required("message", JSON),
+    Index("memories_by_scope", "scope", "seq", "chars"),
+)
+"""What was said in a session's runs. Outside any session, the scope is the caller's id."""
+
+registrations = Table(
+    "registrations",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("scope", Text),
+    _required("name", Text),
+    _required("entry", Text),
+    _required("sealed", Boolean),
+    Index("registrations_once", "scope", "name", unique=True),
+)
+"""Registered agents, as JSON that is encrypted where it may hold a secret. The shared team's scope is empty."""
+
+tallies = Table(
+    "tallies",
+    schema,
+    Column("scope", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    *(
+        _required(name, BigInteger)
+        for name in ("ok", "errors", "timeouts", "prompt_tokens", "completion_tokens", "total_tokens", "cache_hits")
+    ),
+    _required("total_ms", Double),
+)
+"""The lifetime counters of a team's agents, scoped as `registrations` are."""
+
+traces = Table(
+    "traces",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("id", Text),
+    _required("owner", Text),
+    _required("scope", Text),
+    _required("seen_at", Double),
+    _required("summary", JSON),
+    _required("details", Text),
+    Index("traces_by_id", "id", unique=True),
+    Index("traces_by_owner", "owner", "scope"),
+)
+"""`seen_at` is when a run ended or, until then, when its process last vouched for it."""

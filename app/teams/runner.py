@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from app.errors import GatewayError, TooMany, Unavailable, presentable
+from app.capacity import Capacity
+from app.errors import GatewayError, ShuttingDown, Unavailable, presentable
 from app.settings import Limits
 from app.store import turns
 from app.store.database import Database
@@ -24,25 +24,27 @@ _CANCELLED = "The turn was cancelled on request."
 
 
 class Runner:
-    def __init__(self, limits: Limits, database: Database, ledger: Ledger, threads: Threads) -> None:
+    def __init__(
+        self, limits: Limits, database: Database, capacity: Capacity, ledger: Ledger, threads: Threads
+    ) -> None:
         self._limits = limits
         self._database = database
+        self._capacity = capacity
         self._ledger = ledger
         self._threads = threads
         self._turns: dict[str, Turn] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._per_caller: Counter[str] = Counter()
         self._grace: asyncio.TimerHandle | None = None
 
     async def start(self, order: Order) -> Turn:
         """The turn, once it has a stream. A refusal is raised after the leader has been told of it."""
-        if refusal := self._refusal(order):
+        if refusal := ShuttingDown() if self._grace else self._capacity.refusal(order.caller.id):
             if order.report:
                 await self._database.write(self._ledger.refuse, order, refusal)
                 self._threads.flush_soon(order.caller, order.audience)
             raise refusal
         turn = self._turns[order.id] = Turn(order, self._limits)
-        self._per_caller[order.caller.id] += 1
+        self._capacity.take(order.caller.id)
         task = asyncio.create_task(self._run(turn))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -67,7 +69,7 @@ class Runner:
     async def check_ready(self) -> None:
         """Raises `Unavailable` unless a turn could be taken now."""
         if self._grace:
-            raise _shutting_down()
+            raise ShuttingDown
         await self._database.write(turns.renew, [])
 
     def drain(self) -> None:
@@ -92,16 +94,6 @@ class Runner:
             upkeep.cancel()
             await asyncio.wait([upkeep])
 
-    def _refusal(self, order: Order) -> GatewayError | None:
-        limits = self._limits
-        if self._grace:
-            return _shutting_down()
-        if len(self._turns) >= limits.turns:
-            return TooMany(f"The server is at its limit of {limits.turns} turns. Try again shortly.", retry_after=1)
-        if self._per_caller[order.caller.id] >= limits.turns_per_caller:
-            return TooMany(f"You are at your limit of {limits.turns_per_caller} turns. Wait for one.", retry_after=1)
-        return None
-
     async def _run(self, turn: Turn) -> None:
         order = turn.order
         result = await self._store(turn, await turn.play(partial(self._take_thread, order)))
@@ -111,9 +103,7 @@ class Runner:
             # The upstream may be what has failed, and the reader should not wait for it again.
             self._threads.flush_soon(order.caller, [order.thread_id, *order.audience])
         del self._turns[order.id]
-        self._per_caller[order.caller.id] -= 1
-        if not self._per_caller[order.caller.id]:
-            del self._per_caller[order.caller.id]
+        self._capacity.release(order.caller.id)
         turn.finish(result)
 
     async def _store(self, turn: Turn, result: Ending | GatewayError) -> Ending | GatewayError:
@@ -150,7 +140,3 @@ class Runner:
             except Exception as error:
                 presentable(error)  # That logs it, unless the database has. The next round tries again.
             await asyncio.sleep(lost_after / _RENEWALS_PER_LOSS)
-
-
-def _shutting_down() -> Unavailable:
-    return Unavailable("The server is shutting down. Try again shortly.", phrase="shutting down")

@@ -1,27 +1,31 @@
 """`Agent`: a named persona with one backend."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from muster.agents.backend import Answer, Backend, Turn
-from muster.agents.handler_backend import Handler, HandlerBackend
+from muster.agents.backend import Answer, Backend, ChatMessages, Turn
+from muster.agents.handler_backend import Handler, HandlerBackend, charge_calling_handler
 from muster.agents.model_backend import ModelBackend
 from muster.agents.skills import Skill
 from muster.blocking import run_blocking
+from muster.cache import ResponseCache
 from muster.exceptions import AgentError
+from muster.memory import MessageStore
 from muster.models.client import ModelClient
 from muster.models.messages import Message
 from muster.models.model import Model
 from muster.models.providers import PROVIDERS
-from muster.models.usage import Usage
+from muster.models.usage import Price, Usage
+from muster.validation import split_commas
 
-ChatMessages = Iterable[Mapping[str, Any]]
+_counting = threading.Lock()
 
 
 class Agent:
     """Answers through a `handler`, a `provider`, or a `model` that is a whole `Model`.
 
-    `role` is only a label. An agent with no backend can be built, and fails when it is called.
+    `role` and `description` are only labels. An agent with no backend can be built, and fails when it is called.
     """
 
     def __init__(
@@ -38,8 +42,12 @@ class Agent:
         api_key: str | None = None,
         base_url: str | None = None,
         retries: int = 2,
+        memory: MessageStore | None = None,
         timeout: float = 60.0,
+        cache: bool | ResponseCache = False,
         capabilities: Iterable[str] | str | None = None,
+        description: str = "",
+        price: Price | Mapping[str, float] | None = None,
         skills: Sequence[Skill] = (),
         client: ModelClient | None = None,
     ) -> None:
@@ -58,9 +66,14 @@ class Agent:
         self.api_key = api_key
         self.base_url = base_url
         self.retries = retries
+        self.memory = MessageStore() if memory is None else memory
         self.timeout = timeout
-        listed = capabilities.split(",") if isinstance(capabilities, str) else capabilities or ()
-        self.capabilities = frozenset(filter(None, (capability.strip() for capability in listed)))
+        self.cache = isinstance(cache, ResponseCache) or bool(cache)
+        self.response_cache = cache if isinstance(cache, ResponseCache) else ResponseCache()
+        self.cache_hits = 0
+        self.capabilities = frozenset(filter(None, (each.strip() for each in split_commas(capabilities or ()))))
+        self.description = description
+        self.price = None if price is None else Price.model_validate(price)
         self.skills = skills
         self._client = client
         self._usage = Usage()
@@ -68,57 +81,89 @@ class Agent:
     @property
     def total_usage(self) -> dict[str, int]:
         """Tokens of every answer in this agent's lifetime."""
-        return {key: getattr(self._usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens")}
+        return self._usage.counts()
 
-    async def answer(self, turn: Turn) -> Answer:
-        """Take one turn. Every other way of calling a model comes through here."""
-        answer = await self._backend().answer(turn)
-        self._usage += answer.usage
-        return answer
+    @property
+    def calls_model(self) -> bool:
+        return self.provider is not None or isinstance(self.model, Model)
 
     async def ahandle(self, message: object, context: ChatMessages | None = None) -> Any:
         """What the handler returns for `message`, or the model's text for `context` followed by `message`."""
-        if self.handler is not None:
-            return await HandlerBackend(self.handler).call(message)
-        return await self.achat([*(context or ()), {"role": "user", "content": str(message)}])
+        return await self._reply(Turn.of(message, context, verbatim=True))
 
-    async def achat(self, messages: ChatMessages) -> str:
+    async def achat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
         """The model's text for `[{role, content}]`, after the system prompt."""
         if self.handler is not None:
             raise AgentError(f"Agent {self.name!r} has a handler, and only a model can chat. Call handle().")
-        turn = Turn([Message(message["role"], str(message["content"])) for message in messages], verbatim=True)
-        return str((await self.answer(turn)).value)
+        turn = Turn(list(map(Message.of, messages)), verbatim=True, response_format=response_format)
+        return str(await self._reply(turn))
 
     def handle(self, message: object, context: ChatMessages | None = None) -> Any:
         """`ahandle`, blocking."""
         return run_blocking(lambda: self.ahandle(message, context))
 
-    def chat(self, messages: ChatMessages) -> str:
+    def chat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
         """`achat`, blocking."""
-        return run_blocking(lambda: self.achat(messages))
+        return run_blocking(lambda: self.achat(messages, response_format))
 
     def describe(self) -> dict[str, Any]:
         """What may be shown to anyone: never the key or the URL."""
+        model = self.model
         return {
             "name": self.name,
             "role": self.role,
-            "provider": self.provider,
-            "model": self.model.name if isinstance(self.model, Model) else self.model,
+            "provider": model.provider if isinstance(model, Model) else self.provider,
+            "model": model.name if isinstance(model, Model) else model,
             "capabilities": sorted(self.capabilities),
             "has_handler": self.handler is not None,
             "total_usage": self.total_usage,
+            "cache": self.cache,
+            "cache_hits": self.cache_hits,
         }
+
+    async def answer(self, turn: Turn) -> Answer:
+        """Take a turn for Muster: through `handle` or `ahandle`, where a subclass or a test has replaced one."""
+        for name in ("handle", "ahandle"):
+            method = getattr(self, name)
+            if getattr(method, "__func__", None) is not getattr(Agent, name):
+                return await HandlerBackend(method).answer(turn)
+        return await self._answer(turn)
+
+    def estimate(self, turn: Turn) -> Usage:
+        """What that turn may cost, on the high side."""
+        return self._backend().estimate(turn)
+
+    async def _reply(self, turn: Turn) -> Any:
+        answer = await self._answer(turn)
+        charge_calling_handler(answer.usage)
+        return answer.value
+
+    async def _answer(self, turn: Turn) -> Answer:
+        answer = await self._backend().answer(turn)
+        with _counting:
+            self._usage += answer.usage
+            self.cache_hits += answer.cached
+        return answer
 
     def _backend(self) -> Backend:
         if self.handler is not None:
             return HandlerBackend(self.handler)
-        return ModelBackend(self._model(), self.system_prompt or "", self.skills, self._client)
+        return ModelBackend(
+            self._model(),
+            self.system_prompt or "",
+            self.skills,
+            self._client,
+            self.response_cache,
+            caches=self.cache,
+            verbatim=not isinstance(self.model, Model),
+        )
 
     def _model(self) -> Model:
-        sampling = {key: value for key in ("temperature", "max_tokens") if (value := getattr(self, key)) is not None}
+        own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
+        own = {key: value for key, value in own.items() if value is not None}
         if isinstance(self.model, Model):
-            return self.model.model_copy(update=sampling) if sampling else self.model
+            return self.model.model_copy(update=own) if own else self.model
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries", "timeout")}
-        return Model(name=str(self.model), **connection, **sampling)
+        return Model(name=str(self.model), **connection, **own)

@@ -1,11 +1,13 @@
 """The seam between an agent and whatever answers for it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from muster.models.messages import Listener, Message, Tool
+from muster.models.messages import Keep, Listener, Message, Tool
 from muster.models.usage import Usage
+
+ChatMessages = Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +22,30 @@ class Turn:
     """A tool whose call ends the turn. Acting on the call is left to whoever started the turn."""
     stop_skills: frozenset[str] = frozenset()
     """Lower-case names of the skills that end the turn when the agent loads one."""
-    verbatim: bool = False
-    """Send the messages as they are, and ask for the reply in one piece."""
+    verbatim: bool | None = False
+    """Send the messages as they are, and ask for the reply in one piece. None: only for an agent with a `provider`."""
+    response_format: Mapping[str, Any] | None = None
+    cache: bool | None = None
+    """Whether to use the agent's cache. None leaves that to the agent."""
+    cache_scope: str = ""
+    """Turns share cached replies only within one scope."""
+    original: tuple[object, ...] = ()
+    """The last message before it was made text, if it came from Python. A handler gets this."""
+
+    @classmethod
+    def of(cls, message: object, context: ChatMessages | None, **fields: Any) -> "Turn":
+        # What the agent is told bears on its task, where what others said can go if the window is full.
+        earlier = [replace(m, keep=Keep.IN_PART) if m.role == "user" else m for m in map(Message.of, context or ())]
+        return cls([*earlier, Message("user", str(message), keep=Keep.ALWAYS)], original=(message,), **fields)
+
+    @property
+    def message(self) -> object:
+        return self.original[0] if self.original else self.messages[-1].content
+
+    @property
+    def context(self) -> list[dict[str, Any]]:
+        """All that comes before the message, as `[{role, content}]`."""
+        return [dict(each.given or {"role": each.role, "content": each.content}) for each in self.messages[:-1]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +55,21 @@ class Answer:
     usage: Usage = field(default_factory=Usage)
     truncated: bool = False
     stopped_on: str | None = None
+    cached: bool = False
 
 
 class Backend(Protocol):
     async def answer(self, turn: Turn) -> Answer:
-        """Answer, telling the turn's listener of each message on the way. A failure is raised."""
+        """Answer, telling the turn's listener of each message on the way. A failure is raised, or see `error_in`."""
+
+    def estimate(self, turn: Turn) -> Usage:
+        """What answering may cost, on the high side."""
+
+
+def error_in(value: object) -> str | None:
+    """A handler may also fail by returning a dict with an `error` key. This is that error."""
+    return (str(value["error"]) or "error") if isinstance(value, dict) and "error" in value else None
+
+
+def error_text(error: BaseException) -> str:
+    return str(error) or type(error).__name__

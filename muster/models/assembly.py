@@ -1,13 +1,13 @@
 """Puts a reply together from a provider's chunks, and decides whether it is an answer."""
 
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.models.failures import PassingFailure, quote
+from muster.models.failures import NOT_A_COMPLETION, NoCompletion, PassingFailure, quote
 from muster.models.messages import Message, Reply, ToolCall
 from muster.models.model import Model
 from muster.models.thinking import ThinkingSplitter, split_thinking
@@ -60,13 +60,13 @@ class Assembly:
                 raise PassingFailure(f"Model {self._model.name!r} failed: {quote(error, self._key) or 'no reason'}.")
             if usage := chunk.get("usage"):
                 self._usage = _usage(usage)
+            if whole and not (chunk.get("choices") and "message" in chunk["choices"][0]):
+                raise NoCompletion(self._model.name, chunk, self._usage or Usage())
             for choice in (chunk.get("choices") or ())[:1]:
                 self._add_delta(choice.get("message" if whole else "delta") or {}, whole)
                 self.finish_reason = choice.get("finish_reason") or ("stop" if whole else self.finish_reason)
         except (ValueError, TypeError, AttributeError, KeyError):
-            raise PassingFailure(
-                f"Model {self._model.name!r} sent something that is not a chat completion. Check its base_url."
-            ) from None
+            raise PassingFailure(NOT_A_COMPLETION.format(self._model.name)) from None
         if self.size > self._model.max_reply_bytes:
             raise self.too_long()
 
@@ -86,7 +86,7 @@ class Assembly:
         if usage is None or not usage.total_tokens:
             written = "".join([*self._text, *self._reasoning, *(p for call in self._calls for p in call.arguments)])
             usage = Usage(self._request_bytes // 3, estimate_tokens(written), estimated=True)
-        return replace(usage, cost=self._model.price.of(usage)) if self._model.price else usage
+        return self._model.priced(usage)
 
     def reply(self) -> Reply:
         """The finished answer. Raises where the stream was cut, withheld or empty."""
@@ -155,4 +155,5 @@ class Assembly:
 
 def _usage(wire: dict[str, Any]) -> Usage:
     cached = wire.get("prompt_cache_hit_tokens") or (wire.get("prompt_tokens_details") or {}).get("cached_tokens")
-    return Usage(int(wire.get("prompt_tokens") or 0), int(wire.get("completion_tokens") or 0), int(cached or 0))
+    prompt, completion, total = (int(wire.get(f"{part}_tokens") or 0) for part in ("prompt", "completion", "total"))
+    return Usage(prompt, completion, int(cached or 0), other_tokens=max(total - prompt - completion, 0))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from functools import partial
 from typing import cast
 
 import httpx
@@ -12,13 +12,15 @@ from cachetools import LRUCache
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
 from muster import sse
+from muster.cache import ResponseCache, request_fingerprint
 from muster.deadline import Deadline, deadline_in
 from muster.models.assembly import Assembly
 from muster.models.failures import PassingFailure, ToolsRefused, refusal, wait_before_retry
-from muster.models.http import NETWORK_ERRORS, open_http
-from muster.models.messages import Listener, Reply
+from muster.models.http import NETWORK_ERRORS, chunks_of, open_http, read_up_to
+from muster.models.messages import Listener, Message, Reply
 from muster.models.model import Model
 from muster.models.request import Request
+from muster.models.usage import Usage
 
 _MAX_ERROR_BYTES = 64 * 1024
 _USAGE_WAIT_SECONDS = 2.0
@@ -29,7 +31,8 @@ class ModelClient:
     """Serves any number of models and callers, on one event loop."""
 
     def __init__(self, http: httpx.AsyncClient) -> None:
-        self._http = http
+        self.http = http
+        self._flights: dict[tuple[int, str], asyncio.Event] = {}
         self._refused_tools: LRUCache[tuple[str, str], bool] = LRUCache(maxsize=256)
 
     def takes_tools(self, model: Model) -> bool:
@@ -39,11 +42,11 @@ class ModelClient:
     async def complete(self, request: Request, listener: Listener) -> Reply:
         """The model's reply, or `ProviderError`. No retry follows text that the listener has heard."""
         model = request.model
-        call = _Call(self._http, model, orjson.dumps(request.body()), listener)
+        call = _Call(self.http, model, orjson.dumps(request.body()), listener)
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, PassingFailure) and not call.heard),
             stop=stop_after_attempt(model.retries + 1),
-            wait=_wait,
+            wait=partial(_wait, model.backoff),
             reraise=True,
         )
         try:
@@ -53,10 +56,34 @@ class ModelClient:
                 self._refused_tools[model.url, model.name] = True
             raise
 
+    async def complete_cached(
+        self, request: Request, listener: Listener, cache: ResponseCache, scope: str = ""
+    ) -> Reply:
+        """The same, from the cache where it can be. Equal requests of one `scope` that overlap make one call."""
+        key = request_fingerprint(scope=scope, base_url=request.model.url, body=request.body())
+        flight = (id(cache), key)
+        if flight in self._flights:
+            await self._flights[flight].wait()
+        if (text := cache.get(key)) is not None:
+            await listener.accepted()
+            listener.wrote(text, "")
+            return Reply(Message("assistant", text), Usage(), cached=True)
+        landed = self._flights[flight] = asyncio.Event()
+        try:
+            reply = await self.complete(request, listener)
+            if not (reply.truncated or reply.message.tool_calls):
+                cache.put(key, reply.message.content)
+            return reply
+        finally:
+            # After a failure those who waited all call at once, so the entry may be another's by now.
+            if self._flights.get(flight) is landed:
+                del self._flights[flight]
+            landed.set()
 
-def _wait(state: RetryCallState) -> float:
+
+def _wait(backoff: float, state: RetryCallState) -> float:
     failure = state.outcome and state.outcome.exception()
-    return wait_before_retry(cast(PassingFailure, failure), state.attempt_number - 1)
+    return wait_before_retry(cast(PassingFailure, failure), state.attempt_number - 1, backoff)
 
 
 class _Call:
@@ -74,12 +101,16 @@ class _Call:
     async def attempt(self) -> Reply:
         model = self._model
         assembly = Assembly(model, self._key, len(self._body))
-        self._accepted = False
+        self._accepted = abandoned = False
         try:
             # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
             async with deadline_in(model.timeout) as deadline:
                 await self._exchange(assembly, deadline)
+        except asyncio.CancelledError:
+            abandoned = True
+            raise
         except TimeoutError:
+            abandoned = True
             if not assembly.finish_reason:
                 raise PassingFailure(
                     f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
@@ -94,7 +125,8 @@ class _Call:
         except sse.FrameTooLarge:
             raise assembly.too_long() from None
         finally:
-            if self._accepted:
+            # A provider that we stop waiting for may well charge for the prompt.
+            if self._accepted or abandoned:
                 self._listener.spent(assembly.usage())
         reply = assembly.reply()
         self._tell(*assembly.news(last=True))
@@ -107,13 +139,13 @@ class _Call:
         url = f"{self._model.url}/chat/completions"
         async with self._http.stream("POST", url, content=self._body, headers=headers) as response:
             if not response.is_success:
-                body = await _read_up_to(response, _MAX_ERROR_BYTES)
+                body = await read_up_to(response, _MAX_ERROR_BYTES)
                 raise refusal(self._model.name, response.status_code, response.headers, body, self._key)
             if "text/event-stream" in response.headers.get("content-type", ""):
                 await self._accept()
                 await self._read_stream(response, assembly, deadline)
                 return
-            body = await _read_up_to(response, self._model.max_reply_bytes)
+            body = await read_up_to(response, self._model.max_reply_bytes)
         if len(body) > self._model.max_reply_bytes:
             raise assembly.too_long()
         assembly.add(body, whole=True)
@@ -123,7 +155,7 @@ class _Call:
     async def _read_stream(self, response: httpx.Response, assembly: Assembly, deadline: Deadline) -> None:
         frames = sse.FrameReader(self._model.max_reply_bytes)
         ended = False
-        async with _chunks(response) as chunks:
+        async with chunks_of(response) as chunks:
             async for chunk in chunks:
                 size = assembly.size
                 try:
@@ -156,21 +188,6 @@ def _assemble(frames: list[bytes], assembly: Assembly) -> bool:
                 return True
             assembly.add(data)
     return False
-
-
-async def _read_up_to(response: httpx.Response, limit: int) -> bytes:
-    """The body, or its start where it is longer than `limit`."""
-    body = bytearray()
-    async with _chunks(response) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > limit:
-                break
-    return bytes(body)
-
-
-def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
-    return aclosing(cast(AsyncGenerator[bytes], response.aiter_bytes()))
 
 
 _shared: dict[asyncio.AbstractEventLoop, tuple[asyncio.Future[ModelClient], AsyncGenerator[ModelClient]]] = {}

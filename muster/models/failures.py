@@ -11,9 +11,11 @@ from typing import Any
 import orjson
 
 from muster.exceptions import ProviderError
+from muster.models.usage import Usage
+from muster.security import masked
 
-BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 8.0
+NOT_A_COMPLETION = "Model {!r} sent something that is not a chat completion. Check its base_url."
 
 _PASSING_STATUSES = {429, 500, 502, 503, 504}
 # GLM's and OpenAI's codes for an empty balance. Both come as a 429, which no wait will mend.
@@ -33,6 +35,15 @@ class PassingFailure(ProviderError):
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class NoCompletion(ProviderError):
+    """A whole JSON object that holds neither a message nor an error."""
+
+    def __init__(self, model: str, body: object, usage: Usage) -> None:
+        super().__init__(NOT_A_COMPLETION.format(model))
+        self.body = body
+        self.usage = usage
 
 
 class ToolsRefused(ProviderError):
@@ -60,13 +71,12 @@ def quote(error: object, key: str) -> str:
     text = error.get("message") if isinstance(error, dict) else error
     if not isinstance(text, str):
         return ""
-    masked = re.sub(r"\bsk-\S+", "***", text.replace(key, "***") if key else text)
-    return masked.strip().partition("\n")[0][:300].rstrip(".")
+    return masked(text.replace(key, "***") if key else text).strip().partition("\n")[0][:300].rstrip(".")
 
 
-def wait_before_retry(failure: PassingFailure, retries_made: int) -> float:
+def wait_before_retry(failure: PassingFailure, retries_made: int, backoff: float) -> float:
     """Seconds: full jitter under a doubling ceiling, raised to what the provider asked for."""
-    jitter = random.uniform(0, min(BACKOFF_SECONDS * 2**retries_made, MAX_WAIT_SECONDS))
+    jitter = random.uniform(0, min(backoff * 2**retries_made, MAX_WAIT_SECONDS))
     return min(max(jitter, failure.retry_after), MAX_WAIT_SECONDS)
 
 

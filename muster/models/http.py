@@ -1,6 +1,9 @@
 """The HTTP client that outgoing calls share."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import cast
 
 import aiohttp
 import httpx
@@ -8,6 +11,21 @@ from httpx_aiohttp import HttpxAiohttpClient
 
 NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 """The transport translates only some of aiohttp's errors: an answer that is not HTTP comes through as it is."""
+
+
+def chunks_of(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
+    return aclosing(cast(AsyncGenerator[bytes], response.aiter_bytes()))
+
+
+async def read_up_to(response: httpx.Response, limit: int) -> bytes:
+    """The body, or its start where it is longer than `limit`."""
+    body = bytearray()
+    async with chunks_of(response) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > limit:
+                break
+    return bytes(body)
 
 
 def open_http(transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncClient:

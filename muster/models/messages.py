@@ -45,6 +45,13 @@ class Message:
     tool_call_id: str | None = None
     reasoning: str = ""
     keep: Keep = Keep.WHILE_ROOM
+    given: Mapping[str, Any] | None = None
+    """The message as a user of the library wrote it, with whatever else it holds."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Message":
+        """From the chat-completions form."""
+        return cls(given["role"], str(given.get("content") or ""), given=given)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +62,8 @@ class Reply:
     usage: Usage
     truncated: bool = False
     """Whether the model stopped at its length limit."""
+    cached: bool = False
+    """Whether it came from a cache, and so cost nothing."""
 
 
 class Listener:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import (
@@ -22,7 +24,9 @@ from pydantic import (
 
 from muster.exceptions import ProviderError
 from muster.models.providers import PROVIDERS
-from muster.models.usage import Price
+from muster.models.usage import Price, Usage
+
+MAX_REPLY_BYTES = 4 * 2**20
 
 VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 """A reference to an environment variable in a config file."""
@@ -50,13 +54,15 @@ class Model(BaseModel):
     base_url: BaseUrl | None = None
     api_key: SecretStr | None = None
     retries: NonNegativeInt = 2
+    backoff: NonNegativeFloat = 0.5
+    """The longest wait before the first retry, in seconds. It doubles with each."""
     timeout: PositiveFloat = 120
     """Seconds to the first token and between tokens. Keep-alives do not count."""
     context_tokens: PositiveInt = 128_000
     tool_calls: bool = True
     temperature: NonNegativeFloat | None = None
     max_tokens: PositiveInt | None = None
-    max_reply_bytes: PositiveInt = 4 * 2**20
+    max_reply_bytes: PositiveInt = MAX_REPLY_BYTES
     extra_body: dict[str, JsonValue] = {}
     price: Price | None = None
 
@@ -76,6 +82,9 @@ class Model(BaseModel):
     @property
     def url(self) -> str:
         return str(self.base_url or PROVIDERS[self.provider or ""].base_url).rstrip("/")
+
+    def priced(self, usage: Usage) -> Usage:
+        return replace(usage, cost=self.price.of(usage)) if self.price else usage
 
     def unset_variable(self) -> str | None:
         """The environment variable that should hold this model's key and does not."""
@@ -99,3 +108,10 @@ class Model(BaseModel):
 
     def _key_in_environment(self) -> str:
         return os.environ.get(PROVIDERS[self.provider].key_variable, "").strip() if self.provider else ""
+
+
+def choose_model(models: Sequence[Model], name: str | None) -> Model:
+    """The one of that name. With none: the first that has its key, else the first. `LookupError` if there is none."""
+    if name:
+        return {model.name: model for model in models}[name]
+    return next((model for model in models if not model.unset_variable()), models[0])

@@ -1,6 +1,6 @@
 """The body of a chat-completions request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     stream: bool = True
+    """Only a request that is not streamed sends messages as they were given: the others' have been reshaped."""
+    response_format: Mapping[str, Any] | None = None
 
     def body(self) -> dict[str, Any]:
         """An option is sent only when set: some models refuse even its default value."""
@@ -22,6 +24,7 @@ class Request:
         body: dict[str, Any] = {
             "model": model.model or model.name,
             "messages": [self._message(message) for message in self.messages],
+            "response_format": self.response_format,
         }
         if self.stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -36,6 +39,8 @@ class Request:
         return {key: value for key, value in (body | model.extra_body).items() if value is not None}
 
     def _message(self, message: Message) -> dict[str, Any]:
+        if message.given and not self.stream:
+            return dict(message.given)
         wire: dict[str, Any] = {"role": message.role, "content": message.content}
         if message.tool_calls:
             wire["tool_calls"] = [_tool_call(call) for call in message.tool_calls]

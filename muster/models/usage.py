@@ -15,10 +15,16 @@ class Usage:
     """In the currency of the model's price; 0 where it has none."""
     estimated: bool = False
     """Whether any of this was counted by us, for want of the provider's figure."""
+    other_tokens: int = 0
+    """What the provider's total holds besides prompt and completion. Gemini counts thinking there."""
 
     @property
     def total_tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
+        return self.prompt_tokens + self.completion_tokens + self.other_tokens
+
+    def counts(self) -> dict[str, int]:
+        """As the chat-completions API writes usage."""
+        return {key: getattr(self, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens")}
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -27,6 +33,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.cost + other.cost,
             self.estimated or other.estimated,
+            self.other_tokens + other.other_tokens,
         )
 
 
@@ -40,8 +47,8 @@ class Price(BaseModel, frozen=True):
 
     def of(self, usage: Usage) -> float:
         cached_rate = self.input if self.cached_input is None else self.cached_input
-        fresh = usage.prompt_tokens - usage.cached_tokens
-        return (fresh * self.input + usage.cached_tokens * cached_rate + usage.completion_tokens * self.output) / 1e6
+        fresh, written = usage.prompt_tokens - usage.cached_tokens, usage.total_tokens - usage.prompt_tokens
+        return (fresh * self.input + usage.cached_tokens * cached_rate + written * self.output) / 1e6
 
 
 def estimate_tokens(text: str) -> int:

@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from collections.abc import Sequence
 from io import TextIOWrapper
-from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
+from app.adapters.cli import coordinator_commands
+from app.adapters.cli.options import Config, DataDir, Demo, HistoryFile, HistoryLimit, Mocks, team_settings
 from app.adapters.cli.text import printable
 from app.adapters.logs import log_to_stderr
 from muster import __version__
@@ -15,27 +17,28 @@ from muster.exceptions import DSMAError
 from muster.security import Role
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-Config = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Default: MUSTER_CONFIG, else ./config.yaml, else the packaged one."),
-]
-DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: MUSTER_DATA_DIR, else the platform's.")]
-Demo = Annotated[bool, typer.Option("--demo", help="Use a scripted model that needs no key, and keep its data apart.")]
+cli.add_typer(coordinator_commands.commands)
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> int:
+    """Run `muster` with these arguments, or the process's own. Success returns 0, and all else exits."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
     log_to_stderr()
-    # A pipe's encoding follows the locale, which may have no room for what a model writes.
-    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A pipe's encoding follows the locale, which may have no room for what a model writes.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
-        "".join(sys.argv).encode()
+        "".join(arguments).encode()
     except UnicodeEncodeError:
         sys.exit("Error: An argument is not in the locale's encoding. Check your terminal's, and LANG.")
     try:
-        cli(prog_name="muster")
+        cli([command, *arguments] if command else arguments, prog_name="muster")
     except DSMAError as error:
         sys.exit(f"Error: {printable(str(error))}")
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    return 0
 
 
 def _show_version(asked: bool) -> None:
@@ -58,12 +61,26 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     data_dir: DataDir = None,
     demo: Demo = False,
+    agents: Mocks = None,
+    token: Annotated[str | None, typer.Option(help="An admin's bearer token. Default: DS_AGENT_TOKEN.")] = None,
+    role: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE:TOKEN", help="A role's token, in place of --token. Repeatable.")
+    ] = None,
+    history: HistoryFile = None,
+    history_prompt_limit: HistoryLimit = None,
+    history_final_limit: HistoryLimit = None,
+    session_ttl: Annotated[float | None, typer.Option(min=0, help="Idle seconds until a session ends.")] = None,
+    max_sessions: Annotated[int | None, typer.Option(min=1, help="For each caller.")] = None,
+    max_runs: Annotated[int | None, typer.Option(min=1, help="Of the coordinator's runs, at once.")] = None,
 ) -> None:
     """Serve the HTTP API."""
-    from app.adapters.cli.serve import run_server
-    from app.settings import load_settings
+    from app.adapters.http.server import run_server
+    from app.settings.flags import for_server, roles_of, with_history, with_limits
 
-    run_server(load_settings(config, data_dir, demo=demo), host, port)
+    settings = for_server(team_settings(config, data_dir, demo, agents), token, roles_of(role or ()))
+    settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
+    settings = with_limits(settings, session_seconds=session_ttl, sessions_per_caller=max_sessions, runs=max_runs)
+    run_server(settings, host, port)
 
 
 @cli.command()

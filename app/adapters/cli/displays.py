@@ -135,4 +135,4 @@ def _tokens(usage: Usage) -> str:
 
 
 def _usage(usage: Usage) -> dict[str, Any]:
-    return {key: getattr(usage, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens", "estimated")}
+    return usage.counts() | {"estimated": usage.estimated}

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 from pydantic import HttpUrl
 
-from app.adapters.cli.addresses import is_loopback
+from app.adapters.addresses import is_loopback
 from app.auth.first_token import ADMIN, kept_token
 from app.services import Services, open_services
 from app.settings import Settings

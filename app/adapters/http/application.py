@@ -5,17 +5,18 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from app.adapters.http import agents, health, login, teams, threads, turns
+from app.adapters.http import agents, coordinator, health, login, teams, threads, turns
 from app.adapters.http.errors import ERROR_RESPONSES
 from app.adapters.http.lifespan import lifespan
 from app.adapters.http.prefix import UnderPrefix
 from app.adapters.http.proxies import BehindProxies
 from app.adapters.http.routing import answer_unknown_route
+from app.coordination.blueprint import Blueprint
 from app.settings import Settings
 from muster import __version__
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAPI:
     app = FastAPI(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
@@ -26,8 +27,8 @@ def create_app(settings: Settings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         redoc_url=None,
     )
-    app.state.settings = settings
-    for feature in (health, login, teams, threads, turns, agents):
+    app.state.settings, app.state.blueprint = settings, blueprint
+    for feature in (health, login, teams, threads, turns, agents, coordinator):
         app.include_router(feature.router)
     if settings.cors_origins:
         app.add_middleware(

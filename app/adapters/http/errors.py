@@ -7,9 +7,20 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from app.errors import BadRequest, TooMany, Unauthorized, presentable
-from app.settings.checks import path_of
+from muster.plain_json import as_json
+from muster.validation import problem_text
 
 _PROBLEMS_SHOWN = 5
+
+
+class Json(JSONResponse):
+    """An agent's reply may be any Python value, and what JSON cannot hold goes out as text."""
+
+    def __init__(self, content: Any, status_code: int = 200, headers: dict[str, str] | None = None, **more: Any):
+        super().__init__(content, status_code, headers, "application/json; charset=utf-8", **more)
+
+    def render(self, content: Any) -> bytes:
+        return as_json(content)
 
 
 class ErrorBody(BaseModel):
@@ -31,13 +42,9 @@ def error_response(raised: Exception) -> JSONResponse:
         headers["Retry-After"] = str(error.retry_after)
     if isinstance(error, Unauthorized):
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse(error.body(), error.status, headers)
+    return Json(error.body(), error.status, headers)
 
 
 def _malformed(error: RequestValidationError) -> BadRequest:
-    # Never the input itself, which may be a password.
-    problems = (
-        f"{path_of(problem['loc'][1:] or problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}."
-        for problem in error.errors()[:_PROBLEMS_SHOWN]
-    )
-    return BadRequest(" ".join(problems))
+    problems = error.errors()[:_PROBLEMS_SHOWN]
+    return BadRequest(" ".join(problem_text(each | {"loc": each["loc"][1:] or each["loc"]}) for each in problems))

@@ -1,23 +1,38 @@
 """Probes, open to all."""
 
-from fastapi import APIRouter
+from contextlib import suppress
+
+from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from app.adapters.http.routing import Route, Services
-from app.errors import Unavailable, UpstreamError
+from app.adapters.http.errors import Json
+from app.adapters.http.routing import Route, Services, identify
+from app.errors import GatewayError, Unavailable, UpstreamError
+from muster import __version__
 
-router = APIRouter(route_class=Route, tags=["health"])
+router = APIRouter(route_class=Route, tags=["health"], default_response_class=Json)
 
 
 class Status(BaseModel):
     status: str
 
 
+class Health(Status):
+    version: str | None = None
+    history: str | None = None
+    history_count: int | None = None
+
+
 @router.head("/health", include_in_schema=False)
-@router.get("/health")
-async def health() -> Status:
-    """The process is alive."""
-    return Status(status="ok")
+@router.get("/health", response_model_exclude_none=True)
+async def health(request: Request, services: Services) -> Health:
+    """The process is alive. With a token: also its version, and the length of the history if it keeps one."""
+    with suppress(GatewayError):
+        services.coordination.admit(await identify(request))
+        if (history := services.coordination.chronicle.history) is None:
+            return Health(status="ok", version=__version__)
+        return Health(status="ok", version=__version__, history="on", history_count=len(history))
+    return Health(status="ok")
 
 
 @router.head("/ready", include_in_schema=False)

@@ -23,12 +23,12 @@ logger = logging.getLogger(__name__)
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
     # A stream ends when its turn does. Left to itself, sse-starlette would cut every stream at the signal.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-    async with open_services(app.state.settings) as services:
+    async with open_services(app.state.settings, app.state.blueprint) as services:
         if not (services.settings.auth.tokens or services.settings.auth.users):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                _also_on(number, services.runner.drain)
+                _also_on(number, services.drain)
         yield {"services": services}
 
 

@@ -14,7 +14,7 @@ from app import services as wiring
 from app.adapters.http.errors import error_response
 from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, NotFound, TooLarge, Unauthorized
-from app.plain_json import read_json
+from muster.plain_json import read_json
 from muster.security import Role
 
 
@@ -23,14 +23,14 @@ async def _services(request: Request) -> wiring.Services:
     return services
 
 
-async def _identify(request: Request) -> Caller:
+async def identify(request: Request) -> Caller:
     scheme, bearer = get_authorization_scheme_param(request.headers.get("authorization"))
     if scheme.lower() != "bearer" or not bearer.strip():
         raise Unauthorized("Send `Authorization: Bearer <token>`. Log in for a token, or make one with `muster token`.")
     return await (await _services(request)).tokens.identify(bearer.strip())
 
 
-class _Needs(HTTPBearer):
+class Needs(HTTPBearer):
     """Declares a route's role, to `Route` and in the OpenAPI document, and hands the route its caller."""
 
     def __init__(self, role: Role) -> None:
@@ -42,8 +42,16 @@ class _Needs(HTTPBearer):
 
 
 Services = Annotated[wiring.Services, Depends(_services)]
-Reader = Annotated[Caller, Depends(_Needs(Role.READONLY))]
-User = Annotated[Caller, Depends(_Needs(Role.USER))]
+Reader = Annotated[Caller, Depends(Needs(Role.READONLY))]
+User = Annotated[Caller, Depends(Needs(Role.USER))]
+
+
+class InvalidJson(BadRequest):
+    phrase = "invalid json"
+
+    def __init__(self, reason: ValueError) -> None:
+        super().__init__(f"The body is not JSON in UTF-8: {reason}.")
+        self.reason = reason
 
 
 class Route(APIRoute):
@@ -51,23 +59,27 @@ class Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        needs = [each.call.role for each in self.dependant.dependencies if isinstance(each.call, _Needs)]
+        needs = [each.call.role for each in self.dependant.dependencies if isinstance(each.call, Needs)]
 
         async def guarded(request: Request) -> Response:
             try:
                 for role in needs:
-                    request.state.caller = await _identify(request)
+                    request.state.caller = await identify(request)
                     request.state.caller.require(role)
                 return await handle(await _JsonRequest.read(request) if self.body_field else request)
             except Exception as error:
-                return error_response(error)
+                return error_response(self.presented(error))
 
         return guarded
+
+    def presented(self, error: Exception) -> Exception:
+        """For a feature that words some errors in its own way."""
+        return error
 
 
 async def answer_unknown_route(request: Request, _error: Exception) -> Response:
     try:
-        await _identify(request)
+        await identify(request)
     except GatewayError as error:
         return error_response(error)
     docs = request.scope.get("root_path", "") + "/docs"
@@ -87,7 +99,7 @@ class _JsonRequest(Request):
         try:
             parsed.value = read_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
         except ValueError as error:
-            raise BadRequest(f"The body is not JSON in UTF-8: {error}.", phrase="invalid json") from None
+            raise InvalidJson(error) from None
         return parsed
 
     async def body(self) -> bytes:

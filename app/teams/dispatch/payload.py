@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from app.settings import name_key
-from app.teams.dispatch.loose_json import read_values
 from app.upstream.references import ORCHESTRATION
 from muster.exceptions import DSMAError
+from muster.loose_json import read_values
 from muster.models.messages import Tool
 
 _ENTRY_SCHEMA = {

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from app.teams.dispatch.loose_json import read_values
 from app.teams.dispatch.payload import (
     BadDispatch,
     Dispatch,
@@ -17,6 +16,7 @@ from app.teams.dispatch.payload import (
 )
 from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.references import ORCHESTRATION
+from muster.loose_json import read_values
 from muster.models.thinking import split_thinking
 
 _MAX_FALSE_STARTS = 50

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import orjson
 
-from app.plain_json import read_models_json
 from app.upstream.messages import Kind, ThreadMessage, kind_of, text_of
 from muster.models.messages import Keep, Message, Reply, ToolCall
+from muster.plain_json import read_models_json
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.errors import UpstreamError
-from app.settings import Settings, name_key
+from app.settings import Settings
 from app.upstream.embedded.conversion import for_model
 from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import TurnInput
 from app.upstream.references import UnknownModel
 from muster.agents.agent import Agent
-from muster.agents.backend import Answer, Turn
-from muster.agents.kinds import AgentConfig, build_agent
+from muster.agents.backend import Answer, Turn, error_in, error_text
+from muster.agents.builder import Builder
+from muster.agents.kinds import AgentConfig
 from muster.exceptions import AgentError, ProviderError
 from muster.models.client import ModelClient
 from muster.models.messages import Listener
-from muster.models.model import Model
+from muster.models.model import Model, choose_model
+from muster.security import masked
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,27 +38,46 @@ class Engine:
             ending_tool=leading.tool if leading else None,
             stop_skills=turn.stop_skills,
         )
+        agent = self._agent(config, turn)
         try:
-            return await self._agent(config, turn).answer(asked)
+            answer = await agent.answer(asked)
         except (AgentError, ProviderError) as error:
             raise UpstreamError(str(error)) from error
+        except Exception as error:
+            if agent.handler is None:
+                raise
+            raise UpstreamError(f"Agent {agent.name!r} failed: {masked(error_text(error))}") from error
+        if failure := error_in(answer.value):
+            raise UpstreamError(f"Agent {agent.name!r} failed: {failure}")
+        if (
+            not agent.calls_model
+            and not answer.usage.total_tokens
+            and (answer.value is None or not str(answer.value).strip())
+        ):
+            raise UpstreamError(f"Agent {agent.name!r} gave an empty answer.")
+        return answer
 
     def model(self, name: str | None) -> Model:
         """The model of that name, else the default one, else the first that has its key."""
-        models = {model.name: model for model in self.settings.models}
-        if name := name or self.settings.default_model:
-            if name not in models:
-                raise UnknownModel(name, models)
-            return models[name]
-        for model in models.values():
-            if not model.unset_variable():
-                return model
-        variables = dict.fromkeys(str(model.unset_variable()) for model in models.values())
-        raise UpstreamError(f"No model has a key. Set one of {', '.join(variables)} in the environment or in .env.")
+        models, name = self.settings.models, name or self.settings.default_model
+        try:
+            model = choose_model(models, name)
+        except LookupError:
+            raise UnknownModel(str(name), [model.name for model in models]) from None
+        if not name and model.unset_variable():
+            variables = dict.fromkeys(str(model.unset_variable()) for model in models)
+            raise UpstreamError(f"No model has a key. Set one of {', '.join(variables)} in the environment or in .env.")
+        return model
 
     def _agent(self, config: AgentConfig, turn: TurnInput) -> Agent:
-        model = self.model(turn.model or config.model) if turn.model or config.kind == "model" else None
-        # A skill may have left the folder since the agent was created. A leader has its own in full already.
-        skills = [self.settings.skills[name] for name in map(name_key, config.skills) if name in self.settings.skills]
-        loadable = [skill for skill in skills if not (turn.leading and skill is turn.leading.skill)]
-        return build_agent(config, model, loadable, self.client)
+        settings = self.settings
+        # A leader has its own skill in full already.
+        skills = {
+            key: skill for key, skill in settings.skills.items() if not (turn.leading and skill is turn.leading.skill)
+        }
+        builder = Builder(settings.models, settings.default_model, skills, self.client)
+        if config.kind == "model":
+            config = config.model_copy(update={"model": self.model(turn.model or config.model).name})
+        elif turn.model:
+            self.model(turn.model)  # An unknown one is refused, whoever is asked.
+        return builder.build(config, builder.resolver({each.name: each for each in settings.agents}))

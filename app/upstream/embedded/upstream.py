@@ -25,7 +25,7 @@ _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_nod
 class EmbeddedUpstream:
     directory = None
 
-    def __init__(self, settings: Settings, database: Database, client: ModelClient) -> None:
+    def __init__(self, settings: Settings, database: Database, client: ModelClient | None) -> None:
         self.catalog = EmbeddedCatalog(settings, Roster(settings, database))
         self.threads = EmbeddedThreads(database)
         self._engine = Engine(settings, client)

@@ -40,13 +40,14 @@ def heard():
 
 
 @pytest.fixture
-async def complete(model, heard, monkeypatch):
-    monkeypatch.setattr(failures, "BACKOFF_SECONDS", 0.001)
+async def complete(model, heard):
     async with open_http() as http:
 
         async def call(*replies, messages=HELLO, tools=(), **settings):
             model.script(*replies)
-            served = Model(**{"name": "m", "base_url": model.url, "api_key": KEY, "retries": 0} | settings)
+            served = Model(
+                **{"name": "m", "base_url": model.url, "api_key": KEY, "retries": 0} | settings, backoff=0.001
+            )
             return await ModelClient(http).complete(Request(served, messages, tools), heard)
 
         yield call
@@ -268,7 +269,7 @@ async def test_other_failures_are_not(complete, model, failure):
 )
 def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, seconds):
     monkeypatch.setattr(time, "time", lambda: 1_000_000)
-    assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0) == seconds
+    assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0, 0.5) == seconds
 
 
 async def test_a_refusal_gives_the_providers_reason_without_the_key(complete):

@@ -69,3 +69,12 @@ def _filled(value: object) -> object:
 def _variable(match: re.Match[str]) -> str:
     fallback = match[0] if match["default"] is None else match["default"]
     return os.environ.get(match["name"]) or fallback
+
+
+def without_blanks(value: Any) -> Any:
+    """A key with nothing after it means its default. In `extra_body`, null has a meaning of its own."""
+    if isinstance(value, list):
+        return [without_blanks(item) for item in value if item is not None]
+    if isinstance(value, dict):
+        return {k: v if k == "extra_body" else without_blanks(v) for k, v in value.items() if v is not None}
+    return value

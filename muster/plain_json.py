@@ -1,11 +1,17 @@
-"""Reads JSON from outside into values that are sure to be storable."""
+"""Reads JSON from outside into values that are sure to be storable, and writes any value as JSON."""
 
 import json
 from typing import Any
 
 import orjson
+from pydantic_core import to_json
 
 MAX_DEPTH = 64
+
+
+def as_json(value: object) -> bytes:
+    """A handler may return any Python value. What JSON cannot hold is written as text."""
+    return to_json(value, fallback=str, inf_nan_mode="null")
 
 
 def read_json(text: str | bytes) -> Any:

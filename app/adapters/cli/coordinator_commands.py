@@ -1,0 +1,112 @@
+"""The coordinator's commands and their flags."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.adapters.cli.options import (
+    Config,
+    DataDir,
+    Demo,
+    HistoryFile,
+    HistoryLimit,
+    Mocks,
+    TeamConfig,
+    team_settings,
+)
+from muster.exceptions import ConfigError, StrategyError
+from muster.strategies.choice import NAMES, known_name
+
+if TYPE_CHECKING:
+    from app.settings import Settings
+
+commands = typer.Typer()
+
+Names = Annotated[str | None, typer.Option(metavar="A,B", help="Agents' names. Default: all.")]
+Count = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the config's, else no limit.")]
+
+
+def _strategy(name: str | None) -> str | None:
+    try:
+        return None if name is None else known_name(name)
+    except StrategyError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@commands.command()
+def run(
+    prompt: Annotated[str, typer.Option(help="What the team is to work on.")],
+    strategy: Annotated[
+        str | None, typer.Option(callback=_strategy, help=f"{', '.join(NAMES)}. Default: the config's, else auto.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(help="Default: the config's, else 3.")] = None,
+    judge: Annotated[str | None, typer.Option(help="Default: the agent named judge, else the first.")] = None,
+    order: Names = None,
+    supervisor: Annotated[str | None, typer.Option(help="Default: the agent so named, else the first.")] = None,
+    workers: Names = None,
+    timeout: Annotated[float | None, typer.Option(help="Seconds for each call. Default: the config's.")] = None,
+    context_window: Count = None,
+    context_max_chars: Count = None,
+    cache: Annotated[bool, typer.Option("--cache", help="Pay once for equal model requests.")] = False,
+    usage: Annotated[bool, typer.Option("--usage", help="Also print the tokens used.")] = False,
+    trace: Annotated[bool, typer.Option("--trace", help="Also print the trace.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    config: TeamConfig = None,
+    demo: Demo = False,
+    agents: Mocks = None,
+) -> None:
+    """Run one of the coordinator's strategies, and print each step and the answer."""
+    from app.adapters.cli.run import Output, run_team
+
+    if not prompt.strip():
+        raise typer.BadParameter("It is blank.", param_hint="--prompt")
+    settings = _with_a_team(config, demo, agents)
+    flagged = {"window": context_window, "max_chars": context_max_chars}
+    changes = {key: value for key, value in flagged.items() if value is not None}
+    options = {"rounds": rounds, "judge": judge, "order": order, "supervisor": supervisor, "workers": workers} | {
+        "timeout": timeout,
+        "cache": cache or None,
+        "context": dict(settings.coordinator.context) | changes if changes else None,
+    }
+    asyncio.run(run_team(settings, prompt, strategy, options, Output(as_json, usage, trace)))
+
+
+@commands.command("agents")
+def list_agents(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one array.")] = False,
+    config: TeamConfig = None,
+    demo: Demo = False,
+    agents: Mocks = None,
+) -> None:
+    """Describe the coordinator's agents, a JSON object on each line."""
+    from app.adapters.cli.run import show_agents
+
+    show_agents(_with_a_team(config, demo, agents), as_json=as_json)
+
+
+@commands.command()
+def mcp(
+    history: HistoryFile = None,
+    history_prompt_limit: HistoryLimit = None,
+    history_final_limit: HistoryLimit = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+    agents: Mocks = None,
+) -> None:
+    """Serve the coordinator to an MCP host, on standard input and output."""
+    from app.adapters.mcp.server import serve_mcp
+    from app.settings.flags import with_history
+
+    settings = team_settings(config, data_dir, demo, agents)
+    settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
+    asyncio.run(serve_mcp(settings))
+
+
+def _with_a_team(config: Path | None, demo: bool, mocks: str | None) -> "Settings":
+    settings = team_settings(config, None, demo, mocks)
+    if settings.is_packaged and not settings.team:
+        raise ConfigError("No team was given. Pass --config FILE, --demo or --agents a,b.")
+    return settings

@@ -1,0 +1,77 @@
+"""`muster run` and `muster agents`. They work in this process, and store nothing."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from app.adapters.cli.text import printable
+from app.coordination.blueprint import configured_coordinator
+from app.demo import open_model_client, with_demo_models
+from app.settings import Settings
+from muster.exceptions import AgentError, BudgetExceeded
+from muster.strategies.execution import Execution
+
+logger = logging.getLogger(__name__)
+
+_ROUNDS = 3
+
+
+async def run_team(
+    settings: Settings, prompt: str, strategy: str | None, options: dict[str, Any], output: "Output"
+) -> None:
+    """Show the run's result. Where that is no answer, this then raises the cause."""
+    async with open_model_client(settings) as client:
+        coordinator = configured_coordinator(with_demo_models(settings), client)
+        if coordinator.default_rounds is None:
+            coordinator.default_rounds = _ROUNDS
+        execution = coordinator.prepare(prompt, strategy, options)
+        try:
+            result = await execution.result()
+        except BudgetExceeded as error:
+            stopped = {"error": "budget exceeded", "detail": str(error), "partial": error.partial, "meta": error.meta}
+            output.show(stopped, execution)
+            raise
+    output.show(result, execution)
+    if result["meta"]["status"] == "failed":
+        raise AgentError(result["meta"]["error"])
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    as_json: bool
+    usage: bool
+    trace: bool
+
+    def show(self, result: dict[str, Any], execution: Execution) -> None:
+        meta = result["meta"]
+        if self.as_json:
+            _print_json(result)
+        else:
+            print(f"== strategy: {meta['strategy']} ==")
+            for number, record in enumerate(execution.run.records, 1):
+                print(f"--- step {number} ---")
+                _print_json(record)
+            if meta["status"] != "failed":
+                print(f"== FINAL ==\n{printable(result['final'])}")
+            if self.usage:
+                print("== USAGE ==")
+                _print_json(meta["usage"])
+        if self.trace and execution.trace:
+            print("== TRACE ==")
+            _print_json(execution.trace.to_dict())
+        for warning in meta.get("warnings", ()):
+            logger.warning("%s", printable(warning))
+
+
+def show_agents(settings: Settings, *, as_json: bool) -> None:
+    described = [agent.describe() for agent in configured_coordinator(settings, None).agents]
+    if as_json:
+        _print_json(described)
+    else:
+        for each in described:
+            _print_json(each, indent=None)
+
+
+def _print_json(value: object, indent: int | None = 2) -> None:
+    print(printable(json.dumps(value, ensure_ascii=False, indent=indent, default=str)))

@@ -1,0 +1,5 @@
+"""`python -m app.adapters.http` is `muster serve`."""
+
+from app.adapters.http import main
+
+main()

@@ -1,0 +1,127 @@
+"""The coordinator's routes."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Query, Request
+
+from app.adapters.http.errors import Json
+from app.adapters.http.routing import InvalidJson, Needs, Reader, Route, Services
+from app.auth.caller import Caller
+from app.coordination import service
+from app.errors import BadRequest, GatewayError, presentable
+from muster.coordinator.events import MAX_LIMIT, limit_of
+from muster.security import REQUIRED_ROLE
+
+
+class _EventRoute(Route):
+    """The coordinator's clients know two errors by other words than the router's do."""
+
+    def presented(self, error: Exception) -> Exception:
+        if isinstance(error, InvalidJson):
+            return BadRequest(str(error), phrase=f"{error.phrase}: {error.reason}")
+        if not isinstance(error, GatewayError):
+            presentable(error)  # For the log.
+            return GatewayError("internal adapter error", phrase="adapter error")
+        return error
+
+
+async def _coordination(request: Request, services: Services) -> service.Coordination:
+    services.coordination.admit(request.state.caller)
+    return services.coordination
+
+
+def _may(action: str) -> Any:
+    return Depends(Needs(REQUIRED_ROLE[action]))
+
+
+router = APIRouter(route_class=_EventRoute, tags=["coordinator"], default_response_class=Json)
+
+Coordination = Annotated[service.Coordination, Depends(_coordination)]
+RunEvent = Annotated[Any, Body(examples=[{"type": "run", "prompt": "Why is the sky blue?", "strategy": "debate"}])]
+RegisterEvent = Annotated[Any, Body(examples=[{"type": "register", "agents": [{"name": "parrot", "kind": "echo"}]}])]
+Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT}. Default: 20.")]
+
+
+@router.post("/run")
+async def send_event(request: Request, caller: Reader, coordination: Coordination, event: RunEvent = None) -> Json:
+    """Answer an event, which needs the role of its own `type`. A run ends when its caller leaves."""
+    return Json(await _while_connected(request, coordination.handle(caller, event)))
+
+
+@router.post("/register")
+async def register_agents(
+    request: Request,
+    caller: Annotated[Caller, _may("register")],
+    coordination: Coordination,
+    event: RegisterEvent = None,
+) -> Json:
+    """Add agents to the shared team or, with `session_id`, to that session's."""
+    return await send_event(request, caller, coordination, event)
+
+
+@router.get("/agents")
+async def describe_agents(caller: Annotated[Caller, _may("agents")], coordination: Coordination) -> Json:
+    """The shared team."""
+    return Json(await coordination.handle(caller, {"type": "agents"}))
+
+
+@router.get("/status")
+async def get_status(caller: Annotated[Caller, _may("status")], coordination: Coordination) -> Json:
+    """The shared team's health, and how many runs and sessions there are."""
+    return Json(await coordination.overview(caller))
+
+
+@router.get("/runs", dependencies=[_may("runs.list")])
+async def list_traces(coordination: Coordination, limit: Limit = None) -> Json:
+    """Every caller's latest runs, those under way included."""
+    return Json(await coordination.traces.newest(limit_of(limit)))
+
+
+@router.get("/runs/{run_id}", dependencies=[_may("runs.get")])
+async def get_trace(run_id: str, coordination: Coordination) -> Json:
+    return Json(await coordination.traces.get(run_id))
+
+
+@router.get("/history", dependencies=[_may("history")])
+async def list_history(coordination: Coordination, limit: Limit = None) -> Json:
+    """The latest records of the history file, if the server keeps one."""
+    return Json(await coordination.chronicle.latest(limit_of(limit)))
+
+
+@router.get("/sessions", dependencies=[_may("sessions.stats")])
+async def list_sessions(coordination: Coordination) -> Json:
+    return Json(await coordination.sessions.stats())
+
+
+@router.post("/sessions/cleanup", dependencies=[_may("sessions.cleanup")])
+async def clean_up_sessions(coordination: Coordination) -> Json:
+    """Remove the sessions that have expired."""
+    return Json({"evicted": await coordination.sessions.clean_up()})
+
+
+@router.delete("/sessions/{session_id:path}", dependencies=[_may("sessions.delete")])
+async def delete_session(session_id: str, coordination: Coordination, owner: str | None = None) -> Json:
+    """`owner` is needed only where several callers have a session of that id."""
+    await coordination.sessions.delete(session_id, owner or None)
+    return Json({"deleted": session_id})
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+    async def watch() -> None:
+        # The body has been read, so the only news left is that the client has gone.
+        await request.receive()
+        left.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as left:
+            watcher = asyncio.create_task(watch())
+            try:
+                return await work
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if left.expired():
+            raise BadRequest("The connection closed before the run had ended.") from None
+        raise

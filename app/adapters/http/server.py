@@ -1,0 +1,79 @@
+"""Runs the app on uvicorn."""
+
+import asyncio
+import gc
+import math
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from app.adapters.addresses import is_loopback
+from app.adapters.http.application import create_app
+from app.adapters.http.errors import error_response
+from app.adapters.logs import log_to_stderr
+from app.coordination.blueprint import Blueprint
+from app.errors import BadRequest
+from app.services import open_coordination_alone
+from app.settings import Settings
+
+_OPEN_FILES = 65_536
+_CLOSING_SECONDS = 2
+"""After the grace period, for the last error frames to go out."""
+
+
+def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | None = None) -> None:
+    """Blocks until a signal stops it."""
+    log_to_stderr()
+    if settings.demo and is_loopback(host):
+        settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"passwordless_login": True})})
+    _allow_many_sockets()
+    asyncio.run(_check_files(settings))
+    # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+    app = create_app(settings, blueprint)
+    gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
+    uvicorn.run(
+        app,
+        host=host,
+        port=port,
+        http=_Protocol,
+        server_header=False,
+        proxy_headers=False,  # The app reads them itself, from `trusted_proxies` alone.
+        timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
+    )
+
+
+class _Protocol(HttpToolsProtocol):
+    def send_400_response(self, msg: str) -> None:
+        """A request that is not valid HTTP never reaches the app, and gets the app's form of error all the same."""
+        # uvicorn calls this while it handles the parser's exception, which alone has the reason.
+        of_length = "content-length" in str(sys.exception()).lower()
+        error = BadRequest(
+            f"This is not valid HTTP: {sys.exception()}.", phrase="invalid Content-Length" if of_length else None
+        )
+        response = error_response(error)
+        head = b"".join(b"%b: %b\r\n" % header for header in (*response.raw_headers, (b"connection", b"close")))
+        self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%b\r\n%b" % (head, bytes(response.body)))
+        self.transport.close()
+
+
+def _allow_many_sockets() -> None:
+    """A turn holds two, and a process usually starts with leave to open 1,024 files or fewer."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+
+
+async def _check_files(settings: Settings) -> None:
+    """Here a file that cannot be opened is one line. Inside the server's start-up it would be a stack trace."""
+    async with open_coordination_alone(settings):
+        pass

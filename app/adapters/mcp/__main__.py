@@ -1,0 +1,5 @@
+"""`python -m app.adapters.mcp` is `muster mcp`."""
+
+from app.adapters.mcp import main
+
+main()

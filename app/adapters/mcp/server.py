@@ -1,0 +1,35 @@
+"""`muster mcp`."""
+
+import logging
+import os
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult
+
+from app.adapters.mcp.stdio import stdio_streams
+from app.adapters.mcp.tools import TOOLS, call_tool
+from app.services import open_coordination_alone
+from app.settings import Settings
+from muster import __version__
+
+_NAME = "deepseek-multi-agent-plugin"
+"""The name by which hosts already know these tools."""
+
+
+async def serve_mcp(settings: Settings) -> None:
+    """Serves any number of requests at once, until the input ends."""
+    level = logging.getLevelNamesMapping().get(os.environ.get("MCP_LOG_LEVEL", "").upper(), logging.ERROR)
+    for name in ("app", "mcp"):
+        logging.getLogger(name).setLevel(level)
+
+    async def on_list_tools(_context: ServerRequestContext[Any], _params: object) -> ListToolsResult:
+        return ListToolsResult(tools=TOOLS)
+
+    async def on_call_tool(_context: ServerRequestContext[Any], params: CallToolRequestParams) -> CallToolResult:
+        return await call_tool(coordination, params.name, params.arguments or {})
+
+    server = Server(_NAME, title="Muster", version=__version__, on_list_tools=on_list_tools, on_call_tool=on_call_tool)
+    async with open_coordination_alone(settings) as coordination, stdio_streams() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())

@@ -1,0 +1,75 @@
+"""The SDK's stdio transport, made fit for requests that are piped in.
+
+Left alone, the SDK drops the requests under way when its input ends, and says nothing to a line that is no request.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import types
+from mcp.server.stdio import stdio_server
+from mcp.shared.dispatcher import as_request_id
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
+
+Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
+
+
+@asynccontextmanager
+async def stdio_streams() -> AsyncIterator[Streams]:
+    to_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
+    unanswered: set[object] = set()
+    answered = anyio.Condition()
+
+    async def pass_in() -> None:
+        async with to_server, stdin:
+            async for item in stdin:
+                if isinstance(item, Exception):
+                    if reply := _reply_to_junk(item):
+                        await stdout.send(SessionMessage(reply))
+                    continue
+                if isinstance(message := item.message, types.JSONRPCRequest):
+                    unanswered.add(message.id)
+                elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
+                    unanswered.discard(as_request_id((message.params or {}).get("requestId")))
+                await to_server.send(item)
+            async with answered:
+                await answered.wait_for(lambda: not unanswered)
+
+    async def pass_out() -> None:
+        async with from_server, stdout:
+            async for item in from_server:
+                await stdout.send(item)
+                if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
+                    unanswered.discard(item.message.id)
+                    async with answered:
+                        answered.notify_all()
+
+    async with stdio_server() as (stdin, stdout), anyio.create_task_group() as tasks:
+        tasks.start_soon(pass_in)
+        tasks.start_soon(pass_out)
+        yield incoming, outgoing
+
+
+def _reply_to_junk(failure: Exception) -> types.JSONRPCError | None:
+    """For a line that is not JSON, or not an object. The SDK answers a malformed request itself."""
+    problem = failure.errors()[0] if isinstance(failure, ValidationError) else None
+    if problem and problem["type"] == "json_invalid" and _is_unparsable(problem["input"]):
+        error = types.ErrorData(code=types.PARSE_ERROR, message="Parse error")
+    elif problem and problem["type"] == "model_type" and len(problem["loc"]) == 1:
+        error = types.ErrorData(code=types.INVALID_REQUEST, message="Invalid request")
+    else:
+        return None
+    return types.JSONRPCError(jsonrpc="2.0", id=None, error=error)
+
+
+def _is_unparsable(line: str) -> bool:
+    try:
+        json.loads(line.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        return isinstance(error, json.JSONDecodeError)
+    return False

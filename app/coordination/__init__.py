@@ -1,0 +1,1 @@
+"""The library's coordinator, served to each caller on stored sessions."""

@@ -1,0 +1,175 @@
+"""Does this process's runs: admits them, stores their traces and what they leave behind, and stops them."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.capacity import Capacity
+from app.coordination.lineups import Lineups
+from app.coordination.sessions import Place, Sessions
+from app.errors import ShuttingDown, TooMany, Unavailable, presentable
+from app.settings import Limits
+from app.store import memories, sessions, tallies, traces
+from app.store.database import Database
+from muster.coordinator import events
+from muster.memory import MessageStore
+from muster.observability import Trace
+from muster.plain_json import as_json
+from muster.runtime.calls import Calls
+from muster.strategies.execution import CANCELLED, Execution
+
+logger = logging.getLogger(__name__)
+
+_RENEWALS_PER_LOSS = 4
+_TIDY_SECONDS = 60
+_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
+_NOT_STORED = "The run's trace and memory could not be stored."
+
+
+class Runner:
+    def __init__(
+        self, limits: Limits, database: Database, capacity: Capacity, sessions: Sessions, lineups: Lineups
+    ) -> None:
+        self._limits = limits
+        self._database = database
+        self._capacity = capacity
+        self._sessions = sessions
+        self._lineups = lineups
+        self._admitted: dict[asyncio.Timeout, asyncio.Event] = {}
+        """For each run: what stops it at shutdown, and what says that it has ended."""
+        self._under_way: dict[str, Place] = {}
+        self._draining = False
+
+    async def run(self, owner: str, event: events.Event) -> dict[str, Any]:
+        """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
+        events.prompt_of(event)
+        async with self._admission(owner):
+            place = await self._sessions.enter(owner, events.session_of(event))
+            coordinator = self._lineups.coordinator(place)
+            execution = events.prepare_run(coordinator, event)
+            calls = execution.calls
+            calls.timeout = min(calls.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
+            calls.cache_scope = place.scope
+            calls.shared_slot = lambda: self._capacity.call_slot(owner)
+            if execution.strategy.reads_memory:
+                coordinator.memory.extend(await self._database.read(memories.read, place.scope))
+            return await self._traced(execution, place)
+
+    def drain(self, seconds: float | None = None) -> None:
+        """Take no more runs, and stop those that outlast `seconds`, or by default the grace period."""
+        self._draining = True
+        at = asyncio.get_running_loop().time() + (self._limits.shutdown_grace_seconds if seconds is None else seconds)
+        for stop in self._admitted:
+            if not stop.expired():
+                stop.reschedule(min(at, stop.when() or at))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Leaving this stops the runs that are left: nobody is waiting for them any more."""
+        upkeep = asyncio.create_task(self._keep_up())
+        try:
+            yield
+        finally:
+            self.drain(0)
+            for ended in list(self._admitted.values()):
+                await ended.wait()
+            upkeep.cancel()
+            await asyncio.wait([upkeep])
+
+    @asynccontextmanager
+    async def _admission(self, owner: str) -> AsyncIterator[None]:
+        if self._draining:
+            raise ShuttingDown
+        if len(self._admitted) >= self._limits.runs:
+            detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
+            raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
+        if refusal := self._capacity.refusal(owner):
+            raise TooMany(str(refusal), retry_after=refusal.retry_after, phrase=events.TOO_MANY_RUNS)
+        self._capacity.take(owner)
+        try:
+            async with asyncio.timeout(None) as stop:
+                self._admitted[stop] = asyncio.Event()
+                yield
+        except TimeoutError:
+            if stop.expired():
+                raise Unavailable(
+                    "The server shut down before this run ended. Send it again.", phrase="interrupted"
+                ) from None
+            raise
+        finally:
+            self._capacity.release(owner)
+            self._admitted.pop(stop).set()
+
+    async def _traced(self, execution: Execution, place: Place) -> dict[str, Any]:
+        trace = execution.trace
+        assert trace
+        self._under_way[trace.run_id] = place
+        try:
+            await self._database.write(traces.begin, place.owner, place.scope, trace.summary(), _details(trace))
+            result = await execution.result()
+        finally:
+            if not trace.finished_at:
+                trace.finish(CANCELLED)
+            del self._under_way[trace.run_id]
+            stored = await self._store(execution, trace, place)
+        if not stored:
+            result["meta"].setdefault("warnings", []).append(_NOT_STORED)
+        return result
+
+    async def _store(self, execution: Execution, trace: Trace, place: Place) -> bool:
+        """A result is paid for, so it is worth returning also where this fails."""
+        run = execution.run
+
+        def store(db: Connection) -> None:
+            traces.end(db, trace.summary(), _details(trace))
+            if place.is_there(db):
+                said = MessageStore(run.transcript.capacity, run.transcript.max_chars)
+                said.extend(run.said)
+                memories.add(db, place.scope, said)
+                tallies.add(db, place.team_scope, _tallies(execution.calls))
+
+        try:
+            await self._database.write(store)
+        except Exception as error:
+            logger.error("Run %s was not stored: %s", trace.run_id, presentable(error))
+            return False
+        return True
+
+    async def _keep_up(self) -> None:
+        """Show that our runs and their sessions are alive, and now and then remove what has expired."""
+        limits, tidied = self._limits, -float("inf")
+        while True:
+            try:
+                if self._under_way:
+                    await self._database.write(_renew, dict(self._under_way))
+                if time.monotonic() - tidied >= _TIDY_SECONDS:
+                    tidied = time.monotonic()
+                    await self._sessions.clean_up()
+                    await self._database.write(traces.prune, limits.traces, time.time() - limits.trace_days * 86_400)
+            except Exception as error:
+                presentable(error)  # That logs it, unless the database has. The next round tries again.
+            await asyncio.sleep(limits.lost_after_seconds / _RENEWALS_PER_LOSS)
+
+
+def _renew(db: Connection, under_way: dict[str, Place]) -> None:
+    traces.renew(db, list(under_way))
+    sessions.touch(db, {place.scope for place in under_way.values()})
+
+
+def _details(trace: Trace) -> str:
+    return as_json(trace.details()).decode()
+
+
+def _tallies(calls: Calls) -> dict[str, Counter[str]]:
+    by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
+    for span in calls.spans:
+        by_agent[span.agent].update({_COUNTER_OF[span.status]: 1, "total_ms": span.duration_ms})
+    for agent, spending in calls.spending.items():
+        by_agent[agent].update(spending.usage.counts(), cache_hits=spending.cache_hits)
+    return by_agent

@@ -1,0 +1,144 @@
+"""The coordinator's events, for the HTTP routes and the MCP tools alike."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.auth.caller import Caller, Source
+from app.capacity import Capacity
+from app.coordination.blueprint import Blueprint, allowed_hosts, builder_for, configured_coordinator, open_history
+from app.coordination.lineups import Lineups
+from app.coordination.runner import Runner
+from app.coordination.sessions import Place, Sessions
+from app.coordination.traces import Traces
+from app.errors import BadRequest, Conflict, Forbidden, OverBudget
+from app.settings import Settings
+from app.store import registrations, tallies
+from app.store.database import Database
+from app.store.registrations import Registration
+from app.store.sealing import Sealer
+from muster import __version__
+from muster.coordinator import events
+from muster.coordinator.chronicle import Chronicle
+from muster.coordinator.events import Event
+from muster.coordinator.registration import Registrar, entries_of
+from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, EventError, NoAgents, StrategyError
+from muster.models.client import ModelClient
+from muster.security import REQUIRED_ROLE, Role
+
+
+@dataclass(frozen=True, slots=True)
+class Coordination:
+    settings: Settings
+    database: Database
+    lineups: Lineups
+    sessions: Sessions
+    traces: Traces
+    runner: Runner
+    chronicle: Chronicle
+    _registering: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def admit(self, caller: Caller) -> None:
+        """Raises `Forbidden` for a caller to whom the coordinator is closed, whatever its role."""
+        # Anyone may be able to register with DeerFlow, and these agents run on our keys.
+        if caller.source is Source.DEERFLOW and not self.settings.upstream.grant_coordinator:
+            raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
+
+    async def handle(self, caller: Caller, event: object) -> dict[str, Any]:
+        """The reply to an event, which needs the role of its own action. Raises `GatewayError`."""
+        action = event.get("type") if isinstance(event, dict) else None
+        caller.require(REQUIRED_ROLE[str(action) if action in events.TYPES else "run"])
+        if not isinstance(event, dict):
+            raise BadRequest('Send an object such as {"type": "status"}.', phrase="event must be a JSON object")
+        try:
+            return await self._reply(caller.id, event)
+        except EventError as error:
+            raise BadRequest(str(error), phrase=error.phrase) from None
+        except (StrategyError, AgentNotFound, ConfigError, NoAgents) as error:
+            raise BadRequest(str(error)) from None
+        except BudgetExceeded as error:
+            raise OverBudget(error) from None
+
+    async def overview(self, caller: Caller) -> dict[str, Any]:
+        """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
+        place = await self.sessions.enter(caller.id, None)
+        counted = await self.database.read(tallies.read, place.team_scope)
+        whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
+        names = self.lineups.coordinator(place).agent_names
+        return {
+            "status": "ok",
+            "version": __version__,
+            "agents": [{"name": name, "health": _health(counted[name])} for name in names],
+            "runs": await self.traces.count(**whose),
+            "sessions": await self.sessions.count(whose.get("owner")),
+        }
+
+    async def _reply(self, owner: str, event: Event) -> dict[str, Any]:
+        match events.type_of(event):
+            case "run":
+                result = await self.runner.run(owner, event)
+                await self.chronicle.add(result, events.session_of(event), owner=owner)
+                return result
+            case "agents":
+                return {"agents": await self._described(await self._place(owner, event))}
+            case "status":
+                place = await self._place(owner, event)
+                runs = await self.traces.count(owner=owner, scope=place.scope)
+                return events.status_of(self.lineups.coordinator(place), runs)
+            case "register":
+                return {"registered": await self._register(owner, event)}
+            case _:
+                return await self.chronicle.latest(events.history_limit(event))
+
+    async def _place(self, owner: str, event: Event) -> Place:
+        return await self.sessions.enter(owner, events.session_of(event))
+
+    async def _described(self, place: Place) -> list[dict[str, Any]]:
+        counted = await self.database.read(tallies.read, place.team_scope)
+        described = [agent.describe() for agent in self.lineups.coordinator(place).agents]
+        for each in described:
+            tally = counted[each["name"]]
+            each |= {"total_usage": {key: tally[key] for key in each["total_usage"]}, "cache_hits": tally["cache_hits"]}
+        return described
+
+    async def _register(self, owner: str, event: Event) -> list[str]:
+        """All of them or none."""
+        entries = entries_of(event)
+        async with self._registering:
+            place = await self._place(owner, event)
+            new = self.lineups.admit(place, entries)
+            await self.database.write(_register, place, new)
+        return [each.name for each in new]
+
+
+def _register(db: Connection, place: Place, new: list[Registration]) -> None:
+    if not place.is_there(db):
+        raise Conflict("The session was deleted as these agents were being registered. Register them again.")
+    registrations.put(db, place.team_scope, new)
+
+
+def _health(tally: Counter[str]) -> dict[str, float]:
+    outcomes = {key: tally[key] for key in ("ok", "errors", "timeouts")}
+    calls = sum(outcomes.values())
+    return {"calls": calls, **outcomes, "avg_ms": round(tally["total_ms"] / max(calls, 1), 1)}
+
+
+@asynccontextmanager
+async def open_coordination(
+    settings: Settings, database: Database, client: ModelClient, capacity: Capacity, blueprint: Blueprint
+) -> AsyncIterator[Coordination]:
+    limits = settings.limits
+    shared = configured_coordinator(settings, client) if blueprint.coordinator is None else blueprint.coordinator
+    history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
+    registrar = Registrar(builder_for(settings, client), allowed_hosts(settings))
+    lineups = Lineups(shared, blueprint.session_factory, registrar, await Sealer.open(settings, database))
+    sessions = Sessions(limits, database)
+    runner = Runner(limits, database, capacity, sessions, lineups)
+    chronicle = Chronicle(history, settings.history.prompt_limit, settings.history.final_limit)
+    async with runner.running():
+        yield Coordination(settings, database, lineups, sessions, Traces(limits, database), runner, chronicle)

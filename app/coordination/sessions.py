@@ -1,0 +1,90 @@
+"""Sessions: each caller's own, and stored."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.errors import BadRequest, NotFound
+from app.settings import Limits
+from app.store import registrations
+from app.store import sessions as stored
+from app.store.database import Database
+from app.store.registrations import Registration
+
+SHARED = ""
+"""The scope of the team that callers have outside any session."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a request works: in one of its caller's sessions, or outside them all."""
+
+    owner: str
+    session_id: str | None
+    scope: str
+    """Of its memory, its cached replies and its traces."""
+    registrations: tuple[Registration, ...]
+
+    @property
+    def team_scope(self) -> str:
+        """Of its registered agents and their counters."""
+        return self.scope if self.session_id else SHARED
+
+    def is_there(self, db: Connection) -> bool:
+        """False once its session has been deleted. Otherwise this counts as activity."""
+        return not self.session_id or bool(stored.touch(db, [self.scope]))
+
+
+class Sessions:
+    def __init__(self, limits: Limits, database: Database) -> None:
+        self._limits = limits
+        self._database = database
+
+    async def enter(self, owner: str, session_id: str | None) -> Place:
+        """A session is made on first use."""
+        if session_id is None:
+            return Place(owner, None, owner, await self._database.read(registrations.read, SHARED))
+
+        def enter(db: Connection) -> Place:
+            scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)
+            return Place(owner, session_id, scope, registrations.read(db, scope))
+
+        return await self._database.write(enter)
+
+    async def count(self, owner: str | None) -> int:
+        """Of one caller, or of all."""
+        return len(await self._database.read(stored.live, self._idle_since(), owner=owner))
+
+    async def stats(self) -> dict[str, Any]:
+        await self.clean_up()
+        shown = ("owner", "created_at", "last_active", "messages")
+        rows = await self._database.read(stored.live, self._idle_since())
+        return {
+            "count": len(rows),
+            "ttl": self._limits.session_seconds,
+            "max_sessions": self._limits.sessions_per_caller,
+            "sessions": [{"session_id": row.id} | {key: getattr(row, key) for key in shown} for row in rows],
+        }
+
+    async def clean_up(self) -> list[str]:
+        """Remove those that have expired, and give their ids."""
+        return await self._database.write(stored.remove_expired, self._idle_since())
+
+    async def delete(self, session_id: str, owner: str | None) -> None:
+        def delete(db: Connection) -> None:
+            rows = stored.live(db, self._idle_since(), owner=owner, named=session_id)
+            if not rows:
+                raise NotFound(
+                    f"There is no session {session_id!r}. GET /sessions lists them.", phrase="session not found"
+                )
+            if rows[1:]:
+                owners = ", ".join(row.owner for row in rows[:10])
+                raise BadRequest(f"Several callers have a session {session_id!r}. Add ?owner= with one of: {owners}.")
+            stored.remove(db, rows)
+
+        await self._database.write(delete)
+
+    def _idle_since(self) -> float:
+        return time.time() - self._limits.session_seconds

@@ -1,0 +1,34 @@
+"""Agents that were registered with the coordinator."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from app.store.tables import registrations, tallies
+
+_IN_SCOPE = (
+    select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
+    .where(registrations.c.scope == bindparam("scope"))
+    .order_by(registrations.c.seq)
+)
+
+
+class Registration(NamedTuple):
+    name: str
+    entry: str
+    sealed: bool
+
+
+def read(db: Connection, scope: str) -> tuple[Registration, ...]:
+    """In the order in which their names were first registered."""
+    return tuple(Registration(*row) for row in db.execute(_IN_SCOPE, {"scope": scope}))
+
+
+def put(db: Connection, scope: str, new: Iterable[Registration]) -> None:
+    """An agent that replaces another keeps its place, and starts its counters anew."""
+    for each in new:
+        same = (registrations.c.scope == scope, registrations.c.name == each.name)
+        if not db.execute(update(registrations).where(*same), each._asdict()).rowcount:
+            db.execute(insert(registrations), {"scope": scope} | each._asdict())
+        db.execute(delete(tallies).where(tallies.c.scope == scope, tallies.c.agent == each.name))

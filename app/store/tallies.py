@@ -1,0 +1,28 @@
+"""The lifetime counters of the coordinator's agents."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, bindparam, select, text
+
+from app.store.tables import tallies
+
+_COUNTERS = [column.name for column in tallies.c if not column.primary_key]
+_READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
+# SQLite and PostgreSQL spell this alike, where SQLAlchemy has a construct for each.
+_ADD = text(
+    f"INSERT INTO tallies (scope, agent, {', '.join(_COUNTERS)}) VALUES (:scope, :agent, :{', :'.join(_COUNTERS)}) "
+    f"ON CONFLICT (scope, agent) DO UPDATE SET {', '.join(f'{c} = tallies.{c} + excluded.{c}' for c in _COUNTERS)}"
+)
+
+
+def read(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
+    """By agent. One that was never called has zeroes."""
+    rows = db.execute(_READ, {"scope": scope}).mappings()
+    return defaultdict(Counter, {row["agent"]: Counter({name: row[name] for name in _COUNTERS}) for row in rows})
+
+
+def add(db: Connection, scope: str, by_agent: Mapping[str, Counter[str]]) -> None:
+    rows = [{"scope": scope, "agent": agent} | {c: more[c] for c in _COUNTERS} for agent, more in by_agent.items()]
+    if rows:
+        db.execute(_ADD, rows)

@@ -1,0 +1,153 @@
+"""Makes the `Agent` that each kind of entry describes."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from muster.agents.agent import Agent
+from muster.agents.endpoint import Endpoint
+from muster.agents.fallback import FallbackAgent, ends_of
+from muster.agents.handler_backend import Handler
+from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
+from muster.agents.program import Program
+from muster.agents.skills import Skill
+from muster.exceptions import AgentError, ConfigError
+from muster.models.client import ModelClient
+from muster.models.model import Model, choose_model
+from muster.models.providers import PROVIDERS
+
+MAX_CHAIN = 32
+"""Agents that one fallback may come to try, and how deep fallbacks may nest."""
+
+Named = Callable[[str], Agent | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Builder:
+    """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
+
+    models: Sequence[Model] = ()
+    default_model: str | None = None
+    skills: Mapping[str, Skill] = field(default_factory=dict)
+    """By lower-case name."""
+    client: ModelClient | None = None
+    """None means the running loop's."""
+    lenient: bool = False
+    """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
+
+    def build_all(self, configs: Iterable[AgentConfig], others: Named = lambda name: None) -> list[Agent]:
+        """Of two entries with one name, the later counts. A fallback may name any of them, or one of `others`."""
+        entries = {config.name: config for config in configs}
+        build = self.resolver(entries, others)
+        return [agent for name in entries if (agent := build(name))]
+
+    def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
+        """Gives the agent of a name, and builds each entry when it is first asked for."""
+        built: dict[str, Agent] = {}
+
+        def named(within: tuple[str, ...], name: str) -> Agent | None:
+            if name not in entries:
+                return others(name)
+            if name in within or len(within) > MAX_CHAIN:
+                raise ConfigError(f"Fallback {within[0]!r} leads back to {name!r}, or too deep. Check its backends.")
+            if name not in built:
+                try:
+                    built[name] = self.build(entries[name], partial(named, (*within, name)))
+                except ConfigError as error:
+                    if not self.lenient:
+                        raise
+                    built[name] = failing(name, error)
+            return built[name]
+
+        return partial(named, ())
+
+    def build(self, config: AgentConfig, named: Named = lambda name: None) -> Agent:
+        labels: dict[str, Any] = {"role": config.role, "description": config.description}
+        if config.kind == "fallback":
+            return self._fallback(config, named, labels)
+        if config.kind == "model" or config.kind in PROVIDER_KINDS:
+            options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
+            shared = config.model_dump(include={"temperature", "max_tokens", "cache"})
+            options |= shared | {"system_prompt": config.system_prompt or None, "client": self.client}
+        else:
+            options = {"handler": _handler(config)}
+        return Agent(config.name, capabilities=config.capabilities, **labels, **options)
+
+    def _fallback(self, config: AgentConfig, named: Named, labels: dict[str, Any]) -> Agent:
+        backends = []
+        for each in config.backends:
+            backend = self.build(each, named) if isinstance(each, AgentConfig) else each
+            if not (found := named(backend) if isinstance(backend, str) else backend):
+                raise ConfigError(f"Fallback {config.name!r} has {each!r} in its backends, and no agent has that name.")
+            backends.append(found)
+        chain = FallbackAgent(config.name, backends, **labels)
+        if len(ends_of(chain)) > MAX_CHAIN:
+            raise ConfigError(f"Fallback {config.name!r} has more than {MAX_CHAIN} backends in all. Remove some.")
+        return chain
+
+    def _model_options(self, config: AgentConfig) -> dict[str, Any]:
+        try:
+            model = choose_model(self.models, config.model or self.default_model)
+        except LookupError:
+            known = ", ".join(model.name for model in self.models) or "none yet"
+            raise ConfigError(f"Agent {config.name!r} needs a model from the config's `models`: {known}.") from None
+        # A skill may have left the folder since the agent was created.
+        skills = [skill for name in config.skills if (skill := self.skills.get(name.strip().lower()))]
+        return {"model": model, "skills": skills, "price": config.price}
+
+    def _provider_options(self, config: AgentConfig) -> dict[str, Any]:
+        name = config.model or PROVIDERS[config.kind].default_model
+        return {
+            "provider": config.kind,
+            "model": name,
+            "api_key": config.api_key and config.api_key.get_secret_value(),
+            "base_url": config.base_url and str(config.base_url).rstrip("/"),
+            "retries": config.retries,
+            "timeout": config.timeout or 60.0,
+            "price": config.price or next((model.price for model in self.models if model.name == name), None),
+        }
+
+
+def failing(name: str, cause: ConfigError) -> Agent:
+    """Stands in for an agent that cannot be built."""
+    message = f"Agent {name!r} cannot be used. {cause}"
+
+    async def fail(_message: object) -> None:
+        raise AgentError(message)
+
+    return Agent(name, fail)
+
+
+def _handler(config: AgentConfig) -> Handler:
+    match config.kind:
+        case "http":
+            return Endpoint(config.name, str(config.url), config.timeout or 5, config.send_context)
+        case "cli":
+            options = config.model_dump(include={"command", "args", "cwd", "encoding", "stdin", "send_context"})
+            return Program(config.name, timeout=config.timeout or 300, **options)
+        case "custom":
+            return _function(config)
+        case "echo":
+            return partial(_fill, "{name} echo: {msg}", config.name)
+        case _:
+            return partial(_fill, config.message_template, config.name)
+
+
+async def _fill(template: str, name: str, message: object) -> str:
+    try:
+        return template.format(msg=message, name=name)
+    except (LookupError, ValueError, AttributeError, TypeError):
+        return str(message)
+
+
+def _function(config: AgentConfig) -> Handler:
+    handler: object = config.handler
+    try:
+        handler = pkgutil.resolve_name(handler) if isinstance(handler, str) else handler
+    except (ImportError, AttributeError, ValueError):
+        handler = None
+    if not callable(handler):
+        raise ConfigError(f"The handler of {config.name!r} must be callable, or name a function as `module:function`.")
+    return handler

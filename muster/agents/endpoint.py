@@ -1,0 +1,45 @@
+"""The handler of an `http` agent."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.exceptions import AgentError
+from muster.models.client import shared_client
+from muster.models.http import NETWORK_ERRORS, read_up_to
+from muster.models.model import MAX_REPLY_BYTES
+from muster.plain_json import as_json, read_json
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """POSTs `{message}`, with `context` where there is some. No error names the URL, which may hold a secret."""
+
+    agent: str
+    url: str = field(repr=False)
+    timeout: float
+    send_context: bool
+
+    async def __call__(self, message: object, context: list[dict[str, Any]] | None = None) -> Any:
+        sent = {"message": message} | ({"context": context} if context and self.send_context else {})
+        content, headers = as_json(sent), {"content-type": "application/json"}
+        http = (await shared_client()).http
+        try:
+            async with (
+                asyncio.timeout(self.timeout),
+                http.stream("POST", self.url, content=content, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise AgentError(f"Agent {self.agent!r} answered HTTP {response.status_code}. Check its url.")
+                body = await read_up_to(response, MAX_REPLY_BYTES)
+        except TimeoutError:
+            raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
+        except NETWORK_ERRORS as error:
+            raise AgentError(f"Agent {self.agent!r} cannot be reached ({type(error).__name__}).") from error
+        if len(body) > MAX_REPLY_BYTES:
+            raise AgentError(f"Agent {self.agent!r} sent more than {MAX_REPLY_BYTES} bytes in one reply.")
+        text = body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+        try:
+            return read_json(text)
+        except ValueError:
+            return text

@@ -1,0 +1,67 @@
+"""Keeps models' replies, so that the same request is paid for once."""
+
+import hashlib
+import json
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+_NOT_THE_REQUEST = {"api_key", "backoff", "retries", "timeout"}
+
+
+def request_fingerprint(**fields: Any) -> str:
+    """SHA-256 of the fields that shape an answer, in hex. It is the same in any order and any process."""
+    shaping = {name: value for name, value in fields.items() if name not in _NOT_THE_REQUEST}
+    return hashlib.sha256(json.dumps(shaping, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class ResponseCache:
+    """Holds the `maxsize` entries last used, each for `ttl` seconds or, with None, for good. Thread-safe."""
+
+    def __init__(
+        self, maxsize: int = 128, ttl: float | None = None, *, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        if ttl is not None and ttl <= 0:
+            raise ValueError("ttl must be above 0. Give None for entries that never expire.")
+        self.maxsize = max(int(maxsize), 1)
+        self.ttl = ttl
+        self._clock = clock
+        # Not cachetools, which drops expired entries unseen, where a read must count them.
+        self._entries: OrderedDict[Hashable, tuple[float, Any]] = OrderedDict()
+        self._counts: Counter[str] = Counter(hits=0, misses=0, expired=0, evictions=0)
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Any:
+        """None on a miss."""
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            if entry and self.ttl is not None and self._clock() - entry[0] >= self.ttl:
+                self._counts["expired"] += 1
+                entry = None
+            self._counts["hits" if entry else "misses"] += 1
+            if entry is None:
+                return None
+            self._entries[key] = entry
+            return entry[1]
+
+    def put(self, key: Hashable, value: Any) -> None:
+        with self._lock:
+            self._entries[key] = (self._clock(), value)
+            self._entries.move_to_end(key)
+            while len(self._entries) > self.maxsize:
+                self._entries.popitem(last=False)
+                self._counts["evictions"] += 1
+
+    def clear(self) -> None:
+        """The counters stay."""
+        with self._lock:
+            self._entries.clear()
+
+    def stats(self) -> dict[str, Any]:
+        with self._lock:
+            return {"size": len(self), "maxsize": self.maxsize, "ttl": self.ttl, **self._counts}
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,92 @@
+"""The part of a config that describes a coordinator."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+from muster.agents.builder import Builder
+from muster.agents.kinds import AgentConfig
+from muster.agents.skills import read_skills
+from muster.config.file import load_config, without_blanks
+from muster.context import ContextConfig, ContextPolicy
+from muster.coordinator.coordinator import MEMORY_CHARS, MEMORY_MESSAGES, AgentCoordinator
+from muster.exceptions import ConfigError
+from muster.memory import MessageStore
+from muster.models.model import Model
+from muster.runtime.budget import Budget
+from muster.runtime.limits import RunLimits
+from muster.strategies.choice import AUTO, known_name
+from muster.validation import validated
+
+_TIMEOUT_SECONDS = 15.0
+
+
+class MemoryConfig(BaseModel, frozen=True):
+    capacity: PositiveInt | None = None
+    max_chars: PositiveInt | None = None
+
+
+class CoordinatorConfig(BaseModel):
+    """The config's `coordinator`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    timeout_seconds: PositiveFloat | None = None
+    strategy: Annotated[str, AfterValidator(known_name)] = AUTO
+    rounds: int | None = None
+    context: ContextConfig = ContextConfig()
+    cache: bool = False
+    budget: Budget = Budget()
+    memory: MemoryConfig = MemoryConfig()
+    allowed_hosts: list[str] = []
+
+
+class TeamLimits(RunLimits, frozen=True):
+    turn_seconds: PositiveFloat = 15 * 60
+
+
+class _Config(BaseModel, coerce_numbers_to_str=True):
+    default_model: str | None = None
+    models: list[Model] = []
+    agents: list[AgentConfig] = []
+    coordinator: CoordinatorConfig = CoordinatorConfig()
+    limits: TeamLimits = TeamLimits()
+
+
+def build_coordinator(
+    config: Mapping[str, Any] | None = None, *, path: str | os.PathLike[str] | None = None
+) -> AgentCoordinator:
+    """From `config`, else from the file at `path` and the `skills/` beside it, else empty. Unknown keys are ignored."""
+    file = Path(path) if config is None and path is not None else None
+    written = without_blanks(dict(load_config(file) if file else config or {}))
+    checked = validated(_Config, written, lambda problem: ConfigError(f"{file}: {problem}" if file else problem))
+    wanted = {name.strip().lower() for agent in checked.agents if agent.kind == "model" for name in agent.skills}
+    skills = read_skills(file.parent / "skills") if file and wanted else {}
+    if unknown := wanted - skills.keys():
+        raise ConfigError(f"Unknown skills: {', '.join(sorted(unknown))}. Put them in skills/, beside the config file.")
+    builder = Builder(checked.models, checked.default_model, skills)
+    return assemble(checked.coordinator, checked.agents, checked.limits, builder)
+
+
+def assemble(
+    config: CoordinatorConfig, agents: Sequence[AgentConfig], limits: TeamLimits, builder: Builder
+) -> AgentCoordinator:
+    """The coordinator for sections that have been checked."""
+    # A `model` agent has a timeout between its tokens, and may go on writing for as long as any turn may.
+    writes_at_length = any(each.kind == "model" for agent in agents for each in agent.with_inline_backends())
+    coordinator = AgentCoordinator(
+        MessageStore(config.memory.capacity or MEMORY_MESSAGES, config.memory.max_chars or MEMORY_CHARS),
+        config.timeout_seconds or (limits.turn_seconds if writes_at_length else _TIMEOUT_SECONDS),
+        ContextPolicy.from_dict(config.context.model_dump(exclude_unset=True)),
+        config.cache,
+        config.budget.model_dump(exclude_none=True) or None,
+        strategy=config.strategy,
+        rounds=config.rounds,
+        limits=limits,
+    )
+    for agent in builder.build_all(agents):
+        coordinator.register_agent(agent)
+    return coordinator

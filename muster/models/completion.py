@@ -1,0 +1,56 @@
+"""One model call with no agent round it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from muster.blocking import run_blocking
+from muster.cache import ResponseCache
+from muster.models.client import shared_client
+from muster.models.failures import NoCompletion
+from muster.models.messages import Listener, Message, Reply
+from muster.models.model import Model
+from muster.models.request import Request
+from muster.models.usage import Usage
+
+
+def chat_completion(
+    base_url: str,
+    api_key: str | None,
+    model: str,
+    messages: Iterable[Mapping[str, Any]],
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float = 60.0,
+    retries: int = 2,
+    backoff: float = 0.5,
+    response_format: Mapping[str, Any] | None = None,
+    return_usage: bool = False,
+    cache: ResponseCache | None = None,
+) -> Any:
+    """The model's text or, with `return_usage`, `{content, usage}`. Raises `ProviderError`.
+
+    A JSON reply that holds neither a message nor an error is returned whole, as text.
+    """
+    sampling: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
+    connection: dict[str, Any] = {"base_url": base_url, "api_key": api_key}
+    served = Model(name=model, timeout=timeout, retries=retries, backoff=backoff, **connection, **sampling)
+    request = Request(served, list(map(Message.of, messages)), stream=False, response_format=response_format)
+    reply = run_blocking(lambda: _complete(request, cache))
+    if not return_usage:
+        return reply.message.content
+    reported = Usage() if reply.usage.estimated else reply.usage
+    return {
+        "content": reply.message.content,
+        "usage": reported.counts() | ({"cache_hit": True} if reply.cached else {}),
+    }
+
+
+async def _complete(request: Request, cache: ResponseCache | None) -> Reply:
+    client = await shared_client()
+    try:
+        if cache is None:
+            return await client.complete(request, Listener())
+        return await client.complete_cached(request, Listener(), cache)
+    except NoCompletion as other:
+        return Reply(Message("assistant", json.dumps(other.body, ensure_ascii=False)), other.usage)

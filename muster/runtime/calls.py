@@ -1,0 +1,151 @@
+"""Makes a run's agent calls. All that depends on the clock, the budget or the outside world happens here."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.agents.agent import Agent
+from muster.agents.backend import Answer, ChatMessages, Turn, error_in
+from muster.exceptions import AgentError, BudgetExceeded, RunTimeout
+from muster.models.messages import Listener
+from muster.models.usage import Usage
+from muster.observability import Span
+from muster.runtime.budget import BudgetManager
+from muster.runtime.events import RunEvent, TurnDelta, TurnFailed, TurnFinished, TurnStarted
+from muster.runtime.timing import TIMEOUT, outcome_of, within
+
+_SPAN_ERROR_CHARS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """How one call ended."""
+
+    agent: str
+    value: Any
+    """What the agent returned, or `{"error": ...}`."""
+    duration_ms: float = 0
+    stop: BudgetExceeded | None = None
+    """The limit that refused or ended the call. It stops the run too."""
+    truncated: bool = False
+
+    @property
+    def error(self) -> str | None:
+        return error_in(self.value)
+
+
+@dataclass(slots=True)
+class Spending:
+    """Of one agent in one run."""
+
+    usage: Usage = field(default_factory=Usage)
+    cache_hits: int = 0
+
+
+@dataclass
+class Calls:
+    slots: asyncio.Semaphore
+    timeout: float | None = None
+    """For each call. Waiting for a slot, or for the budget, is no part of it."""
+    shared_slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    """Held for each call too, where other runs draw on the same slots."""
+    deadline: float | None = None
+    """A value of `time.monotonic()`."""
+    budget: BudgetManager = field(default_factory=BudgetManager)
+    chars_left: float = math.inf
+    cache: bool | None = None
+    cache_scope: str = ""
+    on_event: Callable[[RunEvent], None] | None = None
+    spans: list[Span] = field(default_factory=list)
+    spending: defaultdict[str, Spending] = field(default_factory=lambda: defaultdict(Spending))
+    _asked: int = 0
+
+    async def make(self, agent: Agent, message: object, context: ChatMessages | None = None) -> Response:
+        """Raises nothing but a cancellation, which ends the call itself."""
+        self._asked += 1
+        watcher = _Watcher(self._asked, agent.name, self.on_event)
+        # Models stream for whoever follows the run.
+        verbatim = False if self.on_event else None
+        turn = Turn.of(
+            message, context, listener=watcher, verbatim=verbatim, cache=self.cache, cache_scope=self.cache_scope
+        )
+        try:
+            async with within(None if self.deadline is None else self.deadline - time.monotonic()), self.slots:
+                self._check_size()
+                claim = await self.budget.claim(lambda: _estimate(agent, turn))
+                try:
+                    async with self.shared_slot():
+                        watcher.start()
+                        outcome = await outcome_of(lambda: agent.answer(turn), self.timeout)
+                finally:
+                    self.spending[agent.name].usage += watcher.usage
+                    self.budget.redeem(claim, watcher.usage)
+            response = self._response(agent, outcome, watcher.elapsed_ms)
+        except BudgetExceeded as stop:
+            error = TIMEOUT if isinstance(stop, RunTimeout) else "budget exceeded"
+            response = Response(agent.name, {"error": error}, watcher.elapsed_ms, stop)
+        except asyncio.CancelledError:
+            self._note(watcher, Response(agent.name, {"error": "cancelled"}, watcher.elapsed_ms))
+            raise
+        self._note(watcher, response)
+        return response
+
+    def _response(self, agent: Agent, outcome: Any, duration_ms: float) -> Response:
+        answer = outcome if isinstance(outcome, Answer) else Answer(outcome)
+        self.spending[agent.name].cache_hits += answer.cached
+        self.chars_left -= len(str(answer.value))
+        self._check_size()
+        return Response(agent.name, answer.value, duration_ms, truncated=answer.truncated)
+
+    def _check_size(self) -> None:
+        if self.chars_left < 0:
+            raise BudgetExceeded("The run's replies are too long in all. Ask for less, or raise limits.run_chars.")
+
+    def _note(self, watcher: "_Watcher", response: Response) -> None:
+        if watcher.started is None:
+            return
+        error = response.error
+        status = "ok" if not error else TIMEOUT if error == TIMEOUT else "error"
+        self.spans.append(Span(response.agent, status, response.duration_ms, error=error and error[:_SPAN_ERROR_CHARS]))
+        watcher.end(response)
+
+
+def _estimate(agent: Agent, turn: Turn) -> Usage:
+    try:
+        return agent.estimate(turn)
+    except (AgentError, ValueError):  # It has no usable backend. Its call will say so, and cost nothing.
+        return Usage()
+
+
+class _Watcher(Listener):
+    """Times one call, counts what it spends, and tells of it."""
+
+    def __init__(self, turn_id: int, agent: str, on_event: Callable[[RunEvent], None] | None) -> None:
+        self._turn = (turn_id, agent)
+        self._tell = on_event or (lambda event: None)
+        self.started: float | None = None
+        self.usage = Usage()
+
+    @property
+    def elapsed_ms(self) -> float:
+        return 0 if self.started is None else (time.monotonic() - self.started) * 1000
+
+    def start(self) -> None:
+        self.started = time.monotonic()
+        self._tell(TurnStarted(*self._turn))
+
+    def wrote(self, text: str, reasoning: str) -> None:
+        if text:
+            self._tell(TurnDelta(*self._turn, text))
+
+    def spent(self, usage: Usage) -> None:
+        self.usage += usage
+
+    def end(self, response: Response) -> None:
+        error = response.error
+        self._tell(TurnFailed(*self._turn, error) if error else TurnFinished(*self._turn, response.value))

@@ -1,0 +1,41 @@
+"""Picks a strategy by its name, and checks its options."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from muster.exceptions import StrategyError
+from muster.runtime.limits import RunLimits
+from muster.strategies.broadcast import Broadcast
+from muster.strategies.consensus import Consensus
+from muster.strategies.debate import Debate
+from muster.strategies.relay import Relay
+from muster.strategies.sequential import Sequential
+from muster.strategies.strategy import Strategy
+from muster.strategies.supervisor import Supervisor
+from muster.validation import validated
+
+AUTO = "auto"
+_BY_NAME: dict[str, type[Strategy]] = {
+    each.name: each for each in (Broadcast, Sequential, Debate, Supervisor, Consensus, Relay)
+}
+NAMES = (AUTO, *_BY_NAME)
+
+
+def known_name(name: object) -> str:
+    """One of `NAMES`, from any letter case."""
+    if (known := str(name).strip().lower()) not in NAMES:
+        raise StrategyError(f"Unknown strategy {str(name)[:100]!r}. Use one of: {', '.join(NAMES)}")
+    return known
+
+
+def pick_for(team: Collection[str]) -> str:
+    """What `auto` stands for."""
+    return Broadcast.name if len(team) == 1 else Supervisor.name if "supervisor" in team else Debate.name
+
+
+def choose(name: object, options: Mapping[str, Any], team: Collection[str], limits: RunLimits) -> Strategy:
+    """A strategy that this team can play. Raises `StrategyError` or `AgentNotFound`."""
+    known = known_name(name)
+    strategy = validated(_BY_NAME[pick_for(team) if known == AUTO else known], options, StrategyError)
+    strategy.check(team, limits)
+    return strategy

@@ -1,0 +1,146 @@
+"""One run, from checking what it is asked to its result."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
+
+from muster.agents.agent import Agent
+from muster.agents.backend import error_text
+from muster.context import ContextPolicy
+from muster.exceptions import BudgetExceeded, StrategyError
+from muster.memory import MessageStore
+from muster.models.usage import Usage
+from muster.observability import Trace
+from muster.runtime.budget import Budget, BudgetManager
+from muster.runtime.calls import Calls
+from muster.runtime.limits import RunLimits
+from muster.runtime.run import Run
+from muster.strategies.choice import choose
+from muster.validation import validated
+
+CANCELLED = "The run was cancelled."
+
+_PROMPTS_OF_ROOM = 16
+
+
+class Host(Protocol):
+    """What a run needs of its coordinator."""
+
+    memory: MessageStore
+    context_policy: ContextPolicy | None
+    cache: bool
+    limits: RunLimits
+
+    @property
+    def agents(self) -> list[Agent]: ...
+
+
+class Switches(BaseModel):
+    """The options that any run takes, whatever its strategy."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    timeout: PositiveFloat | None = None
+    run_timeout: NonNegativeFloat | None = None
+    cache: bool | None = None
+    context: Any = None
+    budget: Any = None
+
+
+class Execution:
+    """Making one checks everything and calls nobody. It raises `StrategyError`, `AgentNotFound` or `ValueError`."""
+
+    def __init__(
+        self, host: Host, prompt: object, strategy: object, options: Mapping[str, Any], trace: Trace | None = None
+    ) -> None:
+        self._host = host
+        self.trace = trace
+        team = {agent.name: agent for agent in host.agents}
+        self.strategy = choose(strategy, options, team, host.limits)
+        switches = validated(Switches, options, StrategyError)
+        self.calls = Calls(
+            asyncio.Semaphore(host.limits.team_agents),
+            switches.timeout,
+            budget=_manager(switches.budget),
+            chars_left=max(host.limits.run_chars, _PROMPTS_OF_ROOM * len(str(prompt))),
+            cache=(host.cache or None) if switches.cache is None else switches.cache,
+        )
+        transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
+        self.run = Run(str(prompt), team, self.calls, _policy(switches.context, host), host.limits, transcript)
+        self._limits = self.calls.budget.limits.under(Budget(max_seconds=switches.run_timeout))
+        self._run_timeout = switches.run_timeout
+        self._has_budget = isinstance(switches.budget, BudgetManager) or self._limits != Budget()
+        if trace:
+            trace.strategy, trace.spans, trace.tasks = self.strategy.name, self.calls.spans, self.run.trace_tasks
+
+    async def result(self) -> dict[str, Any]:
+        """Do the run. A spent budget raises `BudgetExceeded`, with the finished work."""
+        run, memory, started = self.run, self._host.memory, time.monotonic()
+        seconds = [each for each in (self._run_timeout, self.calls.budget.seconds_left) if each is not None]
+        self.calls.deadline = started + min(seconds) if seconds else None
+        run.transcript.extend(memory.all() if self.strategy.reads_memory else ())
+        run.remember("user", run.prompt)
+        try:
+            final, failure = await self.strategy.play(run)
+        except BaseException as error:
+            failure = CANCELLED if isinstance(error, asyncio.CancelledError) else error_text(error)
+            if isinstance(error, BudgetExceeded):
+                error.partial, error.meta = run.records, self._meta(started, failure)
+                if self.trace:
+                    self.trace.partial = run.records
+            raise
+        finally:
+            memory.extend(run.said)
+            if self.trace:
+                self.trace.finish(failure)
+        result = {"strategy": self.strategy.name, "prompt": run.prompt, "rounds": run.records, "final": final}
+        return result | {"meta": self._meta(started, failure)}
+
+    def _meta(self, started: float, failure: str | None) -> dict[str, Any]:
+        run = self.run
+        flawed = run.warnings or any(response.error for response in run.responses)
+        optional = {
+            "run_id": self.trace and self.trace.run_id,
+            "budget": self._has_budget and self.calls.budget.snapshot() | {"limits": dict(self._limits)},
+            "error": failure,
+            "warnings": [*run.warnings, *self._cautions()],
+        }
+        return {
+            "status": "failed" if failure else "partial" if flawed else "ok",
+            "elapsed_seconds": round(time.monotonic() - started, 3),
+            "agents": list(run.team),
+            "strategy": self.strategy.name,
+            "usage": self._usage(),
+        } | {key: value for key, value in optional.items() if value}
+
+    def _usage(self) -> dict[str, Any]:
+        spending = {name: self.calls.spending[name] for name in self.run.team if name in self.calls.spending}
+        total = sum((each.usage for each in spending.values()), Usage())
+        return {
+            "total": total.counts(),
+            "agents": {name: each.usage.counts() for name, each in spending.items() if each.usage.total_tokens},
+            "cache_hits": sum(each.cache_hits for each in spending.values()),
+        } | {key: value for key in ("cost", "estimated") if (value := getattr(total, key))}
+
+    def _cautions(self) -> list[str]:
+        cut_short = dict.fromkeys(response.agent for response in self.run.responses if response.truncated)
+        cautions = [f"A reply of {name} ends at its model's length limit." for name in cut_short]
+        if self.calls.budget.max_cost is not None and not self.calls.budget.pricer:
+            free = (
+                name for name, each in self.calls.spending.items() if each.usage.total_tokens and not each.usage.cost
+            )
+            cautions += (f"max_cost does not count {name}, whose model has no price." for name in free)
+        return cautions
+
+
+def _manager(budget: object) -> BudgetManager:
+    return budget if isinstance(budget, BudgetManager) else BudgetManager(**dict(Budget.of(budget)))
+
+
+def _policy(context: Any, host: Host) -> ContextPolicy | None:
+    if context is None:
+        return host.context_policy
+    return context if isinstance(context, ContextPolicy) else ContextPolicy.from_dict(context)

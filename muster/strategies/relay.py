@@ -1,0 +1,39 @@
+"""One draft goes round, and each agent improves it."""
+
+from collections.abc import Collection
+
+from muster.runtime.calls import Response
+from muster.runtime.limits import RunLimits
+from muster.runtime.run import Run, successes
+from muster.strategies.strategy import Names, Rounds, Strategy, Verdict, check_order, check_rounds
+
+_IMPROVE = "Improve this draft for the task above. Reply with the whole improved draft, and nothing else."
+
+
+class Relay(Strategy):
+    name = "relay"
+
+    rounds: Rounds = 2
+    order: Names = []
+
+    def check(self, team: Collection[str], limits: RunLimits) -> None:
+        self._need(2, self.order or team)
+        check_order(self.order, team, limits)
+        check_rounds(self.rounds, limits)
+
+    async def play(self, run: Run) -> Verdict:
+        draft = run.prompt
+        for number in range(1, self.rounds + 1):
+            first_draft = draft
+            responses: list[Response] = []
+            for agent in self.order or run.team:
+                responses.append(response := await run.ask(agent, *run.cut(f"The current draft:\n{draft}", _IMPROVE)))
+                if response.stop:
+                    break
+                draft = draft if response.error else str(response.value)
+            steps = [{"step": at, "agent": each.agent, "response": each.value} for at, each in enumerate(responses, 1)]
+            converged = draft == first_draft and bool(successes(responses))
+            run.record({"round": number, "kind": self.name, "steps": steps, "converged": converged}, responses)
+            if draft == first_draft:
+                break
+        return Verdict(draft) if successes(run.responses) else Verdict.nobody_answered(draft, responses)

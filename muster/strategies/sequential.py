@@ -1,0 +1,26 @@
+"""One after another, each seeing all that came before."""
+
+from collections.abc import Collection
+
+from muster.memory import statement
+from muster.runtime.limits import RunLimits
+from muster.runtime.run import Run
+from muster.strategies.strategy import Names, Strategy, Verdict, check_order
+
+
+class Sequential(Strategy):
+    name = "sequential"
+
+    order: Names = []
+
+    def check(self, team: Collection[str], limits: RunLimits) -> None:
+        self._need(1, team)
+        check_order(self.order, team, limits)
+
+    async def play(self, run: Run) -> Verdict:
+        earlier: list[str] = []
+        for step, agent in enumerate(self.order or run.team, 1):
+            response = await (run.ask(agent, *run.cut(*earlier)) if earlier else run.ask(agent, run.prompt))
+            run.record({"step": step, "agent": agent, "response": response.value}, [response])
+            earlier.append(statement(agent, response.value))
+        return Verdict.by(response)

@@ -1,0 +1,108 @@
+"""A supervisor plans, workers do the tasks as a graph, and the supervisor reports."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from muster import observability
+from muster.agents.agent import Agent
+from muster.context import keep_end
+from muster.exceptions import StrategyError
+from muster.runtime.calls import Response
+from muster.runtime.limits import RunLimits
+from muster.runtime.run import Run
+from muster.runtime.scheduler import Schedule, result_of
+from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
+from muster.strategies.strategy import Names, Strategy, Verdict, check_names, chosen
+from muster.supervisor import parse_plan
+
+# Scripted supervisors tell the two requests apart by the word JSON, which only the first may have.
+_PLAN = """Split the request above into a few tasks for these workers:
+{workers}
+
+Reply with JSON only, in this form:
+{{"tasks": [{{"id": "t1", "description": "<what to do>", "agent": "<worker>", "depends_on": []}}]}}
+A task is given the results of the tasks whose ids it lists in depends_on. The others run at the same time. In place \
+of an agent, a task may list required_capabilities."""
+_REPORT = "These are the results of your workers. From them, write the final answer to the request at the top."
+
+
+class Supervisor(Strategy):
+    name = "supervisor"
+
+    supervisor: str | None = None
+    workers: Names = []
+
+    def check(self, team: Collection[str], limits: RunLimits) -> None:
+        self._need(1, team)
+        check_names("supervisor", [self.supervisor], team)
+        check_names("workers", self.workers, team)
+        if not self._cast(team)[1]:
+            raise StrategyError("The strategy supervisor needs at least one worker besides the supervisor.")
+
+    async def play(self, run: Run) -> Verdict:
+        supervisor, workers = self._cast(run.team)
+        roster = "\n".join(_introduction(run.team[name]) for name in workers)
+        planned = await run.ask(supervisor, f"{run.prompt}\n\n{_PLAN.format(workers=roster)}")
+        run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
+
+        written = "" if planned.error else planned.value
+        plan, info = parse_plan(written, run.prompt, workers, run.team.get, max_tasks=run.limits.plan_tasks)
+        if planned.error:
+            info["notes"].append("the supervisor gave no plan, so the whole request is one task")
+        if "dropped" in info:
+            run.warnings.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
+        results = await _work(run, plan, workers, info)
+
+        outputs = keep_end("\n\n".join(map(_as_told, results)), run.max_chars)
+        report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}")
+        run.record({"step": "report", "agent": supervisor, "response": report.value}, [report])
+        return Verdict.by(report)
+
+    def _cast(self, team: Collection[str]) -> tuple[str, list[str]]:
+        supervisor = chosen(self.supervisor, "supervisor", team)
+        return supervisor, list(dict.fromkeys(self.workers)) or [name for name in team if name != supervisor]
+
+
+async def _work(run: Run, plan: TaskPlan, workers: Sequence[str], info: dict[str, Any]) -> list[TaskResult]:
+    responses: dict[str, Response] = {}
+
+    async def perform(task: Task, results: Mapping[str, TaskResult]) -> TaskResult:
+        inputs = (keep_end(_as_told(results[needed]), run.max_chars) for needed in task.depends_on)
+        context = [{"role": "user", "content": "\n\n".join((f"The goal of the whole team: {run.prompt}", *inputs))}]
+        response = responses[task.id] = await run.ask(str(task.agent), task.description, context)
+        if response.stop:
+            # Not raised yet: the calls under way are paid for, and may finish.
+            return TaskResult(task.id, TaskStatus.CANCELLED, error=response.error, agent=task.agent)
+        return result_of(task, response.value, response.duration_ms)
+
+    results = list((await Schedule(plan, perform).run(run.limits.team_agents, run.wait)).values())
+    run.trace_tasks[:0] = (
+        observability.Task(r.task_id, "task", "error" if r.error else "ok", r.agent) for r in results
+    )
+    busy = [name for name in workers if any(task.agent == name for task in plan)]
+    record = {
+        "step": "work",
+        "subtasks": [task.description for task in plan],
+        "assigned": {name: [task.description for task in plan if task.agent == name] for name in busy},
+        "results": {name: _output_of(name, results) for name in busy},
+        "tasks": [result.as_dict() for result in results],
+        "plan_info": info,
+    }
+    run.record(record, [responses[task.id] for task in plan if task.id in responses])
+    return results
+
+
+def _introduction(worker: Agent) -> str:
+    able = worker.capabilities and f"capabilities: {', '.join(sorted(worker.capabilities))}"
+    about = "; ".join(part for part in (worker.description or worker.role, able) if part)
+    return f"- {worker.name}: {about}" if about else f"- {worker.name}"
+
+
+def _as_told(result: TaskResult) -> str:
+    outcome = f"{result.status.upper()}: {result.error}" if result.error else result.output
+    return f"Task {result.task_id} ({result.agent}):\n{outcome}"
+
+
+def _output_of(worker: str, results: Sequence[TaskResult]) -> object:
+    outputs = [str(result.output) for result in results if result.agent == worker and not result.error]
+    return "\n".join(outputs) if outputs else {"error": "no successful tasks"}
