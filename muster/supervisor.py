@@ -16,6 +16,7 @@ from muster.validation import split_commas
 _FENCED = re.compile(r"```[\w-]*(.*?)```", re.S)
 _OPENING = re.compile(r"[\[{](?=\s*[{\"'“\w])")
 _MAX_OPENINGS = 20
+_MEANT_AS_JSON = re.compile(r'"tasks"\s*:\s*\[')
 # A number is a marker only with its punctuation, and `2.5 tons` has none.
 _MARKER = re.compile(r"(?:[-*+•]+(?:\s+|$)|\(?\d{1,3}(?:[.)](?!\d)|[、）])\s*)+")
 _NOT_A_TASK = re.compile(r"```[\w-]*|\W*")
@@ -40,6 +41,10 @@ def parse_plan(
     entries = next(filter(None, map(_entries_in, _json_in(written))), None)
     notes: list[str] = []
     info: dict[str, Any] = {"format": "json" if entries else "lines", "notes": notes}
+    if not entries and _MEANT_AS_JSON.search(written):
+        # Its lines would be pieces of syntax, and each would be paid for as a task.
+        notes.append("the plan is cut off or has no tasks, so the whole request is one task")
+        written = ""
     entries = entries or _lines_in(written) or [(1, {"description": prompt})]
     if len(entries) > max_tasks:
         info["dropped"] = len(entries) - max_tasks

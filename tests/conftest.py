@@ -117,6 +117,7 @@ def start(configure, stack):
 
         async def stop():
             server.lifespan.state["services"].runner.stop_all()
+            server.lifespan.state["services"].coordination.runner.drain(0)
             server.should_exit = True
             await running
 

@@ -2,16 +2,46 @@ import os
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.processes import ROOT, run
 
 
-async def test_a_wheel_carries_all_that_the_demo_needs(home):
+@pytest.fixture
+async def site(home):
+    """A wheel, unpacked where only the processes of this test find it."""
     built = await run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(home), cwd=ROOT)
     assert built.code == 0, built.stderr
     with zipfile.ZipFile(next(home.glob("*.whl"))) as wheel:
         wheel.extractall(home / "site")
     os.environ["PYTHONPATH"] = str(home / "site")
+    return home / "site"
+
+
+async def test_a_wheel_carries_all_that_the_demo_needs(site):
     where = await run(sys.executable, "-c", "from app.settings.loading import PACKAGED; print(PACKAGED)")
-    assert where.stdout.strip() == str(home / "site/app/packaged")
+    assert where.stdout.strip() == str(site / "app/packaged")
     done = await run(sys.executable, "-m", "app.adapters.cli", "ask", "--demo", "Why?")
     assert (done.code, "3 results" in done.stdout) == (0, True), done.stderr
+
+
+PROGRAM = """
+import asyncio, app, muster
+from muster import strategies
+
+async def main():
+    coordinator = muster.build_coordinator({"agents": [{"name": "a", "kind": "echo"}, {"name": "b"}]})
+    print(*(coordinator.run("x", name)["meta"]["status"] for name in strategies.STRATEGIES))
+
+print(app.OWNER, muster.__file__)
+asyncio.run(main())
+"""
+
+
+async def test_the_library_works_from_a_wheel_under_a_loop_and_beside_a_programs_own_app(site, home):
+    (home / "app").mkdir()
+    (home / "app/__init__.py").write_text("OWNER = 'theirs'")
+    (home / "program.py").write_text(PROGRAM)
+    done = await run(sys.executable, "program.py")
+    assert (done.stdout.split(), done.stderr) == (["theirs", str(site / "muster/__init__.py"), *["ok"] * 6], "")
+    assert (site / "muster/py.typed").exists()

@@ -18,7 +18,6 @@ from app.settings import Limits
 from app.store import memories, sessions, tallies, traces
 from app.store.database import Database
 from muster.coordinator import events
-from muster.memory import MessageStore
 from muster.observability import Trace
 from muster.plain_json import as_json
 from muster.runtime.calls import Calls
@@ -129,9 +128,7 @@ class Runner:
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
             if place.is_there(db):
-                said = MessageStore(run.transcript.capacity, run.transcript.max_chars)
-                said.extend(run.said)
-                memories.add(db, place.scope, said)
+                memories.add(db, place.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
                 tallies.add(db, place.team_scope, _tallies(execution.calls))
 
         try:

@@ -1,6 +1,7 @@
 """What the coordinator remembers for a session, or for a caller outside any."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select
@@ -11,6 +12,7 @@ from muster.memory import MessageStore
 _IN_SCOPE = memories.c.scope == bindparam("within")
 _READ = select(memories.c.message).where(_IN_SCOPE).order_by(memories.c.seq)
 _ADD = insert(memories)
+_CLEAR = delete(memories).where(_IN_SCOPE)
 _FROM_NEWEST = (
     select(
         memories.c.seq,
@@ -32,10 +34,14 @@ def read(db: Connection, scope: str) -> list[dict[str, Any]]:
     return list(db.scalars(_READ, {"within": scope}))
 
 
-def add(db: Connection, scope: str, new: MessageStore) -> None:
-    """Append the messages of `new` as text, and keep the whole within its limits."""
-    texts = [message | {"content": str(message["content"])} for message in new.all()]
-    if texts:
-        db.execute(_ADD, [{"scope": scope, "chars": len(each["content"]), "message": each} for each in texts])
-        limits = {"capacity": new.capacity or sys.maxsize, "max_chars": new.max_chars or sys.maxsize}
-        db.execute(_TRIM, {"within": scope} | limits)
+def add(
+    db: Connection, scope: str, said: Sequence[Mapping[str, Any]], capacity: int | None, max_chars: int | None
+) -> None:
+    """Append messages as text. Past the limits the oldest go, as from a `MessageStore`."""
+    kept = MessageStore(capacity, max_chars)
+    kept.extend({**message, "content": str(message["content"])} for message in said)
+    if len(kept) < len(said):
+        db.execute(_CLEAR, {"within": scope})
+    if said:
+        db.execute(_ADD, [{"scope": scope, "chars": len(each["content"]), "message": each} for each in kept.all()])
+        db.execute(_TRIM, {"within": scope, "capacity": capacity or sys.maxsize, "max_chars": max_chars or sys.maxsize})

@@ -3,20 +3,17 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator
-from functools import partial
-from typing import cast
 
 import httpx
 import orjson
 from cachetools import LRUCache
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
 from muster import sse
 from muster.cache import ResponseCache, request_fingerprint
 from muster.deadline import Deadline, deadline_in
 from muster.models.assembly import Assembly
 from muster.models.failures import PassingFailure, ToolsRefused, refusal, wait_before_retry
-from muster.models.http import NETWORK_ERRORS, chunks_of, open_http, read_up_to
+from muster.models.http import NETWORK_ERRORS, chunks_of, open_http, parsed_url, read_up_to
 from muster.models.messages import Listener, Message, Reply
 from muster.models.model import Model
 from muster.models.request import Request
@@ -43,14 +40,16 @@ class ModelClient:
         """The model's reply, or `ProviderError`. No retry follows text that the listener has heard."""
         model = request.model
         call = _Call(self.http, model, orjson.dumps(request.body()), listener)
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda error: isinstance(error, PassingFailure) and not call.heard),
-            stop=stop_after_attempt(model.retries + 1),
-            wait=partial(_wait, model.backoff),
-            reraise=True,
-        )
         try:
-            return await retrying(call.attempt)
+            # Not a retry library, whose bookkeeping would be a tenth of the work of a call that succeeds at once.
+            for retries_made in range(model.retries):
+                try:
+                    return await call.attempt()
+                except PassingFailure as failure:
+                    if call.heard:
+                        raise
+                    await asyncio.sleep(wait_before_retry(failure, retries_made, model.backoff))
+            return await call.attempt()
         except ToolsRefused:
             if request.tools:
                 self._refused_tools[model.url, model.name] = True
@@ -79,11 +78,6 @@ class ModelClient:
             if self._flights.get(flight) is landed:
                 del self._flights[flight]
             landed.set()
-
-
-def _wait(backoff: float, state: RetryCallState) -> float:
-    failure = state.outcome and state.outcome.exception()
-    return wait_before_retry(cast(PassingFailure, failure), state.attempt_number - 1, backoff)
 
 
 class _Call:
@@ -136,7 +130,7 @@ class _Call:
         headers = {"content-type": "application/json"}
         if self._key:
             headers["authorization"] = f"Bearer {self._key}"
-        url = f"{self._model.url}/chat/completions"
+        url = parsed_url(f"{self._model.url}/chat/completions")
         async with self._http.stream("POST", url, content=self._body, headers=headers) as response:
             if not response.is_success:
                 body = await read_up_to(response, _MAX_ERROR_BYTES)

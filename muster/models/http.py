@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import cast
+from functools import lru_cache
+from typing import Any, cast
 
 import aiohttp
 import httpx
@@ -11,6 +11,10 @@ from httpx_aiohttp import HttpxAiohttpClient
 
 NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 """The transport translates only some of aiohttp's errors: an answer that is not HTTP comes through as it is."""
+
+
+parsed_url = lru_cache(maxsize=256)(httpx.URL)
+"""Parsing a URL is a tenth of the work of a whole model call."""
 
 
 def chunks_of(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
@@ -33,10 +37,14 @@ def open_http(transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncC
 
     This reads the CA certificates from disk, so call it in a thread where the loop already has other work.
     """
-    return HttpxAiohttpClient(
-        transport=transport,
-        # A cookie kept from one caller's request would go out on the next caller's.
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
-        timeout=httpx.Timeout(None, connect=10),
-    )
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+    return _Client(transport=transport, limits=limits, timeout=httpx.Timeout(None, connect=10))
+
+
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """A cookie kept from one caller's request would go out on the next caller's."""
+
+
+class _Client(HttpxAiohttpClient):
+    cookies: Any = _NoCookies()

@@ -87,6 +87,22 @@ class Client(httpx.AsyncClient):
         answer = await self.ok("POST", "/api/multi-agent/init", {"agent_names": agent_names, **fields})
         return Team(self, answer["thread_ids"])
 
+    async def event(self, kind, **fields):
+        return await self.ok("POST", "/run", {"type": kind, **fields})
+
+    async def run(self, prompt="Go.", strategy="broadcast", **fields):
+        return await self.event("run", prompt=prompt, strategy=strategy, **fields)
+
+    async def try_run(self, prompt="Go.", strategy="broadcast", **fields):
+        """(status, body), whatever they are."""
+        response = await self.post("/run", json={"type": "run", "prompt": prompt, "strategy": strategy, **fields})
+        return response.status_code, response.json()
+
+    async def register(self, *agents, **fields):
+        """(status, body)."""
+        response = await self.post("/register", json={"type": "register", "agents": agents, **fields})
+        return response.status_code, response.json()
+
     async def new_thread(self, **fields):
         return (await self.ok("POST", "/api/threads", fields))["thread_id"]
 

@@ -87,6 +87,16 @@ def answers_with(body, status=200, **headers):
     return Reply([_text(body).encode()], status, headers)
 
 
+def replies(text, *, before=None, usage=USAGE, finish="stop"):
+    """A whole completion, as the answer to a request that asks for no stream."""
+    body = {"choices": [{"message": {"content": text}, "finish_reason": finish}], "usage": usage}
+    return replace(answers_with(body), before=before)
+
+
+def stalls():
+    return replies("Never sent", before=asyncio.Event())
+
+
 def refuses(status, message="No.", code=None, **headers):
     return answers_with({"error": {"message": message, "code": code}}, status, **headers)
 
@@ -100,6 +110,7 @@ class Call:
     agent: str
     body: dict
     headers: dict
+    peer: object = None
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -160,7 +171,8 @@ class ScriptedModel:
         if _ASIDE.match(opening):
             return await _respond(says(TITLE), request, Call("title", body, {}))
         agent = persona[1] if (persona := _PERSONA.search(opening)) else "leader"
-        call = Call(agent, body, {name.lower(): value for name, value in request.headers.items()})
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        call = Call(agent, body, headers, request.transport and request.transport.get_extra_info("peername"))
         async with self._called:
             self.calls.append(call)
             self._called.notify_all()

@@ -14,6 +14,7 @@ class UnderPrefix:
     def __init__(self, app: ASGIApp, prefix: str, routes: Collection[str]) -> None:
         self._app = app
         self._prefix = prefix
+        self._routes = routes
         self._first_steps = set(map(_first_step, routes))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -27,9 +28,10 @@ class UnderPrefix:
         if not f"{path}/".startswith(f"{self._prefix}/"):
             return False
         # Under the prefix /api, /api/health is whole, and /api/threads is what is left of /api/api/threads.
-        return _first_step(path) not in self._first_steps or (
-            _first_step(path.removeprefix(self._prefix)) in self._first_steps
-        )
+        # /api/agents could be either, and is taken for what is left.
+        step = _first_step(path.removeprefix(self._prefix))
+        follows = step in self._first_steps and f"{self._prefix}/{step}" not in self._routes
+        return follows or _first_step(path) not in self._first_steps
 
 
 def _first_step(path: str) -> str:

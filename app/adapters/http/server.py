@@ -15,12 +15,15 @@ from app.adapters.addresses import is_loopback
 from app.adapters.http.application import create_app
 from app.adapters.http.errors import error_response
 from app.adapters.logs import log_to_stderr
-from app.coordination.blueprint import Blueprint
+from app.coordination.blueprint import Blueprint, open_history
 from app.errors import BadRequest
-from app.services import open_coordination_alone
+from app.services import open_store
 from app.settings import Settings
+from app.store.sealing import Sealer
 
 _OPEN_FILES = 65_536
+_ALLOCATIONS_PER_COLLECTION = 20_000
+"""At the default of 700, a burst of requests spends a tenth of its time walking objects that are still in use."""
 _CLOSING_SECONDS = 2
 """After the grace period, for the last error frames to go out."""
 
@@ -38,6 +41,7 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
             signal.signal(number, lambda *_: None)
     app = create_app(settings, blueprint)
     gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     uvicorn.run(
         app,
         host=host,
@@ -75,5 +79,6 @@ def _allow_many_sockets() -> None:
 
 async def _check_files(settings: Settings) -> None:
     """Here a file that cannot be opened is one line. Inside the server's start-up it would be a stack trace."""
-    async with open_coordination_alone(settings):
-        pass
+    async with open_store(settings) as database:
+        await Sealer.open(settings, database)
+    await asyncio.to_thread(open_history, settings)

@@ -10,7 +10,15 @@ from tests.support.client import LEADER, Team, read
 from tests.support.scripted_model import says
 
 OPEN = {"GET /health", "GET /ready", "POST /api/v1/auth/login/username"}
-READONLY = {"GET /api/agents", "GET /api/agents/{name}", "GET /api/models", "GET /api/skills"}
+NEEDS = {
+    "readonly": {"GET /api/agents", "GET /api/agents/{name}", "GET /api/models", "GET /api/skills"}
+    | {"GET /agents", "GET /status"},
+    "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history"}
+    | {"GET /sessions", "POST /sessions/cleanup", "DELETE /sessions/{session_id}"},
+    "admin": {"POST /register"},
+}
+"""Every other route needs `user`."""
+RANKS = ["readonly", "user", "operator", "admin"]
 
 
 async def routes(client):
@@ -25,8 +33,12 @@ async def test_every_route_needs_its_role(gateway):
         answers = {role: await each.request(method, re.sub(r"{\w+}", "x", path)) for role, each in clients.items()}
         refused = {role: answer.status_code for role, answer in answers.items() if answer.status_code in (401, 403)}
         route = f"{method} {path}"
-        expected = {} if route in OPEN else {"nobody": 401} if route in READONLY else {"nobody": 401, "readonly": 403}
-        assert refused == expected, route
+        needed = next((role for role, listed in NEEDS.items() if route in listed), "user")
+        too_low = RANKS[: RANKS.index(needed)]
+        assert refused == ({} if route in OPEN else {"nobody": 401} | dict.fromkeys(too_low, 403)), route
+        if route not in OPEN:
+            assert answers["nobody"].json()["error"] == "unauthorized"
+            assert all(answers[role].json()["required_role"] == needed for role in too_low), route
 
 
 @pytest.mark.contract

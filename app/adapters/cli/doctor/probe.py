@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from app.upstream.protocol import Finding
 from muster.exceptions import ProviderError
 from muster.models.failures import PassingFailure, refusal
-from muster.models.http import NETWORK_ERRORS
+from muster.models.http import NETWORK_ERRORS, read_up_to
 from muster.models.model import Model
 from muster.models.providers import adapt
 
@@ -44,14 +44,10 @@ async def probe(http: httpx.AsyncClient, model: Model) -> Finding:
 
 async def _ask(http: httpx.AsyncClient, model: Model, key: str) -> tuple[httpx.Response, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
-    seconds, body = min(model.timeout, _MAX_SECONDS), bytearray()
+    seconds = min(model.timeout, _MAX_SECONDS)
     try:
         async with asyncio.timeout(seconds), http.stream("GET", f"{model.url}/models", headers=headers) as response:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > _MAX_BYTES:
-                    break
-        return response, bytes(body)
+            return response, await read_up_to(response, _MAX_BYTES)
     except TimeoutError:
         fault = f"gave no answer in {seconds:g} s"
     except NETWORK_ERRORS as error:

@@ -1,0 +1,113 @@
+import asyncio
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
+from muster import __version__
+from tests.support.processes import MUSTER, run
+from tests.support.scripted_model import refuses, replies, stalls
+from tests.support.teams import echoes, on_model, python
+
+TOOLS = ["run", "agents", "register", "status", "history", "runs"]
+
+
+@asynccontextmanager
+async def connected(*flags):
+    """The official client, on a `muster mcp` that it has started."""
+    server = StdioServerParameters(command=MUSTER, args=["mcp", *flags], env=dict(os.environ))
+    async with stdio_client(server, errlog=sys.__stderr__) as streams, ClientSession(*streams) as session:
+        await session.initialize()
+        yield session
+
+
+async def reply(session, tool, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert not result.is_error, result
+    [content] = result.content
+    return json.loads(content.text)
+
+
+async def failure(session, tool, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert result.is_error
+    return [content.text for content in result.content]
+
+
+async def test_the_official_client_lists_the_six_tools_and_calls_each():
+    async with connected("--demo", "--history", "h.jsonl") as session:
+        tools = (await session.list_tools()).tools
+        assert [tool.name for tool in tools] == TOOLS
+        assert (tools[0].input_schema["required"], len(tools[0].input_schema["properties"]["strategy"]["enum"])) == (
+            ["prompt"],
+            7,
+        )
+        assert await reply(session, "register", agents=echoes("own"), session_id="s") == {"registered": ["own"]}
+        result = await reply(
+            session, "run", prompt="文", strategy="sequential", order=["own"], session_id="s", cache=False
+        )
+        run_id = result["meta"]["run_id"]
+        assert result["final"] == "own echo: 文"
+        assert [each["name"] for each in (await reply(session, "agents"))["agents"]] == ["alpha", "beta"]
+        status = {"status": "ok", "agents": ["alpha", "beta", "own"], "strategy": "debate", "runs": 1}
+        assert await reply(session, "status", session_id="s") == status | {"version": __version__, "sessions": 1}
+        assert [each["run_id"] for each in (await reply(session, "history", limit=5))["records"]] == [run_id]
+        assert [each["run_id"] for each in (await reply(session, "runs"))["runs"]] == [run_id]
+        assert len((await reply(session, "runs", run_id=run_id))["span_list"]) == 1
+
+
+async def test_every_failure_is_marked_as_one(configure, model):
+    configure(agents=on_model(model, "a"))
+    os.environ["DS_HISTORY_FILE"] = "not-for-mcp.jsonl"
+    model.script(a=[refuses(500), replies("Paid for")])
+    async with connected() as session:
+        assert await failure(session, "run") == ["error: missing prompt"]
+        assert await failure(session, "runs", run_id="x") == ["error: run not found: x"]
+        assert await failure(session, "fly") == ["error: unknown tool: fly"]
+        assert "Unknown strategy" in (await failure(session, "run", prompt="x", strategy="duel"))[0]
+        assert "run a program" in (await failure(session, "register", agents=[{"name": "b"} | python("pass")]))[0]
+        assert "HTTP 500" in (await failure(session, "run", prompt="x"))[0]
+        said, work = await failure(session, "run", prompt="x", rounds=2, budget={"max_calls": 1})
+        assert (said.startswith("error: budget exceeded"), "Paid for" in str(json.loads(work)["partial"])) == (
+            True,
+            True,
+        )
+        assert await reply(session, "history") == {"records": [], "enabled": False}
+
+
+async def test_requests_are_served_at_once_and_cancelling_one_ends_its_model_call(configure, model):
+    configure(agents=on_model(model, "a"))
+    model.script(a=stalls())
+    async with connected() as session:
+        running = asyncio.create_task(session.call_tool("run", {"prompt": "x"}))
+        call = await model.called("a")
+        assert [trace["status"] for trace in (await reply(session, "runs"))["runs"]] == ["running"]
+        running.cancel()
+        await asyncio.wait_for(call.abandoned.wait(), 30)
+
+
+def request(number, method, params=None):
+    return json.dumps({"jsonrpc": "2.0", "id": number, "method": method} | ({"params": params} if params else {}))
+
+
+async def test_piped_lines_are_all_answered_before_it_exits(configure, model):
+    configure(agents=on_model(model, "a"))
+    model.script(a=replies("Late"))
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "script", "version": "1"}}
+    lines = [request(1, "initialize", ["an array"]), request(2, "initialize", hello), "", "{", "[]"]
+    lines += ['{"jsonrpc": "2.0", "method": "notifications/initialized"}', request(3, "ping"), request(4, "fly")]
+    lines += [request(5, "tools/call", {"name": "run", "arguments": {"prompt": "x"}})]
+    done = await run(sys.executable, "-m", "app.adapters.mcp", stdin="\r\n".join(lines))
+    answers = list(map(json.loads, done.stdout.splitlines()))
+    errors = [(answer["id"], answer["error"]["code"]) for answer in answers if "error" in answer]
+    results = {answer["id"]: answer["result"] for answer in answers if "result" in answer}
+    assert (done.code, done.stderr, errors) == (0, "", [(1, -32600), (None, -32700), (None, -32600), (4, -32601)])
+    assert (results[2]["protocolVersion"], "tools" in results[2]["capabilities"], results[3]) == (
+        "2024-11-05",
+        True,
+        {},
+    )
+    assert results[2]["serverInfo"].items() >= {"name": "deepseek-multi-agent-plugin", "version": __version__}.items()
+    assert json.loads(results[5]["content"][0]["text"])["final"] == "Late"
