@@ -59,5 +59,5 @@ EXPOSE 8000
 # Not /ready: a supervisor that restarts unhealthy containers would restart this one whenever its upstream is down.
 # Not urllib, which would ask through HTTP_PROXY.
 HEALTHCHECK --interval=15s --timeout=10s --start-period=60s \
-    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
-CMD ["muster", "serve", "--host", "0.0.0.0", "--port", "8000"]
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('PORT') or 8000)); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
+CMD ["sh", "-c", "exec muster serve --host \"${HOST:-0.0.0.0}\" --port \"${PORT:-8000}\" ${CONFIG:+--config \"$CONFIG\"}"]

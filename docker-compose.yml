@@ -29,6 +29,9 @@ services:
       MUSTER_UPSTREAM__KIND: langgraph
       MUSTER_UPSTREAM__URL: http://aegra:2026
       POSTGRES_PASSWORD: ""
+      HOST: ""
+      PORT: ""
+      CONFIG: ""
     # limits.shutdown_grace_seconds, and time to deliver the last notices. Docker's own 10 s would kill turns.
     stop_grace_period: ${GATEWAY_STOP_SECONDS:-45}s
     # So it also stops first, and its turns can still finish upstream.

@@ -23,6 +23,9 @@ services:
       MUSTER_CONFIG: /config/config.yaml
       MUSTER_DATA_DIR: /data
       POSTGRES_PASSWORD: ""
+      HOST: ""
+      PORT: ""
+      CONFIG: ""
     stop_grace_period: ${GATEWAY_STOP_SECONDS:-45}s
 
 volumes:

@@ -1,29 +1,36 @@
 """The docs' examples run, and their tables agree with the code."""
 
+import itertools
+import json
 import os
 import re
+import shlex
 import sys
 
 import pytest
 import yaml
 
+import muster
 from app.auth.passwords import hash_password
 from app.settings import Limits, UpstreamSettings, load_settings
 from app.settings.schema import Auth, Config
 from muster.agents.kinds import AgentConfig
+from muster.config.team import CoordinatorConfig
 from muster.models.model import Model
-from tests.support.docs import PAGES, blocks, need
+from muster.strategies import STRATEGIES
+from tests.support.docs import PAGES, blocks, need, with_output
 from tests.support.processes import ROOT, run, run_muster
 from tests.support.scripted_model import (
     HANG_UP,
     Reply,
-    answers_with,
     chunk,
     dispatches_in_text,
     every_time,
     refuses,
+    replies,
     says,
 )
+from tests.support.teams import team_of
 
 CONFIG_PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")
 CLIENTS = {"bash": ("bash", "curl", "jq"), "js": ("node",)}
@@ -72,11 +79,43 @@ async def test_the_readme_shows_what_the_demo_prints():
         assert any(each.startswith(line.removesuffix(" ...")) for each in printed), line
 
 
-async def test_the_python_example_runs(model):
-    model.script(answers_with({"choices": [{"message": {"content": "A verse"}}]}))
-    [example] = blocks("docs/architecture.md", "python")
-    done = await run(sys.executable, "-c", example.replace("http://127.0.0.1:11434/v1", model.url))
-    assert (done.stdout, done.stderr) == ("A verse\n", "")
+@pytest.mark.parametrize(("code", "shown"), with_output("docs/library.md", "python"), ids=lambda text: len(text))
+async def test_a_python_example_prints_what_is_shown(model, code, shown):
+    if not shown:
+        model.script(replies("A verse"))
+    done = await run(sys.executable, "-c", code.replace("http://127.0.0.1:11434/v1", model.url))
+    assert (done.stdout, done.stderr) == (shown or "A verse\n", "")
+
+
+async def test_the_coordinators_first_call(spawn):
+    need("bash", "curl", "jq")
+    [(script, shown)] = with_output("docs/coordinator.md", "bash")
+    gateway = await spawn("--demo", "--token", "secret")
+    assert (await run("bash", "-c", script.replace("http://127.0.0.1:8000", gateway.url))).stdout == shown
+
+
+async def test_the_readmes_run_and_the_mcp_hosts_settings():
+    command = shlex.split(blocks("README.md", "sh")[-1])
+    assert "== FINAL ==" in (await run_muster(*command[1:])).stdout
+    [server] = json.loads(blocks("docs/coordinator.md", "json")[-1])["mcpServers"].values()
+    done = await run_muster(*server["args"], stdin='{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+    assert (server["command"], json.loads(done.stdout)["result"]) == ("muster", {})
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_strategy_makes_as_many_calls_as_is_said(strategy):
+    page = (ROOT / "docs/coordinator.md").read_text(encoding="utf-8")
+    formula = re.search(rf"^\| `{strategy}` \| [^|]+ \| `([^`]+)`", page, re.M)[1]
+    plan, numbers = blocks("docs/coordinator.md", "json")[0], itertools.count()
+    coordinator = team_of(supervisor=plan, researcher=lambda _: f"vote:researcher {next(numbers)}", writer="Text")
+    result = coordinator.run("x", strategy, rounds=5, order=["supervisor", "writer", "researcher"])
+    assert len(coordinator.runs.get(result["meta"]["run_id"]).spans) == eval(formula, {"n": 3, "r": 5, "t": 2})
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/library.md").read_text(encoding="utf-8")
+    names = {*muster.__all__, *muster.strategies.__all__, *muster.runtime.__all__} - {"__version__"}
+    assert [name for name in names if not re.search(rf"[`.]{name}\b|import .*\b{name}\b", page)] == []
 
 
 @pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")])
@@ -97,7 +136,7 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
 
 
 def test_every_key_is_documented_and_every_limit_with_its_default():
-    for section in (Config, Model, AgentConfig, Auth):
+    for section in (Config, Model, AgentConfig, Auth, CoordinatorConfig):
         assert [key for key in section.model_fields if f"`{key}`" not in CONFIG_PAGE] == []
     upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
     assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []

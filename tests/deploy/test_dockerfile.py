@@ -1,7 +1,11 @@
+import json
+import os
+
 import pytest
 
+from tests.support.docs import need
 from tests.support.images import copied, in_context, stages, steps_of
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run
 
 
 @pytest.mark.parametrize("target", ["gateway", "aegra"])
@@ -29,3 +33,23 @@ def test_the_context_holds_all_that_is_copied():
 )
 def test_the_context_holds_no_secret_or_data(path):
     assert not in_context(path)
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags"),
+    [
+        ({}, ["--host", "0.0.0.0", "--port", "8000"]),
+        (
+            {"HOST": "::", "PORT": "9", "CONFIG": "my $team.yaml"},
+            ["--host", "::", "--port", "9", "--config", "my $team.yaml"],
+        ),
+    ],
+)
+async def test_the_gateways_command_takes_its_variables(home, variables, flags):
+    need("sh")
+    (home / "muster").write_text("#!/bin/sh\nprintf '%s\\n' \"$@\"")
+    (home / "muster").chmod(0o755)
+    done = await run(
+        *json.loads(dict(steps_of("gateway"))["CMD"]), env=variables | {"PATH": f"{home}:{os.environ['PATH']}"}
+    )
+    assert done.stdout.splitlines() == ["serve", *flags]

@@ -15,6 +15,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
 
 
+def with_output(page, language):
+    """Each example, and the text block that directly follows it, if any."""
+    pattern = rf"^```{language}\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?"
+    return re.findall(pattern, (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+
+
 def lacking(reason):
     """Skips the test, or fails it in CI, where nothing may be missing."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

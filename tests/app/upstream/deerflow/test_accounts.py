@@ -128,3 +128,14 @@ async def test_a_refusal_that_quotes_our_token_does_not_show_it(replay, start, a
         403, json={"detail": f"Not {[*deerflow.sessions]}"}
     )
     assert "Not ['***']" in (await (await start()).client().get("/api/models")).text
+
+
+@pytest.mark.parametrize(("granted", "status"), [(False, 403), (True, 200)])
+async def test_a_deerflow_account_reaches_the_coordinator_only_if_the_config_says_so(replay, start, granted, status):
+    await replay(grant_coordinator=granted)
+    gateway = await start(agents=[{"name": "a"}, {"name": "b", "kind": "model", "model": "only-deerflows"}])
+    outsider = await client_of(gateway, "ada")
+    assert [(await outsider.try_run())[0], (await outsider.get("/agents")).status_code] == [status] * 2
+    assert ("version" in await outsider.ok("GET", "/health")) is granted
+    responses = (await gateway.client().run("x"))["rounds"][0]["responses"]
+    assert (responses["a"], "needs a model" in responses["b"]["error"]) == ("x", True)
