@@ -13,10 +13,13 @@ from muster.runtime.limits import RunLimits
 from muster.runtime.task import Task, TaskPlan, find_cycle
 from muster.validation import split_commas
 
-_FENCED = re.compile(r"```[\w-]*(.*?)```", re.S)
-_OPENING = re.compile(r"[\[{](?=\s*[{\"'“\w])")
+_FENCED = re.compile(r"```[\w-]{0,20}+(.*?)```", re.S)
+_OPENING = re.compile(r"[\[{](?=\s*+[{\"'“\w])")
 _MAX_OPENINGS = 20
-_MEANT_AS_JSON = re.compile(r'"tasks"\s*:\s*\[')
+_MAX_LOOSE_CHARS = 100_000
+"""Of each part of a reply that is read the forgiving way, which is slow."""
+_MAX_NAMES = 256
+_MEANT_AS_JSON = re.compile(r"""["'](?:tasks?|description)["']\s*:""")
 # A number is a marker only with its punctuation, and `2.5 tons` has none.
 _MARKER = re.compile(r"(?:[-*+•]+(?:\s+|$)|\(?\d{1,3}(?:[.)](?!\d)|[、）])\s*)+")
 _NOT_A_TASK = re.compile(r"```[\w-]*|\W*")
@@ -43,7 +46,7 @@ def parse_plan(
     info: dict[str, Any] = {"format": "json" if entries else "lines", "notes": notes}
     if not entries and _MEANT_AS_JSON.search(written):
         # Its lines would be pieces of syntax, and each would be paid for as a task.
-        notes.append("the plan is cut off or has no tasks, so the whole request is one task")
+        notes.append("the plan is cut off or has no list of tasks, so the whole request is one task")
         written = ""
     entries = entries or _lines_in(written) or [(1, {"description": prompt})]
     if len(entries) > max_tasks:
@@ -58,16 +61,23 @@ def parse_plan(
 def _json_in(text: str) -> Iterator[Any]:
     """Fenced blocks first, and then whatever opens like JSON anywhere in the text."""
     for part in (*(match[1] for match in itertools.islice(_FENCED.finditer(text), _MAX_OPENINGS)), text):
-        with suppress(ValueError):
-            yield read_json(part)
-        for opening in itertools.islice(_OPENING.finditer(part), _MAX_OPENINGS):
+        for span in (part, part[part.find("{") : part.rfind("}") + 1]):
             with suppress(ValueError):
-                yield from read_values(part, opening.start())[0]
+                yield read_json(span)
+        start, end = part[:_MAX_LOOSE_CHARS], 0
+        for opening in itertools.islice(_OPENING.finditer(start), _MAX_OPENINGS):
+            if opening.start() >= end:
+                with suppress(ValueError):
+                    values, end = read_values(start, opening.start())
+                    yield from values
 
 
 def _entries_in(value: Any) -> list[tuple[int, dict[str, Any]]]:
     """Those that describe a task, each with its position."""
-    listed = value.get("tasks") if isinstance(value, dict) else value
+    listed = value
+    if isinstance(value, dict):  # A model may wrap the plan, or give its list another name.
+        wrapped = next(iter(value.values())) if len(value) == 1 else None
+        listed = value.get("tasks") or (wrapped.get("tasks") if isinstance(wrapped, dict) else wrapped)
     numbered = enumerate(listed if isinstance(listed, list) else (), 1)
     return [(position, entry) for position, entry in numbered if isinstance(entry, dict) and _description(entry)]
 
@@ -135,4 +145,4 @@ def _text(value: object) -> str:
 def _names(value: object) -> list[str]:
     """From a list, a lone value, or text with commas."""
     listed = split_commas(value)
-    return list(dict.fromkeys(filter(None, map(_text, listed if isinstance(listed, list) else [listed]))))
+    return list(dict.fromkeys(filter(None, map(_text, listed[:_MAX_NAMES] if isinstance(listed, list) else [listed]))))

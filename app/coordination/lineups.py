@@ -11,7 +11,7 @@ from app.store.registrations import Registration
 from app.store.sealing import Sealer
 from muster.agents.agent import Agent
 from muster.agents.builder import failing
-from muster.agents.kinds import AgentConfig
+from muster.agents.kinds import AgentConfig, used_options
 from muster.coordinator import AgentCoordinator
 from muster.coordinator.registration import Registrar, check_size, harmless, invalid
 from muster.exceptions import ConfigError
@@ -99,13 +99,5 @@ class Lineups:
 
     def _for_storing(self, config: AgentConfig, entry: object) -> Registration:
         sealed = any(each.api_key or each.url or each.base_url for each in config.with_inline_backends())
-        text = json.dumps(_known_options(entry))
+        text = json.dumps(used_options(entry))  # Any other might hold a secret too.
         return Registration(config.name, self._sealer.seal(text) if sealed else text, sealed)
-
-
-def _known_options(entry: object) -> object:
-    """Any other is ignored, and might hold a secret too."""
-    if not isinstance(entry, dict):
-        return entry
-    known = {key: value for key, value in entry.items() if key in AgentConfig.model_fields and value is not None}
-    return known | ({"backends": list(map(_known_options, known["backends"]))} if "backends" in known else {})

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _RENEWALS_PER_LOSS = 4
 _TIDY_SECONDS = 60
+_MAX_PARTIAL_BYTES = 128 * 1024
 _COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
 _NOT_STORED = "The run's trace and memory could not be stored."
 
@@ -160,7 +161,11 @@ def _renew(db: Connection, under_way: dict[str, Place]) -> None:
 
 
 def _details(trace: Trace) -> str:
-    return as_json(trace.details()).decode()
+    """Traces are many, and a stopped run's caller has been sent its work."""
+    details = trace.details()
+    if len(as_json(trace.partial)) > _MAX_PARTIAL_BYTES:
+        details |= {"partial": None}
+    return as_json(details).decode()
 
 
 def _tallies(calls: Calls) -> dict[str, Counter[str]]:

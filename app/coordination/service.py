@@ -1,6 +1,7 @@
 """The coordinator's events, for the HTTP routes and the MCP tools alike."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,9 +15,9 @@ from app.capacity import Capacity
 from app.coordination.blueprint import Blueprint, allowed_hosts, builder_for, configured_coordinator, open_history
 from app.coordination.lineups import Lineups
 from app.coordination.runner import Runner
-from app.coordination.sessions import Place, Sessions
+from app.coordination.sessions import SHARED, Place, Sessions
 from app.coordination.traces import Traces
-from app.errors import BadRequest, Conflict, Forbidden, OverBudget
+from app.errors import BadRequest, Conflict, Forbidden, NotFound, OverBudget
 from app.settings import Settings
 from app.store import registrations, tallies
 from app.store.database import Database
@@ -30,6 +31,8 @@ from muster.coordinator.registration import Registrar, entries_of
 from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, EventError, NoAgents, StrategyError
 from muster.models.client import ModelClient
 from muster.security import REQUIRED_ROLE, Role
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,14 @@ class Coordination:
             "runs": await self.traces.count(**whose),
             "sessions": await self.sessions.count(whose.get("owner")),
         }
+
+    async def unregister(self, caller: Caller, name: str, session_id: str | None) -> None:
+        """A configured agent that it had replaced comes back."""
+        place = await self.sessions.enter(caller.id, session_id)
+        if not await self.database.write(registrations.remove, place.team_scope, name):
+            raise NotFound(
+                f"No agent {name!r} is registered. A configured one is removed in the config.", phrase="agent not found"
+            )
 
     async def _reply(self, owner: str, event: Event) -> dict[str, Any]:
         match events.type_of(event):
@@ -138,6 +149,9 @@ async def open_coordination(
     registrar = Registrar(builder_for(settings, client), allowed_hosts(settings))
     lineups = Lineups(shared, blueprint.session_factory, registrar, await Sealer.open(settings, database))
     sessions = Sessions(limits, database)
+    for each in await database.read(registrations.read, SHARED):
+        if shared.get_agent(each.name):
+            logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
     runner = Runner(limits, database, capacity, sessions, lineups)
     chronicle = Chronicle(history, settings.history.prompt_limit, settings.history.final_limit)
     async with runner.running():

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings, name_key
 from muster.agents.builder import Builder
+from muster.agents.kinds import AgentConfig, used_options
 from muster.exceptions import ConfigError
 from muster.models.model import VARIABLE
 from muster.validation import path_of
@@ -62,11 +63,12 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
     agents = [name_key(agent.name) for agent in config.agents]
     problems = [
         *_repeats("models", models),
-        *_repeats("agents", agents),
         *_repeats("auth.users", (user.username for user in config.auth.users)),
         *_missing_for(config.upstream),
         *_unbuildable(config),
     ]
+    if (config.coordinator.rounds or 0) > config.limits.rounds:
+        problems.append(f"coordinator.rounds: at most {config.limits.rounds}. Lower it, or raise limits.rounds.")
     # DeerFlow has models and skills of its own, and every server has agents of its own.
     if config.upstream.kind != "deerflow":
         problems += unknown_to_upstream(config, models, skills)
@@ -98,11 +100,23 @@ def doubtful_entries(config: Config) -> Iterator[str]:
     kind = config.upstream.kind
     for key in sorted(config.upstream.model_fields_set - UPSTREAM_KEYS[kind]):
         yield f"upstream.{key} is ignored, as upstream.kind is {kind}."
-    for index, agent in enumerate(config.agents):
-        if "kind" not in agent.model_fields_set and (agent.model or agent.system_prompt):
-            yield f"agents[{index}] ({agent.name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
-        if agent.kind == "model" and (unused := {"api_key", "base_url", "retries", "timeout"} & agent.model_fields_set):
-            yield f"agents[{index}].{min(unused)} is ignored, as its kind is model. Set it on the entry in `models`."
+    for name, count in Counter(name_key(agent.name) for agent in config.agents).items():
+        if count > 1:
+            yield f"agents: {name!r} is there twice, and a leader's team gets only the last. Rename one."
+
+
+def ignored_options(agents: Any) -> Iterator[str]:
+    """Of the config's `agents` as they are written: the known keys that an entry's kind does not use."""
+    for index, entry in enumerate(agents if isinstance(agents, list) else ()):
+        if not isinstance(entry, dict):
+            continue
+        used = used_options(entry)
+        ignored = [key for key, value in entry.items() if value and key in AgentConfig.model_fields and key not in used]
+        if used["kind"] == "mock" and not entry.get("kind") and {"model", "system_prompt"} & {*ignored}:
+            name = entry.get("name")
+            yield f"agents[{index}] ({name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
+        else:
+            yield from (f"agents[{index}].{key} is ignored, as its kind is {used['kind']}." for key in ignored)
 
 
 def _unbuildable(config: Config) -> Iterator[str]:

@@ -29,7 +29,7 @@ def with_limits(settings: Settings, **given: Any) -> Settings:
 def for_server(settings: Settings, token: str | None = None, roles: Mapping[str, str] | None = None) -> Settings:
     """With the variables that only an HTTP server reads, and the tokens that were given, which beat them.
 
-    A lone token is an admin's, and counts only where no role has one. Each is a caller with its role's name.
+    A lone token is an admin's, and counts only where no role has one. Each is the caller `role:<role>`.
     """
     by_role = _roles_in_environment() | dict(roles or {})
     if not by_role and (lone := token or os.environ.get("DS_AGENT_TOKEN")):
@@ -39,7 +39,10 @@ def for_server(settings: Settings, token: str | None = None, roles: Mapping[str,
     except ValueError as error:
         raise ConfigError(f"--token, --role or DS_AGENT_ROLES: {error}") from None
     # Of two entries with one token the later counts, and that is to be the higher role.
-    given = [Token.model_validate({"name": role, "role": role, "token": checked[role]}) for role in reversed(checked)]
+    given = [
+        Token.model_validate({"name": f"role:{role}", "role": role, "token": checked[role]})
+        for role in reversed(checked)
+    ]
     auth = settings.auth.model_copy(update={"tokens": [*settings.auth.tokens, *given]})
     return with_history(settings.model_copy(update={"auth": auth}), file=os.environ.get("DS_HISTORY_FILE") or None)
 

@@ -9,7 +9,14 @@ from dotenv import load_dotenv
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from app.settings.checks import doubtful_entries, unfilled_variables, unknown_keys, wrong_references, wrong_values
+from app.settings.checks import (
+    doubtful_entries,
+    ignored_options,
+    unfilled_variables,
+    unknown_keys,
+    wrong_references,
+    wrong_values,
+)
 from app.settings.schema import Config, Settings, UpstreamSettings
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
@@ -28,9 +35,14 @@ DEMO_PAIR = [
 ]
 
 
-def load_settings(config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False) -> Settings:
-    """Settings for a command's flags. Doubts are logged; `ConfigError` names file, key and remedy."""
-    chosen = config or _chosen_file()
+def load_settings(
+    config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False, look_here: bool = True
+) -> Settings:
+    """Settings for a command's flags. Doubts are logged; `ConfigError` names file, key and remedy.
+
+    Without `look_here`, a `config.yaml` in the working folder is not taken for ours.
+    """
+    chosen = config or _chosen_file(look_here)
     file = chosen or PACKAGED / "config.yaml"
     # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
     folder = chosen.parent if chosen else Path()
@@ -50,7 +62,7 @@ def load_settings(config: Path | None = None, data_dir: Path | None = None, *, d
         content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
     checked = _validated(content, file)
     _refuse(file, wrong_references(checked, skills))
-    for doubt in doubtful_entries(checked):
+    for doubt in (*doubtful_entries(checked), *ignored_options(content.get("agents"))):
         logger.warning("%s: %s", file, doubt)
 
     home = _from_home(data_dir or checked.data_dir)
@@ -66,10 +78,10 @@ def _from_home(path: Path | str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def _chosen_file() -> Path | None:
+def _chosen_file(look_here: bool) -> Path | None:
     if named := os.environ.get("MUSTER_CONFIG"):
         return _from_home(named)
-    return Path("config.yaml") if Path("config.yaml").exists() else None
+    return Path("config.yaml") if look_here and Path("config.yaml").exists() else None
 
 
 def _validated(content: dict[str, Any], file: Path) -> Config:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from app.store.tables import registrations, tallies
+from app.store import tallies
+from app.store.tables import registrations
 
 _IN_SCOPE = (
     select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
@@ -31,4 +32,11 @@ def put(db: Connection, scope: str, new: Iterable[Registration]) -> None:
         same = (registrations.c.scope == scope, registrations.c.name == each.name)
         if not db.execute(update(registrations).where(*same), each._asdict()).rowcount:
             db.execute(insert(registrations), {"scope": scope} | each._asdict())
-        db.execute(delete(tallies).where(tallies.c.scope == scope, tallies.c.agent == each.name))
+        tallies.reset(db, scope, each.name)
+
+
+def remove(db: Connection, scope: str, name: str) -> bool:
+    """Whether it was there."""
+    if removed := db.execute(delete(registrations).filter_by(scope=scope, name=name)).rowcount:
+        tallies.reset(db, scope, name)
+    return bool(removed)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from sqlalchemy import Connection, bindparam, select, text
+from sqlalchemy import Connection, bindparam, delete, select, text
 
 from app.store.tables import tallies
 
@@ -26,3 +26,7 @@ def add(db: Connection, scope: str, by_agent: Mapping[str, Counter[str]]) -> Non
     rows = [{"scope": scope, "agent": agent} | {c: more[c] for c in _COUNTERS} for agent, more in by_agent.items()]
     if rows:
         db.execute(_ADD, rows)
+
+
+def reset(db: Connection, scope: str, agent: str) -> None:
+    db.execute(delete(tallies).filter_by(scope=scope, agent=agent))

@@ -1,11 +1,12 @@
 """`Agent`: a named persona with one backend."""
 
+import math
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from muster.agents.backend import Answer, Backend, ChatMessages, Turn
-from muster.agents.handler_backend import Handler, HandlerBackend, charge_calling_handler
+from muster.agents.handler_backend import Handler, HandlerBackend, for_calling_handler
 from muster.agents.model_backend import ModelBackend
 from muster.agents.skills import Skill
 from muster.blocking import run_blocking
@@ -43,7 +44,7 @@ class Agent:
         base_url: str | None = None,
         retries: int = 2,
         memory: MessageStore | None = None,
-        timeout: float = 60.0,
+        timeout: float | None = 60.0,
         cache: bool | ResponseCache = False,
         capabilities: Iterable[str] | str | None = None,
         description: str = "",
@@ -134,9 +135,7 @@ class Agent:
         return self._backend().estimate(turn)
 
     async def _reply(self, turn: Turn) -> Any:
-        answer = await self._answer(turn)
-        charge_calling_handler(answer.usage)
-        return answer.value
+        return (await for_calling_handler(self._answer, turn)).value
 
     async def _answer(self, turn: Turn) -> Answer:
         answer = await self._backend().answer(turn)
@@ -165,5 +164,5 @@ class Agent:
             return self.model.model_copy(update=own) if own else self.model
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
-        connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries", "timeout")}
-        return Model(name=str(self.model), **connection, **own)
+        connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
+        return Model(name=str(self.model), timeout=self.timeout or math.inf, **connection, **own)

@@ -38,10 +38,11 @@ class Builder:
     """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
 
     def build_all(self, configs: Iterable[AgentConfig], others: Named = lambda name: None) -> list[Agent]:
-        """Of two entries with one name, the later counts. A fallback may name any of them, or one of `others`."""
-        entries = {config.name: config for config in configs}
-        build = self.resolver(entries, others)
-        return [agent for name in entries if (agent := build(name))]
+        """An agent for each entry. A fallback may name any of them, the later of two, or one of `others`."""
+        listed = list(configs)
+        entries = {config.name: config for config in listed}
+        named = self.resolver(entries, others)
+        return [(entries[each.name] is each and named(each.name)) or self.build(each, named) for each in listed]
 
     def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
         """Gives the agent of a name, and builds each entry when it is first asked for."""

@@ -1,9 +1,9 @@
 """A function as an agent's backend."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from muster.agents.backend import Answer, Turn, error_in
@@ -13,7 +13,8 @@ from muster.models.usage import Usage
 
 Handler = Callable[..., Any]
 
-_inner_usage: ContextVar[list[Usage]] = ContextVar("inner_usage")
+_calling: ContextVar[tuple[Turn, list[Answer]]] = ContextVar("calling")
+"""Inside a handler: its turn, and the answers of the agents that it has called."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,25 +26,27 @@ class HandlerBackend:
     async def answer(self, turn: Turn) -> Answer:
         await turn.listener.accepted()
         offered = {"context": turn.context} if _takes_context(self.handler) else {}
-        spent: list[Usage] = []
-        outer = _inner_usage.set(spent)
+        inner: list[Answer] = []
+        outer = _calling.set((turn, inner))
         try:
             value = await call_either(self.handler, turn.message, **offered)
         finally:
-            _inner_usage.reset(outer)
-            turn.listener.spent(usage := sum(spent, Usage()))
+            _calling.reset(outer)
+            turn.listener.spent(usage := sum((answer.usage for answer in inner), Usage()))
         if not error_in(value):
             turn.listener.wrote(text := str(value), "")
             turn.listener.added(Message("assistant", text))
-        return Answer(value, usage)
+        return Answer(value, usage, cached=bool(inner) and all(answer.cached for answer in inner))
 
     def estimate(self, turn: Turn) -> Usage:
         return Usage()
 
 
-def charge_calling_handler(usage: Usage) -> None:
-    """Where a handler has called an agent of its own, that agent's tokens count as the handler's."""
-    _inner_usage.get([]).append(usage)
+async def for_calling_handler(answer: Callable[[Turn], Awaitable[Answer]], turn: Turn) -> Answer:
+    """An agent that a handler calls follows the cache settings of the handler's turn, and its tokens count there."""
+    outer, inner = _calling.get((turn, []))
+    inner.append(answered := await answer(replace(turn, cache=outer.cache, cache_scope=outer.cache_scope)))
+    return answered
 
 
 def _takes_context(handler: Handler) -> bool:

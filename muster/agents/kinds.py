@@ -30,7 +30,31 @@ from muster.validation import split_commas
 Kind = Literal["mock", "echo", "http", "deepseek", "openai", "custom", "cli", "fallback", "model"]
 PROVIDER_KINDS = ("deepseek", "openai")
 
+_OF_ANY_KIND = {"name", "kind", "description", "role", "capabilities"}
+_OF_MODELS = {"model", "system_prompt", "temperature", "max_tokens", "cache", "price"}
+_OPTIONS = {
+    "mock": {"message_template"},
+    "echo": set(),
+    "http": {"url", "timeout", "send_context"},
+    "custom": {"handler"},
+    "cli": {"command", "args", "cwd", "encoding", "timeout", "stdin", "send_context"},
+    "fallback": {"backends"},
+    "model": _OF_MODELS | {"skills"},
+} | dict.fromkeys(PROVIDER_KINDS, _OF_MODELS | {"api_key", "base_url", "retries", "timeout"})
 _REQUIRED = {"http": "url", "custom": "handler", "cli": "command", "fallback": "backends"}
+
+
+def used_options(entry: Any) -> Any:
+    """An entry as it counts: its kind spelt out, and only those of that kind's options that have a value."""
+    if not isinstance(entry, dict):
+        return entry
+    kind = str(entry.get("kind") or ("mock" if entry.get("handler") is None else "custom")).strip().lower()
+    used = _OF_ANY_KIND | _OPTIONS.get(kind, set())
+    blanks = {key for key, value in entry.items() if value is None or (value == "" and key != "message_template")}
+    options = {key: value for key, value in entry.items() if key in used - blanks} | {"kind": kind}
+    if isinstance(backends := options.get("backends"), list):
+        options["backends"] = list(map(used_options, backends))
+    return options
 
 
 def _is_an_encoding(name: str) -> str:
@@ -91,14 +115,7 @@ class AgentConfig(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_people_write_it(cls, entry: Any) -> Any:
-        if not isinstance(entry, dict):
-            return entry
-        entry = {key: value for key, value in entry.items() if value is not None}
-        if isinstance(entry.get("kind"), str):
-            entry["kind"] = entry["kind"].strip().lower()
-        elif "kind" not in entry and "handler" in entry:
-            entry["kind"] = "custom"
-        return entry
+        return used_options(entry)
 
     @model_validator(mode="after")
     def _is_complete(self) -> "AgentConfig":

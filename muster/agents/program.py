@@ -33,7 +33,13 @@ class Program:
     async def __call__(self, message: object, context: list[dict[str, Any]] | None = None) -> str:
         text = str(message)
         piped = [str(each["content"]) for each in context or () if self.send_context] + [text] * self.stdin
-        process = await self._start([] if self.stdin else [self._as_argument(text)])
+        starting = asyncio.ensure_future(self._start([] if self.stdin else [self._as_argument(text)]))
+        try:
+            # Cancelled half way, asyncio would kill the program alone, and then wait for its children.
+            process = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            starting.add_done_callback(_kill_once_started)
+            raise
         try:
             async with asyncio.timeout(self.timeout):
                 _, stdout, stderr = await asyncio.gather(
@@ -90,6 +96,11 @@ class Program:
         except asyncio.IncompleteReadError as ended:
             return ended.partial.decode(self.encoding, errors="replace").strip()
         raise AgentError(f"Agent {self.agent!r} wrote more than {MAX_REPLY_BYTES} bytes in one reply.")
+
+
+def _kill_once_started(starting: asyncio.Future[Process]) -> None:
+    if not (starting.cancelled() or starting.exception()):
+        _kill(starting.result())
 
 
 def _kill(process: Process) -> None:

@@ -35,7 +35,7 @@ class CoordinatorConfig(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     timeout_seconds: PositiveFloat | None = None
-    strategy: Annotated[str, AfterValidator(known_name)] = AUTO
+    strategy: Annotated[str, AfterValidator(lambda name: known_name(name or AUTO))] = AUTO
     rounds: int | None = None
     context: ContextConfig = ContextConfig()
     cache: bool = False

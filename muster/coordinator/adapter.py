@@ -95,7 +95,7 @@ class DeepseekAdapter:
             agents = self._registrar.build(registration.entries_of(event), coordinator.get_agent)
         except ConfigError as error:
             raise registration.invalid(str(error)) from None
-        names = [agent.name for agent in agents]
+        names = list(dict.fromkeys(agent.name for agent in agents))
         registration.check_size({*coordinator.agent_names, *names}, coordinator.limits.team_agents)
         for agent in agents:
             coordinator.register_agent(agent)

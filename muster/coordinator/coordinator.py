@@ -16,7 +16,7 @@ from muster.runtime.budget import Budget, BudgetManager
 from muster.runtime.calls import Calls
 from muster.runtime.events import RunEvent, RunFinished, RunStarted
 from muster.runtime.limits import RunLimits
-from muster.runtime.run import by_agent
+from muster.runtime.run import by_agent, together
 from muster.strategies.choice import AUTO
 from muster.strategies.execution import Execution
 
@@ -120,7 +120,7 @@ class AgentCoordinator:
         """Each agent's reply to `message`, outside memory, traces and budget."""
         slots = asyncio.Semaphore(self.limits.team_agents)
         calls = Calls(slots, self.timeout if timeout is None else timeout, cache=self.cache or None)
-        return by_agent(await asyncio.gather(*(calls.make(agent, message) for agent in self.agents)))
+        return by_agent(await together(calls.make(agent, message) for agent in self.agents))
 
     def broadcast(self, message: object, timeout: float | None = None) -> dict[str, Any]:
         """`abroadcast`, blocking."""

@@ -15,7 +15,7 @@ TYPES = ("run", "agents", "status", "register", "history")
 DEFAULT_LIMIT, MAX_LIMIT = 20, 500
 TOO_MANY_RUNS = "too many concurrent runs"
 
-_MAX_SESSION_ID = 256
+MAX_SESSION_ID = 256
 _RUN_OPTIONS = ("rounds", "judge", "order", "supervisor", "workers", "timeout", "context", "cache", "run_timeout")
 
 
@@ -29,8 +29,8 @@ def session_of(event: Event) -> str | None:
     session_id = event.get("session_id")
     if session_id is None or session_id == "":
         return None
-    if not isinstance(session_id, str | int) or len(str(session_id)) > _MAX_SESSION_ID:
-        raise EventError("invalid session_id", f"A session's id is text of up to {_MAX_SESSION_ID} characters.")
+    if not isinstance(session_id, str | int) or len(str(session_id)) > MAX_SESSION_ID:
+        raise EventError("invalid session_id", f"A session's id is text of up to {MAX_SESSION_ID} characters.")
     return str(session_id)
 
 

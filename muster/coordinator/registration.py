@@ -1,6 +1,7 @@
 """Admits agents that arrive in an event. None may run a program, read a file, or take a key to another origin."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from string import Formatter
 
@@ -63,7 +64,7 @@ class Registrar:
             raise ConfigError(f"A name has at most {_MAX_NAME} characters.")
         if config.kind == "cli" or isinstance(config.handler, str):
             raise ConfigError(f"Agent {config.name!r} would run a program, which only the config file may ask for.")
-        if config.kind == "mock" and not _is_plain(config.message_template):
+        if not _is_plain(config.message_template):
             raise ConfigError(f"The template of {config.name!r} may hold {{msg}} and {{name}}, and nothing more.")
         if config.kind == "model" and (unknown := {s.strip().lower() for s in config.skills} - {*self.builder.skills}):
             raise ConfigError(f"Agent {config.name!r} has unknown skills: {', '.join(sorted(unknown))}.")
@@ -101,8 +102,9 @@ def _origin(url: HttpUrl) -> tuple[str, str | None, int | None]:
 
 def _is_plain(template: str) -> bool:
     """Python's formatting can also walk attributes, and pad or repeat to any length."""
-    try:
-        fields = [(name, spec) for _, name, spec, _ in Formatter().parse(template) if name is not None]
-    except ValueError:  # It is broken, and harmless unless a whole field comes before the fault.
-        return template.count("{") <= 1
-    return len(fields) <= _MAX_PLACEHOLDERS and not any(spec or "." in name or "[" in name for name, spec in fields)
+    fields = []
+    with suppress(ValueError):  # A broken template is filled in up to its fault, before it is given up.
+        for _, name, spec, _ in Formatter().parse(template):
+            if name and name.startswith(("msg", "name")):
+                fields.append(name + (spec or ""))
+    return len(fields) <= _MAX_PLACEHOLDERS and set(fields) <= {"msg", "name"}

@@ -1,6 +1,7 @@
 """One model call with no agent round it."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ def chat_completion(
     messages: Iterable[Mapping[str, Any]],
     temperature: float | None = None,
     max_tokens: int | None = None,
-    timeout: float = 60.0,
+    timeout: float | None = 60.0,
     retries: int = 2,
     backoff: float = 0.5,
     response_format: Mapping[str, Any] | None = None,
@@ -34,7 +35,7 @@ def chat_completion(
     """
     sampling: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
     connection: dict[str, Any] = {"base_url": base_url, "api_key": api_key}
-    served = Model(name=model, timeout=timeout, retries=retries, backoff=backoff, **connection, **sampling)
+    served = Model(name=model, timeout=timeout or math.inf, retries=retries, backoff=backoff, **connection, **sampling)
     request = Request(served, list(map(Message.of, messages)), stream=False, response_format=response_format)
     reply = run_blocking(lambda: _complete(request, cache))
     if not return_usage:

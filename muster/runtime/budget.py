@@ -55,12 +55,12 @@ class BudgetManager:
         max_seconds: float | None = None,
         pricer: Pricer | None = None,
     ) -> None:
-        self.max_calls = max_calls
-        self.max_tokens = max_tokens
-        self.max_cost = max_cost
-        self.max_seconds = max_seconds
+        limits = Budget.of(dict(zip(Budget.model_fields, (max_calls, max_tokens, max_cost, max_seconds), strict=True)))
+        self.max_calls = limits.max_calls
+        self.max_tokens = limits.max_tokens
+        self.max_cost = limits.max_cost
+        self.max_seconds = limits.max_seconds
         self.pricer = pricer
-        Budget.of(self)
         self._started = time.monotonic()
         self._calls = self._in_flight = self._tokens = 0
         self._cost = 0.0

@@ -9,4 +9,8 @@ class RunLimits(BaseModel, frozen=True):
     team_agents: PositiveInt = 256
     """Also the longest `order`, and the most calls that one run makes at once."""
     run_chars: PositiveInt = 4 * 2**20
-    """Of all a run's replies together, or 16 times its prompt if that is more. Echoes can double with each round."""
+    """Of all a run's replies together. Echoes can double with each round."""
+
+    def room_for(self, prompt: str) -> int:
+        """`run_chars`, or up to 8 times that where replies that merely quote a long prompt would use it up."""
+        return min(max(self.run_chars, 16 * len(prompt)), 8 * self.run_chars)

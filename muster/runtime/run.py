@@ -1,7 +1,7 @@
 """A run as its strategy sees it."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,8 +34,9 @@ class Run:
     """The result's `rounds`."""
     trace_tasks: list[observability.Task] = field(default_factory=list)
     responses: list[Response] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+    """Work that was asked for and not done, other than by a failed call. It makes the result `partial`."""
     warnings: list[str] = field(default_factory=list)
-    """Whatever makes the answer less than was asked for, other than a failed call."""
 
     @property
     def max_chars(self) -> int | None:
@@ -46,7 +47,7 @@ class Run:
 
     async def ask_all(self, message: str, context: ChatMessages | None = None) -> list[Response]:
         """The whole team at once."""
-        return await asyncio.gather(*(self.ask(name, message, context) for name in self.team))
+        return await together(self.ask(name, message, context) for name in self.team)
 
     def cut(self, *parts: str) -> tuple[str, ChatMessages | None]:
         """The prompt and `parts` as one message within the policy's limit, and the context to send with it.
@@ -74,6 +75,18 @@ class Run:
             self.remember("assistant", response.value, response.agent)
         if stop:
             raise stop
+
+
+async def together(calls: Iterable[Awaitable[Response]]) -> list[Response]:
+    """Started in order. Should one raise, the others do not go on without their run."""
+    tasks = list(map(asyncio.ensure_future, calls))
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        raise
 
 
 def successes(responses: Iterable[Response]) -> list[Response]:

@@ -68,7 +68,9 @@ class Schedule:
             task = self._plan.tasks[heapq.heappop(self._ready)]
             if missing := [each for each in task.depends_on if self._results[each].status != TaskStatus.SUCCESS]:
                 why = f"its dependency {missing[0]} did not succeed"
-                await self._end(task, TaskResult(task.id, TaskStatus.SKIPPED, error=why, agent=task.agent))
+                stopped = any(self._results[each].status == TaskStatus.CANCELLED for each in missing)
+                status = TaskStatus.CANCELLED if stopped else TaskStatus.SKIPPED
+                await self._end(task, TaskResult(task.id, status, error=why, agent=task.agent))
             else:
                 task.status = TaskStatus.RUNNING
                 self._running[asyncio.create_task(self._perform(task, self._results))] = task

@@ -18,7 +18,10 @@ async def outcome_of(call: Callable[[], Awaitable[Any]], seconds: float | None) 
             return await call()
     except BudgetExceeded:
         raise
-    except Exception as error:
+    except (Exception, asyncio.CancelledError) as error:
+        # A handler may raise the cancellation of a task of its own, which is no cancellation of ours.
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
         return {"error": TIMEOUT if timeout.expired() else error_text(error)}
 
 

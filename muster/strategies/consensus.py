@@ -28,7 +28,7 @@ class Consensus(Strategy):
 
         ballot = f"{run.prompt}\n\n{keep_end(statements(proposals), run.max_chars)}"
         standing = by_agent(successes(proposals))
-        votes = await run.ask_all(f"{ballot}\n\n{_VOTE.format(names=', '.join(standing))}")
+        votes = await run.ask_all(f"{ballot}\n\n{_VOTE.format(names=', '.join(standing or run.team))}")
         run.record({"step": "vote", "votes": by_agent(votes)}, votes, remember=False)
 
         tally = _count((str(vote.value) for vote in successes(votes)), run.team)

@@ -1,11 +1,10 @@
 """Everyone answers, round after round, hearing the others. A judge then decides."""
 
-import asyncio
 from collections.abc import Collection
 
 from muster.context import build_context
 from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run, by_agent
+from muster.runtime.run import Run, by_agent, together
 from muster.strategies.strategy import Rounds, Strategy, Verdict, check_names, check_rounds, chosen, statements
 
 _VERDICT = "You are the judge of this debate. Weigh the statements above, and give the final answer to the question."
@@ -25,7 +24,9 @@ class Debate(Strategy):
 
     async def play(self, run: Run) -> Verdict:
         for number in range(1, self.rounds + 1):
-            responses = await asyncio.gather(*(run.ask(name, run.prompt, _heard_by(name, run)) for name in run.team))
+            if len(run.transcript) < len(run.said) - 1:
+                run.warnings.append("The debate outgrew the memory, so its oldest statements were not heard.")
+            responses = await together(run.ask(name, run.prompt, _heard_by(name, run)) for name in run.team)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
         judge = chosen(self.judge, "judge", run.team)
         ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT))

@@ -23,8 +23,6 @@ from muster.validation import validated
 
 CANCELLED = "The run was cancelled."
 
-_PROMPTS_OF_ROOM = 16
-
 
 class Host(Protocol):
     """What a run needs of its coordinator."""
@@ -65,7 +63,7 @@ class Execution:
             asyncio.Semaphore(host.limits.team_agents),
             switches.timeout,
             budget=_manager(switches.budget),
-            chars_left=max(host.limits.run_chars, _PROMPTS_OF_ROOM * len(str(prompt))),
+            chars_left=host.limits.room_for(str(prompt)),
             cache=(host.cache or None) if switches.cache is None else switches.cache,
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
@@ -101,12 +99,12 @@ class Execution:
 
     def _meta(self, started: float, failure: str | None) -> dict[str, Any]:
         run = self.run
-        flawed = run.warnings or any(response.error for response in run.responses)
+        flawed = run.omissions or any(response.error for response in run.responses)
         optional = {
             "run_id": self.trace and self.trace.run_id,
             "budget": self._has_budget and self.calls.budget.snapshot() | {"limits": dict(self._limits)},
             "error": failure,
-            "warnings": [*run.warnings, *self._cautions()],
+            "warnings": list(dict.fromkeys([*run.omissions, *run.warnings, *self._cautions()])),
         }
         return {
             "status": "failed" if failure else "partial" if flawed else "ok",

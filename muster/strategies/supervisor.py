@@ -1,5 +1,6 @@
 """A supervisor plans, workers do the tasks as a graph, and the supervisor reports."""
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -46,11 +47,14 @@ class Supervisor(Strategy):
         run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
 
         written = "" if planned.error else planned.value
-        plan, info = parse_plan(written, run.prompt, workers, run.team.get, max_tasks=run.limits.plan_tasks)
+        # In a thread, since a model that repeats itself can write megabytes.
+        plan, info = await asyncio.to_thread(
+            parse_plan, written, run.prompt, workers, run.team.get, max_tasks=run.limits.plan_tasks
+        )
         if planned.error:
             info["notes"].append("the supervisor gave no plan, so the whole request is one task")
         if "dropped" in info:
-            run.warnings.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
+            run.omissions.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
         results = await _work(run, plan, workers, info)
 
         outputs = keep_end("\n\n".join(map(_as_told, results)), run.max_chars)

@@ -25,6 +25,8 @@ def parse(text):
         f"```python\nprint(1)\n```\n```\n{ONE}\n```",
         f"My plan [see below] is {ONE} and {{no more}}.",
         '[{"id": "t", "task": "Do it"}]',
+        f'{{"plan": {ONE}}}',
+        '{"steps": [{"id": "t", "task": "Do it"}]}',
         'Sure: [ {"id": "t", "task": "Do it"} ]',
         "{'tasks': [{id: 't', 'description': 'Do it',},]}",
     ],
@@ -53,7 +55,10 @@ def test_lines_lose_their_markers_and_nothing_else():
     assert ([task.id for task in tasks[:2]], info["format"]) == (["task_1", "task_2"], "lines")
 
 
-@pytest.mark.parametrize("text", ["", " \n", None, '{"tasks": []}', '{"tasks": [{"id": "t", "description": "Half'])
+@pytest.mark.parametrize(
+    "text",
+    ["", " \n", None, '{"tasks": []}', '{"tasks": [{"id": "t", "description": "Half', "[{'task': 'A'},\n{'task': 'Ha"],
+)
 def test_with_no_plan_the_prompt_is_the_task(text):
     plan, _ = parse_plan(text, "The prompt", ["a"], AGENTS.get)
     assert [task.description for task in plan] == ["The prompt"]
@@ -86,6 +91,13 @@ def test_each_repair_has_a_note(flaw, value, repaired):
 def test_a_cycle_clears_every_edge():
     tasks, info = parse([{"id": own, "task": "x", "depends_on": other} for own, other in ("ab", "ba", "ca")])
     assert ([task.depends_on for task in tasks], "cycle" in info["notes"][0]) == ([[], [], []], True)
+
+
+@pytest.mark.parametrize("text", ['{"a":1}\n' * 50_000, "```" + "-" * 10**6, "{" + " " * 10**6], ids=len)
+def test_a_model_that_repeats_itself_still_gives_a_plan(text):
+    """In quadratic time, none of these would ever end."""
+    plan, _ = parse_plan(text, "The prompt", ["a"], AGENTS.get, allow_dependency_fallback=False)
+    assert 1 <= len(plan) <= 200
 
 
 VALUES = st.sampled_from(["a", "t", "", "code"]) | st.none() | st.integers(0, 2) | st.lists(st.sampled_from("at1"))

@@ -9,6 +9,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MUSTER = str(Path(sys.executable).with_name("muster"))
+WITH_SIGNALS = """
+import signal
+from app.adapters.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+main()
+"""
+"""`muster`, with the signals that it would inherit as ignored from tests that run in the background."""
 
 
 @dataclass
@@ -26,6 +34,16 @@ async def run(*command, stdin="", timeout=120, **options):
     finally:
         await _end(process)
     return Done(process.returncode, stdout.decode(), stderr.decode())
+
+
+@asynccontextmanager
+async def started(*command, **options):
+    process = await asyncio.create_subprocess_exec(*command, **options)
+    try:
+        async with asyncio.timeout(120):
+            yield process
+    finally:
+        await _end(process)
 
 
 async def run_muster(*arguments, **options):

@@ -3,7 +3,10 @@
 import asyncio
 import sys
 
+import psutil
+
 from muster import Agent, AgentCoordinator
+from tests.support.client import eventually
 
 
 class Scripted:
@@ -48,3 +51,24 @@ def echoes(*names):
 def python(code, *args, **options):
     """The options of a `cli` agent that runs this code."""
     return {"kind": "cli", "command": sys.executable, "args": ["-c", f"import sys; {code}", *args]} | options
+
+
+def sleeper():
+    """A `cli` agent that starts a child, names a folder after both their ids, and waits."""
+    child = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)'])"
+    return python(f"import os, subprocess; p = {child}; os.mkdir(f'pids {{os.getpid()}} {{p.pid}}'); p.wait()")
+
+
+async def sleepers_ids(folder):
+    [marker] = await eventually(lambda: asyncio.to_thread(lambda: list(folder.glob("pids *"))))
+    return list(map(int, marker.name.split()[1:]))
+
+
+async def have_ended(pids):
+    def ended(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return await eventually(lambda: asyncio.to_thread(lambda: all(map(ended, pids))))

@@ -12,6 +12,7 @@ from app.adapters.cli import coordinator_commands
 from app.adapters.cli.options import Config, DataDir, Demo, HistoryFile, HistoryLimit, Mocks, team_settings
 from app.adapters.cli.text import printable
 from app.adapters.logs import log_to_stderr
+from app.adapters.stopping import run_until_stopped
 from muster import __version__
 from muster.exceptions import DSMAError
 from muster.security import Role
@@ -77,7 +78,7 @@ def serve(
     from app.adapters.http.server import run_server
     from app.settings.flags import for_server, roles_of, with_history, with_limits
 
-    settings = for_server(team_settings(config, data_dir, demo, agents), token, roles_of(role or ()))
+    settings = for_server(team_settings(config, data_dir, demo, agents, serves=True), token, roles_of(role or ()))
     settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
     settings = with_limits(settings, session_seconds=session_ttl, sessions_per_caller=max_sessions, runs=max_runs)
     run_server(settings, host, port)
@@ -108,7 +109,7 @@ def ask(
         raise typer.BadParameter(f"The limit is {settings.limits.rounds} (limits.rounds).", param_hint="--max-rounds")
     names = [name for name in agents.split(",") if name.strip()]
     gateway = remote_gateway(url, token, settings.data_dir) if url else local_gateway(settings)
-    if not asyncio.run(ask_team(gateway, Question(question, names, model, max_rounds), as_json=as_json)):
+    if not run_until_stopped(ask_team(gateway, Question(question, names, model, max_rounds), as_json=as_json)):
         raise typer.Exit(1)
 
 

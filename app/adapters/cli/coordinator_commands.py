@@ -1,6 +1,5 @@
 """The coordinator's commands and their flags."""
 
-import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +15,7 @@ from app.adapters.cli.options import (
     TeamConfig,
     team_settings,
 )
+from app.adapters.stopping import run_until_stopped
 from muster.exceptions import ConfigError, StrategyError
 from muster.strategies.choice import NAMES, known_name
 
@@ -70,7 +70,7 @@ def run(
         "cache": cache or None,
         "context": dict(settings.coordinator.context) | changes if changes else None,
     }
-    asyncio.run(run_team(settings, prompt, strategy, options, Output(as_json, usage, trace)))
+    run_until_stopped(run_team(settings, prompt, strategy, options, Output(as_json, usage, trace)))
 
 
 @commands.command("agents")
@@ -102,7 +102,7 @@ def mcp(
 
     settings = team_settings(config, data_dir, demo, agents)
     settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
-    asyncio.run(serve_mcp(settings))
+    run_until_stopped(serve_mcp(settings))
 
 
 def _with_a_team(config: Path | None, demo: bool, mocks: str | None) -> "Settings":

@@ -22,9 +22,11 @@ HistoryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Add a JS
 HistoryLimit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Characters to keep. Default: all.")]
 
 
-def team_settings(config: Path | None, data_dir: Path | None, demo: bool, mocks: str | None) -> "Settings":
-    """`--config` beats `--demo`, which beats `--agents`."""
+def team_settings(
+    config: Path | None, data_dir: Path | None, demo: bool, mocks: str | None, *, serves: bool = False
+) -> "Settings":
+    """`--config` beats `--demo`, which beats `--agents`. With those two, only a server needs `./config.yaml`."""
     from app.settings import flags, load_settings
 
-    settings = load_settings(config, data_dir, demo=demo)
+    settings = load_settings(config, data_dir, demo=demo, look_here=serves or not (demo or mocks))
     return flags.with_mocks(settings, mocks) if mocks and not (config or demo) else settings

@@ -11,7 +11,7 @@ from app.adapters.http.routing import InvalidJson, Needs, Reader, Route, Service
 from app.auth.caller import Caller
 from app.coordination import service
 from app.errors import BadRequest, GatewayError, presentable
-from muster.coordinator.events import MAX_LIMIT, limit_of
+from muster.coordinator.events import MAX_LIMIT, MAX_SESSION_ID, limit_of
 from muster.security import REQUIRED_ROLE
 
 
@@ -41,6 +41,7 @@ router = APIRouter(route_class=_EventRoute, tags=["coordinator"], default_respon
 Coordination = Annotated[service.Coordination, Depends(_coordination)]
 RunEvent = Annotated[Any, Body(examples=[{"type": "run", "prompt": "Why is the sky blue?", "strategy": "debate"}])]
 RegisterEvent = Annotated[Any, Body(examples=[{"type": "register", "agents": [{"name": "parrot", "kind": "echo"}]}])]
+SessionId = Annotated[str | None, Query(max_length=MAX_SESSION_ID)]
 Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT}. Default: 20.")]
 
 
@@ -65,6 +66,15 @@ async def register_agents(
 async def describe_agents(caller: Annotated[Caller, _may("agents")], coordination: Coordination) -> Json:
     """The shared team."""
     return Json(await coordination.handle(caller, {"type": "agents"}))
+
+
+@router.delete("/agents/{name:path}")
+async def unregister_agent(
+    name: str, caller: Annotated[Caller, _may("register")], coordination: Coordination, session_id: SessionId = None
+) -> Json:
+    """Remove a registered agent from the shared team, or from that of one of your sessions."""
+    await coordination.unregister(caller, name, session_id or None)
+    return Json({"deleted": name})
 
 
 @router.get("/status")

@@ -1,9 +1,11 @@
 """`muster mcp`."""
 
+import asyncio
 import logging
 import os
 from typing import Any
 
+from anyio import BrokenResourceError
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult
@@ -31,5 +33,19 @@ async def serve_mcp(settings: Settings) -> None:
         return await call_tool(coordination, params.name, params.arguments or {})
 
     server = Server(_NAME, title="Muster", version=__version__, on_list_tools=on_list_tools, on_call_tool=on_call_tool)
-    async with open_coordination_alone(settings) as coordination, stdio_streams() as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+    try:
+        async with open_coordination_alone(settings) as coordination:
+            serving = asyncio.create_task(_serve(server))
+            await asyncio.wait([serving])
+    except asyncio.CancelledError:
+        # A signal. The runs have been stopped and stored, and nothing can interrupt the SDK's wait for a line.
+        os._exit(0)
+    serving.result()
+
+
+async def _serve(server: Server[Any]) -> None:
+    try:
+        async with stdio_streams() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+    except* (BrokenPipeError, BrokenResourceError):
+        pass  # The host has gone.

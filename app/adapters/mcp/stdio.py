@@ -4,6 +4,9 @@ Left alone, the SDK drops the requests under way when its input ends, and says n
 """
 
 import json
+import os
+import select
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -15,6 +18,8 @@ from mcp.shared.dispatcher import as_request_id
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+_POLL_SECONDS = 0.05
+
 Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
 
 
@@ -23,7 +28,7 @@ async def stdio_streams() -> AsyncIterator[Streams]:
     to_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
     unanswered: set[object] = set()
-    answered = anyio.Condition()
+    output = os.dup(1)  # The SDK is about to point the original elsewhere.
 
     async def pass_in() -> None:
         async with to_server, stdin:
@@ -37,8 +42,9 @@ async def stdio_streams() -> AsyncIterator[Streams]:
                 elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
                     unanswered.discard(as_request_id((message.params or {}).get("requestId")))
                 await to_server.send(item)
-            async with answered:
-                await answered.wait_for(lambda: not unanswered)
+            while unanswered and not _is_unread(output):  # noqa: ASYNC110
+                await anyio.sleep(_POLL_SECONDS)
+            os.close(output)
 
     async def pass_out() -> None:
         async with from_server, stdout:
@@ -46,13 +52,20 @@ async def stdio_streams() -> AsyncIterator[Streams]:
                 await stdout.send(item)
                 if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
                     unanswered.discard(item.message.id)
-                    async with answered:
-                        answered.notify_all()
 
     async with stdio_server() as (stdin, stdout), anyio.create_task_group() as tasks:
         tasks.start_soon(pass_in)
         tasks.start_soon(pass_out)
         yield incoming, outgoing
+
+
+def _is_unread(descriptor: int) -> bool:
+    """Whether the other end of this pipe has been closed, so that the host has left and not merely finished asking."""
+    if sys.platform == "win32":
+        return False
+    poll = select.poll()
+    poll.register(descriptor, 0)
+    return bool(poll.poll(0))
 
 
 def _reply_to_junk(failure: Exception) -> types.JSONRPCError | None:

@@ -4,13 +4,17 @@ from typing import Any
 
 from mcp.types import CallToolResult, TextContent, Tool
 
-from app.auth.first_token import ADMIN
+from app.auth.caller import Caller, Source
 from app.coordination.service import Coordination
 from app.errors import BadRequest, NotFound, OverBudget, presentable
 from muster import __version__
 from muster.coordinator.events import DEFAULT_LIMIT, limit_of
 from muster.plain_json import as_json
+from muster.security import Role
 from muster.strategies.choice import NAMES
+
+_HOST = Caller(Source.MCP, "host", Role.ADMIN)
+"""An admin, since whoever can start this process can read its data folder."""
 
 
 def _tool(name: str, description: str, required: tuple[str, ...] = (), **properties: Any) -> Tool:
@@ -64,7 +68,6 @@ TOOLS = [
 
 
 async def call_tool(coordination: Coordination, name: str, arguments: dict[str, Any]) -> CallToolResult:
-    """Whoever can start this process can read its data folder, so a tool acts as the admin token's caller."""
     try:
         reply = await _reply(coordination, name, arguments)
     except OverBudget as error:
@@ -83,9 +86,9 @@ async def _reply(coordination: Coordination, name: str, arguments: dict[str, Any
         return await coordination.traces.get(str(arguments["run_id"]))
     if name == "runs":
         return await coordination.traces.newest(limit_of(arguments.get("limit") or None))
-    reply = await coordination.handle(ADMIN, arguments | {"type": name})
+    reply = await coordination.handle(_HOST, arguments | {"type": name})
     if name == "status":
-        reply |= {"version": __version__, "sessions": await coordination.sessions.count(ADMIN.id)}
+        reply |= {"version": __version__, "sessions": await coordination.sessions.count(_HOST.id)}
     return reply
 
 

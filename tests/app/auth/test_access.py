@@ -15,7 +15,7 @@ NEEDS = {
     | {"GET /agents", "GET /status"},
     "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history"}
     | {"GET /sessions", "POST /sessions/cleanup", "DELETE /sessions/{session_id}"},
-    "admin": {"POST /register"},
+    "admin": {"POST /register", "DELETE /agents/{name}"},
 }
 """Every other route needs `user`."""
 RANKS = ["readonly", "user", "operator", "admin"]

@@ -37,6 +37,8 @@ async def test_registered_agents_join_every_callers_team_and_a_replaced_one_keep
         (chain("x", "early"), "leads back"),
         ({"message_template": "{msg.__class__}"}, "template"),
         ({"message_template": "{msg:>999999999}{"}, "template"),
+        ({"message_template": "{msg:>999999999}}"}, "template"),
+        ({"message_template": "{msg}" * 17}, "template"),
         ({"kind": "http", "url": "http://elsewhere.invalid/"}, "allowed_hosts"),
         ({"kind": "http", "url": "http://api.openai.com@elsewhere.invalid/"}, "allowed_hosts"),
         ({"kind": "http", "url": "http://127.0.0.1:1/"}, "allowed_hosts"),
@@ -75,7 +77,9 @@ async def test_a_variable_in_a_payload_is_not_filled_in(start, model):
 
 async def test_a_registered_key_is_stored_encrypted_under_a_key_outside_the_database(start, model, home):
     root = (await start(agents=[])).client("root")
-    await root.register(*on_model(model, "a", api_key="registered-secret"), {"name": "b", "token": "registered-secret"})
+    await root.register(
+        *on_model(model, "a", api_key="registered-secret"), {"name": "b", "api_key": "registered-secret"}
+    )
     assert not [file for file in (home / "data").iterdir() if b"registered-secret" in file.read_bytes()]
     assert (home / "data/encryption-key").stat().st_mode & 0o777 == 0o600
 
@@ -84,3 +88,14 @@ async def test_a_registered_key_is_stored_encrypted_under_a_key_outside_the_data
     assert model.calls[0].headers["authorization"] == "Bearer registered-secret"
     result = await (await start(agents=[], encryption_key="k" * 32)).client().run("x")
     assert ("another encryption key" in result["rounds"][0]["responses"]["a"]["error"], result["final"]) == (True, "x")
+
+
+async def test_an_agent_can_be_unregistered_and_one_that_hides_a_configured_one_is_warned_of(start, caplog):
+    root = (await start(agents=echoes("a"))).client("root")
+    await root.register({"name": "a", "message_template": '{"json": "{msg}"}'})
+    await root.register(*echoes("b/c"), session_id="s")
+    root = (await start(agents=echoes("a"))).client("root")
+    assert ((await root.run("x"))["final"], "takes the place of 'a'" in caplog.text) == ("x", True)
+    paths = ["/agents/a", "/agents/a", "/agents/b/c", "/agents/b/c?session_id=s"]
+    assert [(await root.delete(path)).status_code for path in paths] == [200, 404, 404, 200]
+    assert [(await root.run("x", session_id=each))["final"] for each in (None, "s")] == ["a echo: x"] * 2

@@ -87,3 +87,11 @@ async def test_old_and_surplus_traces_are_removed(start):
             return [trace["prompt"] for trace in (await ops.ok("GET", "/runs"))["runs"]] == kept
 
         assert await eventually(pruned)
+
+
+async def test_a_trace_keeps_a_stopped_runs_work_unless_it_is_large(start):
+    root = (await start(agents=echoes("a"))).client("root")
+    for prompt, kept in (("x", True), ("x" * 200_000, False)):
+        _, body = await root.try_run(prompt, rounds=2, budget={"max_calls": 1})
+        trace = await root.ok("GET", f"/runs/{body['meta']['run_id']}")
+        assert (len(body["partial"]), trace["partial"]) == (1, body["partial"] if kept else None)

@@ -86,7 +86,7 @@ def test_an_unknown_key_and_a_doubtful_mock_get_warnings(caplog):
         ("models: [{name: a, api_key: CANARY}]", "models[0]: Give model 'a' a provider"),
         ("models: [{name: a, provider: acme}]", "models[0].provider: Unknown provider 'acme'"),
         ("models: [{name: a, base_url: 'localhost:1/v1'}]", "models[0].base_url: URL scheme should be"),
-        ("agents: [{name: a}, {name: A}]", "agents: 'a' is there twice"),
+        ("models: [{name: a, provider: glm}, {name: a, provider: glm}]", "models: 'a' is there twice"),
         ("agents: [{name: a, kind: robot}]", "agents[0].kind: Input should be"),
         ("agents: [{name: a, kind: model, model: nope}]", "agents[0].model: 'nope' is unknown"),
         ("agents: [{name: a, kind: model, skills: [nope]}]", "agents[0].skills: 'nope' is unknown"),

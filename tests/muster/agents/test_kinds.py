@@ -7,9 +7,8 @@ import pytest
 from aiohttp import web
 
 from muster import Agent, AgentError, AgentFactory, BudgetExceeded, FallbackAgent
-from tests.support.client import eventually
 from tests.support.scripted_model import USAGE, refuses, replies
-from tests.support.teams import Scripted, on_model, python
+from tests.support.teams import Scripted, have_ended, on_model, python, sleeper, sleepers_ids
 
 create = AgentFactory.create_agent
 CONTEXT = [{"role": "user", "content": "Earlier"}]
@@ -22,7 +21,7 @@ CONTEXT = [{"role": "user", "content": "Earlier"}]
         ({"kind": "MOCK", "message_template": "{name} has {msg} {{}}", "unknown": 1}, "a has 7 {}"),
         ({"message_template": "{other}"}, "7"),
         ({"message_template": "{msg"}, "7"),
-        ({"kind": "echo"}, "a echo: 7"),
+        ({"kind": "echo", "url": "n/a", "skills": "a,b", "timeout": 0}, "a echo: 7"),
         ({"handler": lambda message: [message]}, [7]),
         ({"kind": "custom", "handler": "operator:neg"}, -7),
     ],
@@ -59,7 +58,7 @@ def test_an_entry_that_cannot_be_built_names_its_fault(entry, named):
     ("written", "cache"), [("1", True), ("TRUE", True), ("yes", True), ("on", True), ("off", False)]
 )
 def test_a_provider_kind_takes_its_options(written, cache):
-    agent = create("DeepSeek", "a", cache=written, temperature="0.5", base_url="http://x/v1/")
+    agent = create("DeepSeek", "a", cache=written, temperature="0.5", max_tokens="", base_url="http://x/v1/")
     assert (agent.provider, agent.model, agent.base_url) == ("deepseek", "deepseek-chat", "http://x/v1")
     assert (agent.cache, agent.temperature, agent.timeout, agent.retries) == (cache, 0.5, 60, 2)
     assert create("echo", "b", cache=written).cache is False
@@ -155,19 +154,21 @@ def test_a_cli_agent_says_why_it_failed(agent, message, cause):
 
 
 async def test_cancelling_a_cli_agent_ends_its_program_and_what_that_started(home):
-    child = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)'])"
-    code = f"import os, subprocess; p = {child}; os.mkdir(f'pids {{os.getpid()}} {{p.pid}}'); p.wait()"
-    calling = asyncio.create_task(program(code).ahandle("x"))
-    [marker] = await eventually(lambda: asyncio.to_thread(lambda: list(home.glob("pids *"))))
+    calling = asyncio.create_task(AgentFactory.from_config({"name": "a"} | sleeper()).ahandle("x"))
+    pids = await sleepers_ids(home)
     calling.cancel()
+    assert await have_ended(pids)
 
-    def ended(pid):
-        try:
-            return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
 
-    assert await eventually(lambda: asyncio.to_thread(lambda: all(map(ended, marker.name.split()[1:]))))
+@pytest.mark.parametrize("ticks", [1, 2, 3, 5])
+async def test_so_does_cancelling_it_as_it_starts(ticks):
+    before = set(psutil.Process().children())
+    calling = asyncio.create_task(AgentFactory.from_config({"name": "a"} | sleeper()).ahandle("x"))
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    calling.cancel()
+    await asyncio.wait([calling])
+    assert await have_ended([child.pid for child in set(psutil.Process().children()) - before])
 
 
 async def test_a_fallback_moves_on_after_each_kind_of_failure_and_counts_the_winner(model):

@@ -6,8 +6,9 @@ from unittest.mock import ANY
 
 import pytest
 
-from muster import Agent, AgentCoordinator, BudgetExceeded, build_coordinator
+from muster import Agent, AgentCoordinator, AgentFactory, BudgetExceeded, BudgetManager, build_coordinator
 from muster.runtime import RunLimits
+from tests.support.processes import run, started
 from tests.support.scripted_model import HANG_UP, USAGE, Reply, chunk, replies, says, stalls
 from tests.support.teams import Scripted, echoes, never, on_model, team_of
 
@@ -74,7 +75,7 @@ async def test_blocking_calls_work_under_a_loop_and_inside_a_handler():
 
 def test_a_long_prompt_has_room_for_its_echoes_and_a_short_one_has_not():
     coordinator = team_of(AgentCoordinator(limits=RunLimits(run_chars=100)), a=str, b=str)
-    assert coordinator.run("x" * 1000, "debate")["meta"]["status"] == "ok"
+    assert coordinator.run("x" * 50, "debate")["meta"]["status"] == "ok"
     with pytest.raises(BudgetExceeded, match="run_chars"):
         coordinator.run("x", "broadcast", rounds=7)
 
@@ -130,13 +131,57 @@ try:
 except KeyboardInterrupt:
     input()
 """
-    process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, stdin=asyncio.subprocess.PIPE)
-    try:
+    async with started(sys.executable, "-c", program, stdin=asyncio.subprocess.PIPE) as process:
         call = await model.called("a")
         process.send_signal(signal.SIGINT)
-        await asyncio.wait_for(call.abandoned.wait(), 30)
-        await asyncio.wait_for(process.communicate(b"\n"), 30)
-    finally:
-        if process.returncode is None:
-            process.kill()
-    assert await process.wait() == 0
+        await call.abandoned.wait()
+        await process.communicate(b"\n")
+        assert process.returncode == 0
+
+
+async def test_blocking_calls_work_in_a_forked_child():
+    program = """
+import muster, os, sys
+agent = muster.Agent("a", str.upper)
+agent.handle("parent")
+if os.fork():
+    sys.exit(os.wait()[1])
+print(agent.handle("child"))
+"""
+    done = await run(sys.executable, "-W", "ignore", "-c", program)
+    assert (done.code, done.stdout, done.stderr) == (0, "CHILD\n", "")
+
+
+def test_nothing_that_a_handler_raises_stops_the_run():
+    async def cancelled(_message):
+        raise asyncio.CancelledError
+
+    async def blocks(message):
+        return Agent("inner", str.upper).handle(message)
+
+    replies = team_of(exits=sys.exit, cancelled=cancelled, blocks=blocks).run("x", "broadcast")["rounds"][0][
+        "responses"
+    ]
+    assert replies == {"exits": {"error": ANY}, "cancelled": {"error": "CancelledError"}, "blocks": "X"}
+
+
+async def test_a_pricer_that_raises_takes_the_other_calls_with_it():
+    before = asyncio.all_tasks()
+    with pytest.raises(ZeroDivisionError):
+        await team_of(a=never, b="B").arun("x", "broadcast", budget=BudgetManager(pricer=lambda _: 1 / 0))
+    assert asyncio.all_tasks() == before
+
+
+async def test_an_agent_that_a_handler_calls_follows_the_runs_cache_and_timeout(model):
+    [inner] = AgentFactory.from_configs(on_model(model, "a"))
+    coordinator = team_of(outer=lambda message: inner.handle(message))
+    model.script(a=[replies("Once"), stalls()])
+    usages = [(await coordinator.arun("x", cache=True))["meta"]["usage"] for _ in range(2)]
+    assert [(usage["total"]["total_tokens"], usage["cache_hits"]) for usage in usages] == [(15, 0), (0, 1)]
+    assert (await coordinator.arun("x", timeout=1))["meta"]["status"] == "failed"
+    await asyncio.wait_for(model.calls[1].abandoned.wait(), 30)
+
+
+def test_a_debate_that_outgrows_the_memory_says_so():
+    meta = team_of(a="a" * 60_000, b="b" * 60_000).run("x", "debate")["meta"]
+    assert (meta["status"], ["outgrew" in warning for warning in meta["warnings"]]) == ("ok", [True])

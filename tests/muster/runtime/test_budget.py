@@ -105,3 +105,10 @@ async def test_a_cost_limit_says_which_agents_it_cannot_count(model):
     model.script(a=replies("Yes"))
     meta = (await build_coordinator({"agents": on_model(model, "a")}).arun("x", budget={"max_cost": 1}))["meta"]
     assert (meta["budget"]["cost"], meta["warnings"]) == (0, ["max_cost does not count a, whose model has no price."])
+
+
+def test_a_spent_budget_cancels_the_rest_of_a_plan():
+    plan = [{"id": own, "task": "x", "depends_on": before} for own, before in (("a", ""), ("b", "a"), ("c", "b"))]
+    with pytest.raises(BudgetExceeded) as raised:
+        team_of(supervisor=Scripted(plan), a="A").run("x", budget=BudgetManager(max_calls="2"))
+    assert [task["status"] for task in raised.value.partial[1]["tasks"]] == ["success", "cancelled", "cancelled"]

@@ -1,17 +1,19 @@
 """`muster run` and `muster agents`, and the coordinator's flags of `muster serve`."""
 
+import asyncio
 import json
 import os
 import re
+import signal
 import sys
 
 import pytest
 
 from app.adapters.cli import main
 from muster import __version__
-from tests.support.processes import run, run_muster
-from tests.support.scripted_model import USAGE, refuses, replies, stalls
-from tests.support.teams import echoes, on_model
+from tests.support.processes import WITH_SIGNALS, run, run_muster, started
+from tests.support.scripted_model import USAGE, dispatches, refuses, replies, stalls
+from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
 
 
 @pytest.fixture
@@ -122,6 +124,42 @@ async def test_a_spent_budget_prints_the_finished_work_and_cache_saves_calls(wri
     printed = json.loads(done.stdout)
     assert (done.code, "max_calls" in done.stderr, len(printed["partial"])) == (1, True, 2)
     assert printed["meta"]["usage"] == {"total": USAGE, "agents": {"a": USAGE}, "cache_hits": 1}
+
+
+@pytest.mark.parametrize(
+    ("command", "number", "code"), [("run", "SIGTERM", 143), ("run", "SIGHUP", 129), ("ask", "SIGTERM", 143)]
+)
+async def test_a_signal_ends_the_programs_of_a_command(configure, model, home, command, number, code):
+    configure(agents=[{"name": "a"} | sleeper()])
+    model.script(*[dispatches(a="Go")] * (command == "ask"))
+    question = ["--prompt", "x"] if command == "run" else ["x"]
+    async with started(sys.executable, "-c", WITH_SIGNALS, command, *question) as process:
+        pids = await sleepers_ids(home)
+        process.send_signal(getattr(signal, number))
+        assert (await process.wait(), await have_ended(pids)) == (code, True)
+
+
+async def test_a_cli_agent_works_on_the_servers_own_loop(configure, spawn, home):
+    configure(agents=[{"name": "a"} | python("print(len(sys.stdin.read()))", stdin=True), {"name": "b"} | sleeper()])
+    ada = (await spawn()).client()
+    assert (await ada.run("x" * 2**20, "sequential", order=["a"]))["final"] == str(2**20)
+    running = asyncio.create_task(ada.run("x"))
+    pids = await sleepers_ids(home)
+    running.cancel()
+    assert await have_ended(pids)
+
+
+def test_mocks_need_no_config_so_another_projects_is_left_alone(muster, home):
+    (home / "config.yaml").write_text("language: python")
+    assert [muster("agents", *flags)[0] for flags in (["--demo"], ["--agents", "a"], [])] == [0, 0, 1]
+
+
+def test_a_file_of_the_replaced_package_loads_with_warnings(muster, write, caplog):
+    agents = [{"name": "Critic"}, {"name": "critic", "url": "n/a", "kind": "echo"}, {"name": "Critic", "role": "Later"}]
+    listed = json.loads(muster("agents", "--json", *write(agents=agents, coordinator={"strategy": ""}))[1])
+    assert [(each["name"], each["role"]) for each in listed] == [("Critic", "Later"), ("critic", None)]
+    assert ("twice" in caplog.text, "agents[1].url is ignored" in caplog.text) == (True, True)
+    assert "limits.rounds" in muster("agents", *write(coordinator={"rounds": 51}))[2]
 
 
 async def test_the_version_and_the_module_form():

@@ -1,17 +1,22 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 from contextlib import asynccontextmanager
 
+import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from muster import __version__
-from tests.support.processes import MUSTER, run
+from tests.support.processes import MUSTER, WITH_SIGNALS, run, started
 from tests.support.scripted_model import refuses, replies, stalls
-from tests.support.teams import echoes, on_model, python
+from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
 
 TOOLS = ["run", "agents", "register", "status", "history", "runs"]
+HELLO = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "script", "version": "1"}}
+INITIALIZED = '{"jsonrpc": "2.0", "method": "notifications/initialized"}'
+RUN = {"name": "run", "arguments": {"prompt": "x"}}
 
 
 @asynccontextmanager
@@ -95,10 +100,9 @@ def request(number, method, params=None):
 async def test_piped_lines_are_all_answered_before_it_exits(configure, model):
     configure(agents=on_model(model, "a"))
     model.script(a=replies("Late"))
-    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "script", "version": "1"}}
-    lines = [request(1, "initialize", ["an array"]), request(2, "initialize", hello), "", "{", "[]"]
-    lines += ['{"jsonrpc": "2.0", "method": "notifications/initialized"}', request(3, "ping"), request(4, "fly")]
-    lines += [request(5, "tools/call", {"name": "run", "arguments": {"prompt": "x"}})]
+    lines = [request(1, "initialize", ["an array"]), request(2, "initialize", HELLO), "", "{", "[]"]
+    lines += [INITIALIZED, request(3, "ping"), request(4, "fly")]
+    lines += [request(5, "tools/call", RUN)]
     done = await run(sys.executable, "-m", "app.adapters.mcp", stdin="\r\n".join(lines))
     answers = list(map(json.loads, done.stdout.splitlines()))
     errors = [(answer["id"], answer["error"]["code"]) for answer in answers if "error" in answer]
@@ -111,3 +115,24 @@ async def test_piped_lines_are_all_answered_before_it_exits(configure, model):
     )
     assert results[2]["serverInfo"].items() >= {"name": "deepseek-multi-agent-plugin", "version": __version__}.items()
     assert json.loads(results[5]["content"][0]["text"])["final"] == "Late"
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "both pipes closed"])
+async def test_a_host_that_leaves_ends_the_runs_under_way(configure, home, ending):
+    configure(agents=[{"name": "a"} | sleeper()])
+    hosts_end, output = os.pipe()
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": output, "stderr": asyncio.subprocess.PIPE}
+    with os.fdopen(hosts_end) as replies_pipe:
+        async with started(sys.executable, "-c", WITH_SIGNALS, "mcp", **pipes) as process:
+            os.close(output)
+            process.stdin.write(
+                f"{request(1, 'initialize', HELLO)}\n{INITIALIZED}\n{request(2, 'tools/call', RUN)}\n".encode()
+            )
+            pids = await sleepers_ids(home)
+            if ending.startswith("SIG"):
+                process.send_signal(getattr(signal, ending))
+            else:
+                replies_pipe.close()
+                process.stdin.close()
+            assert (await process.stderr.read(), await process.wait(), await have_ended(pids)) == (b"", 0, True)
+            process.stdin.close()
