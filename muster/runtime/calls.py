@@ -66,7 +66,7 @@ class Calls:
     _asked: int = 0
 
     async def make(self, agent: Agent, message: object, context: ChatMessages | None = None) -> Response:
-        """Raises nothing but a cancellation, which ends the call itself."""
+        """No failure of the agent is raised. Cancelling this ends the call itself."""
         self._asked += 1
         watcher = _Watcher(self._asked, agent.name, self.on_event)
         # Models stream for whoever follows the run.

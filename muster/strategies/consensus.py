@@ -9,7 +9,11 @@ from muster.runtime.limits import RunLimits
 from muster.runtime.run import Run, by_agent, successes
 from muster.strategies.strategy import Strategy, Verdict, check_names, chosen, statements
 
-_VOTE = "Which of these proposals is best? Reply with vote:<agent_name> and nothing else. The names are: {names}."
+# Told only to reply in this form, a small model answers with a sentence.
+_VOTE = (
+    "Each proposal above begins with its author's name. Vote for the best one: {names}. "
+    'Your whole reply must be vote:<agent_name>, with that name filled in. Begin it with "vote:".'
+)
 _DECIDE = "The vote on these proposals has no winner. As the judge, weigh them, and write the final answer."
 
 
@@ -28,7 +32,7 @@ class Consensus(Strategy):
 
         ballot = f"{run.prompt}\n\n{keep_end(statements(proposals), run.max_chars)}"
         standing = by_agent(successes(proposals))
-        votes = await run.ask_all(f"{ballot}\n\n{_VOTE.format(names=', '.join(standing or run.team))}")
+        votes = await run.ask_all(f"{ballot}\n\n{_VOTE.format(names=' or '.join(standing or run.team))}")
         run.record({"step": "vote", "votes": by_agent(votes)}, votes, remember=False)
 
         tally = _count((str(vote.value) for vote in successes(votes)), run.team)

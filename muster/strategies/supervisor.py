@@ -17,13 +17,15 @@ from muster.strategies.strategy import Names, Strategy, Verdict, check_names, ch
 from muster.supervisor import parse_plan
 
 # Scripted supervisors tell the two requests apart by the word JSON, which only the first may have.
-_PLAN = """Split the request above into a few tasks for these workers:
+_PLAN = """Split the request above into tasks for these workers:
 {workers}
 
+A task is given the results of the tasks whose ids it lists in depends_on. The others run at the same time. Each \
+task's agent is one of the workers listed; or leave agent out, and list required_capabilities. Use as few tasks as \
+will do: one to three is usual.
+
 Reply with JSON only, in this form:
-{{"tasks": [{{"id": "t1", "description": "<what to do>", "agent": "<worker>", "depends_on": []}}]}}
-A task is given the results of the tasks whose ids it lists in depends_on. The others run at the same time. In place \
-of an agent, a task may list required_capabilities."""
+{{"tasks": [{{"id": "t1", "description": "<what to do>", "agent": "<worker>", "depends_on": []}}]}}"""
 _REPORT = "These are the results of your workers. From them, write the final answer to the request at the top."
 
 
