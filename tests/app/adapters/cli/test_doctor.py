@@ -163,8 +163,9 @@ async def test_a_model_that_cannot_be_called_fails_only_where_it_is_the_default_
     unset = good | {"api_key": "${ABSENT_KEY}"}
     models = [unset | {"name": "spare"}, good, unset | {"name": "named"}, good | {"name": "stale", "api_key": "old"}]
     report = await doctor(models=models, agents=[{"name": "mock", "kind": "mock", "model": "named"}])
-    assert report.verdicts[2:6] == ["warn model", "ok model", "warn model", "warn model"]
-    assert "Set ABSENT_KEY" in report.said("warn")[0]
+    assert report.verdicts[3:7] == ["warn model", "ok model", "warn model", "warn model"]
+    assert "agents[0].model is ignored" in report.said("warn", "config")[0]
+    assert "Set ABSENT_KEY" in report.said("warn", "model")[0]
 
     agents = [{"name": "poet", "kind": "model", "model": "named"}]
     of_agent, default = (await doctor(models=models, agents=agents, default_model="stale")).said("FAIL")
