@@ -1,20 +1,27 @@
-"""How much work this process takes on at once."""
+"""How much work is taken on: by this process at once, and for one caller in a day."""
 
 import asyncio
+import math
+import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 from app.errors import TooMany
 from app.settings import Limits
+from app.store import spending
+from app.store.database import Database
+
+_DAY_SECONDS = 86_400
 
 
 class Capacity:
     """Turns and runs are counted together, and refused past the limits. The calls inside a run wait instead."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, database: Database) -> None:
         self._limits = limits
+        self._database = database
         self._total = 0
         self._per_caller: Counter[str] = Counter()
         self._calls = asyncio.Semaphore(limits.turns)
@@ -28,6 +35,21 @@ class Capacity:
             return TooMany(f"You are at your limit of {each} turns and runs. Wait for one.", retry_after=1)
         return None
 
+    async def spending_refusal(self, caller_id: str) -> TooMany | None:
+        """For a caller who has reached a daily cap. What is under way by then is finished."""
+        caps = {"daily_tokens": self._limits.daily_tokens, "daily_cost": self._limits.daily_cost}
+        if not any(caps.values()):
+            return None
+        today = await self._database.read(spending.of_today, caller_id)
+        for (name, cap), spent in zip(caps.items(), today, strict=True):
+            if cap and spent >= cap:
+                return TooMany(
+                    f"You have reached today's cap of {cap:,} (limits.{name}). It lifts at midnight UTC.",
+                    retry_after=math.ceil(_DAY_SECONDS - time.time() % _DAY_SECONDS),
+                    phrase="daily cap reached",
+                )
+        return None
+
     def take(self, caller_id: str) -> None:
         self._total += 1
         self._per_caller[caller_id] += 1
@@ -37,6 +59,14 @@ class Capacity:
         self._per_caller[caller_id] -= 1
         if not self._per_caller[caller_id]:
             del self._per_caller[caller_id]
+
+    @contextmanager
+    def slot(self, caller_id: str) -> Iterator[None]:
+        self.take(caller_id)
+        try:
+            yield
+        finally:
+            self.release(caller_id)
 
     @asynccontextmanager
     async def call_slot(self, caller_id: str) -> AsyncIterator[None]:

@@ -1,15 +1,19 @@
 """Opens everything that the settings describe, and wires it together for every adapter."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from app.auth.logins import Logins
 from app.auth.tokens import Tokens
 from app.capacity import Capacity
-from app.coordination.blueprint import Blueprint
+from app.coordination.blueprint import Blueprint, builder_for
 from app.coordination.service import Coordination, open_coordination
 from app.demo import open_model_client, with_demo_models
+from app.runs.casting import Casting
+from app.runs.runner import Runner as RunRunner
+from app.runs.service import Runs
+from app.runs.strategies import Strategies
 from app.settings import Settings
 from app.store.database import Database, open_database
 from app.teams.assembly import Assembly
@@ -20,6 +24,7 @@ from app.teams.router import Router
 from app.teams.runner import Runner
 from app.teams.threads import ThreadAccess
 from app.teams.wording import WORDING
+from app.upkeep import Upkeep
 from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.langgraph import LangGraphUpstream
@@ -42,38 +47,62 @@ class Services:
     router: Router
     threads: ThreadAccess
     coordination: Coordination
+    runs: Runs
+    upkeep: Upkeep
 
     def drain(self) -> None:
         """Take no more work, and stop what outlasts the grace period."""
         self.runner.drain()
         self.coordination.runner.drain()
+        self.runs.runner.drain()
+
+    def stop(self) -> None:
+        """The same, with no grace period."""
+        self.runner.stop_all()
+        self.coordination.runner.drain(0)
+        self.runs.runner.drain(0)
 
 
 @asynccontextmanager
-async def open_services(settings: Settings, blueprint: Blueprint | None = None) -> AsyncIterator[Services]:
-    """Leaving this lets the turns in flight finish, within their grace period."""
+async def open_services(
+    settings: Settings, blueprint: Blueprint | None = None, *, durable: bool = True
+) -> AsyncIterator[Services]:
+    """Leaving this lets the turns in flight finish, within their grace period.
+
+    Only a server is `durable`: such a process takes over any run in the database that has lost its own.
+    """
     settings = with_demo_models(settings)
-    capacity = Capacity(settings.limits)
-    async with (
-        open_store(settings) as database,
-        open_model_client(settings) as client,
-        open_upstream(settings, database, client) as upstream,
-        upstream.running(),
-        open_coordination(settings, database, client, capacity, blueprint or Blueprint()) as coordination,
-    ):
+    limits = settings.limits
+    async with AsyncExitStack() as opened:
+        enter = opened.enter_async_context
+        database = await enter(open_store(settings))
+        client = await enter(open_model_client(settings))
+        upstream = await enter(open_upstream(settings, database, client))
+        await enter(upstream.running())
+        capacity = Capacity(limits, database)
+        coordination = await enter(open_coordination(settings, database, client, capacity, blueprint or Blueprint()))
         tokens = await Tokens.open(settings, database, upstream.directory)
         logins = Logins(settings, tokens, upstream.directory)
+
         notices = Notices(WORDING[settings.language], upstream.threads)
         ledger = Ledger(upstream.threads, notices)
-        runner = Runner(settings.limits, database, capacity, ledger, upstream.threads)
+        runner = Runner(limits, database, capacity, ledger, upstream.threads)
         exchanges = Exchanges(upstream, database, ledger)
         assembly = Assembly(settings, upstream, database, notices)
         router = Router(settings, assembly, runner, exchanges, notices)
         threads = ThreadAccess(runner, exchanges, notices)
-        async with runner.running():
-            yield Services(
-                settings, database, tokens, logins, upstream, runner, assembly, router, threads, coordination
-            )
+        await enter(runner.running())
+
+        created = upstream.catalog if isinstance(upstream, EmbeddedUpstream) else None
+        casting = Casting(coordination, builder_for(settings, client), created)
+        strategies = Strategies(limits, database, capacity, upstream, assembly, router, runner, casting)
+        attendant = RunRunner(limits, database, capacity, coordination.sealer, strategies.play, durable=durable)
+        runs = Runs(limits, database, coordination.sealer, strategies, attendant, threads)
+        upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs)
+        await enter(attendant.running())
+        yield Services(
+            settings, database, tokens, logins, upstream, runner, assembly, router, threads, coordination, runs, upkeep
+        )
 
 
 @asynccontextmanager
@@ -94,9 +123,9 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
     async with (
         open_store(settings) as database,
         open_model_client(settings) as client,
-        open_coordination(settings, database, client, Capacity(settings.limits), Blueprint()) as coordination,
+        open_coordination(settings, database, client, Capacity(settings.limits, database), Blueprint()) as opened,
     ):
-        yield coordination
+        yield opened
 
 
 @asynccontextmanager

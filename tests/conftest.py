@@ -11,7 +11,7 @@ import yaml
 
 from app.adapters.http.application import create_app
 from app.settings import load_settings
-from tests.support import upstreams
+from tests.support import databases, upstreams
 from tests.support.client import Client
 from tests.support.processes import MUSTER, serving
 from tests.support.scripted_model import ScriptedModel
@@ -40,6 +40,25 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "upstream", upstreams.available(contract.args or ("embedded", *upstreams.SERVERS)), indirect=True
         )
+    if stored := metafunc.definition.get_closest_marker("databases"):
+        metafunc.parametrize("database", stored.args or ("sqlite", "postgresql"), indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """One remote upstream is enough to meet PostgreSQL: they all keep the same things in it."""
+
+    def is_surplus(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        return given.get("database") == "postgresql" and given.get("upstream") in ("langgraph", "deerflow")
+
+    items[:] = [item for item in items if not is_surplus(item)]
+
+
+@pytest.fixture(autouse=True)
+def database(request, home):
+    """SQLite or, in a test marked `databases`, each in turn."""
+    with databases.opened(getattr(request, "param", "sqlite"), home) as opened:
+        yield opened
 
 
 @pytest.fixture
@@ -116,8 +135,7 @@ def start(configure, stack):
             await asyncio.sleep(0.005)
 
         async def stop():
-            server.lifespan.state["services"].runner.stop_all()
-            server.lifespan.state["services"].coordination.runner.drain(0)
+            server.lifespan.state["services"].stop()
             server.should_exit = True
             await running
 

@@ -23,6 +23,12 @@ class Caller:
     upstream_token: str | None = field(default=None, repr=False)
     """Of a caller who has an account upstream. Any other goes there through the service account."""
 
+    @classmethod
+    def of(cls, caller_id: str, upstream_token: str | None = None) -> "Caller":
+        """The caller of that `id`, for work that is done on its behalf."""
+        source, _, name = caller_id.partition(":")
+        return cls(Source(source), name, Role.USER, upstream_token)
+
     @property
     def id(self) -> str:
         """What owns threads and agents. It holds the source, so that equal names never meet."""

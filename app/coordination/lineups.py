@@ -36,8 +36,13 @@ class Lineups:
         self._made: LRUCache[str, AgentCoordinator] = LRUCache(_TEAMS_KEPT)
         self._built: LRUCache[str, tuple[Sequence[Registration], list[Agent]]] = LRUCache(_TEAMS_KEPT)
 
-    def coordinator(self, place: Place) -> AgentCoordinator:
-        """For one request, with an empty memory."""
+    def agents(self, place: Place) -> list[Agent]:
+        """A registered one comes after a configured one that it replaces."""
+        base = self._base(place)
+        return [*base.agents, *self._registered(place, base)]
+
+    def coordinator(self, place: Place, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
+        """For one request, with an empty memory. By default it has all the agents of the place."""
         base = self._base(place)
         coordinator = AgentCoordinator(
             MessageStore(base.memory.capacity, base.memory.max_chars),
@@ -49,7 +54,7 @@ class Lineups:
             rounds=base.default_rounds,
             limits=base.limits,
         )
-        for agent in (*base.agents, *self._registered(place, base)):
+        for agent in self.agents(place) if agents is None else agents:
             coordinator.register_agent(agent)
         return coordinator
 

@@ -11,11 +11,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from app.capacity import Capacity
+from app.chores import every
 from app.coordination.lineups import Lineups
 from app.coordination.sessions import Place, Sessions
 from app.errors import ShuttingDown, TooMany, Unavailable, presentable
 from app.settings import Limits
-from app.store import memories, sessions, tallies, traces
+from app.store import memories, sessions, spending, tallies, traces
 from app.store.database import Database
 from muster.coordinator import events
 from muster.observability import Trace
@@ -25,7 +26,6 @@ from muster.strategies.execution import CANCELLED, Execution
 
 logger = logging.getLogger(__name__)
 
-_RENEWALS_PER_LOSS = 4
 _TIDY_SECONDS = 60
 _MAX_PARTIAL_BYTES = 128 * 1024
 _COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
@@ -72,18 +72,18 @@ class Runner:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Leaving this stops the runs that are left: nobody is waiting for them any more."""
-        upkeep = asyncio.create_task(self._keep_up())
-        try:
-            yield
-        finally:
-            self.drain(0)
-            for ended in list(self._admitted.values()):
-                await ended.wait()
-            upkeep.cancel()
-            await asyncio.wait([upkeep])
+        async with every(self._limits.renewal_seconds, self._keep_up), every(_TIDY_SECONDS, self._tidy):
+            try:
+                yield
+            finally:
+                self.drain(0)
+                for ended in list(self._admitted.values()):
+                    await ended.wait()
 
     @asynccontextmanager
     async def _admission(self, owner: str) -> AsyncIterator[None]:
+        if over_cap := await self._capacity.spending_refusal(owner):
+            raise over_cap
         if self._draining:
             raise ShuttingDown
         if len(self._admitted) >= self._limits.runs:
@@ -128,6 +128,7 @@ class Runner:
 
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
+            spending.add(db, place.owner, execution.calls.bills)
             if place.is_there(db):
                 memories.add(db, place.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
                 tallies.add(db, place.team_scope, _tallies(execution.calls))
@@ -140,19 +141,13 @@ class Runner:
         return True
 
     async def _keep_up(self) -> None:
-        """Show that our runs and their sessions are alive, and now and then remove what has expired."""
-        limits, tidied = self._limits, -float("inf")
-        while True:
-            try:
-                if self._under_way:
-                    await self._database.write(_renew, dict(self._under_way))
-                if time.monotonic() - tidied >= _TIDY_SECONDS:
-                    tidied = time.monotonic()
-                    await self._sessions.clean_up()
-                    await self._database.write(traces.prune, limits.traces, time.time() - limits.trace_days * 86_400)
-            except Exception as error:
-                presentable(error)  # That logs it, unless the database has. The next round tries again.
-            await asyncio.sleep(limits.lost_after_seconds / _RENEWALS_PER_LOSS)
+        """Show that our runs and their sessions are alive."""
+        if self._under_way:
+            await self._database.write(_renew, dict(self._under_way))
+
+    async def _tidy(self) -> None:
+        await self._sessions.clean_up()
+        await self._database.write(traces.prune, self._limits.traces, time.time() - self._limits.trace_days * 86_400)
 
 
 def _renew(db: Connection, under_way: dict[str, Place]) -> None:
@@ -172,6 +167,6 @@ def _tallies(calls: Calls) -> dict[str, Counter[str]]:
     by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
     for span in calls.spans:
         by_agent[span.agent].update({_COUNTER_OF[span.status]: 1, "total_ms": span.duration_ms})
-    for agent, spending in calls.spending.items():
-        by_agent[agent].update(spending.usage.counts(), cache_hits=spending.cache_hits)
+    for agent, spent in calls.spending.items():
+        by_agent[agent].update(spent.usage.counts(), cache_hits=spent.cache_hits)
     return by_agent

@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 class Coordination:
     settings: Settings
     database: Database
+    sealer: Sealer
     lineups: Lineups
     sessions: Sessions
     traces: Traces
@@ -147,7 +148,8 @@ async def open_coordination(
     shared = configured_coordinator(settings, client) if blueprint.coordinator is None else blueprint.coordinator
     history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
     registrar = Registrar(builder_for(settings, client), allowed_hosts(settings))
-    lineups = Lineups(shared, blueprint.session_factory, registrar, await Sealer.open(settings, database))
+    sealer = await Sealer.open(settings, database)
+    lineups = Lineups(shared, blueprint.session_factory, registrar, sealer)
     sessions = Sessions(limits, database)
     for each in await database.read(registrations.read, SHARED):
         if shared.get_agent(each.name):
@@ -155,4 +157,4 @@ async def open_coordination(
     runner = Runner(limits, database, capacity, sessions, lineups)
     chronicle = Chronicle(history, settings.history.prompt_limit, settings.history.final_limit)
     async with runner.running():
-        yield Coordination(settings, database, lineups, sessions, Traces(limits, database), runner, chronicle)
+        yield Coordination(settings, database, sealer, lineups, sessions, Traces(limits, database), runner, chronicle)

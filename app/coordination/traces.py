@@ -36,6 +36,7 @@ class Traces:
 
     def _summary(self, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
         summary: dict[str, Any] = row.summary | {"owner": row.owner}
-        if summary["status"] == "running" and time.time() - row.seen_at > self._limits.lost_after_seconds:
+        unattended = time.time() - row.seen_at > self._limits.lost_after_seconds
+        if summary["status"] == "running" and unattended and not summary.get("durable"):
             return summary | {"status": "error", "error": _LOST, "finished_at": local_time(row.seen_at)}
         return summary

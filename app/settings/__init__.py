@@ -1,6 +1,6 @@
 """The service's typed settings, and how they are found, read and checked."""
 
 from app.settings.loading import load_settings
-from app.settings.schema import Limits, Settings, UpstreamSettings, name_key
+from app.settings.schema import Limits, Retention, Settings, UpstreamSettings, name_key
 
-__all__ = ["Limits", "Settings", "UpstreamSettings", "load_settings", "name_key"]
+__all__ = ["Limits", "Retention", "Settings", "UpstreamSettings", "load_settings", "name_key"]

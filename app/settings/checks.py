@@ -19,7 +19,10 @@ from muster.validation import path_of
 
 Location = Sequence[str | int]
 
-_SQLITE_FILE = re.compile(r"sqlite:///(?!:memory:)[^?]+")
+_DATABASE_URL = re.compile(
+    r"sqlite:///(?!:memory:)[^?]+"
+    r"|postgres(ql)?(\+psycopg)?://([^@/]*@)?([^@/:?]*|\[[\w:]+\])(:\d{1,5})?(/[^@?]*)?(\?[^@]*)?"
+)
 
 # An unset key fails only the calls that need it, and prose or a script may well hold a `${...}` of its own.
 _MAY_STAY_UNFILLED = {"api_key", "args", "system_prompt", "description", "message_template"}
@@ -80,9 +83,10 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
             problems.append(f"auth.users[{index}].password_hash: not a hash. Make one with `muster hash-password`.")
     if len({token.token for token in config.auth.tokens}) < len(config.auth.tokens):
         problems.append("auth.tokens: two entries have the same token. Give each its own.")
-    if config.database_url and not _SQLITE_FILE.fullmatch(config.database_url.get_secret_value()):
+    if config.database_url and not _DATABASE_URL.fullmatch(config.database_url.get_secret_value()):
         problems.append(
-            "database_url: only SQLite in a file is supported, with no options. Use sqlite:///FILE, or leave it out."
+            "database_url: use sqlite:///FILE or postgresql://USER:PASSWORD@HOST:PORT/NAME, or leave it out. "
+            "In a password, write @ as %40 and / as %2F."
         )
     return problems
 

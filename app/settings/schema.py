@@ -83,6 +83,8 @@ class Limits(Section, TeamLimits):
     session_seconds: NonNegativeFloat = 900
     traces: PositiveInt = 10_000
     trace_days: PositiveFloat = 7
+    daily_tokens: PositiveInt | None = None
+    daily_cost: PositiveFloat | None = None
     failed_logins: PositiveInt = 5
     reader_buffer_bytes: PositiveInt = 2**20
     reader_stall_seconds: PositiveFloat = 60
@@ -92,6 +94,18 @@ class Limits(Section, TeamLimits):
     lost_after_seconds: PositiveFloat = 6
     upstream_seconds: PositiveFloat = 30
     upstream_reply_bytes: PositiveInt = 64 * 2**20
+
+    @property
+    def renewal_seconds(self) -> float:
+        """How often a process shows that its work is attended."""
+        return self.lost_after_seconds / 4
+
+
+class Retention(Section):
+    """None keeps them for good."""
+
+    run_days: PositiveFloat | None = None
+    thread_days: PositiveFloat | None = None
 
 
 class History(Section):
@@ -155,6 +169,7 @@ class Config(BaseSettings):
     trusted_proxies: list[IPvAnyNetwork] = []
     coordinator: CoordinatorConfig = CoordinatorConfig()
     history: History = History()
+    retention: Retention = Retention()
     limits: Limits = Limits()
 
     @classmethod

@@ -1,123 +1,107 @@
 """Runs whole transactions in worker threads, where they cost less than through an async driver."""
 
 import asyncio
-import logging
-import sqlite3
-import threading
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Concatenate, ParamSpec, TypeVar
 
-import orjson
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import DatabaseError, IntegrityError
+from sqlalchemy import URL, Connection
 
-from app.errors import Unavailable
+from app.store.engines import address_of, is_sqlite, make_engine, name_of
 from app.store.migrate import migrate
+from app.store.transactions import DatabaseAway, Mode, Transactions
 from muster.exceptions import ConfigError
-
-logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PRAGMAS = (
-    "busy_timeout = 10000",
-    # Messages are a few kB, and the default page has room for only one of those.
-    "page_size = 8192",
-    "journal_mode = WAL",
-    # What a client was told is stored must outlive a power cut, not only the process.
-    "synchronous = FULL",
-    "foreign_keys = ON",
-)
+_RETRY_SECONDS = 0.5
+_patient = ContextVar("patient", default=False)
 
 
 class Database:
-    """Writes run one at a time in the order asked, as SQLite needs. Reads run beside them."""
+    """This process's writes run one at a time in the order asked, as SQLite needs. Reads run beside them."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._connections: dict[int, Connection] = {}
+    def __init__(self, address: URL) -> None:
+        self.address = address
+        self._transactions = Transactions(make_engine(address))
         self._writer = ThreadPoolExecutor(1, "muster-write")
         self._readers = ThreadPoolExecutor(2, "muster-read")
+        self._has_patience = True
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        work = partial(self._transact, "BEGIN", lambda db: query(db, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
+        return await self._run(Mode.READ, lambda db: query(db, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """All of `change` or none of it. Once asked for, it is made even if the caller is cancelled."""
-        # Taking the lock first: a transaction that reads and then writes would fail at once against another process.
-        work = partial(self._transact, "BEGIN IMMEDIATE", lambda db: change(db, *args, **kwargs))
-        return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, work))
+        return await self._run(Mode.WRITE, lambda db: change(db, *args, **kwargs))
+
+    async def alone(self, change: Callable[[Connection], T]) -> T:
+        """A write that no other process's `alone` overlaps."""
+        return await self._run(Mode.ALONE, change)
+
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """Meanwhile this task, and those that it starts, wait for a database that is away instead of failing.
+
+        A write is then repeated where it is unknown whether it was made, so it must do no harm twice.
+        """
+        earlier = _patient.set(True)
+        try:
+            yield
+        finally:
+            _patient.reset(earlier)
+
+    def lose_patience(self) -> None:
+        """For a process that has to stop."""
+        self._has_patience = False
+
+    def has_held_for(self, seconds: float) -> bool:
+        """After a failure, that others were silent does not show that they have died."""
+        return time.monotonic() - self._transactions.failed_at > seconds
 
     def close(self) -> None:
         self._readers.shutdown()
         self._writer.shutdown()
-        for connection in self._connections.values():
-            connection.close()
-        self._engine.dispose()
+        self._transactions.close()
 
-    def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
-        try:
-            db = self._connection()
-            with db.begin():
-                cast(sqlite3.Connection, db.connection.driver_connection).execute(begin)
-                return work(db)
-        except IntegrityError:
-            raise
-        except (DatabaseError, sqlite3.DatabaseError) as error:
-            cause = error.orig if isinstance(error, DatabaseError) else error
-            logger.error("The database failed: %s", cause)
-            raise Unavailable(
-                f"The database cannot be used now ({cause}). Try again, or tell the operator.",
-                phrase="database unavailable",
-            ) from cause
-
-    def _connection(self) -> Connection:
-        """Each worker keeps one: fetching it from the pool costs as much as a statement."""
-        worker = threading.get_ident()
-        if worker not in self._connections:
-            self._connections[worker] = self._engine.connect()
-        return self._connections[worker]
+    async def _run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                if mode is Mode.READ:
+                    return await loop.run_in_executor(self._readers, self._transactions.run, mode, work)
+                return await asyncio.shield(loop.run_in_executor(self._writer, self._transactions.run, mode, work))
+            except DatabaseAway:
+                if not (self._has_patience and _patient.get()):
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 @asynccontextmanager
 async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator[Database]:
     """The database at `url`, else the one in `data_dir`, made or migrated as needed."""
-    address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / "muster.db"))
-    file = Path(address.database or "")
-    engine = create_engine(
-        address,
-        hide_parameters=True,
-        json_serializer=lambda value: orjson.dumps(value).decode(),
-        json_deserializer=orjson.loads,
-    )
-    event.listen(engine, "connect", _prepare_connection)
-    database = Database(engine)
+    address = address_of(data_dir, url)
+    database = Database(address)
     try:
         try:
-            await asyncio.to_thread(_make_private, data_dir, file)
-            await database.write(migrate)
-        except (OSError, Unavailable) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.__cause__
-            raise ConfigError(f"{file}: cannot open the database ({cause}). Check --data-dir.") from None
+            await asyncio.to_thread(_make_private, data_dir, address)
+            await database.alone(migrate)
+        except (OSError, DatabaseAway) as error:
+            cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
+            setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"
+            raise ConfigError(f"{name_of(address)}: cannot open the database ({cause}). Check {setting}.") from None
         yield database
     finally:
         await asyncio.to_thread(database.close)
 
 
-def _make_private(data_dir: Path, file: Path) -> None:
+def _make_private(data_dir: Path, address: URL) -> None:
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Not a bare `touch`: closing a file drops every lock that this process holds on it.
-    if not file.exists():
+    if is_sqlite(address) and not (file := Path(address.database or "")).exists():
         file.touch(mode=0o600)
-
-
-def _prepare_connection(connection: Any, _record: object) -> None:
-    connection.isolation_level = None  # We begin transactions ourselves.
-    for pragma in _PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")

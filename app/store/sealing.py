@@ -8,6 +8,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 
 from app.settings import Settings
+from app.store import tokens
 from app.store.database import Database
 from muster.exceptions import ConfigError
 
@@ -21,8 +22,16 @@ class Sealer:
         """Under `encryption_key`, else under the one in the data folder, which is made on first use."""
         if settings.encryption_key:
             return cls(settings.encryption_key.get_secret_value())
-        # As a write, so that processes which start together make one key.
-        return cls(await database.write(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
+        # Alone, so that processes which start together make one key.
+        return cls(await database.alone(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
+
+    async def matches(self, database: Database) -> bool:
+        """Whether the process that started before this one had the same key."""
+        earlier = await database.write(tokens.swap_key_sample, self.seal("sample"))
+        try:
+            return earlier is None or bool(self.unseal(earlier))
+        except ConfigError:
+            return False
 
     def seal(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()

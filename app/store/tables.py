@@ -73,6 +73,8 @@ turns = Table(
     _required("seen_at", Double),
     Column("ended_at", Double),
     Column("first_run_id", Text),
+    Column("run_id", Text),
+    Column("progress", JSON(none_as_null=True)),
     Index("turns_by_id", "id", unique=True),
     Index("turns_by_thread", "thread_id", "seq"),
     Index("turns_in_flight", "thread_id", "seq", **_only_where("ended_at IS NULL")),
@@ -81,6 +83,8 @@ turns = Table(
 """`seq` is a turn's place in the queue. `report` says whom to tell if it fails, and `outcome` is its last frame.
 
 A corrected turn has two runs upstream. Its client knows the first, and `upstream_run_id` is the latest.
+
+`run_id` is the run of ours that the turn is part of. `progress` is what a later attempt at that run goes on from.
 """
 
 deliveries = Table(
@@ -212,3 +216,52 @@ traces = Table(
     Index("traces_by_owner", "owner", "scope"),
 )
 """`seen_at` is when a run ended or, until then, when its process last vouched for it."""
+
+runs = Table(
+    "runs",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("id", Text),
+    _required("owner", Text),
+    _required("status", Text),
+    _required("durable", Boolean),
+    _required("leg", Integer),
+    _required("attempt", Integer),
+    _required("last_event", Integer),
+    _required("summary", JSON),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    Column("upstream_token", Text),
+    _required("seen_at", Double),
+    Column("ended_at", Double),
+    Index("runs_by_id", "id", unique=True),
+    Index("runs_by_owner", "owner", "seq"),
+    Index("runs_by_status", "status", "ended_at"),
+    Index("runs_by_key", "owner", "idempotency_key", unique=True),
+)
+"""Each decision on a plan begins a new `leg`. `upstream_token` is encrypted, and kept only while the run is running.
+
+A row is rewritten with each batch of events, so all that is long stands in those.
+"""
+
+run_events = Table(
+    "run_events",
+    schema,
+    Column("run_id", Text, primary_key=True),
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    _required("type", Text),
+    _required("data", Text),
+)
+
+spending = Table(
+    "spending",
+    schema,
+    Column("owner", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    *(
+        _required(name, BigInteger)
+        for name in ("calls", "prompt_tokens", "completion_tokens", "cached_tokens", "total_tokens")
+    ),
+    _required("cost", Double),
+)

@@ -3,17 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from sqlalchemy import Connection, bindparam, delete, select, text
+from sqlalchemy import Connection, bindparam, delete, select
 
+from app.store.counters import adding_to
 from app.store.tables import tallies
 
 _COUNTERS = [column.name for column in tallies.c if not column.primary_key]
 _READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
-# SQLite and PostgreSQL spell this alike, where SQLAlchemy has a construct for each.
-_ADD = text(
-    f"INSERT INTO tallies (scope, agent, {', '.join(_COUNTERS)}) VALUES (:scope, :agent, :{', :'.join(_COUNTERS)}) "
-    f"ON CONFLICT (scope, agent) DO UPDATE SET {', '.join(f'{c} = tallies.{c} + excluded.{c}' for c in _COUNTERS)}"
-)
+_ADD = adding_to(tallies)
 
 
 def read(db: Connection, scope: str) -> Mapping[str, Counter[str]]:

@@ -56,6 +56,12 @@ def newest_first(db: Connection, owner: str) -> Iterator[Row[Any]]:
         yield from rows
 
 
+def idle(db: Connection, since: float, after: str, limit: int) -> Sequence[Row[Any]]:
+    """Those unchanged since then, by id, from `after` on."""
+    query = select(t.threads).where(t.threads.c.updated_at < since, t.threads.c.id > after)
+    return db.execute(query.order_by(t.threads.c.id).limit(limit)).all()
+
+
 def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
     return list(db.scalars(_READ, {"id": thread_id, "owner": owner}).all())
 

@@ -1,4 +1,4 @@
-"""The traces of the coordinator's runs."""
+"""The traces of runs."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -18,8 +18,10 @@ def begin(db: Connection, owner: str, scope: str, summary: Mapping[str, Any], de
     db.execute(_ADD, row | {"seen_at": time.time()})
 
 
-def end(db: Connection, summary: Mapping[str, Any], details: str) -> None:
-    db.execute(_CHANGE, {"run_id": summary["run_id"], "summary": summary, "details": details, "seen_at": time.time()})
+def end(db: Connection, summary: Mapping[str, Any], details: str) -> bool:
+    """False where it has been pruned meanwhile."""
+    row = {"run_id": summary["run_id"], "summary": summary, "details": details, "seen_at": time.time()}
+    return db.execute(_CHANGE, row).rowcount == 1
 
 
 def renew(db: Connection, run_ids: Collection[str]) -> None:

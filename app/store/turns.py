@@ -1,13 +1,14 @@
 """Turns as rows: the queue on each thread, which every process that shares the database reads."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, literal_column, or_, select, update
 
-from app.store.tables import turns
+from app.store.runs import Hold, Status
+from app.store.tables import runs, turns
 
 
 class State(StrEnum):
@@ -39,6 +40,7 @@ _IN_FLIGHT = turns.c.ended_at.is_(None)
 _ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
 
 _ADD = insert(turns).returning(turns.c.seq)
+_GET = select(turns).where(turns.c.id == bindparam("turn_id"))
 _ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
 _CHANGE = update(turns).where(
     turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
@@ -73,8 +75,17 @@ def note_run(db: Connection, ticket: Ticket, run_id: str) -> bool:
     return db.execute(_NOTE_RUN, ticket._asdict() | {"run_id": run_id}).rowcount == 1
 
 
-def end(db: Connection, ticket: Ticket, state: State, outcome: object, usage: Mapping[str, Any] | None) -> bool:
-    return change(db, ticket, state=state, outcome=outcome, usage=usage, report=None, ended_at=time.time())
+def end(db: Connection, ticket: Ticket, state: State, outcome: object, **columns: Any) -> bool:
+    return change(db, ticket, state=state, outcome=outcome, report=None, ended_at=time.time(), **columns)
+
+
+def get(db: Connection, turn_id: str) -> Row[Any] | None:
+    return db.execute(_GET, {"turn_id": turn_id}).first()
+
+
+def pass_to(db: Connection, hold: Hold) -> None:
+    """Give a run's unfinished turns to its new attempt."""
+    db.execute(update(turns).where(_IN_FLIGHT, turns.c.run_id == hold.run_id).values(attempt=hold.attempt_no))
 
 
 def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row[Any]]:
@@ -122,8 +133,9 @@ def renew(db: Connection, turn_ids: Collection[str]) -> list[str]:
 
 
 def unattended(db: Connection, seconds: float) -> Sequence[Row[Any]]:
-    """Unfinished turns that no process has renewed for `seconds`."""
-    return db.execute(select(turns).where(_IN_FLIGHT, turns.c.seen_at < time.time() - seconds)).all()
+    """Unfinished turns that no process has renewed for `seconds`, and that no run will take up again."""
+    of_a_run = exists().where(runs.c.id == turns.c.run_id, runs.c.status == Status.RUNNING)
+    return db.execute(select(turns).where(_IN_FLIGHT, turns.c.seen_at < time.time() - seconds, ~of_a_run)).all()
 
 
 def forget(db: Connection, thread_id: str) -> None:

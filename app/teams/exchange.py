@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from app.store.database import Database
 from app.store.inbox import Notice
 from app.teams.ledger import Ledger
-from app.teams.turn import Turn
+from app.teams.turn import HandedOver, Turn
 from app.upstream.protocol import Outcome, TurnInput, Upstream
 from muster.models.usage import Usage
 
@@ -21,9 +21,9 @@ class Exchanges:
         """The input is stored, and `opening` posted, only once the upstream accepts: a refused turn leaves no trace."""
         return await self.upstream.run_turn(turn.order.caller, asked, _Relay(self, turn, asked, opening))
 
-    async def keep(self, turn: Turn, outcome: Outcome) -> None:
-        """Store an exchange's messages before the turn's end, for its next exchange to see."""
-        await self.database.write(self.ledger.record, turn.order, outcome.run_id, outcome.messages, ())
+    async def keep(self, turn: Turn, outcome: Outcome, problem: str) -> None:
+        """Store an exchange's messages before the turn's end, for the one that corrects its `problem` to see."""
+        await self.database.write(self.ledger.keep, turn.order, outcome, problem, turn.usage)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +35,21 @@ class _Relay:
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         database, ledger = self.exchanges.database, self.exchanges.ledger
-        await database.write(ledger.record, self.turn.order, run_id, self.asked.messages, self.opening)
+        try:
+            await database.write(ledger.record, self.turn.order, run_id, self.asked.messages, self.opening)
+        except HandedOver as successor_has_it:
+            self.turn.stop(successor_has_it)
+            raise
         if self.opening:
             self.exchanges.upstream.threads.flush_soon(self.turn.order.caller, self.turn.order.audience)
         self.turn.open_stream(metadata_frame)
 
     def send(self, frames: bytes) -> None:
-        self.turn.feed.send(frames)
+        self.turn.sink.send(frames)
 
     def spend(self, usage: Usage) -> None:
-        self.turn.usage += usage
+        self.turn.bills.append(usage)
+
+    @property
+    def handed_over(self) -> bool:
+        return self.turn.handed_over

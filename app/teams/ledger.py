@@ -2,19 +2,21 @@
 
 import os
 import socket
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from sqlalchemy import Connection
 
 from app.errors import GatewayError, Unavailable
-from app.store import turns
+from app.store import runs, spending, turns
 from app.store.inbox import Notice
 from app.store.turns import State, Ticket
 from app.teams.notices import Notices, Report
-from app.teams.turn import Cancelled, Ending, Order
+from app.teams.turn import Cancelled, Ending, HandedOver, Order
 from app.upstream.messages import ThreadMessage
-from app.upstream.protocol import Threads
+from app.upstream.protocol import Outcome, Threads
 from muster.models.usage import Usage
 
 _LOST = Unavailable("The server stopped while this turn was under way. Send it again.", phrase="interrupted")
@@ -35,6 +37,10 @@ class Ledger:
 
     def enqueue(self, db: Connection, order: Order) -> str | None:
         """Add the turn, and give it its thread if it can have it. Otherwise returns a turn that it must wait for."""
+        if order.hold and not runs.is_held(db, order.hold):
+            raise Superseded
+        if order.hold and turns.change(db, _ticket(order), process=self._process, seen_at=time.time()):
+            return self.advance(db, order)  # An earlier attempt had added it, and it keeps that place.
         state, blocker = _standing(db, order, State.WAITING, seq=None)
         turns.add(
             db,
@@ -46,6 +52,7 @@ class Ledger:
             state=state,
             process=self._process,
             report=order.report,
+            run_id=order.hold and order.hold.run_id,
         )
         return blocker
 
@@ -54,6 +61,8 @@ class Ledger:
         own = next((row for row in turns.in_flight(db, [order.thread_id]) if row.id == order.id), None)
         if own is None:
             raise Superseded
+        if own.state == State.RUNNING:
+            return None
         state, blocker = _standing(db, order, own.state, own.seq)
         if state != own.state and not turns.change(db, _ticket(order), state=state):
             raise Superseded
@@ -69,29 +78,41 @@ class Ledger:
     ) -> None:
         """Store what a running turn has so far."""
         if not turns.note_run(db, _ticket(order), run_id):
-            raise Superseded
+            row = turns.get(db, order.id)
+            raise HandedOver if row and not row.ended_at and row.upstream_run_id == run_id else Superseded
         self._threads.record(db, order.caller.id, order.thread_id, messages)
         self._notices.post(db, order.caller.id, notices)
 
-    def succeed(self, db: Connection, order: Order, ending: Ending, usage: Usage) -> None:
-        if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, asdict(usage)):
+    def keep(self, db: Connection, order: Order, outcome: Outcome, problem: str, usage: Usage) -> None:
+        """Store a leader's exchange that is to be corrected."""
+        self.record(db, order, outcome.run_id, outcome.messages, ())
+        turns.change(db, _ticket(order), upstream_run_id=None, usage=asdict(usage), progress={"problem": problem})
+
+    def succeed(self, db: Connection, order: Order, ending: Ending, bills: Sequence[Usage]) -> None:
+        progress = {"text": ending.text} if order.hold else None
+        if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, usage=_sum(bills), progress=progress):
             raise Superseded
         self._threads.record(db, order.caller.id, order.thread_id, ending.messages)
         self._notices.post(db, order.caller.id, ending.notices, freed=[order.thread_id])
+        spending.add(db, order.caller.id, bills)
 
-    def fail(self, db: Connection, order: Order, error: GatewayError, usage: Usage) -> None:
-        self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, usage)
+    def fail(self, db: Connection, order: Order, error: GatewayError, bills: Sequence[Usage]) -> None:
+        self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, bills)
 
     def refuse(self, db: Connection, order: Order, error: GatewayError) -> None:
-        """Report a turn that never got a place in the queue."""
-        if order.report:
+        """Report a turn that gets no place in the queue, and give up the one that an earlier attempt got for it."""
+        if order.hold and not runs.is_held(db, order.hold):
+            raise Superseded
+        if order.hold and turns.is_in_flight(db, order.id):
+            self.fail(db, order, error, ())
+        elif order.report:
             self._notices.post(db, order.caller.id, [self._notices.failure(order.id, order.agent, order.report, error)])
 
     def fail_unattended(self, db: Connection, seconds: float, ours: Collection[str]) -> None:
         for row in turns.unattended(db, seconds):
             if row.id not in ours:
                 ticket = Ticket(row.id, row.attempt)
-                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, Usage())
+                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, ())
 
     def _fail(
         self,
@@ -102,16 +123,21 @@ class Ledger:
         agent: str,
         report: Report | None,
         error: GatewayError,
-        usage: Usage,
+        bills: Sequence[Usage],
     ) -> None:
         state = State.CANCELLED if isinstance(error, Cancelled) else State.FAILED
-        if turns.end(db, ticket, state, error.frame_data(), asdict(usage)):
+        if turns.end(db, ticket, state, error.frame_data(), usage=_sum(bills)):
             notices = [self._notices.failure(ticket.turn_id, agent, report, error)] if report else []
             self._notices.post(db, owner, notices, freed=[thread_id])
+            spending.add(db, owner, bills)
 
 
 def _ticket(order: Order) -> Ticket:
-    return Ticket(order.id, order.attempt)
+    return Ticket(order.id, order.hold.attempt_no if order.hold else 1)
+
+
+def _sum(bills: Sequence[Usage]) -> dict[str, Any]:
+    return asdict(sum(bills, Usage()))
 
 
 def _standing(db: Connection, order: Order, state: State, seq: int | None) -> tuple[State, str | None]:

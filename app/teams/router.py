@@ -1,15 +1,18 @@
 """A team's turns: what the leader and a specialist each do with theirs, and whom they tell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
 from app.errors import UpstreamError
 from app.settings import Settings, name_key
 from app.store import turns
-from app.store.turns import Part
+from app.store.runs import Hold
+from app.store.turns import Part, State
 from app.teams import wording
 from app.teams.assembly import Assembly
 from app.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
@@ -19,8 +22,9 @@ from app.teams.runner import Runner
 from app.teams.team import Team, check_size
 from app.teams.turn import Ending, Order, Turn, new_turn_id
 from app.upstream.messages import Kind, announced, typed
-from app.upstream.protocol import Leading, Outcome, Thread, TurnInput
+from app.upstream.protocol import Earlier, Leading, Outcome, Thread, TurnInput
 from app.upstream.references import ORCHESTRATION
+from muster.models.usage import Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,15 @@ class TeamTurn:
     wait_for_team: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class InRun:
+    """What a turn has besides, where it is part of a run."""
+
+    hold: Hold
+    row: Row[Any] | None = None
+    """As an earlier attempt left it, unfinished."""
+
+
 class Router:
     def __init__(
         self, settings: Settings, assembly: Assembly, runner: Runner, exchanges: Exchanges, notices: Notices
@@ -48,13 +61,17 @@ class Router:
         self._exchanges = exchanges
         self._notices = notices
 
-    async def start(self, caller: Caller, asked: TeamTurn, turn_id: str | None = None) -> Turn:
-        """The turn, once it has a stream. Every thread in the map must be the caller's."""
-        team = asked.team
+    async def start(self, caller: Caller, asked: TeamTurn) -> Turn:
+        """The turn, once it has a stream."""
+        return await self._runner.start(await self.order(caller, asked, new_turn_id()))
+
+    async def order(self, caller: Caller, asked: TeamTurn, turn_id: str, in_run: InRun | None = None) -> Order:
+        """The turn, ready for the runner. Every thread in the map must be the caller's."""
+        team, row = asked.team, in_run.row if in_run else None
         check_size(len(team.threads), self._limits.team_agents)
         agent = team.member(asked.agent)
         threads = await self._exchanges.upstream.threads.get(caller, team.threads.values())
-        turn_id, thread_id = turn_id or new_turn_id(), team.threads[agent]
+        thread_id = team.threads[agent]
         given = TurnInput(
             turn_id,
             thread_id,
@@ -62,27 +79,51 @@ class Router:
             [typed(f"{turn_id}-message", asked.message)],
             asked.model,
             frozenset(map(name_key, asked.stop_skills)),
+            sends_values=in_run is None,
+            earlier=Earlier(row.upstream_run_id) if row and row.state == State.RUNNING else None,
         )
         others = team.threads_without(agent)
-        order = partial(Order, turn_id, caller, thread_id, agent, audience=others)
+        order = partial(Order, turn_id, caller, thread_id, agent, audience=others, hold=in_run.hold if in_run else None)
         if not asked.leads:
             leaders = [other for other in others if threads[other].metadata.get("team_role") == "leader"]
             report = Report(task=asked.message, thread_ids=leaders or others)
-            return await self._runner.start(order(Part.SPECIALIST, partial(self._work, asked, given), report=report))
+            return order(Part.SPECIALIST, partial(self._work, asked, given), report=report)
 
         await self._assembly.ensure_briefed(caller, team, agent)
         given = replace(given, model=given.model or _chosen_model(threads[thread_id]), leading=self._leading)
-        waits_for = others if asked.wait_for_team else ()
-        return await self._runner.start(order(Part.LEADER, partial(self._lead, asked, given), waits_for))
+        return order(Part.LEADER, partial(self._lead, asked, given, row), others if asked.wait_for_team else ())
+
+    def announcement(
+        self, caller: Caller, team: Team, leader: str, turn_id: str, dispatches: Sequence[Dispatch]
+    ) -> Callable[[Connection], None]:
+        """Posts the notices of a leader's dispatches. In a run, the leader's turn leaves that undone."""
+        notices = self._notices.dispatches(turn_id, team, leader, dispatches)
+        return partial(self._notices.post, owner=caller.id, notices=notices)
 
     async def _work(self, asked: TeamTurn, given: TurnInput, turn: Turn) -> Ending:
         agent = turn.order.agent
         outcome = await self._exchanges.run(turn, given)
         status = self._wording.of(outcome).status.format(agent=agent, task=asked.message, skill=outcome.stopped_on)
         result = self._notices.result(given.id, asked.team, agent, asked.message, outcome)
-        return Ending(outcome.messages, outcome.closing_frames, [result], _last_frame(status, outcome))
+        return Ending(outcome.messages, outcome.closing_frames, [result], _last_frame(status, outcome), _text(outcome))
 
-    async def _lead(self, asked: TeamTurn, given: TurnInput, turn: Turn) -> Ending:
+    async def _lead(self, asked: TeamTurn, given: TurnInput, row: Row[Any] | None, turn: Turn) -> Ending:
+        team, leader = asked.team, turn.order.agent
+        if row and row.progress:  # An earlier attempt had got as far as the correction.
+            turn.bills.append(Usage(**row.usage))
+            outcome, dispatches = await self._correct(turn, given, team, row.progress["problem"])
+        else:
+            outcome = await self._ask_leader(asked, given, turn)
+            try:
+                dispatches = self._dispatches(outcome, team, leader)
+            except BadDispatch as problem:
+                await self._exchanges.keep(turn, outcome, str(problem))
+                outcome, dispatches = await self._correct(turn, replace(given, earlier=None), team, str(problem))
+        notices = [] if turn.order.hold else self._notices.dispatches(given.id, team, leader, dispatches)
+        status = [list(dispatch) for dispatch in dispatches]
+        return Ending(outcome.messages, outcome.closing_frames, notices, _last_frame(status, outcome), _text(outcome))
+
+    async def _ask_leader(self, asked: TeamTurn, given: TurnInput, turn: Turn) -> Outcome:
         team, leader = asked.team, turn.order.agent
         if await self._exchanges.database.read(turns.all_reported, given.thread_id, team.threads_without(leader)):
             # Without this, small models meet their results by handing the same tasks out again.
@@ -91,21 +132,12 @@ class Router:
         outcome = await self._exchanges.run(turn, given, [self._notices.request(given.id, team, leader, asked.message)])
         if outcome.summarised:
             await self._assembly.forget_briefing(given.thread_id)
-        try:
-            dispatches = self._dispatches(outcome, team, leader)
-        except BadDispatch as problem:
-            outcome, dispatches = await self._correct(turn, given, team, outcome, problem)
-        notices = self._notices.dispatches(given.id, team, leader, dispatches)
-        status = [list(dispatch) for dispatch in dispatches]
-        return Ending(outcome.messages, outcome.closing_frames, notices, _last_frame(status, outcome))
+        return outcome
 
-    async def _correct(
-        self, turn: Turn, given: TurnInput, team: Team, first: Outcome, problem: BadDispatch
-    ) -> tuple[Outcome, list[Dispatch]]:
+    async def _correct(self, turn: Turn, given: TurnInput, team: Team, problem: str) -> tuple[Outcome, list[Dispatch]]:
         """The leader's one more try at a dispatch that could not be used."""
         leader = turn.order.agent
-        await self._exchanges.keep(turn, first)
-        text = wording.correction(str(problem), team.without(leader))
+        text = wording.correction(problem, team.without(leader))
         correction = announced(f"{given.id}-correction", text, Kind.CORRECTION, leader)
         second = await self._exchanges.run(turn, replace(given, id=f"{given.id}-corrected", messages=[correction]))
         try:
@@ -125,6 +157,10 @@ def _chosen_model(thread: Thread) -> str | None:
     """The model that `/init` chose for this leader's thread."""
     model = thread.metadata.get("model")
     return model if isinstance(model, str) and thread.metadata.get("team_role") == "leader" else None
+
+
+def _text(outcome: Outcome) -> str:
+    return outcome.question or outcome.text
 
 
 def _last_frame(status: object, outcome: Outcome) -> dict[str, Any]:

@@ -3,23 +3,23 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from app.capacity import Capacity
+from app.chores import every
 from app.errors import GatewayError, ShuttingDown, Unavailable, presentable
 from app.settings import Limits
 from app.store import turns
 from app.store.database import Database
 from app.teams.ledger import Ledger
-from app.teams.turn import Cancelled, Ending, Order, Turn
+from app.teams.turn import Cancelled, Ending, Order, Sink, Turn
 from app.upstream.protocol import Threads
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
 """How often we look at a turn of another process, which has no way to wake us."""
-_RENEWALS_PER_LOSS = 4
 _CANCELLED = "The turn was cancelled on request."
 
 
@@ -38,18 +38,28 @@ class Runner:
 
     async def start(self, order: Order) -> Turn:
         """The turn, once it has a stream. A refusal is raised after the leader has been told of it."""
-        if refusal := ShuttingDown() if self._grace else self._capacity.refusal(order.caller.id):
+        over_cap = await self._capacity.spending_refusal(order.caller.id)
+        if refusal := ShuttingDown() if self._grace else over_cap or self._capacity.refusal(order.caller.id):
             if order.report:
-                await self._database.write(self._ledger.refuse, order, refusal)
-                self._threads.flush_soon(order.caller, order.audience)
+                await self.refuse(order, refusal)
             raise refusal
-        turn = self._turns[order.id] = Turn(order, self._limits)
         self._capacity.take(order.caller.id)
+        turn = self.launch(order)
+        await turn.streaming()
+        return turn
+
+    def launch(self, order: Order, sink: Sink | None = None) -> Turn:
+        """A turn that has been admitted, or whose run has."""
+        turn = self._turns[order.id] = Turn(order, self._limits, sink)
         task = asyncio.create_task(self._run(turn))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        await turn.streaming()
         return turn
+
+    async def refuse(self, order: Order, reason: GatewayError) -> None:
+        """Tell the leader that this turn is not taken."""
+        await self._database.write(self._ledger.refuse, order, reason)
+        self._threads.flush_soon(order.caller, [order.thread_id, *order.audience])
 
     async def cancel(self, turn_id: str) -> None:
         """Stop a turn, in whichever process it runs."""
@@ -78,65 +88,67 @@ class Runner:
             self._grace = asyncio.get_running_loop().call_later(self._limits.shutdown_grace_seconds, self.stop_all)
 
     def stop_all(self) -> None:
-        for turn in self._turns.values():
+        """But for those of runs, which hand theirs over."""
+        for turn in (turn for turn in self._turns.values() if not turn.order.hold):
             turn.stop(Unavailable("The server shut down before this turn ended. Send it again.", phrase="interrupted"))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Leaving this drains the turns in flight."""
-        upkeep = asyncio.create_task(self._keep_up())
-        try:
-            yield
-        finally:
-            self.drain()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
-            upkeep.cancel()
-            await asyncio.wait([upkeep])
+        async with every(self._limits.renewal_seconds, self._keep_up):
+            try:
+                yield
+            finally:
+                self.drain()
+                if self._tasks:
+                    await asyncio.wait(self._tasks)
 
     async def _run(self, turn: Turn) -> None:
         order = turn.order
-        result = await self._store(turn, await turn.play(partial(self._take_thread, order)))
+        async with AsyncExitStack() as slot:
+            result = await self._store(turn, await turn.play(partial(self._take_place, order, slot)))
         if isinstance(result, Ending):
             await self._threads.flush(order.caller, [order.thread_id, *order.audience])
-        else:
+        elif not turn.handed_over:
             # The upstream may be what has failed, and the reader should not wait for it again.
             self._threads.flush_soon(order.caller, [order.thread_id, *order.audience])
         del self._turns[order.id]
-        self._capacity.release(order.caller.id)
+        if not order.hold:
+            self._capacity.release(order.caller.id)
         turn.finish(result)
 
     async def _store(self, turn: Turn, result: Ending | GatewayError) -> Ending | GatewayError:
         """What the reader is to be told. An answer that could not be stored is a failure."""
         if isinstance(result, Ending):
             try:
-                await self._database.write(self._ledger.succeed, turn.order, result, turn.usage)
+                await self._database.write(self._ledger.succeed, turn.order, result, turn.bills)
             except Exception as error:
                 return await self._store(turn, presentable(error))
             return result
+        if turn.handed_over:
+            return result
         logger.warning("Turn %s of %r failed: %r", turn.order.id, turn.order.agent, str(result))
         try:
-            await self._database.write(self._ledger.fail, turn.order, result, turn.usage)
+            await self._database.write(self._ledger.fail, turn.order, result, turn.bills)
         except Exception:
             logger.exception("Turn %s stays open until the database is back", turn.order.id)
         return result
 
-    async def _take_thread(self, order: Order) -> None:
+    async def _take_place(self, order: Order, slot: AsyncExitStack) -> None:
         blocker = await self._database.write(self._ledger.enqueue, order)
         while blocker:
             await self.wait_for(blocker)
             blocker = await self._database.write(self._ledger.advance, order)
+        if order.hold:
+            # After the thread, so that no turn holds a slot while it waits for one that needs it.
+            await slot.enter_async_context(self._capacity.call_slot(order.caller.id))
 
     async def _keep_up(self) -> None:
         """Show that our turns are attended, and fail those whose process has died."""
         lost_after = self._limits.lost_after_seconds
-        while True:
-            try:
-                if self._turns:
-                    for turn_id in await self._database.write(turns.renew, list(self._turns)):
-                        await self.cancel(turn_id)
-                if any(row.id not in self._turns for row in await self._database.read(turns.unattended, lost_after)):
-                    await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))
-            except Exception as error:
-                presentable(error)  # That logs it, unless the database has. The next round tries again.
-            await asyncio.sleep(lost_after / _RENEWALS_PER_LOSS)
+        if self._turns:
+            for turn_id in await self._database.write(turns.renew, list(self._turns)):
+                await self.cancel(turn_id)
+        lost = await self._database.read(turns.unattended, lost_after)
+        if self._database.has_held_for(lost_after) and any(row.id not in self._turns for row in lost):
+            await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))

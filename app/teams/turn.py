@@ -4,12 +4,13 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from app.auth.caller import Caller
-from app.errors import Conflict, GatewayError, UpstreamError, presentable
+from app.errors import Conflict, GatewayError, Unavailable, UpstreamError, presentable
 from app.settings import Limits
 from app.store.inbox import Notice
+from app.store.runs import Hold
 from app.store.turns import Part
 from app.teams.feed import Feed, error_frame
 from app.teams.notices import Report
@@ -21,6 +22,23 @@ from muster.models.usage import Usage
 
 class Cancelled(Conflict):
     phrase = "cancelled"
+
+
+class HandedOver(Unavailable):
+    """Stops a run's turn in this process alone. It stays open, for the run's next attempt to go on with."""
+
+    phrase = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("Another process goes on with this turn.")
+
+
+class Sink(Protocol):
+    """Where a turn's frames go."""
+
+    def send(self, frames: bytes) -> None: ...
+
+    def close(self, last_frames: bytes) -> None: ...
 
 
 def new_turn_id() -> str:
@@ -35,6 +53,7 @@ class Ending:
     closing_frames: bytes
     notices: Sequence[Notice] = ()
     last_frame: dict[str, Any] | None = None
+    text: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,22 +72,35 @@ class Order:
     report: Report | None = None
     audience: Sequence[str] = ()
     """The other threads that its notices may go to."""
-    attempt: int = 1
+    hold: Hold | None = None
+    """Of the run that it is part of."""
 
 
 class Turn:
     """A turn in flight in this process: its reader's view of it, and the means to stop it."""
 
-    def __init__(self, order: Order, limits: Limits) -> None:
+    def __init__(self, order: Order, limits: Limits, sink: Sink | None = None) -> None:
+        """With a `sink`, nothing goes into the `feed`."""
         self.order = order
         self.feed = Feed(limits.reader_buffer_bytes)
-        self.usage = Usage()
+        self.sink = sink or self.feed
+        self.bills: list[Usage] = []
+        """One for each model call."""
+        self.result: Ending | GatewayError | None = None
         self.ended = asyncio.Event()
         self._limits = limits
         self._decided = asyncio.Event()
         self._refusal: GatewayError | None = None
         self._stop_reason: GatewayError | None = None
         self._scope: asyncio.Timeout | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.bills, Usage())
+
+    @property
+    def handed_over(self) -> bool:
+        return isinstance(self._stop_reason, HandedOver)
 
     async def streaming(self) -> None:
         """Returns once the turn has a stream, and raises where it is refused before that."""
@@ -84,7 +116,7 @@ class Turn:
     def open_stream(self, metadata_frame: bytes) -> None:
         """Only the first call counts: a response has one `metadata` frame."""
         if not self._decided.is_set():
-            self.feed.send(metadata_frame)
+            self.sink.send(metadata_frame)
             self._decided.set()
 
     def stop(self, reason: GatewayError) -> None:
@@ -92,10 +124,10 @@ class Turn:
         self._stop_reason = self._stop_reason or reason
         self._set_deadline(0)
 
-    async def play(self, take_thread: Callable[[], Awaitable[None]]) -> Ending | GatewayError:
+    async def play(self, take_place: Callable[[], Awaitable[None]]) -> Ending | GatewayError:
         try:
             async with asyncio.timeout(0 if self._stop_reason else None) as self._scope:
-                await take_thread()
+                await take_place()
                 if not self._stop_reason:
                     self._set_deadline(self._limits.turn_seconds)
                 return await self.order.play(self)
@@ -111,10 +143,11 @@ class Turn:
             self._scope = None
 
     def finish(self, result: Ending | GatewayError) -> None:
+        self.result = result
         if isinstance(result, Ending):
-            self.feed.close(result.closing_frames + (sse.encode(None, result.last_frame) if result.last_frame else b""))
+            self.sink.close(result.closing_frames + (sse.encode(None, result.last_frame) if result.last_frame else b""))
         elif self._decided.is_set():
-            self.feed.close(error_frame(result))
+            self.sink.close(error_frame(result))
         else:
             self._refusal = result
         self._decided.set()

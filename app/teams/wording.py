@@ -92,6 +92,13 @@ ASK_AGAIN = "What is your final answer, in plain sentences?"
 LAST_CALL = "No more tasks can be handed out. Answer from the results that you have, in plain sentences, with no JSON."
 
 
+REJECTED = "The user rejected your plan, and none of its tasks was done. Hand out other tasks, or answer without any."
+
+EDITED = "The user changed your plan. These tasks were handed out in its place:\n{tasks}"
+
+FEEDBACK = "The user adds: {feedback}"
+
+
 def correction(problem: str, specialists: list[str]) -> str:
     return (
         f"No task was handed out: {problem}. Your specialists are: {', '.join(specialists) or 'none'}. "

@@ -67,6 +67,13 @@ class Leading:
     tool: Tool
 
 
+class Earlier(NamedTuple):
+    """An attempt at the same turn, by a process that has stopped."""
+
+    run_id: str | None
+    """None where it stopped before it could store that."""
+
+
 @dataclass(frozen=True, slots=True)
 class TurnInput:
     id: str
@@ -79,6 +86,8 @@ class TurnInput:
     leading: Leading | None = None
     sends_tokens: bool = True
     sends_values: bool = True
+    earlier: Earlier | None = None
+    """Its run is joined, where the upstream has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +125,12 @@ class Relay(Protocol):
     def send(self, frames: bytes) -> None:
         """Whole frames. This never waits for a reader."""
 
-    def spend(self, usage: Usage) -> None: ...
+    def spend(self, usage: Usage) -> None:
+        """Of one model call."""
+
+    @property
+    def handed_over(self) -> bool:
+        """Whether another attempt goes on with the turn, so that its run must be left running."""
 
 
 class Catalog(Protocol):

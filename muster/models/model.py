@@ -84,7 +84,7 @@ class Model(BaseModel):
         return str(self.base_url or PROVIDERS[self.provider or ""].base_url).rstrip("/")
 
     def priced(self, usage: Usage) -> Usage:
-        return replace(usage, cost=self.price.of(usage)) if self.price else usage
+        return replace(usage, model=self.name, cost=self.price.of(usage) if self.price else usage.cost)
 
     def unset_variable(self) -> str | None:
         """The environment variable that should hold this model's key and does not."""

@@ -1,6 +1,6 @@
 """Tokens and what they cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel, NonNegativeFloat
 
@@ -17,6 +17,8 @@ class Usage:
     """Whether any of this was counted by us, for want of the provider's figure."""
     other_tokens: int = 0
     """What the provider's total holds besides prompt and completion. Gemini counts thinking there."""
+    model: str = field(default="", compare=False)
+    """Its name in the config. A sum has the first one's."""
 
     @property
     def total_tokens(self) -> int:
@@ -34,6 +36,7 @@ class Usage:
             self.cost + other.cost,
             self.estimated or other.estimated,
             self.other_tokens + other.other_tokens,
+            self.model or other.model,
         )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -116,6 +116,12 @@ class BudgetManager:
                 spent = self._priced(spent)
             finally:
                 self._record(spent.total_tokens, spent.cost)
+
+    def carry_over(self, calls: Iterable[Usage], seconds: float) -> None:
+        """Count what the same run spent before this manager was made."""
+        self._started -= seconds
+        for spent in map(self._priced, calls):
+            self._record(spent.total_tokens, spent.cost)
 
     def snapshot(self) -> dict[str, Any]:
         with self._lock:

@@ -4,10 +4,11 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from muster.agents.agent import Agent
 from muster.agents.backend import Answer, ChatMessages, Turn, error_in
@@ -33,10 +34,22 @@ class Response:
     stop: BudgetExceeded | None = None
     """The limit that refused or ended the call. It stops the run too."""
     truncated: bool = False
+    usage: Usage = field(default_factory=Usage)
+    cached: bool = False
 
     @property
     def error(self) -> str | None:
         return error_in(self.value)
+
+
+class Call(NamedTuple):
+    """One that has been asked for, and not yet made."""
+
+    number: int
+    """From 1, in the order in which the run asked."""
+    agent: str
+    message: object
+    make: Callable[[], Awaitable[Response]]
 
 
 @dataclass(slots=True)
@@ -61,6 +74,10 @@ class Calls:
     cache: bool | None = None
     cache_scope: str = ""
     on_event: Callable[[RunEvent], None] | None = None
+    checkpoint: Callable[[Call], Awaitable[Response]] | None = None
+    """Makes each call or, for a run that is replayed, gives the response that it had."""
+    bills: list[Usage] = field(default_factory=list)
+    """One for each model call, as it ends."""
     spans: list[Span] = field(default_factory=list)
     spending: defaultdict[str, Spending] = field(default_factory=lambda: defaultdict(Spending))
     _asked: int = 0
@@ -68,7 +85,11 @@ class Calls:
     async def make(self, agent: Agent, message: object, context: ChatMessages | None = None) -> Response:
         """No failure of the agent is raised. Cancelling this ends the call itself."""
         self._asked += 1
-        watcher = _Watcher(self._asked, agent.name, self.on_event)
+        call = Call(self._asked, agent.name, message, partial(self._make, self._asked, agent, message, context))
+        return await (self.checkpoint(call) if self.checkpoint else call.make())
+
+    async def _make(self, number: int, agent: Agent, message: object, context: ChatMessages | None) -> Response:
+        watcher = _Watcher(number, agent.name, self.on_event, self.bills)
         # Models stream for whoever follows the run.
         verbatim = False if self.on_event else None
         turn = Turn.of(
@@ -93,14 +114,14 @@ class Calls:
             self._note(watcher, Response(agent.name, {"error": "cancelled"}, watcher.elapsed_ms))
             raise
         self._note(watcher, response)
-        return response
+        return replace(response, usage=watcher.usage)
 
     def _response(self, agent: Agent, outcome: Any, duration_ms: float) -> Response:
         answer = outcome if isinstance(outcome, Answer) else Answer(outcome)
         self.spending[agent.name].cache_hits += answer.cached
         self.chars_left -= len(str(answer.value))
         self._check_size()
-        return Response(agent.name, answer.value, duration_ms, truncated=answer.truncated)
+        return Response(agent.name, answer.value, duration_ms, truncated=answer.truncated, cached=answer.cached)
 
     def _check_size(self) -> None:
         if self.chars_left < 0:
@@ -125,7 +146,10 @@ def _estimate(agent: Agent, turn: Turn) -> Usage:
 class _Watcher(Listener):
     """Times one call, counts what it spends, and tells of it."""
 
-    def __init__(self, turn_id: int, agent: str, on_event: Callable[[RunEvent], None] | None) -> None:
+    def __init__(
+        self, turn_id: int, agent: str, on_event: Callable[[RunEvent], None] | None, bills: list[Usage]
+    ) -> None:
+        self._bills = bills
         self._turn = (turn_id, agent)
         self._tell = on_event or (lambda event: None)
         self.started: float | None = None
@@ -145,6 +169,7 @@ class _Watcher(Listener):
 
     def spent(self, usage: Usage) -> None:
         self.usage += usage
+        self._bills.append(usage)
 
     def end(self, response: Response) -> None:
         error = response.error

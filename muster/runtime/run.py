@@ -1,9 +1,9 @@
 """A run as its strategy sees it."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from muster import observability
 from muster.agents.agent import Agent
@@ -13,11 +13,20 @@ from muster.memory import MessageStore
 from muster.runtime.calls import Calls, Response
 from muster.runtime.limits import RunLimits
 from muster.runtime.scheduler import Wait
+from muster.runtime.task import TaskPlan
+
+
+class Review(NamedTuple):
+    """What a person made of a plan."""
+
+    plan: TaskPlan | None
+    """The one to run. None asks for another."""
+    feedback: str | None = None
 
 
 @dataclass
 class Run:
-    """A strategy reaches the world only through `calls` and `wait`, so the same responses give the same run."""
+    """A strategy reaches the world only through `calls`, `wait` and `review`: the same responses give the same run."""
 
     prompt: str
     team: Mapping[str, Agent]
@@ -28,6 +37,8 @@ class Run:
     transcript: MessageStore
     """The memory as it was when the run began, followed by `said`. No other run writes to it."""
     wait: Wait = asyncio.wait
+    review: Callable[[TaskPlan, Sequence[str]], Awaitable[Review]] | None = None
+    """Is shown each plan before it runs, with the workers that it could use."""
     said: list[dict[str, Any]] = field(default_factory=list)
     """What this run adds to the memory."""
     records: list[dict[str, Any]] = field(default_factory=list)

@@ -10,7 +10,7 @@ from muster.context import keep_end
 from muster.exceptions import StrategyError
 from muster.runtime.calls import Response
 from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run
+from muster.runtime.run import Review, Run
 from muster.runtime.scheduler import Schedule, result_of
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
 from muster.strategies.strategy import Names, Strategy, Verdict, check_names, chosen
@@ -26,6 +26,8 @@ will do: one to three is usual.
 
 Reply with JSON only, in this form:
 {{"tasks": [{{"id": "t1", "description": "<what to do>", "agent": "<worker>", "depends_on": []}}]}}"""
+_REJECTED = "The user rejected this plan, so make another:\n{tasks}"
+_FEEDBACK = "The user adds: {feedback}"
 _REPORT = "These are the results of your workers. From them, write the final answer to the request at the top."
 
 
@@ -44,17 +46,7 @@ class Supervisor(Strategy):
 
     async def play(self, run: Run) -> Verdict:
         supervisor, workers = self._cast(run.team)
-        roster = "\n".join(_introduction(run.team[name]) for name in workers)
-        planned = await run.ask(supervisor, f"{run.prompt}\n\n{_PLAN.format(workers=roster)}")
-        run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
-
-        written = "" if planned.error else planned.value
-        # In a thread, since a model that repeats itself can write megabytes.
-        plan, info = await asyncio.to_thread(
-            parse_plan, written, run.prompt, workers, run.team.get, max_tasks=run.limits.plan_tasks
-        )
-        if planned.error:
-            info["notes"].append("the supervisor gave no plan, so the whole request is one task")
+        plan, info = await _approved_plan(run, supervisor, workers)
         if "dropped" in info:
             run.omissions.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
         results = await _work(run, plan, workers, info)
@@ -67,6 +59,33 @@ class Supervisor(Strategy):
     def _cast(self, team: Collection[str]) -> tuple[str, list[str]]:
         supervisor = chosen(self.supervisor, "supervisor", team)
         return supervisor, list(dict.fromkeys(self.workers)) or [name for name in team if name != supervisor]
+
+
+async def _approved_plan(run: Run, supervisor: str, workers: Sequence[str]) -> tuple[TaskPlan, dict[str, Any]]:
+    rejected = ""
+    while True:
+        plan, info = await _plan(run, supervisor, workers, rejected)
+        approved, feedback = await run.review(plan, workers) if run.review else Review(plan)
+        if approved is not None:
+            run.prompt += f"\n\n{_FEEDBACK.format(feedback=feedback)}" if feedback else ""
+            return approved, info
+        tasks = "\n".join(f"- {task.agent}: {task.description}" for task in plan)
+        rejected += f"{_REJECTED.format(tasks=tasks)}\n{_FEEDBACK.format(feedback=feedback) if feedback else ''}\n\n"
+
+
+async def _plan(run: Run, supervisor: str, workers: Sequence[str], rejected: str) -> tuple[TaskPlan, dict[str, Any]]:
+    roster = "\n".join(_introduction(run.team[name]) for name in workers)
+    planned = await run.ask(supervisor, f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}")
+    run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
+
+    written = "" if planned.error else planned.value
+    # In a thread, since a model that repeats itself can write megabytes.
+    plan, info = await asyncio.to_thread(
+        parse_plan, written, run.prompt, workers, run.team.get, max_tasks=run.limits.plan_tasks
+    )
+    if planned.error:
+        info["notes"].append("the supervisor gave no plan, so the whole request is one task")
+    return plan, info
 
 
 async def _work(run: Run, plan: TaskPlan, workers: Sequence[str], info: dict[str, Any]) -> list[TaskResult]:

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from contextlib import aclosing
+from dataclasses import dataclass, field
 
 import httpx
 
 LEADER = "main-agent"
+RUNS = "/api/multi-agent/runs"
 _CONTENT = ("messages", "values", "gap")
 
 
@@ -87,6 +89,11 @@ class Client(httpx.AsyncClient):
         answer = await self.ok("POST", "/api/multi-agent/init", {"agent_names": agent_names, **fields})
         return Team(self, answer["thread_ids"])
 
+    async def start(self, *agent_names, **fields):
+        response = await self.post(RUNS, json={"message": "Why?", "agent_names": agent_names, **fields})
+        assert response.status_code == 202, response.text
+        return Run(self, response.json()["run_id"], Team(self, response.json()["thread_ids"]))
+
     async def event(self, kind, **fields):
         return await self.ok("POST", "/run", {"type": kind, **fields})
 
@@ -149,3 +156,70 @@ class Team:
     async def notices(self, agent, kind):
         messages = await self.messages(agent)
         return [each["content"] for each in messages if each.get("additional_kwargs", {}).get("kind") == kind]
+
+
+@dataclass
+class Run:
+    """A reader that goes on from where it was, as a front end does. `client` may be changed for another server's."""
+
+    client: Client
+    id: str
+    team: Team = None
+    events: list = field(default_factory=list)
+
+    @property
+    def path(self):
+        return f"{RUNS}/{self.id}"
+
+    async def get(self):
+        return await self.client.ok("GET", self.path)
+
+    async def decide(self, decision="approve", **fields):
+        response = await self.client.post(f"{self.path}/plan", json={"decision": decision, **fields})
+        return response.status_code, response.json()
+
+    async def cancel(self):
+        return await self.client.ok("POST", f"{self.path}/cancel")
+
+    async def follow(self):
+        """Each new event. Ids must rise one by one, also from one connection to the next."""
+        headers = {"last-event-id": str(len(self.events))} if self.events else {}
+        async with self.client.stream("GET", f"{self.path}/events", headers=headers) as response:
+            assert (response.status_code, response.headers["content-type"][:17]) == (200, "text/event-stream")
+            unread = ""
+            async with aclosing(response.aiter_text()) as chunks:
+                async for chunk in chunks:
+                    *frames, unread = (unread + chunk).split("\n\n")
+                    for frame in (each for each in frames if not each.startswith(":")):
+                        fields = dict(line.split(": ", 1) for line in frame.split("\n"))
+                        event = json.loads(fields["data"])
+                        if fields["event"] == "error":
+                            raise ConnectionError(event["error"])
+                        assert (int(fields["id"]), fields["event"]) == (len(self.events) + 1, event["type"])
+                        self.events.append(event)
+                        yield event
+
+    async def until(self, kind, **fields):
+        """The next event of that type and with these fields."""
+        async with asyncio.timeout(60), aclosing(self.follow()) as events:
+            async for event in events:
+                if event.items() >= {"type": kind, **fields}.items():
+                    return event
+        raise AssertionError(f"The stream closed without {kind}: {self.events[-1]}")
+
+    async def outcome(self):
+        """The run once its stream has closed. Its last event must say the same."""
+        async with asyncio.timeout(60):
+            async for _ in self.follow():
+                pass
+        run = await self.get()
+        assert self.events[-1] == run | {"type": "run.finished", "at": self.events[-1]["at"]}
+        return run
+
+    def of(self, kind, **fields):
+        return [event for event in self.events if event.items() >= {"type": kind, **fields}.items()]
+
+    def streamed(self, turn):
+        """The text of a turn's latest attempt, from its deltas."""
+        deltas = self.of("turn.delta", turn_id=turn["turn_id"], attempt=turn["attempt"])
+        return "".join(delta["text"] for delta in deltas)

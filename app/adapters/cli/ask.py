@@ -1,33 +1,69 @@
 """`muster ask`."""
 
-import sys
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+import asyncio
+from contextlib import AbstractAsyncContextManager, suppress
 
-from app.adapters.cli.displays import Display, JsonDisplay, PlainDisplay, TerminalDisplay
-from app.teams.job import Gateway, Job
+from app.adapters.cli.displays import Display
+from app.adapters.cli.following import follow
+from app.adapters.cli.gateways import Gateway
+from app.runs.events import LEADER
+from app.runs.requests import RunRequest
+from app.runs.views import RunReceipt, RunView
+from app.store.runs import Status
 from muster.exceptions import DSMAError
 
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    text: str
-    agent_names: Sequence[str]
-    model: str | None
-    max_rounds: int
+LATEST = "latest"
+_PAGE = 50
+_CANCEL_SECONDS = 10
 
 
-async def ask_team(opening: AbstractAsyncContextManager[Gateway], question: Question, *, as_json: bool) -> bool:
-    """Run the job and show it. False where it ended without an answer."""
-    display: Display = JsonDisplay() if as_json else TerminalDisplay() if sys.stdout.isatty() else PlainDisplay()
-    job = Job(display, question.model)
-    failure = None
+async def ask_team(
+    opening: AbstractAsyncContextManager[Gateway], request: RunRequest, earlier: str | None, display: Display
+) -> bool:
+    """Do the run and show it. `earlier` is the run to continue, or `LATEST`. False where it gave no answer."""
     try:
         async with opening as gateway:
-            with display:
-                await job.run(gateway, question.text, question.agent_names, question.max_rounds)
+            run = await _run(gateway, await _with_team(gateway, request, earlier), display)
     except DSMAError as error:
-        failure = str(error)
-    display.conclude(job, failure)
-    return failure is None
+        display.refuse(str(error))
+        return False
+    display.conclude(run)
+    return run.status is Status.SUCCEEDED
+
+
+async def _run(gateway: Gateway, request: RunRequest, display: Display) -> RunView:
+    starting = asyncio.create_task(gateway.start(request))
+    try:
+        # Shielded, or Ctrl-C could leave a run behind whose id we never learn.
+        return await follow(gateway, (await asyncio.shield(starting)).run_id, display, decides=True)
+    except (asyncio.CancelledError, EOFError) as stop:
+        await _cancel(gateway, starting)
+        if isinstance(stop, EOFError):
+            raise DSMAError("The input ended before the plan was decided, so the run is cancelled.") from None
+        raise
+
+
+async def _cancel(gateway: Gateway, starting: asyncio.Task[RunReceipt]) -> None:
+    with suppress(DSMAError, TimeoutError):
+        async with asyncio.timeout(_CANCEL_SECONDS):
+            await gateway.cancel((await starting).run_id)
+
+
+async def _with_team(gateway: Gateway, request: RunRequest, earlier: str | None) -> RunRequest:
+    if earlier:
+        threads = await _latest_threads(gateway) if earlier == LATEST else (await gateway.get(earlier)).thread_ids
+        if not threads:
+            raise DSMAError(f"There is no conversation to continue. Only a run of the strategy {LEADER} leaves one.")
+        return request.model_copy(update={"thread_ids": threads})
+    if request.agent_names or request.strategy != LEADER:
+        return request
+    if not (names := await gateway.specialists()):
+        raise DSMAError("There are no specialists. Add some under `agents` in the config.")
+    return request.model_copy(update={"agent_names": names})
+
+
+async def _latest_threads(gateway: Gateway) -> dict[str, str]:
+    page = await gateway.page(None, None, _PAGE)
+    while not (threads := next((run.thread_ids for run in page.runs if run.thread_ids), {})) and page.next_cursor:
+        page = await gateway.page(None, page.next_cursor, _PAGE)
+    return threads

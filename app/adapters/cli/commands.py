@@ -8,16 +8,17 @@ from typing import Annotated
 
 import typer
 
-from app.adapters.cli import coordinator_commands
+from app.adapters.cli import coordinator_commands, run_commands
 from app.adapters.cli.options import Config, DataDir, Demo, HistoryFile, HistoryLimit, Mocks, team_settings
 from app.adapters.cli.text import printable
 from app.adapters.logs import log_to_stderr
-from app.adapters.stopping import run_until_stopped
 from muster import __version__
 from muster.exceptions import DSMAError
 from muster.security import Role
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+cli.add_typer(run_commands.commands)
+cli.add_typer(run_commands.runs, name="runs")
 cli.add_typer(coordinator_commands.commands)
 
 
@@ -85,35 +86,6 @@ def serve(
 
 
 @cli.command()
-def ask(
-    question: Annotated[str, typer.Argument(help="What to ask the team.")],
-    agents: Annotated[str, typer.Option(metavar="A,B", help="The specialists. Default: all.")] = "",
-    model: Annotated[str | None, typer.Option(help="The model for every agent. Default: each one's own.")] = None,
-    max_rounds: Annotated[int, typer.Option(min=1, help="How often the leader may hand out tasks.")] = 8,
-    url: Annotated[str | None, typer.Option(help="Ask this server. Default: run the team in this process.")] = None,
-    token: Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only the result, as one JSON object.")] = False,
-    config: Config = None,
-    data_dir: DataDir = None,
-    demo: Demo = False,
-) -> None:
-    """Run a whole job: each agent's text live, then the answer and the tokens used."""
-    from app.adapters.cli.ask import Question, ask_team
-    from app.adapters.cli.gateways import local_gateway, remote_gateway
-    from app.settings import load_settings
-
-    settings = load_settings(config, data_dir, demo=demo)
-    if not question.strip():
-        raise typer.BadParameter("It is blank.", param_hint="QUESTION")
-    if max_rounds > settings.limits.rounds:
-        raise typer.BadParameter(f"The limit is {settings.limits.rounds} (limits.rounds).", param_hint="--max-rounds")
-    names = [name for name in agents.split(",") if name.strip()]
-    gateway = remote_gateway(url, token, settings.data_dir) if url else local_gateway(settings)
-    if not run_until_stopped(ask_team(gateway, Question(question, names, model, max_rounds), as_json=as_json)):
-        raise typer.Exit(1)
-
-
-@cli.command()
 def doctor(config: Config = None, data_dir: DataDir = None, demo: Demo = False) -> None:
     """Check the config, database, model keys, upstream and skill, and say how to mend what fails."""
     from app.adapters.cli.doctor import check_all, report
@@ -144,6 +116,21 @@ def token(
         print(asyncio.run(make_token(settings, name, role)))
     else:
         print(printable(asyncio.run(revoke_tokens(settings, revoke) if revoke else list_tokens(settings))))
+
+
+@cli.command()
+def forget(
+    caller: Annotated[str, typer.Argument(help="Its source and name, as in token:ada or user:ada.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Delete. Without this, only say what would be deleted.")] = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+) -> None:
+    """Delete one caller's runs, threads, agents, sessions, traces and usage records, for good."""
+    from app.adapters.cli.forget import forget_caller
+    from app.settings import load_settings
+
+    print(printable(asyncio.run(forget_caller(load_settings(config, data_dir, demo=demo), caller.strip(), sure=yes))))
 
 
 @cli.command("hash-password")

@@ -1,24 +1,46 @@
-"""Shows a job: in lanes on a terminal, as plain lines in a pipe, or as JSON."""
+"""Shows a run: in lanes on a terminal, as plain lines in a pipe, or as JSON."""
 
 import json
 import sys
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Self
 
+from pydantic import BaseModel
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
 from rich.text import Text
 
 from app.adapters.cli.text import printable
-from app.teams.job import Job, TurnLog, Watcher
-from muster.models.usage import Usage
+from app.runs.events import LEADER, Event, PlanProposed, RunStarted, TurnDelta, TurnEvent, TurnStarted
+from app.runs.story import Story, TurnStory
+from app.runs.views import Conclusion, PlannedTask, RunUsage, RunView, TurnView
+from app.store.runs import Status
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "bright_cyan", "bright_magenta")
 _TRUNCATED = "(cut off at the model's length limit)"
 
 
-class Display(Watcher):
-    """Entered while the job runs."""
+def display_for(*, as_json: bool) -> "Display":
+    return JsonDisplay() if as_json else TerminalDisplay() if sys.stdout.isatty() else PlainDisplay()
+
+
+def print_json(view: BaseModel) -> None:
+    print(printable(json.dumps(view.model_dump(mode="json"), ensure_ascii=False, indent=2)))
+
+
+def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
+    def line(task: PlannedTask) -> str:
+        after = f", after {' and '.join(task.depends_on)}" if task.depends_on else ""
+        return f"-> {task.agent}{f' ({task.id}{after})' if task.id else ''}: {task.task}"
+
+    return list(map(line, tasks))
+
+
+class Display:
+    """Entered while the run goes on, and left for as long as the user is asked something."""
+
+    story: Story
 
     def __enter__(self) -> Self:
         return self
@@ -26,13 +48,48 @@ class Display(Watcher):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def conclude(self, job: Job, failure: str | None) -> None:
-        if job.answer is not None:
-            self.show_answer(printable(job.answer.strip()) + (f"\n{_TRUNCATED}" if job.turns[-1].truncated else ""))
-        if job.usage.total_tokens or job.answer is not None:
-            print(_tokens(job.usage), flush=True)
-        if failure:
-            print(f"Error: {printable(failure)}", file=sys.stderr)
+    def show(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            self.story = Story(event)
+        self.story.add(event)
+        match event:
+            case TurnStarted():
+                self.started(self.story.turns[event.turn_id])
+            case TurnDelta():
+                self.wrote(event)
+            case TurnEvent():
+                self.ended(self.story.turns[event.turn_id].view())
+            case PlanProposed() if self.story.terms.strategy != LEADER:
+                self.planned(plan_lines(event.dispatches))
+
+    def started(self, turn: TurnStory) -> None:
+        pass
+
+    def wrote(self, delta: TurnDelta) -> None:
+        pass
+
+    def ended(self, turn: TurnView) -> None:
+        pass
+
+    def planned(self, lines: list[str]) -> None:
+        """A supervisor's plan. A leader's is part of its turn."""
+
+    def conclude(self, run: RunView) -> None:
+        if run.final is not None:
+            cut_off = bool(run.turns) and run.turns[-1].truncated
+            self.show_answer(printable(run.final.strip()) + (f"\n{_TRUNCATED}" if cut_off else ""))
+        if run.usage.total.total_tokens or run.final is not None:
+            print(_spent(run.usage), flush=True)
+        early = (
+            [f"The run was stopped early ({run.stop_reason})."] if run.final and run.stop_reason != "answered" else []
+        )
+        for warning in (*early, *run.warnings):
+            print(f"Warning: {printable(warning)}", file=sys.stderr)
+        if run.detail:
+            self.refuse(run.detail)
+
+    def refuse(self, reason: str) -> None:
+        print(f"Error: {printable(reason)}", file=sys.stderr)
 
     def show_answer(self, answer: str) -> None:
         print(f"\nAnswer:\n{answer}\n")
@@ -42,18 +99,27 @@ class PlainDisplay(Display):
     """Agents write at the same time, so each line goes out whole, under its agent's name."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[TurnLog, str] = {}
+        self._unfinished: dict[str, str] = {}
 
-    def wrote(self, turn: TurnLog, text: str) -> None:
-        lines, _, self._unfinished[turn] = (self._unfinished.get(turn, "") + text).rpartition("\n")
-        self._print(turn, lines)
+    def started(self, turn: TurnStory) -> None:
+        if turn.start.attempt > 1:
+            self._unfinished.pop(turn.start.turn_id, None)
+            self._print(turn.start.agent, "(interrupted, and starting again)")
 
-    def ended(self, turn: TurnLog) -> None:
-        self._print(turn, "\n".join([self._unfinished.pop(turn, ""), *_afterword(turn)]))
+    def wrote(self, delta: TurnDelta) -> None:
+        text = self._unfinished.get(delta.turn_id, "") + delta.text
+        lines, _, self._unfinished[delta.turn_id] = text.rpartition("\n")
+        self._print(delta.agent, lines)
 
-    def _print(self, turn: TurnLog, lines: str) -> None:
+    def ended(self, turn: TurnView) -> None:
+        self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]))
+
+    def planned(self, lines: list[str]) -> None:
+        self._print("plan", "\n".join(lines))
+
+    def _print(self, speaker: str, lines: str) -> None:
         for line in filter(str.strip, lines.split("\n")):
-            print(printable(f"[{turn.agent}] {line}"), flush=True)
+            print(printable(f"[{speaker}] {line}"), flush=True)
 
 
 class TerminalDisplay(Display):
@@ -61,7 +127,7 @@ class TerminalDisplay(Display):
 
     def __init__(self) -> None:
         self._console = Console()
-        self._lanes: dict[TurnLog, str] = {}
+        self._lanes: dict[str, TurnStory] = {}
         self._colours: dict[str, str] = {}
         self._live = Live(console=self._console, get_renderable=self._in_flight, transient=True, refresh_per_second=15)
 
@@ -72,30 +138,31 @@ class TerminalDisplay(Display):
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def started(self, turn: TurnLog) -> None:
-        self._colours.setdefault(turn.agent, _COLOURS[len(self._colours) % len(_COLOURS)])
-        self._lanes[turn] = ""
+    def started(self, turn: TurnStory) -> None:
+        self._colours.setdefault(turn.start.agent, _COLOURS[len(self._colours) % len(_COLOURS)])
+        self._lanes[turn.start.turn_id] = turn
 
-    def wrote(self, turn: TurnLog, text: str) -> None:
-        self._lanes[turn] += text
-
-    def ended(self, turn: TurnLog) -> None:
-        text = self._lanes.pop(turn)
+    def ended(self, turn: TurnView) -> None:
+        del self._lanes[turn.turn_id]
         self._live.refresh()
         if turn.error or turn.dispatches or not turn.leads:
-            self._console.print(self._lane(turn, Text(printable("\n".join([text.strip(), *_afterword(turn)]).strip()))))
+            text = "\n".join([turn.text.strip(), *_afterword(turn)])
+            self._console.print(self._lane(turn, Text(printable(text).strip())))
+
+    def planned(self, lines: list[str]) -> None:
+        self._console.print(Panel(Text(printable("\n".join(lines))), title="Plan", title_align="left"))
 
     def show_answer(self, answer: str) -> None:
         self._console.print(Panel(Text(answer), title="Answer", title_align="left", border_style="green"))
 
     def _in_flight(self) -> RenderableType:
-        lanes = list(self._lanes.items())  # A copy: this runs in rich's own thread.
-        height = max(self._console.height // max(len(lanes), 1) - 3, 1)
+        turns = [lane.view() for lane in list(self._lanes.values())]  # A copy: this runs in rich's own thread.
+        height = max(self._console.height // max(len(turns), 1) - 3, 1)
         width = self._console.width - 4
-        tails = [(turn, Text(printable(text[-height * width :]).strip() or "…")) for turn, text in lanes]
+        tails = [(turn, Text(printable(turn.text[-height * width :]).strip() or "…")) for turn in turns]
         return Group(*(self._lane(turn, Group(*tail.wrap(self._console, width)[-height:])) for turn, tail in tails))
 
-    def _lane(self, turn: TurnLog, content: RenderableType) -> Panel:
+    def _lane(self, turn: TurnView, content: RenderableType) -> Panel:
         title = Text(printable(turn.agent), "bold")
         if not turn.leads:
             title.append(f"  {' '.join(printable(turn.message).split())}", "not bold")
@@ -104,35 +171,22 @@ class TerminalDisplay(Display):
 
 
 class JsonDisplay(Display):
-    def conclude(self, job: Job, failure: str | None) -> None:
-        turns = [
-            {key: getattr(turn, key) for key in ("agent", "message", "text", "dispatches", "truncated", "error")}
-            | {"usage": _usage(turn.usage)}
-            for turn in job.turns
-        ]
-        result = {
-            "status": "failed" if failure else "succeeded",
-            "answer": job.answer,
-            "error": failure,
-            "usage": _usage(job.usage),
-            "thread_ids": job.team.threads if job.team else {},
-            "turns": turns,
-        }
-        print(printable(json.dumps(result, ensure_ascii=False, indent=2)))
+    def conclude(self, run: RunView) -> None:
+        print_json(run)
+
+    def refuse(self, reason: str) -> None:
+        print_json(Conclusion(status=Status.FAILED, error="refused", detail=reason))
 
 
-def _afterword(turn: TurnLog) -> list[str]:
+def _afterword(turn: TurnView) -> list[str]:
     return [
-        *(f"-> {agent}: {task}" for agent, task in turn.dispatches),
+        *plan_lines(turn.dispatches),
         *([_TRUNCATED] if turn.truncated else []),
-        *([f"failed: {turn.error}"] if turn.error else []),
+        *([f"{turn.status}: {turn.detail}"] if turn.error else []),
     ]
 
 
-def _tokens(usage: Usage) -> str:
-    estimated = ", estimated" if usage.estimated else ""
-    return f"Tokens: {usage.total_tokens} ({usage.prompt_tokens} in, {usage.completion_tokens} out{estimated})"
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    return usage.counts() | {"estimated": usage.estimated}
+def _spent(usage: RunUsage) -> str:
+    total, estimated = usage.total, ", estimated" if usage.estimated else ""
+    tokens = f"Tokens: {total.total_tokens} ({total.prompt_tokens} in, {total.completion_tokens} out{estimated})"
+    return f"{tokens}. Cost: {usage.cost:.4g}" if usage.cost else tokens

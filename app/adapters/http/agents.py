@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.adapters.http.routing import Reader, Route, Services, User
-from app.adapters.http.schemas import Body, ModelName, Name
+from app.bodies import Body, ModelName, Name
 from app.settings import name_key
 from app.upstream.protocol import AgentProfile, UnknownAgent
 

@@ -5,7 +5,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from app.adapters.http import agents, coordinator, health, login, teams, threads, turns
+from app.adapters.http import agents, coordinator, health, login, runs, teams, threads, turns, usage
 from app.adapters.http.errors import ERROR_RESPONSES
 from app.adapters.http.lifespan import lifespan
 from app.adapters.http.prefix import UnderPrefix
@@ -28,7 +28,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         redoc_url=None,
     )
     app.state.settings, app.state.blueprint = settings, blueprint
-    for feature in (health, login, teams, threads, turns, agents, coordinator):
+    for feature in (health, login, teams, runs, threads, turns, agents, usage, coordinator):
         app.include_router(feature.router)
     if settings.cors_origins:
         app.add_middleware(
@@ -38,7 +38,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
             allow_headers=["*"],
             # Some front ends send `credentials: "include"`. We read no cookie, so this grants nothing.
             allow_credentials=True,
-            expose_headers=["Content-Location", "Retry-After"],
+            expose_headers=["Content-Location", "Location", "Retry-After"],
         )
     if settings.path_prefix:
         routes = [route.path for route in iter_route_contexts(app.routes) if route.path]

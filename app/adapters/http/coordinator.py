@@ -1,13 +1,11 @@
 """The coordinator's routes."""
 
-import asyncio
-from collections.abc import Coroutine
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Query, Request
 
 from app.adapters.http.errors import Json
-from app.adapters.http.routing import InvalidJson, Needs, Reader, Route, Services
+from app.adapters.http.routing import InvalidJson, Needs, Reader, Route, Services, while_connected
 from app.auth.caller import Caller
 from app.coordination import service
 from app.errors import BadRequest, GatewayError, presentable
@@ -48,7 +46,7 @@ Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT
 @router.post("/run")
 async def send_event(request: Request, caller: Reader, coordination: Coordination, event: RunEvent = None) -> Json:
     """Answer an event, which needs the role of its own `type`. A run ends when its caller leaves."""
-    return Json(await _while_connected(request, coordination.handle(caller, event)))
+    return Json(await while_connected(request, coordination.handle(caller, event)))
 
 
 @router.post("/register")
@@ -116,22 +114,3 @@ async def delete_session(session_id: str, coordination: Coordination, owner: str
     """`owner` is needed only where several callers have a session of that id."""
     await coordination.sessions.delete(session_id, owner or None)
     return Json({"deleted": session_id})
-
-
-async def _while_connected(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
-    async def watch() -> None:
-        # The body has been read, so the only news left is that the client has gone.
-        await request.receive()
-        left.reschedule(0)
-
-    try:
-        async with asyncio.timeout(None) as left:
-            watcher = asyncio.create_task(watch())
-            try:
-                return await work
-            finally:
-                watcher.cancel()
-    except TimeoutError:
-        if left.expired():
-            raise BadRequest("The connection closed before the run had ended.") from None
-        raise

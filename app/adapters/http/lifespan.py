@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from sse_starlette.sse import AppStatus
 
 from app.auth.first_token import ensure_first_token, token_file
+from app.chores import every
 from app.services import Services, open_services
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,10 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 _also_on(number, services.drain)
-        yield {"services": services}
+        if not await services.coordination.sealer.matches(services.database):
+            logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
+        async with every(services.upkeep.pause, services.upkeep.expire):
+            yield {"services": services}
 
 
 async def _offer_first_token(services: Services) -> None:

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from app.adapters.http.routing import Route, Services
-from app.adapters.http.schemas import Body, Name
+from app.bodies import Body, Name
 
 router = APIRouter(route_class=Route, tags=["auth"])
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from app.adapters.http.schemas import Body, Name
+from app.bodies import Body, Name
 from app.upstream.messages import ThreadMessage, as_type
 
 

@@ -1,8 +1,9 @@
 """What happens round every route, in this order: the caller is checked, the body is read, and errors are answered."""
 
+import asyncio
 import codecs
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
@@ -16,6 +17,8 @@ from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, NotFound, TooLarge, Unauthorized
 from muster.plain_json import read_json
 from muster.security import Role
+
+T = TypeVar("T")
 
 
 async def _services(request: Request) -> wiring.Services:
@@ -123,3 +126,24 @@ async def _body(request: Request, limit: int) -> bytes:
     except ClientDisconnect:
         raise BadRequest("The connection closed before the body was complete.") from None
     return bytes(body)
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """`work` is cancelled when the client leaves."""
+
+    async def watch() -> None:
+        # The body has been read, so the only news left is that the client has gone.
+        await request.receive()
+        left.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as left:
+            watcher = asyncio.create_task(watch())
+            try:
+                return await work
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if left.expired():
+            raise BadRequest("The connection closed before the run had ended.") from None
+        raise

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from app.adapters.http.routing import Route, Services, User
-from app.adapters.http.schemas import Body, ModelName, Name, Text
 from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
+from app.bodies import Body, ModelName, Name, Text
 from app.settings import name_key
 from app.teams.assembly import DEFAULT_LEADER
 from app.teams.router import TeamTurn

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from app.adapters.http.messages import Messages
 from app.adapters.http.routing import Route, Services, User
-from app.adapters.http.schemas import Body, timestamp
+from app.bodies import Body, timestamp
 from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import Thread
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from app.adapters.http.messages import Messages
 from app.adapters.http.routing import Route, Services, User
-from app.adapters.http.schemas import Body, ModelName, Name, timestamp
 from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
+from app.bodies import Body, ModelName, Name, timestamp
 from app.errors import BadRequest
 from app.settings import name_key
 from app.store.turns import State
@@ -39,7 +39,7 @@ class RunConfig(Body):
     configurable: Context = Context()
 
 
-class RunRequest(Body):
+class ThreadRunRequest(Body):
     assistant_id: Name = Field(description="An agent's name.")
     input: Messages
     context: Context = Context()
@@ -64,7 +64,7 @@ class RunRequest(Body):
         )
 
 
-class RunView(BaseModel):
+class ThreadRunView(BaseModel):
     run_id: str
     thread_id: str
     assistant_id: str
@@ -81,7 +81,7 @@ class RunView(BaseModel):
 
 
 @router.post("/stream", response_class=Response, responses=STREAM_RESPONSES)
-async def stream_run(thread_id: str, body: RunRequest, caller: User, services: Services) -> Response:
+async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User, services: Services) -> Response:
     """One plain turn: no notices, and no closing `status` frame."""
     reject = body.multitask_strategy == "reject"
     turn = await services.threads.start_turn(caller, body.turn_input(thread_id), reject_if_busy=reject)
@@ -89,11 +89,11 @@ async def stream_run(thread_id: str, body: RunRequest, caller: User, services: S
 
 
 @router.get("/{run_id}")
-async def get_run(thread_id: str, run_id: str, caller: User, services: Services) -> RunView:
+async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Services) -> ThreadRunView:
     """A turn's status and outcome, by the `run_id` in its `metadata` frame."""
     row = await services.threads.find_turn(caller, thread_id, run_id)
     usage = Usage(**row.usage or {})
-    return RunView(
+    return ThreadRunView(
         run_id=run_id,
         thread_id=thread_id,
         assistant_id=row.agent,
@@ -110,7 +110,9 @@ async def get_run(thread_id: str, run_id: str, caller: User, services: Services)
 
 
 @router.post("/{run_id}/cancel", status_code=202, response_class=Response, responses={204: {"description": "Ended."}})
-async def cancel_run(thread_id: str, run_id: str, caller: User, services: Services, wait: bool = False) -> Response:
+async def cancel_thread_run(
+    thread_id: str, run_id: str, caller: User, services: Services, wait: bool = False
+) -> Response:
     """Stop a turn. With `wait`, answer once it has ended."""
     await services.threads.cancel_turn(caller, thread_id, run_id, wait=wait)
     return Response(status_code=204 if wait else 202)

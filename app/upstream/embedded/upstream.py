@@ -36,6 +36,10 @@ class EmbeddedUpstream:
     async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> Outcome:
         config = await self.catalog.config_of(caller, turn.agent)
         history = await self.threads.read(caller, turn.thread_id)
+        if turn.earlier:
+            # Given again as new, they are still what the model is to answer.
+            given = {message["id"] for message in turn.messages}
+            history = [message for message in history if message["id"] not in given]
         known = {message["id"] for message in history}
         new = [message for message in turn.messages if message["id"] not in known]
         narrator = _Streamer(turn, relay)

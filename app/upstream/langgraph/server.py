@@ -16,12 +16,12 @@ from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Verdict
 from muster import sse
 
-_FROM_THE_START = "-1"
 _REPLAY_SECONDS = 10
 
 
 class LangGraphServer(Server):
     join_route = "stream"
+    from_the_start = "-1"
     cancel_query = (("wait", "1"), ("action", "interrupt"))
     stream_modes = ("values", "custom")
 
@@ -73,7 +73,7 @@ class LangGraphServer(Server):
 
     async def has_lost(self, thread_id: str, run_id: str) -> bool:
         # A killed Aegra leaves its runs at `running` for good. A live run replays its events, and these have none.
-        async with self.join_run(thread_id, run_id, _FROM_THE_START) as stream:
+        async with self.join_run(thread_id, run_id, self.from_the_start) as stream:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REPLAY_SECONDS):
                     async for batch in stream.batches:

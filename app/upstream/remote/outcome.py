@@ -1,6 +1,6 @@
 """What a run that is over amounts to. It is read from the thread: streamed chunks also hold retries and titles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pydantic_core import to_json
@@ -57,19 +57,18 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
     )
 
 
-def usage_of(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Usage:
-    total = Usage()
-    for message in written:
+def bills_in(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Iterator[Usage]:
+    """One for each model call."""
+    for message in (each for each in written if each["type"] == "ai"):
         counted, about = message.get("usage_metadata") or {}, message.get("response_metadata") or {}
         usage = Usage(
             counted.get("input_tokens", 0),
             counted.get("output_tokens", 0),
             (counted.get("input_token_details") or {}).get("cache_read") or 0,
             estimated=about.get("usage_estimated", False),
+            model=model or str(about.get("model_name") or ""),
         )
-        price = prices.get(model or about.get("model_name", ""))
-        total += replace(usage, cost=price.of(usage)) if price else usage
-    return total
+        yield replace(usage, cost=price.of(usage)) if (price := prices.get(usage.model)) else usage
 
 
 def _answer(server: Server, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:

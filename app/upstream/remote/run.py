@@ -4,13 +4,14 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import orjson
 
 from app.errors import GatewayError, UpstreamError
+from app.upstream import frames
 from app.upstream.protocol import Relay, TurnInput
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
@@ -28,7 +29,12 @@ _PARTING_SECONDS = 5
 
 class Run:
     def __init__(
-        self, server: Server, turn: TurnInput, relay: Relay, before: State, on_input_kept: Callable[[], Awaitable[None]]
+        self,
+        server: Server,
+        turn: TurnInput,
+        relay: Relay,
+        before: State,
+        on_input_kept: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self.id = ""
         self.status: str | None = None
@@ -42,21 +48,34 @@ class Run:
         self._turn = turn
         self._relay = relay
         self._before = before
-        self._on_input_kept: Callable[[], Awaitable[None]] | None = on_input_kept
+        self._on_input_kept = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
         self._queued_as = ""
         """Its id, from the headers. The first frame comes only once a worker has taken it up."""
 
     async def play(self, body: Mapping[str, Any]) -> None:
-        """Sets `status` or `stop`. However this ends, it leaves no run going that it could cancel."""
-        try:
+        """Sets `status` or `stop`."""
+        async with self._leaving_nothing():
             await self._follow(self._server.start_run(self._turn.thread_id, body))
             if not self.id:
                 raise Unreachable(self._server.name, "closed the stream before it had named its run")
             await self._see_out()
+
+    async def take_over(self, run_id: str) -> None:
+        """The same, for a run that an earlier attempt has started."""
+        self.id, self.has_gap, self._last_event_id = run_id, True, self._server.from_the_start
+        async with self._leaving_nothing():
+            await self._relay.begin(run_id, frames.metadata(run_id, self._turn.thread_id))
+            await self._see_out()
+
+    @asynccontextmanager
+    async def _leaving_nothing(self) -> AsyncIterator[None]:
+        """However this ends, no run goes on that it could cancel and that nobody waits for."""
+        try:
+            yield
         finally:
-            if (run_id := self.id or self._queued_as) and not self.status:
+            if (run_id := self.id or self._queued_as) and not (self.status or self._relay.handed_over):
                 with suppress(GatewayError, TimeoutError):
                     async with asyncio.timeout(_PARTING_SECONDS):
                         await self._server.cancel_run(self._turn.thread_id, run_id)

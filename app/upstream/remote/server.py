@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from app.upstream.messages import ThreadMessage, in_our_shape
 from app.upstream.protocol import Thread, TurnInput
@@ -62,10 +62,17 @@ class _RunRecord(BaseModel):
     status: str
 
 
+class _RunWithInput(_RunRecord):
+    input: Any = None
+    arguments: Any = Field(None, alias="kwargs")
+
+
 class Server(ABC):
     """As one account sees it."""
 
     join_route: str
+    from_the_start: str | None = None
+    """The `Last-Event-ID` that has a run's stream replayed."""
     cancel_query: Sequence[tuple[str, str]]
     stream_modes: Sequence[str] = ("values",)
 
@@ -121,6 +128,13 @@ class Server(ABC):
         """What the agent and its tools have added."""
         return [message for message in self.lacking(before, self.messages(after)) if message["type"] in ("ai", "tool")]
 
+    def up_to(self, state: State, message: ThreadMessage) -> State:
+        """The thread as it was when `message` had just entered it, if it has."""
+        for count, raw in enumerate(state.raw_messages, 1):
+            if not self.lacking(State(values={"messages": [raw]}), [message]):
+                return State(values={"messages": state.raw_messages[:count]})
+        return state
+
     async def create_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
         return (await self.api.call(_ThreadRecord, "POST", ["threads"], self.thread_body(thread_id, metadata))).thread()
 
@@ -144,6 +158,11 @@ class Server(ABC):
         """A thread's own status is not to be trusted on this."""
         runs = await self.api.call(list[_RunRecord], "GET", ["threads", thread_id, "runs"])
         return [run.run_id for run in runs if run.status in ACTIVE]
+
+    async def run_of(self, turn: TurnInput) -> str | None:
+        """The run that was started with this turn's message, if one was."""
+        runs = await self.api.call(list[_RunWithInput], "GET", ["threads", turn.thread_id, "runs"])
+        return next((run.run_id for run in runs if turn.messages[-1]["id"] in str((run.input, run.arguments))), None)
 
     async def run_status(self, thread_id: str, run_id: str) -> str | None:
         """None where the server has forgotten the run."""

@@ -20,7 +20,7 @@ from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal, Unreachable, may_pass
-from app.upstream.remote.outcome import outcome_of, usage_of
+from app.upstream.remote.outcome import bills_in, outcome_of
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.run import Run
 from app.upstream.remote.server import Server, State
@@ -71,6 +71,8 @@ class RemoteUpstream(ABC):
         server, turn = self._servers(caller.upstream_token), replace(turn, model=model)
         waits = pauses()
         with if_still_there(turn.thread_id):
+            if turn.earlier and (run_id := turn.earlier.run_id or await server.run_of(turn)):
+                return await self._take_over(server, turn, relay, run_id)
             while not (outcome := await self._try(caller, server, agent, turn, relay)):  # noqa: ASYNC110
                 await asyncio.sleep(next(waits))
         return outcome
@@ -104,12 +106,22 @@ class RemoteUpstream(ABC):
             if refused.code == 409 and not run.id:
                 return None
             raise
-        after = await _final_state(server, turn.thread_id)
-        relay.spend(usage_of(server.written(before, after), turn.model, self._prices))
+        return await self._outcome(run, server, turn, relay, before)
+
+    async def _take_over(self, server: Server, turn: TurnInput, relay: Relay, run_id: str) -> Outcome:
+        before = server.up_to(await _paid_state(server, turn.thread_id), turn.messages[-1])
+        run = Run(server, turn, relay, before, None)
+        await run.take_over(run_id)
+        return await self._outcome(run, server, turn, relay, before)
+
+    async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> Outcome:
+        after = await _paid_state(server, turn.thread_id)
+        for bill in bills_in(server.written(before, after), turn.model, self._prices):
+            relay.spend(bill)
         return outcome_of(run, server, turn, before, after)
 
 
-async def _final_state(server: Server, thread_id: str) -> State:
+async def _paid_state(server: Server, thread_id: str) -> State:
     """It holds an answer that has been paid for, so one failed call does not end the turn."""
     retrying = AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and may_pass(error)),

@@ -6,6 +6,8 @@ from tests.conftest import KEY
 from tests.support.scripted_model import replies, says
 from tests.support.teams import echoes, on_model, python
 
+pytestmark = pytest.mark.databases
+
 
 def chain(name, *backends):
     return {"name": name, "kind": "fallback", "backends": backends}

@@ -1,11 +1,13 @@
 import asyncio
 import signal
-import sqlite3
-from contextlib import closing
+
+import pytest
 
 from tests.support.client import eventually
 from tests.support.scripted_model import every_time, replies, says, stalls
 from tests.support.teams import echoes, on_model
+
+pytestmark = pytest.mark.databases
 
 
 async def test_past_a_limit_a_run_is_refused_and_turns_count_too(start, model):
@@ -67,11 +69,10 @@ async def test_the_trace_of_a_run_whose_process_died_does_not_stay_running(confi
     assert "stopped before it ended" in (await eventually(lost))[0]["error"]
 
 
-async def test_a_result_that_cannot_be_stored_is_returned_with_a_warning(start, model, home):
+async def test_a_result_that_cannot_be_stored_is_returned_with_a_warning(start, model, database):
     ada = (await start(agents=on_model(model, "a"))).client()
     model.script(a=every_time(replies("Paid for")))
-    with closing(sqlite3.connect(home / "data/muster.db")) as db:
-        db.execute("DROP TABLE memories")
+    database.sql("DROP TABLE memories")
     result = await ada.run()
     assert (result["final"], "could not be stored" in result["meta"]["warnings"][0]) == ("Paid for", True)
 

@@ -1,9 +1,13 @@
 import asyncio
 from unittest.mock import ANY
 
+import pytest
+
 from tests.support.client import eventually
 from tests.support.scripted_model import USAGE, every_time, replies
 from tests.support.teams import echoes, on_model
+
+pytestmark = pytest.mark.databases
 
 
 async def listed(ops):

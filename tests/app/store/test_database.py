@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -15,10 +16,15 @@ from tests.support.processes import ROOT, run_muster
 from tests.support.scripted_model import says
 
 
-async def test_the_migrations_make_the_schema_in_a_private_file(home):
-    async with open_database(home / "a b%") as database:
-        assert await database.read(lambda db: compare_metadata(MigrationContext.configure(db), schema)) == []
-    assert (home / "a b%/muster.db").stat().st_mode & 0o777 == 0o600
+@pytest.mark.databases
+async def test_the_migrations_make_the_schema(home, database):
+    async with open_database(home, database.url) as opened:
+        assert await opened.read(lambda db: compare_metadata(MigrationContext.configure(db), schema)) == []
+
+
+async def test_the_file_is_private(home):
+    async with open_database(home / "a b%"):
+        assert (home / "a b%/muster.db").stat().st_mode & 0o777 == 0o600
 
 
 async def test_a_database_of_the_first_revision_opens_whole(start, model, home):
@@ -32,31 +38,54 @@ async def test_a_database_of_the_first_revision_opens_whole(start, model, home):
     assert await team.contents("writer") == ["Draft", "Text"]
     assert (await team.turn(LEADER)).status == []
     assert "交付内容为: Text" in model.calls[0].text
+    model.script(says("Again"))
+    assert (await (await ada.start(thread_ids=team.threads)).outcome())["final"] == "Again"
 
 
+@pytest.mark.databases
 async def test_processes_that_start_together_migrate_once():
     runs = await asyncio.gather(*(run_muster("token", "--name", f"n{number}") for number in range(4)))
     assert [(done.code, done.stderr) for done in runs] == [(0, "")] * 4
 
 
-async def test_a_failed_transaction_leaves_nothing(home):
+@pytest.mark.databases
+async def test_a_failed_transaction_leaves_nothing(home, database):
     def half(db):
         tokens.add(db, "id", "name", "user")
         raise KeyError
 
-    async with open_database(home, f"sqlite:///{home}/other.db") as database:
+    async with open_database(home, database.url or f"sqlite:///{home}/other.db") as opened:
         with pytest.raises(KeyError):
-            await database.write(half)
-        assert await database.read(tokens.oldest_first) == []
+            await opened.write(half)
+        assert await opened.read(tokens.oldest_first) == []
 
 
-async def test_a_database_of_a_newer_version_is_refused(home):
-    async with open_database(home):
+@pytest.mark.databases
+async def test_processes_that_read_and_then_write_lose_no_update(home, database):
+    def count_on(db):
+        tokens.add(db, str(len(tokens.oldest_first(db))), "name", "user")
+
+    async with open_database(home, database.url) as one, open_database(home, database.url) as other:
+        await asyncio.gather(*(each.write(count_on) for each in (one, other) * 20))
+        assert sorted(int(row.id) for row in await one.read(tokens.oldest_first)) == list(range(40))
+
+
+async def test_a_server_that_is_not_there_is_named_without_its_password(home):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"postgresql://muster:CANARY@127.0.0.1:{closed.getsockname()[1]}/muster"
+        with pytest.raises(ConfigError, match=r"postgresql://muster@127.*Check database_url") as refusal:
+            await open_database(home, url).__aenter__()
+    assert "CANARY" not in str(refusal.value)
+
+
+@pytest.mark.databases
+async def test_a_database_of_a_newer_version_is_refused(home, database):
+    async with open_database(home / "data", database.url):
         pass
-    with closing(sqlite3.connect(home / "muster.db")) as db, db:
-        db.execute("UPDATE alembic_version SET version_num = '9999'")
+    database.sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(ConfigError, match="newer Muster"):
-        await open_database(home).__aenter__()
+        await open_database(home / "data", database.url).__aenter__()
 
 
 async def test_a_file_that_is_no_database_is_named_and_left_alone(home):

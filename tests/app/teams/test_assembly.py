@@ -5,6 +5,8 @@ import pytest
 from tests.support.client import LEADER, Team
 from tests.support.scripted_model import dispatches_in_text, says
 
+pytestmark = pytest.mark.databases
+
 pytestmark = pytest.mark.contract
 
 INIT = "/api/multi-agent/init"

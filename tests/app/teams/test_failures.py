@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -11,6 +9,8 @@ import pytest
 from tests.conftest import KEY
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, ending, refuses, says
+
+pytestmark = pytest.mark.databases
 
 LATE_FAILURES = {
     "cut": Reply([chunk(content="Half"), HANG_UP]),
@@ -150,39 +150,37 @@ async def test_deleting_a_busy_thread_fails_its_turn_and_no_notice_brings_it_bac
     assert (await ada.get(f"/api/threads/{team.threads['writer']}/state")).status_code == 404
 
 
-async def test_a_turn_whose_thread_has_vanished_does_not_succeed(team, model, home):
+async def test_a_turn_whose_thread_has_vanished_does_not_succeed(team, model, database):
     go = asyncio.Event()
     model.script(writer=says("Text", after=go))
     response = await team.open("writer")
-    with closing(sqlite3.connect(home / "data/muster.db")) as db, db:
-        db.execute("DELETE FROM threads WHERE id = ?", [team.threads["writer"]])
+    database.sql(f"DELETE FROM thread_messages WHERE thread_id = '{team.threads['writer']}'")
+    database.sql(f"DELETE FROM threads WHERE id = '{team.threads['writer']}'")
     go.set()
     assert (await read(response)).error["error"] == "thread not found"
 
 
-async def test_a_superseded_attempt_stores_nothing(team, model, home):
+async def test_a_superseded_attempt_stores_nothing(team, model, database):
     go = asyncio.Event()
     model.script(writer=says("Text", after=go))
     response = await team.open("writer", "Draft")
-    with closing(sqlite3.connect(home / "data/muster.db")) as db, db:
-        db.execute("UPDATE turns SET attempt = 2")
+    database.sql("UPDATE turns SET attempt = 2")
     go.set()
     assert (await read(response)).error["error"] == "interrupted"
     assert (await team.contents("writer"), await team.contents(LEADER)) == (["Draft"], [])
 
 
-async def test_an_answer_that_cannot_be_stored_is_a_failure_and_all_recovers_with_the_database(start, model, home):
+async def test_an_answer_that_cannot_be_stored_is_a_failure_and_all_recovers_with_the_database(start, model, database):
     ada = (await start(limits={"lost_after_seconds": 0.4})).client()
     team = await ada.init("researcher", "writer")
     go = asyncio.Event()
     model.script(writer=says("HalfHalf", after=go))
     response = await team.open("writer", "Draft")
-    with closing(sqlite3.connect(home / "data/muster.db", isolation_level=None)) as db:
-        db.execute("ALTER TABLE turns RENAME TO elsewhere")
-        go.set()
-        assert (await read(response)).error["error"] == "database unavailable"
-        assert [(await ada.get(probe)).status_code for probe in ("/health", "/ready")] == [200, 503]
-        assert (await team.refusal(LEADER))[0] == 503
-        db.execute("ALTER TABLE elsewhere RENAME TO turns")
+    database.sql("ALTER TABLE turns RENAME TO elsewhere")
+    go.set()
+    assert (await read(response)).error["error"] == "database unavailable"
+    assert [(await ada.get(probe)).status_code for probe in ("/health", "/ready")] == [200, 503]
+    assert (await team.refusal(LEADER))[0] == 503
+    database.sql("ALTER TABLE elsewhere RENAME TO turns")
     await eventually(lambda: team.notices(LEADER, "failure"))
     await assert_only_the_leader_was_told(team, model, "Send it again")

@@ -9,6 +9,8 @@ import pytest
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.scripted_model import Reply, chunk, ending, says
 
+pytestmark = pytest.mark.databases
+
 EARLY = {"stream_after_seconds": 0.05}
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.client import LEADER, read
 from tests.support.scripted_model import answers_with, dispatches_in_text, says
 
+pytestmark = pytest.mark.databases
+
 
 def marks_of(message):
     marks = message.get("additional_kwargs", {})

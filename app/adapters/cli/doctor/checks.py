@@ -15,6 +15,7 @@ from app.services import open_store, open_upstream
 from app.settings import Settings, load_settings
 from app.store import health
 from app.store.database import open_database
+from app.store.engines import address_of, name_of
 from app.upstream.protocol import Finding
 from app.upstream.references import ORCHESTRATION
 from muster.exceptions import ConfigError
@@ -60,13 +61,13 @@ def _warning(record: logging.LogRecord) -> Finding:
 
 async def _check_database(settings: Settings) -> Finding:
     url = settings.database_url
-    file = url.get_secret_value().removeprefix("sqlite:///") if url else settings.data_dir / "muster.db"
+    file = name_of(address_of(settings.data_dir, url.get_secret_value() if url else None))
     try:
         with _log_kept():
             async with open_store(settings) as database:
                 if not await database.read(health.is_intact):
                     return Finding("FAIL", "database", f"{file} is damaged. Restore a backup, or move it away.")
-                await database.write(health.rewrite_header)
+                await database.write(health.write_nothing)
     except ConfigError as error:
         return Finding("FAIL", "database", str(error))
     except Unavailable as error:

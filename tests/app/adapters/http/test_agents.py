@@ -4,6 +4,8 @@ import pytest
 
 from tests.conftest import KEY
 
+pytestmark = pytest.mark.databases
+
 pytestmark = pytest.mark.contract
 
 

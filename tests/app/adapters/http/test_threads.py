@@ -1,12 +1,12 @@
 import asyncio
-import sqlite3
 import uuid
-from contextlib import closing
 
 import pytest
 
 from tests.support.client import LEADER, read
 from tests.support.scripted_model import answers_with, says
+
+pytestmark = pytest.mark.databases
 
 
 def human(text, message_id=None):
@@ -124,15 +124,13 @@ async def test_a_plain_turn_needs_some_text_and_an_agent_that_exists(ada):
     assert (await ada.get(f"/api/threads/{thread}/runs/nope")).json()["error"] == "run not found"
 
 
-async def test_a_notice_is_stored_once_and_goes_with_the_last_thread_that_holds_it(ada, team, model, home):
+async def test_a_notice_is_stored_once_and_goes_with_the_last_thread_that_holds_it(ada, team, model, database):
     model.script(writer=says("Text"))
     await team.turn("writer")
     await ada.write(team.threads[LEADER], *await team.messages(LEADER))
-    with closing(sqlite3.connect(home / "data/muster.db")) as db:
-        for thread_id in team.threads.values():
-            assert db.execute("SELECT count(*) FROM messages WHERE body LIKE '%交付内容为%'").fetchone() == (
-                thread_id != team.threads["writer"],
-            )
-            await ada.ok("DELETE", f"/api/threads/{thread_id}")
-        for table in ("messages", "thread_messages", "inbox", "turns", "briefings", "threads"):
-            assert db.execute(f"SELECT * FROM {table}").fetchall() == []
+    for thread_id in team.threads.values():
+        kept = database.count("messages WHERE CAST(body AS TEXT) LIKE '%交付内容为%'")
+        assert kept == (thread_id != team.threads["writer"])
+        await ada.ok("DELETE", f"/api/threads/{thread_id}")
+    for table in ("messages", "thread_messages", "inbox", "turns", "briefings", "threads"):
+        assert database.count(table) == 0

@@ -1,0 +1,78 @@
+"""Shows a run up to its end, and asks the user about its plans."""
+
+import asyncio
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+
+from app.adapters.cli.displays import Display, plan_lines
+from app.adapters.cli.gateways import Gateway
+from app.adapters.cli.text import printable
+from app.errors import Conflict
+from app.runs.events import PlanProposed, RunFinished
+from app.runs.requests import Decision
+from app.runs.views import RunView
+from app.store.runs import Status
+from muster.exceptions import DSMAError
+
+_QUESTION = "Run this plan? Answer yes, no, or say what to change: "
+
+
+async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bool) -> RunView:
+    """Raises `EOFError` where the user can no longer be asked."""
+    async with aclosing(gateway.follow(run_id)) as events:
+        while True:
+            waiting = None
+            with display:
+                async for event in events:
+                    display.show(event)
+                    if isinstance(event, RunFinished):
+                        return event
+                    if isinstance(event, PlanProposed) and event.waiting and await _waits(gateway, run_id, event):
+                        waiting = event
+                        break
+            if not waiting:
+                raise DSMAError("The run was deleted.")
+            if decides:
+                decision = await _decision(waiting)
+                with suppress(Conflict):
+                    await gateway.decide(run_id, decision)
+            else:
+                print("The run waits for a decision on this plan. Add --approve to give it.", file=sys.stderr)
+
+
+async def _waits(gateway: Gateway, run_id: str, plan: PlanProposed) -> bool:
+    """Whoever follows from the start also meets plans that have long been decided."""
+    run = await gateway.get(run_id)
+    return (run.status, run.round) == (Status.WAITING, plan.round)
+
+
+async def _decision(plan: PlanProposed) -> Decision:
+    print(printable("\n".join([f"\nPlan {plan.round}:", *plan_lines(plan.dispatches)])), file=sys.stderr)
+    answer = ""
+    while not answer:
+        print(_QUESTION, end="", file=sys.stderr, flush=True)
+        answer = await _read_line()
+    word = answer.lower().rstrip(".!")
+    if word in ("y", "yes"):
+        return Decision(decision="approve", round=plan.round)
+    return Decision(decision="reject", feedback="" if word in ("n", "no") else answer, round=plan.round)
+
+
+async def _read_line() -> str:
+    """In a daemon thread, and past the buffer of `sys.stdin`: either would keep Ctrl-C from ending the process."""
+    line = Future[bytes]()
+    line.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            with open(0, "rb", buffering=0, closefd=False) as stdin:
+                line.set_result(stdin.readline())
+        except OSError:
+            line.set_result(b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    if not (typed := await asyncio.wrap_future(line)):
+        raise EOFError
+    return typed.decode("utf-8-sig", errors="replace").strip()

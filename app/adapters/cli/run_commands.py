@@ -1,0 +1,148 @@
+"""The commands that start runs and look after them, and their flags."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.adapters.cli.options import Config, DataDir, Demo
+from app.adapters.stopping import run_until_stopped
+
+if TYPE_CHECKING:
+    from app.adapters.cli.gateways import Gateway
+
+commands = typer.Typer()
+runs = typer.Typer(no_args_is_help=True, help="List, show, follow and cancel your runs on a server.")
+
+_LOCAL_SERVER = "http://127.0.0.1:8000"
+
+RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.")]
+Server = Annotated[str, typer.Option(envvar="MUSTER_URL", help="The server.")]
+Token = Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only the result, as one JSON object.")]
+Approve = Annotated[bool, typer.Option("--approve", help="Show each plan, and take yes, no or feedback.")]
+
+
+@commands.command()
+def ask(
+    question: Annotated[str, typer.Argument(help="What to ask the team.")],
+    agents: Annotated[str, typer.Option(metavar="A,B", help="The specialists. Default: all.")] = "",
+    strategy: Annotated[str, typer.Option(help="leader, or one of the coordinator's.")] = "leader",
+    model: Annotated[str | None, typer.Option(help="The model for every agent. Default: each one's own.")] = None,
+    approve: Approve = False,
+    continue_: Annotated[bool, typer.Option("--continue", "-c", help="Go on with the latest conversation.")] = False,
+    continue_from: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Go on with that run's.")] = None,
+    max_rounds: Annotated[int | None, typer.Option(min=1, help="How many plans there may be. Default: 8.")] = None,
+    max_calls: Annotated[int | None, typer.Option(min=1, help="Budget: turns of agents.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="Budget: tokens.")] = None,
+    max_cost: Annotated[float | None, typer.Option(min=0, help="Budget: cost, by the models' prices.")] = None,
+    max_seconds: Annotated[float | None, typer.Option(min=0, help="Budget: time.")] = None,
+    url: Annotated[str | None, typer.Option(help="Ask this server. Default: run the team in this process.")] = None,
+    token: Token = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+) -> None:
+    """Run a whole job: each agent's text live, then the answer and the tokens used. Ctrl-C cancels it."""
+    from app.adapters.cli.ask import LATEST, ask_team
+    from app.adapters.cli.displays import display_for
+    from app.adapters.cli.gateways import local_gateway
+    from app.adapters.cli.remote import remote_gateway
+    from app.runs.requests import RunRequest
+    from app.settings import load_settings
+    from muster.validation import split_commas, validated
+
+    settings = load_settings(config, data_dir, demo=demo)
+    if not question.strip():
+        raise typer.BadParameter("It is blank.", param_hint="QUESTION")
+    asked = {
+        "message": question,
+        "agent_names": split_commas(agents),
+        "strategy": strategy,
+        "model": model,
+        "specialist_model": model,
+        "approve_plans": approve,
+        "max_rounds": max_rounds,
+        "budget": {"max_calls": max_calls, "max_tokens": max_tokens, "max_cost": max_cost, "max_seconds": max_seconds},
+    }
+    request = validated(RunRequest, asked, typer.BadParameter)
+    gateway = remote_gateway(url, token, settings.data_dir) if url else local_gateway(settings)
+    earlier = continue_from or (LATEST if continue_ else None)
+    if not run_until_stopped(ask_team(gateway, request, earlier, display_for(as_json=as_json))):
+        raise typer.Exit(1)
+
+
+@runs.command("list")
+def list_(
+    status: Annotated[str | None, typer.Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=200)] = 20,
+    url: Server = _LOCAL_SERVER,
+    token: Token = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Your runs, newest first."""
+    from app.adapters.cli.runs import list_runs
+    from app.store.runs import Status
+
+    try:
+        wanted = Status(status.strip().lower()) if status else None
+    except ValueError:
+        raise typer.BadParameter(f"Use one of: {', '.join(Status)}.", param_hint="--status") from None
+    run_until_stopped(list_runs(_server(url, token, config, data_dir), wanted, limit, as_json=as_json))
+
+
+@runs.command()
+def show(
+    run_id: RunId,
+    url: Server = _LOCAL_SERVER,
+    token: Token = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """How a run stands: its turns, its plan or its answer, and the tokens used."""
+    from app.adapters.cli.runs import show_run
+
+    run_until_stopped(show_run(_server(url, token, config, data_dir), run_id, as_json=as_json))
+
+
+@runs.command()
+def follow(
+    run_id: RunId,
+    approve: Approve = False,
+    url: Server = _LOCAL_SERVER,
+    token: Token = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show a run from its start to its end. Ctrl-C leaves it running."""
+    from app.adapters.cli.displays import display_for
+    from app.adapters.cli.runs import follow_run
+
+    server = _server(url, token, config, data_dir)
+    if not run_until_stopped(follow_run(server, run_id, display_for(as_json=as_json), decides=approve)):
+        raise typer.Exit(1)
+
+
+@runs.command()
+def cancel(
+    run_id: RunId, url: Server = _LOCAL_SERVER, token: Token = None, config: Config = None, data_dir: DataDir = None
+) -> None:
+    """Stop a run. One that has finished stays as it is."""
+    from app.adapters.cli.runs import cancel_run
+
+    run_until_stopped(cancel_run(_server(url, token, config, data_dir), run_id))
+
+
+def _server(
+    url: str, token: str | None, config: Path | None, data_dir: Path | None
+) -> "AbstractAsyncContextManager[Gateway]":
+    from app.adapters.cli.remote import remote_gateway
+    from app.settings import load_settings
+
+    return remote_gateway(url, token, load_settings(config, data_dir).data_dir)

@@ -1,0 +1,111 @@
+"""Runs: a whole job in one call."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import BeforeValidator
+
+from app.adapters.http.errors import Json
+from app.adapters.http.routing import Route, Services, User, while_connected
+from app.adapters.http.streaming import HEARTBEAT, FrameStream, stream_responses
+from app.errors import Conflict, GatewayError, OverBudget, UpstreamError
+from app.runs.requests import Decision, RunRequest
+from app.runs.views import RunPage, RunReceipt, RunView
+from app.store.run_events import StoredEvent
+from app.store.runs import Status
+from app.teams.feed import error_frame
+
+router = APIRouter(prefix="/api/multi-agent/runs", route_class=Route, tags=["runs"])
+
+_UNSET = BeforeValidator(lambda value: value or None)
+"""A script whose variable is not set yet sends an empty value."""
+_ENDED: dict[int | str, dict[str, Any]] = {
+    200: {"model": RunView, "description": "With `wait`: it has succeeded."},
+    Conflict.status: {"description": "The key was used with another body. Or, with `wait`: the run, cancelled."},
+    OverBudget.status: {"model": RunView, "description": "With `wait`: its budget ran out before an answer."},
+    UpstreamError.status: {"description": "The upstream failed. Or, with `wait`: the run, failed."},
+}
+
+
+@router.post("", status_code=202, response_model=RunReceipt, responses=_ENDED)
+async def start_run(
+    request: Request,
+    body: RunRequest,
+    caller: User,
+    services: Services,
+    wait: Annotated[bool, Query(description="Answer once it has finished. It goes on if you leave.")] = False,
+    idempotency_key: Annotated[str | None, Header(max_length=256, description="A repeat gives the same run.")] = None,
+) -> Response:
+    """Start a job that the server sees through, also across a crash."""
+    receipt = await services.runs.start(caller, body, idempotency_key or None)
+    location = {"Location": f"{quote(request.scope.get('root_path', ''))}{router.prefix}/{receipt.run_id}"}
+    if not wait:
+        return Json(receipt, 202, location)
+    run = await while_connected(request, services.runs.outcome(caller, receipt.run_id))
+    return Json(run, _status_of(run), location)
+
+
+@router.get("")
+async def list_runs(
+    caller: User,
+    services: Services,
+    limit: Annotated[int, Query(ge=1, le=200)] = 20,
+    cursor: Annotated[int | None, _UNSET, Query(ge=1, lt=2**63, description="A page's `next_cursor`.")] = None,
+    status: Status | None = None,
+) -> RunPage:
+    """Your runs, newest first."""
+    return await services.runs.page(caller, status, cursor, limit)
+
+
+@router.get("/{run_id}")
+async def get_run(run_id: str, caller: User, services: Services) -> RunView:
+    return await services.runs.get(caller, run_id)
+
+
+@router.get("/{run_id}/events", response_class=Response, responses=stream_responses("The run's events."))
+async def follow_run(
+    run_id: str,
+    caller: User,
+    services: Services,
+    last_event_id: Annotated[int | None, _UNSET, Header(ge=0, description="Send only later events.")] = None,
+) -> Response:
+    """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
+    batches = await services.runs.events(caller, run_id, last_event_id or 0)
+    return FrameStream(_frames(batches), services.settings.limits)
+
+
+@router.post("/{run_id}/plan")
+async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
+    """Approve the plan that the run waits with, as it is or edited, or reject it."""
+    return await services.runs.decide(caller, run_id, body)
+
+
+@router.post("/{run_id}/cancel")
+async def cancel_run(run_id: str, caller: User, services: Services) -> RunView:
+    """Stop it, and keep the text so far. A run that has finished stays as it is."""
+    return await services.runs.cancel(caller, run_id)
+
+
+@router.delete("/{run_id}", status_code=204)
+async def delete_run(run_id: str, caller: User, services: Services) -> None:
+    """Remove a finished run and its events. Its threads stay."""
+    await services.runs.delete(caller, run_id)
+
+
+def _status_of(run: RunView) -> int:
+    if run.status is Status.FAILED:
+        return OverBudget.status if run.stop_reason == "budget" else UpstreamError.status
+    return 200 if run.status is Status.SUCCEEDED else Conflict.status
+
+
+async def _frames(batches: AsyncGenerator[Sequence[StoredEvent]]) -> AsyncGenerator[bytes]:
+    try:
+        async with aclosing(batches):
+            async for events in batches:
+                frames = (f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events)
+                yield "".join(frames).encode() or HEARTBEAT
+    except GatewayError as error:
+        yield error_frame(error)

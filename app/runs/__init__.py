@@ -1,0 +1,1 @@
+"""Runs: a whole job from one request, through crashes and across replicas."""

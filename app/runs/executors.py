@@ -1,0 +1,101 @@
+"""What carries a run's attempts out: DBOS on a server, plain tasks in a command."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from sqlalchemy import URL
+
+from app.runs.attempt import Steps
+
+if TYPE_CHECKING:
+    from app.runs.workflows import Workflows
+
+
+class Leg(NamedTuple):
+    """The part of a run from its start, or from a decision, up to its end or its next wait."""
+
+    run_id: str
+    number: int
+
+
+Play = Callable[[Leg, Steps], Coroutine[Any, Any, bool]]
+"""Makes an attempt. False where the leg is left for another."""
+
+
+class Executor(Protocol):
+    durable: bool
+
+    async def start(self, leg: Leg) -> None:
+        """Returns once it is under way."""
+
+    async def resume(self, leg: Leg) -> None:
+        """Have some process take up a leg whose own has stopped."""
+
+    async def sweep(self, under_way: Callable[[], Awaitable[Collection[Leg]]]) -> None:
+        """Drop the checkpoints that no leg needs any more."""
+
+    async def close(self) -> None: ...
+
+
+class Tasks:
+    """For a command: it keeps no checkpoints, and its runs end with its process."""
+
+    durable = False
+
+    def __init__(self, play: Play) -> None:
+        self._play = play
+        self._tasks: set[asyncio.Task[bool]] = set()
+
+    async def start(self, leg: Leg) -> None:
+        self._tasks.add(task := asyncio.create_task(self._play(leg, self)))
+        task.add_done_callback(self._tasks.discard)
+
+    resume = start
+
+    async def sweep(self, under_way: Callable[[], Awaitable[Collection[Leg]]]) -> None:
+        """It keeps none."""
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._tasks)
+
+    async def step(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        await work()
+
+    async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:
+        return await asyncio.wait(tasks, return_when=return_when)
+
+
+class Durable:
+    """DBOS, launched when it is first needed: a server that gets no runs is spared its memory and its threads."""
+
+    durable = True
+
+    def __init__(self, play: Play, address: URL) -> None:
+        self._play = play
+        self._address = address
+        self._launching = asyncio.Lock()
+        self._workflows: Workflows | None = None
+
+    async def start(self, leg: Leg) -> None:
+        await (await self._launched()).start(leg)
+
+    async def resume(self, leg: Leg) -> None:
+        await (await self._launched()).resume(leg)
+
+    async def sweep(self, under_way: Callable[[], Awaitable[Collection[Leg]]]) -> None:
+        if self._workflows:
+            await self._workflows.sweep(under_way)
+
+    async def close(self) -> None:
+        async with self._launching:
+            if self._workflows:
+                await self._workflows.close()
+
+    async def _launched(self) -> "Workflows":
+        async with self._launching:
+            if not self._workflows:
+                module = await asyncio.to_thread(import_module, "app.runs.workflows")
+                self._workflows = await module.Workflows.launch(self._play, self._address)
+            return self._workflows

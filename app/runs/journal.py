@@ -1,0 +1,142 @@
+"""Stores the events of this process's attempts, in one transaction for all that have some."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.errors import GatewayError, presentable
+from app.runs import log
+from app.runs.audience import Audience
+from app.runs.events import Event, TurnDelta
+from app.runs.story import Story, TurnStory
+from app.store import runs
+from app.store.database import Database
+from app.store.run_events import StoredEvent
+from app.store.runs import FINISHED, Hold
+from app.teams.turn import Cancelled, HandedOver
+
+_BATCH_SECONDS = 0.1
+"""How long text waits for more of it. Any other event is stored at once."""
+
+Change = Callable[[Connection], object]
+
+
+def why_lost(row: Row[Any] | None) -> GatewayError:
+    """For an attempt that holds this run no more."""
+    return Cancelled("The run was cancelled.") if row is None or row.status in FINISHED else HandedOver()
+
+
+@dataclass(slots=True)
+class _Batch:
+    hold: Hold
+    events: list[StoredEvent] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def store(self, db: Connection) -> GatewayError | None:
+        if log.append(db, self.hold, self.events, **self.columns):
+            for change in self.changes:
+                change(db)
+            return None
+        row = runs.find(db, self.hold.run_id)
+        # This very batch, where the answer to its commit was lost.
+        is_stored = row and (row.attempt, row.last_event) == (self.hold.attempt_no, self.events[-1].id)
+        return None if is_stored else why_lost(row)
+
+
+class Journal:
+    """One attempt's way to its run's log. The story runs a moment ahead of what is stored."""
+
+    def __init__(self, scribe: "Scribe", row: Row[Any], story: Story, on_loss: Callable[[GatewayError], None]) -> None:
+        self.hold = Hold(row.id, row.attempt)
+        self.story = story
+        self._scribe = scribe
+        self._on_loss = on_loss
+        self._last_id: int = row.last_event
+        self._batch = _Batch(self.hold)
+        self._unwritten: dict[TurnStory, list[str]] = {}
+        self._loss: GatewayError | None = None
+
+    def hear(self, turn: TurnStory, text: str) -> None:
+        turn.pieces.append(text)
+        self._unwritten.setdefault(turn, []).append(text)
+        self._scribe.expect(self, urgent=False)
+
+    def add(self, *events: Event, change: Change | None = None, **columns: Any) -> None:
+        """`change`, and `columns` of the run's row, are stored together with the events or not at all."""
+        self._append(*events)
+        for event in events:
+            self.story.add(event)
+        self._batch.columns |= columns
+        self._batch.changes += [change] if change else []
+        self._scribe.expect(self, urgent=True)
+
+    async def flush(self) -> None:
+        """Returns once all is stored. Raises where the attempt has lost its run."""
+        self._scribe.expect(self, urgent=True)
+        await self._batch.ended.wait()
+        if self._loss:
+            raise self._loss
+
+    def take_batch(self) -> _Batch:
+        self._append()
+        batch, self._batch = self._batch, _Batch(self.hold)
+        return batch
+
+    def lose(self, reason: GatewayError) -> None:
+        self._loss = self._loss or reason
+        self._on_loss(reason)
+
+    def _append(self, *events: Event) -> None:
+        deltas = [TurnDelta(**turn.names, text="".join(pieces)) for turn, pieces in self._unwritten.items()]
+        new = log.numbered([*deltas, *events], self._last_id)
+        self._unwritten.clear()
+        self._batch.events += new
+        self._last_id += len(new)
+
+
+class Scribe:
+    def __init__(self, database: Database, audience: Audience) -> None:
+        self._database = database
+        self._audience = audience
+        self._expected: set[Journal] = set()
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def expect(self, journal: Journal, *, urgent: bool) -> None:
+        self._expected.add(journal)
+        if urgent:
+            self._due.set()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._due.set)
+
+    async def store(self) -> None:
+        """The next batches, once they are due."""
+        await self._due.wait()
+        self._due.clear()
+        if self._timer:
+            self._timer.cancel()
+        journals, self._expected, self._timer = self._expected, set(), None
+        with self._database.patiently():
+            await self._store({journal: journal.take_batch() for journal in journals})
+
+    async def _store(self, batches: dict[Journal, _Batch]) -> None:
+        filled = {journal: batch for journal, batch in batches.items() if batch.events}
+        losses: Sequence[GatewayError | None] = ()
+        try:
+            if filled:
+                losses = await self._database.write(lambda db: [batch.store(db) for batch in filled.values()])
+        except Exception as error:
+            presentable(error)  # For the log. Other attempts take these runs up from what is stored.
+            losses = [HandedOver()] * len(filled)
+        for (journal, batch), loss in zip(filled.items(), losses, strict=True):
+            if loss:
+                journal.lose(loss)
+            else:
+                self._audience.tell(journal.hold.run_id, batch.events)
+        for batch in batches.values():
+            batch.ended.set()

@@ -1,0 +1,112 @@
+"""For each kind of strategy: how a request becomes a run's terms, and how an attempt plays them."""
+
+import uuid
+from dataclasses import dataclass
+
+from app.auth.caller import Caller
+from app.capacity import Capacity
+from app.errors import BadRequest
+from app.runs.attempt import Attempt
+from app.runs.casting import Casting
+from app.runs.coordinated import Coordinated, prepare
+from app.runs.events import LEADER, RunStarted
+from app.runs.leader import lead
+from app.runs.requests import STRATEGIES, RunRequest, StrategyOptions
+from app.runs.team_turns import TeamTurns
+from app.runs.views import Conclusion
+from app.settings import Limits, name_key
+from app.store.database import Database
+from app.teams.assembly import DEFAULT_LEADER, Assembly
+from app.teams.router import Router
+from app.teams.runner import Runner
+from app.teams.team import Team, check_size
+from app.upstream.protocol import Upstream
+from app.upstream.references import UnknownModel
+from muster.runtime.budget import Budget
+from muster.strategies.supervisor import Supervisor
+
+_ROUNDS = 8
+_THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took their specialists' names alone."
+
+
+@dataclass(frozen=True, slots=True)
+class Strategies:
+    limits: Limits
+    database: Database
+    capacity: Capacity
+    upstream: Upstream
+    assembly: Assembly
+    router: Router
+    turns: Runner
+    casting: Casting
+
+    async def terms(self, caller: Caller, request: RunRequest) -> RunStarted:
+        """Threads are made last, once nothing else can be refused."""
+        if request.strategy not in STRATEGIES:
+            raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
+        if (request.max_rounds or 0) > self.limits.rounds:
+            raise BadRequest(f"max_rounds: at most {self.limits.rounds}. Ask for fewer, or raise limits.rounds.")
+        terms = RunStarted(
+            run_id=str(uuid.uuid4()),
+            message=request.message,
+            strategy=request.strategy,
+            agent_names=request.agent_names,
+            model=request.model or None,
+            specialist_model=request.specialist_model or None,
+            max_rounds=request.max_rounds or min(_ROUNDS, self.limits.rounds),
+            budget=request.budget.under(Budget(max_seconds=request.run_timeout)),
+            approve_plans=request.approve_plans,
+        )
+        settle = self._for_leader if request.strategy == LEADER else self._for_coordinator
+        return await settle(caller, request, terms)
+
+    async def play(self, attempt: Attempt) -> Conclusion:
+        terms = attempt.terms
+        if terms.strategy == LEADER:
+            return await lead(attempt, TeamTurns(attempt, self.database, self.router, self.turns))
+        coordinator = await self.casting.coordinator(attempt.caller, terms.agent_names, _one_model(terms))
+        return await Coordinated(attempt, prepare(coordinator, terms), self.limits, self.capacity).play(self.database)
+
+    async def _for_leader(self, caller: Caller, request: RunRequest, terms: RunStarted) -> RunStarted:
+        if empty := next((name for name, limit in terms.budget if limit == 0), None):
+            raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
+        if wanted := {terms.model, terms.specialist_model} - {None}:
+            known = await self.upstream.catalog.models(caller)
+            if unknown := wanted - known.keys():
+                raise UnknownModel(str(unknown.pop()), known)
+        if request.thread_ids:
+            team, leader = await self._continued(caller, request)
+        else:
+            leader = name_key(request.main_agent_name or DEFAULT_LEADER)
+            team = await self.assembly.assemble(caller, request.agent_names, leader, terms.model)
+        members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
+        return terms.model_copy(update=members)
+
+    async def _for_coordinator(self, caller: Caller, request: RunRequest, terms: RunStarted) -> RunStarted:
+        self.casting.coordination.admit(caller)
+        if request.thread_ids:
+            team, leader = await self._continued(caller, request)
+            terms = terms.model_copy(update={"agent_names": team.without(leader), "warnings": [_THREADS_UNUSED]})
+        options = request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True)
+        terms = terms.model_copy(update={"options": options})
+        coordinator = await self.casting.coordinator(caller, terms.agent_names, _one_model(terms))
+        strategy = prepare(coordinator, terms).strategy
+        if terms.approve_plans and not isinstance(strategy, Supervisor):
+            raise BadRequest(f"The strategy {strategy.name} makes no plan to approve. Leave approve_plans out.")
+        # With its defaults spelt out, so that a replay under a changed config makes the same calls.
+        settled = {"strategy": strategy.name, "options": options | strategy.model_dump(exclude_none=True)}
+        return terms.model_copy(update=settled | {"agent_names": coordinator.agent_names})
+
+    async def _continued(self, caller: Caller, request: RunRequest) -> tuple[Team, str]:
+        team = Team(request.thread_ids)
+        check_size(len(team.threads), self.limits.team_agents)
+        threads = await self.upstream.threads.get(caller, team.threads.values())
+        marked = (name for name, each in team.threads.items() if threads[each].metadata.get("team_role") == "leader")
+        leader = team.member(request.main_agent_name or next(marked, DEFAULT_LEADER))
+        if request.agent_names and {*map(name_key, request.agent_names)} != {*map(name_key, team.without(leader))}:
+            raise BadRequest("agent_names and thread_ids name different teams. Give one of the two.")
+        return team, leader
+
+
+def _one_model(terms: RunStarted) -> str | None:
+    return terms.specialist_model or terms.model

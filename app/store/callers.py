@@ -1,0 +1,48 @@
+"""All that is stored of one caller."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, func, select, union
+
+from app.store import sessions
+from app.store import tables as t
+
+_OWNED = {
+    "runs": t.runs,
+    "threads": t.threads,
+    "agents": t.agents,
+    "sessions": t.sessions,
+    "traces": t.traces,
+    "usage records": t.spending,
+}
+
+
+def known(db: Connection) -> Sequence[str]:
+    """The ids of those that have anything."""
+    return sorted(db.scalars(union(*(select(table.c.owner) for table in _OWNED.values()))))
+
+
+def holdings(db: Connection, owner: str) -> Counter[str]:
+    counts = {kind: select(func.count()).where(table.c.owner == owner) for kind, table in _OWNED.items()}
+    counts["agents"] = counts["agents"].where(~t.agents.c.shared)
+    counts["remembered messages"] = select(func.count()).where(t.memories.c.scope == owner)
+    return +Counter({kind: db.scalar(count) or 0 for kind, count in counts.items()})
+
+
+def thread_ids(db: Connection, owner: str) -> Sequence[str]:
+    return db.scalars(select(t.threads.c.id).where(t.threads.c.owner == owner)).all()
+
+
+def agent_names(db: Connection, owner: str) -> Sequence[str]:
+    """But for those that it has shared with everyone."""
+    return db.scalars(select(t.agents.c.name).where(t.agents.c.owner == owner, ~t.agents.c.shared)).all()
+
+
+def remove(db: Connection, owner: str) -> None:
+    """But for its threads and agents, which an upstream may have too."""
+    db.execute(delete(t.run_events).where(t.run_events.c.run_id.in_(select(t.runs.c.id).filter_by(owner=owner))))
+    sessions.remove(db, db.execute(select(t.sessions).filter_by(owner=owner)).all())
+    db.execute(delete(t.memories).filter_by(scope=owner))
+    for table in (t.runs, t.traces, t.spending):
+        db.execute(delete(table).filter_by(owner=owner))

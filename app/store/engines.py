@@ -1,0 +1,74 @@
+"""Connects to SQLite or PostgreSQL, set up as Muster needs each."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+
+_PRAGMAS = (
+    "busy_timeout = 10000",
+    # Messages are a few kB, and the default page has room for only one of those.
+    "page_size = 8192",
+    "journal_mode = WAL",
+    # What a client was told is stored must outlive a power cut, not only the process.
+    "synchronous = FULL",
+    "foreign_keys = ON",
+)
+_LIBPQ_DEFAULTS = {
+    "application_name": "muster",
+    "client_encoding": "utf8",
+    # Without these, a server that has vanished is waited for until the kernel gives up, for many minutes.
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
+_IDLE_IN_TRANSACTION = "5s"
+"""A replica that freezes in mid-transaction keeps its row locks for this long."""
+
+
+def address_of(data_dir: Path, url: str | None) -> URL:
+    """`url`, else the SQLite file in `data_dir`."""
+    address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / "muster.db"))
+    if is_sqlite(address):
+        return address
+    return address.set(drivername="postgresql+psycopg", query=_LIBPQ_DEFAULTS | dict(address.query))
+
+
+def is_sqlite(address: URL) -> bool:
+    return address.drivername == "sqlite"
+
+
+def name_of(address: URL) -> str:
+    """For messages. It has no password."""
+    if is_sqlite(address):
+        return str(address.database)
+    return str(URL.create("postgresql", address.username, None, address.host, address.port, address.database))
+
+
+def make_engine(address: URL, **options: Any) -> Engine:
+    engine = create_engine(
+        address,
+        hide_parameters=True,
+        json_serializer=lambda value: orjson.dumps(value).decode(),
+        json_deserializer=orjson.loads,
+        **options,
+    )
+    event.listen(engine, "connect", _prepare_sqlite if is_sqlite(address) else _prepare_postgresql)
+    return engine
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = "IMMEDIATE"
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _prepare_postgresql(connection: Any, _record: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_IN_TRANSACTION}'")
+    # Every query has its index. On a table that is still small the planner would scan instead, and a serializable
+    # transaction that scans a table conflicts with every other that writes to it.
+    connection.execute("SET enable_seqscan = off")
+    connection.execute("SET jit = off")  # Or the few scans that remain would look costly enough to compile.
+    connection.commit()

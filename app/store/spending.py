@@ -1,0 +1,49 @@
+"""What each caller has spent, by UTC day and by model."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from app.store.counters import adding_to
+from app.store.tables import spending
+from muster.models.usage import Usage
+
+_UNNAMED = "unknown"
+_ADD = adding_to(spending)
+_OF_DAY = select(
+    func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
+).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def add(db: Connection, owner: str, bills: Iterable[Usage]) -> None:
+    """Each of `bills` is one model call."""
+    by_model: dict[str, list[Usage]] = {}
+    for bill in bills:
+        by_model.setdefault(bill.model or _UNNAMED, []).append(bill)
+    if by_model:
+        db.execute(_ADD, [_row(owner, model, calls) for model, calls in sorted(by_model.items())])
+
+
+def of_today(db: Connection, owner: str) -> tuple[int, float]:
+    """Tokens and cost."""
+    tokens, cost = db.execute(_OF_DAY, {"owner": owner, "day": today().isoformat()}).one()
+    return int(tokens), float(cost)
+
+
+def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row[Any]]:
+    """Of one caller, or of all. The latest day comes first."""
+    query = select(spending).where(spending.c.day.between(first.isoformat(), last.isoformat()))
+    query = query if owner is None else query.where(spending.c.owner == owner)
+    return db.execute(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model)).all()
+
+
+def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:
+    total = sum(calls, Usage())
+    counted = {"calls": len(calls), "cached_tokens": total.cached_tokens, "cost": total.cost} | total.counts()
+    return {"owner": owner, "day": today().isoformat(), "model": model} | counted

@@ -1,0 +1,80 @@
+"""Removes data: what has been kept for long enough, and all that one caller has."""
+
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from app.auth.caller import Caller
+from app.errors import GatewayError, NotFound
+from app.runs.service import Runs
+from app.settings import Retention
+from app.store import callers, runs, threads, turns
+from app.store.database import Database
+from app.teams.threads import ThreadAccess
+from app.upstream.protocol import Catalog
+
+logger = logging.getLogger(__name__)
+
+_DAY_SECONDS = 86_400
+_AT_ONCE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Upkeep:
+    retention: Retention
+    database: Database
+    catalog: Catalog
+    threads: ThreadAccess
+    runs: Runs
+
+    @property
+    def pause(self) -> float:
+        """Seconds between two rounds of `expire`."""
+        return min([600, *(days * _DAY_SECONDS / 4 for _, days in self.retention if days)])
+
+    async def expire(self) -> None:
+        if days := self.retention.run_days:
+            while await self.database.write(_remove_runs, time.time() - days * _DAY_SECONDS):
+                pass
+        if days := self.retention.thread_days:
+            await self._expire_threads(time.time() - days * _DAY_SECONDS)
+
+    async def forget(self, caller: Caller) -> None:
+        """Its work in flight is stopped first. Where this fails, it can be done again."""
+        for row in await self.database.read(runs.unfinished, caller.id):
+            await self.runs.cancel(caller, row.id)
+        for thread_id in await self.database.read(callers.thread_ids, caller.id):
+            with suppress(NotFound):
+                await self.threads.delete(caller, thread_id)
+        for name in await self.database.read(callers.agent_names, caller.id):
+            with suppress(NotFound):
+                await self.catalog.delete_agent(caller, name)
+        await self.database.write(callers.remove, caller.id)
+
+    async def _expire_threads(self, since: float) -> None:
+        after = ""
+        while idle := await self.database.read(threads.idle, since, after, _AT_ONCE):
+            after = idle[-1].id
+            for row in idle:
+                if await self.database.read(_is_unused, row.id, row.owner, since):
+                    try:
+                        await self.threads.delete(Caller.of(row.owner), row.id)
+                    except NotFound:
+                        pass  # Another replica was quicker.
+                    except GatewayError as error:
+                        logger.warning("Thread %r has expired, and stays for now: %r", row.id, str(error))
+
+
+def _remove_runs(db: Connection, ended_before: float) -> int:
+    runs.remove(db, old := runs.ended_before(db, ended_before, _AT_ONCE))
+    return len(old)
+
+
+def _is_unused(db: Connection, thread_id: str, owner: str, since: float) -> bool:
+    """A run that waits for a decision has no turn in flight, and needs its threads all the same."""
+    needed = (thread_id in row.summary["thread_ids"].values() for row in runs.unfinished(db, owner))
+    is_idle = any(row.updated_at < since for row in threads.find(db, [thread_id]))
+    return is_idle and not turns.in_flight(db, [thread_id]) and not any(needed)
