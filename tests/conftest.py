@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from unittest import mock
@@ -114,6 +115,11 @@ class Gateway:
         client = Client(self.url, token or (name and f"token-{name}"))
         self.stack.push_async_callback(client.aclose)
         return client
+
+    async def stop(self, number=signal.SIGKILL):
+        """Of one that was spawned. Gives its exit code."""
+        self.process.process.send_signal(number)
+        return await asyncio.wait_for(self.process.process.wait(), 60)
 
 
 class _Server(uvicorn.Server):

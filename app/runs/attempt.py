@@ -49,6 +49,7 @@ class Attempt:
         self.halted_by: GatewayError | None = None
         self._steps = steps
         self._scope: asyncio.Timeout | None = None
+        self._latest: asyncio.Event | None = None
         self._in_flight = 0
         self._draining = self._wants_more = False
 
@@ -79,7 +80,17 @@ class Attempt:
         """The turn once it has ended. `take` is called unless it has, and must `begin` and `end` it."""
         # Each leg is a workflow of its own, with steps for its own turns alone.
         if turn_id not in self.story.settled:
-            await self._or_halt(self._steps.step(turn_id, partial(self._take, turn_id, take)))
+            before, self._latest = self._latest, (begun := asyncio.Event())
+
+            async def in_its_place() -> None:
+                # Steps that begin together reach their work in any order. The budget goes to those asked for first.
+                if before:
+                    await before.wait()
+                begun.set()
+                await self._take(turn_id, take)
+
+            await self._or_halt(self._steps.step(turn_id, in_its_place))
+            begun.set()
         return self.story.turns[turn_id]
 
     async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:

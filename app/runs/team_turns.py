@@ -46,6 +46,8 @@ class TeamTurns:
         self._team = Team(attempt.terms.thread_ids)
         self._leader = str(attempt.terms.main_agent_name)
         self._taken = 0
+        self._one_by_one = asyncio.Lock()
+        """Keeps a plan's order in the queue of a specialist that has two of its tasks."""
         self._left_open: dict[str, Row[Any]] = {}
 
     async def catch_up(self) -> None:
@@ -95,7 +97,8 @@ class TeamTurns:
         await attempt.journal.flush()
         try:
             in_run = InRun(attempt.hold, self._left_open.get(turn_id))
-            order = await self._router.order(attempt.caller, asked, turn_id, in_run)
+            async with self._one_by_one:
+                order = await self._router.order(attempt.caller, asked, turn_id, in_run)
             end = await (self._within(spare, order, turn) if spare else self._play(order, turn))
         except (HandedOver, DatabaseAway):
             raise

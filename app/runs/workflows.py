@@ -102,7 +102,7 @@ def _launch(engine: Engine) -> None:
         "executor_id": str(uuid.uuid4()),
         "serializer": DBOSPortableJSONSerializer(),
         "use_listen_notify": False,
-        "notification_listener_polling_interval_sec": 30,
+        "notification_listener_polling_interval_sec": 0.2,  # We use none, but stopping waits for one.
         "max_executor_threads": _THREADS,
         "log_level": "ERROR",
     }

@@ -46,7 +46,7 @@ _CHANGE = update(turns).where(
     turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
 )
 _NOTE_RUN = _CHANGE.values(
-    upstream_run_id=bindparam("run_id"), first_run_id=func.coalesce(turns.c.first_run_id, bindparam("run_id"))
+    upstream_run_id=bindparam("noted"), first_run_id=func.coalesce(turns.c.first_run_id, bindparam("noted"))
 )
 _LAST_LED = (
     select(turns.c.seq, turns.c.outcome)
@@ -72,7 +72,7 @@ def change(db: Connection, ticket: Ticket, **columns: Any) -> bool:
 
 
 def note_run(db: Connection, ticket: Ticket, run_id: str) -> bool:
-    return db.execute(_NOTE_RUN, ticket._asdict() | {"run_id": run_id}).rowcount == 1
+    return db.execute(_NOTE_RUN, ticket._asdict() | {"noted": run_id}).rowcount == 1
 
 
 def end(db: Connection, ticket: Ticket, state: State, outcome: object, **columns: Any) -> bool:

@@ -199,11 +199,11 @@ class Run:
                         self.events.append(event)
                         yield event
 
-    async def until(self, kind, **fields):
-        """The next event of that type and with these fields."""
+    async def until(self, kind=None, **fields):
+        """The next event of that type, or of any, with these fields."""
         async with asyncio.timeout(60), aclosing(self.follow()) as events:
             async for event in events:
-                if event.items() >= {"type": kind, **fields}.items():
+                if event.items() >= {"type": kind or event["type"], **fields}.items():
                     return event
         raise AssertionError(f"The stream closed without {kind}: {self.events[-1]}")
 

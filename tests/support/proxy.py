@@ -21,6 +21,9 @@ class Proxy:
     def url(self):
         return f"http://127.0.0.1:{self._port}"
 
+    def aim_at(self, url):
+        self._target = urlsplit(url)
+
     async def fail(self, fault):
         """`down`, `silent`, an HTTP status to answer with in HTML, or None to work. Open connections are cut."""
         self._fault = fault

@@ -140,6 +140,10 @@ class ScriptedModel:
                 self._repeated[agent] = replies[-1] if replies[-1].repeats else None
                 self._scripts[agent].extend(reply for reply in replies if not reply.repeats)
 
+    def script_by_rule(self, **rules):
+        """For many jobs at once: each rule makes an agent's reply from the call."""
+        self._repeated |= rules
+
     def calls_of(self, agent):
         return [call for call in self.calls if call.agent == agent]
 
@@ -180,7 +184,7 @@ class ScriptedModel:
         if not reply:
             self._surplus.append(call)
             return web.json_response({"error": {"message": f"Nothing is scripted for {agent}."}}, status=418)
-        return await _respond(reply, request, call)
+        return await _respond(reply(call) if callable(reply) else reply, request, call)
 
 
 async def _respond(reply, request, call):

@@ -4,11 +4,14 @@ import os
 import pty
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 import pytest
 
-from tests.support.processes import MUSTER, run_muster
+from tests.support.client import RUNS, Run
+from tests.support.processes import MUSTER, WITH_SIGNALS, run_muster, started
+from tests.support.proxy import proxy_to
 from tests.support.scripted_model import dispatches, refuses, says
 
 
@@ -48,7 +51,7 @@ async def test_a_key_in_dotenv_runs_specialists_at_once_and_a_failed_one_does_no
     model.script(a=says("Aa", after=together), b=says("Bb", after=together))
     done = await run_muster("ask", "How many?", "--json")
     job = json.loads(done.stdout)
-    assert (done.code, job["status"], job["answer"], job["usage"]["total_tokens"]) == (0, "succeeded", "42", 60)
+    assert (done.code, job["status"], job["final"], job["usage"]["total"]["total_tokens"]) == (0, "succeeded", "42", 60)
     assert [(turn["text"], bool(turn["error"])) for turn in job["turns"][1:4]] == [
         ("Aa", False),
         ("Bb", False),
@@ -68,7 +71,7 @@ async def test_a_repeated_plan_is_not_run_and_the_leader_gets_a_last_call(config
     configure()
     model.script(dispatches(writer="Draft"), dispatches(writer="Draft"), last, writer=says("Text"))
     done = await run_muster("ask", "Why?", "--json")
-    assert (done.code, json.loads(done.stdout)["answer"]) == (code, None if code else "42")
+    assert (done.code, json.loads(done.stdout)["final"]) == (code, None if code else "42")
     assert "No more tasks" in model.calls[-1].messages[-1]["content"]
 
 
@@ -82,7 +85,7 @@ async def test_so_it_does_at_the_round_limit(configure, model):
 async def test_with_a_url_the_server_runs_the_job(gateway, model):
     model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
     job = json.loads((await run_muster("ask", "Why?", "--json", "--url", gateway.url, "--token", "token-bob")).stdout)
-    assert job["answer"] == "42"
+    assert job["final"] == "42"
     assert (await gateway.client("bob").messages(job["thread_ids"]["main-agent"]))[-1]["content"] == "42"
     refused = await run_muster("ask", "Why?", "--url", gateway.url)
     assert (refused.code, "MUSTER_TOKEN" in refused.stderr) == (1, True)
@@ -144,3 +147,69 @@ async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_
         os.close(ours)
     assert b"\x1b[2J" not in screen
     assert b"Traceback" not in screen
+
+
+async def test_each_plan_is_shown_and_takes_feedback_no_or_yes(configure, model):
+    configure()
+    model.script(*(dispatches(writer=task) for task in ("A\x1b[2J", "B", "C")), says("42"), writer=says("Text"))
+    done = await run_muster("ask", "Why?", "--approve", stdin="\r\n改短些\r\nNo.\n Y\n")
+    assert (done.code, "Answer:\n42" in done.stdout) == (0, True)
+    assert ("Plan 1:\n-> writer: A[2J\n" in done.stderr, "Plan 3:\n-> writer: C\n" in done.stderr) == (True, True)
+    assert [call.messages[-1]["content"][-12:] for call in model.calls[1:3]] == ["er adds: 改短些", "without any."]
+    assert model.calls_of("writer")[0].messages[-1]["content"].endswith("C")
+
+
+async def test_a_plan_that_nobody_can_decide_cancels_its_run(gateway, ada, model):
+    model.script(dispatches(writer="A"))
+    done = await run_muster("ask", "Why?", "--approve", "--url", gateway.url, "--token", "token-ada")
+    assert (done.code, (await ada.ok("GET", RUNS))["runs"][0]["status"]) == (1, "cancelled")
+
+
+async def test_a_conversation_continues_past_another_strategy_and_within_a_budget(configure, model):
+    configure()
+    assert "no conversation" in (await run_muster("ask", "And?", "--continue")).stderr
+    model.script(says("Blue"), says("Green"), says("Red"), writer=says("Text"))
+    first = json.loads((await run_muster("ask", "What colour?", "--json")).stdout)
+    assert "Answer:\nText" in (await run_muster("ask", "Hi", "--strategy", "Sequential", "--agents", "writer")).stdout
+    second = await run_muster("ask", "And now?", "-c", "--max-calls", "1")
+    assert (second.code, second.stderr) == (0, "Warning: The run was stopped early (budget).\n")
+    assert (await run_muster("ask", "Then?", "--continue-from", first["run_id"])).code == 0
+    assert [each["content"] for each in model.calls[-1].messages if each["role"] == "assistant"] == ["Blue", "Green"]
+
+
+@pytest.mark.parametrize("approve", [[], ["--approve"]], ids=["while it works", "while it asks"])
+async def test_ctrl_c_cancels_the_run_on_the_server(gateway, ada, model, approve):
+    model.script(dispatches(writer="Draft"), writer=[] if approve else says("Half", after=asyncio.Event()))
+    command = (sys.executable, "-c", WITH_SIGNALS, "ask", "Why?", "--url", gateway.url, "--token", "token-ada")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    async with started(*command, *approve, **pipes) as asking:
+        await (asking.stderr.readuntil(b"Run this plan?") if approve else model.called("writer"))
+        asking.send_signal(signal.SIGINT)
+        assert (await asking.wait(), b"Traceback" in (await asking.communicate())[1]) == (130, False)
+    assert (await ada.ok("GET", RUNS))["runs"][0]["status"] == "cancelled"
+
+
+async def test_it_follows_a_run_through_a_crash_of_the_server(configure, spawn, stack, model):
+    configure(limits={"lost_after_seconds": 1})
+    doomed = await spawn()
+    proxy = await stack.enter_async_context(proxy_to(doomed.url))
+    model.script(says("One\nTwo\n", after=asyncio.Event()), says("Three"))
+    command = (MUSTER, "ask", "Why?", "--url", proxy.url, "--token", "token-ada")
+    async with started(*command, stdout=asyncio.subprocess.PIPE) as asking:
+        await asking.stdout.readuntil(b"One")
+        await doomed.stop()
+        proxy.aim_at((await spawn()).url)
+        rest = (await asking.communicate())[0].decode()
+    assert (asking.returncode, "One" in rest) == (0, False)
+    assert "(interrupted, and starting again)\n[main-agent] Three\n\nAnswer:\nThree" in rest
+
+
+async def test_a_server_fails_the_run_of_a_command_that_was_killed(start, configure, model):
+    configure()
+    model.script(says("Half", after=asyncio.Event()))
+    async with started(MUSTER, "ask", "Why?", stdout=asyncio.subprocess.DEVNULL):
+        await model.called("leader")
+    gateway = await start(auth={"tokens": [{"name": "admin", "token": "t"}]}, limits={"lost_after_seconds": 0.5})
+    admin = gateway.client(token="t")
+    done = await Run(admin, (await admin.ok("GET", RUNS))["runs"][0]["run_id"]).outcome()
+    assert (done["status"], done["error"]) == ("failed", "interrupted")
