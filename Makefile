@@ -34,6 +34,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev .bench/.peers
 	$(BIN)/python -m benchmarks.remote
+	$(BIN)/python -m benchmarks.runs
 	$(BIN)/python -m benchmarks.broadcasts --original-python .bench/bin/python
 	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
 

@@ -22,7 +22,7 @@ services:
     build: {context: ., target: gateway}
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1:8000}:8000"]
     volumes: [*config, *skills, "gateway-data:/data"]
-    environment:
+    environment: &gateway-variables
       # These beat .env, which may also serve a Muster that runs outside Docker.
       MUSTER_CONFIG: /config/config.yaml
       MUSTER_DATA_DIR: /data
@@ -33,7 +33,7 @@ services:
       PORT: ""
       CONFIG: ""
     # limits.shutdown_grace_seconds, and time to deliver the last notices. Docker's own 10 s would kill turns.
-    stop_grace_period: ${GATEWAY_STOP_SECONDS:-45}s
+    stop_grace_period: &grace ${GATEWAY_STOP_SECONDS:-45}s
     # So it also stops first, and its turns can still finish upstream.
     depends_on:
       aegra: {condition: service_healthy}
@@ -52,7 +52,7 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
 
-  postgres:
+  postgres: &postgres
     image: postgres:17
     restart: unless-stopped
     networks: [database]
@@ -61,15 +61,68 @@ services:
       POSTGRES_USER: aegra
       POSTGRES_DB: aegra
       POSTGRES_PASSWORD: *password
-    healthcheck:
+    healthcheck: &postgres-check
       # Over TCP: while the image sets up a new database, a temporary server answers on the Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, aegra]
       interval: 5s
       start_period: 60s
 
+  # In place of `gateway`, two replicas behind nginx: docker compose --profile replicas up --build --wait nginx
+  nginx:
+    profiles: [replicas]
+    image: nginxinc/nginx-unprivileged:1.28
+    restart: unless-stopped
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    ports: ["${REPLICAS_ADDRESS:-127.0.0.1:8080}:8080"]
+    volumes:
+      - {type: bind, source: ./deploy/replicas.conf, target: /etc/nginx/conf.d/default.conf, read_only: true}
+    stop_grace_period: *grace
+    # It looks their addresses up once, so it restarts whenever Compose replaces one.
+    depends_on:
+      replica-1: {condition: service_healthy, restart: true}
+      replica-2: {condition: service_healthy, restart: true}
+
+  replica-1: &replica
+    <<: *muster
+    profiles: [replicas]
+    build: {context: ., target: gateway}
+    networks: [default, replicas-database]
+    # One data folder, and so one encryption key.
+    volumes: [*config, *skills, "replicas-data:/data"]
+    environment:
+      <<: *gateway-variables
+      MUSTER_DATABASE_URL: postgresql://muster@replicas-postgres:5432/muster
+      PGPASSWORD: *password
+      # Docker's networks. Their ports are not published, so from outside only nginx reaches them.
+      MUSTER_TRUSTED_PROXIES: '["172.16.0.0/12", "192.168.0.0/16"]'
+    stop_grace_period: *grace
+    depends_on:
+      aegra: {condition: service_healthy}
+      replicas-postgres: {condition: service_healthy}
+
+  replica-2: *replica
+
+  replicas-postgres:
+    <<: *postgres
+    profiles: [replicas]
+    networks: [replicas-database]
+    volumes: ["replicas-postgres-data:/var/lib/postgresql/data"]
+    environment:
+      POSTGRES_USER: muster
+      POSTGRES_DB: muster
+      POSTGRES_PASSWORD: *password
+    healthcheck:
+      <<: *postgres-check
+      test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, muster]
+
 networks:
   database: {internal: true}
+  replicas-database: {internal: true}
 
 volumes:
   gateway-data:
   postgres-data:
+  replicas-data:
+  replicas-postgres-data:

@@ -17,6 +17,8 @@ import orjson
 from benchmarks.script import QUESTION, SPECIALISTS, persona_of, task_of, text_of
 from muster import sse
 
+RUNS = "/api/multi-agent/runs"
+
 
 def check(holds: bool, what: str) -> None:
     if not holds:
@@ -34,7 +36,9 @@ def _count(database: Path, query: str, text: str) -> int:
         return db.execute(query, [f"%{text}%"]).fetchone()[0]
 
 
+@dataclass
 class Muster:
+    database_url: str | None = None
     name = "Muster"
 
     def command(self, folder: Path, port: int, model_url: str) -> list[str]:
@@ -43,6 +47,7 @@ class Muster:
             "models": [{"name": "scripted", "base_url": model_url}],
             "agents": [{"name": name, "kind": "model", "system_prompt": persona_of(name)} for name in SPECIALISTS],
             "auth": {"passwordless_login": True},
+            "database_url": self.database_url,
         }
         (folder / "config.json").write_text(json.dumps(config))
         flags = ["--config", str(folder / "config.json"), "--data-dir", str(folder), "--port", str(port)]
@@ -72,6 +77,30 @@ class Muster:
 
     def answers_stored(self, folder: Path) -> int:
         return _count(folder / "muster.db", "SELECT count(*) FROM messages WHERE body LIKE ?", text_of("leader"))
+
+
+class DurableMuster(Muster):
+    """The same job as one run, with a reader that follows it."""
+
+    async def start(self, http: aiohttp.ClientSession, **fields: Any) -> str:
+        async with http.post(RUNS, json={"message": QUESTION, "agent_names": SPECIALISTS, **fields}) as response:
+            response.raise_for_status()
+            return (await response.json())["run_id"]
+
+    async def job(self, http: aiohttp.ClientSession) -> None:
+        async with http.get(f"{RUNS}/{await self.start(http)}/events") as response:
+            events = await _events(response)
+        for agent in (*SPECIALISTS, "main-agent"):
+            text = "".join(data["text"] for name, data in events if name == "turn.delta" and data["agent"] == agent)
+            check(text.strip() == text_of(agent if agent in SPECIALISTS else "leader"), f"the text of {agent} is wrong")
+        check((events[-1][1]["final"] or "").strip() == text_of("leader"), "the answer is wrong")
+
+    async def wait_for_approval(self, http: aiohttp.ClientSession) -> None:
+        async with http.get(f"{RUNS}/{await self.start(http, approve_plans=True)}/events") as response:
+            async for line in response.content:
+                if line == b"event: plan.proposed\n":
+                    return
+        check(False, "a run ended without a plan")
 
 
 @dataclass

@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import statistics
 import subprocess
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -40,6 +43,24 @@ async def listening(command: list[str], port: int, log: Path) -> AsyncIterator[p
         if process.poll() is None:
             process.terminate()
         process.wait()
+
+
+@contextmanager
+def postgres() -> Iterator[str]:
+    """The URL of a new server, with the stock settings."""
+    programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
+    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        run = partial(subprocess.run, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+        run([programs / "initdb", "-D", "data", "--auth", "trust", "--username", "muster", "--encoding", "UTF8"])
+        options = f"-p {(port := free_port())} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        run([programs / "pg_ctl", "start", "-D", "data", "-l", "log", "-o", options])
+        try:
+            yield f"postgresql://muster@127.0.0.1:{port}/postgres"
+        finally:
+            run([programs / "pg_ctl", "stop", "-D", "data"])
 
 
 def peak_megabytes(process: psutil.Process) -> float:

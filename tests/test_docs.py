@@ -1,5 +1,6 @@
 """The docs' examples run, and their tables agree with the code."""
 
+import ast
 import itertools
 import json
 import os
@@ -8,12 +9,11 @@ import shlex
 import sys
 
 import pytest
-import yaml
 
 import muster
 from app.auth.passwords import hash_password
 from app.settings import Limits, UpstreamSettings, load_settings
-from app.settings.schema import Auth, Config
+from app.settings.schema import Auth, Config, Retention
 from muster.agents.kinds import AgentConfig
 from muster.config.team import CoordinatorConfig
 from muster.models.model import Model
@@ -94,6 +94,15 @@ async def test_the_coordinators_first_call(spawn):
     assert (await run("bash", "-c", script.replace("http://127.0.0.1:8000", gateway.url))).stdout == shown
 
 
+async def test_the_examples_of_runs_follow_one_and_approve_another(spawn):
+    need("bash", "curl", "jq")
+    gateway = await spawn("--demo", "--token", "secret")
+    scripts, shown = zip(*with_output("docs/runs.md", "bash"), strict=True)
+    script = "".join(scripts).replace("http://127.0.0.1:8000", gateway.url)
+    done = await run("bash", "-euc", script, env=os.environ | {"MUSTER_TOKEN": "secret"})
+    assert (done.stdout, done.stderr) == ("".join(shown), "")
+
+
 async def test_the_readmes_run_and_the_mcp_hosts_settings():
     command = shlex.split(blocks("README.md", "sh")[-1])
     assert "== FINAL ==" in (await run_muster(*command[1:])).stdout
@@ -136,12 +145,12 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
 
 
 def test_every_key_is_documented_and_every_limit_with_its_default():
-    for section in (Config, Model, AgentConfig, Auth, CoordinatorConfig):
+    for section in (Config, Model, AgentConfig, Auth, CoordinatorConfig, Retention):
         assert [key for key in section.model_fields if f"`{key}`" not in CONFIG_PAGE] == []
     upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
     assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []
-    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+)", CONFIG_PAGE.partition("## Limits")[2], re.M)
-    assert {key: yaml.safe_load(default.replace(",", "")) for key, default in rows} == Limits().model_dump()
+    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+|None)", CONFIG_PAGE.partition("## Limits")[2], re.M)
+    assert {key: ast.literal_eval(default.replace(",", "")) for key, default in rows} == Limits().model_dump()
 
 
 async def test_every_route_is_documented(ada):

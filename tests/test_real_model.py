@@ -39,7 +39,7 @@ async def test_a_real_model_delegates_and_answers(home):
         job = json.loads(done.stdout)
         print(done.stdout, flush=True)
         delivered = [turn for turn in job["turns"] if turn["agent"] != "main-agent" and not turn["error"]]
-        if done.code == 0 and delivered and job["answer"].strip() and "dispatches" not in job["answer"]:
+        if done.code == 0 and delivered and job["final"].strip() and "dispatches" not in job["final"]:
             led.append(question)
     print(f"{len(led)} of {len(QUESTIONS)} jobs were delegated and answered.")
     assert len(led) >= 4

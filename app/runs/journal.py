@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, Row
 from app.errors import GatewayError, presentable
 from app.runs import log
 from app.runs.audience import Audience
-from app.runs.events import Event, TurnDelta
+from app.runs.events import Event, TurnDelta, now
 from app.runs.story import Story, TurnStory
 from app.store import runs
 from app.store.database import Database
@@ -58,12 +59,14 @@ class Journal:
         self._on_loss = on_loss
         self._last_id: int = row.last_event
         self._batch = _Batch(self.hold)
-        self._unwritten: dict[TurnStory, list[str]] = {}
+        self._unwritten: dict[TurnStory, tuple[datetime, list[str]]] = {}
         self._loss: GatewayError | None = None
 
     def hear(self, turn: TurnStory, text: str) -> None:
         turn.pieces.append(text)
-        self._unwritten.setdefault(turn, []).append(text)
+        if turn not in self._unwritten:
+            self._unwritten[turn] = now(), []
+        self._unwritten[turn][1].append(text)
         self._scribe.expect(self, urgent=False)
 
     def add(self, *events: Event, change: Change | None = None, **columns: Any) -> None:
@@ -92,7 +95,7 @@ class Journal:
         self._on_loss(reason)
 
     def _append(self, *events: Event) -> None:
-        deltas = [TurnDelta(**turn.names, text="".join(pieces)) for turn, pieces in self._unwritten.items()]
+        deltas = [TurnDelta(**turn.names, at=at, text="".join(texts)) for turn, (at, texts) in self._unwritten.items()]
         new = log.numbered([*deltas, *events], self._last_id)
         self._unwritten.clear()
         self._batch.events += new

@@ -78,7 +78,8 @@ class Strategies:
             team, leader = await self._continued(caller, request)
         else:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
-            team = await self.assembly.assemble(caller, request.agent_names, leader, terms.model)
+            # Without the model, which is this run's alone and would stay with a leader that is created now.
+            team = await self.assembly.assemble(caller, request.agent_names, leader, None)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         return terms.model_copy(update=members)
 

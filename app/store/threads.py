@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, update
+from sqlalchemy import Connection, Row, Text, bindparam, delete, exists, insert, select, update
 
 from app.store import messages
 from app.store import tables as t
@@ -20,14 +20,13 @@ _READ = (
     .where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
     .order_by(t.thread_messages.c.seq)
 )
+_MESSAGE_ID = bindparam("message_id", type_=Text)
 _PLACE = insert(t.thread_messages).from_select(
     ["thread_id", "message_id", "message_seq"],
-    select(t.threads.c.id, bindparam("message_id"), bindparam("message_seq")).where(
+    select(t.threads.c.id, _MESSAGE_ID, bindparam("message_seq", type_=t.Seq)).where(
         t.threads.c.id == bindparam("thread_id"),
         t.threads.c.owner == bindparam("owner"),
-        ~exists().where(
-            t.thread_messages.c.thread_id == t.threads.c.id, t.thread_messages.c.message_id == bindparam("message_id")
-        ),
+        ~exists().where(t.thread_messages.c.thread_id == t.threads.c.id, t.thread_messages.c.message_id == _MESSAGE_ID),
     ),
 )
 

@@ -16,7 +16,9 @@ A_SECOND = 1 / 86_400
 async def test_finished_runs_and_idle_threads_expire_and_those_in_use_stay(start, model):
     ada = (await start(retention={"run_days": 3 * A_SECOND, "thread_days": 3 * A_SECOND})).client()
     go = asyncio.Event()
-    model.script(dispatches_in_text(writer="Draft"), says("Old"), says("42"), writer=[says("Slow", after=go), says("Text")])
+    model.script(
+        dispatches_in_text(writer="Draft"), says("Old"), says("42"), writer=[says("Slow", after=go), says("Text")]
+    )
     waiting = await ada.start("writer", approve_plans=True)
     await waiting.until("plan.proposed")
     busy = await ada.new_thread()

@@ -29,7 +29,10 @@ async def test_every_path_is_recorded_by_caller_day_and_model(start, model):
     await (await bob.start(strategy="broadcast")).outcome()
 
     own = await ada.ok("GET", "/api/usage")
-    assert [(row["model"], row["calls"], row["cost"]) for row in own["usage"]] == [("deepseek-chat", 5, 10), ("second", 1, 0)]
+    assert [(row["model"], row["calls"], row["cost"]) for row in own["usage"]] == [
+        ("deepseek-chat", 5, 10),
+        ("second", 1, 0),
+    ]
     assert ({row["day"] for row in own["usage"]}, own["total"]["total_tokens"]) == ({own["until"]}, 90)
     assert [row["caller"] for row in (await ops.ok("GET", "/api/usage"))["usage"]] == ["token:ada"] * 2 + ["token:bob"]
     assert (await ops.ok("GET", "/api/usage?caller=token:bob"))["total"]["calls"] == 1

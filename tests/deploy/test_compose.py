@@ -1,10 +1,12 @@
 """What Compose makes of our files. It needs no engine for that."""
 
 import os
+import re
 import shlex
 import shutil
 
 import pytest
+from sqlalchemy import make_url
 
 from app.settings import Limits, load_settings
 from tests.support.compose import bare_environment, check_out, compose_command, compose_config, services_in
@@ -120,3 +122,21 @@ async def test_a_documented_env_file_puts_the_gateway_alone_in_front_of_a_server
     upstream = load_settings().upstream
     assert (upstream.kind, caplog.messages) == (kind, [])
     assert gateway["extra_hosts"][0].startswith(upstream.url.host)
+
+
+async def test_the_profile_puts_two_like_replicas_on_one_database_behind_nginx(services, home, caplog):
+    everything = await services("COMPOSE_PROFILES=replicas")
+    nginx, replica, postgres = (everything[name] for name in ("nginx", "replica-1", "replicas-postgres"))
+    assert (replica == everything["replica-2"], "ports" in replica, "ports" in postgres) == (True, False, False)
+    served = re.findall(r"server (\S+):8000", (ROOT / "deploy/replicas.conf").read_text())
+    assert (served, nginx["ports"][0]["host_ip"]) == (list(nginx["depends_on"]), "127.0.0.1")
+
+    (home / ".env").unlink()
+    os.environ.update(replica["environment"], MUSTER_CONFIG=str(shutil.copy(ROOT / "config.yaml", home)))
+    address, given = make_url(load_settings().database_url.get_secret_value()), postgres["environment"]
+    assert (address.username, address.database) == (given["POSTGRES_USER"], given["POSTGRES_DB"])
+    assert (os.environ["PGPASSWORD"], caplog.messages) == (given["POSTGRES_PASSWORD"], [])
+    assert (everything[address.host], bool(replica["networks"].keys() & postgres["networks"].keys())) == (
+        postgres,
+        True,
+    )

@@ -1,4 +1,4 @@
-"""deploy/nginx.conf, in a real nginx."""
+"""Our nginx configs, in a real nginx."""
 
 import asyncio
 import socket
@@ -26,9 +26,23 @@ http {
     proxy_ignore_headers X-Accel-Buffering;
     gzip on;
     gzip_types *;
-    server { listen 127.0.0.1:PORT; include muster.conf; }
+    SERVER
 }
 """
+
+
+async def start_nginx(stack, home, server, port):
+    (home / "nginx.conf").write_text(SITE.replace("SERVER", server))
+    nginx = await asyncio.create_subprocess_exec("nginx", "-p", home, "-c", "nginx.conf", "-e", "stderr")
+    stack.push_async_callback(nginx.wait)
+    stack.callback(nginx.terminate)
+
+    async def listens():
+        assert nginx.returncode is None
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    await eventually(listens)
 
 
 @pytest.fixture(params=["", "/"], ids=["prefix kept", "prefix stripped"])
@@ -40,17 +54,7 @@ async def url(request, start, stack, home):
     gateway, port = await start(limits={"failed_logins": 1}), free_port()
     shipped = (ROOT / "deploy/nginx.conf").read_text()
     (home / "muster.conf").write_text(shipped.replace("http://127.0.0.1:8000", gateway.url + request.param))
-    (home / "nginx.conf").write_text(SITE.replace("PORT", str(port)))
-    nginx = await asyncio.create_subprocess_exec("nginx", "-p", home, "-c", "nginx.conf", "-e", "stderr")
-    stack.push_async_callback(nginx.wait)
-    stack.callback(nginx.terminate)
-
-    async def listens():
-        assert nginx.returncode is None
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    await eventually(listens)
+    await start_nginx(stack, home, f"server {{ listen 127.0.0.1:{port}; include muster.conf; }}", port)
     return f"http://127.0.0.1:{port}/muster"
 
 
@@ -92,3 +96,22 @@ async def test_each_client_is_known_by_its_own_address_whatever_it_claims(url):
     assert await wrong_login("127.0.0.2", claimed="203.0.113.1") == 401
     assert await wrong_login("127.0.0.2", claimed="203.0.113.2") == 429
     assert await wrong_login("127.0.0.3", claimed="203.0.113.1") == 401
+
+
+@pytest.mark.databases("postgresql")
+async def test_behind_nginx_a_run_and_its_reader_outlive_their_replica(configure, spawn, stack, home, model):
+    need("nginx")
+    configure()
+    replicas, port = await asyncio.gather(spawn(), spawn()), free_port()
+    site = (ROOT / "deploy/replicas.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
+    for number, replica in enumerate(replicas, 1):
+        site = site.replace(f"replica-{number}:8000", replica.url.removeprefix("http://"))
+    await start_nginx(stack, home, site, port)
+    ada = await stack.enter_async_context(Client(f"http://127.0.0.1:{port}", "token-ada"))
+    model.script(says("Lost", after=asyncio.Event()), says("42"))
+    run = await ada.start("writer")
+    await run.until("turn.delta")
+    [busy] = [replica for replica in replicas if "POST /api/multi-agent/runs" in replica.process.log]
+    await busy.stop()
+    assert [(await ada.get("/ready")).status_code for _ in range(4)] == [200] * 4
+    assert (await run.outcome())["final"] == "42"

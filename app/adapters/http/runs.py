@@ -53,7 +53,7 @@ async def list_runs(
     caller: User,
     services: Services,
     limit: Annotated[int, Query(ge=1, le=200)] = 20,
-    cursor: Annotated[int | None, _UNSET, Query(ge=1, lt=2**63, description="A page's `next_cursor`.")] = None,
+    cursor: Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), _UNSET] = None,
     status: Status | None = None,
 ) -> RunPage:
     """Your runs, newest first."""
@@ -70,7 +70,7 @@ async def follow_run(
     run_id: str,
     caller: User,
     services: Services,
-    last_event_id: Annotated[int | None, _UNSET, Header(ge=0, description="Send only later events.")] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, description="Send only later events."), _UNSET] = None,
 ) -> Response:
     """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
     batches = await services.runs.events(caller, run_id, last_event_id or 0)

@@ -89,7 +89,11 @@ async def test_a_turn_that_was_stored_and_not_yet_logged_is_not_asked_again(spaw
     database.sql("ALTER TABLE elsewhere RENAME TO run_events")
     run.client = run.team.client = (await spawn()).client()
     done = await run.outcome()
-    assert [(turn["attempt"], run.streamed(turn)) for turn in done["turns"][1:]] == [(1, "Facts"), (1, "Text"), (1, "42")]
+    assert [(turn["attempt"], run.streamed(turn)) for turn in done["turns"][1:]] == [
+        (1, "Facts"),
+        (1, "Text"),
+        (1, "42"),
+    ]
     assert done["usage"]["total"]["total_tokens"] == 60
     await assert_each_message_once(run)
 
@@ -100,7 +104,9 @@ async def test_two_chains_of_a_supervisor_keep_their_own_answers_through_each_st
     tasks = [{"id": name, "description": name, "agent": agent, "depends_on": needs} for name, agent, needs in chains]
     overtaken = asyncio.Event()
     model.script(supervisor=[stalls(), says(json.dumps({"tasks": tasks})), stalls(), says("Report")])
-    model.script(researcher=[says("Of r1", after=overtaken), stalls(), says("Of r2")], writer=[says("Of w1"), says("Of w2")])
+    model.script(
+        researcher=[says("Of r1", after=overtaken), stalls(), says("Of r2")], writer=[says("Of w1"), says("Of w2")]
+    )
     gateway = await spawn()
     run = await gateway.client().start(strategy="supervisor", approve_plans=True)
 

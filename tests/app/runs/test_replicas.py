@@ -96,7 +96,9 @@ async def test_events_approval_cancel_and_keys_cross_replicas(replicas, model):
     one, other = (replica.client() for replica in replicas)
     model.script(dispatches(writer="Draft"), writer=says("HalfHalf", after=asyncio.Event()))
     asked = {"message": "Why?", "agent_names": ["writer"], "approve_plans": True}
-    answers = await asyncio.gather(*(each.post(RUNS, json=asked, headers={"idempotency-key": "k"}) for each in (one, other)))
+    answers = await asyncio.gather(
+        *(each.post(RUNS, json=asked, headers={"idempotency-key": "k"}) for each in (one, other))
+    )
     [run_id] = {answer.json()["run_id"] for answer in answers}
     run = Run(one, run_id)
     await run.until("plan.proposed")
@@ -111,7 +113,9 @@ async def test_the_routers_queues_and_cancels_cross_replicas(replicas, model):
     one = await replicas[0].client().init("researcher", "writer")
     other = Team(replicas[1].client(), one.threads)
     go = asyncio.Event()
-    model.script(says("42"), writer=[says("One", after=go), says("Two")], researcher=says("Half", after=asyncio.Event()))
+    model.script(
+        says("42"), writer=[says("One", after=go), says("Two")], researcher=says("Half", after=asyncio.Event())
+    )
     first, digging = await one.open("writer", "t1"), await one.open("researcher")
     second = asyncio.create_task(other.turn("writer", "t2"))
     await asyncio.sleep(0.5)

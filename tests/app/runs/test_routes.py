@@ -93,6 +93,7 @@ async def test_a_reader_may_begin_anywhere_and_silence_is_filled_with_heartbeats
         late = Run(ada, run.id, events=run.events[:after])
         await late.outcome()
         assert late.events == run.events
+    assert (await ada.get(f"{run.path}/events", headers={"last-event-id": ""})).text.startswith("id: 1\n")
     for bad in ("99", "-1", "x"):
         assert (await ada.get(f"{run.path}/events", headers={"last-event-id": bad})).status_code == 400
 

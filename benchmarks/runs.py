@@ -1,0 +1,120 @@
+"""What durability costs: CPU beside the router, an event's way to another replica, and runs that wait."""
+
+import argparse
+import asyncio
+import statistics
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import aiohttp
+import orjson
+import psutil
+
+from benchmarks.contenders import RUNS, DurableMuster, Muster, check
+from benchmarks.measuring import free_port, listening, postgres, spread
+from benchmarks.team_job import LOADS, measure
+from muster import sse
+
+MAX_CPU_RATIO = 2.5
+MAX_DELAY_MS = 250
+MAX_WAITING_MEGABYTES = 50
+WAITING_RUNS = 1000
+FOLLOWED_RUNS = 5
+IDLE_SECONDS = 20
+
+
+@asynccontextmanager
+async def servers(
+    contender: Muster, count: int, *model_flags: str
+) -> AsyncIterator[list[tuple[psutil.Process, aiohttp.ClientSession]]]:
+    model_port = free_port()
+    model = [sys.executable, "-m", "benchmarks.model_server", "--port", str(model_port), *model_flags]
+    async with AsyncExitStack() as stack:
+        folder, started = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        await stack.enter_async_context(listening(model, model_port, folder / "model.log"))
+        for port in (free_port() for _ in range(count)):
+            command = contender.command(folder, port, f"http://127.0.0.1:{model_port}/v1")
+            server = await stack.enter_async_context(listening(command, port, folder / f"{port}.log"))
+            http = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}"))
+            await contender.prepare(http)
+            started.append((server, http))
+        yield started
+
+
+async def cpu_beside_the_router(repeats: int) -> bool:
+    print("| Load | Measure | As a run | Through the router | Ratio |\n|---|---|---|---|---|")
+    met = True
+    for load in LOADS:
+        pairs = [(await measure(DurableMuster(), load), await measure(Muster(), load)) for _ in range(repeats)]
+        for field, label in (("cpu_ms", "CPU a job, ms"), ("megabytes", "Peak memory, MB")):
+            run, router = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
+            ratio = statistics.median(run) / statistics.median(router)
+            print(f"| {load.name} | {label} | {spread(run, 0)} | {spread(router, 0)} | {ratio:.2f} |")
+            met &= field != "cpu_ms" or ratio <= MAX_CPU_RATIO
+    return met
+
+
+async def delay_to_another_replica() -> bool:
+    async def delays_of(run_id: str, http: aiohttp.ClientSession) -> list[float]:
+        frames, delays = sse.FrameReader(2**26), []
+        async with http.get(f"{RUNS}/{run_id}/events") as response:
+            async for chunk in response.content.iter_any():
+                now = datetime.now(UTC)
+                events = [orjson.loads(event.data) for event in map(sse.parse, frames.feed(chunk)) if event]
+                delays += ((now - datetime.fromisoformat(event["at"])).total_seconds() * 1000 for event in events)
+        check(events[-1]["status"] == "succeeded", "a run failed")
+        return delays
+
+    with postgres() as url:
+        contender = DurableMuster(url)
+        async with servers(contender, 2, *LOADS[1].model_flags) as ((_, one), (_, other)):
+            await contender.job(one)
+            run_ids = [await contender.start(one) for _ in range(FOLLOWED_RUNS)]
+            delays = [each for run in await asyncio.gather(*(delays_of(id_, other) for id_ in run_ids)) for each in run]
+    print(f"\n{len(delays)} events reached a reader on another replica after {spread(delays, 0)} ms.")
+    return max(delays) <= MAX_DELAY_MS
+
+
+async def cost_of_waiting() -> bool:
+    async def add_waiting(count: int) -> None:
+        for _ in range(count // 10):
+            await asyncio.gather(*(contender.wait_for_approval(http) for _ in range(10)))
+
+    async def at_rest() -> tuple[float, float]:
+        cpu = sum(server.cpu_times()[:2])
+        await asyncio.sleep(IDLE_SECONDS)
+        return server.memory_info().rss / 1e6, (sum(server.cpu_times()[:2]) - cpu) / IDLE_SECONDS * 100
+
+    contender = DurableMuster()
+    async with servers(contender, 1) as [(server, http)]:
+        await contender.job(http)
+        before = await at_rest()
+        await add_waiting(WAITING_RUNS)
+        await asyncio.sleep(30 + 5)  # For the sweep of their checkpoints, which is done once.
+        after = await at_rest()
+    print(
+        f"With {WAITING_RUNS} runs waiting, the server holds {after[0]:.0f} MB and uses {after[1]:.1f}% of a core. "
+        f"With none it was {before[0]:.0f} MB and {before[1]:.1f}%."
+    )
+    return after[0] - before[0] < MAX_WAITING_MEGABYTES and after[1] - before[1] < 1
+
+
+async def main(repeats: int) -> bool:
+    met = [await cpu_beside_the_router(repeats), await delay_to_another_replica(), await cost_of_waiting()]
+    targets = (
+        f"At most {MAX_CPU_RATIO} times the CPU",
+        f"Within {MAX_DELAY_MS} ms",
+        f"Under {MAX_WAITING_MEGABYTES} MB",
+    )
+    print("\n" + " ".join(f"{target}: {'met' if ok else 'MISSED'}." for target, ok in zip(targets, met, strict=True)))
+    return all(met)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    sys.exit(not asyncio.run(main(parser.parse_args().repeats)))
