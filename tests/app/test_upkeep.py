@@ -57,7 +57,7 @@ async def test_one_callers_data_is_deleted_to_the_last_row_while_the_server_runs
 
     assert "Did you mean token:ada?" in (await run_muster("forget", "ada", "--yes")).stderr
     unsure = await run_muster("forget", "token:ada")
-    assert (unsure.code, "runs: 2, threads: 4, agents: 1" in unsure.stderr, bool(tables_with("ADA"))) == (1, True, True)
+    assert (unsure.code, "runs: 2, threads: 4, agents: 2" in unsure.stderr, bool(tables_with("ADA"))) == (1, True, True)
     assert (await run_muster("forget", "token:ada", "--yes")).code == 0
     assert (tables_with("token:ada"), tables_with("ADA"), model.calls[-1].abandoned.is_set()) == ([], [], True)
     assert (tables_with("token:bob"), tables_with("BOB")) == bobs

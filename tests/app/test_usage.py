@@ -37,8 +37,8 @@ async def test_every_path_is_recorded_by_caller_day_and_model(start, model):
     assert [row["caller"] for row in (await ops.ok("GET", "/api/usage"))["usage"]] == ["token:ada"] * 2 + ["token:bob"]
     assert (await ops.ok("GET", "/api/usage?caller=token:bob"))["total"]["calls"] == 1
     assert (await ada.get("/api/usage?caller=token:bob")).status_code == 403
-    assert (await ada.ok("GET", "/api/usage?until=0001-01-01"))["usage"] == []
-    for query in ("since=soon", "since=2001-01-01", "since=2001-01-02&until=2001-01-01"):
+    assert (await ada.ok("GET", "/api/usage?until=2001-01-01"))["usage"] == []
+    for query in ("since=soon", "until=0001-01-01", "since=2001-01-01", "since=2001-01-02&until=2001-01-01"):
         assert (await ada.get(f"/api/usage?{query}")).status_code == 400
 
 

@@ -21,7 +21,9 @@ async def replicas(configure, spawn):
     configure()
     both = await asyncio.gather(spawn(), spawn())
     yield both
-    assert not [replica.process.log for replica in both if "Traceback" in replica.process.log]
+    for replica in both:
+        print(replica.process.log)
+        assert not replica.process.log.count("Traceback")
 
 
 async def test_chaos_fifty_runs_finish_though_one_replica_is_killed_midway(replicas, model, record_property):
