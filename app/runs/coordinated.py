@@ -16,7 +16,7 @@ from app.runs.events import REFUSED, RunStarted, TurnEnd, TurnFailed, TurnFinish
 from app.runs.story import TurnStory
 from app.runs.views import Conclusion, TurnUsage
 from app.settings import Limits
-from app.store import spending
+from app.store import runs, spending
 from app.store.database import Database
 from app.store.runs import Status
 from app.store.transactions import DatabaseAway
@@ -113,7 +113,9 @@ class Coordinated:
         return taken
 
     def _charge(self, bills: Sequence[Usage], db: Connection) -> None:
-        spending.add(db, self._attempt.caller.id, bills)
+        # One that is gone has been deleted with all else of its caller's.
+        if bills and runs.find(db, self._attempt.terms.run_id):
+            spending.add(db, self._attempt.caller.id, bills)
 
 
 def _end(turn: TurnStory, response: Response) -> TurnEnd:

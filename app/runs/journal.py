@@ -129,13 +129,7 @@ class Scribe:
 
     async def _store(self, batches: dict[Journal, _Batch]) -> None:
         filled = {journal: batch for journal, batch in batches.items() if batch.events}
-        losses: Sequence[GatewayError | None] = ()
-        try:
-            if filled:
-                losses = await self._database.write(lambda db: [batch.store(db) for batch in filled.values()])
-        except Exception as error:
-            presentable(error)  # For the log. Other attempts take these runs up from what is stored.
-            losses = [HandedOver()] * len(filled)
+        losses = await self._write(list(filled.values())) if filled else []
         for (journal, batch), loss in zip(filled.items(), losses, strict=True):
             if loss:
                 journal.lose(loss)
@@ -143,3 +137,12 @@ class Scribe:
                 self._audience.tell(journal.hold.run_id, batch.events)
         for batch in batches.values():
             batch.ended.set()
+
+    async def _write(self, batches: Sequence[_Batch]) -> list[GatewayError | None]:
+        try:
+            return await self._database.write(lambda db: [batch.store(db) for batch in batches])
+        except Exception as error:
+            if batches[1:]:  # One run's fault must not interrupt the others.
+                return [loss for batch in batches for loss in await self._write([batch])]
+            presentable(error)  # For the log. Another attempt takes the run up from what is stored.
+            return [HandedOver()]

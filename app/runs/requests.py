@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, model_validator
 
 from app.bodies import Body, ModelName, Name, Text
 from app.runs.events import LEADER
@@ -39,7 +39,7 @@ class RunRequest(StrategyOptions):
     strategy: Annotated[str, BeforeValidator(_folded)] = Field(LEADER, examples=list(STRATEGIES))
     max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
     budget: Budget = Budget()
-    run_timeout: float | None = Field(None, ge=0, description="The same as `budget.max_seconds`.")
+    run_timeout: float | None = Field(None, ge=0, allow_inf_nan=False, description="The same as `budget.max_seconds`.")
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
 
 
@@ -58,7 +58,12 @@ class EditedTask(Body):
 
 class Decision(Body):
     decision: Annotated[Literal["approve", "reject"], BeforeValidator(_folded)]
-    dispatches: list[EditedTask] | None = Field(None, description="With `approve`: the plan to run in its place.")
+    dispatches: list[EditedTask] | None = Field(
+        None,
+        # A run shows them as `plan`, and an edit that was ignored under that name would approve what it had replaced.
+        validation_alias=AliasChoices("dispatches", "plan"),
+        description="With `approve`: the plan to run in its place.",
+    )
     feedback: str = Field("", description="For the leader, or the supervisor.")
     round: PositiveInt | None = Field(None, description="Of the plan that you saw. For any other this is a 409.")
 

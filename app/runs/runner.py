@@ -31,6 +31,7 @@ from muster.exceptions import ConfigError
 logger = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 30
+_FLUSH_SECONDS = 1
 _MOST_INTERRUPTIONS = 25
 """A run that brings its process down must not do so for ever."""
 
@@ -67,10 +68,10 @@ class Runner:
         self._in_background(owner, leg, self.executor.start)
 
     async def flush(self, run_id: str) -> None:
-        """Store the text that an attempt of this process holds back."""
+        """Store the text that an attempt of this process holds back, unless the database is away."""
         if attempt := self._attempts.get(run_id):
-            with suppress(GatewayError):
-                await attempt.journal.flush()
+            with suppress(GatewayError, TimeoutError):
+                await asyncio.wait_for(attempt.journal.flush(), _FLUSH_SECONDS)
 
     def stop(self, run_id: str) -> None:
         """For a run that is stored as cancelled. Another process finds that out at its next write or renewal."""
@@ -182,10 +183,11 @@ class Runner:
                 if (attempt := self._attempts.get(hold.run_id)) and attempt.hold == hold:
                     attempt.halt(reason)
         lost_after = self._limits.lost_after_seconds
-        if self._grace or not (self.executor.durable and self._database.has_held_for(lost_after)):
+        if self._grace or not self._database.has_held_for(lost_after):
             return
-        if await self._database.read(runs.unattended, lost_after):
-            for row in await self._database.write(_adopt, lost_after):
+        durable = self.executor.durable
+        if any(durable or not row.durable for row in await self._database.read(runs.unattended, lost_after)):
+            for row in await self._database.write(_adopt, lost_after, durable):
                 logger.info("Taking over run %s", row.id)
                 self._in_background(row.owner, Leg(row.id, row.leg), self.executor.resume)
 
@@ -212,13 +214,13 @@ def _renew(db: Connection, run_ids: Collection[str], holds: Collection[Hold]) ->
     return [(hold, why_lost(row)) for hold, row in lost if not row or row.attempt != hold.attempt_no]
 
 
-def _adopt(db: Connection, lost_after: float) -> list[Row[Any]]:
+def _adopt(db: Connection, lost_after: float, can_resume: bool) -> list[Row[Any]]:
     """The unattended runs that can go on, renewed so that no other process resumes them too. The rest are failed."""
     adopted = []
     for row in runs.unattended(db, lost_after):
         # A leg that goes well takes two attempt numbers: one for itself, and one for the decision after it.
         if row.durable and row.attempt - 2 * row.leg < _MOST_INTERRUPTIONS:
-            adopted.append(row)
+            adopted += [row] if can_resume else []
         else:
             detail = "The run was interrupted too often." if row.durable else "The command that ran it has stopped."
             log.conclude(db, row, Conclusion(status=Status.FAILED, error=HandedOver.phrase, detail=detail))

@@ -1,13 +1,13 @@
 """What a caller does with runs. Any process that shares the database serves any of it."""
 
 import hashlib
+import json
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
@@ -100,7 +100,12 @@ class Runs:
 
         def store(db: Connection) -> RunView:
             row = _owned(db, caller, run_id)
-            return log.view_of(db, row) if row.status in FINISHED else log.conclude(db, row, _ON_REQUEST)
+            if row.status in FINISHED:
+                return log.view_of(db, row)
+            run = log.conclude(db, row, _ON_REQUEST)
+            if row.status == Status.WAITING:
+                self.strategies.drop_plan(db, caller, run)
+            return run
 
         await self.runner.flush(run_id)
         view = await self.database.write(store)
@@ -140,7 +145,7 @@ def _begin(db: Connection, owner: str, terms: RunStarted, columns: dict[str, Any
 
 def _fingerprint(request: RunRequest) -> str:
     asked = request.model_dump(mode="json", exclude_defaults=True)
-    return hashlib.sha256(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
 def _repeated(row: Row[Any], fingerprint: str | None) -> RunReceipt:

@@ -2,6 +2,9 @@
 
 import uuid
 from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
 
 from app.auth.caller import Caller
 from app.capacity import Capacity
@@ -13,13 +16,15 @@ from app.runs.events import LEADER, RunStarted
 from app.runs.leader import lead
 from app.runs.requests import STRATEGIES, RunRequest, StrategyOptions
 from app.runs.team_turns import TeamTurns
-from app.runs.views import Conclusion
+from app.runs.views import Conclusion, RunView
 from app.settings import Limits, name_key
 from app.store.database import Database
 from app.teams.assembly import DEFAULT_LEADER, Assembly
+from app.teams.dispatch import Dispatch
 from app.teams.router import Router
 from app.teams.runner import Runner
 from app.teams.team import Team, check_size
+from app.teams.turn import Cancelled
 from app.upstream.protocol import Upstream
 from app.upstream.references import UnknownModel
 from muster.runtime.budget import Budget
@@ -67,6 +72,14 @@ class Strategies:
         coordinator = await self.casting.coordinator(attempt.caller, terms.agent_names, _one_model(terms))
         return await Coordinated(attempt, prepare(coordinator, terms), self.limits, self.capacity).play(self.database)
 
+    def drop_plan(self, db: Connection, caller: Caller, run: RunView) -> None:
+        """Of a run that has ended as it waited. Its leader may be asked again, and must not wait for those tasks."""
+        if run.strategy == LEADER:
+            turn = run.turns[-1]
+            dispatches = [Dispatch(task.agent, task.task) for task in turn.dispatches]
+            thread_id, reason = run.thread_ids[turn.agent], Cancelled(str(run.detail))
+            self.router.report_undone(db, caller, thread_id, turn.turn_id, dispatches, reason)
+
     async def _for_leader(self, caller: Caller, request: RunRequest, terms: RunStarted) -> RunStarted:
         if empty := next((name for name, limit in terms.budget if limit == 0), None):
             raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
@@ -81,14 +94,15 @@ class Strategies:
             # Without the model, which is this run's alone and would stay with a leader that is created now.
             team = await self.assembly.assemble(caller, request.agent_names, leader, None)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
-        return terms.model_copy(update=members)
+        ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in _options(request)]
+        return terms.model_copy(update=members | {"warnings": ignored})
 
     async def _for_coordinator(self, caller: Caller, request: RunRequest, terms: RunStarted) -> RunStarted:
         self.casting.coordination.admit(caller)
         if request.thread_ids:
             team, leader = await self._continued(caller, request)
             terms = terms.model_copy(update={"agent_names": team.without(leader), "warnings": [_THREADS_UNUSED]})
-        options = request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True)
+        options = _options(request)
         terms = terms.model_copy(update={"options": options})
         coordinator = await self.casting.coordinator(caller, terms.agent_names, _one_model(terms))
         strategy = prepare(coordinator, terms).strategy
@@ -107,6 +121,10 @@ class Strategies:
         if request.agent_names and {*map(name_key, request.agent_names)} != {*map(name_key, team.without(leader))}:
             raise BadRequest("agent_names and thread_ids name different teams. Give one of the two.")
         return team, leader
+
+
+def _options(request: RunRequest) -> dict[str, Any]:
+    return request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True)
 
 
 def _one_model(terms: RunStarted) -> str | None:

@@ -23,7 +23,8 @@ class Exchanges:
 
     async def keep(self, turn: Turn, outcome: Outcome, problem: str) -> None:
         """Store an exchange's messages before the turn's end, for the one that corrects its `problem` to see."""
-        await self.database.write(self.ledger.keep, turn.order, outcome, problem, turn.usage)
+        await self.database.write(self.ledger.keep, turn, outcome, problem)
+        turn.charged, turn.bills = turn.usage, []
 
 
 @dataclass(frozen=True, slots=True)

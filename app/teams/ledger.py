@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -14,7 +13,7 @@ from app.store import runs, spending, turns
 from app.store.inbox import Notice
 from app.store.turns import State, Ticket
 from app.teams.notices import Notices, Report
-from app.teams.turn import Cancelled, Ending, HandedOver, Order
+from app.teams.turn import Cancelled, Ending, HandedOver, Order, Turn
 from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import Outcome, Threads
 from muster.models.usage import Usage
@@ -83,28 +82,35 @@ class Ledger:
         self._threads.record(db, order.caller.id, order.thread_id, messages)
         self._notices.post(db, order.caller.id, notices)
 
-    def keep(self, db: Connection, order: Order, outcome: Outcome, problem: str, usage: Usage) -> None:
+    def keep(self, db: Connection, turn: Turn, outcome: Outcome, problem: str) -> None:
         """Store a leader's exchange that is to be corrected."""
+        order, progress = turn.order, {"problem": problem}
         self.record(db, order, outcome.run_id, outcome.messages, ())
-        turns.change(db, _ticket(order), upstream_run_id=None, usage=asdict(usage), progress={"problem": problem})
+        turns.change(db, _ticket(order), upstream_run_id=None, usage=asdict(turn.usage), progress=progress)
+        self.charge(db, turn)
 
-    def succeed(self, db: Connection, order: Order, ending: Ending, bills: Sequence[Usage]) -> None:
-        progress = {"text": ending.text} if order.hold else None
-        if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, usage=_sum(bills), progress=progress):
+    def succeed(self, db: Connection, turn: Turn, ending: Ending) -> None:
+        order = turn.order
+        kept = {"usage": asdict(turn.usage), "progress": {"text": ending.text} if order.hold else None}
+        if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, **kept):
             raise Superseded
         self._threads.record(db, order.caller.id, order.thread_id, ending.messages)
         self._notices.post(db, order.caller.id, ending.notices, freed=[order.thread_id])
-        spending.add(db, order.caller.id, bills)
+        self.charge(db, turn)
 
-    def fail(self, db: Connection, order: Order, error: GatewayError, bills: Sequence[Usage]) -> None:
-        self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, bills)
+    def fail(self, db: Connection, turn: Turn, error: GatewayError) -> None:
+        if self._fail_order(db, turn.order, error, turn.usage):
+            self.charge(db, turn)
+
+    def charge(self, db: Connection, turn: Turn) -> None:
+        spending.add(db, turn.order.caller.id, turn.bills)
 
     def refuse(self, db: Connection, order: Order, error: GatewayError) -> None:
         """Report a turn that gets no place in the queue, and give up the one that an earlier attempt got for it."""
         if order.hold and not runs.is_held(db, order.hold):
             raise Superseded
         if order.hold and turns.is_in_flight(db, order.id):
-            self.fail(db, order, error, ())
+            self._fail_order(db, order, error, Usage())
         elif order.report:
             self._notices.post(db, order.caller.id, [self._notices.failure(order.id, order.agent, order.report, error)])
 
@@ -112,7 +118,10 @@ class Ledger:
         for row in turns.unattended(db, seconds):
             if row.id not in ours:
                 ticket = Ticket(row.id, row.attempt)
-                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, ())
+                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, Usage())
+
+    def _fail_order(self, db: Connection, order: Order, error: GatewayError, usage: Usage) -> bool:
+        return self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, usage)
 
     def _fail(
         self,
@@ -123,21 +132,17 @@ class Ledger:
         agent: str,
         report: Report | None,
         error: GatewayError,
-        bills: Sequence[Usage],
-    ) -> None:
+        usage: Usage,
+    ) -> bool:
         state = State.CANCELLED if isinstance(error, Cancelled) else State.FAILED
-        if turns.end(db, ticket, state, error.frame_data(), usage=_sum(bills)):
+        if ended := turns.end(db, ticket, state, error.frame_data(), usage=asdict(usage)):
             notices = [self._notices.failure(ticket.turn_id, agent, report, error)] if report else []
             self._notices.post(db, owner, notices, freed=[thread_id])
-            spending.add(db, owner, bills)
+        return ended
 
 
 def _ticket(order: Order) -> Ticket:
     return Ticket(order.id, order.hold.attempt_no if order.hold else 1)
-
-
-def _sum(bills: Sequence[Usage]) -> dict[str, Any]:
-    return asdict(sum(bills, Usage()))
 
 
 def _standing(db: Connection, order: Order, state: State, seq: int | None) -> tuple[State, str | None]:

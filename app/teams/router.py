@@ -100,6 +100,16 @@ class Router:
         notices = self._notices.dispatches(turn_id, team, leader, dispatches)
         return partial(self._notices.post, owner=caller.id, notices=notices)
 
+    def report_undone(
+        self, db: Connection, caller: Caller, thread_id: str, turn_id: str, undone: Sequence[Dispatch], why: Exception
+    ) -> None:
+        """Tell the leader on that thread that its turn's dispatches will not be carried out."""
+        notices = [
+            self._notices.failure(f"{turn_id}-{number}", agent, Report(task=task, thread_ids=[thread_id]), why)
+            for number, (agent, task) in enumerate(undone)
+        ]
+        self._notices.post(db, caller.id, notices)
+
     async def _work(self, asked: TeamTurn, given: TurnInput, turn: Turn) -> Ending:
         agent = turn.order.agent
         outcome = await self._exchanges.run(turn, given)
@@ -110,7 +120,7 @@ class Router:
     async def _lead(self, asked: TeamTurn, given: TurnInput, row: Row[Any] | None, turn: Turn) -> Ending:
         team, leader = asked.team, turn.order.agent
         if row and row.progress:  # An earlier attempt had got as far as the correction.
-            turn.bills.append(Usage(**row.usage))
+            turn.charged = Usage(**row.usage)
             outcome, dispatches = await self._correct(turn, given, team, row.progress["problem"])
         else:
             outcome = await self._ask_leader(asked, given, turn)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from app.capacity import Capacity
@@ -12,6 +12,7 @@ from app.errors import GatewayError, ShuttingDown, Unavailable, presentable
 from app.settings import Limits
 from app.store import turns
 from app.store.database import Database
+from app.store.transactions import DatabaseAway
 from app.teams.ledger import Ledger
 from app.teams.turn import Cancelled, Ending, Order, Sink, Turn
 from app.upstream.protocol import Threads
@@ -121,15 +122,17 @@ class Runner:
         """What the reader is to be told. An answer that could not be stored is a failure."""
         if isinstance(result, Ending):
             try:
-                await self._database.write(self._ledger.succeed, turn.order, result, turn.bills)
+                await self._database.write(self._ledger.succeed, turn, result)
             except Exception as error:
                 return await self._store(turn, presentable(error))
             return result
         if turn.handed_over:
+            with suppress(DatabaseAway):
+                await self._database.write(self._ledger.charge, turn)
             return result
         logger.warning("Turn %s of %r failed: %r", turn.order.id, turn.order.agent, str(result))
         try:
-            await self._database.write(self._ledger.fail, turn.order, result, turn.bills)
+            await self._database.write(self._ledger.fail, turn, result)
         except Exception:
             logger.exception("Turn %s stays open until the database is back", turn.order.id)
         return result

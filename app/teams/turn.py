@@ -85,7 +85,8 @@ class Turn:
         self.feed = Feed(limits.reader_buffer_bytes)
         self.sink = sink or self.feed
         self.bills: list[Usage] = []
-        """One for each model call."""
+        """One for each model call that the caller has not been charged for yet."""
+        self.charged = Usage()
         self.result: Ending | GatewayError | None = None
         self.ended = asyncio.Event()
         self._limits = limits
@@ -96,7 +97,7 @@ class Turn:
 
     @property
     def usage(self) -> Usage:
-        return sum(self.bills, Usage())
+        return sum(self.bills, self.charged)
 
     @property
     def handed_over(self) -> bool:

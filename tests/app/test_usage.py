@@ -1,6 +1,10 @@
+import asyncio
+import shutil
+
 import pytest
 
 from tests.support.client import LEADER, RUNS, read
+from tests.support.processes import ROOT
 from tests.support.scripted_model import dispatches, every_time, says
 
 pytestmark = pytest.mark.databases
@@ -54,3 +58,24 @@ async def test_a_daily_cap_lets_a_run_finish_and_then_answers_429_on_every_path(
     assert 0 < int(refused.headers["retry-after"]) <= 86_400
     assert [(await run.team.refusal(LEADER))[0], (await ada.try_run())[0]] == [429, 429]
     assert (await (await gateway.client("bob").start("writer")).outcome())["final"] == "43"
+
+
+@pytest.mark.contract("embedded", "langgraph", "aegra")
+async def test_a_cancelled_turn_is_charged_for_the_calls_that_it_had_finished(start, model, home, upstream):
+    (home / "skills/haiku").mkdir(parents=True)
+    shutil.copy(ROOT / "tests/data/graph/skills/haiku/SKILL.md", home / "skills/haiku")
+    ada = (
+        await start(agents=[{"name": "poet", "kind": "model", "system_prompt": "I am poet.", "skills": ["haiku"]}])
+    ).client()
+    model.script(poet=[upstream.loads_haiku(), says("Half", after=asyncio.Event())])
+    response = await (await ada.init("poet")).open("poet")
+    await model.called("poet", 2)
+    await ada.post(response.headers["content-location"] + "/cancel")
+    assert (await read(response)).error["error"] == "cancelled"
+    assert (await ada.ok("GET", "/api/usage"))["total"]["total_tokens"] >= 15
+
+
+async def test_a_leaders_correction_is_charged_once(ada, model):
+    model.script(dispatches(ghost="Boo"), says("42"))
+    assert (await (await ada.start("writer")).outcome())["usage"]["total"]["total_tokens"] == 30
+    assert (await ada.ok("GET", "/api/usage"))["total"]["total_tokens"] == 30

@@ -3,19 +3,27 @@
 import asyncio
 import sys
 import threading
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from app.adapters.cli.displays import Display, plan_lines
-from app.adapters.cli.gateways import Gateway
+from app.adapters.cli.gateways import RECONNECT_SECONDS, Gateway
 from app.adapters.cli.text import printable
-from app.errors import Conflict
+from app.errors import Conflict, TooMany, Unavailable
 from app.runs.events import PlanProposed, RunFinished
 from app.runs.requests import Decision
 from app.runs.views import RunView
 from app.store.runs import Status
 from muster.exceptions import DSMAError
 
+T = TypeVar("T")
+
+_YES = ("y", "yes", "yes please", "ok", "okay", "approve")
+_NO = ("n", "no", "no thanks", "reject")
 _QUESTION = "Run this plan? Answer yes, no, or say what to change: "
 
 
@@ -37,15 +45,25 @@ async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bo
             if decides:
                 decision = await _decision(waiting)
                 with suppress(Conflict):
-                    await gateway.decide(run_id, decision)
+                    await _through_a_restart(gateway.decide, run_id, decision)
             else:
                 print("The run waits for a decision on this plan. Add --approve to give it.", file=sys.stderr)
 
 
 async def _waits(gateway: Gateway, run_id: str, plan: PlanProposed) -> bool:
     """Whoever follows from the start also meets plans that have long been decided."""
-    run = await gateway.get(run_id)
+    run = await _through_a_restart(gateway.get, run_id)
     return (run.status, run.round) == (Status.WAITING, plan.round)
+
+
+async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, *more: object) -> T:
+    """A decision names its round, so sending it twice does no harm."""
+    retry = retry_if_exception_type(Unavailable)
+    retrying = AsyncRetrying(retry=retry, stop=stop_after_delay(RECONNECT_SECONDS), wait=wait_fixed(1), reraise=True)
+    try:
+        return await retrying(request, run_id, *more)
+    except (Unavailable, TooMany) as error:
+        raise DSMAError(f"{error} The run goes on waiting: try `muster runs follow {run_id} --approve`.") from None
 
 
 async def _decision(plan: PlanProposed) -> Decision:
@@ -54,10 +72,10 @@ async def _decision(plan: PlanProposed) -> Decision:
     while not answer:
         print(_QUESTION, end="", file=sys.stderr, flush=True)
         answer = await _read_line()
-    word = answer.lower().rstrip(".!")
-    if word in ("y", "yes"):
+    word = answer.lower().rstrip(".!").replace(",", "")
+    if word in _YES:
         return Decision(decision="approve", round=plan.round)
-    return Decision(decision="reject", feedback="" if word in ("n", "no") else answer, round=plan.round)
+    return Decision(decision="reject", feedback="" if word in _NO else answer, round=plan.round)
 
 
 async def _read_line() -> str:

@@ -16,6 +16,9 @@ from app.store.runs import Status
 from app.teams.assembly import DEFAULT_LEADER
 from app.upstream.references import ORCHESTRATION
 
+RECONNECT_SECONDS = 60
+"""How long a server that has gone is waited for, once a run is under way."""
+
 
 class Gateway(Protocol):
     """The runs' routes. A refusal raises `DSMAError`."""

@@ -3,9 +3,10 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +14,9 @@ import httpx
 from pydantic import BaseModel, HttpUrl
 
 from app.adapters.addresses import is_loopback
-from app.adapters.cli.gateways import Gateway, can_specialise
+from app.adapters.cli.gateways import RECONNECT_SECONDS, Gateway, can_specialise
 from app.auth.first_token import kept_token
-from app.errors import Conflict, Unauthorized, Unavailable
+from app.errors import Conflict, TooMany, Unauthorized, Unavailable
 from app.runs.events import Event, RunFinished, read_event
 from app.runs.requests import Decision, RunRequest
 from app.runs.views import RunPage, RunReceipt, RunView
@@ -29,10 +30,14 @@ M = TypeVar("M", bound=BaseModel)
 _RUNS = "api/multi-agent/runs"
 _SILENCE_SECONDS = 120
 """A server sends heartbeats, so one that is silent for this long is gone."""
-_RECONNECT_SECONDS = 60
 _PAUSE_SECONDS = 0.5
 _MAX_FRAME_BYTES = 256 * 2**20
-_ERRORS: dict[int, type[DSMAError]] = {401: Unauthorized, 409: Conflict, 503: Unavailable}
+_ERRORS: dict[int, Callable[[str], DSMAError]] = {
+    401: Unauthorized,
+    409: Conflict,
+    429: partial(TooMany, retry_after=1),
+    503: Unavailable,
+}
 
 
 @asynccontextmanager
@@ -106,7 +111,7 @@ class _Remote:
                             if isinstance(event, RunFinished):
                                 return
             except Unavailable as error:
-                if time.monotonic() - heard_at > _RECONNECT_SECONDS:
+                if time.monotonic() - heard_at > RECONNECT_SECONDS:
                     raise DSMAError(f"{error} The run may go on: try `muster runs follow {run_id}`.") from None
             await asyncio.sleep(_PAUSE_SECONDS)
 

@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 _TOKENS = b"event: messages\n"
 _NAME = re.compile(rb"^event: ?(\S+)", re.M)
 _EVENT_ID = re.compile(rb"(?:id: ?)?([!-~]{1,200})\s")
-_PARTING_SECONDS = 5
-"""For what is worth a try and no more: cancelling a run, and fetching the tail of one that has ended."""
+PARTING_SECONDS = 5
+"""For what is worth a try and no more: cancelling a run, billing it, or fetching the tail of one that has ended."""
 
 
 class Run:
@@ -77,7 +77,7 @@ class Run:
         finally:
             if (run_id := self.id or self._queued_as) and not (self.status or self._relay.handed_over):
                 with suppress(GatewayError, TimeoutError):
-                    async with asyncio.timeout(_PARTING_SECONDS):
+                    async with asyncio.timeout(PARTING_SECONDS):
                         await self._server.cancel_run(self._turn.thread_id, run_id)
 
     async def _see_out(self) -> None:
@@ -104,7 +104,7 @@ class Run:
         self.status = status
         if self._broken and not self.end_frame:
             with suppress(UpstreamError, TimeoutError):
-                async with asyncio.timeout(_PARTING_SECONDS):
+                async with asyncio.timeout(PARTING_SECONDS):
                     await self._rejoin()
 
     async def _ask_status(self) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from app.upstream.messages import ThreadMessage, in_our_shape
 from app.upstream.protocol import Thread, TurnInput
@@ -64,7 +64,7 @@ class _RunRecord(BaseModel):
 
 class _RunWithInput(_RunRecord):
     input: Any = None
-    arguments: Any = Field(None, alias="kwargs")
+    arguments: Any = Field(None, validation_alias=AliasPath("kwargs"))
 
 
 class Server(ABC):

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +11,10 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_e
 
 from app.auth.caller import Caller
 from app.auth.directory import Directory
-from app.errors import UpstreamError
+from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
 from app.store.database import Database
-from app.upstream.messages import kind_of
+from app.upstream.messages import ThreadMessage, kind_of
 from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import pauses
@@ -22,7 +22,7 @@ from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal, Unreachable, may_pass
 from app.upstream.remote.outcome import bills_in, outcome_of
 from app.upstream.remote.residents import Resident
-from app.upstream.remote.run import Run
+from app.upstream.remote.run import PARTING_SECONDS, Run
 from app.upstream.remote.server import Server, State
 from app.upstream.remote.threads import RemoteThreads, if_still_there
 
@@ -101,7 +101,8 @@ class RemoteUpstream(ABC):
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
         run = Run(server, turn, relay, before, partial(self.courier.settle, parcels))
         try:
-            await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
+            async with self._billing_a_stop(run, server, turn, relay, before):
+                await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
         except Refusal as refused:
             if refused.code == 409 and not run.id:
                 return None
@@ -111,14 +112,32 @@ class RemoteUpstream(ABC):
     async def _take_over(self, server: Server, turn: TurnInput, relay: Relay, run_id: str) -> Outcome:
         before = server.up_to(await _paid_state(server, turn.thread_id), turn.messages[-1])
         run = Run(server, turn, relay, before, None)
-        await run.take_over(run_id)
+        async with self._billing_a_stop(run, server, turn, relay, before):
+            await run.take_over(run_id)
         return await self._outcome(run, server, turn, relay, before)
 
     async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> Outcome:
         after = await _paid_state(server, turn.thread_id)
-        for bill in bills_in(server.written(before, after), turn.model, self._prices):
-            relay.spend(bill)
+        self._bill(server.written(before, after), turn, relay)
         return outcome_of(run, server, turn, before, after)
+
+    @asynccontextmanager
+    async def _billing_a_stop(
+        self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State
+    ) -> AsyncIterator[None]:
+        """A turn that is cancelled, or runs out of time, has paid for the calls that it had finished."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if run.id and not relay.handed_over:
+                with suppress(GatewayError, TimeoutError):
+                    after = await asyncio.wait_for(server.state(turn.thread_id), PARTING_SECONDS)
+                    self._bill(server.written(before, after), turn, relay)
+            raise
+
+    def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: Relay) -> None:
+        for bill in bills_in(written, turn.model, self._prices):
+            relay.spend(bill)
 
 
 async def _paid_state(server: Server, thread_id: str) -> State:

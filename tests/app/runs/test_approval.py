@@ -58,6 +58,7 @@ BAD_DECISIONS = [
     ({"dispatches": [{"agent": "writer", "task": " "}]}, "dispatches[0].task"),
     ({"dispatches": [{"agent": "writer", "task": "A", "depends_on": ["t1"]}]}, "depends_on"),
     ({"dispatches": [["writer", "A"]] * 201}, "at most 200"),
+    ({"plan": [["ghost", "Boo"]]}, "'ghost' takes no tasks"),
     ({"dispatches": []}, "empty"),
     ({"decision": "reject", "dispatches": [["writer", "A"]]}, "rejection"),
     ({"decision": "maybe"}, "decision"),
@@ -81,6 +82,9 @@ async def test_a_waiting_run_can_be_cancelled(ada, model):
     await run.until("plan.proposed")
     assert (await run.cancel())["status"] == (await run.outcome())["status"] == "cancelled"
     assert (await run.decide())[0] == 409
+    assert await run.team.notices(LEADER, "failure") == [
+        "子智能体 writer 执行 Draft 工作失败, 原因为: The run was cancelled on request."
+    ]
 
 
 async def test_waiting_is_no_part_of_the_time_budget(ada, model):

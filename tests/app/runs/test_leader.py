@@ -126,9 +126,10 @@ async def test_near_the_end_of_its_time_a_slow_specialist_is_stopped(ada, model)
 
 async def test_what_limits_an_answer_is_said(ada, model):
     model.script(says("It beg", finish="length"))
-    done = await (await ada.start("writer", budget={"max_cost": 1})).outcome()
+    done = await (await ada.start("writer", budget={"max_cost": 1}, timeout=5)).outcome()
     assert done["turns"][0]["truncated"]
-    assert ["length limit" in done["warnings"][0], "no price" in done["warnings"][1]] == [True, True]
+    causes = ("timeout is ignored", "length limit", "no price")
+    assert all(cause in warning for cause, warning in zip(causes, done["warnings"], strict=True))
 
 
 async def test_a_runs_own_turns_wait_at_the_limit_and_other_work_is_refused(start, model):

@@ -146,6 +146,7 @@ async def test_while_the_database_is_away_new_work_is_refused_and_runs_go_on_onc
         assert [(await one.get(probe)).status_code for probe in ("/health", "/ready")] == [200, 503]
         refused = await other.post(RUNS, json={"message": "Why?", "agent_names": ["writer"]})
         assert (refused.status_code, refused.json()["error"]) == (503, "database unavailable")
+        assert (await one.post(f"{run.path}/cancel")).status_code == 503
         await asyncio.sleep(7)  # Longer than a heartbeat may be silent.
     done = await outcome
     assert (done["final"], [turn["attempt"] for turn in done["turns"]]) == ("42", [1, 1, 1])

@@ -172,6 +172,7 @@ BAD_REQUESTS = [
     ({"agent_names": ["ghost"]}, "ghost"),
     ({"agent_names": ["ghost"], "strategy": "debate"}, "ghost"),
     ({"strategy": "vote"}, "leader, auto, broadcast"),
+    ({"run_timeout": "inf"}, "run_timeout"),
     ({"max_rounds": 0}, "max_rounds"),
     ({"max_rounds": 51}, "limits.rounds"),
     ({"budget": {"max_calls": 0}}, "budget.max_calls"),

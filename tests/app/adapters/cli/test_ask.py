@@ -152,7 +152,7 @@ async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_
 async def test_each_plan_is_shown_and_takes_feedback_no_or_yes(configure, model):
     configure()
     model.script(*(dispatches(writer=task) for task in ("A\x1b[2J", "B", "C")), says("42"), writer=says("Text"))
-    done = await run_muster("ask", "Why?", "--approve", stdin="\r\n改短些\r\nNo.\n Y\n")
+    done = await run_muster("ask", "Why?", "--approve", stdin="\r\n改短些\r\nNo.\n Yes, please\n")
     assert (done.code, "Answer:\n42" in done.stdout) == (0, True)
     assert ("Plan 1:\n-> writer: A[2J\n" in done.stderr, "Plan 3:\n-> writer: C\n" in done.stderr) == (True, True)
     assert [call.messages[-1]["content"][-12:] for call in model.calls[1:3]] == ["er adds: 改短些", "without any."]
@@ -213,3 +213,11 @@ async def test_a_server_fails_the_run_of_a_command_that_was_killed(start, config
     admin = gateway.client(token="t")
     done = await Run(admin, (await admin.ok("GET", RUNS))["runs"][0]["run_id"]).outcome()
     assert (done["status"], done["error"]) == ("failed", "interrupted")
+
+
+async def test_so_does_the_next_command_which_can_then_continue_its_conversation(configure, model):
+    configure(limits={"lost_after_seconds": 1})
+    model.script(says("Half", after=asyncio.Event()), says("42"))
+    async with started(MUSTER, "ask", "Why?", stdout=asyncio.subprocess.PIPE):
+        await model.called("leader")
+    assert "Answer:\n42" in (await run_muster("ask", "Well?", "-c")).stdout
