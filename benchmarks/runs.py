@@ -59,9 +59,9 @@ async def cpu_beside_the_router(repeats: int) -> bool:
 
 
 async def delay_to_another_replica() -> bool:
-    async def delays_of(run_id: str, http: aiohttp.ClientSession) -> list[float]:
+    async def delays_in_a_run() -> list[float]:
         frames, delays = sse.FrameReader(2**26), []
-        async with http.get(f"{RUNS}/{run_id}/events") as response:
+        async with other.get(f"{RUNS}/{await contender.start(one)}/events") as response:
             async for chunk in response.content.iter_any():
                 now = datetime.now(UTC)
                 events = [orjson.loads(event.data) for event in map(sse.parse, frames.feed(chunk)) if event]
@@ -72,9 +72,9 @@ async def delay_to_another_replica() -> bool:
     with postgres() as url:
         contender = DurableMuster(url)
         async with servers(contender, 2, *LOADS[1].model_flags) as ((_, one), (_, other)):
-            await contender.job(one)
-            run_ids = [await contender.start(one) for _ in range(FOLLOWED_RUNS)]
-            delays = [each for run in await asyncio.gather(*(delays_of(id_, other) for id_ in run_ids)) for each in run]
+            await delays_in_a_run()  # To warm both.
+            runs = await asyncio.gather(*(delays_in_a_run() for _ in range(FOLLOWED_RUNS)))
+    delays = [delay for run in runs for delay in run]
     print(f"\n{len(delays)} events reached a reader on another replica after {spread(delays, 0)} ms.")
     return max(delays) <= MAX_DELAY_MS
 

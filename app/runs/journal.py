@@ -19,7 +19,7 @@ from app.store.run_events import StoredEvent
 from app.store.runs import FINISHED, Hold
 from app.teams.turn import Cancelled, HandedOver
 
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.08
 """How long text waits for more of it. Any other event is stored at once."""
 
 Change = Callable[[Connection], object]

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.support.client import LEADER, RUNS, read
+from tests.support.client import LEADER, RUNS, eventually, read
 from tests.support.processes import ROOT
 from tests.support.scripted_model import dispatches, every_time, says
 
@@ -60,7 +60,6 @@ async def test_a_daily_cap_lets_a_run_finish_and_then_answers_429_on_every_path(
     assert (await (await gateway.client("bob").start("writer")).outcome())["final"] == "43"
 
 
-@pytest.mark.contract("embedded", "langgraph", "aegra")
 async def test_a_cancelled_turn_is_charged_for_the_calls_that_it_had_finished(start, model, home, upstream):
     (home / "skills/haiku").mkdir(parents=True)
     shutil.copy(ROOT / "tests/data/graph/skills/haiku/SKILL.md", home / "skills/haiku")
@@ -73,6 +72,20 @@ async def test_a_cancelled_turn_is_charged_for_the_calls_that_it_had_finished(st
     await ada.post(response.headers["content-location"] + "/cancel")
     assert (await read(response)).error["error"] == "cancelled"
     assert (await ada.ok("GET", "/api/usage"))["total"]["total_tokens"] >= 15
+
+
+@pytest.mark.contract("langgraph", "aegra")
+async def test_on_a_remote_upstream_those_are_the_calls_that_its_thread_has(ada, upstream):
+    team = await ada.init("spender")
+    response = await team.open("spender")
+
+    async def has_spent():
+        return [each for each in await upstream.messages(team.threads["spender"]) if each["type"] == "ai"]
+
+    await eventually(has_spent)
+    await ada.post(response.headers["content-location"] + "/cancel")
+    assert (await read(response)).error["error"] == "cancelled"
+    assert (await ada.ok("GET", "/api/usage"))["total"]["total_tokens"] == 15
 
 
 async def test_a_leaders_correction_is_charged_once(ada, model):
