@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+# DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
+import sqlalchemy.orm  # noqa: F401
 from sqlalchemy import URL
 
 from app.runs.attempt import Steps
