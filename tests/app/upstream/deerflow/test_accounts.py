@@ -136,6 +136,8 @@ async def test_a_deerflow_account_reaches_the_coordinator_only_if_the_config_say
     gateway = await start(agents=[{"name": "a"}, {"name": "b", "kind": "model", "model": "only-deerflows"}])
     outsider = await client_of(gateway, "ada")
     assert [(await outsider.try_run())[0], (await outsider.get("/agents")).status_code] == [status] * 2
+    asked = {"message": "Why?", "agent_names": ["a"], "strategy": "broadcast"}
+    assert (await outsider.post("/api/multi-agent/runs?wait=true", json=asked)).status_code == status
     assert ("version" in await outsider.ok("GET", "/health")) is granted
     responses = (await gateway.client().run("x"))["rounds"][0]["responses"]
     assert (responses["a"], "needs a model" in responses["b"]["error"]) == ("x", True)

@@ -97,3 +97,21 @@ async def test_a_leader_whose_briefing_was_summarised_away_is_briefed_again(team
     assert "Duties of writer" not in model.calls[0].text
     await team.turn(LEADER)
     assert "Duties of writer" in model.calls[1].text
+
+
+async def test_a_logins_run_goes_on_in_its_account_after_a_crash(upstream, configure, spawn, model, database):
+    configure(limits={"lost_after_seconds": 1})
+    doomed, go = await spawn(), asyncio.Event()
+    ada = await logged_in(doomed, await upstream.register())
+    await upstream.make_agent("mine")
+    model.script(dispatches_in_text(mine="A"), says("42"), mine=says("OneTwo", after=go))
+    run = await ada.start("mine")
+    await run.until("turn.delta", agent="mine")
+    [(kept,)] = database.sql("SELECT upstream_token FROM runs")
+    assert not kept.startswith("eyJ"), "DeerFlow's token is stored as it is"
+    await doomed.stop()
+    run.client = (await spawn()).client(token=ada.headers["authorization"].split()[1])
+    await run.until("turn.started", attempt=2)
+    go.set()
+    assert [turn["text"] for turn in (await run.outcome())["turns"][1:]] == ["OneTwo", "42"]
+    assert database.sql("SELECT upstream_token FROM runs") == [(None,)]
