@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from muster.agents.backend import Answer, Backend, ChatMessages, Turn
@@ -18,9 +18,13 @@ from muster.models.messages import Message
 from muster.models.model import Model
 from muster.models.providers import PROVIDERS
 from muster.models.usage import Price, Usage
+from muster.tools.config import ToolLimits
+from muster.tools.functions import FunctionTool
+from muster.tools.source import ToolSource
 from muster.validation import split_commas
 
 _counting = threading.Lock()
+_TOOL_LIMITS = ToolLimits()
 
 
 class Agent:
@@ -50,6 +54,8 @@ class Agent:
         description: str = "",
         price: Price | Mapping[str, float] | None = None,
         skills: Sequence[Skill] = (),
+        tools: Iterable[Callable[..., Any] | ToolSource] = (),
+        tool_limits: ToolLimits | Mapping[str, float] = _TOOL_LIMITS,
         client: ModelClient | None = None,
     ) -> None:
         if provider is not None and provider.lower() not in PROVIDERS:
@@ -76,6 +82,13 @@ class Agent:
         self.description = description
         self.price = None if price is None else Price.model_validate(price)
         self.skills = skills
+        self._tools = [tool if isinstance(tool, ToolSource) else FunctionTool(tool) for tool in tools]
+        self._tool_limits = ToolLimits.model_validate(tool_limits)
+        if handler is not None and self._tools:
+            raise ValueError(f"Agent {name!r} has a handler, and only a model can call tools.")
+        names = [each.tool.name for each in self._tools if isinstance(each, FunctionTool)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
         self._usage = Usage()
 
@@ -151,6 +164,8 @@ class Agent:
             self._model(),
             self.system_prompt or "",
             self.skills,
+            self._tools,
+            self._tool_limits,
             self._client,
             self.response_cache,
             caches=self.cache,

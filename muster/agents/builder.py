@@ -17,6 +17,8 @@ from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
 from muster.models.model import Model, choose_model
 from muster.models.providers import PROVIDERS
+from muster.tools.config import ToolLimits
+from muster.tools.grants import ToolServers
 
 MAX_CHAIN = 32
 """Agents that one fallback may come to try, and how deep fallbacks may nest."""
@@ -34,6 +36,8 @@ class Builder:
     """By lower-case name."""
     client: ModelClient | None = None
     """None means the running loop's."""
+    tool_servers: ToolServers = field(default_factory=ToolServers)
+    tool_limits: ToolLimits = field(default_factory=ToolLimits)
     lenient: bool = False
     """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
 
@@ -72,6 +76,7 @@ class Builder:
             options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
             shared = config.model_dump(include={"temperature", "max_tokens", "cache"})
             options |= shared | {"system_prompt": config.system_prompt or None, "client": self.client}
+            options |= {"tools": self._tools(config), "tool_limits": self.tool_limits}
         else:
             options = {"handler": _handler(config)}
         return Agent(config.name, capabilities=config.capabilities, **labels, **options)
@@ -97,6 +102,10 @@ class Builder:
         # A skill may have left the folder since the agent was created.
         skills = [skill for name in config.skills if (skill := self.skills.get(name.strip().lower()))]
         return {"model": model, "skills": skills, "price": config.price}
+
+    def _tools(self, config: AgentConfig) -> list[object]:
+        granted = self.tool_servers.grants(entry for entry in config.tools if isinstance(entry, str))
+        return [*filter(callable, config.tools), *granted]
 
     def _provider_options(self, config: AgentConfig) -> dict[str, Any]:
         name = config.model or PROVIDERS[config.kind].default_model

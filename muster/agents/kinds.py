@@ -31,7 +31,7 @@ Kind = Literal["mock", "echo", "http", "deepseek", "openai", "custom", "cli", "f
 PROVIDER_KINDS = ("deepseek", "openai")
 
 _OF_ANY_KIND = {"name", "kind", "description", "role", "capabilities"}
-_OF_MODELS = {"model", "system_prompt", "temperature", "max_tokens", "cache", "price"}
+_OF_MODELS = {"model", "system_prompt", "temperature", "max_tokens", "cache", "price", "tools"}
 _OPTIONS = {
     "mock": {"message_template"},
     "echo": set(),
@@ -92,6 +92,8 @@ class AgentConfig(BaseModel):
     model: str | None = None
     system_prompt: str = ""
     skills: list[str] = []
+    tools: Annotated[list[str | Callable[..., Any]], BeforeValidator(split_commas)] = []
+    """Each is `server`, `server.tool`, or a function."""
     temperature: NonNegativeFloat | None = None
     max_tokens: PositiveInt | None = None
     cache: bool = False

@@ -1,4 +1,4 @@
-"""A model as an agent's backend: calls it, and serves its tool calls, until it answers."""
+"""A model as an agent's backend: calls it, and has its tool calls served, until it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,18 +6,23 @@ from functools import partial
 
 from muster.agents.backend import Answer, Turn
 from muster.agents.history import shape
-from muster.agents.skills import LOAD_SKILL, Skill, introduce, requested_skill
+from muster.agents.serving import Serving
+from muster.agents.skills import Skill, introduce
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
 from muster.models.client import ModelClient, shared_client
 from muster.models.failures import ToolsRefused
-from muster.models.messages import Keep, Listener, Message, Reply, Tool, ToolCall
+from muster.models.messages import Keep, Listener, Message, Reply, Tool
 from muster.models.model import Model
 from muster.models.request import Request
 from muster.models.usage import Usage, estimate_tokens
+from muster.tools.config import ToolLimits
+from muster.tools.source import ToolSource
+from muster.tools.toolbox import Toolbox
 
-MAX_CALLS_PER_TURN = 10
 _LONG_REPLY_TOKENS = 4096
+_ANSWER_NOW = Message("user", "You can call no more tools. Answer now, from what you have.", keep=Keep.ALWAYS)
+_TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say so and do not guess."
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,8 @@ class ModelBackend:
     model: Model
     system_prompt: str
     skills: Sequence[Skill]
+    tools: Sequence[ToolSource]
+    limits: ToolLimits
     client: ModelClient | None
     cache: ResponseCache
     caches: bool
@@ -32,38 +39,44 @@ class ModelBackend:
     """This and `caches` hold for a turn that leaves the choice to the agent."""
 
     async def answer(self, turn: Turn) -> Answer:
-        history = list(turn.messages)
-        usage = Usage()
-        for _ in range(MAX_CALLS_PER_TURN):
-            reply = await self._call(turn, history)
+        toolbox = await Toolbox.open(self.tools, self.limits)
+        if toolbox.missing:
+            turn = replace(turn, instructions="\n".join([turn.instructions, _TOOLS_MISSING, *toolbox.missing]).strip())
+        serving, history, usage = Serving(turn, self.skills, toolbox), list(turn.messages), Usage()
+        rounds_left = self.limits.tool_rounds
+        while True:
+            reply = await self._call(turn, history if rounds_left else [*history, _ANSWER_NOW], serving.tools)
             usage += reply.usage
             calls = reply.message.tool_calls
-            results = [Message("tool", self._result(call, turn), tool_call_id=call.id) for call in calls]
+            if not (rounds_left or serving.is_last(calls)):
+                rounds = self.limits.tool_rounds
+                raise AgentError(f"Model {self.model.name!r} called tools for {rounds} rounds, and gave no answer.")
             turn.listener.added(reply.message, reply)
-            for result in results:
-                turn.listener.added(result)
-
-            stopped_on = self._stopping_skill(calls, turn)
-            if stopped_on or not calls or any(_ends(turn, call) for call in calls):
+            results = await serving.results(calls)
+            if serving.is_last(calls):
+                stopped_on = serving.stopping_skill(calls)
                 return Answer(reply.message.content, usage, reply.truncated, stopped_on, reply.cached)
-            history += [replace(message, keep=Keep.ALWAYS) for message in (reply.message, *results)]
-        raise AgentError(f"Model {self.model.name!r} called tools {MAX_CALLS_PER_TURN} times, and gave no answer.")
+            # A skill is needed whole. Tools' results are shortened where the window is full.
+            keep = Keep.IN_PART if any(call.name in toolbox.offers for call in calls) else Keep.ALWAYS
+            history += [replace(message, keep=keep) for message in (reply.message, *results)]
+            rounds_left -= 1
 
     def estimate(self, turn: Turn) -> Usage:
         texts = (self.system_prompt, *(message.content for message in turn.messages))
         return self.model.priced(Usage(sum(map(estimate_tokens, texts)), self.model.max_tokens or _LONG_REPLY_TOKENS))
 
-    async def _call(self, turn: Turn, history: Sequence[Message]) -> Reply:
+    async def _call(self, turn: Turn, history: Sequence[Message], offered: Sequence[Tool]) -> Reply:
         client = self.client or await shared_client()
         complete: Callable[[Request, Listener], Awaitable[Reply]] = client.complete
         if self.caches if turn.cache is None else turn.cache:
             complete = partial(client.complete_cached, cache=self.cache, scope=turn.cache_scope)
-        offered = [tool for tool in (turn.ending_tool, LOAD_SKILL if self.skills else None) if tool]
         if offered and client.takes_tools(self.model):
             try:
                 return await complete(self._request(turn, history, offered), turn.listener)
             except ToolsRefused:
                 pass
+        if offered and self.tools:
+            raise AgentError(f"Model {self.model.name!r} takes no tools, and this agent has some. Use another model.")
         return await complete(self._request(turn, history, ()), turn.listener)
 
     def _request(self, turn: Turn, history: Sequence[Message], tools: Sequence[Tool]) -> Request:
@@ -73,19 +86,3 @@ class ModelBackend:
             head = [Message("system", system)] if system else []
             return Request(self.model, [*head, *history], tools, stream=False, response_format=turn.response_format)
         return Request(self.model, shape(system, history, self.model, with_tools=bool(tools)), tools)
-
-    def _result(self, call: ToolCall, turn: Turn) -> str:
-        if _ends(turn, call):
-            return "Received."
-        if skill := requested_skill(call, self.skills):
-            return skill.body
-        names = ", ".join(skill.name for skill in self.skills) or "none"
-        return f"Error: there is no such tool or skill. Skills that you can load: {names}."
-
-    def _stopping_skill(self, calls: Sequence[ToolCall], turn: Turn) -> str | None:
-        invoked = (requested_skill(call, self.skills) for call in calls)
-        return next((skill.name for skill in invoked if skill and skill.name.lower() in turn.stop_skills), None)
-
-
-def _ends(turn: Turn, call: ToolCall) -> bool:
-    return turn.ending_tool is not None and call.name == turn.ending_tool.name

@@ -103,12 +103,21 @@ def _squeeze(news: Sequence[_Item], room: int) -> None:
     for count, item in zip(range(len(left) - too_many, 0, -1), sorted(left[too_many:], key=_own_size), strict=True):
         share = room // count
         if item.size > share:
-            item.messages, item.size = [_shortened(item.messages[0], share - _MESSAGE_OVERHEAD)], share
+            item.messages, item.size = _within(item.messages, share), share
         room -= item.size
 
 
 def _own_size(item: _Item) -> int:
     return item.size
+
+
+def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
+    """A message that calls tools stays whole, and their results share what it leaves."""
+    first, *results = messages
+    if not results:
+        return [_shortened(first, tokens - _MESSAGE_OVERHEAD)]
+    each = max((tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD, len(_CUT))
+    return [first, *(_shortened(m, each) if estimate_tokens(m.content) > each else m for m in results)]
 
 
 def _shortened(message: Message, tokens: int) -> Message:

@@ -19,6 +19,8 @@ from muster.models.model import Model
 from muster.runtime.budget import Budget
 from muster.runtime.limits import RunLimits
 from muster.strategies.choice import AUTO, known_name
+from muster.tools.config import ToolLimits, ToolServerConfig
+from muster.tools.grants import ToolServers
 from muster.validation import validated
 
 _TIMEOUT_SECONDS = 15.0
@@ -44,13 +46,14 @@ class CoordinatorConfig(BaseModel):
     allowed_hosts: list[str] = []
 
 
-class TeamLimits(RunLimits, frozen=True):
+class TeamLimits(RunLimits, ToolLimits, frozen=True):
     turn_seconds: PositiveFloat = 15 * 60
 
 
 class _Config(BaseModel, coerce_numbers_to_str=True):
     default_model: str | None = None
     models: list[Model] = []
+    tool_servers: list[ToolServerConfig] = []
     agents: list[AgentConfig] = []
     coordinator: CoordinatorConfig = CoordinatorConfig()
     limits: TeamLimits = TeamLimits()
@@ -67,7 +70,8 @@ def build_coordinator(
     skills = read_skills(file.parent / "skills") if file and wanted else {}
     if unknown := wanted - skills.keys():
         raise ConfigError(f"Unknown skills: {', '.join(sorted(unknown))}. Put them in skills/, beside the config file.")
-    builder = Builder(checked.models, checked.default_model, skills)
+    servers = ToolServers.of(checked.tool_servers)
+    builder = Builder(checked.models, checked.default_model, skills, None, servers, checked.limits)
     return assemble(checked.coordinator, checked.agents, checked.limits, builder)
 
 

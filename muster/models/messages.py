@@ -47,6 +47,9 @@ class Message:
     keep: Keep = Keep.WHILE_ROOM
     given: Mapping[str, Any] | None = None
     """The message as a user of the library wrote it, with whatever else it holds."""
+    tool: str = ""
+    """This and `failed` describe a tool's result, for listeners."""
+    failed: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Message":

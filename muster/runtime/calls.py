@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from muster.agents.agent import Agent
 from muster.agents.backend import Answer, ChatMessages, Turn, error_in
 from muster.exceptions import AgentError, BudgetExceeded, RunTimeout
-from muster.models.messages import Listener
+from muster.models.messages import Listener, Message, Reply
 from muster.models.usage import Usage
 from muster.observability import Span
 from muster.runtime.budget import BudgetManager
-from muster.runtime.events import RunEvent, TurnDelta, TurnFailed, TurnFinished, TurnStarted
+from muster.runtime.events import RunEvent, ToolFinished, ToolStarted, TurnDelta, TurnFailed, TurnFinished, TurnStarted
 from muster.runtime.timing import TIMEOUT, outcome_of, within
 
 _SPAN_ERROR_CHARS = 1000
@@ -166,6 +166,12 @@ class _Watcher(Listener):
     def wrote(self, text: str, reasoning: str) -> None:
         if text:
             self._tell(TurnDelta(*self._turn, text))
+
+    def added(self, message: Message, reply: Reply | None = None) -> None:
+        for call in message.tool_calls:
+            self._tell(ToolStarted(*self._turn, call.id, call.name, call.arguments))
+        if message.tool_call_id:
+            self._tell(ToolFinished(*self._turn, message.tool_call_id, message.tool, message.content, message.failed))
 
     def spent(self, usage: Usage) -> None:
         self.usage += usage

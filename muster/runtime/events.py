@@ -28,6 +28,28 @@ class TurnDelta:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolStarted:
+    turn_id: int
+    agent: str
+    call_id: str
+    """The provider's. Some use one again in a later reply."""
+    tool: str
+    arguments: str
+    type: Literal["tool.started"] = "tool.started"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    turn_id: int
+    agent: str
+    call_id: str
+    tool: str
+    result: str
+    failed: bool
+    type: Literal["tool.finished"] = "tool.finished"
+
+
+@dataclass(frozen=True, slots=True)
 class TurnFinished:
     turn_id: int
     agent: str
@@ -49,4 +71,4 @@ class RunFinished:
     type: Literal["run.finished"] = "run.finished"
 
 
-RunEvent = RunStarted | TurnStarted | TurnDelta | TurnFinished | TurnFailed | RunFinished
+RunEvent = RunStarted | TurnStarted | TurnDelta | ToolStarted | ToolFinished | TurnFinished | TurnFailed | RunFinished

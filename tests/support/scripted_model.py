@@ -51,20 +51,13 @@ def says(text, *, after=None, finish="stop"):
     return Reply([chunk(content=text[:half]), *([after] if after else []), chunk(content=text[half:]), *ending(finish)])
 
 
+def tool_call(index, name, arguments):
+    function = {"name": name, "arguments": _text(arguments)}
+    return chunk(tool_calls=[{"index": index, "id": f"call-{index}", "type": "function", "function": function}])
+
+
 def calls(name, *arguments, text=""):
-    pieces = [
-        chunk(
-            tool_calls=[
-                {
-                    "index": n,
-                    "id": f"call-{n}",
-                    "type": "function",
-                    "function": {"name": name, "arguments": _text(each)},
-                }
-            ]
-        )
-        for n, each in enumerate(arguments)
-    ]
+    pieces = [tool_call(index, name, each) for index, each in enumerate(arguments)]
     return Reply([chunk(content=text), *pieces, *ending("tool_calls")])
 
 

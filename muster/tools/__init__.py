@@ -1,0 +1,1 @@
+"""Tools that an agent's model may call: Python functions, and those of MCP servers."""

@@ -1,0 +1,50 @@
+"""A typed Python function as a tool."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from muster.blocking import call_either
+from muster.exceptions import ConfigError
+from muster.models.messages import Tool
+from muster.plain_json import as_json
+from muster.tools.source import Offer, ToolFailed, wire_name
+from muster.validation import problem_text
+
+
+class FunctionTool:
+    """The model sees the function's name, its docstring, and a schema made from its annotations."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            raise ConfigError(f"A tool is a function or a method, and {function!r} is neither. Wrap it in one.")
+
+        @functools.wraps(function)
+        def arguments(**checked: Any) -> dict[str, Any]:
+            return checked
+
+        try:
+            # Checking is kept apart from calling, so that a function's own ValidationError is not blamed on the model.
+            self._arguments = TypeAdapter[dict[str, Any]](cast(Any, arguments))
+            schema = self._arguments.json_schema()
+        except (PydanticUserError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigError(f"The tool {function.__name__} needs parameters that JSON can fill: {cause}") from None
+        if schema.get("type") != "object":
+            raise ConfigError(f"The tool {function.__name__} needs parameters that can be given by name.")
+        self._function = function
+        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", schema)
+
+    async def offers(self, timeout: float) -> Sequence[Offer]:
+        return [Offer(self.tool, self._call)]
+
+    async def _call(self, arguments: dict[str, Any]) -> str:
+        try:
+            checked = self._arguments.validate_python(arguments)
+        except ValidationError as error:
+            raise ToolFailed(f"The arguments are wrong. {' '.join(map(problem_text, error.errors()))}") from None
+        result = await call_either(self._function, **checked)
+        return result if isinstance(result, str) else as_json(result).decode()

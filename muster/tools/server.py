@@ -1,0 +1,138 @@
+"""An MCP server: started when it is first needed, shared by all turns, and started again after it has died."""
+
+import asyncio
+import importlib
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from muster.models.messages import Tool
+from muster.security import masked
+from muster.tools.config import ToolServerConfig
+from muster.tools.source import ToolFailed
+
+if TYPE_CHECKING:
+    from muster.tools.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 1
+"""After a failed start, so that a server which dies at once is not started for every turn."""
+
+
+class _Link:
+    """A task of its own holds the connection: the SDK's must be opened and closed by one, and it outlasts turns."""
+
+    def __init__(self, config: ToolServerConfig) -> None:
+        self.users = 0
+        self._config = config
+        self._opened: asyncio.Future[Connection | BaseException] = asyncio.Future()
+        self.is_dropped = False
+        self.task = asyncio.create_task(self._hold(), context=Context())
+
+    async def connection(self) -> "Connection":
+        opened = await asyncio.shield(self._opened)
+        if isinstance(opened, BaseException):
+            raise ToolFailed(_cause(opened))
+        return opened
+
+    def drop(self) -> None:
+        # Once only: a second cancellation would break off the SDK's stopping of the process.
+        if not self.is_dropped:
+            self.is_dropped = True
+            self.task.cancel()
+
+    async def _hold(self) -> None:
+        try:
+            module = await asyncio.to_thread(importlib.import_module, "muster.tools.connection")
+            async with module.connect(self._config) as connection:
+                self._opened.set_result(connection)
+                await asyncio.Future()
+        except Exception as error:
+            if not self._opened.done():
+                self._opened.set_result(error)
+                await asyncio.sleep(_RESTART_SECONDS)
+        finally:
+            self.is_dropped = True
+            if not self._opened.done():
+                self._opened.set_result(ConnectionError("it was stopped"))
+
+
+class ToolServer:
+    """Its methods raise `ToolFailed`."""
+
+    def __init__(self, config: ToolServerConfig) -> None:
+        self.config = config
+        self._links: dict[_Link, asyncio.AbstractEventLoop] = {}
+        """A connection serves only the loop that opened it."""
+
+    async def tools(self, timeout: float) -> list[Tool]:
+        """Asked anew for each turn, which also finds a server that has died since the last."""
+        link = self._link()
+        try:
+            async with asyncio.timeout(max(timeout, self.config.timeout or 0)):
+                with suppress(ConnectionError):
+                    async with self._using(link) as connection:
+                        return await connection.tools()
+                async with self._using(link := self._link()) as connection:
+                    return await connection.tools()
+        except Exception as error:
+            if isinstance(error, TimeoutError) and not link.users:
+                link.drop()
+            raise self._failure("cannot be used", error) from None
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+        """Never made a second time: the server may have acted before it died."""
+        try:
+            async with self._using(self._link()) as connection:
+                try:
+                    return await connection.call(name, arguments)
+                except ToolFailed as refusal:
+                    failure = ToolFailed(self.config.without_secrets(str(refusal)))
+        except Exception as error:
+            failure = self._failure("gave no result", error)
+        raise failure
+
+    async def aclose(self) -> None:
+        ours = [link for link, loop in list(self._links.items()) if loop is asyncio.get_running_loop()]
+        for link in ours:
+            link.drop()
+        await asyncio.gather(*(link.task for link in ours), return_exceptions=True)
+
+    def _link(self) -> _Link:
+        running = asyncio.get_running_loop()
+        for link, loop in list(self._links.items()):
+            if loop is running and not link.is_dropped:
+                return link
+        self._links[new := _Link(self.config)] = running
+        new.task.add_done_callback(lambda _: self._links.pop(new))
+        return new
+
+    @asynccontextmanager
+    async def _using(self, link: _Link) -> AsyncIterator["Connection"]:
+        link.users += 1
+        try:
+            yield await link.connection()
+        except ConnectionError:
+            link.drop()
+            raise
+        finally:
+            link.users -= 1
+
+    def _failure(self, what: str, error: Exception) -> ToolFailed:
+        cause = masked(self.config.without_secrets(_cause(error)))
+        logger.warning("The tool server %s %s: %r", self.config.name, what, cause)
+        return ToolFailed(f"The tool server {self.config.name} {what}: {cause}.")
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, FileNotFoundError):
+        return "its command, or its cwd, was not found"
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return text.partition("\n")[0][:300].rstrip(".") or type(error).__name__
