@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
-.PHONY: demo ask serve test test-servers test-real-model lint bench lock
+.PHONY: demo ask serve test test-servers test-real-model lint bench openapi client lock
 
 demo: .venv/.runtime  ## Watch a team work, on a scripted model
 	@$(BIN)/muster ask --demo "$$QUESTION"
@@ -37,6 +37,12 @@ bench: .venv/.dev .bench/.peers
 	$(BIN)/python -m benchmarks.runs
 	$(BIN)/python -m benchmarks.broadcasts --original-python .bench/bin/python
 	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
+
+openapi: .venv/.runtime  ## After a change to a route: rewrites docs/openapi.json
+	$(BIN)/python -m app.adapters.http.document docs/openapi.json
+
+client:  ## The TypeScript client, into clients/typescript/dist. Needs Node 20 or later
+	cd clients/typescript && npm ci --ignore-scripts --no-audit --no-fund && npm run build
 
 lock: .venv/.runtime  ## After a change to the dependencies in pyproject.toml
 	$(INSTALL) uv

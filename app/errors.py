@@ -39,6 +39,11 @@ class InvalidToken(Unauthorized):
         super().__init__("This token is not valid here. Log in, or make one with `muster token`.")
 
 
+class ExpiredToken(Unauthorized):
+    def __init__(self) -> None:
+        super().__init__("This token has expired. Log in again.")
+
+
 class WrongPassword(Unauthorized):
     def __init__(self) -> None:
         super().__init__("The username or the password is wrong.")

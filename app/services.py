@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from app.auth.logins import Logins
 from app.auth.tokens import Tokens
+from app.building import builder_for, open_builder
 from app.capacity import Capacity
-from app.coordination.blueprint import Blueprint, builder_for
+from app.coordination.blueprint import Blueprint
 from app.coordination.service import Coordination, open_coordination
 from app.demo import open_model_client, with_demo_models
 from app.runs.casting import Casting
@@ -24,13 +25,14 @@ from app.teams.router import Router
 from app.teams.runner import Runner
 from app.teams.threads import ThreadAccess
 from app.teams.wording import WORDING
+from app.tools import ToolCatalog
 from app.upkeep import Upkeep
 from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
 from app.upstream.remote.link import open_session
-from muster.models.client import ModelClient
+from muster.agents.builder import Builder
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
 
@@ -49,6 +51,7 @@ class Services:
     coordination: Coordination
     runs: Runs
     upkeep: Upkeep
+    tools: ToolCatalog
 
     def drain(self) -> None:
         """Take no more work, and stop what outlasts the grace period."""
@@ -76,11 +79,11 @@ async def open_services(
     async with AsyncExitStack() as opened:
         enter = opened.enter_async_context
         database = await enter(open_store(settings))
-        client = await enter(open_model_client(settings))
-        upstream = await enter(open_upstream(settings, database, client))
+        builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
+        upstream = await enter(open_upstream(settings, database, builder))
         await enter(upstream.running())
         capacity = Capacity(limits, database)
-        coordination = await enter(open_coordination(settings, database, client, capacity, blueprint or Blueprint()))
+        coordination = await enter(open_coordination(settings, database, builder, capacity, blueprint or Blueprint()))
         tokens = await Tokens.open(settings, database, upstream.directory)
         logins = Logins(settings, tokens, upstream.directory)
 
@@ -94,23 +97,37 @@ async def open_services(
         await enter(runner.running())
 
         created = upstream.catalog if isinstance(upstream, EmbeddedUpstream) else None
-        casting = Casting(coordination, builder_for(settings, client), created)
-        strategies = Strategies(limits, database, capacity, upstream, assembly, router, runner, casting)
+        casting = Casting(coordination, builder, created)
+        strategies = Strategies(
+            limits, database, capacity, upstream, assembly, router, runner, casting, threads, settings.teams
+        )
         attendant = RunRunner(limits, database, capacity, coordination.sealer, strategies.play, durable=durable)
         runs = Runs(limits, database, coordination.sealer, strategies, attendant, threads)
         upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs)
         await enter(attendant.running())
         yield Services(
-            settings, database, tokens, logins, upstream, runner, assembly, router, threads, coordination, runs, upkeep
+            settings,
+            database,
+            tokens,
+            logins,
+            upstream,
+            runner,
+            assembly,
+            router,
+            threads,
+            coordination,
+            runs,
+            upkeep,
+            ToolCatalog(settings, builder.tool_servers),
         )
 
 
 @asynccontextmanager
 async def open_upstream(
-    settings: Settings, database: Database, client: ModelClient | None = None
+    settings: Settings, database: Database, builder: Builder | None = None
 ) -> AsyncIterator[Upstream]:
     if settings.upstream.kind == "embedded":
-        yield EmbeddedUpstream(settings, database, client)
+        yield EmbeddedUpstream(settings, database, builder or builder_for(settings))
     else:
         async with open_session(str(settings.upstream.url)) as session:
             yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, session)
@@ -123,7 +140,8 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
     async with (
         open_store(settings) as database,
         open_model_client(settings) as client,
-        open_coordination(settings, database, client, Capacity(settings.limits, database), Blueprint()) as opened,
+        open_builder(settings, client) as builder,
+        open_coordination(settings, database, builder, Capacity(settings.limits, database), Blueprint()) as opened,
     ):
         yield opened
 

@@ -8,6 +8,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import push_message
 from langgraph.runtime import Runtime
 
+from app.building import builder_for
 from app.errors import UpstreamError
 from app.settings import load_settings, name_key
 from app.teams.dispatch import DISPATCH_TOOL
@@ -22,8 +23,9 @@ from muster.agents.kinds import AgentConfig
 _CALL_EXTRAS = "tool_call_extras"
 """What a provider wants back with each of its tool calls. LangChain's tool calls have no room for it."""
 
-_engine = Engine(load_settings())
-_leading = Leading(_engine.settings.skills[ORCHESTRATION], DISPATCH_TOOL)
+_settings = load_settings()
+_engine = Engine(_settings, builder_for(_settings))
+_leading = Leading(_settings.skills[ORCHESTRATION], DISPATCH_TOOL)
 
 
 class _Pusher(Narrator):

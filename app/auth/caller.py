@@ -12,6 +12,7 @@ class Source(StrEnum):
     USER = "user"
     PASSWORDLESS = "passwordless"
     DEERFLOW = "deerflow"
+    JWT = "jwt"
     MCP = "mcp"
 
 

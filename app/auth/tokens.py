@@ -14,7 +14,8 @@ from sqlalchemy import Row
 
 from app.auth.caller import Caller, Source
 from app.auth.directory import Directory
-from app.errors import InvalidToken, Unauthorized
+from app.auth.issuer import Issuer
+from app.errors import ExpiredToken, InvalidToken, Unauthorized
 from app.settings import Settings
 from app.store import tokens as stored
 from app.store.database import Database
@@ -27,11 +28,12 @@ _OUR_STARTS = tuple(f'{{"sub":"{source}:'.encode() for source in Source)
 
 
 class Tokens:
-    """A bearer is a token from the config, a JWT of ours whose subject is a caller's id, or else the directory's."""
+    """A bearer is a token from the config, the outside issuer's, a JWT of ours, or else the directory's."""
 
     def __init__(self, settings: Settings, database: Database, secret: str, directory: Directory | None) -> None:
         self._directory = directory
         self._auth = settings.auth
+        self._issuer = self._auth.jwt and Issuer(self._auth.jwt)
         self._database = database
         self._secret = secret.encode()
         self._key = jwk.construct(secret, _ALGORITHM)
@@ -51,6 +53,8 @@ class Tokens:
         """The caller, with the role that the config or the database gives it now."""
         if caller := self._configured.get(self._digest(bearer)):
             return caller
+        if self._issuer and self._issuer.is_named_in(bearer):
+            return await self._issuer.identify(bearer)
         if self._directory and not _claims_to_be_ours(bearer):
             return await self._directory.identify(bearer)
         claims = self._claims(bearer)
@@ -88,7 +92,7 @@ class Tokens:
         try:
             return jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})
         except ExpiredSignatureError:
-            raise Unauthorized("This token has expired. Log in again.") from None
+            raise ExpiredToken from None
         except (JOSEError, RecursionError):
             raise InvalidToken from None
 

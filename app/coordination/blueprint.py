@@ -9,7 +9,6 @@ from muster.config.team import assemble
 from muster.coordinator import AgentCoordinator
 from muster.exceptions import ConfigError
 from muster.history import RunHistory
-from muster.models.client import ModelClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,15 +21,9 @@ class Blueprint:
     history: RunHistory | None = None
 
 
-def builder_for(settings: Settings, client: ModelClient | None) -> Builder:
-    # The default may be one of DeerFlow's models, which only DeerFlow can call.
-    default = next((model.name for model in settings.models if model.name == settings.default_model), None)
-    return Builder(settings.models, default, settings.skills, client, lenient=True)
-
-
-def configured_coordinator(settings: Settings, client: ModelClient | None) -> AgentCoordinator:
+def configured_coordinator(settings: Settings, builder: Builder) -> AgentCoordinator:
     team = settings.agents if settings.team is None else settings.team
-    return assemble(settings.coordinator, team, settings.limits, builder_for(settings, client))
+    return assemble(settings.coordinator, team, settings.limits, builder)
 
 
 def allowed_hosts(settings: Settings) -> Iterator[str]:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from app.auth.caller import Caller, Source
 from app.capacity import Capacity
-from app.coordination.blueprint import Blueprint, allowed_hosts, builder_for, configured_coordinator, open_history
+from app.coordination.blueprint import Blueprint, allowed_hosts, configured_coordinator, open_history
 from app.coordination.lineups import Lineups
 from app.coordination.runner import Runner
 from app.coordination.sessions import SHARED, Place, Sessions
@@ -24,12 +24,12 @@ from app.store.database import Database
 from app.store.registrations import Registration
 from app.store.sealing import Sealer
 from muster import __version__
+from muster.agents.builder import Builder
 from muster.coordinator import events
 from muster.coordinator.chronicle import Chronicle
 from muster.coordinator.events import Event
 from muster.coordinator.registration import Registrar, entries_of
 from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, EventError, NoAgents, StrategyError
-from muster.models.client import ModelClient
 from muster.security import REQUIRED_ROLE, Role
 
 logger = logging.getLogger(__name__)
@@ -142,12 +142,12 @@ def _health(tally: Counter[str]) -> dict[str, float]:
 
 @asynccontextmanager
 async def open_coordination(
-    settings: Settings, database: Database, client: ModelClient, capacity: Capacity, blueprint: Blueprint
+    settings: Settings, database: Database, builder: Builder, capacity: Capacity, blueprint: Blueprint
 ) -> AsyncIterator[Coordination]:
     limits = settings.limits
-    shared = configured_coordinator(settings, client) if blueprint.coordinator is None else blueprint.coordinator
+    shared = configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
     history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
-    registrar = Registrar(builder_for(settings, client), allowed_hosts(settings))
+    registrar = Registrar(builder, allowed_hosts(settings))
     sealer = await Sealer.open(settings, database)
     lineups = Lineups(shared, blueprint.session_factory, registrar, sealer)
     sessions = Sessions(limits, database)

@@ -14,6 +14,7 @@ from app.runs import plans
 from app.runs.attempt import Attempt
 from app.runs.events import REFUSED, RunStarted, TurnEnd, TurnFailed, TurnFinished
 from app.runs.story import TurnStory
+from app.runs.tool_calls import ToolLog
 from app.runs.views import Conclusion, TurnUsage
 from app.settings import Limits
 from app.store import runs, spending
@@ -26,7 +27,7 @@ from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, NoAgen
 from muster.models.usage import Usage
 from muster.plain_json import as_json
 from muster.runtime.calls import Call, Response
-from muster.runtime.events import RunEvent, TurnDelta
+from muster.runtime.events import RunEvent, ToolFinished, ToolStarted, TurnDelta
 from muster.runtime.run import Review
 from muster.runtime.task import TaskPlan
 from muster.runtime.timing import TIMEOUT
@@ -45,9 +46,17 @@ def prepare(coordinator: AgentCoordinator, terms: RunStarted) -> Execution:
     """Checks everything, and calls nobody."""
     try:
         budget = coordinator.fresh_budget(terms.budget)
-        return coordinator.prepare(terms.message, terms.strategy, terms.options | {"budget": budget})
+        return coordinator.prepare(_prompt(terms), terms.strategy, terms.options | {"budget": budget})
     except (StrategyError, AgentNotFound, ConfigError, NoAgents) as error:
         raise BadRequest(str(error)) from None
+
+
+def _prompt(terms: RunStarted) -> str:
+    """These strategies have no thread to hold a conversation."""
+    if not terms.history:
+        return terms.message
+    said = (f"{each.role}: {each.content}" for each in terms.history)
+    return "\n\n".join(["The conversation so far:", *said, "Answer the user's new message:", terms.message])
 
 
 class Coordinated:
@@ -57,6 +66,7 @@ class Coordinated:
         self._attempt = attempt
         self._execution = execution
         self._plans = 0
+        self._under_way: dict[int, ToolLog] = {}
         story, calls, owner = attempt.story, execution.calls, attempt.caller.id
         calls.timeout = min(calls.timeout or limits.turn_seconds, limits.turn_seconds)
         calls.cache_scope, calls.shared_slot = owner, partial(capacity.call_slot, owner)
@@ -91,12 +101,19 @@ class Coordinated:
     async def _make(self, turn_id: str, call: Call) -> None:
         turn = self._attempt.begin(turn_id, call.agent, truncate(call.message, _MESSAGE_SHOWN))
         await self._attempt.journal.flush()
+        self._under_way[call.number] = ToolLog(self._attempt.journal, turn)
         end = _end(turn, await call.make())
+        del self._under_way[call.number]
         self._attempt.end(end, partial(self._charge, self._take_bills()))
 
     def _hear(self, event: RunEvent) -> None:
-        if isinstance(event, TurnDelta):
-            self._attempt.journal.hear(self._attempt.story.turns[self._attempt.turn_id(event.turn_id)], event.text)
+        match event:
+            case TurnDelta():
+                self._attempt.journal.hear(self._attempt.story.turns[self._attempt.turn_id(event.turn_id)], event.text)
+            case ToolStarted():
+                self._under_way[event.turn_id].started(event.call_id, event.tool, event.arguments)
+            case ToolFinished():
+                self._under_way[event.turn_id].finished(event.call_id, event.result, failed=event.failed)
 
     async def _review(self, plan: TaskPlan, workers: Sequence[str]) -> Review:
         self._plans += 1

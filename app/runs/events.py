@@ -3,13 +3,11 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, TypeAdapter
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
-from app.runs.views import PlannedTask, RunView, StopReason, TurnUsage, View
+from app.bodies import View
+from app.runs.views import PlannedTask, RunView, StopReason, TurnUsage
 from muster.runtime.budget import Budget
-
-LEADER = "leader"
-"""The strategy that works on threads. Any other is the coordinator's."""
 
 
 def now() -> datetime:
@@ -20,12 +18,21 @@ class _Timed(View):
     at: datetime = Field(default_factory=now)
 
 
+class Said(BaseModel, frozen=True):
+    """One message of a conversation that was held elsewhere."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
 class RunStarted(_Timed):
     """Holds all that the run was asked, for any process to go on from."""
 
     type: Literal["run.started"] = "run.started"
     run_id: str
     message: str
+    history: list[Said] = []
+    team: str | None = None
     strategy: str
     agent_names: list[str]
     main_agent_name: str | None = None
@@ -55,6 +62,22 @@ class TurnStarted(TurnEvent):
 class TurnDelta(TurnEvent):
     type: Literal["turn.delta"] = "turn.delta"
     text: str
+
+
+class _ToolEvent(TurnEvent):
+    call: int = Field(description="From 1, within the attempt.")
+    tool: str
+
+
+class ToolStarted(_ToolEvent):
+    type: Literal["tool.started"] = "tool.started"
+    arguments: str = Field(description="As the model wrote them, up to 2,000 characters.")
+
+
+class ToolFinished(_ToolEvent):
+    type: Literal["tool.finished"] = "tool.finished"
+    result: str = Field(description="Up to 2,000 characters.")
+    failed: bool
 
 
 class TurnFinished(TurnEvent):
@@ -97,7 +120,17 @@ class RunFinished(_Timed, RunView):
 
 
 TurnEnd = TurnFinished | TurnFailed
-Event = RunStarted | TurnStarted | TurnDelta | TurnEnd | PlanProposed | PlanDecided | RunFinished
+Event = (
+    RunStarted
+    | TurnStarted
+    | TurnDelta
+    | ToolStarted
+    | ToolFinished
+    | TurnEnd
+    | PlanProposed
+    | PlanDecided
+    | RunFinished
+)
 
 read_event = TypeAdapter[Event](Annotated[Event, Field(discriminator="type")]).validate_json
 

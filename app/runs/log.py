@@ -81,4 +81,4 @@ def summary_of(row: Row[Any]) -> RunSummary:
 
 def _summary(terms: RunStarted) -> dict[str, Any]:
     shown = {"message": terms.message[:_MESSAGE_SHOWN], "created_at": terms.at.isoformat()}
-    return shown | {"strategy": terms.strategy, "thread_ids": terms.thread_ids}
+    return shown | {"strategy": terms.strategy, "team": terms.team, "thread_ids": terms.thread_ids}

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from app.errors import BadRequest, Conflict
-from app.runs.events import LEADER, PlanDecided
+from app.run_options import LEADER
+from app.runs.events import PlanDecided
 from app.runs.requests import Decision, EditedTask
 from app.runs.story import Story
 from app.runs.views import PlannedTask

@@ -4,43 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, model_validator
 
-from app.bodies import Body, ModelName, Name, Text
-from app.runs.events import LEADER
-from muster.runtime.budget import Budget
-from muster.strategies.choice import NAMES
+from app.bodies import Body, Name, Text, folded
+from app.run_options import RunOptions
+from app.runs.events import Said
 
-STRATEGIES = (LEADER, *NAMES)
-
-
-def _folded(word: Any) -> Any:
-    return word.strip().lower() if isinstance(word, str) else word
+MAX_HISTORY = 10_000
 
 
-class StrategyOptions(Body):
-    """Those of the coordinator's strategies, as `POST /run` takes them."""
-
-    rounds: int | None = None
-    judge: str | None = None
-    order: list[str] | str | None = None
-    supervisor: str | None = None
-    workers: list[str] | str | None = None
-    timeout: float | None = None
-    context: dict[str, Any] | None = None
-    cache: bool | None = None
-
-
-class RunRequest(StrategyOptions):
+class RunRequest(RunOptions):
     message: Text
-    agent_names: list[Name] = Field([], description="A leader's specialists, or the agents of another strategy.")
+    team: Name | None = Field(None, description="One of the config's `teams`. Other fields beat its own.")
     thread_ids: dict[Name, Name] = Field({}, description="Of an earlier run or of `/init`, to continue with that team.")
-    main_agent_name: Name | None = Field(None, description="Default: the team's own leader, or `main-agent`.")
-    model: ModelName | None = Field(None, description="The leader's. Under another strategy, every `model` agent's.")
-    specialist_model: ModelName | None = Field(None, description="Default: each specialist's own.")
-    strategy: Annotated[str, BeforeValidator(_folded)] = Field(LEADER, examples=list(STRATEGIES))
-    max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
-    budget: Budget = Budget()
-    run_timeout: float | None = Field(None, ge=0, allow_inf_nan=False, description="The same as `budget.max_seconds`.")
-    approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
+    history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
 
 
 class EditedTask(Body):
@@ -57,7 +32,7 @@ class EditedTask(Body):
 
 
 class Decision(Body):
-    decision: Annotated[Literal["approve", "reject"], BeforeValidator(_folded)]
+    decision: Annotated[Literal["approve", "reject"], BeforeValidator(folded)]
     dispatches: list[EditedTask] | None = Field(
         None,
         # A run shows them as `plan`, and an edit that was ignored under that name would approve what it had replaced.

@@ -13,6 +13,8 @@ from app.runs.events import (
     PlanProposed,
     RunFinished,
     RunStarted,
+    ToolFinished,
+    ToolStarted,
     TurnDelta,
     TurnEnd,
     TurnFailed,
@@ -20,7 +22,7 @@ from app.runs.events import (
     TurnStarted,
     now,
 )
-from app.runs.views import Conclusion, RunUsage, RunView, Tokens, TurnView
+from app.runs.views import Conclusion, RunUsage, RunView, Tokens, ToolCallView, TurnView
 from muster.models.usage import Usage
 
 
@@ -30,6 +32,7 @@ class TurnStory:
 
     start: TurnStarted
     pieces: list[str] = field(default_factory=list)
+    tool_calls: list[ToolCallView] = field(default_factory=list)
     end: TurnEnd | None = None
 
     @property
@@ -53,7 +56,8 @@ class TurnStory:
         end = self.end
         failure = isinstance(end, TurnFailed) and ("cancelled" if end.error == CANCELLED else "failed")
         status = {"status": failure or ("succeeded" if end else "running"), "partial": bool(failure or not end)}
-        return TurnView.model_validate(vars(self.start) | (vars(end) if end else {"text": self.text}) | status)
+        told = vars(self.start) | (vars(end) if end else {"text": self.text})
+        return TurnView.model_validate(told | status | {"tool_calls": self.tool_calls})
 
 
 class Story:
@@ -71,6 +75,11 @@ class Story:
                 self.turns[event.turn_id].pieces.append(event.text)
             case TurnStarted():
                 self.turns[event.turn_id] = TurnStory(event)
+            case ToolStarted():
+                self.turns[event.turn_id].tool_calls.append(ToolCallView(tool=event.tool, arguments=event.arguments))
+            case ToolFinished():
+                calls, outcome = self.turns[event.turn_id].tool_calls, {"result": event.result, "failed": event.failed}
+                calls[event.call - 1] = calls[event.call - 1].model_copy(update=outcome)
             case TurnFinished() | TurnFailed():
                 self.turns[event.turn_id].end = event
                 self.turns[event.turn_id].pieces.clear()

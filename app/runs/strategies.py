@@ -1,6 +1,7 @@
 """For each kind of strategy: how a request becomes a run's terms, and how an attempt plays them."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ from sqlalchemy import Connection
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest
+from app.run_options import LEADER, STRATEGIES, NamedTeam, StrategyOptions
 from app.runs.attempt import Attempt
 from app.runs.casting import Casting
 from app.runs.coordinated import Coordinated, prepare
-from app.runs.events import LEADER, RunStarted
+from app.runs.events import RunStarted
 from app.runs.leader import lead
-from app.runs.requests import STRATEGIES, RunRequest, StrategyOptions
+from app.runs.named import with_its_team
+from app.runs.requests import RunRequest
 from app.runs.team_turns import TeamTurns
 from app.runs.views import Conclusion, RunView
 from app.settings import Limits, name_key
@@ -24,7 +27,9 @@ from app.teams.dispatch import Dispatch
 from app.teams.router import Router
 from app.teams.runner import Runner
 from app.teams.team import Team, check_size
+from app.teams.threads import ThreadAccess
 from app.teams.turn import Cancelled
+from app.upstream.messages import as_type, typed
 from app.upstream.protocol import Upstream
 from app.upstream.references import UnknownModel
 from muster.runtime.budget import Budget
@@ -44,9 +49,12 @@ class Strategies:
     router: Router
     turns: Runner
     casting: Casting
+    threads: ThreadAccess
+    teams: Sequence[NamedTeam]
 
     async def terms(self, caller: Caller, request: RunRequest) -> RunStarted:
         """Threads are made last, once nothing else can be refused."""
+        request = with_its_team(request, self.teams)
         if request.strategy not in STRATEGIES:
             raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
         if (request.max_rounds or 0) > self.limits.rounds:
@@ -54,6 +62,8 @@ class Strategies:
         terms = RunStarted(
             run_id=str(uuid.uuid4()),
             message=request.message,
+            history=request.history,
+            team=request.team,
             strategy=request.strategy,
             agent_names=request.agent_names,
             model=request.model or None,
@@ -93,6 +103,12 @@ class Strategies:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
             # Without the model, which is this run's alone and would stay with a leader that is created now.
             team = await self.assembly.assemble(caller, request.agent_names, leader, None)
+        if terms.history:
+            said = (
+                typed(f"{terms.run_id}-said-{place}", each.content) | {"type": as_type(each.role)}
+                for place, each in enumerate(terms.history)
+            )
+            await self.threads.append(caller, team.threads[leader], list(said))
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in _options(request)]
         return terms.model_copy(update=members | {"warnings": ignored})

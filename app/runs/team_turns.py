@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import orjson
 from sqlalchemy import Row
 
 from app.errors import GatewayError, UpstreamError
 from app.runs.attempt import Attempt
 from app.runs.events import REFUSED, TurnEnd, TurnFailed, TurnFinished
-from app.runs.journal import Change, Journal
+from app.runs.journal import Change
+from app.runs.listening import FrameListener
 from app.runs.reserve import is_near_its_end, likely_usage, spare_budget
 from app.runs.story import TurnStory
 from app.runs.views import PlannedTask, StopReason, TurnUsage
@@ -27,8 +25,6 @@ from app.teams.router import InRun, Router, TeamTurn
 from app.teams.runner import Runner
 from app.teams.team import Team
 from app.teams.turn import Ending, HandedOver, Order
-from app.upstream.messages import text_of
-from muster import sse
 from muster.exceptions import BudgetExceeded
 from muster.models.usage import Usage
 from muster.runtime.budget import BudgetManager
@@ -118,7 +114,7 @@ class TeamTurns:
         return end
 
     async def _play(self, order: Order, turn: TurnStory, seconds: float | None = None) -> TurnEnd:
-        playing = self._runner.launch(order, _Listener(self._attempt.journal, turn))
+        playing = self._runner.launch(order, FrameListener(self._attempt.journal, turn))
         try:
             async with asyncio.timeout(seconds):
                 await playing.ended.wait()
@@ -138,32 +134,6 @@ class TeamTurns:
                 return _stored_end(turn, row)
         assert result
         return _failed(turn, result.frame_data(), playing.usage)
-
-
-@dataclass(frozen=True, slots=True)
-class _Listener:
-    """Picks the agent's text out of a turn's frames."""
-
-    journal: Journal
-    turn: TurnStory
-
-    def send(self, frames: bytes) -> None:
-        for event in map(sse.parse, frames.split(b"\n\n")[:-1]):
-            if event and event.name == "messages" and (text := _agents_text(event.data)):
-                self.journal.hear(self.turn, text)
-
-    def close(self, last_frames: bytes) -> None:
-        """The turn's result says all that these do."""
-
-
-def _agents_text(data: bytes) -> str:
-    """A graph may stream anything. The turn's end has the text that counts."""
-    with suppress(ValueError, TypeError, LookupError, AttributeError):
-        message, about = orjson.loads(data)
-        # DeerFlow streams titles and summaries in the same way.
-        aside = any(tag.startswith("middleware:") for tag in about.get("tags") or ())
-        return text_of(message) if message["type"] == "AIMessageChunk" and not aside else ""
-    return ""
 
 
 def _stored_end(turn: TurnStory, row: Row[Any]) -> TurnEnd:

@@ -3,16 +3,14 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from app.bodies import View
+from app.errors import Conflict, OverBudget, UpstreamError
 from app.store.runs import Status
 from muster.models.usage import Usage
 
 StopReason = Literal["answered", "max_rounds", "repeated", "budget"]
-
-
-class View(BaseModel):
-    model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
 
 
 class Tokens(View):
@@ -50,6 +48,13 @@ class PlannedTask(View):
     depends_on: tuple[str, ...] = Field((), description="Ids of other tasks.", exclude_if=lambda value: not value)
 
 
+class ToolCallView(View):
+    tool: str
+    arguments: str
+    result: str | None = Field(None, description="Null while it runs, and where its turn ended first.")
+    failed: bool = False
+
+
 class TurnView(View):
     turn_id: str
     agent: str
@@ -62,6 +67,7 @@ class TurnView(View):
     truncated: bool = Field(False, description="Whether it ends at the model's length limit.")
     question: bool = Field(False, description="Whether the agent asks instead of answering.")
     dispatches: list[PlannedTask] = []
+    tool_calls: list[ToolCallView] = []
     error: str | None = None
     detail: str | None = None
     usage: TurnUsage = TurnUsage()
@@ -76,6 +82,13 @@ class Conclusion(View):
     error: str | None = Field(None, description="Why it has none, as a phrase that stays the same between versions.")
     detail: str | None = None
     warnings: list[str] = []
+
+    @property
+    def http_status(self) -> int:
+        """For a client that has waited for the end."""
+        if self.status is Status.FAILED:
+            return OverBudget.status if self.stop_reason == "budget" else UpstreamError.status
+        return 200 if self.status is Status.SUCCEEDED else Conflict.status
 
 
 class RunView(Conclusion):
@@ -95,6 +108,7 @@ class RunSummary(View):
     status: Status
     stop_reason: StopReason | None = None
     strategy: str
+    team: str | None = None
     message: str = Field(description="Its first 200 characters.")
     thread_ids: dict[str, str]
     created_at: datetime

@@ -10,11 +10,13 @@ from typing import Any, get_args
 from pwdlib.hashers.argon2 import Argon2Hasher
 from pydantic import BaseModel, ValidationError
 
+from app.run_options import STRATEGIES
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings, name_key
 from muster.agents.builder import Builder
 from muster.agents.kinds import AgentConfig, used_options
 from muster.exceptions import ConfigError
 from muster.models.model import VARIABLE
+from muster.tools.grants import ToolServers
 from muster.validation import path_of
 
 Location = Sequence[str | int]
@@ -23,6 +25,8 @@ _DATABASE_URL = re.compile(
     r"sqlite:///(?!:memory:)[^?]+"
     r"|postgres(ql)?(\+psycopg)?://([^@/]*@)?([^@/:?]*|\[[\w:]+\])(:\d{1,5})?(/[^@?]*)?(\?[^@]*)?"
 )
+
+_THIS_MACHINE = {"localhost", "127.0.0.1", "[::1]"}
 
 # An unset key fails only the calls that need it, and prose or a script may well hold a `${...}` of its own.
 _MAY_STAY_UNFILLED = {"api_key", "args", "system_prompt", "description", "message_template"}
@@ -63,10 +67,11 @@ def wrong_values(error: ValidationError) -> Iterator[str]:
 def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
     """What only shows between entries: names that repeat, and names that stand for nothing."""
     models = [model.name for model in config.models]
-    agents = [name_key(agent.name) for agent in config.agents]
     problems = [
         *_repeats("models", models),
         *_repeats("auth.users", (user.username for user in config.auth.users)),
+        *_repeats("teams", (name_key(team.name) for team in config.teams)),
+        *_wrong_in_teams(config),
         *_missing_for(config.upstream),
         *_unbuildable(config),
     ]
@@ -75,9 +80,6 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
     # DeerFlow has models and skills of its own, and every server has agents of its own.
     if config.upstream.kind != "deerflow":
         problems += unknown_to_upstream(config, models, skills)
-    if config.upstream.kind == "embedded":
-        for index, team in enumerate(config.teams):
-            problems += _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
     for index, user in enumerate(config.auth.users):
         if not Argon2Hasher.identify(user.password_hash.get_secret_value()):
             problems.append(f"auth.users[{index}].password_hash: not a hash. Make one with `muster hash-password`.")
@@ -93,6 +95,8 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
 
 def unknown_to_upstream(config: Config, models: Collection[str], skills: Collection[str]) -> list[str]:
     problems = _strangers("default_model", [config.default_model], models)
+    for index, team in enumerate(config.teams):
+        problems += _strangers(f"teams[{index}]", [team.model, team.specialist_model], models)
     for index, agent in enumerate(config.agents):
         if agent.kind == "model":
             problems += _strangers(f"agents[{index}].model", [agent.model], models)
@@ -104,6 +108,11 @@ def doubtful_entries(config: Config) -> Iterator[str]:
     kind = config.upstream.kind
     for key in sorted(config.upstream.model_fields_set - UPSTREAM_KEYS[kind]):
         yield f"upstream.{key} is ignored, as upstream.kind is {kind}."
+    if (jwt := config.auth.jwt) and jwt.jwks_url.scheme == "http" and jwt.jwks_url.host not in _THIS_MACHINE:
+        yield "auth.jwt.jwks_url is plain HTTP, so whoever is on that network can forge logins. Use https."
+    for index, agent in enumerate(config.agents):
+        if agent.tools and kind == "deerflow":
+            yield f"agents[{index}].tools count only in the coordinator. On DeerFlow's threads, agents have DeerFlow's."
     for name, count in Counter(name_key(agent.name) for agent in config.agents).items():
         if count > 1:
             yield f"agents: {name!r} is there twice, and a leader's team gets only the last. Rename one."
@@ -126,10 +135,22 @@ def ignored_options(agents: Any) -> Iterator[str]:
 def _unbuildable(config: Config) -> Iterator[str]:
     # An agent's own model has a check of its own, as it may be one of the upstream's.
     agents = [agent.model_copy(update={"model": None}) for agent in config.agents]
+    key = "tool_servers"
     try:
-        Builder(config.models).build_all(agents)
+        servers, key = ToolServers.of(config.tool_servers), "agents"
+        Builder(config.models, tool_servers=servers).build_all(agents)
     except ConfigError as error:
-        yield f"agents: {error}"
+        yield f"{key}: {error}"
+
+
+def _wrong_in_teams(config: Config) -> Iterator[str]:
+    agents = [name_key(agent.name) for agent in config.agents]
+    for index, team in enumerate(config.teams):
+        yield from _strangers(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
+        if config.upstream.kind == "embedded":  # Any other has agents of its own.
+            yield from _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
+        if max(team.max_rounds or 0, team.rounds or 0) > config.limits.rounds:
+            yield f"teams[{index}]: at most {config.limits.rounds} rounds. Lower that, or raise limits.rounds."
 
 
 def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:

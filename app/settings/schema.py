@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     IPvAnyNetwork,
     NonNegativeFloat,
     NonNegativeInt,
@@ -20,11 +21,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from app.run_options import NamedTeam
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
 from muster.config.team import CoordinatorConfig, TeamLimits
 from muster.models.model import BaseUrl, Model
 from muster.security import Role
+from muster.tools.config import ToolServerConfig
 
 
 def name_key(name: str) -> str:
@@ -67,9 +70,24 @@ class User(Section):
     password_hash: SecretStr
 
 
+class Jwt(Section):
+    issuer: str = Field(min_length=1)
+    audience: str = Field(min_length=1)
+    jwks_url: HttpUrl
+    # No HS256: with that, anyone who has the public key could sign.
+    algorithms: list[Literal["RS256", "RS384", "RS512", "ES256", "ES384", "ES512"]] = Field(
+        ["RS256", "ES256"], min_length=1
+    )
+    role_claim: str | None = None
+    roles: dict[str, Role] = {}
+    default_role: Role | None = None
+    keys_seconds: PositiveFloat = 300
+
+
 class Auth(Section):
     tokens: list[Token] = []
     users: list[User] = []
+    jwt: Jwt | None = None
     passwordless_login: bool = False
     login_days: PositiveFloat = 7
 
@@ -114,13 +132,6 @@ class History(Section):
     final_limit: NonNegativeInt | None = None
 
 
-class NamedTeam(Section):
-    model_config = ConfigDict(extra="allow")
-
-    name: str
-    agent_names: list[str] = Field(min_length=1)
-
-
 class UpstreamSettings(Section):
     kind: Literal["embedded", "deerflow", "langgraph"] = "embedded"
     url: BaseUrl | None = None
@@ -156,6 +167,7 @@ class Config(BaseSettings):
     language: Literal["zh", "en"] = "zh"
     default_model: str | None = None
     models: list[Model] = []
+    tool_servers: list[ToolServerConfig] = []
     agents: list[AgentConfig] = []
     teams: list[NamedTeam] = []
     upstream: UpstreamSettings = UpstreamSettings()
@@ -164,6 +176,7 @@ class Config(BaseSettings):
     jwt_secret: SecretStr | None = Field(default=None, min_length=32)
     encryption_key: SecretStr | None = Field(default=None, min_length=32)
     auth: Auth = Auth()
+    console: bool = True
     cors_origins: list[Annotated[str, AfterValidator(_as_origin)]] = []
     path_prefix: Annotated[str, AfterValidator(_as_prefix)] = ""
     trusted_proxies: list[IPvAnyNetwork] = []

@@ -49,6 +49,9 @@ class AgentProfile:
     model_backed: bool = True
     sampling: Mapping[str, float] = field(default_factory=dict)
     """`temperature` and `max_tokens`, where the config sets them."""
+    tools: Sequence[str] = ()
+    creator: str | None = None
+    """The caller's id, of an agent that is stored here."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,11 +83,11 @@ def _check_name(name: str) -> None:
 
 
 def _fields(profile: AgentProfile) -> dict[str, Any]:
-    return {"description": profile.description, "model": profile.model, "skills": profile.skills, "soul": profile.soul}
+    return {name: getattr(profile, name) for name in ("description", "model", "skills", "soul", "tools")}
 
 
 def _stored_profile(row: Row[Any]) -> AgentProfile:
-    return AgentProfile(row.name, shared=row.shared, **row.profile)
+    return AgentProfile(row.name, shared=row.shared, creator=row.owner, **row.profile)
 
 
 def _configured_profile(agent: AgentConfig) -> AgentProfile:
@@ -100,4 +100,5 @@ def _configured_profile(agent: AgentConfig) -> AgentProfile:
         shared=True,
         model_backed=agent.kind == "model",
         sampling=agent.model_dump(include={"temperature", "max_tokens"}, exclude_none=True),
+        tools=list(map(str, agent.tools)),
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.support.openapi import check_response, check_tagged
+
 LEADER = "main-agent"
 RUNS = "/api/multi-agent/runs"
 _CONTENT = ("messages", "values", "gap")
@@ -62,7 +64,11 @@ class Stream:
 async def read(response):
     assert response.status_code == 200, await response.aread()
     assert response.headers["content-type"].startswith("text/event-stream")
-    return Stream((await response.aread()).decode())
+    stream = Stream((await response.aread()).decode())
+    for name, data in dict(stream.frames).items():  # The last of each kind.
+        if name != "gap":
+            check_tagged({"event": name or "message", "data": data}, "TurnFrame", name or "message")
+    return stream
 
 
 async def eventually(check):
@@ -79,6 +85,7 @@ class Client(httpx.AsyncClient):
         limits = httpx.Limits(max_connections=None)
         # Plain HTTP only, and loading the certificates would be most of a test's time.
         super().__init__(base_url=url, headers=headers, timeout=30, limits=limits, verify=False, trust_env=False)
+        self.event_hooks["response"] = [check_response]
 
     async def ok(self, method, path, body=None):
         response = await self.request(method, path, json=body)
@@ -196,6 +203,7 @@ class Run:
                         if fields["event"] == "error":
                             raise ConnectionError(event["error"])
                         assert (int(fields["id"]), fields["event"]) == (len(self.events) + 1, event["type"])
+                        check_tagged(event, "RunEvent", event["type"])
                         self.events.append(event)
                         yield event
 

@@ -65,7 +65,8 @@ class ServerProcess:
 async def serving(*command, **options):
     """Starts a server on a free port, and gives it once it listens."""
     output = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-    server = ServerProcess(await asyncio.create_subprocess_exec(*command, "--port", "0", **output, **options))
+    port = () if "--port" in command else ("--port", "0")
+    server = ServerProcess(await asyncio.create_subprocess_exec(*command, *port, **output, **options))
     started = asyncio.Event()
 
     async def read_log():

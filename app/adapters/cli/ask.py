@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from app.adapters.cli.displays import Display
 from app.adapters.cli.following import follow
 from app.adapters.cli.gateways import Gateway
-from app.runs.events import LEADER
+from app.run_options import LEADER
 from app.runs.requests import RunRequest
 from app.runs.views import RunReceipt, RunView
 from app.store.runs import Status
@@ -55,7 +55,7 @@ async def _with_team(gateway: Gateway, request: RunRequest, earlier: str | None)
         if not threads:
             raise DSMAError(f"There is no conversation to continue. Only a run of the strategy {LEADER} leaves one.")
         return request.model_copy(update={"thread_ids": threads})
-    if request.agent_names or request.strategy != LEADER:
+    if request.agent_names or request.team or request.strategy != LEADER:
         return request
     if not (names := await gateway.specialists()):
         raise DSMAError("There are no specialists. Add some under `agents` in the config.")

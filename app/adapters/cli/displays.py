@@ -12,12 +12,24 @@ from rich.panel import Panel
 from rich.text import Text
 
 from app.adapters.cli.text import printable
-from app.runs.events import LEADER, Event, PlanProposed, RunStarted, TurnDelta, TurnEvent, TurnStarted
+from app.run_options import LEADER
+from app.runs.events import (
+    Event,
+    PlanProposed,
+    RunStarted,
+    ToolFinished,
+    TurnDelta,
+    TurnFailed,
+    TurnFinished,
+    TurnStarted,
+)
 from app.runs.story import Story, TurnStory
-from app.runs.views import Conclusion, PlannedTask, RunUsage, RunView, TurnView
+from app.runs.views import Conclusion, PlannedTask, RunUsage, RunView, ToolCallView, TurnView
 from app.store.runs import Status
+from muster.context import truncate
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "bright_cyan", "bright_magenta")
+_TOOL_CHARS = 100
 _TRUNCATED = "(cut off at the model's length limit)"
 
 
@@ -57,7 +69,11 @@ class Display:
                 self.started(self.story.turns[event.turn_id])
             case TurnDelta():
                 self.wrote(event)
-            case TurnEvent():
+            case ToolFinished():
+                self.used(
+                    event.turn_id, event.agent, _tool_line(self.story.turns[event.turn_id].tool_calls[event.call - 1])
+                )
+            case TurnFinished() | TurnFailed():
                 self.ended(self.story.turns[event.turn_id].view())
             case PlanProposed() if self.story.terms.strategy != LEADER:
                 self.planned(plan_lines(event.dispatches))
@@ -67,6 +83,9 @@ class Display:
 
     def wrote(self, delta: TurnDelta) -> None:
         pass
+
+    def used(self, turn_id: str, agent: str, line: str) -> None:
+        """A tool has given its result."""
 
     def ended(self, turn: TurnView) -> None:
         pass
@@ -111,6 +130,9 @@ class PlainDisplay(Display):
         lines, _, self._unfinished[delta.turn_id] = text.rpartition("\n")
         self._print(delta.agent, lines)
 
+    def used(self, turn_id: str, agent: str, line: str) -> None:
+        self._print(agent, f"{self._unfinished.pop(turn_id, '')}\n{line}")
+
     def ended(self, turn: TurnView) -> None:
         self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]))
 
@@ -146,7 +168,7 @@ class TerminalDisplay(Display):
         del self._lanes[turn.turn_id]
         self._live.refresh()
         if turn.error or turn.dispatches or not turn.leads:
-            text = "\n".join([turn.text.strip(), *_afterword(turn)])
+            text = "\n".join([*map(_tool_line, turn.tool_calls), turn.text.strip(), *_afterword(turn)])
             self._console.print(self._lane(turn, Text(printable(text).strip())))
 
     def planned(self, lines: list[str]) -> None:
@@ -159,7 +181,8 @@ class TerminalDisplay(Display):
         turns = [lane.view() for lane in list(self._lanes.values())]  # A copy: this runs in rich's own thread.
         height = max(self._console.height // max(len(turns), 1) - 3, 1)
         width = self._console.width - 4
-        tails = [(turn, Text(printable(turn.text[-height * width :]).strip() or "…")) for turn in turns]
+        texts = ("\n".join([*map(_tool_line, turn.tool_calls), turn.text[-height * width :]]) for turn in turns)
+        tails = [(turn, Text(printable(text).strip() or "…")) for turn, text in zip(turns, texts, strict=True)]
         return Group(*(self._lane(turn, Group(*tail.wrap(self._console, width)[-height:])) for turn, tail in tails))
 
     def _lane(self, turn: TurnView, content: RenderableType) -> Panel:
@@ -176,6 +199,11 @@ class JsonDisplay(Display):
 
     def refuse(self, reason: str) -> None:
         print_json(Conclusion(status=Status.FAILED, error="refused", detail=reason))
+
+
+def _tool_line(call: ToolCallView) -> str:
+    arguments, result = (truncate(" ".join(text.split()), _TOOL_CHARS) for text in (call.arguments, call.result or "…"))
+    return f"{call.tool} {arguments} => {result}"
 
 
 def _afterword(turn: TurnView) -> list[str]:

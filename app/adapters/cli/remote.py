@@ -83,7 +83,7 @@ class _Remote:
         return [agent["name"] for agent in agents if can_specialise(agent["name"], agent["skills"] or ())]
 
     async def start(self, request: RunRequest) -> RunReceipt:
-        return await self._answer(RunReceipt, "POST", _RUNS, json=request.model_dump(exclude_defaults=True))
+        return await self._answer(RunReceipt, "POST", _RUNS, json=request.model_dump(exclude_unset=True))
 
     async def page(self, status: Status | None, cursor: str | None, limit: int) -> RunPage:
         asked = {"status": status and status.value, "cursor": cursor, "limit": limit}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.adapters.cli.text import printable
+from app.building import builder_for, open_builder
 from app.coordination.blueprint import configured_coordinator
 from app.demo import open_model_client, with_demo_models
 from app.settings import Settings
@@ -21,8 +22,9 @@ async def run_team(
     settings: Settings, prompt: str, strategy: str | None, options: dict[str, Any], output: "Output"
 ) -> None:
     """Show the run's result. Where that is no answer, this then raises the cause."""
-    async with open_model_client(settings) as client:
-        coordinator = configured_coordinator(with_demo_models(settings), client)
+    settings = with_demo_models(settings)
+    async with open_model_client(settings) as client, open_builder(settings, client) as builder:
+        coordinator = configured_coordinator(settings, builder)
         if coordinator.default_rounds is None:
             coordinator.default_rounds = _ROUNDS
         execution = coordinator.prepare(prompt, strategy, options)
@@ -65,7 +67,7 @@ class Output:
 
 
 def show_agents(settings: Settings, *, as_json: bool) -> None:
-    described = [agent.describe() for agent in configured_coordinator(settings, None).agents]
+    described = [agent.describe() for agent in configured_coordinator(settings, builder_for(settings)).agents]
     if as_json:
         _print_json(described)
     else:

@@ -28,7 +28,8 @@ Approve = Annotated[bool, typer.Option("--approve", help="Show each plan, and ta
 def ask(
     question: Annotated[str, typer.Argument(help="What to ask the team.")],
     agents: Annotated[str, typer.Option(metavar="A,B", help="The specialists. Default: all.")] = "",
-    strategy: Annotated[str, typer.Option(help="leader, or one of the coordinator's.")] = "leader",
+    team: Annotated[str | None, typer.Option(help="One of the config's teams, in place of --agents.")] = None,
+    strategy: Annotated[str | None, typer.Option(help="leader (the default), or one of the coordinator's.")] = None,
     model: Annotated[str | None, typer.Option(help="The model for every agent. Default: each one's own.")] = None,
     approve: Approve = False,
     continue_: Annotated[bool, typer.Option("--continue", "-c", help="Go on with the latest conversation.")] = False,
@@ -59,11 +60,12 @@ def ask(
         raise typer.BadParameter("It is blank.", param_hint="QUESTION")
     asked = {
         "message": question,
-        "agent_names": split_commas(agents),
+        "agent_names": split_commas(agents) or None,
+        "team": team,
         "strategy": strategy,
         "model": model,
         "specialist_model": model,
-        "approve_plans": approve,
+        "approve_plans": approve or None,
         "max_rounds": max_rounds,
         "budget": {"max_calls": max_calls, "max_tokens": max_tokens, "max_cost": max_cost, "max_seconds": max_seconds},
     }

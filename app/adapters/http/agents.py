@@ -1,13 +1,17 @@
-"""Agents, and the models and skills that they can have."""
+"""Agents, and the models, skills and tools that they can have."""
 
-from typing import Literal
+from dataclasses import asdict
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import APIRouter, Query
+from pydantic import Field
 
+from app.adapters.http.openapi import refusals
 from app.adapters.http.routing import Reader, Route, Services, User
-from app.bodies import Body, ModelName, Name
+from app.auth.caller import Caller
+from app.bodies import Body, ModelName, Name, View
 from app.settings import name_key
+from app.tools import ToolList
 from app.upstream.protocol import AgentProfile, UnknownAgent
 
 router = APIRouter(prefix="/api", route_class=Route, tags=["agents"])
@@ -17,6 +21,7 @@ class AgentChange(Body):
     description: str = Field("", description="Its duties, as a team's briefing tells them.")
     model: ModelName = Field("", description="Empty means the default model.")
     skills: list[Name] = []
+    tools: list[Name] = Field([], description="Each is `server` or `server.tool`, from `GET /api/tools`.")
     soul: str = Field("", description="Its system prompt.")
     kind: Literal["model"] = Field("model", exclude=True, description="Other kinds come from the config only.")
 
@@ -26,22 +31,28 @@ class NewAgent(AgentChange):
     shared: bool = Field(False, description="Let every caller use it. Needs the role admin.")
 
 
-class AgentView(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class AgentView(View):
     name: str
     description: str
     model: str | None
     skills: list[str]
+    tools: list[str]
     soul: str
     shared: bool
+    editable: bool = Field(description="Whether it is yours to change.")
+    model_backed: bool
+
+    @classmethod
+    def of(cls, profile: AgentProfile, caller: Caller) -> "AgentView":
+        editable = not profile.shared or profile.creator == caller.id
+        return cls.model_validate(asdict(profile) | {"editable": editable})
 
 
-class AgentList(BaseModel):
+class AgentList(View):
     agents: list[AgentView]
 
 
-class ModelView(BaseModel):
+class ModelView(View):
     name: str
     model: str
     display_name: str
@@ -50,12 +61,12 @@ class ModelView(BaseModel):
     supports_reasoning_effort: bool = False
 
 
-class ModelList(BaseModel):
+class ModelList(View):
     models: list[ModelView]
     token_usage: dict[str, bool] = {"enabled": True}
 
 
-class SkillView(BaseModel):
+class SkillView(View):
     name: str
     description: str
     license: str | None = None
@@ -63,43 +74,56 @@ class SkillView(BaseModel):
     enabled: bool = True
 
 
-class SkillList(BaseModel):
+class SkillList(View):
     skills: list[SkillView]
 
 
 @router.get("/agents")
-async def list_agents(caller: Reader, services: Services) -> AgentList:
+async def list_agents(
+    caller: Reader,
+    services: Services,
+    any_kind: Annotated[bool, Query(description="Also the configured ones that call no model of ours.")] = False,
+) -> AgentList:
     """Your own model-backed agents, and the shared ones."""
     profiles = await services.upstream.catalog.agents(caller)
-    return AgentList(agents=[AgentView.model_validate(each) for each in profiles.values() if each.model_backed])
+    return AgentList(agents=[AgentView.of(each, caller) for each in profiles.values() if any_kind or each.model_backed])
 
 
-@router.post("/agents", status_code=201)
+@router.post("/agents", status_code=201, responses=refusals(409))
 async def create_agent(body: NewAgent, caller: User, services: Services) -> AgentView:
+    services.tools.check_grant(caller, body.tools)
     profile = AgentProfile(
-        name_key(body.name), body.description, body.model or None, body.skills, body.soul, body.shared
+        name_key(body.name),
+        body.description,
+        body.model or None,
+        body.skills,
+        body.soul,
+        body.shared,
+        tools=body.tools,
+        creator=caller.id,
     )
-    return AgentView.model_validate(await services.upstream.catalog.create_agent(caller, profile))
+    return AgentView.of(await services.upstream.catalog.create_agent(caller, profile), caller)
 
 
-@router.get("/agents/{name}")
+@router.get("/agents/{name}", responses=refusals(404))
 async def get_agent(name: str, caller: Reader, services: Services) -> AgentView:
     profile = (await services.upstream.catalog.agents(caller, [name_key(name)])).get(name_key(name))
     if not (profile and profile.model_backed):
         raise UnknownAgent(name)
-    return AgentView.model_validate(profile)
+    return AgentView.of(profile, caller)
 
 
-@router.put("/agents/{name}")
+@router.put("/agents/{name}", responses=refusals(404))
 async def change_agent(name: str, body: AgentChange, caller: User, services: Services) -> AgentView:
     """Change the fields that are sent, and keep the rest."""
+    services.tools.check_grant(caller, body.tools)
     changes = body.model_dump(exclude_unset=True)
     if "model" in changes:
         changes["model"] = body.model or None
-    return AgentView.model_validate(await services.upstream.catalog.change_agent(caller, name_key(name), changes))
+    return AgentView.of(await services.upstream.catalog.change_agent(caller, name_key(name), changes), caller)
 
 
-@router.delete("/agents/{name}", status_code=204)
+@router.delete("/agents/{name}", status_code=204, responses=refusals(404))
 async def delete_agent(name: str, caller: User, services: Services) -> None:
     await services.upstream.catalog.delete_agent(caller, name_key(name))
 
@@ -114,3 +138,9 @@ async def list_models(caller: Reader, services: Services) -> ModelList:
 async def list_skills(caller: Reader, services: Services) -> SkillList:
     skills = await services.upstream.catalog.skills(caller)
     return SkillList(skills=[SkillView(name=name, description=about) for name, about in skills.items()])
+
+
+@router.get("/tools")
+async def list_tools(caller: User, services: Services) -> ToolList:
+    """The tool servers that you may give to an agent, each with its tools. This starts those that are not running."""
+    return await services.tools.listed(caller)

@@ -5,9 +5,23 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from app.adapters.http import agents, coordinator, health, login, runs, teams, threads, turns, usage
-from app.adapters.http.errors import ERROR_RESPONSES
+from app.adapters.http import (
+    agents,
+    chat,
+    coordinator,
+    health,
+    login,
+    markdown,
+    pages,
+    runs,
+    teams,
+    threads,
+    turns,
+    usage,
+)
+from app.adapters.http.errors import ErrorBody
 from app.adapters.http.lifespan import lifespan
+from app.adapters.http.openapi import DocumentedApp, errors_as
 from app.adapters.http.prefix import UnderPrefix
 from app.adapters.http.proxies import BehindProxies
 from app.adapters.http.routing import answer_unknown_route
@@ -17,19 +31,21 @@ from muster import __version__
 
 
 def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAPI:
-    app = FastAPI(
+    app = DocumentedApp(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
         version=__version__,
         lifespan=lifespan,
-        responses=ERROR_RESPONSES,
         exception_handlers={HTTPException: answer_unknown_route},
         generate_unique_id_function=lambda route: route.name,
-        redoc_url=None,
+        openapi_url=None,  # `pages` serves it, and the docs.
     )
     app.state.settings, app.state.blueprint = settings, blueprint
-    for feature in (health, login, teams, runs, threads, turns, agents, usage, coordinator):
-        app.include_router(feature.router)
+    for feature in (health, login, teams, runs, threads, turns, agents, usage, chat, markdown, coordinator):
+        app.include_router(feature.router, responses=None if feature is chat else errors_as(ErrorBody))
+    app.include_router(pages.docs)
+    if settings.console:
+        app.include_router(pages.console)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -38,7 +54,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
             allow_headers=["*"],
             # Some front ends send `credentials: "include"`. We read no cookie, so this grants nothing.
             allow_credentials=True,
-            expose_headers=["Content-Location", "Location", "Retry-After"],
+            expose_headers=["Content-Location", "Location", "Retry-After", "X-Should-Retry"],
         )
     if settings.path_prefix:
         routes = [route.path for route in iter_route_contexts(app.routes) if route.path]

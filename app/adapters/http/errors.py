@@ -4,10 +4,12 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from app.errors import BadRequest, TooMany, Unauthorized, presentable
+from app.bodies import View
+from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, presentable
 from muster.plain_json import as_json
+from muster.security import Role
 from muster.validation import problem_text
 
 _PROBLEMS_SHOWN = 5
@@ -23,26 +25,25 @@ class Json(JSONResponse):
         return as_json(content)
 
 
-class ErrorBody(BaseModel):
+class ErrorBody(View):
     error: str = Field(description="A short phrase that stays the same between versions.")
     detail: str = Field(description="The cause and the remedy.")
+    required_role: Role | None = Field(None, description="Where yours is too low.", exclude_if=lambda role: not role)
 
 
-# Declaring 4XX also keeps FastAPI from documenting a 422 that we never send.
-ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorBody, "description": "The request was refused."},
-    "5XX": {"model": ErrorBody, "description": "The server or its upstream failed."},
-}
+def as_refusal(raised: Exception) -> GatewayError:
+    return _malformed(raised) if isinstance(raised, RequestValidationError) else presentable(raised)
+
+
+def headers_for(error: GatewayError) -> dict[str, str]:
+    if isinstance(error, TooMany):
+        return {"Retry-After": str(error.retry_after)}
+    return {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
 
 
 def error_response(raised: Exception) -> JSONResponse:
-    error = _malformed(raised) if isinstance(raised, RequestValidationError) else presentable(raised)
-    headers = {}
-    if isinstance(error, TooMany):
-        headers["Retry-After"] = str(error.retry_after)
-    if isinstance(error, Unauthorized):
-        headers["WWW-Authenticate"] = "Bearer"
-    return Json(error.body(), error.status, headers)
+    error = as_refusal(raised)
+    return Json(error.body(), error.status, headers_for(error))
 
 
 def _malformed(error: RequestValidationError) -> BadRequest:

@@ -13,11 +13,11 @@ from muster import __version__
 router = APIRouter(route_class=Route, tags=["health"], default_response_class=Json)
 
 
-class Status(BaseModel):
+class Readiness(BaseModel):
     status: str
 
 
-class Health(Status):
+class Health(Readiness):
     version: str | None = None
     history: str | None = None
     history_count: int | None = None
@@ -37,11 +37,11 @@ async def health(request: Request, services: Services) -> Health:
 
 @router.head("/ready", include_in_schema=False)
 @router.get("/ready")
-async def ready(services: Services) -> Status:
+async def ready(services: Services) -> Readiness:
     """The server can take turns: 503 while its database or its upstream fails, or it is shutting down."""
     await services.runner.check_ready()
     try:
         await services.upstream.check_ready()
     except UpstreamError as error:
         raise Unavailable(str(error), phrase=error.phrase) from None
-    return Status(status="ready")
+    return Readiness(status="ready")

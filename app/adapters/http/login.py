@@ -1,10 +1,13 @@
 """Logging in."""
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from app.adapters.http.routing import Route, Services
-from app.bodies import Body, Name
+from app.adapters.http.openapi import refusals
+from app.adapters.http.routing import Reader, Route, Services
+from app.auth.caller import Source
+from app.bodies import Body, Name, View
+from muster.security import Role
 
 router = APIRouter(route_class=Route, tags=["auth"])
 
@@ -14,13 +17,25 @@ class LoginRequest(Body):
     password: str | None = Field(None, max_length=1024, description="Optional under `auth.passwordless_login`.")
 
 
-class LoginResponse(BaseModel):
+class LoginResponse(View):
     access_token: str
     token_type: str = "bearer"
     expires_in: int = Field(description="Seconds.")
 
 
-@router.post("/api/v1/auth/login/username")
+class CallerView(View):
+    name: str
+    source: Source
+    role: Role
+
+
+@router.get("/api/v1/auth/me")
+async def get_caller(caller: Reader) -> CallerView:
+    """Whose token this is."""
+    return CallerView(name=caller.name, source=caller.source, role=caller.role)
+
+
+@router.post("/api/v1/auth/login/username", responses=refusals(401, 429))
 async def log_in(body: LoginRequest, request: Request, services: Services) -> LoginResponse:
     """Trade a username and password for a bearer token."""
     login = await services.logins.log_in(body.username, body.password, request.client.host if request.client else "")

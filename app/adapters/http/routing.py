@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
@@ -37,11 +38,15 @@ class Needs(HTTPBearer):
     """Declares a route's role, to `Route` and in the OpenAPI document, and hands the route its caller."""
 
     def __init__(self, role: Role) -> None:
-        super().__init__(scheme_name="bearer")
+        super().__init__(scheme_name="bearer", description="From a login, from `muster token`, or from the config.")
         self.role = role
 
     async def __call__(self, request: HTTPConnection) -> Any:
         return request.state.caller
+
+
+def roles_needed(route: Dependant) -> list[Role]:
+    return [each.call.role for each in route.dependencies if isinstance(each.call, Needs)]
 
 
 Services = Annotated[wiring.Services, Depends(_services)]
@@ -62,7 +67,7 @@ class Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        needs = [each.call.role for each in self.dependant.dependencies if isinstance(each.call, Needs)]
+        needs = roles_needed(self.dependant)
 
         async def guarded(request: Request) -> Response:
             try:
@@ -71,13 +76,13 @@ class Route(APIRoute):
                     request.state.caller.require(role)
                 return await handle(await _JsonRequest.read(request) if self.body_field else request)
             except Exception as error:
-                return error_response(self.presented(error))
+                return self.refusal(error)
 
         return guarded
 
-    def presented(self, error: Exception) -> Exception:
-        """For a feature that words some errors in its own way."""
-        return error
+    def refusal(self, raised: Exception) -> Response:
+        """A feature may word its errors in its own way."""
+        return error_response(raised)
 
 
 async def answer_unknown_route(request: Request, _error: Exception) -> Response:

@@ -8,9 +8,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BeforeValidator
 
-from app.adapters.http.errors import Json
+from app.adapters.http.errors import ErrorBody, Json
+from app.adapters.http.frames import RunEvent
+from app.adapters.http.openapi import refusals, streams
 from app.adapters.http.routing import Route, Services, User, while_connected
-from app.adapters.http.streaming import HEARTBEAT, FrameStream, stream_responses
+from app.adapters.http.streaming import HEARTBEAT, FrameStream
 from app.errors import Conflict, GatewayError, OverBudget, UpstreamError
 from app.runs.requests import Decision, RunRequest
 from app.runs.views import RunPage, RunReceipt, RunView
@@ -24,13 +26,19 @@ _UNSET = BeforeValidator(lambda value: value or None)
 """A script whose variable is not set yet sends an empty value."""
 _ENDED: dict[int | str, dict[str, Any]] = {
     200: {"model": RunView, "description": "With `wait`: it has succeeded."},
-    Conflict.status: {"description": "The key was used with another body. Or, with `wait`: the run, cancelled."},
+    Conflict.status: {
+        "model": ErrorBody | RunView,
+        "description": "The key was used with another body. Or, with `wait`: the run, cancelled.",
+    },
     OverBudget.status: {"model": RunView, "description": "With `wait`: its budget ran out before an answer."},
-    UpstreamError.status: {"description": "The upstream failed. Or, with `wait`: the run, failed."},
+    UpstreamError.status: {
+        "model": ErrorBody | RunView,
+        "description": "The upstream failed. Or, with `wait`: the run, failed.",
+    },
 }
 
 
-@router.post("", status_code=202, response_model=RunReceipt, responses=_ENDED)
+@router.post("", status_code=202, response_model=RunReceipt, responses=refusals(404, 429) | _ENDED)
 async def start_run(
     request: Request,
     body: RunRequest,
@@ -45,7 +53,7 @@ async def start_run(
     if not wait:
         return Json(receipt, 202, location)
     run = await while_connected(request, services.runs.outcome(caller, receipt.run_id))
-    return Json(run, _status_of(run), location)
+    return Json(run, run.http_status, location)
 
 
 @router.get("")
@@ -60,12 +68,16 @@ async def list_runs(
     return await services.runs.page(caller, status, cursor, limit)
 
 
-@router.get("/{run_id}")
+@router.get("/{run_id}", responses=refusals(404))
 async def get_run(run_id: str, caller: User, services: Services) -> RunView:
     return await services.runs.get(caller, run_id)
 
 
-@router.get("/{run_id}/events", response_class=Response, responses=stream_responses("The run's events."))
+@router.get(
+    "/{run_id}/events",
+    response_class=Response,
+    responses=refusals(404) | streams(RunEvent, "The data of each frame. Its `event` is that `type`."),
+)
 async def follow_run(
     run_id: str,
     caller: User,
@@ -77,28 +89,22 @@ async def follow_run(
     return FrameStream(_frames(batches), services.settings.limits)
 
 
-@router.post("/{run_id}/plan")
+@router.post("/{run_id}/plan", responses=refusals(404, 409, 429))
 async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
     """Approve the plan that the run waits with, as it is or edited, or reject it."""
     return await services.runs.decide(caller, run_id, body)
 
 
-@router.post("/{run_id}/cancel")
+@router.post("/{run_id}/cancel", responses=refusals(404))
 async def cancel_run(run_id: str, caller: User, services: Services) -> RunView:
     """Stop it, and keep the text so far. A run that has finished stays as it is."""
     return await services.runs.cancel(caller, run_id)
 
 
-@router.delete("/{run_id}", status_code=204)
+@router.delete("/{run_id}", status_code=204, responses=refusals(404, 409))
 async def delete_run(run_id: str, caller: User, services: Services) -> None:
     """Remove a finished run and its events. Its threads stay."""
     await services.runs.delete(caller, run_id)
-
-
-def _status_of(run: RunView) -> int:
-    if run.status is Status.FAILED:
-        return OverBudget.status if run.stop_reason == "budget" else UpstreamError.status
-    return 200 if run.status is Status.SUCCEEDED else Conflict.status
 
 
 async def _frames(batches: AsyncGenerator[Sequence[StoredEvent]]) -> AsyncGenerator[bytes]:

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any
 from urllib.parse import quote
 
 from sse_starlette import EventSourceResponse
@@ -16,13 +15,6 @@ from muster.deadline import deadline_in
 
 HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
-
-
-def stream_responses(description: str) -> dict[int | str, dict[str, Any]]:
-    return {200: {"description": description, "content": {"text/event-stream": {"schema": {"type": "string"}}}}}
-
-
-STREAM_RESPONSES = stream_responses("The turn's frames.")
 
 
 class FrameStream(EventSourceResponse):

@@ -3,11 +3,14 @@
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from app.adapters.http.routing import Route, Services, User
-from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
-from app.bodies import Body, ModelName, Name, Text
+from app.adapters.http.frames import TurnFrame
+from app.adapters.http.openapi import refusals, streams
+from app.adapters.http.routing import Reader, Route, Services, User
+from app.adapters.http.streaming import TurnStream
+from app.bodies import Body, ModelName, Name, Text, View
+from app.run_options import NamedTeam
 from app.settings import name_key
 from app.teams.assembly import DEFAULT_LEADER
 from app.teams.router import TeamTurn
@@ -22,7 +25,7 @@ class InitRequest(Body):
     model: ModelName | None = Field(None, description="The leader's model.")
 
 
-class InitResponse(BaseModel):
+class InitResponse(View):
     status: Literal["success"] = "success"
     main_agent_name: str
     thread_ids: dict[str, str] = Field(description="Keep this, and send it with each turn.")
@@ -49,6 +52,16 @@ class TurnRequest(Body):
         )
 
 
+class TeamList(View):
+    teams: list[NamedTeam]
+
+
+@router.get("/teams")
+async def list_teams(caller: Reader, services: Services) -> TeamList:
+    """The config's `teams`. A run names one in `team`."""
+    return TeamList(teams=services.settings.teams)
+
+
 @router.post("/init")
 async def init_team(body: InitRequest, caller: User, services: Services) -> InitResponse:
     """Create a leader if need be, and a briefed thread for it and for each specialist."""
@@ -56,7 +69,9 @@ async def init_team(body: InitRequest, caller: User, services: Services) -> Init
     return InitResponse(main_agent_name=name_key(body.main_agent_name), thread_ids=dict(team.threads))
 
 
-@router.post("/run/stream", response_class=Response, responses=STREAM_RESPONSES)
+@router.post(
+    "/run/stream", response_class=Response, responses=refusals(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+)
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
     """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""
     return TurnStream(await services.router.start(caller, body.team_turn()), services.settings.limits)

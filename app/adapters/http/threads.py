@@ -2,14 +2,16 @@
 
 import uuid
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from app.adapters.http.frames import ThreadMessageView
 from app.adapters.http.messages import Messages
+from app.adapters.http.openapi import ShownAs, refusals
 from app.adapters.http.routing import Route, Services, User
-from app.bodies import Body, timestamp
+from app.bodies import Body, View, timestamp
 from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import Thread
 
@@ -40,7 +42,7 @@ class StateWrite(Body):
     values: Messages
 
 
-class ThreadView(BaseModel):
+class ThreadView(View):
     thread_id: str
     status: Literal["idle", "busy"]
     created_at: str
@@ -50,17 +52,17 @@ class ThreadView(BaseModel):
     interrupts: dict[str, Any] = {}
 
 
-class Deleted(BaseModel):
+class ThreadDeleted(View):
     thread_id: str
     success: bool = True
 
 
-class Values(BaseModel):
-    messages: list[ThreadMessage]
+class ThreadValues(View):
+    messages: list[Annotated[ThreadMessage, ShownAs(ThreadMessageView)]]
 
 
-class State(BaseModel):
-    values: Values
+class ThreadState(View):
+    values: ThreadValues
     next: list[str] = []
     metadata: dict[str, Any] = {}
     checkpoint: dict[str, str]
@@ -85,15 +87,17 @@ def _view(thread: Thread, busy: set[str]) -> ThreadView:
     )
 
 
-def _state(thread: Thread, messages: list[ThreadMessage]) -> State:
+def _state(thread: Thread, messages: list[ThreadMessage]) -> ThreadState:
     # A thread only grows, so its length names its state.
     version, at = str(len(messages)), timestamp(thread.updated_at)
     checkpoint = {"id": version, "ts": at, "thread_id": thread.id, "checkpoint_ns": "", "checkpoint_id": version}
-    values = Values(messages=messages)
-    return State(values=values, checkpoint=checkpoint, configurable=checkpoint, checkpoint_id=version, created_at=at)
+    values = ThreadValues(messages=messages)
+    return ThreadState(
+        values=values, checkpoint=checkpoint, configurable=checkpoint, checkpoint_id=version, created_at=at
+    )
 
 
-@router.post("")
+@router.post("", responses=refusals(404, 409))
 async def create_thread(body: NewThread, caller: User, services: Services) -> ThreadView:
     """Repeating the id of one of your threads returns it unchanged."""
     [thread] = await services.upstream.threads.create(caller, {body.thread_id: body.metadata})
@@ -108,30 +112,30 @@ async def search_threads(body: ThreadSearch, caller: User, services: Services) -
     return [_view(thread, busy) for thread in found]
 
 
-@router.get("/{thread_id}")
+@router.get("/{thread_id}", responses=refusals(404))
 async def get_thread(thread_id: str, caller: User, services: Services) -> ThreadView:
     return _view(await services.threads.get(caller, thread_id), await services.threads.busy(caller))
 
 
-@router.delete("/{thread_id}")
-async def delete_thread(thread_id: str, caller: User, services: Services) -> Deleted:
+@router.delete("/{thread_id}", responses=refusals(404))
+async def delete_thread(thread_id: str, caller: User, services: Services) -> ThreadDeleted:
     """Cancel its turns, and delete it with its messages."""
     await services.threads.delete(caller, thread_id)
-    return Deleted(thread_id=thread_id)
+    return ThreadDeleted(thread_id=thread_id)
 
 
-@router.get("/{thread_id}/state")
-async def get_state(thread_id: str, caller: User, services: Services) -> State:
+@router.get("/{thread_id}/state", responses=refusals(404))
+async def get_state(thread_id: str, caller: User, services: Services) -> ThreadState:
     return _state(*await services.threads.read(caller, thread_id))
 
 
-@router.post("/{thread_id}/state")
-async def append_to_state(thread_id: str, body: StateWrite, caller: User, services: Services) -> State:
+@router.post("/{thread_id}/state", responses=refusals(404))
+async def append_to_state(thread_id: str, body: StateWrite, caller: User, services: Services) -> ThreadState:
     """Append messages. An id that is already there is not added again."""
     return _state(*await services.threads.append(caller, thread_id, body.values.for_thread()))
 
 
-@router.post("/{thread_id}/history")
-async def get_history(thread_id: str, caller: User, services: Services) -> list[State]:
+@router.post("/{thread_id}/history", responses=refusals(404))
+async def get_history(thread_id: str, caller: User, services: Services) -> list[ThreadState]:
     """A list that holds the current state."""
     return [_state(*await services.threads.read(caller, thread_id))]

@@ -1,14 +1,16 @@
 """Turns on one thread, which the LangGraph protocol calls runs."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from app.adapters.http.frames import ErrorFrameData, LastFrameData, TurnFrame
 from app.adapters.http.messages import Messages
+from app.adapters.http.openapi import ShownAs, refusals, streams
 from app.adapters.http.routing import Route, Services, User
-from app.adapters.http.streaming import STREAM_RESPONSES, TurnStream
-from app.bodies import Body, ModelName, Name, timestamp
+from app.adapters.http.streaming import TurnStream
+from app.bodies import Body, ModelName, Name, View, timestamp
 from app.errors import BadRequest
 from app.settings import name_key
 from app.store.turns import State
@@ -64,12 +66,14 @@ class ThreadRunRequest(Body):
         )
 
 
-class ThreadRunView(BaseModel):
+class ThreadRunView(View):
     run_id: str
     thread_id: str
     assistant_id: str
     status: RunStatus
-    outcome: dict[str, Any] | None = Field(description="The turn's last frame: its `status`, or its `error`.")
+    outcome: Annotated[dict[str, Any] | None, ShownAs(LastFrameData | ErrorFrameData | None)] = Field(
+        description="The turn's last frame: its `status`, or its `error`."
+    )
     created_at: str
     updated_at: str
     metadata: dict[str, Any] = {}
@@ -80,7 +84,9 @@ class ThreadRunView(BaseModel):
     cost: float = Field(description="By the model's `price`; 0 where it has none.")
 
 
-@router.post("/stream", response_class=Response, responses=STREAM_RESPONSES)
+@router.post(
+    "/stream", response_class=Response, responses=refusals(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+)
 async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User, services: Services) -> Response:
     """One plain turn: no notices, and no closing `status` frame."""
     reject = body.multitask_strategy == "reject"
@@ -88,7 +94,7 @@ async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User
     return TurnStream(turn, services.settings.limits, cancel_on_disconnect=body.on_disconnect == "cancel")
 
 
-@router.get("/{run_id}")
+@router.get("/{run_id}", responses=refusals(404))
 async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Services) -> ThreadRunView:
     """A turn's status and outcome, by the `run_id` in its `metadata` frame."""
     row = await services.threads.find_turn(caller, thread_id, run_id)
@@ -109,7 +115,12 @@ async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Se
     )
 
 
-@router.post("/{run_id}/cancel", status_code=202, response_class=Response, responses={204: {"description": "Ended."}})
+@router.post(
+    "/{run_id}/cancel",
+    status_code=202,
+    response_class=Response,
+    responses=refusals(404, 409) | {204: {"description": "With `wait`: it has ended."}},
+)
 async def cancel_thread_run(
     thread_id: str, run_id: str, caller: User, services: Services, wait: bool = False
 ) -> Response:

@@ -44,6 +44,11 @@ class EmbeddedCatalog:
             return self._roster.configured[name]
         if profile := (await self.agents(caller, [name])).get(name):
             return AgentConfig(
-                name=name, kind="model", model=profile.model, system_prompt=profile.soul, skills=list(profile.skills)
+                name=name,
+                kind="model",
+                model=profile.model,
+                system_prompt=profile.soul,
+                skills=list(profile.skills),
+                tools=list(profile.tools),
             )
         raise UpstreamError(str(UnknownAgent(name)), phrase=UnknownAgent.phrase)

@@ -61,7 +61,9 @@ def _call(stored: dict[str, Any]) -> ToolCall:
 
 def for_thread(message: Message, reply: Reply | None, message_id: str) -> ThreadMessage:
     if message.role == "tool":
-        return {"type": "tool", "content": message.content, "id": message_id, "tool_call_id": message.tool_call_id}
+        of_call = {"tool_call_id": message.tool_call_id, "name": message.tool}
+        status = "error" if message.failed else "success"
+        return {"type": "tool", "content": message.content, "id": message_id, **of_call, "status": status}
     calls = [_stored_call(call) for call in message.tool_calls]
     stored: ThreadMessage = {
         "type": "ai",

@@ -1,7 +1,7 @@
 """Hands a thread to an `Agent`. The embedded upstream and our LangGraph graph both answer this way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.errors import UpstreamError
 from app.settings import Settings
@@ -13,8 +13,7 @@ from muster.agents.agent import Agent
 from muster.agents.backend import Answer, Turn, error_in, error_text
 from muster.agents.builder import Builder
 from muster.agents.kinds import AgentConfig
-from muster.exceptions import AgentError, ProviderError
-from muster.models.client import ModelClient
+from muster.exceptions import AgentError, ConfigError, ProviderError
 from muster.models.messages import Listener
 from muster.models.model import Model, choose_model
 from muster.security import masked
@@ -23,8 +22,7 @@ from muster.security import masked
 @dataclass(frozen=True, slots=True)
 class Engine:
     settings: Settings
-    client: ModelClient | None = None
-    """None means the running loop's."""
+    builder: Builder
 
     async def answer(
         self, config: AgentConfig, history: Sequence[ThreadMessage], turn: TurnInput, listener: Listener
@@ -75,9 +73,12 @@ class Engine:
         skills = {
             key: skill for key, skill in settings.skills.items() if not (turn.leading and skill is turn.leading.skill)
         }
-        builder = Builder(settings.models, settings.default_model, skills, self.client)
+        builder = replace(self.builder, skills=skills, lenient=False)
         if config.kind == "model":
             config = config.model_copy(update={"model": self.model(turn.model or config.model).name})
         elif turn.model:
             self.model(turn.model)  # An unknown one is refused, whoever is asked.
-        return builder.build(config, builder.resolver({each.name: each for each in settings.agents}))
+        try:
+            return builder.build(config, builder.resolver({each.name: each for each in settings.agents}))
+        except ConfigError as error:  # A tool server has left the config since the agent was created.
+            raise UpstreamError(f"Agent {config.name!r} cannot be used. {error}") from None

@@ -16,7 +16,7 @@ from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
 from app.upstream.roster import Roster
 from muster import sse
-from muster.models.client import ModelClient
+from muster.agents.builder import Builder
 from muster.models.usage import Usage
 
 _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_node": "tools"}}
@@ -25,10 +25,10 @@ _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_nod
 class EmbeddedUpstream:
     directory = None
 
-    def __init__(self, settings: Settings, database: Database, client: ModelClient | None) -> None:
+    def __init__(self, settings: Settings, database: Database, builder: Builder) -> None:
         self.catalog = EmbeddedCatalog(settings, Roster(settings, database))
         self.threads = EmbeddedThreads(database)
-        self._engine = Engine(settings, client)
+        self._engine = Engine(settings, builder)
 
     def running(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()

@@ -62,6 +62,7 @@ class Assistants:
     async def mirror(self, owner: str, agent: Resident) -> Resident:
         profile, assistant_id = agent.profile, str(mirror_id(owner, agent.profile.name))
         context = {"name": profile.name, "system_prompt": profile.soul, "skills": list(profile.skills)}
+        context["tools"] = list(profile.tools)
         wanted = {
             "graph_id": self.settings.upstream.graph,
             # With the agent's name in it, a search for that name would page through every caller's mirror.
@@ -104,5 +105,7 @@ class Assistants:
         if assistant.graph_id == self.settings.upstream.graph:
             with suppress(ValidationError):  # Its turns fail, and say why. The others' need not.
                 context = Context.model_validate(assistant.context or {})
-        profile = AgentProfile(name, assistant.description or "", context.model, context.skills, context.system_prompt)
+        profile = AgentProfile(
+            name, assistant.description or "", context.model, context.skills, context.system_prompt, tools=context.tools
+        )
         return Resident(profile, assistant.assistant_id, {"graph_id": assistant.graph_id})

@@ -9,12 +9,13 @@ STOPPED_ON = "stopped_on"
 
 
 class Context(BaseModel):
-    """An assistant's context, with the run's merged over it. Models and skills are names in the graph's config."""
+    """An assistant's context, under the run's. It names models, skills and tools of the graph's config."""
 
     name: str = "assistant"
     system_prompt: str = ""
     model: str | None = None
     skills: list[str] = []
+    tools: list[str] = []
     temperature: float | None = None
     max_tokens: int | None = None
     leading: bool = False

@@ -12,6 +12,7 @@ from tests.support.scripted_model import says
 OPEN = {"GET /health", "GET /ready", "POST /api/v1/auth/login/username"}
 NEEDS = {
     "readonly": {"GET /api/agents", "GET /api/agents/{name}", "GET /api/models", "GET /api/skills"}
+    | {"GET /api/v1/auth/me", "GET /api/multi-agent/teams", "GET /v1/models", "GET /v1/models/{name}"}
     | {"GET /agents", "GET /status"},
     "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history"}
     | {"GET /sessions", "POST /sessions/cleanup", "DELETE /sessions/{session_id}"},
@@ -36,7 +37,7 @@ async def test_every_route_needs_its_role(gateway):
         needed = next((role for role, listed in NEEDS.items() if route in listed), "user")
         too_low = RANKS[: RANKS.index(needed)]
         assert refused == ({} if route in OPEN else {"nobody": 401} | dict.fromkeys(too_low, 403)), route
-        if route not in OPEN:
+        if route not in OPEN and not path.startswith("/v1/"):  # Those have OpenAI's shape.
             assert answers["nobody"].json()["error"] == "unauthorized"
             assert all(answers[role].json()["required_role"] == needed for role in too_low), route
 

@@ -10,6 +10,7 @@ from sys import maxsize
 from tempfile import TemporaryDirectory
 
 from app.adapters.cli.doctor.models import check_models
+from app.adapters.cli.doctor.tools import check_tools
 from app.errors import Unavailable
 from app.services import open_store, open_upstream
 from app.settings import Settings, load_settings
@@ -34,6 +35,10 @@ async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool) -
         return
     yield await _check_database(settings)
     for finding in await check_models(settings):
+        yield finding
+    with _log_kept():
+        findings = await check_tools(settings)
+    for finding in findings:
         yield finding
     skill = _check_skill(settings)
     async for finding in _check_upstream(settings):

@@ -3,6 +3,7 @@
 import asyncio
 
 from app.adapters.cli.doctor.probe import probe
+from app.building import builder_for
 from app.errors import UpstreamError
 from app.settings import Settings
 from app.upstream.embedded.engine import Engine
@@ -23,7 +24,7 @@ async def check_models(settings: Settings) -> list[Finding]:
     if settings.upstream.kind == "langgraph":
         return [_for_graph(model, finding) for model, finding in probed]
     try:
-        default = Engine(settings).model(None)
+        default = Engine(settings, builder_for(settings)).model(None)
     except UpstreamError as error:
         return [Finding("FAIL", "models", str(error))]
     return [_weighed(finding, _need_for(model, default, settings)) for model, finding in probed]

@@ -1,0 +1,103 @@
+"""What the chat routes answer."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from app.bodies import View
+from app.errors import GatewayError
+from app.runs.named import UnknownTeam
+from app.runs.views import RunView, StopReason, Tokens
+
+FinishReason = Literal["stop", "length"]
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ChatModel(View):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "muster"
+    description: str
+
+
+class ChatModelList(View):
+    object: Literal["list"] = "list"
+    data: list[ChatModel]
+
+
+class ChatRun(View):
+    """What OpenAI's shape has no place for."""
+
+    run_id: str
+    stop_reason: StopReason | None
+    warnings: list[str]
+    cost: float
+
+    @classmethod
+    def of(cls, run: RunView) -> Self:
+        return cls(run_id=run.run_id, stop_reason=run.stop_reason, warnings=run.warnings, cost=run.usage.cost)
+
+
+class ChatReply(View):
+    role: Literal["assistant"] = "assistant"
+    content: str = Field(description="The final answer alone.")
+    reasoning_content: str = Field(description="What the team did on the way.")
+
+
+class ChatChoice(View):
+    index: int = 0
+    message: ChatReply
+    finish_reason: FinishReason
+
+
+class Heading(View):
+    id: str
+    created: int
+    model: str
+
+
+class ChatCompletion(Heading):
+    object: Literal["chat.completion"] = "chat.completion"
+    choices: list[ChatChoice]
+    usage: Tokens
+    muster: ChatRun
+
+
+class ChatDelta(View):
+    role: Literal["assistant"] | None = Field(None, exclude_if=lambda value: value is None)
+    content: str | None = None
+    reasoning_content: str | None = None
+
+
+class ChatChunkChoice(View):
+    index: int = 0
+    delta: ChatDelta
+    finish_reason: FinishReason | None = None
+
+
+class ChatChunk(Heading):
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    choices: list[ChatChunkChoice]
+    usage: Tokens | None = None
+    muster: ChatRun | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class ChatProblem(View):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ChatError(View):
+    error: ChatProblem
+
+    @classmethod
+    def of(cls, error: GatewayError) -> Self:
+        kind = _ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
+        code, param = error.phrase.replace(" ", "_"), None
+        if isinstance(error, UnknownTeam):
+            code, param = "model_not_found", "model"
+        return cls(error=ChatProblem(message=str(error), type=kind, param=param, code=code))

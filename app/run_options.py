@@ -1,0 +1,46 @@
+"""How a run is to go. A request and a named team in the config say that in the same words."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from app.bodies import Body, ModelName, Name, folded
+from muster.runtime.budget import Budget
+from muster.strategies.choice import NAMES
+
+LEADER = "leader"
+"""The strategy that works on threads. Any other is the coordinator's."""
+STRATEGIES = (LEADER, *NAMES)
+
+
+class StrategyOptions(Body):
+    """Those of the coordinator's strategies, as `POST /run` takes them."""
+
+    rounds: int | None = None
+    judge: str | None = None
+    order: list[str] | str | None = None
+    supervisor: str | None = None
+    workers: list[str] | str | None = None
+    timeout: float | None = None
+    context: dict[str, Any] | None = None
+    cache: bool | None = None
+
+
+class RunOptions(StrategyOptions):
+    agent_names: list[Name] = Field([], description="A leader's specialists, or the agents of another strategy.")
+    main_agent_name: Name | None = Field(None, description="Default: the team's own leader, or `main-agent`.")
+    model: ModelName | None = Field(None, description="The leader's. Under another strategy, every `model` agent's.")
+    specialist_model: ModelName | None = Field(None, description="Default: each specialist's own.")
+    strategy: Annotated[str, BeforeValidator(folded)] = Field(LEADER, examples=list(STRATEGIES))
+    max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
+    budget: Budget = Budget()
+    run_timeout: float | None = Field(None, ge=0, allow_inf_nan=False, description="The same as `budget.max_seconds`.")
+    approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
+
+
+class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):
+    """One entry of the config's `teams`."""
+
+    name: Name
+    description: str = ""
+    agent_names: list[Name] = Field(min_length=1)

@@ -1,0 +1,67 @@
+"""Picks an agent's text and its tool calls out of a turn's frames."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from app.runs.journal import Journal
+from app.runs.story import TurnStory
+from app.runs.tool_calls import ToolLog
+from app.upstream.messages import ThreadMessage, text_of
+from app.upstream.references import ORCHESTRATION
+from muster import sse
+
+
+@dataclass(slots=True)
+class _Call:
+    """One that the model is still writing."""
+
+    id: str = ""
+    name: str = ""
+    args: str = ""
+
+
+class FrameListener:
+    def __init__(self, journal: Journal, turn: TurnStory) -> None:
+        self._journal = journal
+        self._turn = turn
+        self._tools = ToolLog(journal, turn)
+        self._calls: dict[Any, _Call] = {}
+
+    def send(self, frames: bytes) -> None:
+        for event in map(sse.parse, frames.split(b"\n\n")[:-1]):
+            if event and event.name == "messages":
+                # A graph may stream anything. The turn's end has the text that counts.
+                with suppress(ValueError, TypeError, LookupError, AttributeError):
+                    self._hear(*orjson.loads(event.data))
+
+    def close(self, last_frames: bytes) -> None:
+        """The turn's result says all that these do."""
+
+    def _hear(self, message: ThreadMessage, about: dict[str, Any]) -> None:
+        # DeerFlow streams titles and summaries in the same way.
+        if any(tag.startswith("middleware:") for tag in about.get("tags") or ()):
+            return
+        if message["type"] == "AIMessageChunk":
+            if text := text_of(message):
+                self._journal.hear(self._turn, text)
+            for piece in message.get("tool_call_chunks") or ():
+                self._add(piece)
+            if self._calls and (message.get("response_metadata") or {}).get("finish_reason"):
+                self._start_calls()
+        elif message["type"] == "tool":
+            self._start_calls()
+            self._tools.finished(message["tool_call_id"], text_of(message), failed=message.get("status") == "error")
+
+    def _add(self, piece: dict[str, Any]) -> None:
+        call = self._calls.setdefault(piece.get("index"), _Call())
+        call.id, call.name = piece.get("id") or call.id, piece.get("name") or call.name
+        call.args += piece.get("args") or ""
+
+    def _start_calls(self) -> None:
+        calls, self._calls = self._calls, {}
+        for call in calls.values():
+            if call.name != ORCHESTRATION:  # It has events of its own.
+                self._tools.started(call.id, call.name, call.args)

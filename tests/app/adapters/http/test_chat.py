@@ -1,0 +1,194 @@
+"""A team as a model, through the `openai` package."""
+
+import asyncio
+
+import openai
+import pytest
+
+from app.settings import load_settings
+from muster.exceptions import ConfigError
+from tests.support.client import LEADER, RUNS, Run, eventually
+from tests.support.processes import run_muster
+from tests.support.scripted_model import HANG_UP, Reply, chunk, dispatches, dispatches_in_text, refuses, says
+
+TEAMS = [
+    {"name": "desk", "description": "Writes.", "agent_names": ["researcher", "writer"]},
+    {"name": "line/2", "agent_names": ["writer"], "strategy": "sequential", "budget": {"max_calls": 1}},
+    {"name": "careful", "agent_names": ["writer"], "approve_plans": True},
+]
+QUESTION = [{"role": "user", "content": "Why?"}]
+
+
+@pytest.fixture
+async def gateway(start):
+    return await start(teams=TEAMS, limits={"heartbeat_seconds": 0.1})
+
+
+@pytest.fixture
+async def client(gateway):
+    async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key="token-ada") as opened:
+        yield opened
+
+
+def ask(client, team="desk", messages=QUESTION, **options):
+    return client.chat.completions.create(model=team, messages=messages, **options)
+
+
+def joined(chunks, field):
+    return "".join(getattr(each.choices[0].delta, field, None) or "" for each in chunks if each.choices)
+
+
+async def latest_run(ada):
+    return (await ada.ok("GET", RUNS))["runs"][0]
+
+
+async def test_the_teams_are_listed_as_models(client):
+    assert [model.id async for model in client.models.list()] == ["desk", "line/2", "careful"]
+    assert (await client.models.retrieve("line/2")).id == "line/2"
+
+
+async def test_a_plain_answer_is_the_final_one_alone(client, model):
+    model.script(dispatches(researcher="Dig"), says("Because."), researcher=says("<facts>"))
+    completion = await ask(client, "Desk", temperature=0.2, max_tokens=5)
+    [choice] = completion.choices
+    assert (choice.message.content, choice.finish_reason, completion.usage.total_tokens) == ("Because.", "stop", 45)
+    assert choice.message.reasoning_content.split("\n\n")[1:3] == ["[researcher] <- Dig", "[researcher] <facts>"]
+
+
+@pytest.mark.parametrize("apart", [False, True])
+async def test_a_stream_has_progress_as_it_happens_and_never_falls_silent(client, model, apart):
+    go = asyncio.Event()
+    model.script(dispatches(researcher="Dig"), says("Because.", finish="length"), researcher=says("<facts>", after=go))
+    chunks = []
+    async for each in await ask(client, stream=True, stream_options={"include_usage": apart}):
+        chunks.append(each)
+        if (
+            "<- Dig" in joined(chunks, "reasoning_content")
+            and each.choices
+            and each.choices[0].delta.reasoning_content == ""
+        ):
+            go.set()
+    assert (joined(chunks, "content"), "Because" in joined(chunks, "reasoning_content")) == ("Because.", False)
+    assert [each.choices[0].finish_reason for each in chunks if each.choices][-2:] == [None, "length"]
+    assert (chunks[-1].usage.total_tokens, not chunks[-1].choices) == (45, apart)
+
+
+@pytest.mark.contract
+async def test_earlier_messages_are_the_conversation_so_far(client, model):
+    earlier = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "I am Ada."}]},
+        {"role": "assistant", "content": "Hello, Ada."},
+    ]
+    model.script(dispatches_in_text(writer="Draft"), says("Because."), writer=says("A draft"))
+    await ask(client, messages=[*earlier, *QUESTION])
+    first = model.calls_of("leader")[0]
+    assert all(words in first.text for words in ("Be brief.", "I am Ada.", "Why?"))
+    assert [each["content"] for each in first.messages if each["role"] == "assistant"] == ["Hello, Ada."]
+
+
+async def test_a_strategy_without_threads_gets_them_in_its_prompt(client, model):
+    model.script(writer=says("Ada."))
+    await ask(
+        client, "line/2", [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hi."}, *QUESTION]
+    )
+    assert "user: I am Ada.\n\nassistant: Hi.\n\nAnswer the user's new message:\n\nWhy?" in model.calls[0].text
+
+
+async def test_a_failed_run_raises_and_is_not_tried_again(client, model):
+    model.script(refuses(401))
+    with pytest.raises(openai.InternalServerError, match="HTTP 401") as raised:
+        await ask(client)
+    assert (raised.value.status_code, raised.value.code, len(model.calls)) == (502, "upstream_error", 1)
+
+
+async def test_a_stream_that_fails_raises_and_has_had_no_content(client, model):
+    model.script(Reply([chunk(content="Half an ans"), 0.2, HANG_UP]))
+    chunks = []
+    with pytest.raises(openai.APIError, match="broke off"):  # noqa: PT012
+        async for each in await ask(client, stream=True):
+            chunks += [each]
+    assert (joined(chunks, "content"), chunks[-1].choices[0].finish_reason) == ("", None)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_client_that_leaves_cancels_its_run(client, ada, model, stream):
+    model.script(dispatches(writer="Draft"), writer=says("Never", after=asyncio.Event()))
+    asking = asyncio.create_task(ask(client, stream=stream))
+    call = await model.called("writer")
+    await (await asking).close() if stream else asking.cancel()
+    await asyncio.wait_for(call.abandoned.wait(), 30)
+    assert (await latest_run(ada))["status"] == "cancelled"
+
+
+async def test_a_team_whose_plans_need_approval_waits_for_it(client, ada, model):
+    model.script(dispatches(writer="Draft"), says("Because."), writer=says("A draft"))
+    asking = asyncio.create_task(ask(client, "careful"))
+
+    async def waiting():
+        return (await ada.ok("GET", f"{RUNS}?status=waiting"))["runs"]
+
+    await Run(ada, (await eventually(waiting))[0]["run_id"]).decide()
+    assert "waits for approval" in (await asking).choices[0].message.reasoning_content
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]},
+            "text only.*image_url",
+        ),
+        ({"messages": [*QUESTION, {"role": "assistant", "content": "So"}]}, "must be the user's"),
+        ({"messages": []}, "messages"),
+        ({"n": 2}, "n: "),
+        ({"response_format": {"type": "json_object"}}, "answers in text"),
+        ({"tool_choice": "required"}, "its own tools"),
+    ],
+)
+async def test_what_a_team_cannot_do_is_a_400_that_says_so(client, ada, options, said):
+    with pytest.raises(openai.BadRequestError, match=said) as raised:
+        await ask(client, **options)
+    assert (raised.value.type, (await ada.ok("GET", RUNS))["runs"]) == ("invalid_request_error", [])
+
+
+async def test_other_refusals_have_openais_shape_too(client):
+    with pytest.raises(openai.NotFoundError, match="Use one of: desk") as raised:
+        await ask(client, "gpt-4o", stream=True)
+    assert (raised.value.code, raised.value.param) == ("model_not_found", "model")
+    with pytest.raises(openai.NotFoundError) as raised:
+        await client.embeddings.create(model="desk", input="x")
+    assert raised.value.code == "not_found"
+    for key, error in (("wrong", openai.AuthenticationError), ("token-viewer", openai.PermissionDeniedError)):
+        with pytest.raises(error) as raised:
+            await ask(client.with_options(api_key=key))
+        assert raised.value.code
+
+
+async def test_a_run_can_name_a_team_and_change_all_but_raise_its_budget(ada, model):
+    assert [team["name"] for team in (await ada.ok("GET", "/api/multi-agent/teams"))["teams"]] == [
+        "desk",
+        "line/2",
+        "careful",
+    ]
+    model.script(says("Alone"))
+    asked = {"message": "Why?", "team": "LINE/2", "strategy": "leader", "budget": {"max_calls": 9}}
+    run = await ada.ok("POST", f"{RUNS}?wait=true", asked)
+    assert (list(run["thread_ids"]), run["stop_reason"]) == ([LEADER, "writer"], "budget")
+    assert (await latest_run(ada))["team"] == "line/2"
+    assert (await ada.post(RUNS, json=asked | {"team": "nobody"})).json()["error"] == "team not found"
+
+
+async def test_so_can_ask(configure, model):
+    configure(teams=TEAMS)
+    model.script(writer=says("Because."))
+    assert "Answer:\nBecause." in (await run_muster("ask", "--team", "line/2", "Why?")).stdout
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"strategy": "vote"}, {"model": "other"}, {"max_rounds": 99}, {"budget": {"calls": 1}}, {"name": "DESK"}]
+)
+async def test_a_wrong_team_stops_start_up(configure, wrong):
+    configure(teams=[TEAMS[0], TEAMS[2] | wrong])
+    with pytest.raises(ConfigError, match="teams"):
+        load_settings()
