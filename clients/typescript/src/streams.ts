@@ -1,0 +1,71 @@
+import { createParser, type EventSourceMessage } from "eventsource-parser";
+import { MusterError, unwrap } from "./errors.js";
+import type { MusterClient, Schemas } from "./index.js";
+
+type Body = ReadableStream<Uint8Array> | null;
+
+const TURN_EVENTS = new Set(["metadata", "messages", "values", "end", "message"]);
+
+/**
+ * The frames of a turn that was asked for with `parseAs: "stream"`. A team member's last is a `message`, with its
+ * `status`. Throws a `MusterError` where the turn fails or its stream breaks off, so neither passes for an answer.
+ */
+export async function* turnFrames(
+  call: Promise<{ data?: Body; error?: unknown; response: Response }>,
+): AsyncGenerator<Exclude<Schemas["TurnFrame"], Schemas["ErrorFrame"]>> {
+  const inTeam = (await call).response.url.endsWith("/run/stream");
+  let last = "";
+  for await (const { event = "message", data } of messages(await unwrap(call))) {
+    const frame: Schemas["TurnFrame"] = JSON.parse(`{"event": ${JSON.stringify(event)}, "data": ${data}}`);
+    if (frame.event === "error") throw new MusterError(frame.data.error, frame.data.message);
+    if (TURN_EVENTS.has(event)) yield frame;
+    last = event;
+  }
+  if (last !== (inTeam ? "message" : "end")) throw new MusterError("broken off", "The stream ended before the turn.");
+}
+
+/**
+ * A run's events, each once, up to `run.finished`. A lost connection is made again, `retries` times in a row at most.
+ * A run that has failed ends in that event too: read its `status`.
+ */
+export async function* followRun(
+  client: MusterClient,
+  runId: string,
+  { after = 0, retries = 10, signal }: { after?: number; retries?: number; signal?: AbortSignal } = {},
+): AsyncGenerator<Schemas["RunEvent"] & { id: number }> {
+  for (let failures = 0; ; failures++) {
+    let failure: unknown = new MusterError("broken off", "The stream ended before the run.");
+    try {
+      const params = { path: { run_id: runId }, header: { "last-event-id": after } };
+      const body = await unwrap(client.GET("/api/multi-agent/runs/{run_id}/events", { params, signal, parseAs: "stream" }));
+      for await (const { id, data } of messages(body, () => (failures = 0))) {
+        if (id === undefined) break; // An error frame, which says nothing of the run.
+        const event: Schemas["RunEvent"] = JSON.parse(data);
+        yield { ...event, id: (after = Number(id)) };
+        if (event.type === "run.finished") return;
+      }
+    } catch (error) {
+      failure = error;
+    }
+    const isRefused = failure instanceof MusterError && (failure.status ?? 500) < 500;
+    if (isRefused || signal?.aborted || failures >= retries) throw failure;
+    await new Promise((resolve) => setTimeout(resolve, Math.min(250 * 2 ** failures, 5000)));
+  }
+}
+
+/** `onLife` hears of each event that has an id, and of each heartbeat. */
+async function* messages(body: Body, onLife = () => {}): AsyncGenerator<EventSourceMessage> {
+  if (!body) return;
+  const ready: EventSourceMessage[] = [];
+  const parser = createParser({ onEvent: (message) => ready.push(message), onComment: onLife });
+  const [reader, decoder] = [body.getReader(), new TextDecoder()];
+  try {
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      parser.feed(decoder.decode(chunk.value, { stream: true }));
+      if (ready.some(({ id }) => id)) onLife();
+      yield* ready.splice(0);
+    }
+  } finally {
+    await reader.cancel().catch(() => {});
+  }
+}
