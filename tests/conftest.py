@@ -12,8 +12,9 @@ import yaml
 
 from app.adapters.http.application import create_app
 from app.settings import load_settings
-from tests.support import databases, upstreams
+from tests.support import browser, databases, upstreams
 from tests.support.client import Client
+from tests.support.docs import lacking
 from tests.support.processes import MUSTER, serving
 from tests.support.scripted_model import ScriptedModel
 
@@ -175,3 +176,16 @@ def ada(gateway):
 @pytest.fixture
 async def team(ada):
     return await ada.init("researcher", "writer")
+
+
+@pytest.fixture
+async def page(stack):
+    """A tab in Chromium. An uncaught error or a breach of the Content-Security-Policy fails the test."""
+    if not browser.CHROMIUM:
+        lacking("needs chromium, which is not installed")
+    opened = await (await stack.enter_async_context(browser.chromium())).new_page(locale="en-US")
+    faults = []
+    opened.on("pageerror", faults.append)
+    opened.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    yield opened
+    assert faults == []

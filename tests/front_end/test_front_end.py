@@ -1,4 +1,4 @@
-"""An existing front end, in Node, against a real server process."""
+"""An existing front end, in Node and in Chromium, against a real server process."""
 
 import asyncio
 import json
@@ -15,10 +15,11 @@ from tests.support.processes import run
 from tests.support.scripted_model import Reply, chunk, dispatches, dispatches_in_text, ending, says
 from tests.support.upstreams import SERVERS
 
+SCRIPT = Path(__file__).with_name("front_end.mjs")
+
 
 async def front_end(gateway, *specialists, login="visitor"):
-    script = str(Path(__file__).with_name("front_end.mjs"))
-    done = await run("node", script, gateway.url, *specialists, env=os.environ | {"LOGIN": login})
+    done = await run("node", str(SCRIPT), gateway.url, *specialists, env=os.environ | {"LOGIN": login})
     assert done.code == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -49,6 +50,25 @@ async def test_on_the_documented_config_its_leader_sees_every_result(configure, 
     results = ("<facts>", "<draft>", "<polish>")
     seen = [[call.text.count(result) for result in results] for call in model.calls_of("leader")]
     assert seen == [[0, 0, 0], [1, 1, 0], [1, 1, 1]]
+
+
+async def test_in_a_browser_it_does_two_rounds_of_twelve_with_six_connections(configure, spawn, model, page):
+    """A connection is free again only once its body has arrived, which this front end never reads."""
+    names = [f"agent-{number}" for number in range(12)]
+    configure(specialists=names, auth={"passwordless_login": True}, on_model={"context_tokens": 2_000_000})
+    gateway = await spawn()
+    plans = [dispatches(**dict.fromkeys(names, task)) for task in ("First", "Second")]
+    model.script(*plans, says("The answer"))
+    for name in names:
+        long = ([chunk(content=f"<{name}/{n}>"), *[chunk(content="many words " * 5)] * 1000] for n in (1, 2))
+        model.script(**{name: [Reply([*chunks, *ending()]) for chunks in long]})
+    node = {"argv": ["", "", gateway.url, *names], "env": {}}
+    await page.goto(f"{gateway.url}/health")
+    await page.evaluate("node => (window.process = {...node, stdout: {write: (text) => (window.job = text)}})", node)
+    await page.add_script_tag(path=SCRIPT, type="module")
+    job = json.loads(await (await page.wait_for_function("window.job", timeout=120_000)).json_value())
+    assert ([len(tasks) for tasks in job["rounds"]], job["answer"]) == ([12, 12], "The answer")
+    assert [len(re.findall(r"<agent-\d+/\d>", call.text)) for call in model.calls_of("leader")] == [0, 12, 24]
 
 
 @pytest.mark.contract(*SERVERS)
