@@ -35,6 +35,8 @@ lint: .venv/.dev
 bench: .venv/.dev .bench/.peers
 	$(BIN)/python -m benchmarks.remote
 	$(BIN)/python -m benchmarks.runs
+	$(BIN)/python -m benchmarks.tools
+	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.broadcasts --original-python .bench/bin/python
 	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
 

@@ -31,6 +31,11 @@ models:
 coordinator:
   timeout_seconds: 900  # for each agent call of /run and `muster run`
 
+# Each is also a model for OpenAI's clients: see docs/chat.md.
+teams:
+  - {name: desk, description: Researches and writes., agent_names: [researcher, analyst, writer]}
+
+# To give them tools, see docs/tools.md.
 agents:
   - name: researcher
     kind: model

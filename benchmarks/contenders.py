@@ -41,15 +41,17 @@ class Muster:
     database_url: str | None = None
     name = "Muster"
 
-    def command(self, folder: Path, port: int, model_url: str) -> list[str]:
-        """`muster serve`, with every limit and guarantee at its default."""
-        config = {
+    def config(self, model_url: str) -> dict[str, Any]:
+        """With every limit and guarantee at its default."""
+        return {
             "models": [{"name": "scripted", "base_url": model_url}],
             "agents": [{"name": name, "kind": "model", "system_prompt": persona_of(name)} for name in SPECIALISTS],
             "auth": {"passwordless_login": True},
             "database_url": self.database_url,
         }
-        (folder / "config.json").write_text(json.dumps(config))
+
+    def command(self, folder: Path, port: int, model_url: str) -> list[str]:
+        (folder / "config.json").write_text(json.dumps(self.config(model_url)))
         flags = ["--config", str(folder / "config.json"), "--data-dir", str(folder), "--port", str(port)]
         return [sys.executable, "-m", "app.adapters.cli", "serve", *flags]
 

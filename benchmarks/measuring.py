@@ -25,11 +25,11 @@ def free_port() -> int:
 
 
 @asynccontextmanager
-async def listening(command: list[str], port: int, log: Path) -> AsyncIterator[psutil.Process]:
+async def listening(command: list[str], port: int, log: Path, source: Path = ROOT) -> AsyncIterator[psutil.Process]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
     with log.open("w") as output:
         process = psutil.Popen(
-            command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT, env=environment | {"AGNO_TELEMETRY": "false"}
+            command, cwd=source, stdout=output, stderr=subprocess.STDOUT, env=environment | {"AGNO_TELEMETRY": "false"}
         )
     try:
         async with asyncio.timeout(120):

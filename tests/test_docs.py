@@ -13,11 +13,12 @@ import pytest
 import muster
 from app.auth.passwords import hash_password
 from app.settings import Limits, UpstreamSettings, load_settings
-from app.settings.schema import Auth, Config, Retention
+from app.settings.schema import Auth, Config, Jwt, Retention
 from muster.agents.kinds import AgentConfig
 from muster.config.team import CoordinatorConfig
 from muster.models.model import Model
 from muster.strategies import STRATEGIES
+from muster.tools.config import ToolServerConfig
 from tests.support.docs import PAGES, blocks, need, with_output
 from tests.support.processes import ROOT, run, run_muster
 from tests.support.scripted_model import (
@@ -103,6 +104,13 @@ async def test_the_examples_of_runs_follow_one_and_approve_another(spawn):
     assert (done.stdout, done.stderr) == ("".join(shown), "")
 
 
+async def test_the_openai_example_calls_the_packaged_team(spawn):
+    [code], gateway = blocks("docs/chat.md", "python"), await spawn("--demo", "--token", "secret")
+    os.environ["MUSTER_TOKEN"] = "secret"
+    done = await run(sys.executable, "-c", code.replace("http://127.0.0.1:8000", gateway.url))
+    assert done.stdout.startswith("[scripted demo] The team has reported: 3 results"), done.stderr
+
+
 async def test_the_readmes_run_and_the_mcp_hosts_settings():
     command = shlex.split(blocks("README.md", "sh")[-1])
     assert "== FINAL ==" in (await run_muster(*command[1:])).stdout
@@ -129,7 +137,7 @@ def test_every_public_name_is_documented():
 
 @pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")])
 def test_every_config_example_loads_without_a_warning(home, caplog, example):
-    os.environ["CI_TOKEN"] = os.environ["DEERFLOW_PASSWORD"] = "a-secret"
+    os.environ["CI_TOKEN"] = os.environ["SEARCH_TOKEN"] = os.environ["DEERFLOW_PASSWORD"] = "a-secret"
     (home / "skills/haiku").mkdir(parents=True)
     (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
     (home / "config.yaml").write_text(example.replace("$argon2id$...", hash_password("x")), encoding="utf-8")
@@ -145,8 +153,10 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
 
 
 def test_every_key_is_documented_and_every_limit_with_its_default():
-    for section in (Config, Model, AgentConfig, Auth, CoordinatorConfig, Retention):
+    for section in (Config, Model, AgentConfig, Auth, Jwt, CoordinatorConfig, Retention):
         assert [key for key in section.model_fields if f"`{key}`" not in CONFIG_PAGE] == []
+    tools = (ROOT / "docs/tools.md").read_text(encoding="utf-8")
+    assert [key for key in ToolServerConfig.model_fields if f"`{key}`" not in tools] == []
     upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
     assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []
     rows = re.findall(r"^\| `(\w+)` \| ([\d,]+|None)", CONFIG_PAGE.partition("## Limits")[2], re.M)

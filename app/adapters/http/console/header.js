@@ -6,19 +6,22 @@ import { button } from "./parts.js";
 import { link, prefer, preference, refresh, session } from "./session.js";
 
 const root = document.documentElement;
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const TABS = [
   ["nav.ask", ""],
   ["nav.runs", "runs", "run", "thread"],
   ["nav.agents", "agents", "agent"],
 ];
 
-const theme = () => preference("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+const theme = () => preference("theme") ?? (prefersDark.matches ? "dark" : "light");
 const otherTheme = () => (theme() === "dark" ? "light" : "dark");
 
-function switchTheme(event) {
-  prefer("theme", otherTheme());
+const themeButton = button("", () => showTheme(prefer("theme", otherTheme())));
+prefersDark.addEventListener("change", showTheme);
+
+function showTheme() {
   root.dataset.theme = theme();
-  event.currentTarget.textContent = t(`theme.${otherTheme()}`);
+  themeButton.textContent = t(`theme.${otherTheme()}`);
 }
 
 export function drawHeader(view) {
@@ -26,7 +29,7 @@ export function drawHeader(view) {
   const tab = ([label, ...views]) =>
     h("a", { href: link(views[0]), "aria-current": views.includes(view) && "page" }, t(label));
   root.lang = language;
-  root.dataset.theme = preference("theme") ?? "";
+  showTheme();
   fill(
     document.querySelector("header"),
     h("a", { class: "brand", href: link() }, h("img", { src: "console/icon.svg", alt: "" }), "Muster"),
@@ -36,7 +39,7 @@ export function drawHeader(view) {
       { class: "settings" },
       caller && h("span", { class: "caller", title: caller.role }, caller.name),
       button(t("language.other"), () => refresh(switchLanguage()), { lang: language === "en" ? "zh" : "en" }),
-      button(t(`theme.${otherTheme()}`), switchTheme),
+      themeButton,
       caller && button(t("signOut"), () => session.end()),
     ),
   );

@@ -23,6 +23,7 @@ export const moment = (text) => new Date(text).toLocaleString(language, { dateSt
 
 export function duration(milliseconds) {
   const seconds = Math.max(milliseconds, 0) / 1000;
+  if (seconds < 1) return t("milliseconds", { ms: Math.round(seconds * 1000) });
   if (seconds < 60) return t("seconds", { s: seconds.toFixed(1) });
   return t("minutes", { m: Math.floor(seconds / 60), s: Math.floor(seconds % 60) });
 }

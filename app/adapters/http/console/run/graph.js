@@ -4,7 +4,7 @@ import { h, svg } from "../dom.js";
 import { t } from "../language.js";
 import { pill } from "../parts.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [220, 84, 52, 12];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [220, 84, 52, 18];
 
 export function graph(story) {
   const { dispatches: tasks, turns } = story.plan;
@@ -30,16 +30,21 @@ export function graph(story) {
 
   function edge(from, to) {
     const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 1, to.y + HEIGHT / 2];
-    const curve = `M${x1} ${y1}C${x1 + GAP_X / 2} ${y1} ${x2 - GAP_X / 2} ${y2} ${x2} ${y2}`;
-    return svg("path", { d: `${curve}m-6 -4l6 4l-6 4` });
+    // Past other columns it runs in the gap under its own row, where no task can hide it.
+    const gap = from.y + HEIGHT + GAP_Y / 2;
+    const way = x2 - x1 < GAP_X ? bend(x1, y1, y2) : `${bend(x1, y1, gap)}H${to.x - GAP_X}${bend(to.x - GAP_X, gap, y2)}`;
+    return svg("path", { d: `M${x1} ${y1}${way}m-6 -4l6 4l-6 4` });
   }
 
   const edges = tasks.flatMap((task) => (task.depends_on ?? []).map((id) => edge(places.get(id), places.get(task.id))));
   const width = Math.max(...[...places.values()].map(({ x }) => x)) + WIDTH;
-  const height = Math.max(...[...places.values()].map(({ y }) => y)) + HEIGHT;
+  const height = Math.max(...[...places.values()].map(({ y }) => y)) + HEIGHT + GAP_Y;
   const list = h("ol", { vars: { width: WIDTH, height: HEIGHT } }, tasks.map(node));
   return [svg("svg", { width, height, "aria-hidden": "true" }, edges), list];
 }
+
+/** A curve across the gap between two columns. */
+const bend = (x, from, to) => `C${x + GAP_X / 2} ${from} ${x + GAP_X / 2} ${to} ${x + GAP_X - 1} ${to}`;
 
 /** The corner of each task, by its id. The server has made sure that there is no cycle. */
 function placed(tasks) {

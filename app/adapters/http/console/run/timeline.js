@@ -21,6 +21,6 @@ export function timeline(story) {
     h("span", { class: "track", vars: { hue: story.hueOf(agent) } }, turns.map(bar)),
     h("small", {}, duration(turns.reduce((sum, turn) => sum + turn.length, 0))),
   ]);
-  const axis = h("small", { class: "axis" }, [0, whole / 2, whole].map((each) => h("span", {}, duration(each))));
+  const axis = h("small", { class: "axis" }, h("span", {}, "0"), h("span", {}, duration(whole)));
   return h("div", { class: "timeline" }, rows, axis);
 }

@@ -68,8 +68,8 @@ class RunPage {
       h("div", { class: "summary" }, this.#status, this.#figures),
       this.#outlet,
       this.#next,
-      lanesSection,
       this.#graphSection,
+      lanesSection,
       timelineSection,
     ];
   }

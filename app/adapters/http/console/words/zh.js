@@ -11,6 +11,7 @@ export default {
   "reload": "刷新",
   "back": "返回",
   "delete": "删除",
+  "milliseconds": "{ms} 毫秒",
   "seconds": "{s} 秒",
   "minutes": "{m} 分 {s} 秒",
 
@@ -55,7 +56,7 @@ export default {
   "ask.pickOne": "请至少选择一个智能体。",
   "ask.strategy": "策略",
   "ask.model": "模型",
-  "ask.ownModels": "各智能体自己的模型",
+  "ask.ownModels": "各自的模型",
   "ask.approve": "每个计划执行前先由我审批",
   "ask.budget": "预算",
   "ask.submit": "提问",
