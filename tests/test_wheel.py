@@ -25,6 +25,12 @@ async def test_a_wheel_carries_all_that_the_demo_needs(site):
     assert (done.code, "3 results" in done.stdout) == (0, True), done.stderr
 
 
+async def test_and_the_console_and_the_api_docs(site, spawn):
+    client = (await spawn("--demo", command=(sys.executable, "-m", "app.adapters.cli", "serve"))).client(None)
+    for path in ("/", "/console/run/run.css", "/console/words/zh.js", "/docs/swagger-ui.css", "/openapi.json"):
+        assert (await client.get(path)).status_code == 200, path
+
+
 PROGRAM = """
 import asyncio, app, muster
 from muster import strategies
