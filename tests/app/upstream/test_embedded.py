@@ -59,7 +59,7 @@ async def test_stopping_on_the_orchestration_skill_still_yields_the_list(team, m
 
 async def test_a_skill_that_is_not_the_agents_is_an_error_for_the_model_and_a_loop_has_an_end(start, model, poet):
     team = await (await start()).client().init("writer")
-    model.script(writer=[LOAD] * 10)
+    model.script(writer=[LOAD] * 11)
     assert "gave no answer" in (await team.turn("writer", skill_stop_names=["haiku"])).error["message"]
     assert model.calls[1].messages[-1]["content"].startswith("Error: there is no such tool or skill")
 

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.contract
 async def test_an_agent_from_creation_to_deletion(ada):
     fields = {"description": "d", "model": "second", "skills": ["agent_orchestration"], "soul": "s"}
     response = await ada.post("/api/agents", json={"name": " 研究员-A "} | fields)
-    assert (response.status_code, response.json()) == (201, {"name": "研究员-a", "shared": False} | fields)
+    added = {"tools": [], "shared": False, "editable": True, "model_backed": True}
+    assert (response.status_code, response.json()) == (201, {"name": "研究员-a"} | added | fields)
     changed = await ada.ok("PUT", "/api/agents/研究员-A", {"soul": "new", "description": None, "model": ""})
     assert changed == response.json() | {"soul": "new", "model": None}
     assert await ada.ok("GET", "/api/agents/研究员-A") == changed
