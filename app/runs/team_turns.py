@@ -75,7 +75,14 @@ class TeamTurns:
         announce = self._router.announcement(attempt.caller, self._team, self._leader, leader.start.turn_id, dispatches)
         async with asyncio.TaskGroup() as group:
             for agent, task in dispatches:
-                asked = TeamTurn(self._team, agent, task, leads=False, model=attempt.terms.specialist_model)
+                asked = TeamTurn(
+                    self._team,
+                    agent,
+                    task,
+                    leads=False,
+                    model=attempt.terms.specialist_model,
+                    has_room=spare.has_room_after,
+                )
                 turn_id = self._next_id()
                 take = partial(self._take, turn_id, asked, spare, None if taking else announce, None)
                 taking.append(group.create_task(attempt.turn(turn_id, take)))

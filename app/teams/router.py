@@ -38,6 +38,7 @@ class TeamTurn:
     model: str | None = None
     stop_skills: Sequence[str] = ()
     wait_for_team: bool = True
+    has_room: Callable[[Usage], bool] = lambda spent: True
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,7 @@ class Router:
             asked.model,
             frozenset(map(name_key, asked.stop_skills)),
             sends_values=in_run is None,
+            has_room=asked.has_room,
             earlier=Earlier(row.upstream_run_id) if row and row.state == State.RUNNING else None,
         )
         others = team.threads_without(agent)

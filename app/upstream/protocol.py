@@ -89,6 +89,8 @@ class TurnInput:
     leading: Leading | None = None
     sends_tokens: bool = True
     sends_values: bool = True
+    has_room: Callable[[Usage], bool] = lambda spent: True
+    """For another round of tools. Only the embedded upstream asks."""
     earlier: Earlier | None = None
     """Its run is joined, where the upstream has it."""
 

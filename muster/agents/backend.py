@@ -1,6 +1,6 @@
 """The seam between an agent and whatever answers for it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -22,6 +22,8 @@ class Turn:
     """A tool whose call ends the turn. Acting on the call is left to whoever started the turn."""
     stop_skills: frozenset[str] = frozenset()
     """Lower-case names of the skills that end the turn when the agent loads one."""
+    has_room: Callable[[Usage], bool] = lambda spent: True
+    """Whether the budget allows another round of tools, after what the turn has spent."""
     verbatim: bool | None = False
     """Send the messages as they are, and ask for the reply in one piece. None: only for an agent with a `provider`."""
     response_format: Mapping[str, Any] | None = None

@@ -13,11 +13,13 @@ _NO_RESULT = "This call was interrupted, and has no result."
 _OPENING = Message("user", "(The conversation began earlier.)")
 
 
-def shape(system: str, history: Sequence[Message], model: Model, *, with_tools: bool) -> list[Message]:
+def shape(
+    system: str, history: Sequence[Message], model: Model, *, with_tools: bool, reserved: int = 0
+) -> list[Message]:
     """One leading system message, then turns that alternate, with every tool call answered, all in the window."""
     system = _joined(system, *(message.content for message in history if message.role == "system"))
     head = [Message("system", system, keep=Keep.ALWAYS)] if system else []
-    fitted = fit([*head, *_paired(history)], model)[len(head) :]
+    fitted = fit([*head, *_paired(history)], model, reserved)[len(head) :]
     turns = _merged(fitted if with_tools else [_as_text(message) for message in fitted])
     return [*head, *([_OPENING] if turns and turns[0].role != "user" else []), *turns]
 

@@ -49,17 +49,19 @@ class ModelBackend:
             usage += reply.usage
             calls = reply.message.tool_calls
             if not (rounds_left or serving.is_last(calls)):
-                rounds = self.limits.tool_rounds
-                raise AgentError(f"Model {self.model.name!r} called tools for {rounds} rounds, and gave no answer.")
+                limits = f"{self.limits.tool_rounds} rounds, or of its budget"
+                raise AgentError(
+                    f"Model {self.model.name!r} called tools past the limit of {limits}, and gave no answer."
+                )
             turn.listener.added(reply.message, reply)
-            results = await serving.results(calls)
+            results = await serving.results(reply)
             if serving.is_last(calls):
                 stopped_on = serving.stopping_skill(calls)
                 return Answer(reply.message.content, usage, reply.truncated, stopped_on, reply.cached)
             # A skill is needed whole. Tools' results are shortened where the window is full.
             keep = Keep.IN_PART if any(call.name in toolbox.offers for call in calls) else Keep.ALWAYS
             history += [replace(message, keep=keep) for message in (reply.message, *results)]
-            rounds_left -= 1
+            rounds_left = rounds_left - 1 if turn.has_room(usage) else 0
 
     def estimate(self, turn: Turn) -> Usage:
         texts = (self.system_prompt, *(message.content for message in turn.messages))
@@ -85,4 +87,5 @@ class ModelBackend:
         if self.verbatim if turn.verbatim is None else turn.verbatim:
             head = [Message("system", system)] if system else []
             return Request(self.model, [*head, *history], tools, stream=False, response_format=turn.response_format)
-        return Request(self.model, shape(system, history, self.model, with_tools=bool(tools)), tools)
+        schemas = estimate_tokens(str(tools)) if self.tools else 0
+        return Request(self.model, shape(system, history, self.model, with_tools=bool(tools), reserved=schemas), tools)

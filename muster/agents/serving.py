@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from muster.agents.backend import Turn
 from muster.agents.skills import LOAD_SKILL, Skill, requested_skill
-from muster.models.messages import Message, Tool, ToolCall
+from muster.models.messages import Message, Reply, Tool, ToolCall
 from muster.tools.source import ToolFailed
 from muster.tools.toolbox import Toolbox
 
@@ -32,31 +32,36 @@ class Serving:
         invoked = (requested_skill(call, self.skills) for call in calls if call.name not in self.toolbox.offers)
         return next((skill.name for skill in invoked if skill and skill.name.lower() in self.turn.stop_skills), None)
 
-    async def results(self, calls: Sequence[ToolCall]) -> list[Message]:
+    async def results(self, reply: Reply) -> list[Message]:
         """Tools run at the same time. The turn's listener hears of each result as it comes."""
+        calls, most = reply.message.tool_calls, self.toolbox.limits.tool_calls
+        refusals = dict.fromkeys(range(most, len(calls)), f"a reply may have {most} at most")
+        if reply.truncated:  # Its arguments may look whole, and lack what would have narrowed it.
+            refusals[len(calls) - 1] = "your reply was cut off in it, at your length limit"
+        results = (self._result(call, refusals.get(place)) for place, call in enumerate(calls))
         if not any(call.name in self.toolbox.offers for call in calls):
-            return [await self._result(call, place) for place, call in enumerate(calls)]
-        tasks = [asyncio.create_task(self._result(call, place)) for place, call in enumerate(calls)]
+            return [await result for result in results]
+        tasks = list(map(asyncio.create_task, results))
         try:
             return await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _result(self, call: ToolCall, place: int) -> Message:
+    async def _result(self, call: ToolCall, refusal: str | None) -> Message:
         try:
-            text, failed = await self._text(call, place), False
+            text, failed = await self._text(call, refusal), False
         except ToolFailed as failure:
             text, failed = f"Error: {failure}", True
         result = Message("tool", text, tool_call_id=call.id, tool=call.name, failed=failed)
         self.turn.listener.added(result)
         return result
 
-    async def _text(self, call: ToolCall, place: int) -> str:
+    async def _text(self, call: ToolCall, refusal: str | None) -> str:
         if self._ends(call):
             return "Received."
-        if place >= (most := self.toolbox.limits.tool_calls):
-            raise ToolFailed(f"This call was not made: a reply may have {most} at most.")
+        if refusal:
+            raise ToolFailed(f"This call was not made: {refusal}.")
         if call.name in self.toolbox.offers:
             return await self.toolbox.call(call)
         if skill := requested_skill(call, self.skills):

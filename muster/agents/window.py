@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import orjson
+
 from muster.exceptions import ProviderError
-from muster.models.messages import Keep, Message
+from muster.models.messages import Keep, Message, ToolCall
 from muster.models.model import Model
 from muster.models.usage import estimate_tokens
 
@@ -24,14 +26,14 @@ class _Item:
     keep: Keep
 
 
-def fit(messages: Sequence[Message], model: Model) -> list[Message]:
-    """`messages`, less whatever leaves no room for a reply.
+def fit(messages: Sequence[Message], model: Model, reserved: int = 0) -> list[Message]:
+    """`messages`, less whatever leaves no room for a reply and for `reserved` tokens.
 
     What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
     What it has overheard since it last spoke, and what it needs in part, may claim three quarters of the room.
     """
     items = _items(messages)
-    budget = model.context_tokens - min(model.max_tokens or _MAX_DEFAULT_RESERVE, model.context_tokens // 4)
+    budget = model.context_tokens - min(model.max_tokens or _MAX_DEFAULT_RESERVE, model.context_tokens // 4) - reserved
     if _size(items) <= budget:
         return list(messages)
 
@@ -76,7 +78,7 @@ def _items(messages: Sequence[Message]) -> list[_Item]:
 
 
 def _is_earlier_reply(item: _Item) -> bool:
-    return item.messages[0].role == "assistant" and item.keep is not Keep.ALWAYS
+    return item.messages[0].role == "assistant" and item.keep is Keep.WHILE_ROOM
 
 
 def _size(items: Sequence[_Item]) -> int:
@@ -112,16 +114,30 @@ def _own_size(item: _Item) -> int:
 
 
 def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
-    """A message that calls tools stays whole, and their results share what it leaves."""
+    """Where a message calls tools, their arguments may take half, and their results share the rest."""
     first, *results = messages
     if not results:
-        return [_shortened(first, tokens - _MESSAGE_OVERHEAD)]
-    each = max((tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD, len(_CUT))
-    return [first, *(_shortened(m, each) if estimate_tokens(m.content) > each else m for m in results)]
+        return [replace(first, content=_shortened(first.content, tokens - _MESSAGE_OVERHEAD))]
+    if _size(_items([first])) > tokens // 2:
+        each = tokens // 2 // (len(results) + 1) - _MESSAGE_OVERHEAD
+        calls = tuple(_with_less(call, each) for call in first.tool_calls)
+        first = replace(
+            first, content=_shortened(first.content, each), reasoning=first.reasoning and _CUT, tool_calls=calls
+        )
+    each = (tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD
+    return [first, *(replace(result, content=_shortened(result.content, each)) for result in results)]
 
 
-def _shortened(message: Message, tokens: int) -> Message:
+def _with_less(call: ToolCall, tokens: int) -> ToolCall:
+    """Its arguments must stay JSON, in which quoting may double them."""
+    if estimate_tokens(call.arguments) <= tokens:
+        return call
+    return replace(call, arguments=orjson.dumps({"shortened": _shortened(call.arguments, tokens // 2)}).decode())
+
+
+def _shortened(text: str, tokens: int) -> str:
     """Its start and its end, where a report has its subject and its conclusion."""
-    data = message.content.encode()
-    half = (tokens * 3 - len(_CUT)) // 2
-    return replace(message, content=data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore"))
+    data, half = text.encode(), max((tokens * 3 - len(_CUT)) // 2, 1)
+    if len(data) <= 2 * half + len(_CUT):
+        return text
+    return data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore")

@@ -109,6 +109,10 @@ class BudgetManager:
                 self._waiters.append(waiter := Future[None]())
             await asyncio.wrap_future(waiter)
 
+    def has_room_after(self, spent: Usage) -> bool:
+        """For a call in flight, which has spent that much."""
+        return self._reached(self._priced(spent)) is None
+
     def redeem(self, claim: Usage, spent: Usage) -> None:
         with self._lock:
             self._claims.remove(claim)

@@ -93,7 +93,13 @@ class Calls:
         # Models stream for whoever follows the run.
         verbatim = False if self.on_event else None
         turn = Turn.of(
-            message, context, listener=watcher, verbatim=verbatim, cache=self.cache, cache_scope=self.cache_scope
+            message,
+            context,
+            listener=watcher,
+            verbatim=verbatim,
+            cache=self.cache,
+            cache_scope=self.cache_scope,
+            has_room=self.budget.has_room_after,
         )
         try:
             async with within(None if self.deadline is None else self.deadline - time.monotonic()), self.slots:

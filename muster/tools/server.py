@@ -26,7 +26,8 @@ class _Link:
     """A task of its own holds the connection: the SDK's must be opened and closed by one, and it outlasts turns."""
 
     def __init__(self, config: ToolServerConfig) -> None:
-        self.users = 0
+        self.calls = 0
+        """Of tools, under way. A server that is busy with one may be slow to list them, and is not hung."""
         self._config = config
         self._opened: asyncio.Future[Connection | BaseException] = asyncio.Future()
         self.is_dropped = False
@@ -79,20 +80,24 @@ class ToolServer:
                 async with self._using(link := self._link()) as connection:
                     return await connection.tools()
         except Exception as error:
-            if isinstance(error, TimeoutError) and not link.users:
+            if isinstance(error, TimeoutError) and not link.calls:
                 link.drop()
             raise self._failure("cannot be used", error) from None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
         """Never made a second time: the server may have acted before it died."""
+        link = self._link()
+        link.calls += 1
         try:
-            async with self._using(self._link()) as connection:
+            async with self._using(link) as connection:
                 try:
                     return await connection.call(name, arguments)
                 except ToolFailed as refusal:
                     failure = ToolFailed(self.config.without_secrets(str(refusal)))
         except Exception as error:
             failure = self._failure("gave no result", error)
+        finally:
+            link.calls -= 1
         raise failure
 
     async def aclose(self) -> None:
@@ -112,14 +117,11 @@ class ToolServer:
 
     @asynccontextmanager
     async def _using(self, link: _Link) -> AsyncIterator["Connection"]:
-        link.users += 1
         try:
             yield await link.connection()
         except ConnectionError:
             link.drop()
             raise
-        finally:
-            link.users -= 1
 
     def _failure(self, what: str, error: Exception) -> ToolFailed:
         cause = masked(self.config.without_secrets(_cause(error)))

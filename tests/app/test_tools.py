@@ -10,7 +10,7 @@ import pytest
 from app.settings import load_settings
 from muster.exceptions import ConfigError
 from tests.support.processes import run_muster, serving
-from tests.support.scripted_model import calls, dispatches, says
+from tests.support.scripted_model import Reply, calls, dispatches, ending, says, tool_call
 from tests.support.teams import have_ended
 from tests.support.tools import SERVER, SHOP, offered_in, results_in, uses, with_tools
 
@@ -93,6 +93,39 @@ async def test_results_that_outgrow_the_window_are_shortened(clerk, model):
     [results] = await turn(calls("shop__ramble", {"length": 15_000}, {"length": 5}, {"length": 15_000}))
     assert ["cut to fit" in result for result in results] == [True, False, True]
     assert len(model.calls[-1].text) < 12_000
+
+
+async def test_so_are_arguments(clerk, model):
+    turn = await clerk(tools=["shop.about"], on_model={"context_tokens": 4000})
+    await turn(*[calls("shop__about", {"text": 'a "b" ' * 1500})] * 4)
+    assert len(str(model.calls[-1].body)) < 4000 * 3
+
+
+async def test_a_call_in_which_the_reply_was_cut_off_is_not_made(clerk):
+    cut_off = Reply([tool_call(0, "shop__stock", {"item": "a"}), tool_call(1, "shop__die", ""), *ending("length")])
+    [[whole, cut]] = await (await clerk())(cut_off)
+    assert (whole, "cut off" in cut) == ("7 a in stock", True)
+
+
+@pytest.mark.parametrize("strategy", ["leader", "sequential"])
+async def test_a_spent_budget_ends_the_rounds(start, model, strategy):
+    ada = (await start(**with_tools(clerk=["shop"]))).client()
+    model.script(*[dispatches(clerk="Count"), says("Answer")] * (strategy == "leader"))
+    model.script_by_rule(clerk=lambda call: says("7") if "no more" in call.text else uses(shop__stock={"item": "a"}))
+    await (await ada.start("clerk", strategy=strategy, budget={"max_tokens": 60})).outcome()
+    assert len(model.calls_of("clerk")) == {"leader": 3, "sequential": 5}[strategy]
+
+
+async def test_a_server_that_hangs_is_replaced_also_while_turns_overlap(start, model):
+    ada = (await start(**with_tools([SHOP | {"role": "user"}], clerk=["shop"]), limits={"tool_seconds": 5})).client()
+    model.script(clerk=[uses(shop__about={}), says("Done")])
+    await (await ada.init("clerk")).turn("clerk")
+    os.kill(pid := int(results_in(model.calls[-1])[0].split()[0]), signal.SIGSTOP)
+    first = asyncio.create_task(ada.get("/api/tools"))
+    await asyncio.sleep(3)
+    await asyncio.gather(first, ada.get("/api/tools"))
+    await have_ended([pid])
+    assert (await ada.ok("GET", "/api/tools"))["servers"][0]["error"] is None
 
 
 async def test_a_dead_server_fails_only_its_own_calls_and_is_started_again(clerk):

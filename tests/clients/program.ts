@@ -36,7 +36,10 @@ async function durableRun() {
   let written = "";
   for await (const event of followRun(client, run_id)) {
     if (event.type === "turn.delta" && event.agent === "writer") written += event.text;
-    if (event.type === "run.finished") return { written, final: event.final };
+    if (event.type === "run.finished") {
+      const { done } = await followRun(client, run_id, { after: event.id }).next();
+      return done && { written, final: event.final };
+    }
     if (event.type === "plan.proposed") {
       const params = { path: { run_id } };
       await unwrap(client.POST("/api/multi-agent/runs/{run_id}/plan", { params, body: { decision: "approve" } }));

@@ -149,3 +149,25 @@ def test_both_languages_have_every_word_with_the_same_blanks():
     assert blanks("en") == blanks("zh")
     assert len(used) > 50
     assert used <= blanks("en").keys()
+
+
+async def test_a_form_keeps_all_its_choices_across_a_look_at_another_view(page, start):
+    gateway = await start(teams=[{"name": "desk", "agent_names": ["writer"], "strategy": "auto"}])
+    await sign_in(page, gateway.url)
+    await page.get_by_label("writer").uncheck()
+    await page.get_by_label("Show me each plan").check()
+    for link in ("Agents", "New run"):
+        await page.get_by_role("link", name=link, exact=True).click()
+    await expect(page.get_by_role("checkbox", checked=True)).to_have_count(2)
+    await expect(page.get_by_label("Show me each plan")).to_be_checked()
+    await page.get_by_role("combobox", name="Team").select_option("desk")
+    await expect(page.get_by_label("Strategy")).to_have_value("auto")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"[a]: https://example.com/{'x' * 20_000}\n\n" + "[a] " * 4000, "".join(f"{'  ' * n}- a\n" for n in range(60))],
+    ids=["one long address used often", "a deep list"],
+)
+async def test_markdown_that_would_be_huge_or_cut_short_comes_back_whole_as_text(ada, text):
+    assert await ada.ok("POST", "/api/markdown", {"text": f"{text}<b>"}) == {"html": f"<pre>{text}&lt;b&gt;</pre>"}

@@ -37,7 +37,11 @@ def check_tagged(value, union, tag):
 async def check_response(response):
     asked = (response.request.method, response.request.url.raw_path.decode().partition("?")[0])
     found = [each for method, path, each in OPERATIONS if method == asked[0] and _PATHS[path].fullmatch(asked[1])]
-    if found and response.status_code != 204 and response.headers.get("content-type", "").startswith("application/json"):
+    if (
+        found
+        and response.status_code != 204
+        and response.headers.get("content-type", "").startswith("application/json")
+    ):
         status = "5XX" if response.is_server_error else str(response.status_code)
         documented = found[0]["responses"].get(str(response.status_code)) or found[0]["responses"].get(status)
         assert documented, f"{asked} answered {status}, which is not documented"

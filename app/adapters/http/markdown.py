@@ -2,12 +2,16 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import APIRouter
 from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 from pydantic import Field
@@ -18,6 +22,9 @@ from app.bodies import Body, View
 router = APIRouter(route_class=Route, tags=["console"])
 
 _MAX_CHARS = 200_000
+_MAX_ADDRESS_CHARS = 1_000_000
+_MAX_SECONDS = 1
+_MAX_DEPTH = 40
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.I)
 
 
@@ -29,12 +36,18 @@ class Html(View):
     html: str
 
 
+class _TooMuch(Exception):
+    """A few kB can stand for minutes of work, or for many MB of HTML."""
+
+
 class _Inert(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
         """As text: loading it would tell its host what the model put into the address."""
+        _count_address(tokens[idx], env)
         return escapeHtml(f"[{tokens[idx].content}: {tokens[idx].attrs['src']}]")
 
     def link_open(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
+        _count_address(tokens[idx], env)
         tokens[idx].attrs |= {"target": "_blank", "rel": "noopener noreferrer"}
         return self.renderToken(tokens, idx, options, env)
 
@@ -52,10 +65,34 @@ class _Parser(MarkdownIt):
         return bool(_SAFE_LINK.match(url))
 
 
-_parser = _Parser("js-default", {"html": False, "maxNesting": 20}, renderer_cls=_Inert)
+def _count_address(link: Token, env: EnvType) -> None:
+    """A reference repeats its address each time that it is used."""
+    env["address_chars"] += sum(len(str(value)) for value in link.attrs.values())
+    if env["address_chars"] > _MAX_ADDRESS_CHARS:
+        raise _TooMuch
+
+
+def _within_limits(state: StateBlock | StateInline, *_: object) -> bool:
+    """A rule that matches nothing. Past the parser's own limit on depth, it would drop the rest without a word."""
+    if state.level > _MAX_DEPTH or time.thread_time() > state.env["until"]:
+        raise _TooMuch
+    return False
+
+
+def _rendered(text: str) -> str:
+    try:
+        return str(_parser.render(text, {"until": time.thread_time() + _MAX_SECONDS, "address_chars": 0}))
+    except _TooMuch:
+        return f"<pre>{escapeHtml(text)}</pre>"
+
+
+_parser = _Parser("js-default", {"html": False}, renderer_cls=_Inert)
+_parser.block.ruler.before("table", "limits", _within_limits)
+_parser.inline.ruler.before("text", "limits", _within_limits)
+_one_at_a_time = ThreadPoolExecutor(1, "muster-markdown")
 
 
 @router.post("/api/markdown")
 async def render_markdown(body: Markdown, caller: User) -> Html:
     """CommonMark with tables. HTML and images stay text, and so does any link but to the web or to an email address."""
-    return Html(html=await asyncio.to_thread(_parser.render, body.text))
+    return Html(html=await asyncio.get_running_loop().run_in_executor(_one_at_a_time, _rendered, body.text))

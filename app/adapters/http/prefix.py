@@ -14,7 +14,9 @@ class UnderPrefix:
     def __init__(self, app: ASGIApp, prefix: str, routes: Collection[str]) -> None:
         self._app = app
         self._prefix = prefix
-        self._routes = routes
+        starts = (route.partition("{")[0].rstrip("/") for route in routes)
+        self._namesakes = tuple(f"{start}/" for start in starts if start.startswith(f"{prefix}/"))
+        """Our own routes that begin as the prefix does."""
         self._first_steps = set(map(_first_step, routes))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,7 +32,7 @@ class UnderPrefix:
         # Under the prefix /api, /api/health is whole, and /api/threads is what is left of /api/api/threads.
         # /api/agents could be either, and is taken for what is left.
         step = _first_step(path.removeprefix(self._prefix))
-        follows = step in self._first_steps and f"{self._prefix}/{step}" not in self._routes
+        follows = step in self._first_steps and not f"{path}/".startswith(self._namesakes)
         return follows or _first_step(path) not in self._first_steps
 
 

@@ -35,6 +35,7 @@ class Engine:
             instructions=leading.skill.body if leading else "",
             ending_tool=leading.tool if leading else None,
             stop_skills=turn.stop_skills,
+            has_room=turn.has_room,
         )
         agent = self._agent(config, turn)
         try:

@@ -33,17 +33,22 @@ export async function* followRun(
   runId: string,
   { after = 0, retries = 10, signal }: { after?: number; retries?: number; signal?: AbortSignal } = {},
 ): AsyncGenerator<Schemas["RunEvent"] & { id: number }> {
-  for (let failures = 0; ; failures++) {
+  const path = { run_id: runId };
+  for (let failures = 0, hadEnded = false; ; failures++) {
     let failure: unknown = new MusterError("broken off", "The stream ended before the run.");
     try {
-      const params = { path: { run_id: runId }, header: { "last-event-id": after } };
+      const params = { path, header: { "last-event-id": after } };
       const body = await unwrap(client.GET("/api/multi-agent/runs/{run_id}/events", { params, signal, parseAs: "stream" }));
       for await (const { id, data } of messages(body, () => (failures = 0))) {
-        if (id === undefined) break; // An error frame, which says nothing of the run.
+        if (id === undefined) throw failure; // An error frame, which says nothing of the run.
         const event: Schemas["RunEvent"] = JSON.parse(data);
         yield { ...event, id: (after = Number(id)) };
         if (event.type === "run.finished") return;
       }
+      // `after` may be the id of the last event. Only a stream begun after the run's end can show that.
+      if (hadEnded && after === params.header["last-event-id"]) return;
+      const run = await unwrap(client.GET("/api/multi-agent/runs/{run_id}", { params: { path }, signal }));
+      hadEnded = run.ended_at !== null;
     } catch (error) {
       failure = error;
     }

@@ -87,3 +87,12 @@ def test_the_start_of_a_full_window_moves_only_now_and_then():
 def test_a_task_that_cannot_fit_is_refused_rather_than_cut():
     with pytest.raises(ProviderError, match="context_tokens"):
         shape("", [Message("user", "x" * 9000, keep=Keep.ALWAYS)], SMALL, with_tools=True)
+
+
+def test_a_round_of_tools_does_not_make_a_fresh_notice_old():
+    earlier = [Message(role, "x" * 600) for role in ("user", "assistant") * 20]
+    news, task = Message("user", "<news>", keep=Keep.LEAST), Message("user", "Go.", keep=Keep.ALWAYS)
+    calling = Message("assistant", "", (ToolCall("a", "stock", "{}"),), keep=Keep.IN_PART)
+    history = [*earlier, news, task, calling, Message("tool", "7", tool_call_id="a", keep=Keep.IN_PART)]
+    model = Model(name="m", provider="openai", context_tokens=4000)
+    assert "<news>" in "".join(message.content for message in shape("", history, model, with_tools=True))

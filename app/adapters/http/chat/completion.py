@@ -121,4 +121,4 @@ class Completion:
 
 
 def _finish_reason(run: RunView) -> FinishReason:
-    return "length" if run.turns and run.turns[-1].truncated else "stop"
+    return "length" if any(turn.truncated and turn.text.strip() in str(run.final) for turn in run.turns) else "stop"

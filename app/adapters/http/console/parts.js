@@ -2,6 +2,7 @@
 
 import { ApiError } from "./api.js";
 import { fill, h } from "./dom.js";
+import { keep, restore } from "./drafts.js";
 import { t } from "./language.js";
 
 export const title = (text) => h("h1", { tabindex: -1 }, text);
@@ -56,13 +57,21 @@ export function guarded(outlet, action) {
   };
 }
 
-/** `submit` gets the form's data, and the button that was pressed. Ctrl+Enter submits from a text area too. */
-export function form(attributes, submit, fields, ...buttons) {
+/**
+ * `submit` gets the form's data, and the button that was pressed. Ctrl+Enter submits from a text area too, with no
+ * button. `kept` is the form's draft, if it has one.
+ */
+export function form({ kept = new Map(), ...attributes }, submit, fields, ...buttons) {
   const outlet = h("div", { class: "outlet" });
-  const onsubmit = guarded(outlet, (event) => submit(new FormData(element), event.submitter));
+  const onsubmit = guarded(outlet, async (event) => {
+    await submit(new FormData(element), event.submitter);
+    kept.clear();
+  });
   const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && element.requestSubmit();
   const actions = h("div", { class: "actions" }, buttons);
-  const element = h("form", { ...attributes, onsubmit, onkeydown }, fields, outlet, actions);
+  const element = h("form", { onsubmit, onkeydown, ...attributes }, fields, outlet, actions);
+  for (const change of ["input", "change"]) element.addEventListener(change, () => keep(element, kept));
+  restore(element, kept);
   return element;
 }
 

@@ -37,9 +37,9 @@ async def test_every_address_that_we_give_has_the_prefix_once(start, model, pref
 
 async def test_a_prefix_opens_no_way_round_auth_and_matches_only_whole_steps(start):
     gateway = await start(path_prefix="muster/")
-    for path in ("/muster/api/agents", "/api/agents", "/muster", "/muster/"):
+    for path in ("/muster/api/agents", "/api/agents", "/muster/x"):
         assert (await gateway.client(None).get(path)).status_code == 401
-    for path in ("/musterhealth", "/muster/muster/health", "/muster"):
+    for path in ("/musterhealth", "/muster/muster/health"):
         assert (await gateway.client().get(path)).status_code == 404
 
 

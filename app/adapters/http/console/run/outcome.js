@@ -2,6 +2,7 @@
 
 import { post, runStarter } from "../api.js";
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { t } from "../language.js";
 import { button, field, form, guarded, notice, primary } from "../parts.js";
 import { go } from "../session.js";
@@ -48,7 +49,7 @@ function followUp(terms, run) {
   const conversation =
     terms.strategy === "leader" ? { thread_ids: run.thread_ids, history: [] } : { history: [...terms.history, ...exchange] };
   return form(
-    { class: "follow-up" },
+    { class: "follow-up", kept: draft(`follow-up ${run.run_id}`) },
     async (data) => go("run", await start({ ...sameAs(terms), ...conversation, message: data.get("message") })),
     field(t("run.followUp"), h("textarea", { name: "message", rows: 1, required: true })),
     primary(t("ask.submit")),

@@ -1,9 +1,10 @@
 // Creating an agent, or editing one.
 
 import { at, call, get, post } from "../api.js";
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
+import { draft, restore } from "../drafts.js";
 import { t } from "../language.js";
-import { button, buttonLink, check, field, form, guarded, notice, primary, select, title } from "../parts.js";
+import { button, buttonLink, check, field, form, guarded, notice, primary, problem, select, title } from "../parts.js";
 import { go, link, session } from "../session.js";
 
 const NEW = { description: "", soul: "", model: null, skills: [], tools: [], editable: true };
@@ -17,11 +18,8 @@ export async function agentView(signal, name) {
     get("api/skills", signal),
   ]);
   const editable = agent.editable && mayWrite;
-  const { servers } = editable ? await get("api/tools", signal) : { servers: [] };
-  const tools = servers.flatMap(({ name, description, error, tools }) => [
-    { name, description: error ?? t("agent.allTools", { about: description }) },
-    ...tools,
-  ]);
+  const kept = editable ? draft(`agent ${name}`) : new Map();
+  const tools = h("div", { class: "stack" }, choices("tools", [], agent.tools));
   const modelNames = new Set([...models.map((model) => model.name), agent.model].filter(Boolean));
   const modelOptions = [["", t("agent.defaultModel")], ...[...modelNames].map((each) => [each, each])];
 
@@ -45,7 +43,7 @@ export async function agentView(signal, name) {
     field(t("agent.soul"), h("textarea", { name: "soul", rows: 7 }, agent.soul)),
     field(t("ask.model"), select({ name: "model" }, modelOptions, agent.model ?? "")),
     choices("skills", skills.filter((skill) => skill.name !== "agent_orchestration"), agent.skills),
-    choices("tools", tools, agent.tools),
+    tools,
     !name && session.caller.role === "admin" && check(t("agent.share"), { name: "shared" }),
   );
   const buttons = [
@@ -53,10 +51,20 @@ export async function agentView(signal, name) {
     buttonLink(t("back"), link("agents")),
     editable && name && button(t("delete"), remove, { class: "danger" }),
   ];
+  const element = form({ class: "card", kept }, save, fields, buttons);
+
+  // Later, as a tool server that does not answer takes its whole timeout to say so.
+  function offer({ servers }) {
+    const whole = ({ name, description: about, error }) => ({ name, description: error ?? t("agent.allTools", { about }) });
+    fill(tools, choices("tools", servers.flatMap((server) => [whole(server), ...server.tools]), agent.tools));
+    restore(element, kept);
+  }
+
+  if (editable) get("api/tools", signal).then(offer, (error) => signal.aborted || tools.append(problem(error)));
   return [
     title(name || t("agents.new")),
     !editable && notice("info", t("agent.fixed"), t("agent.fixedNext")),
-    form({ class: "card" }, save, fields, buttons),
+    element,
     outlet,
   ];
 }

@@ -2,18 +2,16 @@
 
 import { get, runStarter } from "../api.js";
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { t } from "../language.js";
 import { buttonLink, check, field, form, hint, notice, primary, select, title } from "../parts.js";
 import { go, link, session } from "../session.js";
 import { isSpecialist } from "./agents.js";
 import { demoCard } from "./demo.js";
 
-const STRATEGIES = ["leader", "supervisor", "debate", "consensus", "broadcast", "sequential", "relay"];
+const STRATEGIES = ["leader", "supervisor", "debate", "consensus", "broadcast", "sequential", "relay", "auto"];
 const PLANNERS = ["leader", "supervisor"];
 const LIMITS = ["max_calls", "max_tokens", "max_cost", "max_seconds"];
-
-/** The question outlives a look at another view. */
-let draft = {};
 
 export async function askView(signal) {
   if (session.caller.role === "readonly") {
@@ -31,9 +29,7 @@ export async function askView(signal) {
 
 function askForm(specialists, teams, models) {
   const start = runStarter();
-  if (draft.caller !== session.caller) draft = { caller: session.caller };
-  const oninput = (event) => (draft.text = event.target.value);
-  const question = h("textarea", { name: "message", rows: 4, required: true, "data-first": true, oninput }, draft.text);
+  const question = h("textarea", { name: "message", rows: 4, required: true, "data-first": true });
 
   const names = (list) => list.map(({ name }) => [name, name]);
   const team = select({ name: "team", onchange: followTeam }, [["", t("ask.ownTeam")], ...names(teams)]);
@@ -42,7 +38,7 @@ function askForm(specialists, teams, models) {
   const aboutTeam = h("p", { class: "hint", hidden: true });
 
   const labelled = STRATEGIES.map((name) => [name, t(`strategy.${name}`)]);
-  const strategy = select({ name: "strategy", onchange: followStrategy }, labelled);
+  const strategy = select({ name: "strategy" }, labelled);
   const aboutStrategy = hint();
   const approve = check(t("ask.approve"), { name: "approve" });
   const model = select({ name: "model" }, [["", t("ask.ownModels")], ...names(models)]);
@@ -51,18 +47,22 @@ function askForm(specialists, teams, models) {
     return field(t(`budget.${name}`), h("input", { name, type: "number", placeholder: t("budget.none"), ...range }));
   };
 
+  const chosenTeam = () => teams.find(({ name }) => name === team.value);
+
   function followTeam() {
-    const chosen = teams.find(({ name }) => name === team.value);
-    members.hidden = !(aboutTeam.hidden = !chosen);
-    aboutTeam.textContent = [chosen?.agent_names.join(", "), chosen?.description].filter(Boolean).join(" — ");
-    strategy.value = chosen?.strategy ?? "leader";
-    approve.control.checked = chosen?.approve_plans;
-    followStrategy();
+    strategy.value = chosenTeam()?.strategy ?? "leader";
+    approve.control.checked = chosenTeam()?.approve_plans;
   }
 
-  function followStrategy() {
+  function showChoices() {
+    const chosen = chosenTeam();
+    members.hidden = !(aboutTeam.hidden = !chosen);
+    aboutTeam.textContent = [chosen?.agent_names.join(", "), chosen?.description].filter(Boolean).join(" — ");
     aboutStrategy.textContent = t(`strategy.${strategy.value}.about`);
-    approve.control.disabled = !PLANNERS.includes(strategy.value);
+    approve.control.disabled = !PLANNERS.includes(strategy.value) && !chosen?.approve_plans;
+    // Under most strategies the server would take no agents for all of them.
+    const isEmpty = !chosen && !members.querySelector(":checked");
+    members.querySelector("input")?.setCustomValidity(isEmpty ? t("ask.pickOne") : "");
   }
 
   async function submit(data) {
@@ -75,15 +75,7 @@ function askForm(specialists, teams, models) {
       approve_plans: data.has("approve"),
       budget: Object.fromEntries(LIMITS.filter((name) => data.get(name)).map((name) => [name, +data.get(name)])),
     };
-    const runId = await start(asked);
-    draft = {};
-    go("run", runId);
-  }
-
-  // Under most strategies the server would take no agents for all of them.
-  function requireMembers() {
-    const isEmpty = !team.value && !members.querySelector(":checked");
-    (members.querySelector("input") ?? team).setCustomValidity(isEmpty ? t("ask.pickOne") : "");
+    go("run", await start(asked));
   }
 
   if (!specialists.length) team.options[0].remove();
@@ -98,5 +90,8 @@ function askForm(specialists, teams, models) {
     approve,
     h("details", {}, h("summary", {}, t("ask.budget")), h("div", { class: "row" }, LIMITS.map(limit))),
   ];
-  return form({ class: "card", onchange: requireMembers }, submit, fields, primary(t("ask.submit")));
+  const attributes = { class: "card", kept: draft("ask"), onchange: showChoices };
+  const element = form(attributes, submit, fields, primary(t("ask.submit")));
+  showChoices();
+  return element;
 }

@@ -80,6 +80,8 @@ export default {
   "strategy.broadcast.about": "Each agent answers by itself, and you get all the answers.",
   "strategy.sequential": "Sequential",
   "strategy.sequential.about": "Each agent builds on the replies of those before it.",
+  "strategy.auto": "Automatic",
+  "strategy.auto.about": "A broadcast for one agent, the supervisor where one has that name, and otherwise a debate.",
   "strategy.relay": "Relay",
   "strategy.relay.about": "The agents improve one draft in turn.",
 

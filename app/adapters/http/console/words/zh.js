@@ -80,6 +80,8 @@ export default {
   "strategy.broadcast.about": "每个智能体独立作答，你会得到全部回答。",
   "strategy.sequential": "顺序",
   "strategy.sequential.about": "每个智能体在前面回答的基础上继续。",
+  "strategy.auto": "自动",
+  "strategy.auto.about": "只有一个智能体时用广播，有名为 supervisor 的智能体时用主管，否则用辩论。",
   "strategy.relay": "接力",
   "strategy.relay.about": "各智能体轮流改进同一份草稿。",
 
