@@ -51,7 +51,7 @@ class FrameListener:
                 self._add(piece)
             if self._calls and (message.get("response_metadata") or {}).get("finish_reason"):
                 self._start_calls()
-        elif message["type"] == "tool":
+        elif message["type"] in ("tool", "ToolMessageChunk"):  # The second is Aegra's word.
             self._start_calls()
             self._tools.finished(message["tool_call_id"], text_of(message), failed=message.get("status") == "error")
 
