@@ -3,46 +3,53 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from sqlalchemy import URL, Connection
 
 from app.store.engines import address_of, is_sqlite, make_engine, name_of
 from app.store.migrate import migrate
-from app.store.transactions import DatabaseAway, Mode, Transactions
+from app.store.transactions import DatabaseAway, Mode, Transactions, Work
+from app.store.workers import Workers
 from muster.exceptions import ConfigError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
+_BATCH = 64
 _patient = ContextVar("patient", default=False)
 
 
 class Database:
-    """This process's writes run one at a time in the order asked, as SQLite needs. Reads run beside them."""
+    """This process's writes run one at a time in the order asked, as SQLite needs. Reads run beside them.
+
+    On SQLite, writes that have queued up share one commit, and so one sync to disk.
+    """
 
     def __init__(self, address: URL) -> None:
         self.address = address
         self._transactions = Transactions(make_engine(address))
-        self._writer = ThreadPoolExecutor(1, "muster-write")
-        self._readers = ThreadPoolExecutor(2, "muster-read")
+        # On PostgreSQL a long transaction would keep losing to other replicas' short ones.
+        writes = _BATCH if is_sqlite(address) else 1
+        self._writer = Workers[Work]("muster-write", 1, writes, partial(self._transactions.run_all, Mode.WRITE))
+        self._readers = Workers[Work]("muster-read", 2, _BATCH, partial(self._transactions.run_all, Mode.READ))
         self._has_patience = True
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(Mode.READ, lambda db: query(db, *args, **kwargs))
+        return await self._run(self._readers, lambda db: query(db, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """All of `change` or none of it. Once asked for, it is made even if the caller is cancelled."""
-        return await self._run(Mode.WRITE, lambda db: change(db, *args, **kwargs))
+        return await self._run(self._writer, lambda db: change(db, *args, **kwargs))
 
     async def alone(self, change: Callable[[Connection], T]) -> T:
         """A write that no other process's `alone` overlaps."""
-        return await self._run(Mode.ALONE, change)
+        return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
@@ -65,17 +72,14 @@ class Database:
         return time.monotonic() - self._transactions.failed_at > seconds
 
     def close(self) -> None:
-        self._readers.shutdown()
-        self._writer.shutdown()
+        self._readers.close()
+        self._writer.close()
         self._transactions.close()
 
-    async def _run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
-        loop = asyncio.get_running_loop()
+    async def _run(self, workers: Workers[Work], work: Callable[[Connection], T]) -> T:
         while True:
             try:
-                if mode is Mode.READ:
-                    return await loop.run_in_executor(self._readers, self._transactions.run, mode, work)
-                return await asyncio.shield(loop.run_in_executor(self._writer, self._transactions.run, mode, work))
+                return cast(T, await workers.submit(work))
             except DatabaseAway:
                 if not (self._has_patience and _patient.get()):
                     raise

@@ -8,11 +8,12 @@ from sqlalchemy import URL, Engine, create_engine, event, make_url
 
 _PRAGMAS = (
     "busy_timeout = 10000",
-    # Messages are a few kB, and the default page has room for only one of those.
-    "page_size = 8192",
+    # A commit writes a dozen pages, and a message of a few kB would leave half of a large one empty.
+    "page_size = 2048",
     "journal_mode = WAL",
     # What a client was told is stored must outlive a power cut, not only the process.
     "synchronous = FULL",
+    "wal_autocheckpoint = 4000",  # In pages.
     "foreign_keys = ON",
 )
 _LIBPQ_DEFAULTS = {

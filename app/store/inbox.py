@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, insert
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select
 
 from app.store import messages
-from app.store.messages import Placement
+from app.store.messages import Placement, Quotable
 from app.store.tables import inbox, turns
 from app.store.turns import IS_RUNNING
 
@@ -27,9 +27,9 @@ _TAKE = (
 )
 
 
-def post(db: Connection, owner: str, notices: Iterable[Notice]) -> set[str]:
+def post(db: Connection, owner: str, notices: Iterable[Notice], answer: Quotable | None = None) -> set[str]:
     """Store `notices`, and return the threads that they are for."""
-    placements = [each for notice in notices for each in messages.add(db, owner, *notice)]
+    placements = [each for notice in notices for each in messages.add(db, owner, *notice, answer)]
     if placements:
         db.execute(_POST, placements)
     return {placement["thread_id"] for placement in placements}
@@ -42,6 +42,10 @@ def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
         Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)
         for _, owner, thread_id, message_id, message_seq in rows
     ]
+
+
+def count(db: Connection) -> int:
+    return db.scalar(select(func.count()).select_from(inbox)) or 0
 
 
 def forget(db: Connection, thread_id: str) -> None:

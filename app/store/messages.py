@@ -4,7 +4,7 @@ Statements on a turn's path are built once, here and in the other query modules:
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert
 
@@ -20,23 +20,54 @@ class Placement(TypedDict):
     message_seq: int
 
 
+class Quotable(NamedTuple):
+    """An answer that has just been stored. A notice that ends in its text need not hold that again."""
+
+    seq: int
+    text: str
+
+
+_PURGED_AT_ONCE = 500
+_quoting, quoted = messages.alias("quoting"), messages.alias("quoted")
+
+IS_QUOTED = quoted.c.seq == messages.c.quotes
+PARTS = (messages.c.body, quoted.c.body)
+"""What `whole` takes."""
+
 _ADD = insert(messages).returning(messages.c.seq)
-_PURGE = delete(messages).where(
-    messages.c.seq == bindparam("message_seq"),
-    ~exists().where(thread_messages.c.message_seq == messages.c.seq),
-    ~exists().where(inbox.c.message_seq == messages.c.seq),
+_PURGE = (
+    delete(messages)
+    .where(
+        messages.c.seq.in_(bindparam("seqs", expanding=True)),
+        ~exists().where(thread_messages.c.message_seq == messages.c.seq),
+        ~exists().where(inbox.c.message_seq == messages.c.seq),
+        ~exists().where(_quoting.c.quotes == messages.c.seq),
+    )
+    .returning(messages.c.quotes)
 )
 
 
-def add(db: Connection, owner: str, message: Mapping[str, Any], thread_ids: Sequence[str]) -> list[Placement]:
+def add(
+    db: Connection, owner: str, message: Mapping[str, Any], thread_ids: Sequence[str], answer: Quotable | None = None
+) -> list[Placement]:
     """Store `message` once for all of `thread_ids`."""
     if not thread_ids:
         return []
-    seq = db.execute(_ADD, {"body": message}).scalar_one()
+    row: dict[str, Any] = {"body": message, "quotes": None}
+    if answer and message["content"].endswith(answer.text):
+        row = {"body": {**message, "content": message["content"].removesuffix(answer.text)}, "quotes": answer.seq}
+    seq = db.execute(_ADD, row).scalar_one()
     return [Placement(owner=owner, thread_id=to, message_id=message["id"], message_seq=seq) for to in thread_ids]
 
 
+def whole(body: dict[str, Any], quote: Mapping[str, Any] | None) -> dict[str, Any]:
+    if quote:
+        body["content"] += quote["content"]
+    return body
+
+
 def purge(db: Connection, seqs: Sequence[int]) -> None:
-    """Delete those of these bodies that nothing refers to."""
-    if seqs:
-        db.execute(_PURGE, [{"message_seq": seq} for seq in seqs])
+    """Delete those of these bodies that nothing refers to, and then what only they had quoted."""
+    for start in range(0, len(seqs), _PURGED_AT_ONCE):
+        quotes = db.scalars(_PURGE, {"seqs": list(seqs[start : start + _PURGED_AT_ONCE])}).all()
+        purge(db, [seq for seq in quotes if seq])

@@ -36,8 +36,10 @@ messages = Table(
     schema,
     Column("seq", Seq, primary_key=True),
     _required("body", JSON),
+    Column("quotes", Seq),
+    Index("messages_by_quote", "quotes", **_only_where("quotes IS NOT NULL")),
 )
-"""Each message once, however many threads hold it."""
+"""Each message once, however many threads hold it. Its content goes on with that of the message that it `quotes`."""
 
 inbox = Table(
     "inbox",

@@ -14,9 +14,8 @@ _AMONG = t.threads.c.id.in_(bindparam("ids", expanding=True))
 _FIND = select(t.threads).where(_AMONG)
 _TOUCH = update(t.threads).where(_AMONG, t.threads.c.owner == bindparam("caller")).values(updated_at=bindparam("now"))
 _READ = (
-    select(t.messages.c.body)
-    .join_from(t.thread_messages, t.messages)
-    .join(t.threads)
+    select(*messages.PARTS)
+    .select_from(t.thread_messages.join(t.threads).join(t.messages).outerjoin(messages.quoted, messages.IS_QUOTED))
     .where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
     .order_by(t.thread_messages.c.seq)
 )
@@ -62,7 +61,7 @@ def idle(db: Connection, since: float, after: str, limit: int) -> Sequence[Row[A
 
 
 def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
-    return list(db.scalars(_READ, {"id": thread_id, "owner": owner}).all())
+    return [messages.whole(*parts) for parts in db.execute(_READ, {"id": thread_id, "owner": owner}).all()]
 
 
 def append(db: Connection, placements: Sequence[Placement]) -> bool:

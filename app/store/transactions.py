@@ -5,7 +5,7 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import TypeVar, cast
 
@@ -14,10 +14,12 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from app.errors import BadRequest, Unavailable
 from app.store.engines import is_sqlite
+from app.store.workers import Failure
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Work = Callable[[Connection], object]
 
 _CONFLICTS = ("40001", "40P01", "23505")
 """PostgreSQL's codes for losing to another transaction: in serializing, in a deadlock, or for a unique key."""
@@ -53,6 +55,33 @@ class Transactions:
         self._refusal: tuple[float, DBAPIError] | None = None
         self.failed_at = -float("inf")
         """A value of `time.monotonic()`."""
+
+    def run_all(self, mode: Mode, works: Sequence[Work]) -> list[object]:
+        """In one transaction or, where one of them raises, each in its own. Gives a result or a `Failure` for each."""
+        is_at_work = False
+
+        def together(db: Connection) -> list[object]:
+            nonlocal is_at_work
+            is_at_work = True
+            results = [work(db) for work in works]
+            is_at_work = False
+            return results
+
+        try:
+            return self.run(mode, together)
+        except Exception as error:
+            # Not after a commit that has failed, which may have been made.
+            if is_at_work and works[1:]:
+                return [result for work in works for result in self.run_all(mode, [work])]
+            return [Failure(error)] * len(works)
+
+    def run_alone(self, work: Callable[[Connection], T]) -> T:
+        """On any thread, with a connection that is closed afterwards."""
+        try:
+            return self.run(Mode.ALONE, work)
+        finally:
+            if db := self._connections.pop((threading.get_ident(), Mode.ALONE), None):
+                db.close()
 
     def run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
         """`work` may be called again, after all that it did has been rolled back. Raises `DatabaseAway`."""

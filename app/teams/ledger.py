@@ -94,8 +94,8 @@ class Ledger:
         kept = {"usage": asdict(turn.usage), "progress": {"text": ending.text} if order.hold else None}
         if not turns.end(db, _ticket(order), State.SUCCEEDED, ending.last_frame, **kept):
             raise Superseded
-        self._threads.record(db, order.caller.id, order.thread_id, ending.messages)
-        self._notices.post(db, order.caller.id, ending.notices, freed=[order.thread_id])
+        answer = self._threads.record(db, order.caller.id, order.thread_id, ending.messages)
+        self._notices.post(db, order.caller.id, ending.notices, [order.thread_id], answer)
         self.charge(db, turn)
 
     def fail(self, db: Connection, turn: Turn, error: GatewayError) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from app.store import inbox
 from app.store.inbox import Notice
+from app.store.messages import Quotable
 from app.teams.dispatch import Dispatch
 from app.teams.team import Team
 from app.teams.wording import Wording
@@ -28,9 +29,16 @@ class Notices:
         self._wording = wording
         self._threads = threads
 
-    def post(self, db: Connection, owner: str, notices: Sequence[Notice], freed: Collection[str] = ()) -> None:
+    def post(
+        self,
+        db: Connection,
+        owner: str,
+        notices: Sequence[Notice],
+        freed: Collection[str] = (),
+        answer: Quotable | None = None,
+    ) -> None:
         """`freed` are threads whose turn has just ended, and which now get what was held back for them."""
-        if recipients := inbox.post(db, owner, notices) | set(freed):
+        if recipients := inbox.post(db, owner, notices, answer) | set(freed):
             self._threads.deliver(db, owner, recipients)
 
     def request(self, turn_id: str, team: Team, leader: str, message: str) -> Notice:

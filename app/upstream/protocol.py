@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from app.auth.caller import Caller
 from app.auth.directory import Directory
 from app.errors import Conflict, NotFound
+from app.store.messages import Quotable
 from app.upstream.messages import ThreadMessage
 from muster.agents.skills import Skill
 from muster.models.messages import Tool
@@ -177,8 +178,8 @@ class Threads(Protocol):
 
     async def delete(self, caller: Caller, thread_id: str) -> None: ...
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
-        """Store a turn's own messages, unless the upstream has already done so itself."""
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
+        """Store a turn's own messages, unless the upstream has done so itself. Returns the last, where it is ours."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         """Move what waits in the inbox into those of these threads that are idle. What is left stays there."""

@@ -10,6 +10,7 @@ from app.auth.caller import Caller
 from app.store import inbox, threads
 from app.store import messages as bodies
 from app.store.database import Database
+from app.store.messages import Quotable
 from app.upstream.messages import ThreadMessage
 from app.upstream.ownership import owned, thread_of
 from app.upstream.protocol import Thread
@@ -43,11 +44,14 @@ class EmbeddedThreads:
 
         await self._database.write(remove)
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
         if not threads.append(db, placements):
             # Either some id was there already, or the thread was deleted as the turn began.
             owned(owner, [thread_id], threads.find(db, [thread_id]))
+            return None
+        text = messages[-1]["content"] if messages else None
+        return Quotable(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))

@@ -1,13 +1,16 @@
 import asyncio
 import socket
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app.store import tokens
+from app.services import open_store
+from app.settings import load_settings
+from app.store import briefings, tables, tokens
 from app.store.database import open_database
 from app.store.tables import schema
 from muster.exceptions import ConfigError
@@ -93,3 +96,33 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(home):
     with pytest.raises(ConfigError, match=r"muster\.db: cannot open"):
         await open_database(home).__aenter__()
     assert (home / "muster.db").read_text() == "My notes. " * 100
+
+
+@pytest.mark.databases
+async def test_writes_that_queue_up_keep_their_order_and_one_that_raises_undoes_only_itself(home):
+    def note(db, number):
+        briefings.record(db, f"thread-{number}", str(number))
+        if number == 3:
+            raise LookupError(number)
+        return briefings.roster(db, f"thread-{number - 1}")
+
+    async with open_store(load_settings()) as database:
+        slow = database.write(lambda _: time.sleep(0.1))
+        _, *results = await asyncio.gather(slow, *(database.write(note, n) for n in range(6)), return_exceptions=True)
+        assert list(map(str, results)) == ["None", "0", "1", "3", "None", "4"]
+        assert [await database.read(briefings.roster, f"thread-{n}") for n in (2, 3, 4)] == ["2", None, "4"]
+
+
+@pytest.mark.databases
+async def test_an_answer_is_stored_once_and_lasts_as_long_as_any_thread_that_has_heard_it(ada, team, model):
+    async def copies():
+        async with open_store(load_settings()) as database:
+            return str(await database.read(lambda db: db.execute(tables.messages.select()).all())).count("<answer>")
+
+    model.script(writer=says("<answer>"))
+    await team.turn("writer")
+    for name in ("writer", "researcher"):
+        await ada.ok("DELETE", f"/api/threads/{team.threads[name]}")
+        assert ((await team.notices(LEADER, "result"))[0].endswith(": <answer>"), await copies()) == (True, 1)
+    await ada.ok("DELETE", f"/api/threads/{team.threads[LEADER]}")
+    assert await copies() == 0
