@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
+from app.observing import metrics
 from app.settings import Settings
 from muster.agents.builder import Builder
 from muster.models.client import ModelClient
@@ -20,6 +21,8 @@ def builder_for(settings: Settings, client: ModelClient | None = None) -> Builde
 @asynccontextmanager
 async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator[Builder]:
     """Leaving this stops the tool servers."""
+    entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
+    metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
     builder = builder_for(settings, client)
     async with aclosing(builder.tool_servers):
         yield builder

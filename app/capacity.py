@@ -22,14 +22,14 @@ class Capacity:
     def __init__(self, limits: Limits, database: Database) -> None:
         self._limits = limits
         self._database = database
-        self._total = 0
+        self.in_flight = 0
         self._per_caller: Counter[str] = Counter()
         self._calls = asyncio.Semaphore(limits.turns)
         self._calls_per_caller: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     def refusal(self, caller_id: str) -> TooMany | None:
         most, each = self._limits.turns, self._limits.turns_per_caller
-        if self._total >= most:
+        if self.in_flight >= most:
             return TooMany(f"The server is at its limit of {most} turns and runs. Try again shortly.", retry_after=1)
         if self._per_caller[caller_id] >= each:
             return TooMany(f"You are at your limit of {each} turns and runs. Wait for one.", retry_after=1)
@@ -51,11 +51,11 @@ class Capacity:
         return None
 
     def take(self, caller_id: str) -> None:
-        self._total += 1
+        self.in_flight += 1
         self._per_caller[caller_id] += 1
 
     def release(self, caller_id: str) -> None:
-        self._total -= 1
+        self.in_flight -= 1
         self._per_caller[caller_id] -= 1
         if not self._per_caller[caller_id]:
             del self._per_caller[caller_id]

@@ -2,15 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-import httpx
 import orjson
 from pydantic import SecretStr
 
+from app.observing import metrics
 from app.settings import Settings
 from app.teams import wording
 from app.upstream.references import ORCHESTRATION
@@ -42,8 +42,11 @@ def _scripted(model: Model) -> Model:
 @asynccontextmanager
 async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
     """The client for every model call: under `--demo`, one that never reaches the network."""
-    async with open_http(_DemoTransport() if settings.demo else None) as http:
-        yield _DemoClient(http) if settings.demo else ModelClient(http)
+    if settings.demo:
+        yield _DemoClient(_DemoTransport())
+    else:
+        async with open_http() as http:
+            yield ModelClient(http, lambda model: metrics.provider_errors.labels(metrics.model_label(model.name)).inc())
 
 
 class _DemoClient(ModelClient):
@@ -52,10 +55,21 @@ class _DemoClient(ModelClient):
         return await super().complete(replace(request, model=_scripted(request.model)), listener)
 
 
-class _DemoTransport(httpx.AsyncBaseTransport):
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        text, dispatches = _reply(orjson.loads(request.content))
-        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=_stream(text, dispatches))
+class _DemoTransport:
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> nullcontext["_DemoResponse"]:
+        return nullcontext(_DemoResponse(_stream(*_reply(orjson.loads(body or b"")))))
+
+
+class _DemoResponse:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.status, self.headers, self.content = 200, {"content-type": "text/event-stream"}, self
+        self._chunks = chunks
+
+    async def readany(self) -> bytes:
+        await asyncio.sleep(_SECONDS_PER_WORD)
+        return next(self._chunks, b"")
 
 
 def _reply(body: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
@@ -82,9 +96,8 @@ def _reply(body: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
     return f"{_LABEL} I will split this among {', '.join(specialists)}.", dispatches
 
 
-async def _stream(text: str, dispatches: list[dict[str, str]]) -> AsyncIterator[bytes]:
+def _stream(text: str, dispatches: list[dict[str, str]]) -> Iterator[bytes]:
     for word in re.findall(r"\S+\s*", text):
-        await asyncio.sleep(_SECONDS_PER_WORD)
         yield _chunk({"content": word})
     if dispatches:
         function = {"name": ORCHESTRATION, "arguments": orjson.dumps({"dispatches": dispatches}).decode()}

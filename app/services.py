@@ -31,7 +31,7 @@ from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
-from app.upstream.remote.link import open_session
+from app.upstream.remote.link import session_for
 from muster.agents.builder import Builder
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
@@ -41,6 +41,7 @@ _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstrea
 class Services:
     settings: Settings
     database: Database
+    capacity: Capacity
     tokens: Tokens
     logins: Logins
     upstream: Upstream
@@ -108,6 +109,7 @@ async def open_services(
         yield Services(
             settings,
             database,
+            capacity,
             tokens,
             logins,
             upstream,
@@ -129,7 +131,7 @@ async def open_upstream(
     if settings.upstream.kind == "embedded":
         yield EmbeddedUpstream(settings, database, builder or builder_for(settings))
     else:
-        async with open_session(str(settings.upstream.url)) as session:
+        async with await session_for(str(settings.upstream.url)) as session:
             yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, session)
 
 

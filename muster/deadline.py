@@ -21,6 +21,11 @@ class Deadline:
         if self._due < self._alarm_at:
             self._arm()
 
+    def expire(self) -> None:
+        """Now, whatever is set afterwards."""
+        if not self._timeout.expired():
+            self._timeout.reschedule(0)
+
     def close(self) -> None:
         if self._alarm:
             self._alarm.cancel()

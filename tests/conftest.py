@@ -30,7 +30,7 @@ def home(tmp_path, monkeypatch):
     """An empty working folder, and an environment with no key, proxy or setting of this machine's."""
     with mock.patch.dict(os.environ):
         for name in list(os.environ):
-            if name.startswith(("MUSTER_", "DS_")) or name.upper().endswith(("_API_KEY", "_PROXY")):
+            if name.startswith(("MUSTER_", "DS_", "OTEL_")) or name.upper().endswith(("_API_KEY", "_PROXY")):
                 del os.environ[name]
         os.environ["MUSTER_DATA_DIR"] = str(tmp_path / "data")
         monkeypatch.chdir(tmp_path)

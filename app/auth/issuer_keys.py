@@ -13,7 +13,7 @@ from jose.backends.base import Key
 from pydantic import BaseModel
 
 from app.errors import Unavailable
-from muster.models.http import NETWORK_ERRORS, open_http, read_up_to
+from muster.models.http import NetworkError, open_http, read_up_to
 
 logger = logging.getLogger(__name__)
 
@@ -69,14 +69,14 @@ class IssuerKeys:
         try:
             async with (
                 asyncio.timeout(_FETCH_SECONDS),
-                await asyncio.to_thread(open_http) as http,
-                http.stream("GET", self._url) as response,
+                open_http() as http,
+                http.request("GET", self._url, {}) as response,
             ):
-                if not response.is_success:
-                    logger.warning("auth.jwt.jwks_url answered HTTP %d", response.status_code)
+                if response.status >= 300:
+                    logger.warning("auth.jwt.jwks_url answered HTTP %d", response.status)
                     return False
                 listed = _KeySet.model_validate_json(await read_up_to(response, _MAX_BYTES))
-        except (*NETWORK_ERRORS, TimeoutError, ValueError) as error:
+        except (NetworkError, TimeoutError, ValueError) as error:
             logger.warning("auth.jwt.jwks_url gave no key set (%s)", type(error).__name__)
             return False
         self._known = [known for key in listed.keys for known in self._usable(key)]

@@ -14,10 +14,13 @@ from app.capacity import Capacity
 from app.chores import every
 from app.coordination.lineups import Lineups
 from app.coordination.sessions import Place, Sessions
-from app.errors import ShuttingDown, TooMany, Unavailable, presentable
+from app.errors import ShuttingDown, TooMany, Unavailable, UpstreamError, presentable
+from app.observing import activity, ids
+from app.observing.calls import observe
 from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
 from app.store.database import Database
+from muster import telemetry
 from muster.coordinator import events
 from muster.observability import Trace
 from muster.plain_json import as_json
@@ -110,13 +113,20 @@ class Runner:
         trace = execution.trace
         assert trace
         self._under_way[trace.run_id] = place
+        ids.add(run=trace.run_id)
+        observe(execution.calls, trace.run_id)
         try:
             await self._database.write(traces.begin, place.owner, place.scope, trace.summary(), _details(trace))
-            result = await execution.result()
+            with telemetry.run_span(trace.strategy, trace.run_id) as span:
+                result = await execution.result()
+                if trace.error:
+                    telemetry.note_failure(span, UpstreamError.phrase)
         finally:
             if not trace.finished_at:
                 trace.finish(CANCELLED)
             del self._under_way[trace.run_id]
+            outcome = {None: "succeeded", CANCELLED: "cancelled"}.get(trace.error, "failed")
+            activity.run_ended(trace.run_id, trace.strategy, outcome)
             stored = await self._store(execution, trace, place)
         if not stored:
             result["meta"].setdefault("warnings", []).append(_NOT_STORED)

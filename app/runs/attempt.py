@@ -9,6 +9,7 @@ from sqlalchemy import Row
 
 from app.auth.caller import Caller
 from app.errors import GatewayError, Unavailable, presentable
+from app.observing import activity, ids
 from app.runs import log
 from app.runs.events import PlanDecided, PlanProposed, TurnEnd, TurnFinished, TurnStarted
 from app.runs.journal import Change, Journal, Scribe
@@ -17,6 +18,7 @@ from app.runs.tracing import store_trace
 from app.runs.views import Conclusion, PlannedTask
 from app.store.runs import Status
 from app.teams.turn import Cancelled, HandedOver
+from muster import telemetry
 
 T = TypeVar("T")
 
@@ -55,12 +57,18 @@ class Attempt:
 
     async def play(self, player: Player) -> bool:
         """Up to the run's end or its next wait. False where another attempt has to go on with it."""
-        try:
-            await self._conclude(await self._outcome(player))
-        except (_Waits, Cancelled):
-            pass
-        except Unavailable:
-            return False
+        terms = self.terms
+        ids.begin(run=terms.run_id, caller=self.caller.id)
+        with telemetry.continuing(terms.trace), telemetry.run_span(terms.strategy, terms.run_id) as span:
+            try:
+                await self._conclude(conclusion := await self._outcome(player))
+            except (_Waits, Cancelled):
+                return True
+            except Unavailable:
+                return False
+            if conclusion.error:
+                telemetry.note_failure(span, conclusion.error)
+        activity.run_ended(terms.run_id, terms.strategy, conclusion.status)
         return True
 
     def halt(self, reason: GatewayError) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from app.capacity import Capacity
 from app.errors import BadRequest, UpstreamError
+from app.observing.calls import observe
 from app.runs import plans
 from app.runs.attempt import Attempt
 from app.runs.events import REFUSED, RunStarted, TurnEnd, TurnFailed, TurnFinished
@@ -71,6 +72,7 @@ class Coordinated:
         calls.timeout = min(calls.timeout or limits.turn_seconds, limits.turn_seconds)
         calls.cache_scope, calls.shared_slot = owner, partial(capacity.call_slot, owner)
         calls.checkpoint, calls.on_event = self._call, self._hear
+        observe(calls, attempt.terms.run_id)
         calls.budget.carry_over(story.calls, story.seconds_at_work)
         calls.chars_left -= sum(len(turn.text) for turn in story.turns.values() if turn.end)
         execution.run.wait, execution.run.review = attempt.wait, self._review

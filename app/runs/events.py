@@ -43,6 +43,7 @@ class RunStarted(_Timed):
     budget: Budget
     approve_plans: bool
     options: dict[str, Any] = {}
+    trace: dict[str, str] = Field({}, description="The `traceparent` that its spans have, in whichever process.")
     warnings: list[str] = []
 
 

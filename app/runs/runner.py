@@ -13,13 +13,14 @@ from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.chores import every
 from app.errors import GatewayError, ShuttingDown, presentable
+from app.observing import activity
 from app.runs import log
 from app.runs.attempt import Attempt, Player, Steps
 from app.runs.audience import Audience
 from app.runs.executors import Durable, Executor, Leg, Tasks
 from app.runs.journal import Scribe, why_lost
 from app.runs.story import Story
-from app.runs.views import Conclusion
+from app.runs.views import Conclusion, RunView
 from app.settings import Limits
 from app.store import runs, turns
 from app.store.database import Database
@@ -187,7 +188,10 @@ class Runner:
             return
         durable = self.executor.durable
         if any(durable or not row.durable for row in await self._database.read(runs.unattended, lost_after)):
-            for row in await self._database.write(_adopt, lost_after, durable):
+            adopted, failed = await self._database.write(_adopt, lost_after, durable)
+            for run in failed:
+                activity.run_ended(run.run_id, run.strategy, run.status)
+            for row in adopted:
                 logger.info("Taking over run %s", row.id)
                 self._in_background(row.owner, Leg(row.id, row.leg), self.executor.resume)
 
@@ -214,15 +218,15 @@ def _renew(db: Connection, run_ids: Collection[str], holds: Collection[Hold]) ->
     return [(hold, why_lost(row)) for hold, row in lost if not row or row.attempt != hold.attempt_no]
 
 
-def _adopt(db: Connection, lost_after: float, can_resume: bool) -> list[Row[Any]]:
+def _adopt(db: Connection, lost_after: float, can_resume: bool) -> tuple[list[Row[Any]], list[RunView]]:
     """The unattended runs that can go on, renewed so that no other process resumes them too. The rest are failed."""
-    adopted = []
+    adopted, failed = [], []
     for row in runs.unattended(db, lost_after):
         # A leg that goes well takes two attempt numbers: one for itself, and one for the decision after it.
         if row.durable and row.attempt - 2 * row.leg < _MOST_INTERRUPTIONS:
             adopted += [row] if can_resume else []
         else:
             detail = "The run was interrupted too often." if row.durable else "The command that ran it has stopped."
-            log.conclude(db, row, Conclusion(status=Status.FAILED, error=HandedOver.phrase, detail=detail))
+            failed += [log.conclude(db, row, Conclusion(status=Status.FAILED, error=HandedOver.phrase, detail=detail))]
     runs.renew(db, [row.id for row in adopted])
-    return adopted
+    return adopted, failed

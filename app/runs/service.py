@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
 from app.errors import BadRequest, Conflict, GatewayError, NotFound
+from app.observing import activity, ids
 from app.runs import log, plans
 from app.runs.events import CANCELLED, RunStarted
 from app.runs.executors import Leg
@@ -48,6 +49,7 @@ class Runs:
             terms = await self.strategies.terms(caller, request)
             columns = self._for_attempts(caller) | {"idempotency_key": key, "fingerprint": fingerprint}
             if not (rival := await self.database.write(_begin, caller.id, terms, columns)):
+                ids.add(run=terms.run_id)
                 self.runner.start(caller.id, Leg(terms.run_id, 1))
                 return RunReceipt(run_id=terms.run_id, thread_ids=terms.thread_ids)
         for thread_id in () if request.thread_ids else terms.thread_ids.values():
@@ -98,17 +100,19 @@ class Runs:
     async def cancel(self, caller: Caller, run_id: str) -> RunView:
         """One that has finished stays as it is."""
 
-        def store(db: Connection) -> RunView:
+        def store(db: Connection) -> tuple[RunView, bool]:
             row = _owned(db, caller, run_id)
             if row.status in FINISHED:
-                return log.view_of(db, row)
+                return log.view_of(db, row), False
             run = log.conclude(db, row, _ON_REQUEST)
             if row.status == Status.WAITING:
                 self.strategies.drop_plan(db, caller, run)
-            return run
+            return run, True
 
         await self.runner.flush(run_id)
-        view = await self.database.write(store)
+        view, has_ended_it = await self.database.write(store)
+        if has_ended_it:
+            activity.run_ended(run_id, view.strategy, view.status)
         self.runner.stop(run_id)
         self.runner.audience.tell(run_id)
         return view

@@ -34,6 +34,7 @@ from app.upstream.protocol import Upstream
 from app.upstream.references import UnknownModel
 from muster.runtime.budget import Budget
 from muster.strategies.supervisor import Supervisor
+from muster.telemetry import trace_headers
 
 _ROUNDS = 8
 _THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took their specialists' names alone."
@@ -71,6 +72,7 @@ class Strategies:
             max_rounds=request.max_rounds or min(_ROUNDS, self.limits.rounds),
             budget=request.budget.under(Budget(max_seconds=request.run_timeout)),
             approve_plans=request.approve_plans,
+            trace=trace_headers(),
         )
         settle = self._for_leader if request.strategy == LEADER else self._for_coordinator
         return await settle(caller, request, terms)

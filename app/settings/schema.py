@@ -9,6 +9,7 @@ from platformdirs import user_data_path
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     HttpUrl,
@@ -21,6 +22,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from app.bodies import folded
 from app.run_options import NamedTeam
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
@@ -97,6 +99,7 @@ class Limits(Section, TeamLimits):
     turns: PositiveInt = 2000
     turns_per_caller: PositiveInt = 500
     runs: PositiveInt = 2000
+    requests: PositiveInt = 10_000
     sessions_per_caller: PositiveInt = 100
     session_seconds: NonNegativeFloat = 900
     traces: PositiveInt = 10_000
@@ -124,6 +127,12 @@ class Retention(Section):
 
     run_days: PositiveFloat | None = None
     thread_days: PositiveFloat | None = None
+
+
+class Logging(Section):
+    format: Annotated[Literal["text", "json"], BeforeValidator(folded)] = "text"
+    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(folded)] = "info"
+    prompts: bool = False
 
 
 class History(Section):
@@ -183,6 +192,7 @@ class Config(BaseSettings):
     coordinator: CoordinatorConfig = CoordinatorConfig()
     history: History = History()
     retention: Retention = Retention()
+    logging: Logging = Logging()
     limits: Limits = Limits()
 
     @classmethod

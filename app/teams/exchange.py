@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from app.observing import metrics
 from app.store.database import Database
 from app.store.inbox import Notice
 from app.teams.ledger import Ledger
@@ -24,6 +25,7 @@ class Exchanges:
     async def keep(self, turn: Turn, outcome: Outcome, problem: str) -> None:
         """Store an exchange's messages before the turn's end, for the one that corrects its `problem` to see."""
         await self.database.write(self.ledger.keep, turn, outcome, problem)
+        metrics.count_spending(turn.bills)
         turn.charged, turn.bills = turn.usage, []
 
 
@@ -46,6 +48,8 @@ class _Relay:
         self.turn.open_stream(metadata_frame)
 
     def send(self, frames: bytes) -> None:
+        if self.turn.watch.first_token is None and b"event: messages" in frames:
+            self.turn.watch.hear_token()
         self.turn.sink.send(frames)
 
     def spend(self, usage: Usage) -> None:

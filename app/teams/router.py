@@ -89,11 +89,13 @@ class Router:
         if not asked.leads:
             leaders = [other for other in others if threads[other].metadata.get("team_role") == "leader"]
             report = Report(task=asked.message, thread_ids=leaders or others)
-            return order(Part.SPECIALIST, partial(self._work, asked, given), report=report)
+            return order(Part.SPECIALIST, partial(self._work, asked, given), asked.message, report=report)
 
         await self._assembly.ensure_briefed(caller, team, agent)
         given = replace(given, model=given.model or _chosen_model(threads[thread_id]), leading=self._leading)
-        return order(Part.LEADER, partial(self._lead, asked, given, row), others if asked.wait_for_team else ())
+        return order(
+            Part.LEADER, partial(self._lead, asked, given, row), asked.message, others if asked.wait_for_team else ()
+        )
 
     def announcement(
         self, caller: Caller, team: Team, leader: str, turn_id: str, dispatches: Sequence[Dispatch]

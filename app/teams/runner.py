@@ -9,13 +9,15 @@ from functools import partial
 from app.capacity import Capacity
 from app.chores import every
 from app.errors import GatewayError, ShuttingDown, Unavailable, presentable
+from app.observing import activity, ids, metrics
 from app.settings import Limits
 from app.store import turns
 from app.store.database import Database
 from app.store.transactions import DatabaseAway
 from app.teams.ledger import Ledger
-from app.teams.turn import Cancelled, Ending, Order, Sink, Turn
+from app.teams.turn import Cancelled, Ending, HandedOver, Order, Sink, Turn
 from app.upstream.protocol import Threads
+from muster import telemetry
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ class Runner:
         """The turn, once it has a stream. A refusal is raised after the leader has been told of it."""
         over_cap = await self._capacity.spending_refusal(order.caller.id)
         if refusal := ShuttingDown() if self._grace else over_cap or self._capacity.refusal(order.caller.id):
+            metrics.turns.labels(order.part, "refused").inc()
             if order.report:
                 await self.refuse(order, refusal)
             raise refusal
@@ -106,8 +109,14 @@ class Runner:
 
     async def _run(self, turn: Turn) -> None:
         order = turn.order
-        async with AsyncExitStack() as slot:
-            result = await self._store(turn, await turn.play(partial(self._take_place, order, slot)))
+        ids.add(turn=order.id)
+        with telemetry.turn_span(
+            order.agent, {"gen_ai.conversation.id": order.thread_id, "muster.turn.id": order.id}
+        ) as span:
+            async with AsyncExitStack() as slot:
+                result = await self._store(turn, await turn.play(partial(self._take_place, order, slot)))
+            if isinstance(result, GatewayError):
+                telemetry.note_failure(span, result.phrase)
         if isinstance(result, Ending):
             await self._threads.flush(order.caller, [order.thread_id, *order.audience])
         elif not turn.handed_over:
@@ -117,6 +126,7 @@ class Runner:
         if not order.hold:
             self._capacity.release(order.caller.id)
         turn.finish(result)
+        _tell_of(turn, result)
 
     async def _store(self, turn: Turn, result: Ending | GatewayError) -> Ending | GatewayError:
         """What the reader is to be told. An answer that could not be stored is a failure."""
@@ -130,7 +140,6 @@ class Runner:
             with suppress(DatabaseAway):
                 await self._database.write(self._ledger.charge, turn)
             return result
-        logger.warning("Turn %s of %r failed: %r", turn.order.id, turn.order.agent, str(result))
         try:
             await self._database.write(self._ledger.fail, turn, result)
         except Exception:
@@ -155,3 +164,10 @@ class Runner:
         lost = await self._database.read(turns.unattended, lost_after)
         if self._database.has_held_for(lost_after) and any(row.id not in self._turns for row in lost):
             await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))
+
+
+def _tell_of(turn: Turn, result: Ending | GatewayError) -> None:
+    outcomes = {Ending: "succeeded", Cancelled: "cancelled", HandedOver: "handed_over"}
+    order, outcome = turn.order, outcomes.get(type(result), "failed")
+    said = result.text if isinstance(result, Ending) else result
+    activity.turn_ended(order.id, order.agent, order.part, outcome, turn.watch, turn.bills, order.message, said)

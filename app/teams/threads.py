@@ -16,7 +16,7 @@ from app.teams.exchange import Exchanges
 from app.teams.notices import Notices
 from app.teams.runner import Runner
 from app.teams.turn import Ending, Order, Turn
-from app.upstream.messages import ThreadMessage
+from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.protocol import Thread, TurnInput, UnknownAgent
 
 
@@ -70,7 +70,15 @@ class ThreadAccess:
             raise UnknownAgent(given.agent)
         if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
-        order = Order(given.id, caller, given.thread_id, given.agent, Part.PLAIN, partial(self._answer, given))
+        order = Order(
+            given.id,
+            caller,
+            given.thread_id,
+            given.agent,
+            Part.PLAIN,
+            partial(self._answer, given),
+            text_of(given.messages[-1]),
+        )
         return await self._runner.start(order)
 
     async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row[Any]:
@@ -93,7 +101,7 @@ class ThreadAccess:
 
     async def _answer(self, given: TurnInput, turn: Turn) -> Ending:
         outcome = await self._exchanges.run(turn, given)
-        return Ending(outcome.messages, outcome.closing_frames)
+        return Ending(outcome.messages, outcome.closing_frames, text=outcome.text)
 
 
 def _forget(db: Connection, thread_id: str) -> None:

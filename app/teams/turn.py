@@ -18,6 +18,7 @@ from app.upstream import frames
 from app.upstream.messages import ThreadMessage
 from muster import sse
 from muster.models.usage import Usage
+from muster.runtime.stopwatch import Stopwatch
 
 
 class Cancelled(Conflict):
@@ -67,6 +68,7 @@ class Order:
     part: Part
     play: Callable[["Turn"], Awaitable[Ending]]
     """What the turn does once it holds its thread."""
+    message: str
     waits_for: Sequence[str] = ()
     """Threads whose turns now in flight must end first."""
     report: Report | None = None
@@ -87,6 +89,7 @@ class Turn:
         self.bills: list[Usage] = []
         """One for each model call that the caller has not been charged for yet."""
         self.charged = Usage()
+        self.watch = Stopwatch()
         self.result: Ending | GatewayError | None = None
         self.ended = asyncio.Event()
         self._limits = limits
@@ -129,6 +132,7 @@ class Turn:
         try:
             async with asyncio.timeout(0 if self._stop_reason else None) as self._scope:
                 await take_place()
+                self.watch.start()
                 if not self._stop_reason:
                     self._set_deadline(self._limits.turn_seconds)
                 return await self.order.play(self)

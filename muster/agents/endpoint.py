@@ -4,11 +4,14 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
+import httpx
+
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
-from muster.models.http import NETWORK_ERRORS, read_up_to
+from muster.models.http import NetworkError, read_up_to
 from muster.models.model import MAX_REPLY_BYTES
 from muster.plain_json import as_json, read_json
+from muster.telemetry import trace_headers
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,24 +25,28 @@ class Endpoint:
 
     async def __call__(self, message: object, context: list[dict[str, Any]] | None = None) -> Any:
         sent = {"message": message} | ({"context": context} if context and self.send_context else {})
-        content, headers = as_json(sent), {"content-type": "application/json"}
+        content, headers = as_json(sent), {"content-type": "application/json", **trace_headers()}
         http = (await shared_client()).http
         try:
             async with (
                 asyncio.timeout(self.timeout),
-                http.stream("POST", self.url, content=content, headers=headers) as response,
+                http.request("POST", self.url, headers, content) as response,
             ):
-                if not response.is_success:
-                    raise AgentError(f"Agent {self.agent!r} answered HTTP {response.status_code}. Check its url.")
+                if response.status >= 300:
+                    raise AgentError(f"Agent {self.agent!r} answered HTTP {response.status}. Check its url.")
                 body = await read_up_to(response, MAX_REPLY_BYTES)
+        except NetworkError as error:
+            raise AgentError(f"Agent {self.agent!r} cannot be reached ({type(error).__name__}).") from error
         except TimeoutError:
             raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
-        except NETWORK_ERRORS as error:
-            raise AgentError(f"Agent {self.agent!r} cannot be reached ({type(error).__name__}).") from error
         if len(body) > MAX_REPLY_BYTES:
             raise AgentError(f"Agent {self.agent!r} sent more than {MAX_REPLY_BYTES} bytes in one reply.")
-        text = body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+        text = _text(body, response.headers.get("content-type", "")).removeprefix("\ufeff")
         try:
             return read_json(text)
         except ValueError:
             return text
+
+
+def _text(body: bytes, content_type: str) -> str:
+    return httpx.Response(200, content=body, headers={"content-type": content_type}).text

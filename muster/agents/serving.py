@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from muster.agents.backend import Turn
 from muster.agents.skills import LOAD_SKILL, Skill, requested_skill
 from muster.models.messages import Message, Reply, Tool, ToolCall
+from muster.telemetry import tool_span
 from muster.tools.source import ToolFailed
 from muster.tools.toolbox import Toolbox
 
@@ -63,7 +64,8 @@ class Serving:
         if refusal:
             raise ToolFailed(f"This call was not made: {refusal}.")
         if call.name in self.toolbox.offers:
-            return await self.toolbox.call(call)
+            with tool_span(call.name, call.id):
+                return await self.toolbox.call(call)
         if skill := requested_skill(call, self.skills):
             return skill.body
         skills = ", ".join(skill.name for skill in self.skills) or "none"

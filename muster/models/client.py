@@ -2,18 +2,18 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
-import httpx
 import orjson
 from cachetools import LRUCache
 
-from muster import sse
+from muster import sse, telemetry
 from muster.cache import ResponseCache, request_fingerprint
 from muster.deadline import Deadline, deadline_in
+from muster.exceptions import ProviderError
 from muster.models.assembly import Assembly
 from muster.models.failures import PassingFailure, ToolsRefused, refusal, wait_before_retry
-from muster.models.http import NETWORK_ERRORS, chunks_of, open_http, parsed_url, read_up_to
+from muster.models.http import NetworkError, Response, Transport, open_http, read_up_to
 from muster.models.messages import Listener, Message, Reply
 from muster.models.model import Model
 from muster.models.request import Request
@@ -27,8 +27,10 @@ _USAGE_WAIT_SECONDS = 2.0
 class ModelClient:
     """Serves any number of models and callers, on one event loop."""
 
-    def __init__(self, http: httpx.AsyncClient) -> None:
+    def __init__(self, http: Transport, on_failure: Callable[[Model], object] = lambda model: None) -> None:
+        """`on_failure` hears of each try that fails."""
         self.http = http
+        self._on_failure = on_failure
         self._flights: dict[tuple[int, str], asyncio.Event] = {}
         self._refused_tools: LRUCache[tuple[str, str], bool] = LRUCache(maxsize=256)
 
@@ -44,16 +46,26 @@ class ModelClient:
             # Not a retry library, whose bookkeeping would be a tenth of the work of a call that succeeds at once.
             for retries_made in range(model.retries):
                 try:
-                    return await call.attempt()
+                    return await self._try(call, model)
                 except PassingFailure as failure:
                     if call.heard:
                         raise
                     await asyncio.sleep(wait_before_retry(failure, retries_made, model.backoff))
-            return await call.attempt()
+            return await self._try(call, model)
         except ToolsRefused:
             if request.tools:
                 self._refused_tools[model.url, model.name] = True
             raise
+
+    async def _try(self, call: "_Call", model: Model) -> Reply:
+        with telemetry.model_span(model.model or model.name, model.provider) as span:
+            try:
+                reply = await call.attempt()
+            except ProviderError:
+                self._on_failure(model)
+                raise
+            telemetry.note_tokens(span, reply.usage.prompt_tokens, reply.usage.total_tokens)
+            return reply
 
     async def complete_cached(
         self, request: Request, listener: Listener, cache: ResponseCache, scope: str = ""
@@ -83,7 +95,7 @@ class ModelClient:
 class _Call:
     """One request, over all its attempts."""
 
-    def __init__(self, http: httpx.AsyncClient, model: Model, body: bytes, listener: Listener) -> None:
+    def __init__(self, http: Transport, model: Model, body: bytes, listener: Listener) -> None:
         self._http = http
         self._model = model
         self._key = model.key()
@@ -103,19 +115,19 @@ class _Call:
         except asyncio.CancelledError:
             abandoned = True
             raise
-        except TimeoutError:
-            abandoned = True
-            if not assembly.finish_reason:
-                raise PassingFailure(
-                    f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
-                ) from None
-        except NETWORK_ERRORS as error:
+        except NetworkError as error:
             # Once accepted, the finish reason decides whether the answer is whole.
             if not self._accepted:
                 raise PassingFailure(
                     f"Model {model.name!r} cannot be reached ({type(error).__name__}). "
                     "Check its base_url, and that its server is running."
                 ) from error
+        except TimeoutError:
+            abandoned = True
+            if not assembly.finish_reason:
+                raise PassingFailure(
+                    f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
+                ) from None
         except sse.FrameTooLarge:
             raise assembly.too_long() from None
         finally:
@@ -127,14 +139,13 @@ class _Call:
         return reply
 
     async def _exchange(self, assembly: Assembly, deadline: Deadline) -> None:
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", **telemetry.trace_headers()}
         if self._key:
             headers["authorization"] = f"Bearer {self._key}"
-        url = parsed_url(f"{self._model.url}/chat/completions")
-        async with self._http.stream("POST", url, content=self._body, headers=headers) as response:
-            if not response.is_success:
+        async with self._http.request("POST", f"{self._model.url}/chat/completions", headers, self._body) as response:
+            if response.status >= 300:
                 body = await read_up_to(response, _MAX_ERROR_BYTES)
-                raise refusal(self._model.name, response.status_code, response.headers, body, self._key)
+                raise refusal(self._model.name, response.status, response.headers, body, self._key)
             if "text/event-stream" in response.headers.get("content-type", ""):
                 await self._accept()
                 await self._read_stream(response, assembly, deadline)
@@ -146,22 +157,21 @@ class _Call:
         deadline.set(math.inf)
         await self._accept()
 
-    async def _read_stream(self, response: httpx.Response, assembly: Assembly, deadline: Deadline) -> None:
+    async def _read_stream(self, response: Response, assembly: Assembly, deadline: Deadline) -> None:
         frames = sse.FrameReader(self._model.max_reply_bytes)
         ended = False
-        async with chunks_of(response) as chunks:
-            async for chunk in chunks:
-                size = assembly.size
-                try:
-                    done = _assemble(frames.feed(chunk), assembly)
-                finally:
-                    self._tell(*assembly.news())
-                if done or (assembly.finish_reason and not ended):
-                    # Reading on to the body's end lets the connection be used again.
-                    ended = True
-                    deadline.set(0.1 if done else _USAGE_WAIT_SECONDS)
-                elif assembly.size > size:
-                    deadline.set(self._model.timeout)
+        while chunk := await response.content.readany():
+            size = assembly.size
+            try:
+                done = _assemble(frames.feed(chunk), assembly)
+            finally:
+                self._tell(*assembly.news())
+            if done or (assembly.finish_reason and not ended):
+                # Reading on to the body's end lets the connection be used again.
+                ended = True
+                deadline.set(0.1 if done else _USAGE_WAIT_SECONDS)
+            elif assembly.size > size:
+                deadline.set(self._model.timeout)
         _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], assembly)
 
     async def _accept(self) -> None:
@@ -200,7 +210,7 @@ async def shared_client() -> ModelClient:
 async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelClient]:
     # A loop closes its unfinished generators as it shuts down, which is the one hook that it offers for this.
     try:
-        async with await asyncio.to_thread(open_http) as http:
+        async with open_http() as http:
             yield ModelClient(http)
     finally:
         del _shared[loop]

@@ -1,50 +1,97 @@
-"""The HTTP client that outgoing calls share."""
+"""The HTTP client that outgoing calls share. It is aiohttp itself: httpx on top would add a third to a call's cost."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from functools import lru_cache
-from typing import Any, cast
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Protocol
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx
-from httpx_aiohttp import HttpxAiohttpClient
+from cachetools import LRUCache
+from yarl import URL
 
-NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
-"""The transport translates only some of aiohttp's errors: an answer that is not HTTP comes through as it is."""
+NetworkError = aiohttp.ClientError
 
-
-parsed_url = lru_cache(maxsize=256)(httpx.URL)
-"""Parsing a URL is a tenth of the work of a whole model call."""
+_CONNECT_SECONDS = 10
 
 
-def chunks_of(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
-    return aclosing(cast(AsyncGenerator[bytes], response.aiter_bytes()))
+class Content(Protocol):
+    async def readany(self) -> bytes:
+        """All that has arrived, once some has. Empty at the end."""
 
 
-async def read_up_to(response: httpx.Response, limit: int) -> bytes:
+class Response(Protocol):
+    @property
+    def status(self) -> int: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def content(self) -> Content: ...
+
+
+class Transport(Protocol):
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AbstractAsyncContextManager[Response]:
+        """Follows no redirect, and leaves deadlines to its user. Raises `NetworkError`."""
+
+
+class Http:
+    """A `Transport` for one event loop."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+        self._ways: LRUCache[str, tuple[URL, str | None]] = LRUCache(256)
+
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        if url not in self._ways:
+            self._ways[url] = URL(url), proxy_for(url)
+        address, proxy = self._ways[url]
+        return self._session.request(method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False)
+
+
+async def read_up_to(response: Response, limit: int) -> bytes:
     """The body, or its start where it is longer than `limit`."""
     body = bytearray()
-    async with chunks_of(response) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > limit:
-                break
+    while len(body) <= limit and (chunk := await response.content.readany()):
+        body += chunk
     return bytes(body)
 
 
-def open_http(transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncClient:
-    """A pooled client for one event loop. It follows no redirect, and leaves deadlines to its user.
-
-    This reads the CA certificates from disk, so call it in a thread where the loop already has other work.
-    """
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    return _Client(transport=transport, limits=limits, timeout=httpx.Timeout(None, connect=10))
+@asynccontextmanager
+async def open_http() -> AsyncIterator[Http]:
+    async with await open_session(idle_seconds=30, connect_seconds=_CONNECT_SECONDS) as session:
+        yield Http(session)
 
 
-class _NoCookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        """A cookie kept from one caller's request would go out on the next caller's."""
+async def open_session(
+    idle_seconds: float, connect_seconds: float | None = None, proxy: str | None = None
+) -> aiohttp.ClientSession:
+    certificates = await asyncio.to_thread(_certificates)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, ssl=certificates),
+        # A cookie kept from one caller's request would go out on the next caller's.
+        cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=proxy,
+        timeout=aiohttp.ClientTimeout(connect=connect_seconds),
+    )
 
 
-class _Client(HttpxAiohttpClient):
-    cookies: Any = _NoCookies()
+def proxy_for(url: str) -> str | None:
+    """By the environment. aiohttp would look again for each request, in a thread, and read `.netrc` too."""
+    address, proxies = URL(url), getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{address.host_subcomponent}:{address.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _certificates() -> ssl.SSLContext:
+    """certifi's, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names."""
+    return httpx.create_ssl_context()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from muster import telemetry
 from muster.agents.agent import Agent
 from muster.agents.backend import Answer, ChatMessages, Turn, error_in
 from muster.exceptions import AgentError, BudgetExceeded, RunTimeout
@@ -18,8 +19,10 @@ from muster.models.usage import Usage
 from muster.observability import Span
 from muster.runtime.budget import BudgetManager
 from muster.runtime.events import RunEvent, ToolFinished, ToolStarted, TurnDelta, TurnFailed, TurnFinished, TurnStarted
+from muster.runtime.stopwatch import Stopwatch
 from muster.runtime.timing import TIMEOUT, outcome_of, within
 
+CANCELLED = "cancelled"
 _SPAN_ERROR_CHARS = 1000
 
 
@@ -52,6 +55,16 @@ class Call(NamedTuple):
     make: Callable[[], Awaitable[Response]]
 
 
+class Report(NamedTuple):
+    """Of a call that was begun and has ended."""
+
+    number: int
+    message: object
+    response: Response
+    watch: Stopwatch
+    bills: list[Usage]
+
+
 @dataclass(slots=True)
 class Spending:
     """Of one agent in one run."""
@@ -74,6 +87,7 @@ class Calls:
     cache: bool | None = None
     cache_scope: str = ""
     on_event: Callable[[RunEvent], None] | None = None
+    on_end: Callable[[Report], None] | None = None
     checkpoint: Callable[[Call], Awaitable[Response]] | None = None
     """Makes each call or, for a run that is replayed, gives the response that it had."""
     bills: list[Usage] = field(default_factory=list)
@@ -108,7 +122,10 @@ class Calls:
                 try:
                     async with self.shared_slot():
                         watcher.start()
-                        outcome = await outcome_of(lambda: agent.answer(turn), self.timeout)
+                        with telemetry.turn_span(agent.name, {}) as span:
+                            outcome = await outcome_of(lambda: agent.answer(turn), self.timeout)
+                            if error_in(outcome.value if isinstance(outcome, Answer) else outcome):
+                                telemetry.note_failure(span, AgentError.__name__)
                 finally:
                     self.spending[agent.name].usage += watcher.usage
                     self.budget.redeem(claim, watcher.usage)
@@ -117,9 +134,9 @@ class Calls:
             error = TIMEOUT if isinstance(stop, RunTimeout) else "budget exceeded"
             response = Response(agent.name, {"error": error}, watcher.elapsed_ms, stop)
         except asyncio.CancelledError:
-            self._note(watcher, Response(agent.name, {"error": "cancelled"}, watcher.elapsed_ms))
+            self._note(watcher, message, Response(agent.name, {"error": CANCELLED}, watcher.elapsed_ms))
             raise
-        self._note(watcher, response)
+        self._note(watcher, message, response)
         return replace(response, usage=watcher.usage)
 
     def _response(self, agent: Agent, outcome: Any, duration_ms: float) -> Response:
@@ -133,13 +150,15 @@ class Calls:
         if self.chars_left < 0:
             raise BudgetExceeded("The run's replies are too long in all. Ask for less, or raise limits.run_chars.")
 
-    def _note(self, watcher: "_Watcher", response: Response) -> None:
-        if watcher.started is None:
+    def _note(self, watcher: "_Watcher", message: object, response: Response) -> None:
+        if not watcher.watch.has_started:
             return
         error = response.error
         status = "ok" if not error else TIMEOUT if error == TIMEOUT else "error"
         self.spans.append(Span(response.agent, status, response.duration_ms, error=error and error[:_SPAN_ERROR_CHARS]))
         watcher.end(response)
+        if self.on_end:
+            self.on_end(Report(watcher.number, message, response, watcher.watch, watcher.bills))
 
 
 def _estimate(agent: Agent, turn: Turn) -> Usage:
@@ -155,21 +174,24 @@ class _Watcher(Listener):
     def __init__(
         self, turn_id: int, agent: str, on_event: Callable[[RunEvent], None] | None, bills: list[Usage]
     ) -> None:
-        self._bills = bills
+        self._runs_bills = bills
+        self.bills: list[Usage] = []
+        self.number = turn_id
         self._turn = (turn_id, agent)
         self._tell = on_event or (lambda event: None)
-        self.started: float | None = None
+        self.watch = Stopwatch()
         self.usage = Usage()
 
     @property
     def elapsed_ms(self) -> float:
-        return 0 if self.started is None else (time.monotonic() - self.started) * 1000
+        return self.watch.elapsed * 1000
 
     def start(self) -> None:
-        self.started = time.monotonic()
+        self.watch.start()
         self._tell(TurnStarted(*self._turn))
 
     def wrote(self, text: str, reasoning: str) -> None:
+        self.watch.hear_token()
         if text:
             self._tell(TurnDelta(*self._turn, text))
 
@@ -181,7 +203,8 @@ class _Watcher(Listener):
 
     def spent(self, usage: Usage) -> None:
         self.usage += usage
-        self._bills.append(usage)
+        self.bills.append(usage)
+        self._runs_bills.append(usage)
 
     def end(self, response: Response) -> None:
         error = response.error

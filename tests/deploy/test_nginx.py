@@ -111,7 +111,7 @@ async def test_behind_nginx_a_run_and_its_reader_outlive_their_replica(configure
     model.script(says("Lost", after=asyncio.Event()), says("42"))
     run = await ada.start("writer")
     await run.until("turn.delta")
-    [busy] = [replica for replica in replicas if "POST /api/multi-agent/runs" in replica.process.log]
+    [busy] = [replica for replica in replicas if "method=POST path=/api/multi-agent/runs" in replica.process.log]
     await busy.stop()
     assert [(await ada.get("/ready")).status_code for _ in range(4)] == [200] * 4
     assert (await run.outcome())["final"] == "42"

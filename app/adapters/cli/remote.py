@@ -23,7 +23,6 @@ from app.runs.views import RunPage, RunReceipt, RunView
 from app.store.runs import Status
 from muster import sse
 from muster.exceptions import DSMAError
-from muster.models.http import NETWORK_ERRORS, open_http
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -47,8 +46,7 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
         address = httpx.URL(str(HttpUrl(url if "://" in url else f"http://{url}")))
     except ValueError:
         raise DSMAError("--url is not an address such as http://127.0.0.1:8000.") from None
-    async with open_http() as http:
-        http.base_url, http.timeout = address, httpx.Timeout(_SILENCE_SECONDS, connect=10)
+    async with httpx.AsyncClient(base_url=address, timeout=httpx.Timeout(_SILENCE_SECONDS, connect=10)) as http:
         remote = _Remote(http)
         if token:
             remote.use(token)
@@ -135,7 +133,7 @@ class _Remote:
                 if not response.is_success:
                     raise _ERRORS.get(response.status_code, DSMAError)(str((await _json_of(response)).get("detail")))
                 yield response
-        except NETWORK_ERRORS as error:
+        except httpx.HTTPError as error:
             raise Unavailable(f"The connection to the server failed ({type(error).__name__}). Check --url.") from None
 
 

@@ -12,6 +12,7 @@ from app.adapters.http import (
     health,
     login,
     markdown,
+    metrics,
     pages,
     runs,
     teams,
@@ -24,6 +25,7 @@ from app.adapters.http.lifespan import lifespan
 from app.adapters.http.openapi import DocumentedApp, errors_as
 from app.adapters.http.prefix import UnderPrefix
 from app.adapters.http.proxies import BehindProxies
+from app.adapters.http.requests import Observed
 from app.adapters.http.routing import answer_unknown_route
 from app.coordination.blueprint import Blueprint
 from app.settings import Settings
@@ -36,16 +38,18 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         summary="A gateway that runs teams of AI agents.",
         version=__version__,
         lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Its spans would hold each URL's query.
         exception_handlers={HTTPException: answer_unknown_route},
         generate_unique_id_function=lambda route: route.name,
         openapi_url=None,  # `pages` serves it, and the docs.
     )
     app.state.settings, app.state.blueprint = settings, blueprint
-    for feature in (health, login, teams, runs, threads, turns, agents, usage, chat, markdown, coordinator):
+    for feature in (health, login, teams, runs, threads, turns, agents, usage, chat, markdown, metrics, coordinator):
         app.include_router(feature.router, responses=None if feature is chat else errors_as(ErrorBody))
     app.include_router(pages.docs)
     if settings.console:
         app.include_router(pages.console)
+    app.add_middleware(Observed, settings.limits.requests)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -54,7 +58,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
             allow_headers=["*"],
             # Some front ends send `credentials: "include"`. We read no cookie, so this grants nothing.
             allow_credentials=True,
-            expose_headers=["Content-Location", "Location", "Retry-After", "X-Should-Retry"],
+            expose_headers=["Content-Location", "Location", "Retry-After", "X-Request-ID", "X-Should-Retry"],
         )
     if settings.path_prefix:
         routes = [route.path for route in iter_route_contexts(app.routes) if route.path]

@@ -2,6 +2,7 @@
 
 health: {response: {status: ok}}
 ready: {response: {status: ready}}
+get_metrics: {response: "muster_turns_total{outcome=\"succeeded\",part=\"leader\"} 2.0\n"}
 get_caller: {response: {name: ada, source: user, role: admin}}
 log_in:
   request: {username: ada, password: correct horse}

@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager
 from types import FrameType
 
 from fastapi import FastAPI
-from sse_starlette.sse import AppStatus
 
 from app.auth.first_token import ensure_first_token, token_file
 from app.chores import every
+from app.observing import metrics
 from app.services import Services, open_services
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,6 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
-    # A stream ends when its turn does. Left to itself, sse-starlette would cut every stream at the signal.
-    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     async with open_services(app.state.settings, app.state.blueprint) as services:
         if not (services.settings.auth.tokens or services.settings.auth.users):
             await _offer_first_token(services)
@@ -32,7 +30,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
                 _also_on(number, services.drain)
         if not await services.coordination.sealer.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
-        async with every(services.upkeep.pause, services.upkeep.expire):
+        async with every(services.upkeep.pause, services.upkeep.expire), every(0, metrics.measure_lag):
             yield {"services": services}
 
 

@@ -87,8 +87,9 @@ def _add_stream(responses: dict[str, Any]) -> None:
 
 def _add_errors(operation: dict[str, Any]) -> None:
     responses = operation["responses"]
-    content = responses.pop("4XX")["content"]
-    implied = {"parameters": [400], "requestBody": [400, 413], "security": [401, 403]}
+    # FastAPI gives errors the media type of the route's own answer.
+    content = responses["5XX"]["content"] = {_JSON: next(iter(responses.pop("4XX")["content"].values()))}
+    implied = {"parameters": [400], "requestBody": [400, 413], "security": [401, 403, 429]}
     for status in (each for key, statuses in implied.items() if key in operation for each in statuses):
         responses.setdefault(str(status), {"description": _MEANINGS[status]})
     for status, response in responses.items():

@@ -16,6 +16,7 @@ from app import services as wiring
 from app.adapters.http.errors import error_response
 from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, NotFound, TooLarge, Unauthorized
+from app.observing import ids
 from muster.plain_json import read_json
 from muster.security import Role
 
@@ -73,6 +74,7 @@ class Route(APIRoute):
             try:
                 for role in needs:
                     request.state.caller = await identify(request)
+                    ids.add(caller=request.state.caller.id)
                     request.state.caller.require(role)
                 return await handle(await _JsonRequest.read(request) if self.body_field else request)
             except Exception as error:

@@ -7,16 +7,19 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from typing import cast
 
 import uvicorn
+from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.adapters.addresses import is_loopback
 from app.adapters.http.application import create_app
 from app.adapters.http.errors import error_response
-from app.adapters.logs import log_to_stderr
+from app.adapters.logs import log_as_server, log_to_stderr
 from app.coordination.blueprint import Blueprint, open_history
 from app.errors import BadRequest
+from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings
 from app.store.sealing import Sealer
@@ -35,11 +38,13 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
         settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"passwordless_login": True})})
     _allow_many_sockets()
     asyncio.run(_check_files(settings))
+    export_spans()
     # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None)
     app = create_app(settings, blueprint)
+    log_as_server(settings.logging)
     gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     uvicorn.run(
@@ -48,12 +53,35 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
         port=port,
         http=_Protocol,
         server_header=False,
+        log_config=None,
+        access_log=False,
         proxy_headers=False,  # The app reads them itself, from `trusted_proxies` alone.
         timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
     )
 
 
 class _Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._look_later(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_look.cancel()
+        super().connection_lost(exc)
+
+    def _look_later(self, unsent_before: int | None) -> None:
+        """Closing waits for all that is unsent to be read, which a stalled reader would drag out for ever."""
+
+        def look() -> None:
+            unsent = self.transport.get_write_buffer_size() if self.transport.is_closing() else None
+            if unsent and unsent == unsent_before:
+                self.transport.abort()
+            else:
+                self._look_later(unsent)
+
+        seconds = cast(FastAPI, self.config.app).state.settings.limits.reader_stall_seconds
+        self._next_look = self.loop.call_later(seconds, look)
+
     def send_400_response(self, msg: str) -> None:
         """A request that is not valid HTTP never reaches the app, and gets the app's form of error all the same."""
         # uvicorn calls this while it handles the parser's exception, which alone has the reason.

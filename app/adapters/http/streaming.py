@@ -2,65 +2,79 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from urllib.parse import quote
 
-from sse_starlette import EventSourceResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
+from app.observing import ids
 from app.settings import Limits
 from app.teams.turn import Cancelled, Turn
-from muster.deadline import deadline_in
+from muster.deadline import Deadline, deadline_in
 
 HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
+_HEADERS = {"Cache-Control": "no-cache, no-store, no-transform", "X-Accel-Buffering": "no"}
 
 
-class FrameStream(EventSourceResponse):
+class FrameStream(Response):
     """The server buffers whatever one send gives it, for as long as the reader keeps its connection.
 
     So frames go out in slices. Heartbeats must come among the `batches`, where they cannot land between two of those.
+    This is not sse-starlette's response, which enters a cancel scope for each token and starts four tasks.
     """
 
-    def __init__(
-        self,
-        batches: AsyncGenerator[bytes],
-        limits: Limits,
-        on_close: Callable[[Message], Awaitable[None]] | None = None,
-    ) -> None:
+    media_type = "text/event-stream"
+    background = None
+
+    def __init__(self, batches: AsyncGenerator[bytes], limits: Limits) -> None:
+        self.status_code = 200
+        self.init_headers(_HEADERS)
         self._batches = batches
         self._limits = limits
-        super().__init__(
-            self._slices(),
-            headers={"Cache-Control": "no-cache, no-store, no-transform"},
-            ping=0,
-            client_close_handler_callable=on_close,
-        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Front ends that never read a specialist's body are normal, and worth no stack trace.
         with suppress(TimeoutError):
-            # Not sse-starlette's `send_timeout`, which leaves the closing send untimed.
-            async with aclosing(self._batches), deadline_in(math.inf) as self._stall:
-                await super().__call__(scope, receive, send)
+            async with aclosing(self._batches), deadline_in(math.inf) as stall:
+                watching = asyncio.create_task(self._watch(receive, stall))
+                try:
+                    await self._send_all(send, stall)
+                finally:
+                    watching.cancel()
 
-    async def _slices(self) -> AsyncGenerator[bytes]:
+    def left(self) -> None:
+        """The client has gone before the end."""
+
+    async def _send_all(self, send: Send, stall: Deadline) -> None:
+        patience = self._limits.reader_stall_seconds
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         async for frames in self._batches:
-            for start in range(0, len(frames), _SLICE_BYTES):
-                self._stall.set(self._limits.reader_stall_seconds)
-                yield frames[start : start + _SLICE_BYTES]
-            self._stall.set(math.inf)
-        self._stall.set(self._limits.reader_stall_seconds)
+            for at in range(0, len(frames), _SLICE_BYTES):
+                stall.set(patience)
+                await send({"type": "http.response.body", "body": frames[at : at + _SLICE_BYTES], "more_body": True})
+            stall.set(math.inf)
+        stall.set(patience)
+        await send({"type": "http.response.body"})
+
+    async def _watch(self, receive: Receive, stall: Deadline) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self.left()
+        stall.expire()
 
 
 class TurnStream(FrameStream):
     def __init__(self, turn: Turn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
+        super().__init__(turn.feed.read(), limits)
         self._turn = turn
-        super().__init__(turn.feed.read(), limits, self._cancel if cancel_on_disconnect else None)
+        self._cancel_on_disconnect = cancel_on_disconnect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         order, prefix = self._turn.order, quote(scope.get("root_path", ""))
+        ids.add(turn=order.id)
         self.headers["Content-Location"] = f"{prefix}/api/threads/{quote(order.thread_id, safe='')}/runs/{order.id}"
         self._beat_later()
         try:
@@ -68,12 +82,13 @@ class TurnStream(FrameStream):
         finally:
             self._next_beat.cancel()
 
+    def left(self) -> None:
+        if self._cancel_on_disconnect:
+            self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
+
     def _beat_later(self) -> None:
         def beat() -> None:
             self._turn.feed.send(HEARTBEAT)
             self._beat_later()
 
         self._next_beat = asyncio.get_running_loop().call_later(self._limits.heartbeat_seconds, beat)
-
-    async def _cancel(self, _disconnect: Message) -> None:
-        self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))

@@ -1,7 +1,4 @@
-"""HTTP calls to a remote server, each bounded in time and size.
-
-This is aiohttp itself. A notice takes up to four calls for each thread, and httpx on top would treble their cost.
-"""
+"""HTTP calls to a remote server, each bounded in time and size."""
 
 import asyncio
 import re
@@ -10,18 +7,19 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import quote
 
 import aiohttp
-import httpx
 from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
 from app.errors import UpstreamError
+from app.observing import metrics
 from app.settings import Limits
 from app.upstream.remote.failures import Unreachable, form_of, network_cause, refusal
 from muster import sse
+from muster.models.http import open_session, proxy_for
+from muster.telemetry import trace_headers
 
 T = TypeVar("T")
 
@@ -29,20 +27,15 @@ Path = Sequence[str]
 """The steps of a URL path, each of which is quoted on its own."""
 
 _CREDENTIAL = re.compile(r"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M)
+_EXPECTED = (404, 409)
+"""Answers to what we ask in the ordinary course: whether something exists, or a thread is free."""
 _IDLE_SECONDS = 4
 """These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
 
 
-def open_session(url: str) -> aiohttp.ClientSession:
-    """For all accounts on one server. It takes the environment's proxy and certificates, as model calls do."""
-    address = urlsplit(url)
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=httpx.create_ssl_context()),
-        # A cookie kept from one caller's request would go out on the next caller's.
-        cookie_jar=aiohttp.DummyCookieJar(),
-        proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme),
-        timeout=aiohttp.ClientTimeout(),
-    )
+async def session_for(url: str) -> aiohttp.ClientSession:
+    """For all accounts on one server."""
+    return await open_session(_IDLE_SECONDS, proxy=proxy_for(url))
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +55,12 @@ class Link:
         url = URL("/".join([self.url, *(quote(step, safe="") for step in path)]), encoded=True)
         with self._translating():
             async with asyncio.timeout(self.limits.upstream_seconds):
-                response = await self.session.request(method, url, headers=headers, allow_redirects=False, **parts)
+                sent = {**headers, **trace_headers()}
+                response = await self.session.request(method, url, headers=sent, allow_redirects=False, **parts)
             async with response:
                 if response.status >= 300:
+                    if response.status not in _EXPECTED:
+                        metrics.upstream_errors.labels("failed" if response.status >= 500 else "refused").inc()
                     raise refusal(self.name, response.status, _masked(await self.body(response), headers))
                 yield response
 
@@ -89,9 +85,11 @@ class Link:
         try:
             yield
         except TimeoutError:
+            metrics.upstream_errors.labels("silent").inc()
             seconds = self.limits.upstream_seconds
             raise Unreachable(self.name, f"was silent for {seconds:g} s (limits.upstream_seconds)") from None
         except aiohttp.ClientError as error:
+            metrics.upstream_errors.labels("unreachable").inc()
             raise Unreachable(self.name, network_cause(error)) from None
         except sse.FrameTooLarge:
             raise UpstreamError(

@@ -14,7 +14,7 @@ NEEDS = {
     "readonly": {"GET /api/agents", "GET /api/agents/{name}", "GET /api/models", "GET /api/skills"}
     | {"GET /api/v1/auth/me", "GET /api/multi-agent/teams", "GET /v1/models", "GET /v1/models/{name}"}
     | {"GET /agents", "GET /status"},
-    "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history"}
+    "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history", "GET /metrics"}
     | {"GET /sessions", "POST /sessions/cleanup", "DELETE /sessions/{session_id}"},
     "admin": {"POST /register", "DELETE /agents/{name}"},
 }

@@ -2,11 +2,11 @@ import asyncio
 import json
 import socket
 import time
+from contextlib import nullcontext
 from email.utils import formatdate
+from unittest import mock
 
-import httpx
 import pytest
-import respx
 
 from muster import ProviderError
 from muster.models import failures
@@ -98,12 +98,14 @@ async def test_extra_body_adds_fields_and_null_removes_one(complete, model):
 )
 async def test_each_hosted_provider_gets_what_it_accepts(settings, url, sent):
     """Against a mock written from the providers' documentation: nothing leaves this process."""
-    router = respx.Router()
-    route = router.post(f"{url}/chat/completions").respond(json={"choices": [{"message": {"content": "Hi"}}]})
-    async with open_http(httpx.MockTransport(router.async_handler)) as http:
-        served = Model(**settings, api_key=KEY, temperature=1, max_tokens=9)
-        await ModelClient(http).complete(Request(served, HELLO, stream=False), Listener())
-    assert json.loads(route.calls.last.request.content) == {"messages": [{"role": "user", "content": "Hello"}]} | sent
+    response = mock.Mock(status=200, headers={})
+    response.content.readany = mock.AsyncMock(side_effect=[b'{"choices": [{"message": {"content": "Hi"}}]}', b""])
+    transport = mock.Mock(**{"request.return_value": nullcontext(response)})
+    served = Model(**settings, api_key=KEY, temperature=1, max_tokens=9)
+    await ModelClient(transport).complete(Request(served, HELLO, stream=False), Listener())
+    _, address, _, body = transport.request.call_args.args
+    assert address == f"{url}/chat/completions"
+    assert json.loads(body) == {"messages": [{"role": "user", "content": "Hello"}]} | sent
 
 
 def piece(arguments, name=None, **fields):

@@ -2,13 +2,12 @@
 
 import asyncio
 
-import httpx
 from pydantic import BaseModel, ValidationError
 
 from app.upstream.protocol import Finding
 from muster.exceptions import ProviderError
 from muster.models.failures import PassingFailure, refusal
-from muster.models.http import NETWORK_ERRORS, read_up_to
+from muster.models.http import NetworkError, Response, Transport, read_up_to
 from muster.models.model import Model
 from muster.models.providers import adapt
 
@@ -26,31 +25,31 @@ class _Listing(BaseModel):
     """Ollama's is null until a model has been pulled."""
 
 
-async def probe(http: httpx.AsyncClient, model: Model) -> Finding:
+async def probe(http: Transport, model: Model) -> Finding:
     """`FAIL` where calls to the model would fail, and `warn` where its server leaves that open."""
     try:
         key = model.key()
         response, body = await _ask(http, model, key)
     except ProviderError as error:
         return Finding("FAIL", "model", str(error))
-    if response.is_success:
+    if response.status < 300:
         return _read_listing(model, key, body)
-    status = response.status_code
+    status = response.status
     refused = refusal(model.name, status, response.headers, body, key)
     if _holds_for_calls(status, refused):
         return Finding("FAIL", "model", str(refused))
     return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
 
 
-async def _ask(http: httpx.AsyncClient, model: Model, key: str) -> tuple[httpx.Response, bytes]:
+async def _ask(http: Transport, model: Model, key: str) -> tuple[Response, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     seconds = min(model.timeout, _MAX_SECONDS)
     try:
-        async with asyncio.timeout(seconds), http.stream("GET", f"{model.url}/models", headers=headers) as response:
+        async with asyncio.timeout(seconds), http.request("GET", f"{model.url}/models", headers) as response:
             return response, await read_up_to(response, _MAX_BYTES)
     except TimeoutError:
         fault = f"gave no answer in {seconds:g} s"
-    except NETWORK_ERRORS as error:
+    except NetworkError as error:
         fault = f"cannot be reached ({type(error).__name__})"
     raise ProviderError(f"Model {model.name!r} {fault}. Check its base_url, and that its server is running.")
 

@@ -195,6 +195,7 @@ async def test_the_variables_give_an_admin_token_and_a_history_and_the_log_masks
     assert (await admin.register(*echoes("a")))[0] == 200
     for key in ("sk-hidden", "ghp-hidden", "pypi-hidden", "last"):
         assert (await admin.ok("GET", f"/health?key={key}"))["history"] == "on"
+        await admin.get(f"/key={key}")
     gateway.process.process.terminate()
     await gateway.process.process.wait()
     assert (gateway.process.log.count("key=***"), "hidden" in gateway.process.log) == (3, False)

@@ -1,0 +1,37 @@
+"""Prometheus metrics."""
+
+import asyncio
+import math
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from app.adapters.http.routing import Needs, Route, Services
+from app.auth.caller import Caller
+from app.errors import Unavailable
+from app.observing import metrics
+from app.store import inbox
+from muster.security import Role
+
+router = APIRouter(route_class=Route, tags=["health"])
+
+_COUNT_SECONDS = 1
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(
+    caller: Annotated[Caller, Depends(Needs(Role.OPERATOR))], services: Services
+) -> PlainTextResponse:
+    """This process's, in Prometheus's text format."""
+    waiting = math.nan
+    with suppress(Unavailable, TimeoutError):  # The others are most needed just then.
+        waiting = await asyncio.wait_for(services.database.read(inbox.count), _COUNT_SECONDS)
+    metrics.notices_waiting.set(waiting)
+    metrics.in_flight.set(services.capacity.in_flight)
+    metrics.tasks.set(len(asyncio.all_tasks()))
+    return PlainTextResponse(
+        await asyncio.to_thread(generate_latest, metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
+    )

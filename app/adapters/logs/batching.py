@@ -1,0 +1,67 @@
+"""Writes the log from a thread of its own, so that a slow terminal or a full pipe does not hold the server up."""
+
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import TextIO
+
+from app.observing import ids
+
+_PAUSE_SECONDS = 0.05
+_MOST_WAITING = 20_000
+_FLUSH_SECONDS = 2
+
+
+class BatchingHandler(logging.Handler):
+    """Lines that come within a pause go out together. Past `_MOST_WAITING` they are dropped, and counted."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__()
+        self._stream = stream
+        self._waiting = deque[logging.LogRecord]()
+        self._dropped = 0
+        self._due, self._written = threading.Event(), threading.Event()
+        threading.Thread(target=self._write_for_ever, name="muster-log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.ids = ids.current()
+        if len(self._waiting) < _MOST_WAITING:
+            self._waiting.append(record)
+        else:
+            self._dropped += 1
+        if not self._due.is_set():
+            self._due.set()
+
+    def flush(self) -> None:
+        """`logging` calls this as the process exits."""
+        self._written.clear()
+        self._due.set()
+        self._written.wait(_FLUSH_SECONDS)
+
+    def _write_for_ever(self) -> None:
+        while self._due.wait():
+            self._due.clear()
+            records = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            dropped, self._dropped = self._dropped, 0
+            if dropped:
+                said = {
+                    "levelname": "WARNING",
+                    "name": __name__,
+                    "msg": f"{dropped} lines were dropped: nobody read them",
+                }
+                records.append(logging.makeLogRecord(said))
+            with suppress(OSError, ValueError):  # There is nowhere left to say so.
+                self._stream.write("".join(map(self._line, records)))
+                self._stream.flush()
+            if not self._waiting:
+                self._written.set()
+            time.sleep(_PAUSE_SECONDS)
+
+    def _line(self, record: logging.LogRecord) -> str:
+        try:
+            return f"{self.format(record)}\n"
+        except Exception:
+            self.handleError(record)
+            return ""

@@ -1,0 +1,1 @@
+"""What an operator sees of the work: log lines, metrics and traces."""

@@ -1,0 +1,60 @@
+"""Tells of each request, turn and run as it ends: one line in the log, and its metrics."""
+
+import logging
+from collections.abc import Sequence
+
+from app.observing import metrics
+from muster.models.usage import Usage
+from muster.runtime.stopwatch import Stopwatch
+
+logger = logging.getLogger("activity")
+texts = logging.getLogger("activity.texts")
+"""Its level says whether a turn's line has its message and its answer."""
+
+_ERROR_SHOWN = 300
+_TEXT_SHOWN = 2000
+
+
+def request_ended(route: str, method: str, path: str, status: int, seconds: float, client: str, *, quiet: bool) -> None:
+    metrics.requests.labels(route, status).inc()
+    fields = {"method": method, "path": path, "status": status, "ms": _ms(seconds), "client": client}
+    logger.log(logging.DEBUG if quiet else logging.INFO, "request", extra={"fields": fields})
+
+
+def turn_ended(
+    turn_id: str,
+    agent: str,
+    part: str,
+    outcome: str,
+    watch: Stopwatch,
+    bills: Sequence[Usage],
+    message: object,
+    result: object,
+) -> None:
+    """`result` is its answer where it has `succeeded`, and otherwise its error."""
+    metrics.turns.labels(part, outcome).inc()
+    metrics.count_spending(bills)
+    metrics.queue_wait.labels(part).observe(watch.waited)
+    fields: dict[str, object] = {"turn": turn_id, "agent": agent, "part": part, "outcome": outcome}
+    fields |= {"tokens": sum(bill.total_tokens for bill in bills), "waited_ms": _ms(watch.waited)}
+    if watch.first_token is not None:
+        metrics.first_token.labels(part).observe(watch.first_token)
+        fields["first_token_ms"] = _ms(watch.first_token)
+    if watch.has_started:
+        metrics.turn_time.labels(part).observe(watch.elapsed)
+        fields["ms"] = _ms(watch.elapsed)
+    if outcome != "succeeded":
+        fields["error"] = str(result)[:_ERROR_SHOWN]
+    if texts.level == logging.DEBUG:
+        fields["prompt"] = str(message)[:_TEXT_SHOWN]
+        fields |= {"answer": str(result)[:_TEXT_SHOWN]} if outcome == "succeeded" else {}
+    logger.log(logging.WARNING if outcome == "failed" else logging.INFO, "turn", extra={"fields": fields})
+
+
+def run_ended(run_id: str, strategy: str, outcome: str) -> None:
+    metrics.runs.labels(strategy, outcome).inc()
+    logger.info("run", extra={"fields": {"run": run_id, "strategy": strategy, "outcome": outcome}})
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)

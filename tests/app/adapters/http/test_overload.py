@@ -1,0 +1,47 @@
+import asyncio
+import json
+import socket
+from urllib.parse import urlsplit
+
+import psutil
+
+from tests.support.client import eventually, read
+from tests.support.scripted_model import Reply, chunk, ending, says
+
+
+async def test_past_the_limit_on_requests_only_probes_and_accepted_work_are_served(start, model):
+    gateway, go = await start(limits={"requests": 2}), asyncio.Event()
+    team = await (ada := gateway.client()).init("researcher", "writer")
+    model.script(researcher=says("Facts", after=go), writer=says("Draft", after=go))
+    streams = [await team.open(name) for name in ("researcher", "writer")]
+    refused = await ada.get("/api/agents")
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert {(await gateway.client("ops").get(path)).status_code for path in ("/health", "/ready", "/metrics")} == {200}
+    go.set()
+    assert [(await read(stream)).text for stream in streams] == ["Facts", "Draft"]
+    assert (await ada.get("/api/agents")).status_code == 200
+
+
+async def test_the_socket_of_a_reader_that_never_reads_is_let_go(configure, spawn, model):
+    configure(limits={"reader_stall_seconds": 0.3})
+    gateway = await spawn()
+    team = await gateway.client().init("writer")
+    model.script(writer=Reply([*[chunk(content="x" * 100_000)] * 8, *ending()]))
+    body = json.dumps(
+        {"agent_type": "special", "agent_name": "writer", "new_message": "Go.", "d_agent_thread_id": team.threads}
+    )
+    head = (
+        f"POST /api/multi-agent/run/stream HTTP/1.1\r\nauthorization: Bearer token-ada\r\ncontent-length: {len(body)}"
+    )
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        reader.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 500)
+        reader.connect(("127.0.0.1", urlsplit(gateway.url).port))
+        reader.sendall(f"{head}\r\n\r\n{body}".encode())
+        await model.called("writer")
+
+        async def is_let_go():
+            peers = [each.raddr for each in psutil.Process(gateway.process.process.pid).net_connections()]
+            return reader.getsockname() not in peers
+
+        await eventually(is_let_go)
