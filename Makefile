@@ -5,6 +5,8 @@ QUESTION ?= Should a small bakery open on Sundays?
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
+BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
+	remote storage latency runs overload tools console
 
 .PHONY: demo ask serve test test-servers test-real-model lint bench openapi client lock
 
@@ -32,13 +34,8 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev .bench/.peers
-	$(BIN)/python -m benchmarks.remote
-	$(BIN)/python -m benchmarks.runs
-	$(BIN)/python -m benchmarks.tools
-	$(BIN)/python -m benchmarks.console
-	$(BIN)/python -m benchmarks.broadcasts --original-python .bench/bin/python
-	$(BIN)/python -m benchmarks.team_job --agno-python .bench/bin/python
+bench: .venv/.dev .bench/.peers  ## Every part runs, also after one has missed its target
+	@missed=; for part in $(BENCHMARKS); do echo; $(BIN)/python -m benchmarks.$$part || missed=1; done; test -z "$$missed"
 
 openapi: .venv/.runtime  ## After a change to a route: rewrites docs/openapi.json
 	$(BIN)/python -m app.adapters.http.document docs/openapi.json

@@ -21,6 +21,7 @@ RUNS = 200
 WARM_UP_RUNS = 3
 MODEL_SECONDS = 0.2
 MAX_MEGABYTES = 200
+MAX_TIME_RATIO = 2 / 3
 TOKEN = "benchmark"
 
 # Its listen backlog is Python's default of 5, with which most of a burst hangs.
@@ -93,16 +94,17 @@ async def compare(original_python: str, repeats: int) -> bool:
     # Turn and turn about, so that a change in the machine's pace falls on both.
     pairs = [(await measure(None), await measure(original_python)) for _ in range(repeats)]
     print("| Measure | Muster | Original | Ratio |\n|---|---|---|---|")
+    ratios = {}
     for field, label, digits in (
         ("seconds", f"Wall time of {RUNS} runs, s", 2),
         ("cpu_ms", "CPU a run, ms", 1),
         ("megabytes", "Peak memory, MB", 0),
     ):
         ours, theirs = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
-        ratio = statistics.median(ours) / statistics.median(theirs)
+        ratio = ratios[field] = statistics.median(ours) / statistics.median(theirs)
         print(f"| {label} | {spread(ours, digits)} | {spread(theirs, digits)} | {ratio:.2f} |")
-    met = max(ours.megabytes for ours, _ in pairs) < MAX_MEGABYTES
-    print(f"\nEvery run right, and under {MAX_MEGABYTES} MB: {'met' if met else 'MISSED'}.")
+    met = ratios["seconds"] <= MAX_TIME_RATIO and max(ours.megabytes for ours, _ in pairs) < MAX_MEGABYTES
+    print(f"\nEvery run right, in two thirds of the time, and under {MAX_MEGABYTES} MB: {'met' if met else 'MISSED'}.")
     return met
 
 

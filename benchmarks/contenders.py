@@ -13,6 +13,7 @@ from typing import Any
 
 import aiohttp
 import orjson
+import psycopg
 
 from benchmarks.script import QUESTION, SPECIALISTS, persona_of, task_of, text_of
 from muster import sse
@@ -29,11 +30,6 @@ async def _events(response: aiohttp.ClientResponse) -> list[tuple[str, Any]]:
     response.raise_for_status()
     frames = sse.FrameReader(2**26).feed(await response.read())
     return [(event.name, orjson.loads(event.data)) for event in map(sse.parse, frames) if event]
-
-
-def _count(database: Path, query: str, text: str) -> int:
-    with closing(sqlite3.connect(database)) as db:
-        return db.execute(query, [f"%{text}%"]).fetchone()[0]
 
 
 @dataclass
@@ -78,7 +74,11 @@ class Muster:
         check((answer.strip(), plan) == (text_of("leader"), []), "the answer is wrong")
 
     def answers_stored(self, folder: Path) -> int:
-        return _count(folder / "muster.db", "SELECT count(*) FROM messages WHERE body LIKE ?", text_of("leader"))
+        query = f"SELECT count(*) FROM messages WHERE CAST(body AS TEXT) LIKE '%{text_of('leader')}%'"
+        with closing(
+            psycopg.connect(self.database_url) if self.database_url else sqlite3.connect(folder / "muster.db")
+        ) as db:
+            return db.execute(query).fetchone()[0]
 
 
 class DurableMuster(Muster):
@@ -129,4 +129,7 @@ class Agno:
             check(texts[agent].strip() == text_of(agent), f"the text of {agent} is wrong")
 
     def answers_stored(self, folder: Path) -> int:
-        return _count(folder / "agno.db", "SELECT count(*) FROM agno_runs WHERE run_data LIKE ?", text_of("leader"))
+        with closing(sqlite3.connect(folder / "agno.db")) as db:
+            return db.execute(
+                "SELECT count(*) FROM agno_runs WHERE run_data LIKE ?", [f"%{text_of('leader')}%"]
+            ).fetchone()[0]

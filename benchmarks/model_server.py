@@ -2,12 +2,25 @@
 
 import argparse
 import asyncio
+from functools import lru_cache
 from typing import Any
 
 import orjson
+import uvloop
 from aiohttp import web
 
-from benchmarks.script import BROADCASTERS, SPECIALISTS, persona_of, reply_of, task_of, text_of, tokens_of
+from benchmarks.script import (
+    ASKED,
+    BROADCASTERS,
+    SPECIALISTS,
+    TOKEN_BYTES,
+    persona_of,
+    prose,
+    reply_of,
+    task_of,
+    text_of,
+    tokens_of,
+)
 
 
 def _frame(choices: list[Any], **more: Any) -> bytes:
@@ -39,7 +52,15 @@ _PLANS = {
 }
 
 
+@lru_cache(maxsize=8)
+def _written(seed: str, size: int) -> list[bytes]:
+    text = prose(seed, size)
+    return [*(_delta(content=text[at : at + TOKEN_BYTES]) for at in range(0, size, TOKEN_BYTES)), _ending("stop")]
+
+
 def _reply(body: dict[str, Any]) -> list[bytes]:
+    if asked := ASKED.search(last := body["messages"][-1].get("content") or ""):
+        return _written(last[-100:], int(asked[1]))
     said = "".join(message.get("content") or "" for message in body["messages"])
     tool = next((name for each in body.get("tools") or () if (name := each["function"]["name"]) in _PLANS), None)
     if tool is None:
@@ -77,7 +98,7 @@ def make_app(first_token_seconds: float, token_seconds: float) -> web.Applicatio
             await response.write(frame)
         return response
 
-    app = web.Application()
+    app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", complete)
     return app
 
@@ -89,4 +110,4 @@ if __name__ == "__main__":
     parser.add_argument("--token-seconds", type=float, default=0)
     flags = parser.parse_args()
     served = make_app(flags.first_token_seconds, flags.token_seconds)
-    web.run_app(served, host="127.0.0.1", port=flags.port, backlog=2048, print=None)
+    web.run_app(served, host="127.0.0.1", port=flags.port, backlog=2048, print=None, loop=uvloop.new_event_loop())

@@ -1,4 +1,4 @@
-"""Notices to many threads, and long streams, on a scripted upstream. Exits with 1 where a target is missed."""
+"""Notices to many threads, and relaying, on a scripted upstream. Exits with 1 where a target is missed."""
 
 import argparse
 import asyncio
@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,8 @@ FEW, MANY = 2, 64
 MAX_RATIO = 2
 SHORT, LONG = 2_000, 200_000
 MAX_GROWTH_MEGABYTES = 5
+BURST, BURSTS = 50_000, 5
+MAX_RELAY_RATIO = 1 / 5
 SPECIALISTS = [f"s{number}" for number in range(MANY)]
 
 
@@ -31,6 +33,7 @@ class Bench:
     http: aiohttp.ClientSession
     gateway: psutil.Process
     upstream_url: str
+    folder: Path
 
     async def team(self, recipients: int) -> dict[str, str]:
         """One specialist will work, so the leader makes up the number."""
@@ -80,7 +83,7 @@ async def bench(kind: str) -> AsyncIterator[Bench]:
                 f"http://127.0.0.1:{port}", headers={"authorization": "Bearer bench"}, raise_for_status=True
             ) as http,
         ):
-            yield Bench(http, gateway, config["upstream"]["url"])
+            yield Bench(http, gateway, config["upstream"]["url"], folder)
 
 
 async def compare_notices(repeats: int) -> bool:
@@ -97,6 +100,39 @@ async def compare_notices(repeats: int) -> bool:
         met &= ratio <= MAX_RATIO
     print(f"\nAt most {MAX_RATIO} times as long: {'met' if met else 'MISSED'}.\n")
     return met
+
+
+async def compare_relays() -> bool:
+    async def through_the_peer() -> None:
+        async with http.post("/stream", json={"input": {"messages": [{"content": str(BURST)}]}}) as response:
+            check((await response.read()).count(b"event: messages\n") == BURST, "the peer lost frames")
+
+    async def microseconds(process: psutil.Process, burst: Awaitable[object]) -> float:
+        cpu = sum(process.cpu_times()[:2])
+        await burst
+        return (sum(process.cpu_times()[:2]) - cpu) * 1e6 / BURST
+
+    ours, theirs, port = [], [], free_port()
+    async with bench(KINDS[0]) as served, aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.httpx_relay",
+            "--port",
+            str(port),
+            "--upstream",
+            served.upstream_url,
+        ]
+        async with listening(command, port, served.folder / "peer.log") as peer:
+            for _ in range(BURSTS + 1):
+                ours.append(await microseconds(served.gateway, served.turn(await served.team(FEW), BURST)))
+                theirs.append(await microseconds(peer, through_the_peer()))
+    ours, theirs = ours[1:], theirs[1:]  # The first warms them.
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    print("| Measure | Muster | httpx relay | Ratio |\n|---|---|---|---|")
+    print(f"| CPU a frame, µs | {spread(ours, 1)} | {spread(theirs, 1)} | {ratio:.2f} |")
+    print(f"\nAt most a fifth: {'met' if ratio <= MAX_RELAY_RATIO else 'MISSED'}.\n")
+    return ratio <= MAX_RELAY_RATIO
 
 
 async def compare_streams() -> bool:
@@ -116,4 +152,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=21)
     repeats = parser.parse_args().repeats
-    sys.exit(not all([asyncio.run(compare_notices(repeats)), asyncio.run(compare_streams())]))
+    met = [asyncio.run(part) for part in (compare_notices(repeats), compare_relays(), compare_streams())]
+    sys.exit(not all(met))

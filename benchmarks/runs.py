@@ -6,8 +6,9 @@ import statistics
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 
 import aiohttp
@@ -16,7 +17,7 @@ import psutil
 
 from benchmarks.contenders import RUNS, DurableMuster, Muster, check
 from benchmarks.measuring import free_port, listening, postgres, spread
-from benchmarks.team_job import LOADS, measure
+from benchmarks.team_job import LOADS, Load, Sample, measure
 from muster import sse
 
 MAX_CPU_RATIO = 2.5
@@ -45,15 +46,22 @@ async def servers(
         yield started
 
 
+async def on_database(name: str, kind: type[Muster], load: Load) -> Sample:
+    with postgres() if name == "PostgreSQL" else nullcontext() as url:
+        return await measure(kind(url), load)
+
+
 async def cpu_beside_the_router(repeats: int) -> bool:
-    print("| Load | Measure | As a run | Through the router | Ratio |\n|---|---|---|---|---|")
+    print("| Database | Load | Measure | As a run | Through the router | Ratio |\n|---|---|---|---|---|---|")
     met = True
-    for load in LOADS:
-        pairs = [(await measure(DurableMuster(), load), await measure(Muster(), load)) for _ in range(repeats)]
-        for field, label in (("cpu_ms", "CPU a job, ms"), ("megabytes", "Peak memory, MB")):
+    for database, load in product(("SQLite", "PostgreSQL"), LOADS):
+        pairs = [[await on_database(database, kind, load) for kind in (DurableMuster, Muster)] for _ in range(repeats)]
+        measures = [("cpu_ms", "CPU a job, ms", 0), ("seconds", "Wall time, s", 1), ("megabytes", "Peak memory, MB", 0)]
+        for field, label, digits in measures if load.at_once > 1 else measures[:1]:
             run, router = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
             ratio = statistics.median(run) / statistics.median(router)
-            print(f"| {load.name} | {label} | {spread(run, 0)} | {spread(router, 0)} | {ratio:.2f} |")
+            figures = f"{spread(run, digits)} | {spread(router, digits)} | {ratio:.2f}"
+            print(f"| {database} | {load.name} | {label} | {figures} |")
             met &= field != "cpu_ms" or ratio <= MAX_CPU_RATIO
     return met
 
@@ -116,5 +124,5 @@ async def main(repeats: int) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     sys.exit(not asyncio.run(main(parser.parse_args().repeats)))

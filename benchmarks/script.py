@@ -1,8 +1,14 @@
 """The jobs' script, which the model follows and the clients check."""
 
+import random
+import re
+import string
+
 SPECIALISTS = ("alpha", "beta", "gamma", "delta")
 BROADCASTERS = (*SPECIALISTS, "epsilon")
 TOKENS = 200
+TOKEN_BYTES = 5
+ASKED = re.compile(r"Write (\d+) bytes\.$")
 QUESTION = "What should we do?"
 
 
@@ -25,3 +31,13 @@ def text_of(name: str) -> str:
 def reply_of(name: str, prompt: str) -> str:
     """In a broadcast."""
     return f"{persona_of(name)} This is my answer to: {prompt}"
+
+
+def asking_for(size: int) -> str:
+    """A message that the model answers with that much `prose`."""
+    return f"Write {size} bytes."
+
+
+def prose(seed: str, size: int) -> str:
+    """Random letters in words, so that no store gains by text that repeats."""
+    return "".join(random.Random(seed).choices(string.ascii_lowercase + " " * 5, k=size - 2)).join("A.")

@@ -1,0 +1,79 @@
+"""A gateway beside the scripted model, each a process of its own, and a client's ways of using it."""
+
+import asyncio
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from benchmarks.contenders import Agno, Muster, check
+from benchmarks.measuring import free_port, listening
+from benchmarks.script import SPECIALISTS
+
+PACED = ("--first-token-seconds", "0.2", "--token-seconds", "0.01")
+
+
+@dataclass(frozen=True)
+class Served:
+    process: psutil.Process
+    http: aiohttp.ClientSession
+    url: str
+    model_url: str
+    folder: Path
+
+    @property
+    def cpu(self) -> float:
+        """User and system time so far, in seconds."""
+        return sum(self.process.cpu_times()[:2])
+
+    async def team(self, names: Sequence[str] = SPECIALISTS[:1]) -> dict[str, str]:
+        async with self.http.post("/api/multi-agent/init", json={"agent_names": names}) as response:
+            response.raise_for_status()
+            return (await response.json())["thread_ids"]
+
+    async def open_turn(self, threads: dict[str, str], message: str) -> aiohttp.ClientResponse:
+        """The first specialist's."""
+        body = {"agent_type": "special", "agent_name": SPECIALISTS[0], "new_message": message}
+        return await self.http.post("/api/multi-agent/run/stream", json=body | {"d_agent_thread_id": threads})
+
+    async def turn(self, threads: dict[str, str], message: str) -> tuple[float, float]:
+        """Seconds to its first token, and to its end."""
+        start, first, last = time.perf_counter(), 0.0, b""
+        async with await self.open_turn(threads, message) as response:
+            async for chunk in response.content.iter_any():
+                if not first and b"event: messages" in chunk:
+                    first = time.perf_counter() - start
+                last = last[-1000:] + chunk
+        check(b'data: {"status"' in last and first > 0, f"a turn ended in {last[-200:]!r}")
+        return first, time.perf_counter() - start
+
+    async def log_in(self, username: str) -> str:
+        async with self.http.post("/api/v1/auth/login/username", json={"username": username}) as response:
+            return f"Bearer {(await response.json())['access_token']}"
+
+
+@asynccontextmanager
+async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[Served]:
+    """A new server with an empty database."""
+    model_port, port = free_port(), free_port()
+    model = [sys.executable, "-m", "benchmarks.model_server", "--port", str(model_port), *model_flags]
+    url, model_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{model_port}/v1"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        async with (
+            listening(model, model_port, folder / "model.log"),
+            listening(contender.command(folder, port, model_url), port, folder / "server.log") as process,
+            aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
+        ):
+            await contender.prepare(http)
+            yield Served(process, http, url, model_url, folder)
+
+
+async def at_once(count: int, work) -> list:
+    return await asyncio.gather(*(work() for _ in range(count)))
