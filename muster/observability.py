@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 _PROMPT_SHOWN = 200
@@ -13,7 +14,15 @@ _PROMPT_SHOWN = 200
 
 def local_time(seconds: float | None = None) -> str:
     """ISO 8601 with milliseconds and the zone: of now, or of a time since the epoch."""
-    return datetime.fromtimestamp(seconds or time.time()).astimezone().isoformat(timespec="milliseconds")
+    whole, fraction = divmod(seconds or time.time(), 1)
+    text = _local_second(whole)
+    return f"{text[:19]}.{int(fraction * 1000):03}{text[19:]}"
+
+
+@lru_cache(maxsize=1)
+def _local_second(seconds: float) -> str:
+    """Finding the zone is slow."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat()
 
 
 @dataclass

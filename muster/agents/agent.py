@@ -90,6 +90,7 @@ class Agent:
         if len(set(names)) < len(names):
             raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
+        self._checked: tuple[dict[str, Any], Model] | None = None
         self._usage = Usage()
 
     @property
@@ -180,4 +181,8 @@ class Agent:
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
-        return Model(name=str(self.model), timeout=self.timeout or math.inf, **connection, **own)
+        fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
+        # Its attributes may be changed at any time, and checking them takes a twentieth of a call.
+        if not (self._checked and self._checked[0] == fields):
+            self._checked = fields, Model(**fields)
+        return self._checked[1]

@@ -45,7 +45,9 @@ def mask_arguments(record: logging.LogRecord) -> bool:
 
 
 def _fields(record: logging.LogRecord) -> Mapping[str, object]:
-    return {**getattr(record, "fields", {}), **getattr(record, "ids", {}), **getattr(record, "fields", {})}
+    """Its own, and then the ids that those lack."""
+    own = getattr(record, "fields", {})
+    return own | {name: value for name, value in getattr(record, "ids", {}).items() if name not in own}
 
 
 def _time(record: logging.LogRecord) -> str:
@@ -53,7 +55,7 @@ def _time(record: logging.LogRecord) -> str:
 
 
 def _word(value: object) -> object:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value.isalnum():
         return value
     return text if _PLAIN.fullmatch(text := masked(value)) else json.dumps(text, ensure_ascii=False)
 
