@@ -19,7 +19,7 @@ _TOKEN = b"event: messages\ndata: %b\nid: 1\n\n" % orjson.dumps(
     [{"type": "AIMessageChunk", "content": "word", "id": "a"}, {"langgraph_node": "model", "rest": "x" * 900}]
 )
 """As large as the real servers' are."""
-_BATCH = 20
+_BATCH = 100
 _THREADS: defaultdict[str, list[Any]] = defaultdict(list)
 
 

@@ -39,7 +39,9 @@ class Credentials:
         given = {"username": username} | ({"password": password} if password else {})
         route, body = ("username", {"json": given}) if self.as_bearer else ("local", {"data": given})
         try:
-            async with self.link.open("POST", ["v1", "auth", "login", route], self.headers(None), **body) as response:
+            async with await self.link.send(
+                "POST", ["v1", "auth", "login", route], self.headers(None), **body
+            ) as response:
                 reply = await self.link.read(response, _LoginReply)
         except Refusal as refused:
             if refused.code == 429:

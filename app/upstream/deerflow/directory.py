@@ -82,7 +82,7 @@ class DeerFlowDirectory:
 
     async def _lets_anyone_in(self) -> bool:
         try:
-            async with self._credentials.link.open("GET", _ME, {}):
+            async with await self._credentials.link.send("GET", _ME, {}):
                 return True
         except Refusal as refused:
             if refused.code not in (401, 403):

@@ -45,7 +45,7 @@ class DeerFlowUpstream(RemoteUpstream):
         super().__init__(settings, database, catalog, lambda token: DeerFlowServer(self._api(token)))
 
     async def check_ready(self) -> None:
-        async with self._root.open("GET", ["health"], {}) as response:
+        async with await self._root.send("GET", ["health"], {}) as response:
             await self._root.read(response, dict)
 
     async def _checkup(self) -> AsyncIterator[Finding | str]:

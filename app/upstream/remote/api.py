@@ -39,7 +39,7 @@ class Api:
     account: Account
 
     async def call(self, shape: type[T], method: str, path: Path, body: object = None, **query: object) -> T:
-        async with self._open(method, path, body, {}, query) as response:
+        async with await self._send(method, path, body, {}, query) as response:
             return await self.link.read(response, shape)
 
     async def do(self, method: str, path: Path, body: object = None, **query: object) -> None:
@@ -62,7 +62,7 @@ class Api:
         # Compression would hold frames back.
         headers = {"accept": "text/event-stream", "accept-encoding": "identity"}
         headers |= {"last-event-id": last_event_id} if last_event_id else {}
-        async with self._open(method, path, body, headers, {}) as response, deadline_in(math.inf) as silence:
+        async with await self._send(method, path, body, headers, {}) as response:
             if response.content_type != "text/event-stream":
                 raise Unreachable(self.link.name, f"answered {form_of(await self.link.body(response))}, not in SSE")
 
@@ -73,23 +73,21 @@ class Api:
                     yield reader.feed(chunk)
                     silence.set(self.link.limits.upstream_seconds)
 
-            yield Stream(response.headers.get("content-location", ""), batches())
+            with self.link.translating():
+                async with deadline_in(math.inf) as silence:
+                    yield Stream(response.headers.get("content-location", ""), batches())
 
-    @asynccontextmanager
-    async def _open(
+    async def _send(
         self, method: str, path: Path, body: object, headers: Mapping[str, str], query: Mapping[str, object]
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> aiohttp.ClientResponse:
         parts: dict[str, Any] = {"params": query} if query else {}
         if body is not None:
             parts["data"], headers = to_json(body), {"content-type": "application/json", **headers}
-        for last_try in (False, True):
-            credentials, opened = await self.account.headers(), False
-            try:
-                async with self.link.open(method, path, {**headers, **credentials}, **parts) as response:
-                    opened = True
-                    yield response
-                    return
-            except Refusal as refused:
-                if refused.code != 401 or opened or last_try:
-                    raise
-            self.account.turned_away(credentials)
+        credentials = await self.account.headers()
+        try:
+            return await self.link.send(method, path, {**headers, **credentials}, **parts)
+        except Refusal as refused:
+            if refused.code != 401:
+                raise
+        self.account.turned_away(credentials)
+        return await self.link.send(method, path, {**headers, **await self.account.headers()}, **parts)

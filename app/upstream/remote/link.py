@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -18,7 +18,7 @@ from app.observing import metrics
 from app.settings import Limits
 from app.upstream.remote.failures import Unreachable, form_of, network_cause, refusal
 from muster import sse
-from muster.models.http import open_session, proxy_for
+from muster.models.http import open_session, proxy_for, read_up_to
 from muster.telemetry import trace_headers
 
 T = TypeVar("T")
@@ -47,31 +47,29 @@ class Link:
     session: aiohttp.ClientSession
     limits: Limits
 
-    @asynccontextmanager
-    async def open(
-        self, method: str, path: Path, headers: Mapping[str, str], **parts: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A 2xx response with its body unread. Anything else is raised."""
+    async def send(self, method: str, path: Path, headers: Mapping[str, str], **parts: Any) -> aiohttp.ClientResponse:
+        """A 2xx response with its body unread, for an `async with`. Anything else is raised."""
         url = URL("/".join([self.url, *(quote(step, safe="") for step in path)]), encoded=True)
-        with self._translating():
+        sent = {**headers, **trace_headers()}
+        with self.translating():
             async with asyncio.timeout(self.limits.upstream_seconds):
-                sent = {**headers, **trace_headers()}
                 response = await self.session.request(method, url, headers=sent, allow_redirects=False, **parts)
-            async with response:
-                if response.status >= 300:
-                    if response.status not in _EXPECTED:
-                        metrics.upstream_errors.labels("failed" if response.status >= 500 else "refused").inc()
-                    raise refusal(self.name, response.status, _masked(await self.body(response), headers))
-                yield response
+        if response.status < 300:
+            return response
+        if response.status not in _EXPECTED:
+            metrics.upstream_errors.labels("failed" if response.status >= 500 else "refused").inc()
+        async with response:
+            raise refusal(self.name, response.status, _masked(await self.body(response), headers))
 
     async def body(self, response: aiohttp.ClientResponse) -> bytes:
-        body = bytearray()
-        async with asyncio.timeout(self.limits.upstream_seconds):
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > self.limits.upstream_reply_bytes:
-                    raise sse.FrameTooLarge
-        return bytes(body)
+        most = self.limits.upstream_reply_bytes
+        with self.translating():
+            # A short one has come with its headers, and needs no timer.
+            async with nullcontext() if response.content.is_eof() else asyncio.timeout(self.limits.upstream_seconds):
+                body = await read_up_to(response, most)
+            if len(body) > most:
+                raise sse.FrameTooLarge
+        return body
 
     async def read(self, response: aiohttp.ClientResponse, shape: type[T]) -> T:
         body = await self.body(response)
@@ -81,7 +79,7 @@ class Link:
             raise Unreachable(self.name, f"answered {form_of(body)}") from None
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def translating(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
