@@ -45,7 +45,7 @@ async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
     if settings.demo:
         yield _DemoClient(_DemoTransport())
     else:
-        async with open_http() as http:
+        async with await open_http() as http:
             yield ModelClient(http, lambda model: metrics.provider_errors.labels(metrics.model_label(model.name)).inc())
 
 

@@ -108,7 +108,7 @@ async def streams_held() -> None:
 async def start_up() -> None:
     async def until_ready(folder: Path) -> float:
         start, port = time.perf_counter(), free_port()
-        command = Muster().command(folder, port, "http://127.0.0.1:9/v1")
+        command = Muster().command(folder, port, f"http://127.0.0.1:{free_port()}/v1")
         async with (
             listening(command, port, folder / "log"),
             aiohttp.request("GET", f"http://127.0.0.1:{port}/ready", raise_for_status=True),

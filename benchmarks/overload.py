@@ -48,12 +48,15 @@ async def past_the_limit() -> bool:
 
     async def accepted(place: int, threads: dict[str, str]) -> None:
         await asyncio.sleep(place / 100)
-        await gateway.turn(threads, asking_for(1500 * TOKEN_BYTES))
+        async with await gateway.open_turn(threads, asking_for(2500 * TOKEN_BYTES)) as response:
+            begun.release()
+            check(b'data: {"status"' in (await response.read())[-200:], "an accepted turn failed")
 
+    begun = asyncio.Semaphore(0)
     async with served(Muster(), *PACED) as gateway:
         spare, *teams = await at_once(LIMIT + 1, gateway.team)
         working = asyncio.gather(*(accepted(*each) for each in enumerate(teams)))
-        await asyncio.sleep(7)
+        await at_once(LIMIT, begun.acquire)
         delays = [place * SURPLUS_SECONDS / SURPLUS for place in range(SURPLUS)]
         refusals, probes = await asyncio.gather(
             asyncio.gather(*(timed(delay, lambda: gateway.open_turn(spare, "More"), 429) for delay in delays)),

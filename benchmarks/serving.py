@@ -4,10 +4,11 @@ import asyncio
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import aiohttp
 import psutil
@@ -15,6 +16,8 @@ import psutil
 from benchmarks.contenders import Agno, Muster, check
 from benchmarks.measuring import free_port, listening
 from benchmarks.script import SPECIALISTS
+
+T = TypeVar("T")
 
 PACED = ("--first-token-seconds", "0.2", "--token-seconds", "0.01")
 
@@ -75,5 +78,5 @@ async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[S
             yield Served(process, http, url, model_url, folder)
 
 
-async def at_once(count: int, work) -> list:
+async def at_once(count: int, work: Callable[[], Awaitable[T]]) -> list[T]:
     return await asyncio.gather(*(work() for _ in range(count)))

@@ -69,7 +69,7 @@ class IssuerKeys:
         try:
             async with (
                 asyncio.timeout(_FETCH_SECONDS),
-                open_http() as http,
+                await open_http() as http,
                 http.request("GET", self._url, {}) as response,
             ):
                 if response.status >= 300:

@@ -18,7 +18,8 @@ _TEXT_SHOWN = 2000
 def request_ended(route: str, method: str, path: str, status: int, seconds: float, client: str, *, quiet: bool) -> None:
     metrics.requests.labels(route, status).inc()
     fields = {"method": method, "path": path, "status": status, "ms": _ms(seconds), "client": client}
-    logger.log(logging.DEBUG if quiet else logging.INFO, "request", extra={"fields": fields})
+    level = logging.WARNING if status >= 500 else logging.DEBUG if quiet else logging.INFO
+    logger.log(level, "request", extra={"fields": fields})
 
 
 def turn_ended(
@@ -53,7 +54,11 @@ def turn_ended(
 
 def run_ended(run_id: str, strategy: str, outcome: str) -> None:
     metrics.runs.labels(strategy, outcome).inc()
-    logger.info("run", extra={"fields": {"run": run_id, "strategy": strategy, "outcome": outcome}})
+    logger.log(
+        logging.WARNING if outcome == "failed" else logging.INFO,
+        "run",
+        extra={"fields": {"run": run_id, "strategy": strategy, "outcome": outcome}},
+    )
 
 
 def _ms(seconds: float) -> int:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
+from queue import Full
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from sqlalchemy import URL, Connection
@@ -21,7 +22,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
-_BATCH = 64
+_WRITES_AT_ONCE = 64
+_READS_AT_ONCE = 8
+"""Few, as a quick read waits for the slow ones in its batch."""
 _patient = ContextVar("patient", default=False)
 
 
@@ -35,9 +38,13 @@ class Database:
         self.address = address
         self._transactions = Transactions(make_engine(address))
         # On PostgreSQL a long transaction would keep losing to other replicas' short ones.
-        writes = _BATCH if is_sqlite(address) else 1
-        self._writer = Workers[Work]("muster-write", 1, writes, partial(self._transactions.run_all, Mode.WRITE))
-        self._readers = Workers[Work]("muster-read", 2, _BATCH, partial(self._transactions.run_all, Mode.READ))
+        writes = _WRITES_AT_ONCE if is_sqlite(address) else 1
+        self._writer = Workers[Work](
+            "muster-write", 1, writes, partial(self._transactions.run_all, Mode.WRITE), heeds_cancel=False
+        )
+        self._readers = Workers[Work](
+            "muster-read", 2, _READS_AT_ONCE, partial(self._transactions.run_all, Mode.READ), heeds_cancel=True
+        )
         self._has_patience = True
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -80,8 +87,10 @@ class Database:
         while True:
             try:
                 return cast(T, await workers.submit(work))
-            except DatabaseAway:
+            except (DatabaseAway, Full) as error:
                 if not (self._has_patience and _patient.get()):
+                    if isinstance(error, Full):
+                        raise DatabaseAway("too much is waiting for it") from None
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 

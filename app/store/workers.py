@@ -4,10 +4,12 @@ import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, Full, SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
 W = TypeVar("W")
+
+_MOST_WAITING = 100_000
 
 
 class Failure(NamedTuple):
@@ -17,15 +19,15 @@ class Failure(NamedTuple):
 
 
 class Workers(Generic[W]):
-    """Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once.
+    """Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once."""
 
-    Each piece of work has a task that waits for it, so the limits on those bound the queue.
-    """
-
-    def __init__(self, name: str, threads: int, batch: int, do: Callable[[Sequence[W]], Sequence[Any]]) -> None:
+    def __init__(
+        self, name: str, threads: int, batch: int, do: Callable[[Sequence[W]], Sequence[Any]], *, heeds_cancel: bool
+    ) -> None:
         """`do` gives a result or a `Failure` for each piece."""
         self._batch = batch
         self._do = do
+        self._heeds_cancel = heeds_cancel
         self._queue: SimpleQueue[tuple[W, asyncio.Future[Any]] | None] = SimpleQueue()
         self._closed = False
         self._threads = [threading.Thread(target=self._serve, name=name, daemon=True) for _ in range(threads)]
@@ -33,7 +35,9 @@ class Workers(Generic[W]):
             thread.start()
 
     def submit(self, work: W) -> asyncio.Future[Any]:
-        """It is done also where the future is cancelled."""
+        """Raises `Full` while too much is waiting."""
+        if self._queue.qsize() >= _MOST_WAITING:
+            raise Full
         if self._closed:
             raise RuntimeError("The database is closed.")
         self._queue.put((work, future := asyncio.get_running_loop().create_future()))
@@ -55,7 +59,7 @@ class Workers(Generic[W]):
         with suppress(Empty):
             while taken[-1] and len(taken) < self._batch:
                 taken.append(self._queue.get_nowait())
-        if jobs := [job for job in taken if job]:
+        if jobs := [job for job in taken if job and not (self._heeds_cancel and job[1].cancelled())]:
             works, futures = zip(*jobs, strict=True)
             results = self._do(works)
             with suppress(RuntimeError):  # The loop has closed, and nobody waits.
@@ -70,6 +74,9 @@ def _settle(futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> N
         if future.cancelled():
             continue
         if isinstance(result, Failure):
-            future.set_exception(result.error)
+            # A future refuses to hold a StopIteration.
+            future.set_exception(
+                RuntimeError(repr(result.error)) if type(result.error) is StopIteration else result.error
+            )
         else:
             future.set_result(result)

@@ -49,4 +49,4 @@ class Endpoint:
 
 
 def _text(body: bytes, content_type: str) -> str:
-    return httpx.Response(200, content=body, headers={"content-type": content_type}).text
+    return httpx.Response(200, content=body, headers={b"content-type": content_type.encode(errors="replace")}).text

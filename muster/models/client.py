@@ -210,7 +210,7 @@ async def shared_client() -> ModelClient:
 async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelClient]:
     # A loop closes its unfinished generators as it shuts down, which is the one hook that it offers for this.
     try:
-        async with open_http() as http:
+        async with await open_http() as http:
             yield ModelClient(http)
     finally:
         del _shared[loop]

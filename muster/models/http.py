@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 from urllib.request import getproxies, proxy_bypass
 
@@ -12,9 +12,15 @@ import httpx
 from cachetools import LRUCache
 from yarl import URL
 
+from muster.exceptions import ConfigError
+
 NetworkError = aiohttp.ClientError
 
 _CONNECT_SECONDS = 10
+
+
+class UnsupportedProxy(ConfigError, NetworkError):
+    pass
 
 
 class Content(Protocol):
@@ -47,6 +53,12 @@ class Http:
         self._session = session
         self._ways: LRUCache[str, tuple[URL, str | None]] = LRUCache(256)
 
+    async def __aenter__(self) -> "Http":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
     def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
@@ -64,10 +76,9 @@ async def read_up_to(response: Response, limit: int) -> bytes:
     return bytes(body)
 
 
-@asynccontextmanager
-async def open_http() -> AsyncIterator[Http]:
-    async with await open_session(idle_seconds=30, connect_seconds=_CONNECT_SECONDS) as session:
-        yield Http(session)
+async def open_http() -> Http:
+    """For an `async with`."""
+    return Http(await open_session(idle_seconds=30, connect_seconds=_CONNECT_SECONDS))
 
 
 async def open_session(
@@ -87,9 +98,21 @@ def proxy_for(url: str) -> str | None:
     """By the environment. aiohttp would look again for each request, in a thread, and read `.netrc` too."""
     address, proxies = URL(url), getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{address.host_subcomponent}:{address.port}"):
+    if not proxy or _is_exempt(address, proxies.get("no")):
         return None
+    if "://" in proxy and not proxy.lower().startswith(("http://", "https://")):
+        raise UnsupportedProxy(
+            "Only an HTTP proxy can be used. Set HTTPS_PROXY and HTTP_PROXY to one, or set NO_PROXY."
+        )
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_exempt(address: URL, no_proxy: str | None) -> bool:
+    """urllib knows neither a `*` among other entries, nor one with a scheme, nor an IPv6 address without brackets."""
+    entries = {entry.strip().lower() for entry in (no_proxy or "").split(",")}
+    host = f"{address.host_subcomponent}:{address.port}"
+    forms = {"*", address.host, f"{address.scheme}://{address.host_subcomponent}", f"{address.scheme}://{host}"}
+    return bool(entries & forms or proxy_bypass(host))
 
 
 def _certificates() -> ssl.SSLContext:

@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Awaitable
-from contextlib import nullcontext
 
 from opentelemetry.trace import SpanKind
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -47,12 +46,12 @@ class Observed:
         method, path = scope["method"], scope["path"]
         is_probe = path.removeprefix(scope.get("root_path", "")) in _PROBES
         app = self._app if self._at_once < self._most_at_once or is_probe else self._refusal()
-        joined = telemetry.continuing(headers) if "traceparent" in headers else nullcontext()
         traced = (
             telemetry.NO_SPAN if is_probe else telemetry.span(method, {"http.request.method": method}, SpanKind.SERVER)
         )
         self._at_once += 1
-        with joined, traced as span:
+        # Also with no `traceparent`: a task may have inherited the trace of an earlier request on its connection.
+        with telemetry.continuing(headers), traced as span:
             try:
                 await app(scope, receive, sending)
             finally:

@@ -1,7 +1,6 @@
 """Where the log goes."""
 
 import logging
-import sys
 from typing import TYPE_CHECKING
 
 from app.adapters.logs.batching import BatchingHandler
@@ -13,23 +12,21 @@ if TYPE_CHECKING:
 _OUR_LOGGERS = ("app", "activity", "uvicorn")
 """Of the libraries there are only warnings: their other lines may show a provider's URL."""
 
-_command_handler = logging.StreamHandler()
-
 
 def log_to_stderr() -> None:
     """For a command."""
-    _command_handler.setStream(sys.stderr)
-    _command_handler.setFormatter(CommandFormat())
-    logging.basicConfig(handlers=[_command_handler])
+    handler = logging.StreamHandler()
+    handler.setFormatter(CommandFormat())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("app").setLevel(logging.INFO)
     logging.getLogger("activity").setLevel(logging.ERROR)  # A command shows its turns itself.
 
 
 def log_as_server(settings: "Logging") -> None:
     """A program that has set up logging itself keeps its handlers."""
-    handler = BatchingHandler(sys.stderr)
+    handler = BatchingHandler()
     handler.setFormatter(JsonFormat() if settings.format == "json" else TextFormat())
-    logging.root.removeHandler(_command_handler)
+    logging.root.handlers = [each for each in logging.root.handlers if not isinstance(each.formatter, CommandFormat)]
     logging.basicConfig(handlers=[handler])
     for name in _OUR_LOGGERS:
         logging.getLogger(name).setLevel(settings.level.upper())

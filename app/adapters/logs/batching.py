@@ -5,10 +5,10 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import TextIO
 
 from app.observing import ids
 
+_STDERR = 2
 _PAUSE_SECONDS = 0.05
 _MOST_WAITING = 20_000
 _FLUSH_SECONDS = 2
@@ -17,9 +17,8 @@ _FLUSH_SECONDS = 2
 class BatchingHandler(logging.Handler):
     """Lines that come within a pause go out together. Past `_MOST_WAITING` they are dropped, and counted."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._stream = stream
         self._waiting = deque[logging.LogRecord]()
         self._dropped = 0
         self._due, self._written = threading.Event(), threading.Event()
@@ -52,9 +51,12 @@ class BatchingHandler(logging.Handler):
                     "msg": f"{dropped} lines were dropped: nobody read them",
                 }
                 records.append(logging.makeLogRecord(said))
-            with suppress(OSError, ValueError):  # There is nowhere left to say so.
-                self._stream.write("".join(map(self._line, records)))
-                self._stream.flush()
+            # Not `sys.stderr`: while this waited with its lock, the process could not exit.
+            with (
+                suppress(OSError),  # There is nowhere left to say so.
+                open(_STDERR, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as stream,
+            ):
+                stream.write("".join(map(self._line, records)))
             if not self._waiting:
                 self._written.set()
             time.sleep(_PAUSE_SECONDS)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import aiohttp
 from pydantic_core import to_json
 
+from app.observing import metrics
 from app.upstream.remote.failures import Refusal, Unreachable, form_of
 from app.upstream.remote.link import Link, Path
 from muster import sse
@@ -64,6 +65,7 @@ class Api:
         headers |= {"last-event-id": last_event_id} if last_event_id else {}
         async with await self._send(method, path, body, headers, {}) as response:
             if response.content_type != "text/event-stream":
+                metrics.upstream_errors.labels("garbled").inc()
                 raise Unreachable(self.link.name, f"answered {form_of(await self.link.body(response))}, not in SSE")
 
             async def batches() -> AsyncIterator[list[bytes]]:

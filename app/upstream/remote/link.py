@@ -76,6 +76,7 @@ class Link:
         try:
             return cast(T, _adapter(cast(type, shape)).validate_json(body or b"null"))
         except ValidationError:
+            metrics.upstream_errors.labels("garbled").inc()
             raise Unreachable(self.name, f"answered {form_of(body)}") from None
 
     @contextmanager
@@ -90,6 +91,7 @@ class Link:
             metrics.upstream_errors.labels("unreachable").inc()
             raise Unreachable(self.name, network_cause(error)) from None
         except sse.FrameTooLarge:
+            metrics.upstream_errors.labels("garbled").inc()
             raise UpstreamError(
                 f"{self.name} sent more than {self.limits.upstream_reply_bytes} bytes in one piece. "
                 "Start a new thread, or raise limits.upstream_reply_bytes."

@@ -66,10 +66,11 @@ async def test_no_text_forges_a_line_or_shows_a_secret_also_with_prompts_on(conf
     assert (gateway.process.log.count("<question>"), "hidden" in gateway.process.log) == (2, False)
 
 
-async def test_a_log_that_nobody_reads_holds_no_request_up(configure):
+async def test_a_log_that_nobody_reads_holds_up_neither_requests_nor_the_exit(configure):
     configure()
     reading, writing = os.pipe()
-    async with started(MUSTER, "serve", "--port", "0", stderr=writing):
+    os.environ.pop("PYTHONUNBUFFERED", None)
+    async with started(MUSTER, "serve", "--port", "0", stderr=writing) as server:
         os.close(writing)
         said = b""
         while not (address := re.search(rb"running on (http://\S+)", said)):
@@ -77,6 +78,8 @@ async def test_a_log_that_nobody_reads_holds_no_request_up(configure):
         async with Client(address[1].decode()) as client:
             # Several times what a pipe holds.
             assert {(await client.get(f"/{'x' * 300}")).status_code for _ in range(600)} == {401}
+        server.terminate()
+        assert await server.wait() == 0
     os.close(reading)
 
 

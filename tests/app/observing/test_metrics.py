@@ -89,10 +89,14 @@ async def test_a_remote_upstreams_errors_are_counted_by_kind(configure, spawn, m
     proxy = await stack.enter_async_context(proxy_to(model.url))
     configure(upstream={"kind": "langgraph", "url": proxy.url})
     gateway = await spawn()
-    for fault in (500, "down"):
+    for fault in (500, 200, "down"):
         await proxy.fail(fault)
         assert (await gateway.client().get("/api/agents")).status_code == 502
-    assert {key[1] for key in await scraped(gateway) if key[0] == "upstream_errors_total"} == {"failed", "unreachable"}
+    assert {key[1] for key in await scraped(gateway) if key[0] == "upstream_errors_total"} == {
+        "failed",
+        "garbled",
+        "unreachable",
+    }
 
 
 async def test_every_metric_is_documented(gateway):

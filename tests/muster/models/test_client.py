@@ -41,7 +41,7 @@ def heard():
 
 @pytest.fixture
 async def complete(model, heard):
-    async with open_http() as http:
+    async with await open_http() as http:
 
         async def call(*replies, messages=HELLO, tools=(), **settings):
             model.script(*replies)

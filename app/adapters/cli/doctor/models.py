@@ -18,7 +18,7 @@ async def check_models(settings: Settings) -> list[Finding]:
         return [Finding("ok", "models", "the demo's scripted model needs no key")]
     if settings.upstream.kind == "deerflow":
         return [Finding("ok", "models", "DeerFlow calls its own, so no key is needed here")]
-    async with open_http() as http:
+    async with await open_http() as http:
         findings = await asyncio.gather(*(probe(http, model) for model in settings.models))
     probed = zip(settings.models, findings, strict=True)
     if settings.upstream.kind == "langgraph":

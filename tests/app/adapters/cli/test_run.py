@@ -198,4 +198,4 @@ async def test_the_variables_give_an_admin_token_and_a_history_and_the_log_masks
         await admin.get(f"/key={key}")
     gateway.process.process.terminate()
     await gateway.process.process.wait()
-    assert (gateway.process.log.count("key=***"), "hidden" in gateway.process.log) == (3, False)
+    assert (gateway.process.log.count('path="/key=***"'), "hidden" in gateway.process.log) == (3, False)
