@@ -19,8 +19,8 @@ from benchmarks.serving import PACED, Served, at_once, served
 SAMPLES = 300
 SAMPLERS = 3
 LOADING_JOBS = 25
-STREAMS = (1, 100, 200, 400, 800, 1600)
-STREAM_TOKENS = 1000
+STREAMS = (1, 200, 400, 600, 800, 1200, 1600)
+STREAM_TOKENS = 500
 STREAMS_A_CALLER = 400
 HELD_WITHIN = 1.2
 REPEATS = 5
@@ -80,9 +80,10 @@ async def keep_loaded(url: str) -> None:
 
 
 async def streams_held() -> None:
-    print("\n| Streams at once | Slowest stream, s | Share of a core | Peak memory, MB |\n|---|---|---|---|")
+    print("\n| Streams at once | Slowest stream, s | Muster's core | The model's core | Peak memory, MB |")
+    print("|---|---|---|---|---|")
     alone = 0.0
-    async with served(Muster(), *PACED) as gateway:
+    async with served(Muster(), "--token-seconds", "0.02") as gateway:
 
         async def stream(place: int, bearer: str, threads: dict[str, str]) -> float:
             await asyncio.sleep(place * 5 / count)  # They begin over 5 s and last 10, so all overlap for 5.
@@ -96,10 +97,13 @@ async def streams_held() -> None:
                 teams += [(bearer, team) for team in await at_once(min(count - start, STREAMS_A_CALLER), gateway.team)]
             streaming = asyncio.gather(*(stream(place, *team) for place, team in enumerate(teams)))
             await asyncio.sleep(5.5)
-            cpu = gateway.cpu
+            processes = (gateway.process, gateway.model)
+            for process in processes:
+                process.cpu_percent()
             await asyncio.sleep(4)
-            share, slowest = (gateway.cpu - cpu) / 4, max(await streaming)
-            print(f"| {count:,} | {slowest:.1f} | {share:.0%} | {peak_megabytes(gateway.process):.0f} |")
+            shares = " | ".join(f"{process.cpu_percent():.0f}%" for process in processes)
+            slowest = max(await streaming)
+            print(f"| {count:,} | {slowest:.1f} | {shares} | {peak_megabytes(gateway.process):.0f} |")
             alone = alone or slowest
             if slowest > HELD_WITHIN * alone:
                 break

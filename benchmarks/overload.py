@@ -14,7 +14,7 @@ import orjson
 from benchmarks.contenders import DurableMuster, Muster, check
 from benchmarks.measuring import spread
 from benchmarks.script import SPECIALISTS, TOKEN_BYTES, asking_for
-from benchmarks.serving import PACED, Served, at_once, served
+from benchmarks.serving import Served, at_once, served
 
 LIMIT, SURPLUS = 500, 500
 SURPLUS_SECONDS = 5
@@ -48,12 +48,12 @@ async def past_the_limit() -> bool:
 
     async def accepted(place: int, threads: dict[str, str]) -> None:
         await asyncio.sleep(place / 100)
-        async with await gateway.open_turn(threads, asking_for(2500 * TOKEN_BYTES)) as response:
+        async with await gateway.open_turn(threads, asking_for(400 * TOKEN_BYTES)) as response:
             begun.release()
             check(b'data: {"status"' in (await response.read())[-200:], "an accepted turn failed")
 
     begun = asyncio.Semaphore(0)
-    async with served(Muster(), *PACED) as gateway:
+    async with served(Muster(), "--token-seconds", "0.05") as gateway:
         spare, *teams = await at_once(LIMIT + 1, gateway.team)
         working = asyncio.gather(*(accepted(*each) for each in enumerate(teams)))
         await at_once(LIMIT, begun.acquire)

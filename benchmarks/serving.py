@@ -25,6 +25,7 @@ PACED = ("--first-token-seconds", "0.2", "--token-seconds", "0.01")
 @dataclass(frozen=True)
 class Served:
     process: psutil.Process
+    model: psutil.Process
     http: aiohttp.ClientSession
     url: str
     model_url: str
@@ -70,12 +71,12 @@ async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[S
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         async with (
-            listening(model, model_port, folder / "model.log"),
+            listening(model, model_port, folder / "model.log") as model_process,
             listening(contender.command(folder, port, model_url), port, folder / "server.log") as process,
             aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
         ):
             await contender.prepare(http)
-            yield Served(process, http, url, model_url, folder)
+            yield Served(process, model_process, http, url, model_url, folder)
 
 
 async def at_once(count: int, work: Callable[[], Awaitable[T]]) -> list[T]:
