@@ -14,7 +14,7 @@ import aiohttp
 from benchmarks.contenders import Muster, check
 from benchmarks.measuring import free_port, listening, peak_megabytes, spread
 from benchmarks.script import TOKEN_BYTES, asking_for
-from benchmarks.serving import PACED, Served, at_once, served
+from benchmarks.serving import PACED, Served, at_once, client_of, served
 
 SAMPLES = 300
 SAMPLERS = 3
@@ -74,7 +74,7 @@ async def keep_loaded(url: str) -> None:
         for _ in range(100):
             await Muster().job(http)
 
-    async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http:
+    async with client_of(url) as http:
         await Muster().prepare(http)
         await asyncio.gather(*map(one_after_another, range(LOADING_JOBS)))
 

@@ -56,7 +56,7 @@ async def past_the_limit() -> bool:
     async with served(Muster(), "--token-seconds", "0.05") as gateway:
         spare, *teams = await at_once(LIMIT + 1, gateway.team)
         working = asyncio.gather(*(accepted(*each) for each in enumerate(teams)))
-        await at_once(LIMIT, begun.acquire)
+        await asyncio.wait_for(at_once(LIMIT, begun.acquire), 20)
         delays = [place * SURPLUS_SECONDS / SURPLUS for place in range(SURPLUS)]
         refusals, probes = await asyncio.gather(
             asyncio.gather(*(timed(delay, lambda: gateway.open_turn(spare, "More"), 429) for delay in delays)),

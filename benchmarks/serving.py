@@ -62,6 +62,11 @@ class Served:
             return f"Bearer {(await response.json())['access_token']}"
 
 
+def client_of(url: str) -> aiohttp.ClientSession:
+    """uvicorn closes an idle connection after 5 s, perhaps just as we send on it."""
+    return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4))
+
+
 @asynccontextmanager
 async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[Served]:
     """A new server with an empty database."""
@@ -73,7 +78,7 @@ async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[S
         async with (
             listening(model, model_port, folder / "model.log") as model_process,
             listening(contender.command(folder, port, model_url), port, folder / "server.log") as process,
-            aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
+            client_of(url) as http,
         ):
             await contender.prepare(http)
             yield Served(process, model_process, http, url, model_url, folder)
