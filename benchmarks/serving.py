@@ -63,7 +63,7 @@ class Served:
 
 
 def client_of(url: str) -> aiohttp.ClientSession:
-    """uvicorn closes an idle connection after 5 s, perhaps just as we send on it."""
+    """The peer's stock uvicorn closes an idle connection after 5 s, perhaps just as we send on it."""
     return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4))
 
 

@@ -27,6 +27,8 @@ from app.store.sealing import Sealer
 _OPEN_FILES = 65_536
 _ALLOCATIONS_PER_COLLECTION = 20_000
 """At the default of 700, a burst of requests spends a tenth of its time walking objects that are still in use."""
+_IDLE_SECONDS = 75
+"""Longer than clients and proxies keep a connection. At uvicorn's 5 s it may close just as one sends on it."""
 _CLOSING_SECONDS = 2
 """After the grace period, for the last error frames to go out."""
 
@@ -56,6 +58,7 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
         log_config=None,
         access_log=False,
         proxy_headers=False,  # The app reads them itself, from `trusted_proxies` alone.
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
     )
 

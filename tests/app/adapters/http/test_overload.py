@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import psutil
@@ -45,3 +46,16 @@ async def test_the_socket_of_a_reader_that_never_reads_is_let_go(configure, spaw
             return reader.getsockname() not in peers
 
         await eventually(is_let_go)
+
+
+async def test_an_idle_connection_outlasts_a_pause_of_its_client_and_does_not_delay_a_stop(configure, spawn):
+    configure()
+    gateway = await spawn()
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(gateway.url).port)
+    with closing(writer):
+        for pause in (0, 6):
+            await asyncio.sleep(pause)
+            writer.write(b"GET /health HTTP/1.1\r\nhost: muster\r\n\r\n")
+            assert (await reader.readuntil(b"}")).startswith(b"HTTP/1.1 200")
+        gateway.process.process.terminate()
+        assert await asyncio.wait_for(reader.read(), 20) == b""
