@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
-	remote storage latency runs overload tools console
+	remote storage latency runs database overload tools console
 
 .PHONY: demo ask serve test test-servers test-real-model lint bench openapi client lock
 
