@@ -7,18 +7,14 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from typing import cast
 
 import uvicorn
-from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.adapters.addresses import is_loopback
 from app.adapters.http.application import create_app
-from app.adapters.http.errors import error_response
+from app.adapters.http.connections import Protocol, Server
 from app.adapters.logs import log_as_server, log_to_stderr
 from app.coordination.blueprint import Blueprint, open_history
-from app.errors import BadRequest
 from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings
@@ -49,11 +45,11 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
     log_as_server(settings.logging)
     gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    uvicorn.run(
+    config = uvicorn.Config(
         app,
         host=host,
         port=port,
-        http=_Protocol,
+        http=Protocol,
         server_header=False,
         log_config=None,
         access_log=False,
@@ -61,41 +57,7 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
     )
-
-
-class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._look_later(None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._next_look.cancel()
-        super().connection_lost(exc)
-
-    def _look_later(self, unsent_before: int | None) -> None:
-        """Closing waits for all that is unsent to be read, which a stalled reader would drag out for ever."""
-
-        def look() -> None:
-            unsent = self.transport.get_write_buffer_size() if self.transport.is_closing() else None
-            if unsent and unsent == unsent_before:
-                self.transport.abort()
-            else:
-                self._look_later(unsent)
-
-        seconds = cast(FastAPI, self.config.app).state.settings.limits.reader_stall_seconds
-        self._next_look = self.loop.call_later(seconds, look)
-
-    def send_400_response(self, msg: str) -> None:
-        """A request that is not valid HTTP never reaches the app, and gets the app's form of error all the same."""
-        # uvicorn calls this while it handles the parser's exception, which alone has the reason.
-        of_length = "content-length" in str(sys.exception()).lower()
-        error = BadRequest(
-            f"This is not valid HTTP: {sys.exception()}.", phrase="invalid Content-Length" if of_length else None
-        )
-        response = error_response(error)
-        head = b"".join(b"%b: %b\r\n" % header for header in (*response.raw_headers, (b"connection", b"close")))
-        self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%b\r\n%b" % (head, bytes(response.body)))
-        self.transport.close()
+    Server(config).run()
 
 
 def _allow_many_sockets() -> None:

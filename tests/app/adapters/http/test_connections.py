@@ -1,0 +1,31 @@
+import asyncio
+import socket
+from contextlib import ExitStack
+
+import pytest
+import uvicorn
+
+from app.adapters.http.application import create_app
+from app.adapters.http.connections import Protocol, Server
+from app.settings import load_settings
+
+
+def test_waiting_connections_are_accepted_many_to_a_pass_of_the_loop(configure):
+    async def passes_for(count):
+        serving = asyncio.create_task(server.serve())
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0.01)
+        with ExitStack() as clients:
+            for _ in range(count):
+                clients.enter_context(socket.create_connection(server.servers[0].sockets[0].getsockname()))
+            passes = 0
+            while len(server.server_state.connections) < count:
+                await asyncio.sleep(0)
+                passes += 1
+        server.should_exit = True
+        await serving
+        return passes
+
+    configure()
+    server = Server(uvicorn.Config(create_app(load_settings()), port=0, http=Protocol, lifespan="off", log_config=None))
+    assert pytest.importorskip("uvloop").run(passes_for(100)) < 10
