@@ -24,6 +24,8 @@ STAGES = 5
 STALL_SECONDS = 2
 STALLED_BYTES = 200_000
 MAX_GROWTH_MEGABYTES = 15
+# A connection to the model is kept for 30 s, and aiohttp looks for older ones only every 30 s.
+REST_SECONDS = 65
 
 
 class Watched(Muster):
@@ -86,7 +88,7 @@ async def stalling_reader(gateway: Served) -> socket.socket:
 
 async def at_rest(gateway: Served) -> tuple[float, int, int, int]:
     """Memory in MB, tasks, sockets and open files, once idle connections have timed out."""
-    await asyncio.sleep(35)
+    await asyncio.sleep(REST_SECONDS)
     async with gateway.http.get("/metrics", headers={"authorization": "Bearer ops"}) as response:
         gauges = dict(re.findall(r"^muster_(\w+) (\S+)$", await response.text(), re.M))
     check(gauges["work_in_flight"] == gauges["notices_waiting"] == "0.0", "work is left over")
