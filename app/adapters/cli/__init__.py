@@ -1,5 +1,8 @@
-"""The `muster` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `muster` command.
 
-from app.adapters.cli.commands import main
+Each folder's `commands` holds its flags, and imports the rest of that folder when one runs, so that `--help` is quick.
+"""
+
+from app.adapters.cli.root import main
 
 __all__ = ["main"]

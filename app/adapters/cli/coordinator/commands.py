@@ -1,4 +1,4 @@
-"""The coordinator's commands and their flags."""
+"""The flags of the coordinator's commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,7 +58,7 @@ def run(
     agents: Mocks = None,
 ) -> None:
     """Run one of the coordinator's strategies, and print each step and the answer."""
-    from app.adapters.cli.run import Output, run_team
+    from app.adapters.cli.coordinator.team import Output, run_team
 
     if not prompt.strip():
         raise typer.BadParameter("It is blank.", param_hint="--prompt")
@@ -81,7 +81,7 @@ def list_agents(
     agents: Mocks = None,
 ) -> None:
     """Describe the coordinator's agents, a JSON object on each line."""
-    from app.adapters.cli.run import show_agents
+    from app.adapters.cli.coordinator.team import show_agents
 
     show_agents(_with_a_team(config, demo, agents), as_json=as_json)
 

@@ -2,9 +2,9 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from app.adapters.cli.displays import Display, PlainDisplay, plan_lines, print_json
-from app.adapters.cli.following import follow
-from app.adapters.cli.gateways import Gateway
+from app.adapters.cli.runs.displays import Display, PlainDisplay, plan_lines, print_json
+from app.adapters.cli.runs.following import follow
+from app.adapters.cli.runs.gateway import Gateway
 from app.adapters.cli.text import printable
 from app.runs.views import RunView
 from app.store.runs import Status

@@ -1,4 +1,4 @@
-"""The commands that start runs and look after them, and their flags."""
+"""The flags of `muster ask` and `muster runs`."""
 
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -10,10 +10,10 @@ from app.adapters.cli.options import Config, DataDir, Demo
 from app.adapters.stopping import run_until_stopped
 
 if TYPE_CHECKING:
-    from app.adapters.cli.gateways import Gateway
+    from app.adapters.cli.runs.gateway import Gateway
 
 commands = typer.Typer()
-runs = typer.Typer(no_args_is_help=True, help="List, show, follow and cancel your runs on a server.")
+group = typer.Typer(no_args_is_help=True, help="List, show, follow and cancel your runs on a server.")
 
 _LOCAL_SERVER = "http://127.0.0.1:8000"
 
@@ -47,15 +47,11 @@ def ask(
     demo: Demo = False,
 ) -> None:
     """Run a whole job: each agent's text live, then the answer and the tokens used. Ctrl-C cancels it."""
-    from app.adapters.cli.ask import LATEST, ask_team
-    from app.adapters.cli.displays import display_for
-    from app.adapters.cli.gateways import local_gateway
-    from app.adapters.cli.remote import remote_gateway
+    from app.adapters.cli.runs.asking import LATEST, ask_team
+    from app.adapters.cli.runs.displays import display_for
     from app.runs.requests import RunRequest
-    from app.settings import load_settings
     from muster.validation import split_commas, validated
 
-    settings = load_settings(config, data_dir, demo=demo)
     if not question.strip():
         raise typer.BadParameter("It is blank.", param_hint="QUESTION")
     asked = {
@@ -70,13 +66,13 @@ def ask(
         "budget": {"max_calls": max_calls, "max_tokens": max_tokens, "max_cost": max_cost, "max_seconds": max_seconds},
     }
     request = validated(RunRequest, asked, typer.BadParameter)
-    gateway = remote_gateway(url, token, settings.data_dir) if url else local_gateway(settings)
+    gateway = _server(url, token, config, data_dir, demo) if url else _this_process(config, data_dir, demo)
     earlier = continue_from or (LATEST if continue_ else None)
     if not run_until_stopped(ask_team(gateway, request, earlier, display_for(as_json=as_json))):
         raise typer.Exit(1)
 
 
-@runs.command("list")
+@group.command("list")
 def list_(
     status: Annotated[str | None, typer.Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=200)] = 20,
@@ -87,7 +83,7 @@ def list_(
     data_dir: DataDir = None,
 ) -> None:
     """Your runs, newest first."""
-    from app.adapters.cli.runs import list_runs
+    from app.adapters.cli.runs.overseeing import list_runs
     from app.store.runs import Status
 
     try:
@@ -97,7 +93,7 @@ def list_(
     run_until_stopped(list_runs(_server(url, token, config, data_dir), wanted, limit, as_json=as_json))
 
 
-@runs.command()
+@group.command()
 def show(
     run_id: RunId,
     url: Server = _LOCAL_SERVER,
@@ -107,12 +103,12 @@ def show(
     data_dir: DataDir = None,
 ) -> None:
     """How a run stands: its turns, its plan or its answer, and the tokens used."""
-    from app.adapters.cli.runs import show_run
+    from app.adapters.cli.runs.overseeing import show_run
 
     run_until_stopped(show_run(_server(url, token, config, data_dir), run_id, as_json=as_json))
 
 
-@runs.command()
+@group.command()
 def follow(
     run_id: RunId,
     approve: Approve = False,
@@ -123,28 +119,35 @@ def follow(
     data_dir: DataDir = None,
 ) -> None:
     """Show a run from its start to its end. Ctrl-C leaves it running."""
-    from app.adapters.cli.displays import display_for
-    from app.adapters.cli.runs import follow_run
+    from app.adapters.cli.runs.displays import display_for
+    from app.adapters.cli.runs.overseeing import follow_run
 
     server = _server(url, token, config, data_dir)
     if not run_until_stopped(follow_run(server, run_id, display_for(as_json=as_json), decides=approve)):
         raise typer.Exit(1)
 
 
-@runs.command()
+@group.command()
 def cancel(
     run_id: RunId, url: Server = _LOCAL_SERVER, token: Token = None, config: Config = None, data_dir: DataDir = None
 ) -> None:
     """Stop a run. One that has finished stays as it is."""
-    from app.adapters.cli.runs import cancel_run
+    from app.adapters.cli.runs.overseeing import cancel_run
 
     run_until_stopped(cancel_run(_server(url, token, config, data_dir), run_id))
 
 
 def _server(
-    url: str, token: str | None, config: Path | None, data_dir: Path | None
+    url: str, token: str | None, config: Path | None, data_dir: Path | None, demo: bool = False
 ) -> "AbstractAsyncContextManager[Gateway]":
-    from app.adapters.cli.remote import remote_gateway
+    from app.adapters.cli.runs.remote import remote_gateway
     from app.settings import load_settings
 
-    return remote_gateway(url, token, load_settings(config, data_dir).data_dir)
+    return remote_gateway(url, token, load_settings(config, data_dir, demo=demo).data_dir)
+
+
+def _this_process(config: Path | None, data_dir: Path | None, demo: bool) -> "AbstractAsyncContextManager[Gateway]":
+    from app.adapters.cli.runs.local import local_gateway
+    from app.settings import load_settings
+
+    return local_gateway(load_settings(config, data_dir, demo=demo))

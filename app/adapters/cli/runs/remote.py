@@ -14,7 +14,7 @@ import httpx
 from pydantic import BaseModel, HttpUrl
 
 from app.adapters.addresses import is_loopback
-from app.adapters.cli.gateways import RECONNECT_SECONDS, Gateway, can_specialise
+from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway, can_specialise
 from app.auth.first_token import kept_token
 from app.errors import Conflict, TooMany, Unauthorized, Unavailable
 from app.runs.events import Event, RunFinished, read_event

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.adapters.cli.doctor.probe import probe
+from app.adapters.cli.operating.doctor.probe import probe
 from app.building import builder_for
 from app.errors import UpstreamError
 from app.settings import Settings

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from app.adapters.cli.displays import Display, plan_lines
-from app.adapters.cli.gateways import RECONNECT_SECONDS, Gateway
+from app.adapters.cli.runs.displays import Display, plan_lines
+from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway
 from app.adapters.cli.text import printable
 from app.errors import Conflict, TooMany, Unavailable
 from app.runs.events import PlanProposed, RunFinished

@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import AbstractAsyncContextManager, suppress
 
-from app.adapters.cli.displays import Display
-from app.adapters.cli.following import follow
-from app.adapters.cli.gateways import Gateway
+from app.adapters.cli.runs.displays import Display
+from app.adapters.cli.runs.following import follow
+from app.adapters.cli.runs.gateway import Gateway
 from app.run_options import LEADER
 from app.runs.requests import RunRequest
 from app.runs.views import RunReceipt, RunView

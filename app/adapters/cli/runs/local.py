@@ -1,11 +1,11 @@
-"""What a command needs of the place where its runs are, and that place in this process."""
+"""This process as the place where a command's runs are."""
 
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
+from app.adapters.cli.runs.gateway import Gateway, can_specialise
 from app.auth.first_token import ADMIN
 from app.runs.events import Event, read_event
 from app.runs.requests import Decision, RunRequest
@@ -13,35 +13,6 @@ from app.runs.views import RunPage, RunReceipt, RunView
 from app.services import Services, open_services
 from app.settings import Settings
 from app.store.runs import Status
-from app.teams.assembly import DEFAULT_LEADER
-from app.upstream.references import ORCHESTRATION
-
-RECONNECT_SECONDS = 60
-"""How long a server that has gone is waited for, once a run is under way."""
-
-
-class Gateway(Protocol):
-    """The runs' routes. A refusal raises `DSMAError`."""
-
-    async def specialists(self) -> list[str]: ...
-
-    async def start(self, request: RunRequest) -> RunReceipt: ...
-
-    async def page(self, status: Status | None, cursor: str | None, limit: int) -> RunPage: ...
-
-    async def get(self, run_id: str) -> RunView: ...
-
-    def follow(self, run_id: str) -> AsyncGenerator[Event]:
-        """Each event once, from the first to the last."""
-
-    async def decide(self, run_id: str, decision: Decision) -> None:
-        """Raises `Conflict` where somebody else was quicker."""
-
-    async def cancel(self, run_id: str) -> RunView: ...
-
-
-def can_specialise(name: str, skills: Sequence[str]) -> bool:
-    return name != DEFAULT_LEADER and ORCHESTRATION not in skills
 
 
 @asynccontextmanager

@@ -9,8 +9,8 @@ from pathlib import Path
 from sys import maxsize
 from tempfile import TemporaryDirectory
 
-from app.adapters.cli.doctor.models import check_models
-from app.adapters.cli.doctor.tools import check_tools
+from app.adapters.cli.operating.doctor.models import check_models
+from app.adapters.cli.operating.doctor.tools import check_tools
 from app.errors import Unavailable
 from app.services import open_store, open_upstream
 from app.settings import Settings, load_settings

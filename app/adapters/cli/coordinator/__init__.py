@@ -1,0 +1,1 @@
+"""`muster run`, `agents` and `mcp`: the coordinator, in this process."""

@@ -1,0 +1,1 @@
+"""`muster serve`, `doctor`, `token`, `forget` and `hash-password`: what an operator does."""

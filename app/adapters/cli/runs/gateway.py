@@ -1,0 +1,38 @@
+"""What a command needs of the place where its runs are."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol
+
+from app.runs.events import Event
+from app.runs.requests import Decision, RunRequest
+from app.runs.views import RunPage, RunReceipt, RunView
+from app.store.runs import Status
+from app.teams.assembly import DEFAULT_LEADER
+from app.upstream.references import ORCHESTRATION
+
+RECONNECT_SECONDS = 60
+"""How long a server that has gone is waited for, once a run is under way."""
+
+
+class Gateway(Protocol):
+    """The runs' routes. A refusal raises `DSMAError`."""
+
+    async def specialists(self) -> list[str]: ...
+
+    async def start(self, request: RunRequest) -> RunReceipt: ...
+
+    async def page(self, status: Status | None, cursor: str | None, limit: int) -> RunPage: ...
+
+    async def get(self, run_id: str) -> RunView: ...
+
+    def follow(self, run_id: str) -> AsyncGenerator[Event]:
+        """Each event once, from the first to the last."""
+
+    async def decide(self, run_id: str, decision: Decision) -> None:
+        """Raises `Conflict` where somebody else was quicker."""
+
+    async def cancel(self, run_id: str) -> RunView: ...
+
+
+def can_specialise(name: str, skills: Sequence[str]) -> bool:
+    return name != DEFAULT_LEADER and ORCHESTRATION not in skills
