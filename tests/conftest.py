@@ -10,16 +10,16 @@ import pytest
 import uvicorn
 import yaml
 
-from app.adapters.http.application import create_app
 from app.settings import load_settings
-from tests.support import browser, databases, upstreams
+from tests.support import browser, databases, head_start, upstreams
 from tests.support.client import Client
 from tests.support.docs import lacking
 from tests.support.processes import MUSTER, serving
 from tests.support.scripted_model import ScriptedModel
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
-hypothesis.settings.load_profile("seeded")
+hypothesis.settings.register_profile("long", derandomize=False, deadline=None, database=None, max_examples=5000)
+hypothesis.settings.load_profile(os.environ.get("MUSTER_TEST_FUZZ", "seeded"))
 
 KEY = "sk-canary-0123456789"
 ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", "root": "admin"}
@@ -27,12 +27,15 @@ ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """An empty working folder, and an environment with no key, proxy or setting of this machine's."""
+    """An empty working folder, and an environment with no key, proxy, certificate or setting of this machine's."""
     with mock.patch.dict(os.environ):
         for name in list(os.environ):
-            if name.startswith(("MUSTER_", "DS_", "OTEL_")) or name.upper().endswith(("_API_KEY", "_PROXY")):
+            if name.startswith(("MUSTER_", "DS_", "OTEL_", "SSL_CERT_")) or name.upper().endswith(
+                ("_API_KEY", "_PROXY")
+            ):
                 del os.environ[name]
         os.environ["MUSTER_DATA_DIR"] = str(tmp_path / "data")
+        os.environ["SSL_CERT_DIR"] = str(tmp_path)
         monkeypatch.chdir(tmp_path)
         yield tmp_path
 
@@ -134,7 +137,7 @@ def start(configure, stack):
 
     async def start_gateway(**config):
         configure(**config)
-        app = create_app(load_settings())
+        app = await head_start.app_for(load_settings())
         server = _Server(uvicorn.Config(app, port=0, log_config=None, timeout_graceful_shutdown=1))
         running = asyncio.create_task(server.serve())
         while not server.started:

@@ -1,11 +1,14 @@
 """Muster's commands as real processes."""
 
 import asyncio
+import os
 import re
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tests.support import nursery
 
 ROOT = Path(__file__).parents[2]
 MUSTER = str(Path(sys.executable).with_name("muster"))
@@ -28,7 +31,7 @@ class Done:
 
 async def run(*command, stdin="", timeout=120, **options):
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=pipe, **options)
+    process = await _launch(*command, stdin=pipe, stdout=pipe, stderr=pipe, **options)
     try:
         stdout, stderr = await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
     finally:
@@ -38,7 +41,7 @@ async def run(*command, stdin="", timeout=120, **options):
 
 @asynccontextmanager
 async def started(*command, **options):
-    process = await asyncio.create_subprocess_exec(*command, **options)
+    process = await _launch(*command, **options)
     try:
         async with asyncio.timeout(120):
             yield process
@@ -66,7 +69,7 @@ async def serving(*command, **options):
     """Starts a server on a free port, and gives it once it listens."""
     output = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
     port = () if "--port" in command else ("--port", "0")
-    server = ServerProcess(await asyncio.create_subprocess_exec(*command, *port, **output, **options))
+    server = ServerProcess(await _launch(*command, *port, **output, **options))
     started = asyncio.Event()
 
     async def read_log():
@@ -85,6 +88,14 @@ async def serving(*command, **options):
     finally:
         await _end(server.process)
         await reading
+
+
+async def _launch(*command, **options):
+    """Python reads its own variables and the locale as it starts, so a test that sets one gets a new interpreter."""
+    environment = options.get("env") or os.environ
+    is_usual = nursery.starts_alike(environment) and options.keys() <= nursery.OPTIONS
+    launch = nursery.fork if command[0] == MUSTER and is_usual else asyncio.create_subprocess_exec
+    return await launch(*command, **options)
 
 
 async def _end(process):
