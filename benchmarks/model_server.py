@@ -13,7 +13,10 @@ from benchmarks.script import (
     ASKED,
     BROADCASTERS,
     SPECIALISTS,
+    TO_MEMBERS,
     TOKEN_BYTES,
+    asking_for,
+    members,
     persona_of,
     prose,
     reply_of,
@@ -65,6 +68,11 @@ def _reply(body: dict[str, Any]) -> list[bytes]:
     tool = next((name for each in body.get("tools") or () if (name := each["function"]["name"]) in _PLANS), None)
     if tool is None:
         return next(_TEXTS[name] for name in SPECIALISTS if persona_of(name) in said)
+    if wanted := TO_MEMBERS.search(last):
+        tasks = [{"agent": name, "task": asking_for(int(wanted[2]))} for name in members(int(wanted[1]))]
+        return _calls(tool, [{"dispatches": tasks}])
+    if "member0" in said:
+        return _TEXTS["leader"]
     if not any(message["role"] == "tool" for message in body["messages"]):
         return _calls(tool, _PLANS[tool])
     if not all(text_of(name) in said for name in SPECIALISTS):

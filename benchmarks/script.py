@@ -9,6 +9,7 @@ BROADCASTERS = (*SPECIALISTS, "epsilon")
 TOKENS = 200
 TOKEN_BYTES = 5
 ASKED = re.compile(r"Write (\d+) bytes\.$")
+TO_MEMBERS = re.compile(r"Ask (\d+) members for (\d+) bytes each\.")
 QUESTION = "What should we do?"
 
 
@@ -36,6 +37,15 @@ def reply_of(name: str, prompt: str) -> str:
 def asking_for(size: int) -> str:
     """A message that the model answers with that much `prose`."""
     return f"Write {size} bytes."
+
+
+def members(count: int) -> list[str]:
+    return [f"member{number}" for number in range(count)]
+
+
+def asking_members(count: int, size: int) -> str:
+    """A question whose leader has that many `members` write that much each."""
+    return f"Ask {count} members for {size} bytes each."
 
 
 def prose(seed: str, size: int) -> str:

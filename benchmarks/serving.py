@@ -53,7 +53,7 @@ class Served:
             async for chunk in response.content.iter_any():
                 if not first and b"event: messages" in chunk:
                     first = time.perf_counter() - start
-                last = last[-1000:] + chunk
+                last = last[-1000 - len(message) :] + chunk  # The last frame repeats the task.
         check(b'data: {"status"' in last and first > 0, f"a turn ended in {last[-200:]!r}")
         return first, time.perf_counter() - start
 
