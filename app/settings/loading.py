@@ -5,19 +5,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dotenv import load_dotenv
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from app.settings.checks import (
     doubtful_entries,
     ignored_options,
+    misspelt_variables,
     unfilled_variables,
     unknown_keys,
     wrong_references,
     wrong_values,
 )
+from app.settings.dotenv import read_dotenv
 from app.settings.schema import Config, Settings, UpstreamSettings
+from app.settings.values import from_home
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
 from muster.config.file import load_config, without_blanks
@@ -47,16 +49,16 @@ def load_settings(
     # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
     folder = chosen.parent if chosen else Path()
     try:
-        load_dotenv(folder / ".env", encoding="utf-8-sig")
+        read_dotenv(folder / ".env")
         written = load_config(file)
         skills = read_skills(PACKAGED / "skills", *([folder / "skills"] if chosen else []))
-    except UnicodeError:
-        raise ConfigError(f"{folder / '.env'}: this is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
 
     for warning in unknown_keys(written, Config):
         logger.warning("%s: %s", file, warning)
+    for warning in misspelt_variables():
+        logger.warning("%s", warning)
     content = without_blanks(written)
     if not content.get("models"):
         content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
@@ -65,7 +67,7 @@ def load_settings(
     for doubt in (*doubtful_entries(checked), *ignored_options(content.get("agents"))):
         logger.warning("%s: %s", file, doubt)
 
-    home = _from_home(data_dir or checked.data_dir)
+    home = from_home(data_dir) if data_dir else checked.data_dir
     values: dict[str, Any] = dict(checked) | {"data_dir": home}
     if demo:
         values |= {"data_dir": home / "demo", "database_url": None, "upstream": UpstreamSettings()}
@@ -73,14 +75,9 @@ def load_settings(
     return Settings.model_construct(**values, demo=demo, team=team, skills=skills, file=file, is_packaged=not chosen)
 
 
-def _from_home(path: Path | str) -> Path:
-    # Unlike pathlib's, this takes a `~name` that is nobody's for a plain name, as shells do.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def _chosen_file(look_here: bool) -> Path | None:
-    if named := os.environ.get("MUSTER_CONFIG"):
-        return _from_home(named)
+    if named := os.environ.get("MUSTER_CONFIG", "").strip():
+        return from_home(named)
     return Path("config.yaml") if look_here and Path("config.yaml").exists() else None
 
 
@@ -93,7 +90,8 @@ def _validated(content: dict[str, Any], file: Path) -> Config:
     except RuntimeError:  # From the default data folder.
         raise ConfigError("This user has no home folder. Set HOME or MUSTER_DATA_DIR.") from None
     except SettingsError as error:
-        raise ConfigError(f"A MUSTER_* variable is wrong: {error}. Write a list or a section as JSON.") from None
+        variable = "MUSTER_" + str(error).split('"')[1].upper()
+        raise ConfigError(f"{variable}, or a variable under it, is not JSON. Write a list or a section so.") from None
 
 
 def _refuse(file: Path, problems: list[str]) -> None:

@@ -1,15 +1,12 @@
-"""Every key of the config file."""
+"""Every key of the config file. The docs' tables are made from the docstring under each."""
 
-import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     HttpUrl,
@@ -19,11 +16,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from app.bodies import folded
 from app.run_options import NamedTeam
+from app.settings.values import AnyCase, HeaderSecret, Origin, PathPrefix, Several, UserPath, without_empties
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
 from muster.config.team import CoordinatorConfig, TeamLimits
@@ -37,84 +35,115 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().lower()
 
 
-def _as_origin(origin: str) -> str:
-    if origin != "*" and "://" not in origin:
-        raise ValueError("An origin has a scheme, as in http://localhost:3000")
-    return origin.rstrip("/").lower()
-
-
-def _as_prefix(prefix: str) -> str:
-    steps = prefix.strip().strip("/")
-    if steps and not re.fullmatch(r"[\w~-][\w.~-]*(/[\w~-][\w.~-]*)*", steps, re.ASCII):
-        raise ValueError("A prefix is a plain path, as in /muster")
-    return steps and f"/{steps}"
-
-
-def _fits_header(secret: SecretStr) -> SecretStr:
-    if not (secret.get_secret_value().isascii() and secret.get_secret_value().isprintable()):
-        raise ValueError("This has characters that no key has. Paste it again")
-    return secret
-
-
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_write_it(cls, written: Any) -> Any:
+        return without_empties(written)
 
 
 class Token(Section):
     name: str = Field(min_length=1)
-    role: Role = Role.USER
-    token: SecretStr = Field(min_length=1)
+    """The caller. Tokens of one name are one caller."""
+    role: AnyCase[Role] = Role.USER
+    """What it may do."""
+    token: HeaderSecret
+    """The bearer."""
 
 
 class User(Section):
     username: str = Field(min_length=1)
-    role: Role = Role.USER
+    """The caller."""
+    role: AnyCase[Role] = Role.USER
+    """What it may do."""
     password_hash: SecretStr
+    """From `muster hash-password`."""
 
 
 class Jwt(Section):
     issuer: str = Field(min_length=1)
+    """A token's `iss` must be exactly this."""
     audience: str = Field(min_length=1)
+    """A token's `aud` must hold this."""
     jwks_url: HttpUrl
+    """The issuer's public keys."""
     # No HS256: with that, anyone who has the public key could sign.
     algorithms: list[Literal["RS256", "RS384", "RS512", "ES256", "ES384", "ES512"]] = Field(
         ["RS256", "ES256"], min_length=1
     )
+    """Of `RS256`, `RS384`, `RS512`, `ES256`, `ES384` and `ES512`."""
     role_claim: str | None = None
-    roles: dict[str, Role] = {}
-    default_role: Role | None = None
+    """A claim, or a path with dots, that holds a role or a list. The highest counts."""
+    roles: dict[str, AnyCase[Role]] = {}
+    """What the issuer's words mean, as in `{muster-admins: admin}`. Only these then count. Default: ours, by name."""
+    default_role: AnyCase[Role] | None = None
+    """For a token that names none. Default: `user`, or with `role_claim`, `readonly`."""
     keys_seconds: PositiveFloat = 300
+    """Seconds for which an issuer's keys are cached, and so for which a withdrawn one still works."""
 
 
 class Auth(Section):
     tokens: list[Token] = []
+    """Fixed bearers, each with `name`, `token` and `role`. `muster token` makes others without a restart."""
     users: list[User] = []
+    """For the login route, each with `username`, `password_hash` and `role`. A new role applies to existing logins, and
+    a new password ends them."""
     jwt: Jwt | None = None
+    """An outside issuer, whose tokens are bearers too."""
     passwordless_login: bool = False
+    """Lets any username log in with no password, with the role `user`. Whoever reaches the server can then use your
+    models, and take any other passwordless name."""
     login_days: PositiveFloat = 7
+    """Days that a login lasts."""
 
 
 class Limits(Section, TeamLimits):
     body_bytes: PositiveInt = 8 * 2**20
+    """Bytes in a request's body. More is a 413."""
     turns: PositiveInt = 2000
+    """Turns and runs in flight in one process, queued ones included. More is a 429. As many calls of runs are made at
+    once, and the rest wait."""
     turns_per_caller: PositiveInt = 500
+    """Turns and runs of one caller in flight in one process. More is a 429."""
     runs: PositiveInt = 2000
+    """Runs of `POST /run` at once. More is a 429."""
     requests: PositiveInt = 10_000
+    """HTTP requests under way in one process, open streams included. More is a 429."""
     sessions_per_caller: PositiveInt = 100
+    """Sessions of one caller. The least recently active is deleted."""
     session_seconds: NonNegativeFloat = 900
+    """Seconds that a session may be idle. It is then deleted."""
     traces: PositiveInt = 10_000
+    """Stored traces. The oldest are deleted, once a minute."""
     trace_days: PositiveFloat = 7
+    """Days for which a trace is kept."""
     daily_tokens: PositiveInt | None = None
+    """Tokens that one caller may spend in a day. It then gets a 429 until midnight UTC."""
     daily_cost: PositiveFloat | None = None
+    """The same for cost, by the models' prices."""
     failed_logins: PositiveInt = 5
+    """Failed logins for one name from one address. More is a 429."""
     reader_buffer_bytes: PositiveInt = 2**20
+    """Bytes that a stream's reader may be behind, before it gets an error frame. Its largest frame is not counted, nor
+    is `values`, which holds a whole thread."""
     reader_stall_seconds: PositiveFloat = 60
+    """Seconds for which a reader may take nothing. Its buffer is then freed, and its stream breaks off."""
     stream_after_seconds: PositiveFloat = 10
+    """Seconds that a turn waits before it starts its stream. A later refusal is an error frame."""
     heartbeat_seconds: PositiveFloat = 10
+    """Seconds between the comment lines that keep a stream open."""
     shutdown_grace_seconds: PositiveFloat = 30
+    """Seconds for work to end after SIGTERM. A turn or a `POST /run` then fails, and a run is left to the next
+    server."""
     lost_after_seconds: PositiveFloat = 6
+    """Seconds for which a process may go unheard. Its runs are then taken over, and the rest of its work is failed."""
     upstream_seconds: PositiveFloat = 30
+    """Seconds for which a remote upstream may be silent, before a 502 or an error frame. Its heartbeats count, and
+    DeerFlow's are 15 s apart."""
     upstream_reply_bytes: PositiveInt = 64 * 2**20
+    """Bytes in one reply or frame of a remote upstream. A thread's state is one. More is a 502, or an error frame."""
 
     @property
     def renewal_seconds(self) -> float:
@@ -126,31 +155,40 @@ class Retention(Section):
     """None keeps them for good."""
 
     run_days: PositiveFloat | None = None
+    """Days for which a finished run is kept, with its events."""
     thread_days: PositiveFloat | None = None
+    """Days for which a thread is kept after its last turn or notice through Muster, unless an unfinished run has it."""
 
 
 class Logging(Section):
-    format: Annotated[Literal["text", "json"], BeforeValidator(folded)] = "text"
-    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(folded)] = "info"
+    format: AnyCase[Literal["text", "json"]] = "text"
+    """`text`, or `json`: an object a line, with `time`, `level`, `logger`, `message` and the same fields."""
+    level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
+    """`warning` and `error` keep only failures. `debug` adds the requests to `/health`, `/ready` and `/metrics` that
+    went well."""
     prompts: bool = False
+    """Adds the start of each turn's `prompt` and `answer`. Without it, only an `error` may quote them."""
 
 
 class History(Section):
-    file: Path | None = None
+    file: UserPath | None = None
+    """`muster serve` and `muster mcp` add a JSON line here for each run that gave an answer. It is never trimmed."""
     prompt_limit: NonNegativeInt | None = None
+    """Characters to keep of each prompt. Default: all."""
     final_limit: NonNegativeInt | None = None
+    """Characters to keep of each answer. Default: all."""
 
 
 class UpstreamSettings(Section):
-    kind: Literal["embedded", "deerflow", "langgraph"] = "embedded"
+    kind: AnyCase[Literal["embedded", "deerflow", "langgraph"]] = "embedded"
     url: BaseUrl | None = None
-    auth: Literal["cookie", "bearer"] = "cookie"
+    auth: AnyCase[Literal["cookie", "bearer"]] = "cookie"
     username: str | None = None
     password: SecretStr | None = None
-    login_role: Role = Role.USER
+    login_role: AnyCase[Role] = Role.USER
     grant_coordinator: bool = False
-    api_key: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
-    token: Annotated[SecretStr, AfterValidator(_fits_header)] | None = None
+    api_key: HeaderSecret | None = None
+    token: HeaderSecret | None = None
     graph: str = Field("muster", min_length=1)
 
 
@@ -161,39 +199,55 @@ UPSTREAM_KEYS = {
 }
 
 
-class Config(BaseSettings):
+class Config(Section, BaseSettings):
     """What a file may hold. `MUSTER_*` variables override it, with `__` between levels."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="MUSTER_",
-        env_nested_delimiter="__",
-        env_ignore_empty=True,
-        extra="ignore",
-        frozen=True,
-        coerce_numbers_to_str=True,
-    )
+    model_config = SettingsConfigDict(env_prefix="MUSTER_", env_nested_delimiter="__", extra="ignore")
 
-    language: Literal["zh", "en"] = "zh"
+    language: AnyCase[Literal["zh", "en"]] = "zh"
+    """Of notices, briefings and status text: `zh` or `en`."""
     default_model: str | None = None
+    """Default: the first model that has its key, or needs none. On DeerFlow, its own default."""
     models: list[Model] = []
+    """What agents can call. Default: the packaged three."""
     tool_servers: list[ToolServerConfig] = []
+    """MCP servers, whose tools agents can be given."""
     agents: list[AgentConfig] = []
+    """Agents that all callers share."""
     teams: list[NamedTeam] = []
+    """Named teams."""
     upstream: UpstreamSettings = UpstreamSettings()
-    data_dir: Path = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
+    """What keeps threads and runs turns. Default: `{kind: embedded}`."""
+    data_dir: UserPath = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
+    """The `--data-dir` flag beats it. Default: the platform's."""
     database_url: SecretStr | None = None
+    """`sqlite:///FILE`, with SQLite 3.35 or later, or `postgresql://USER:PASSWORD@HOST:PORT/NAME`. `PGPASSWORD` can
+    hold the password. Default: `muster.db` in the data folder."""
     jwt_secret: SecretStr | None = Field(default=None, min_length=32)
+    """At least 32 characters. Changing it ends all logins and made tokens. Default: made once, in the database."""
     encryption_key: SecretStr | None = Field(default=None, min_length=32)
+    """At least 32 characters. It encrypts the keys and URLs of registered agents, and the DeerFlow tokens of running
+    runs. Default: made once, in the data folder."""
     auth: Auth = Auth()
+    """Who may call."""
     console: bool = True
-    cors_origins: list[Annotated[str, AfterValidator(_as_origin)]] = []
-    path_prefix: Annotated[str, AfterValidator(_as_prefix)] = ""
-    trusted_proxies: list[IPvAnyNetwork] = []
+    """Whether the console is served."""
+    cors_origins: Several[Origin] = []
+    """Origins whose pages may call the API. CORS is off until one is listed."""
+    path_prefix: PathPrefix = ""
+    """The path under which a proxy offers Muster, such as `/muster`."""
+    trusted_proxies: Several[IPvAnyNetwork] = []
+    """Addresses or networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed."""
     coordinator: CoordinatorConfig = CoordinatorConfig()
+    """The defaults of the coordinator's strategies."""
     history: History = History()
+    """A file of finished runs."""
     retention: Retention = Retention()
+    """When stored data expires."""
     logging: Logging = Logging()
+    """The log's form and level."""
     limits: Limits = Limits()
+    """How much Muster takes on."""
 
     @classmethod
     def settings_customise_sources(
@@ -204,6 +258,10 @@ class Config(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        assert isinstance(env_settings, EnvSettingsSource)
+        # A shell that reads a file with Windows line ends leaves a carriage return on each value.
+        trimmed = {name: (value or "").strip() for name, value in env_settings.env_vars.items()}
+        env_settings.env_vars = {name: value for name, value in trimmed.items() if value}
         return env_settings, init_settings
 
 

@@ -100,7 +100,7 @@ def test_an_unknown_key_and_a_doubtful_mock_get_warnings(caplog):
         ("upstream: {kind: deerflow, url: 'http://localhost', password: CANARY}", "upstream.username: "),
         ("upstream: {kind: deerflow, url: 'http://localhost', username: a}", "upstream.password: "),
         ("upstream: {kind: langgraph, url: 'http://localhost', api_key: '${ABSENT}'}", "ABSENT is not set"),
-        ("jwt_secret: CANARY", "jwt_secret: "),
+        ("jwt_secret: CANARY", "jwt_secret: This is too short. Its least length is 32"),
         ("database_url: mysql://a:CANARY@db/x", "database_url: use sqlite:///FILE or postgresql://"),
         ("cors_origins: [localhost]", "cors_origins[0]: An origin has a scheme"),
         ("a: 1\napi_key: CANARY: x", "line 2"),
@@ -108,6 +108,14 @@ def test_an_unknown_key_and_a_doubtful_mock_get_warnings(caplog):
         ("jwt_secret: !CANARY", "line 1"),
         ("agents: []\nagents: []", "line 2: this key is there twice"),
         ("database_url: 'sqlite:///:memory:'", "database_url: use sqlite:///FILE"),
+        ("cors_origins: ['http://a.example/app']", "cors_origins[0]: An origin has a scheme and no path"),
+        ("auth: {tokens: [{name: no, token: CANARY}]}", "auth.tokens[0].name: This should be text. Put it in quotes"),
+        ("auth: {tokens: [{name: a, token: CANARY密}]}", "auth.tokens[0].token: This has characters that no key"),
+        ("auth: {tokens: [{name: a, token: ' '}]}", "auth.tokens[0].token: This is required"),
+        ("auth: {tokens: {name: a, token: CANARY}}", "auth.tokens: This should be a list"),
+        ("auth: {tokens: [CANARY]}", "auth.tokens[0]: This should be keys with their values"),
+        ("limits: {body_bytes: 8MB}", "limits.body_bytes: This should be a whole number"),
+        ("limits: {turn_seconds: .inf}", "limits.turn_seconds: Input should be a finite number"),
         ("- a", "top level must be a mapping"),
     ],
 )
@@ -119,16 +127,84 @@ def test_a_wrong_value_stops_start_up_naming_file_key_and_remedy_but_no_secret(t
     assert "CANARY" not in str(raised.value)
 
 
-def test_a_missing_space_after_a_colon_is_named_without_the_value(caplog):
-    load("models: [{name: a, provider: openai, api_key:CANARY}]")
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("api_key:CANARY", "models[0].api_key is ignored, as it has no space after its colon. Add one."),
+        ("api_key=CANARY", "models[0].api_key is ignored, as it has no colon. Write it as `api_key: value`."),
+        ("api_key: half,CANARY", "models[0] has a word that is no key, and is ignored. Put a value that has a comma"),
+    ],
+)
+def test_a_value_that_is_taken_for_a_key_is_not_quoted(caplog, written, said):
+    load(f"models: [{{name: a, provider: openai, {written}}}]")
+    [warning] = caplog.messages
+    assert (warning.startswith(f"config.yaml: {said}"), "CANARY" in warning) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("language: ' EN'\nupstream: {kind: Embedded}", "language: en"),
+        (
+            "auth: {tokens: [{name: 7, token: 8, role: Admin}]}",
+            "auth: {tokens: [{name: '7', token: '8', role: admin}]}",
+        ),
+        ("console: 'No'\nlimits: {turns: '4'}", "console: false\nlimits: {turns: 4}"),
+        ("limits: {daily_tokens: '${UNSET:-}'}\nhistory: {file: ''}\njwt_secret: ' '\nauth: []\nagents: {}", ""),
+        ("cors_origins: http://A.example/, http://b.example", "cors_origins: [http://a.example, http://b.example]"),
+        ("history: {file: ~/runs.jsonl}", f"history: {{file: '{Path.home()}/runs.jsonl'}}"),
+    ],
+)
+def test_a_value_is_read_as_people_type_it(caplog, typed, clean):
+    assert (load(typed).model_dump(), caplog.messages) == (load(clean).model_dump(), [])
+
+
+def test_so_is_a_variable(home, caplog):
+    os.environ |= {"MUSTER_DATA_DIR": f"{home}/there\r", "MUSTER_CONSOLE": "False\r", "MUSTER_LANGUAGE": "\r"}
+    os.environ |= {"MUSTER_TRUSTED_PROXIES": "10.0.0.0/8, ::1", "MUSTER_CORS_ORIGINS": '["*"]'}
+    os.environ |= {"MUSTER_LIMITS_TURNS": "4", "MUSTER_SERVICE_HOST": "of Kubernetes"}
+    settings = load("language: en")
+    assert (settings.data_dir, settings.console, settings.language) == (home / "there", False, "en")
+    assert (list(map(str, settings.trusted_proxies)), settings.cors_origins) == (["10.0.0.0/8", "::1/128"], ["*"])
     assert caplog.messages == [
-        "config.yaml: models[0].api_key is ignored, as it has no space after its colon. Add one."
+        "MUSTER_LIMITS_TURNS is not a known variable, and is ignored. The nearest is MUSTER_LIMITS__TURNS."
     ]
 
 
-def test_a_wrong_variable_is_named():
-    os.environ["MUSTER_LIMITS__TURNS"] = "many"
-    with pytest.raises(ConfigError, match="from MUSTER_LIMITS__TURNS"):
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [
+        ("MUSTER_LIMITS__TURNS", "many", "(from MUSTER_LIMITS__TURNS)"),
+        ("MUSTER_CONSOLE", '"false"', "Leave out its quotes"),
+        ("MUSTER_AUTH__TOKENS", '[{"token": "CANARY"}]', "auth.tokens[0].name (from MUSTER_AUTH__TOKENS)"),
+        ("MUSTER_AUTH__TOKENS", "CANARY", "MUSTER_AUTH, or a variable under it, is not JSON"),
+    ],
+)
+def test_a_wrong_variable_is_named(name, value, said):
+    os.environ[name] = value
+    with pytest.raises(ConfigError) as raised:
+        load_settings()
+    assert (said in str(raised.value), "CANARY" in str(raised.value)) == (True, False)
+
+
+def test_a_dotenv_is_read_as_a_shell_would_and_its_doubtful_lines_are_named(home, caplog):
+    os.environ |= {"SET": "outside", "EMPTY": ""}
+    lines = ["export A=1", "\tB = ${A}${SET} # why", "C='${A} #'", "A=", "SET=inside", "EMPTY=filled", "", "D:CANARY"]
+    lines += ["$env:E='CANARY'", "set F=CANARY", "G=CANARY", "G=2"]
+    (home / ".env").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+    load_settings()
+    wanted = {"A": "1", "B": "1outside", "C": "${A} #", "SET": "outside", "EMPTY": "filled", "G": "2"}
+    assert {name: os.environ[name] for name in wanted} == wanted
+    assert caplog.messages == [
+        *(f".env: line {number} is ignored. Write it as NAME=value." for number in (8, 9, 10)),
+        ".env: G is there twice, and line 12 counts. Remove one.",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_dotenv_in_another_encoding_is_named(home, encoding):
+    (home / ".env").write_text("A=1", encoding=encoding)
+    with pytest.raises(ConfigError, match=r"\.env: this is not UTF-8"):
         load_settings()
 
 

@@ -125,7 +125,7 @@ async def test_doubts_about_a_config_are_only_warnings(doctor, good, home):
     (home / ".env").write_text(f"A=1\nDEEPSEEK_API_KEY {KEY}\n")
     report = await doctor(models=[good], languag="en")
     in_env, in_config = report.said("warn", "config")
-    assert ("line 2 of .env" in in_env, "The nearest is language" in in_config) == (True, True)
+    assert (".env: line 2" in in_env, "The nearest is language" in in_config) == (True, True)
     assert not report.said("FAIL")
 
 

@@ -56,12 +56,7 @@ def _check_config(config: Path | None, data_dir: Path | None, demo: bool) -> tup
             verdict = [Finding("ok", "config", str(settings.file.absolute()))]
         except ConfigError as error:
             settings, verdict = None, [Finding("FAIL", "config", problem) for problem in str(error).split("\n")]
-        return settings, [*verdict, *map(_warning, log)]
-
-
-def _warning(record: logging.LogRecord) -> Finding:
-    remedy = " of .env. Write it as NAME=value." if record.name.startswith("dotenv") else ""
-    return Finding("warn", "config", record.getMessage() + remedy)
+        return settings, [*verdict, *(Finding("warn", "config", record.getMessage()) for record in log)]
 
 
 async def _check_database(settings: Settings) -> Finding:
