@@ -14,7 +14,7 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
 from mcp.server.stdio import stdio_server
-from mcp.shared.dispatcher import as_request_id
+from mcp.shared.dispatcher import as_request_id, coerce_request_id
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
@@ -38,9 +38,9 @@ async def stdio_streams() -> AsyncIterator[Streams]:
                         await stdout.send(SessionMessage(reply))
                     continue
                 if isinstance(message := item.message, types.JSONRPCRequest):
-                    unanswered.add(message.id)
+                    unanswered.add(_key(message.id))
                 elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
-                    unanswered.discard(as_request_id((message.params or {}).get("requestId")))
+                    unanswered.discard(_key((message.params or {}).get("requestId")))
                 await to_server.send(item)
             while unanswered and not _is_unread(output):  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
@@ -51,12 +51,17 @@ async def stdio_streams() -> AsyncIterator[Streams]:
             async for item in from_server:
                 await stdout.send(item)
                 if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
-                    unanswered.discard(item.message.id)
+                    unanswered.discard(_key(item.message.id))
 
     async with stdio_server() as (stdin, stdout), anyio.create_task_group() as tasks:
         tasks.start_soon(pass_in)
         tasks.start_soon(pass_out)
         yield incoming, outgoing
+
+
+def _key(request_id: object) -> object:
+    """The SDK takes "7" and 7 for one request, and never answers one that it has cancelled."""
+    return None if (valid := as_request_id(request_id)) is None else coerce_request_id(valid)
 
 
 def _is_unread(descriptor: int) -> bool:

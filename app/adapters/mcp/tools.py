@@ -94,7 +94,7 @@ async def _reply(coordination: Coordination, name: str, arguments: dict[str, Any
 
 def _message(raised: Exception, arguments: dict[str, Any]) -> str:
     error = presentable(raised)
-    if isinstance(error, NotFound):
+    if isinstance(error, NotFound) and "run_id" in arguments:
         return f"{error.phrase}: {arguments['run_id']}"
     if error.status == 400:  # An event's own error has the cause in its phrase.
         return str(error) if error.phrase == BadRequest.phrase else error.phrase

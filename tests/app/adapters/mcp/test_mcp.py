@@ -9,7 +9,7 @@ import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from muster import __version__
-from tests.support.processes import MUSTER, WITH_SIGNALS, run, started
+from tests.support.processes import MUSTER, run, started
 from tests.support.scripted_model import refuses, replies, stalls
 from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
 
@@ -63,10 +63,10 @@ async def test_the_official_client_lists_the_six_tools_and_calls_each():
         assert len((await reply(session, "runs", run_id=run_id))["span_list"]) == 1
 
 
-async def test_every_failure_is_marked_as_one(configure, model):
+async def test_every_failure_is_marked_as_one_and_a_cancel_ends_its_model_call(configure, model):
     configure(agents=on_model(model, "a"))
     os.environ["DS_HISTORY_FILE"] = "not-for-mcp.jsonl"
-    model.script(a=[refuses(500), replies("Paid for")])
+    model.script(a=[refuses(500), replies("Paid for"), stalls()])
     async with connected() as session:
         assert await failure(session, "run") == ["error: missing prompt"]
         assert await failure(session, "runs", run_id="x") == ["error: run not found: x"]
@@ -81,14 +81,9 @@ async def test_every_failure_is_marked_as_one(configure, model):
         )
         assert await reply(session, "history") == {"records": [], "enabled": False}
 
-
-async def test_requests_are_served_at_once_and_cancelling_one_ends_its_model_call(configure, model):
-    configure(agents=on_model(model, "a"))
-    model.script(a=stalls())
-    async with connected() as session:
         running = asyncio.create_task(session.call_tool("run", {"prompt": "x"}))
-        call = await model.called("a")
-        assert [trace["status"] for trace in (await reply(session, "runs"))["runs"]] == ["running"]
+        call = await model.called("a", 3)
+        assert (await reply(session, "runs"))["runs"][0]["status"] == "running"
         running.cancel()
         await asyncio.wait_for(call.abandoned.wait(), 30)
 
@@ -123,7 +118,7 @@ async def test_a_host_that_leaves_ends_the_runs_under_way(configure, home, endin
     hosts_end, output = os.pipe()
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": output, "stderr": asyncio.subprocess.PIPE}
     with os.fdopen(hosts_end) as replies_pipe:
-        async with started(sys.executable, "-c", WITH_SIGNALS, "mcp", **pipes) as process:
+        async with started(MUSTER, "mcp", **pipes) as process:
             os.close(output)
             process.stdin.write(
                 f"{request(1, 'initialize', HELLO)}\n{INITIALIZED}\n{request(2, 'tools/call', RUN)}\n".encode()
@@ -136,3 +131,14 @@ async def test_a_host_that_leaves_ends_the_runs_under_way(configure, home, endin
                 process.stdin.close()
             assert (await process.stderr.read(), await process.wait(), await have_ended(pids)) == (b"", 0, True)
             process.stdin.close()
+
+
+async def test_a_cancelled_request_is_not_waited_for_however_its_id_is_spelt(configure, model):
+    configure(agents=on_model(model, "a"))
+    model.script(a=stalls())
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "2"}}
+    async with started(MUSTER, "mcp", stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE) as process:
+        process.stdin.write(f"{request(1, 'initialize', HELLO)}\n{request(2, 'tools/call', RUN)}\n".encode())
+        await model.called("a")
+        answers, _ = await asyncio.wait_for(process.communicate(json.dumps(cancel).encode()), 30)
+    assert (process.returncode, [json.loads(line)["id"] for line in answers.splitlines()]) == (0, [1])
