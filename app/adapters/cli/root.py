@@ -10,8 +10,8 @@ import typer
 from app.adapters.cli.coordinator import commands as coordinator
 from app.adapters.cli.operating import commands as operating
 from app.adapters.cli.runs import commands as runs
-from app.adapters.cli.text import printable
 from app.adapters.logs import log_to_stderr
+from app.adapters.text import indented
 from muster import __version__
 from muster.exceptions import DSMAError
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> in
     log_to_stderr()
     if isinstance(sys.stdout, TextIOWrapper):
         # A pipe's encoding follows the locale, which may have no room for what a model writes.
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         "".join(arguments).encode()
     except UnicodeEncodeError:
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> in
     try:
         cli([command, *arguments] if command else arguments, prog_name="muster")
     except DSMAError as error:
-        sys.exit(f"Error: {printable(str(error))}")
+        sys.exit(f"Error: {indented(str(error))}")
     except SystemExit as ending:
         if ending.code:
             raise

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from app.adapters.text import escaped, indented
 from muster.security import masked
 
 _PLAIN = re.compile(r"[\w./:@-]+")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class CommandFormat(logging.Formatter):
@@ -17,15 +17,15 @@ class CommandFormat(logging.Formatter):
         super().__init__("%(levelname)-9s %(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        return masked(super().format(record))
+        return indented(masked(super().format(record)))
 
 
 class TextFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         words = [f"{name}={_word(value)}" for name, value in _fields(record).items()]
-        line = _escaped(" ".join([_time(record), record.levelname.ljust(7), masked(record.getMessage()), *words]))
+        line = escaped(" ".join([_time(record), record.levelname.ljust(7), masked(record.getMessage()), *words]))
         stack = masked(self.formatException(record.exc_info)).split("\n") if record.exc_info else ()
-        return "\n    ".join([line, *map(_escaped, stack)])
+        return "\n    ".join([line, *map(escaped, stack)])
 
 
 class JsonFormat(logging.Formatter):
@@ -58,7 +58,3 @@ def _word(value: object) -> object:
     if not isinstance(value, str) or value.isalnum():
         return value
     return text if _PLAIN.fullmatch(text := masked(value)) else json.dumps(text, ensure_ascii=False)
-
-
-def _escaped(text: str) -> str:
-    return text if text.isprintable() else _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -5,13 +5,12 @@ import json
 import os
 import re
 import signal
-import sys
 
 import pytest
 
 from tests.conftest import KEY
 from tests.support.client import LEADER, RUNS, Client, eventually
-from tests.support.processes import MUSTER, run, started
+from tests.support.processes import MUSTER, started
 from tests.support.scripted_model import dispatches, refuses, says
 
 
@@ -55,7 +54,7 @@ async def test_each_request_turn_and_run_has_one_line_with_its_ids_and_no_prompt
 @pytest.mark.parametrize("form", ["text", "json"])
 async def test_no_text_forges_a_line_or_shows_a_secret_also_with_prompts_on(configure, spawn, form):
     configure(agents=[{"name": "echo"}], logging={"format": form, "prompts": True}, auth={"passwordless_login": True})
-    gateway, hostile = await spawn(), "\nFORGED \x1b[2J\u2028\x85 sk-hidden"
+    gateway, hostile = await spawn(), "\nFORGED \x1b[2J\u2028\x85\u202e\r sk-hidden"
     login = await gateway.client(None).ok("POST", "/api/v1/auth/login/username", {"username": f"a{hostile}"})
     client = gateway.client(token=login["access_token"])
     await client.run(f"<question>{hostile}")
@@ -76,15 +75,9 @@ async def test_a_log_that_nobody_reads_holds_up_neither_requests_nor_the_exit(co
         while not (address := re.search(rb"running on (http://\S+)", said)):
             said += await asyncio.to_thread(os.read, reading, 4096)
         async with Client(address[1].decode()) as client:
-            # Several times what a pipe holds.
-            assert {(await client.get(f"/{'x' * 300}")).status_code for _ in range(600)} == {401}
+            # Each line spells these out, which makes twice what a pipe holds.
+            assert {(await client.get(f"/{'%01' * 300}")).status_code for _ in range(70)} == {401}
         server.terminate()
         assert await server.wait() == 0
+    assert b"\\u0001" * 290 in os.read(reading, 2**16)
     os.close(reading)
-
-
-async def test_help_imports_nothing_of_the_server():
-    done = await run(sys.executable, "-X", "importtime", "-m", "app.adapters.cli", "--help")
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert ("Usage" in done.stdout, "typer" in loaded) == (True, True)
-    assert loaded & {"fastapi", "uvicorn", "sqlalchemy", "dbos", "mcp", "app.services", "prometheus_client"} == set()

@@ -1,11 +1,10 @@
 """`muster run` and `muster agents`. They work in this process, and store nothing."""
 
-import json
 import logging
 from dataclasses import dataclass
 from typing import Any
 
-from app.adapters.cli.text import printable
+from app.adapters.text import printable, printable_json
 from app.building import builder_for, open_builder
 from app.coordination.blueprint import configured_coordinator
 from app.demo import open_model_client, with_demo_models
@@ -48,32 +47,28 @@ class Output:
     def show(self, result: dict[str, Any], execution: Execution) -> None:
         meta = result["meta"]
         if self.as_json:
-            _print_json(result)
+            print(printable_json(result))
         else:
             print(f"== strategy: {meta['strategy']} ==")
             for number, record in enumerate(execution.run.records, 1):
                 print(f"--- step {number} ---")
-                _print_json(record)
+                print(printable_json(record))
             if meta["status"] != "failed":
                 print(f"== FINAL ==\n{printable(result['final'])}")
             if self.usage:
                 print("== USAGE ==")
-                _print_json(meta["usage"])
+                print(printable_json(meta["usage"]))
         if self.trace and execution.trace:
             print("== TRACE ==")
-            _print_json(execution.trace.to_dict())
+            print(printable_json(execution.trace.to_dict()))
         for warning in meta.get("warnings", ()):
-            logger.warning("%s", printable(warning))
+            logger.warning("%s", warning)
 
 
 def show_agents(settings: Settings, *, as_json: bool) -> None:
     described = [agent.describe() for agent in configured_coordinator(settings, builder_for(settings)).agents]
     if as_json:
-        _print_json(described)
+        print(printable_json(described))
     else:
         for each in described:
-            _print_json(each, indent=None)
-
-
-def _print_json(value: object, indent: int | None = 2) -> None:
-    print(printable(json.dumps(value, ensure_ascii=False, indent=indent, default=str)))
+            print(printable_json(each, indent=None))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from app.adapters.cli.options import Config, DataDir, Demo, HistoryFile, HistoryLimit, Mocks, team_settings
-from app.adapters.cli.text import printable
+from app.adapters.text import printable
 from muster.exceptions import DSMAError
 from muster.security import Role
 
@@ -99,7 +99,10 @@ def hash_password() -> None:
     if sys.stdin.isatty():
         password = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
     else:
-        password = sys.stdin.readline().rstrip("\r\n")
+        try:
+            password = sys.stdin.buffer.readline().decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeError:
+            raise DSMAError("The password is not UTF-8 text. Type it at the prompt instead.") from None
     if not password:
         raise DSMAError("The password is empty.")
     print(passwords.hash_password(password))

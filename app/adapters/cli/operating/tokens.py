@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from app.adapters.text import one_line
 from app.services import open_tokens
 from app.settings import Settings
 from muster.exceptions import DSMAError
@@ -16,9 +17,7 @@ async def make_token(settings: Settings, name: str, role: Role) -> str:
 async def list_tokens(settings: Settings) -> str:
     async with open_tokens(settings) as tokens:
         made = await tokens.made()
-    lines = (
-        f"{row.name}\t{row.role}\t{datetime.fromtimestamp(row.created_at, UTC):%Y-%m-%d %H:%M} UTC" for row in made
-    )
+    lines = (f"{one_line(row.name)}\t{row.role}\t{_date(row.created_at)}" for row in made)
     return "\n".join(lines) or "No token has been made."
 
 
@@ -30,3 +29,7 @@ async def revoke_tokens(settings: Settings, name: str) -> str:
             f"No token was made for {name!r}. See `muster token --list`; one in the config is removed there."
         )
     return f"Revoked {count} token{'s' * (count > 1)} of {name}."
+
+
+def _date(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"

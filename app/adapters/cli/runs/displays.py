@@ -1,6 +1,5 @@
 """Shows a run: in lanes on a terminal, as plain lines in a pipe, or as JSON."""
 
-import json
 import sys
 from collections.abc import Iterable
 from typing import Self
@@ -11,7 +10,7 @@ from rich.live import Live
 from rich.panel import Panel
 from rich.text import Text
 
-from app.adapters.cli.text import printable
+from app.adapters.text import indented, one_line, printable, printable_json
 from app.run_options import LEADER
 from app.runs.events import (
     Event,
@@ -38,13 +37,13 @@ def display_for(*, as_json: bool) -> "Display":
 
 
 def print_json(view: BaseModel) -> None:
-    print(printable(json.dumps(view.model_dump(mode="json"), ensure_ascii=False, indent=2)))
+    print(printable_json(view.model_dump(mode="json")))
 
 
 def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
     def line(task: PlannedTask) -> str:
         after = f", after {' and '.join(task.depends_on)}" if task.depends_on else ""
-        return f"-> {task.agent}{f' ({task.id}{after})' if task.id else ''}: {task.task}"
+        return indented(f"-> {task.agent}{f' ({task.id}{after})' if task.id else ''}: {task.task}")
 
     return list(map(line, tasks))
 
@@ -103,12 +102,12 @@ class Display:
             [f"The run was stopped early ({run.stop_reason})."] if run.final and run.stop_reason != "answered" else []
         )
         for warning in (*early, *run.warnings):
-            print(f"Warning: {printable(warning)}", file=sys.stderr)
+            print(f"Warning: {indented(warning)}", file=sys.stderr)
         if run.detail:
             self.refuse(run.detail)
 
     def refuse(self, reason: str) -> None:
-        print(f"Error: {printable(reason)}", file=sys.stderr)
+        print(f"Error: {indented(reason)}", file=sys.stderr)
 
     def show_answer(self, answer: str) -> None:
         print(f"\nAnswer:\n{answer}\n")
@@ -141,7 +140,7 @@ class PlainDisplay(Display):
 
     def _print(self, speaker: str, lines: str) -> None:
         for line in filter(str.strip, lines.split("\n")):
-            print(printable(f"[{speaker}] {line}"), flush=True)
+            print(f"[{one_line(speaker)}] {printable(line)}", flush=True)
 
 
 class TerminalDisplay(Display):
@@ -172,7 +171,7 @@ class TerminalDisplay(Display):
             self._console.print(self._lane(turn, Text(printable(text).strip())))
 
     def planned(self, lines: list[str]) -> None:
-        self._console.print(Panel(Text(printable("\n".join(lines))), title="Plan", title_align="left"))
+        self._console.print(Panel(Text("\n".join(lines)), title="Plan", title_align="left"))
 
     def show_answer(self, answer: str) -> None:
         self._console.print(Panel(Text(answer), title="Answer", title_align="left", border_style="green"))
@@ -186,9 +185,9 @@ class TerminalDisplay(Display):
         return Group(*(self._lane(turn, Group(*tail.wrap(self._console, width)[-height:])) for turn, tail in tails))
 
     def _lane(self, turn: TurnView, content: RenderableType) -> Panel:
-        title = Text(printable(turn.agent), "bold")
+        title = Text(one_line(turn.agent), "bold")
         if not turn.leads:
-            title.append(f"  {' '.join(printable(turn.message).split())}", "not bold")
+            title.append(f"  {one_line(turn.message)}", "not bold")
         colour = "red" if turn.error else self._colours[turn.agent]
         return Panel(content, title=title, title_align="left", border_style=colour)
 
@@ -202,7 +201,7 @@ class JsonDisplay(Display):
 
 
 def _tool_line(call: ToolCallView) -> str:
-    arguments, result = (truncate(" ".join(text.split()), _TOOL_CHARS) for text in (call.arguments, call.result or "…"))
+    arguments, result = (truncate(one_line(text), _TOOL_CHARS) for text in (call.arguments, call.result or "…"))
     return f"{call.tool} {arguments} => {result}"
 
 

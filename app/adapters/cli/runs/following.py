@@ -12,7 +12,6 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from app.adapters.cli.runs.displays import Display, plan_lines
 from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway
-from app.adapters.cli.text import printable
 from app.errors import Conflict, TooMany, Unavailable
 from app.runs.events import PlanProposed, RunFinished
 from app.runs.requests import Decision
@@ -67,7 +66,7 @@ async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, 
 
 
 async def _decision(plan: PlanProposed) -> Decision:
-    print(printable("\n".join([f"\nPlan {plan.round}:", *plan_lines(plan.dispatches)])), file=sys.stderr)
+    print(f"\nPlan {plan.round}:", *plan_lines(plan.dispatches), sep="\n", file=sys.stderr)
     answer = ""
     while not answer:
         print(_QUESTION, end="", file=sys.stderr, flush=True)

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from app.adapters.cli.runs.displays import Display, PlainDisplay, plan_lines, print_json
 from app.adapters.cli.runs.following import follow
 from app.adapters.cli.runs.gateway import Gateway
-from app.adapters.cli.text import printable
+from app.adapters.text import one_line
 from app.runs.views import RunView
 from app.store.runs import Status
 from muster.context import truncate
@@ -39,7 +39,7 @@ async def show_run(opening: Opening, run_id: str, *, as_json: bool) -> None:
     for turn in run.turns:
         print(f"  {turn.status:9}  {_line(turn.agent)}: {_line(turn.detail or turn.text or turn.message)}")
     if run.status is Status.WAITING:
-        print(printable("\n".join(["Its plan waits for a decision:", *plan_lines(run.plan or ())])))
+        print("Its plan waits for a decision:", *plan_lines(run.plan or ()), sep="\n")
     PlainDisplay().conclude(run)
 
 
@@ -65,4 +65,4 @@ def _heading(run: RunView) -> str:
 
 
 def _line(text: str, most: int | None = _CHARS_SHOWN) -> str:
-    return truncate(" ".join(printable(text).split()), most)
+    return truncate(one_line(text), most)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, HttpUrl
+from pydantic import BaseModel, HttpUrl, ValidationError
 
 from app.adapters.addresses import is_loopback
 from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway, can_specialise
@@ -29,6 +29,7 @@ M = TypeVar("M", bound=BaseModel)
 _RUNS = "api/multi-agent/runs"
 _SILENCE_SECONDS = 120
 """A server sends heartbeats, so one that is silent for this long is gone."""
+_CONNECT_SECONDS = 10
 _PAUSE_SECONDS = 0.5
 _MAX_FRAME_BYTES = 256 * 2**20
 _ERRORS: dict[int, Callable[[str], DSMAError]] = {
@@ -39,6 +40,19 @@ _ERRORS: dict[int, Callable[[str], DSMAError]] = {
 }
 
 
+class _Login(BaseModel):
+    access_token: str
+
+
+class _Agent(BaseModel):
+    name: str
+    skills: list[str] | None
+
+
+class _Agents(BaseModel):
+    agents: list[_Agent]
+
+
 @asynccontextmanager
 async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator[Gateway]:
     """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
@@ -46,12 +60,16 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
         address = httpx.URL(str(HttpUrl(url if "://" in url else f"http://{url}")))
     except ValueError:
         raise DSMAError("--url is not an address such as http://127.0.0.1:8000.") from None
-    async with httpx.AsyncClient(base_url=address, timeout=httpx.Timeout(_SILENCE_SECONDS, connect=10)) as http:
+    is_here = is_loopback(address.host)
+    timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
+    # httpx would send a request for this machine through `HTTP_PROXY` too, and the admin token with it.
+    direct = httpx.AsyncHTTPTransport() if is_here else None
+    async with httpx.AsyncClient(base_url=address, timeout=timeout, transport=direct) as http:
         remote = _Remote(http)
         if token:
             remote.use(token)
         else:
-            await remote.sign_in(await asyncio.to_thread(kept_token, data_dir) if is_loopback(address.host) else None)
+            await remote.sign_in(await asyncio.to_thread(kept_token, data_dir) if is_here else None)
         yield remote
 
 
@@ -70,15 +88,14 @@ class _Remote:
             await self._json("GET", "api/models")
         except Unauthorized:
             try:
-                self.use(
-                    (await self._json("POST", "api/v1/auth/login/username", json={"username": "cli"}))["access_token"]
-                )
+                login = await self._answer(_Login, "POST", "api/v1/auth/login/username", json={"username": "cli"})
+                self.use(login.access_token)
             except Unauthorized:
                 raise DSMAError("The server wants a token. Pass --token, or set MUSTER_TOKEN.") from None
 
     async def specialists(self) -> list[str]:
-        agents = (await self._json("GET", "api/agents"))["agents"]
-        return [agent["name"] for agent in agents if can_specialise(agent["name"], agent["skills"] or ())]
+        agents = (await self._answer(_Agents, "GET", "api/agents")).agents
+        return [agent.name for agent in agents if can_specialise(agent.name, agent.skills or ())]
 
     async def start(self, request: RunRequest) -> RunReceipt:
         return await self._answer(RunReceipt, "POST", _RUNS, json=request.model_dump(exclude_unset=True))
@@ -120,7 +137,10 @@ class _Remote:
         return await self._answer(RunView, "POST", f"{_path(run_id)}/cancel")
 
     async def _answer(self, model: type[M], method: str, path: str, **request: Any) -> M:
-        return model.model_validate(await self._json(method, path, **request))
+        try:
+            return model.model_validate(await self._json(method, path, **request))
+        except ValidationError:
+            raise DSMAError("The server's answer is not one of Muster's. Check --url.") from None
 
     async def _json(self, method: str, path: str, **request: Any) -> Any:
         async with self._request(method, path, **request) as response:

@@ -4,13 +4,13 @@ import os
 import pty
 import signal
 import socket
-import sys
 from contextlib import suppress
 
 import pytest
+from aiohttp import web
 
 from tests.support.client import RUNS, Run
-from tests.support.processes import MUSTER, WITH_SIGNALS, run_muster, started
+from tests.support.processes import MUSTER, run_muster, started
 from tests.support.proxy import proxy_to
 from tests.support.scripted_model import dispatches, refuses, says
 
@@ -98,6 +98,26 @@ async def test_without_a_token_it_uses_the_admin_token_or_a_username(start, mode
     assert (await run_muster("ask", "Why?", "--url", gateway.url + "/")).code == 0
 
 
+async def test_the_admin_token_for_this_machine_passes_no_proxy(start, model):
+    gateway = await start(auth={})
+    model.script(says("42"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        environment = os.environ | {"HTTP_PROXY": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        assert (await run_muster("ask", "Why?", "--url", gateway.url, env=environment)).code == 0
+
+
+async def test_a_server_that_is_not_muster_is_one_line(stack):
+    async def handler(_):
+        return web.json_response({"hello": "there"})
+
+    await (runner := web.ServerRunner(web.Server(handler))).setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    done = await run_muster("ask", "Why?", "--url", f"127.0.0.1:{runner.addresses[0][1]}")
+    assert (done.code, done.stderr) == (1, "Error: The server's answer is not one of Muster's. Check --url.\n")
+
+
 async def test_a_server_that_is_not_there_is_one_line():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -109,7 +129,7 @@ async def test_a_server_that_is_not_there_is_one_line():
     ("arguments", "said"), [(["你好".encode("gbk")], "encoding"), (["Why?", "--url", "127.0.0.1:99999"], "--url")]
 )
 async def test_so_is_an_argument_that_cannot_be_used(arguments, said):
-    done = await run_muster("ask", *arguments, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    done = await run_muster("ask", *arguments, env=os.environ | ({"LC_ALL": "C.UTF-8"} if said == "encoding" else {}))
     assert (done.code, done.stderr.count("\n"), said in done.stderr) == (1, 1, True)
 
 
@@ -122,29 +142,17 @@ async def test_a_terminal_shows_specialists_side_by_side_as_they_write_and_ctrl_
     )
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
-    process = await asyncio.create_subprocess_exec(
-        *(MUSTER, "ask", "Why?"),
-        stdout=theirs,
-        stderr=theirs,
-        env=environment,
-        # A shell's background job ignores SIGINT, and its children would too.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    os.close(theirs)
     screen = b""
-    try:
-        async with asyncio.timeout(60):
-            while not (b"Digging" in screen and b"Drafting" in screen):
-                screen += await asyncio.to_thread(os.read, ours, 4096)
-            process.send_signal(signal.SIGINT)
-            with suppress(OSError):
-                while more := await asyncio.to_thread(os.read, ours, 4096):
-                    screen += more
-            assert await process.wait() == 130
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        os.close(ours)
+    async with started(MUSTER, "ask", "Why?", stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        while not (b"Digging" in screen and b"Drafting" in screen):
+            screen += await asyncio.to_thread(os.read, ours, 4096)
+        process.send_signal(signal.SIGINT)
+        with suppress(OSError):
+            while more := await asyncio.to_thread(os.read, ours, 4096):
+                screen += more
+        assert await process.wait() == 130
+    os.close(ours)
     assert b"\x1b[2J" not in screen
     assert b"Traceback" not in screen
 
@@ -180,7 +188,7 @@ async def test_a_conversation_continues_past_another_strategy_and_within_a_budge
 @pytest.mark.parametrize("approve", [[], ["--approve"]], ids=["while it works", "while it asks"])
 async def test_ctrl_c_cancels_the_run_on_the_server(gateway, ada, model, approve):
     model.script(dispatches(writer="Draft"), writer=[] if approve else says("Half", after=asyncio.Event()))
-    command = (sys.executable, "-c", WITH_SIGNALS, "ask", "Why?", "--url", gateway.url, "--token", "token-ada")
+    command = (MUSTER, "ask", "Why?", "--url", gateway.url, "--token", "token-ada")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     async with started(*command, *approve, **pipes) as asking:
         await (asking.stderr.readuntil(b"Run this plan?") if approve else model.called("writer"))

@@ -1,14 +1,13 @@
 import asyncio
 import socket
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
 import yaml
 from aiohttp import web
 
-from tests.support.processes import run, run_muster
+from tests.support.processes import run_muster
 
 KEY = "canary-0123456789"
 HTML = "<!DOCTYPE html><title>Welcome</title>"
@@ -287,9 +286,3 @@ async def test_a_fault_of_the_upstream_is_one_failure(doctor, serve, kind, route
     report = await doctor(upstream=at(kind, await serve(answering(routes))))
     [failure] = report.said("FAIL")
     assert (f"FAIL {subject}" in report.verdicts, said in failure, failure.isprintable()) == (True, True, True)
-
-
-async def test_the_help_lists_it_without_loading_the_service():
-    done = await run(sys.executable, "-X", "importtime", "-m", "app.adapters.cli", "--help")
-    assert ("doctor" in done.stdout, "typer" in done.stderr) == (True, True)
-    assert [name for name in ("sqlalchemy", "fastapi", "app.settings") if name in done.stderr] == []

@@ -11,7 +11,7 @@ import pytest
 
 from app.adapters.cli import main
 from muster import __version__
-from tests.support.processes import WITH_SIGNALS, run, run_muster, started
+from tests.support.processes import MUSTER, run_muster, started
 from tests.support.scripted_model import USAGE, dispatches, refuses, replies, stalls
 from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
 
@@ -111,8 +111,8 @@ def test_exit_statuses(muster, arguments, code, said):
 
 async def test_a_failed_agent_is_no_failure_and_a_failed_run_prints_no_answer(write, model):
     flags = ["run", *write(agents=on_model(model, "a", "b")), "--prompt", "x", "--strategy", "sequential"]
-    model.script(a=[refuses(500), replies("A")], b=[replies("B"), stalls()])
-    partial, failed = await run_muster(*flags), await run_muster(*flags, "--timeout", "3")
+    model.script(a=refuses(500), b=[replies("B"), stalls()])
+    partial, failed = await run_muster(*flags), await run_muster(*flags, "--order", "b", "--timeout", "0.5")
     assert (partial.code, partial.stdout.endswith("== FINAL ==\nB\n")) == (0, True)
     assert (failed.code, "FINAL" in failed.stdout, failed.stderr) == (1, False, "Error: b failed: timeout\n")
 
@@ -133,7 +133,7 @@ async def test_a_signal_ends_the_programs_of_a_command(configure, model, home, c
     configure(agents=[{"name": "a"} | sleeper()])
     model.script(*[dispatches(a="Go")] * (command == "ask"))
     question = ["--prompt", "x"] if command == "run" else ["x"]
-    async with started(sys.executable, "-c", WITH_SIGNALS, command, *question) as process:
+    async with started(MUSTER, command, *question) as process:
         pids = await sleepers_ids(home)
         process.send_signal(getattr(signal, number))
         assert (await process.wait(), await have_ended(pids)) == (code, True)
@@ -162,8 +162,8 @@ def test_a_file_of_the_replaced_package_loads_with_warnings(muster, write, caplo
     assert "limits.rounds" in muster("agents", *write(coordinator={"rounds": 51}))[2]
 
 
-async def test_the_version_and_the_module_form():
-    assert (await run(sys.executable, "-m", "app.adapters.cli", "--version")).stdout == f"muster {__version__}\n"
+def test_the_version(muster):
+    assert muster("--version") == (0, f"muster {__version__}\n", "")
 
 
 async def test_serve_takes_the_runners_flags(spawn, home):
@@ -187,10 +187,10 @@ async def test_serve_takes_the_runners_flags(spawn, home):
     assert "server" not in (await ops.get("/health")).headers
 
 
-@pytest.mark.parametrize("command", [("-m", "app.adapters.cli", "serve"), ("-m", "uvicorn", "app.main:app")])
+@pytest.mark.parametrize("command", [(MUSTER, "serve"), (sys.executable, "-m", "uvicorn", "app.main:app")])
 async def test_the_variables_give_an_admin_token_and_a_history_and_the_log_masks_keys(spawn, home, command):
     os.environ |= {"DS_AGENT_TOKEN": "lone", "DS_HISTORY_FILE": "h.jsonl"}
-    gateway = await spawn(command=(sys.executable, *command))
+    gateway = await spawn(command=command)
     admin = gateway.client(token="lone")
     assert (await admin.register(*echoes("a")))[0] == 200
     for key in ("sk-hidden", "ghp-hidden", "pypi-hidden", "last"):

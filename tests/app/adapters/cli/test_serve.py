@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import resource
 import signal
@@ -26,7 +25,7 @@ async def test_with_nobody_configured_an_admin_token_is_kept_and_not_logged(spaw
     assert token not in first.process.log
     assert (home / "data/admin-token").stat().st_mode & 0o777 == 0o600
     assert (await first.client(None).post(LOGIN, json={"username": "ada"})).status_code == 401
-    await (await spawn(command=UVICORN)).client(token=token).ok("POST", "/api/agents", {"name": "a", "shared": True})
+    await (await spawn()).client(token=token).ok("POST", "/api/agents", {"name": "a", "shared": True})
     assert (home / "data/admin-token").read_text().strip() == token
 
 
@@ -42,7 +41,7 @@ async def test_tokens_are_made_and_revoked_under_a_running_server(gateway, home)
 
 
 async def test_a_hashed_password_logs_in(start):
-    hashed = (await run_muster("hash-password", stdin="pässword \r\n")).stdout.strip()
+    hashed = (await run_muster("hash-password", stdin="\ufeffpässword \r\n")).stdout.strip()
     gateway = await start(auth={"users": [{"username": "ada", "password_hash": hashed}]})
     assert await gateway.client(None).ok("POST", LOGIN, {"username": "ada", "password": "pässword "})
 
@@ -60,12 +59,11 @@ async def test_the_server_makes_room_for_its_turns_sockets(spawn):
     assert resource.prlimit(gateway.process.process.pid, resource.RLIMIT_NOFILE)[0] > 256
 
 
-async def test_help_loads_no_server():
-    os.environ["PYTHONPROFILEIMPORTTIME"] = "1"
-    done = await run_muster("--help")
-    assert all(command in done.stdout for command in ("serve", "ask", "token", "hash-password"))
-    assert "typer" in done.stderr
-    assert not re.search("fastapi|uvicorn|sqlalchemy", done.stderr)
+async def test_help_imports_nothing_of_the_server():
+    done = await run(sys.executable, "-X", "importtime", "-m", "app.adapters.cli", "--help")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert ("hash-password" in done.stdout, "typer" in loaded) == (True, True)
+    assert loaded & {"fastapi", "uvicorn", "sqlalchemy", "dbos", "mcp", "app.settings", "prometheus_client"} == set()
 
 
 async def stopped_listening(gateway):
@@ -86,7 +84,6 @@ async def test_sigterm_lets_turns_finish_whether_or_not_anyone_reads_them(config
     await (await team.open("researcher")).aclose()
     gateway.process.process.send_signal(signal.SIGTERM)
     await eventually(lambda: stopped_listening(gateway))
-    await asyncio.sleep(0.7)  # sse-starlette looks for a shutdown twice a second.
     go.set()
     assert (await read(writing)).status == "子智能体writer完成Go.工作"
     await asyncio.sleep(0.3)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from app.adapters.cli.text import printable
+from app.adapters.text import one_line
 from app.upstream.protocol import Finding
 
 
@@ -11,6 +11,6 @@ async def report(findings: AsyncIterator[Finding]) -> bool:
     healthy = True
     async for level, subject, text in findings:
         # A line break in a server's words could pass for a finding of ours.
-        print(f"{level:<4}  {subject:<10}  {printable(' '.join(text.split()))}", flush=True)
+        print(f"{level:<4}  {subject:<10}  {one_line(text)}", flush=True)
         healthy &= level != "FAIL"
     return healthy
