@@ -12,14 +12,19 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from sqlalchemy import URL, Connection
 
-from app.store.engines import address_of, is_sqlite, make_engine, name_of
-from app.store.migrate import migrate
+from app.store import health
+from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, make_engine, name_of
+from app.store.migrate import check_revisions, migrate
+from app.store.sqlite_file import SqliteFile
 from app.store.transactions import DatabaseAway, Mode, Transactions, Work
 from app.store.workers import Workers
 from muster.exceptions import ConfigError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+MAX_READY_SECONDS = 5
+"""How long `/ready` waits for the database."""
 
 _RETRY_SECONDS = 0.5
 _WRITES_AT_ONCE = 64
@@ -36,9 +41,10 @@ class Database:
 
     def __init__(self, address: URL) -> None:
         self.address = address
-        self._transactions = Transactions(make_engine(address))
+        self._file = SqliteFile(address) if is_sqlite(address) else None
+        self._transactions = Transactions(make_engine(address), self._file)
         # On PostgreSQL a long transaction would keep losing to other replicas' short ones.
-        writes = _WRITES_AT_ONCE if is_sqlite(address) else 1
+        writes = _WRITES_AT_ONCE if self._file else 1
         self._writer = Workers[Work](
             "muster-write", 1, writes, partial(self._transactions.run_all, Mode.WRITE), heeds_cancel=False
         )
@@ -46,6 +52,20 @@ class Database:
             "muster-read", 2, _READS_AT_ONCE, partial(self._transactions.run_all, Mode.READ), heeds_cancel=True
         )
         self._has_patience = True
+
+    async def prepare(self) -> None:
+        """Make or migrate it. One that is refused stays untouched."""
+        if self._file:
+            await asyncio.to_thread(self._file.claim)
+            check_revisions(await asyncio.to_thread(self._file.revisions, MAX_LOCK_SECONDS))
+        await self.alone(migrate)
+
+    async def check_ready(self) -> None:
+        """Raises `DatabaseAway` unless it takes a write now."""
+        try:
+            await asyncio.wait_for(self.write(health.write_nothing), MAX_READY_SECONDS)
+        except TimeoutError:
+            raise DatabaseAway("it is locked, or too slow") from None
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._readers, lambda db: query(db, *args, **kwargs))
@@ -102,8 +122,8 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
     database = Database(address)
     try:
         try:
-            await asyncio.to_thread(_make_private, data_dir, address)
-            await database.alone(migrate)
+            await asyncio.to_thread(data_dir.mkdir, mode=0o700, parents=True, exist_ok=True)
+            await database.prepare()
         except (OSError, DatabaseAway) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
             setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"
@@ -111,10 +131,3 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
         yield database
     finally:
         await asyncio.to_thread(database.close)
-
-
-def _make_private(data_dir: Path, address: URL) -> None:
-    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Not a bare `touch`: closing a file drops every lock that this process holds on it.
-    if is_sqlite(address) and not (file := Path(address.database or "")).exists():
-        file.touch(mode=0o600)

@@ -1,13 +1,18 @@
 """Connects to SQLite or PostgreSQL, set up as Muster needs each."""
 
+import sqlite3
 from pathlib import Path
 from typing import Any
 
 import orjson
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 
+from app.store.failures import Unwritable
+
+MAX_LOCK_SECONDS = 10.0
+"""How long a statement waits for a lock that another connection holds."""
+
 _PRAGMAS = (
-    "busy_timeout = 10000",
     # A commit writes a dozen pages, and a message of a few kB would leave half of a large one empty.
     "page_size = 2048",
     "journal_mode = WAL",
@@ -49,15 +54,30 @@ def name_of(address: URL) -> str:
 
 
 def make_engine(address: URL, **options: Any) -> Engine:
+    """Its connections never create a SQLite file: a second, empty one would hide that the first is lost."""
     engine = create_engine(
         address,
         hide_parameters=True,
-        json_serializer=lambda value: orjson.dumps(value).decode(),
+        json_serializer=_as_json,
         json_deserializer=orjson.loads,
         **options,
     )
+    if is_sqlite(address):
+        event.listen(engine, "do_connect", _connect_to_existing_file)
     event.listen(engine, "connect", _prepare_sqlite if is_sqlite(address) else _prepare_postgresql)
     return engine
+
+
+def _as_json(value: object) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError as error:
+        raise Unwritable(error) from None
+
+
+def _connect_to_existing_file(_dialect: object, _record: object, arguments: list[str], options: dict[str, Any]) -> Any:
+    file = Path(arguments[0]).absolute()
+    return sqlite3.connect(f"{file.as_uri()}?mode=rw", **{"timeout": MAX_LOCK_SECONDS, **options, "uri": True})
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:
@@ -68,6 +88,7 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 
 def _prepare_postgresql(connection: Any, _record: object) -> None:
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_IN_TRANSACTION}'")
+    connection.execute(f"SET lock_timeout = '{MAX_LOCK_SECONDS}s'")
     # Every query has its index. On a table that is still small the planner would scan instead, and a serializable
     # transaction that scans a table conflicts with every other that writes to it.
     connection.execute("SET enable_seqscan = off")

@@ -1,20 +1,49 @@
-"""Brings a database up to this version's schema."""
+"""Brings a database up to this version's schema, or refuses one that this version cannot use."""
 
+import sqlite3
+from collections.abc import Iterable
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from alembic.util import CommandError
+from alembic.migration import MigrationContext
 from sqlalchemy import Connection
 
+from app.store.engines import is_sqlite
 from muster.exceptions import ConfigError
+
+_SCRIPTS = Path(__file__).with_name("migrations")
+_OLDEST_SQLITE = (3, 35)
+"""The first with `RETURNING`."""
+_ENCODINGS = ("UTF8", "SQL_ASCII")
+"""The second stores any bytes."""
 
 
 def migrate(db: Connection) -> None:
     """Runs inside the caller's transaction, so processes that start together migrate once."""
+    _check_server(db)
+    check_revisions(MigrationContext.configure(db).get_current_heads())
     config = Config(attributes={"connection": db})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    try:
-        command.upgrade(config, "head")
-    except CommandError as error:
-        raise ConfigError(f"The database was written by a newer Muster ({error}). Upgrade Muster.") from None
+    config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def check_revisions(revisions: Iterable[str]) -> None:
+    """Those that a database says it has. Each of ours opens the name of its script."""
+    known = {script.name.partition("_")[0] for script in _SCRIPTS.glob("versions/[0-9]*.py")}
+    if unknown := set(revisions) - known:
+        raise ConfigError(
+            f"The database was written by a newer Muster, or by another program: its schema is {max(unknown)!r}, and "
+            f"this version's {max(known)!r}. Nothing was changed. Upgrade Muster, or restore a backup."
+        )
+
+
+def _check_server(db: Connection) -> None:
+    if not is_sqlite(db.engine.url):
+        if (encoding := db.exec_driver_sql("SHOW server_encoding").scalar()) not in _ENCODINGS:
+            raise ConfigError(f"The database is in {encoding}, which cannot hold all text. Create it in UTF8.")
+    elif sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise ConfigError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Muster needs {'.'.join(map(str, _OLDEST_SQLITE))}. "
+            "Use a newer Python, or set database_url to a PostgreSQL database."
+        )

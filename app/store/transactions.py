@@ -5,15 +5,17 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from enum import Enum
 from typing import TypeVar, cast
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from app.errors import BadRequest, Unavailable
-from app.store.engines import is_sqlite
+from app.store import engines, failures
+from app.store.sqlite_file import SqliteFile
 from app.store.workers import Failure
 
 logger = logging.getLogger(__name__)
@@ -21,11 +23,16 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Work = Callable[[Connection], object]
 
-_CONFLICTS = ("40001", "40P01", "23505")
-"""PostgreSQL's codes for losing to another transaction: in serializing, in a deadlock, or for a unique key."""
 _TRIES = 30
 _LONGEST_PAUSE_SECONDS = 0.05
 _RECONNECT_SECONDS = 0.5
+_FAILING_SECONDS = 2
+_BRIEF_LOCK_MS = 100
+"""For that long after a failure, the wait for a lock. Or each write that has queued up would wait in full again."""
+_UNSTORABLE = (
+    "The database cannot take this: a name or an id is too long or has a NUL character, a text has half of a "
+    "surrogate pair, a number is too large, or a list is too long. Check them."
+)
 _ALONE_LOCK = int.from_bytes(b"muster")
 
 
@@ -47,9 +54,10 @@ class Mode(Enum):
 
 
 class Transactions:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, file: SqliteFile | None) -> None:
+        """`file` is None on PostgreSQL."""
         self._engine = engine
-        self._on_sqlite = is_sqlite(engine.url)
+        self._file = file
         # Each worker keeps its own: fetching one from the pool costs as much as a statement.
         self._connections: dict[tuple[int, Mode], Connection] = {}
         self._refusal: tuple[float, DBAPIError] | None = None
@@ -87,17 +95,16 @@ class Transactions:
         """`work` may be called again, after all that it did has been rolled back. Raises `DatabaseAway`."""
         try:
             return self._until_it_holds(mode, work)
-        except IntegrityError:
-            raise
-        except DataError:
-            raise BadRequest("A name or an id has a NUL character, or a number is too large. Check them.") from None
-        except (DBAPIError, sqlite3.DatabaseError) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
+        except Exception as error:
+            if failures.is_for_the_values(error):
+                raise BadRequest(_UNSTORABLE) from None
+            if isinstance(error, IntegrityError) or not isinstance(error, DBAPIError | sqlite3.DatabaseError):
+                raise
+            raised = failures.from_driver(error)
             if time.monotonic() - self.failed_at > 1:
-                logger.error("The database failed: %s", " ".join(str(cause).split()))
+                logger.error("The database failed: %s", " ".join(str(raised).split()))
             self.failed_at = time.monotonic()
-            # PostgreSQL's messages name hosts and accounts.
-            raise DatabaseAway(cause if self._on_sqlite else type(cause).__name__) from cause
+            raise DatabaseAway(failures.cause_of(error)) from raised
 
     def close(self) -> None:
         for connection in self._connections.values():
@@ -120,7 +127,7 @@ class Transactions:
                     self._connections.pop(worker).close()
                 # A commit that got no answer may have been made.
                 dropped = error.connection_invalidated and not committing and tried == 1
-                if tried == _TRIES or not (dropped or getattr(error.orig, "sqlstate", None) in _CONFLICTS):
+                if tried == _TRIES or not (dropped or failures.has_lost_a_race(error)):
                     raise
             time.sleep(random.uniform(0, min(0.001 * 2**tried, _LONGEST_PAUSE_SECONDS)))
 
@@ -133,11 +140,30 @@ class Transactions:
         except DBAPIError as error:
             self._refusal = time.monotonic(), error
             raise
-        return db if self._on_sqlite else db.execution_options(isolation_level=mode.value[1])
+        return db if self._file else db.execution_options(isolation_level=mode.value[1])
 
     def _begin(self, db: Connection, mode: Mode) -> None:
-        if self._on_sqlite:
-            cast(sqlite3.Connection, db.connection.driver_connection).execute(mode.value[0])
+        is_failing = time.monotonic() - self.failed_at < _FAILING_SECONDS
+        if self._file:
+            driver = cast(sqlite3.Connection, db.connection.driver_connection)
+            with _wary(driver) if is_failing else nullcontext():
+                driver.execute(mode.value[0])
+            if mode is Mode.WRITE:
+                self._file.check_in_place()
         elif mode is Mode.ALONE:
+            db.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another replica's migration takes what it takes.
             db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ALONE_LOCK})")
             db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+        elif is_failing:
+            db.exec_driver_sql(f"SET LOCAL lock_timeout = {_BRIEF_LOCK_MS}")
+
+
+@contextmanager
+def _wary(driver: sqlite3.Connection) -> Iterator[None]:
+    """It forgets the pages that it has read, which may have been damaged ones, and meanwhile waits only briefly."""
+    driver.execute("PRAGMA shrink_memory")
+    driver.execute(f"PRAGMA busy_timeout = {_BRIEF_LOCK_MS}")
+    try:
+        yield
+    finally:
+        driver.execute(f"PRAGMA busy_timeout = {engines.MAX_LOCK_SECONDS * 1000:.0f}")

@@ -1,4 +1,6 @@
 import asyncio
+import random
+import shutil
 import socket
 import sqlite3
 import time
@@ -8,9 +10,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from app.errors import BadRequest
 from app.services import open_store
 from app.settings import load_settings
-from app.store import briefings, tables, tokens
+from app.store import briefings, runs, tables, threads, tokens
 from app.store.database import open_database
 from app.store.tables import schema
 from muster.exceptions import ConfigError
@@ -82,13 +85,88 @@ async def test_a_server_that_is_not_there_is_named_without_its_password(home):
     assert "CANARY" not in str(refusal.value)
 
 
+def files_in(folder):
+    """But for SQLite's shared memory, an index of the log that every reader writes to."""
+    return {file.name: file.read_bytes() for file in folder.iterdir() if not file.name.endswith("-shm")}
+
+
 @pytest.mark.databases
-async def test_a_database_of_a_newer_version_is_refused(home, database):
-    async with open_database(home / "data", database.url):
+async def test_every_command_refuses_a_database_of_a_newer_version_and_changes_nothing(home, database, configure):
+    def stored():
+        if not database.url:
+            return None
+        names = database.sql("SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ('public', 'dbos')")
+        return {table: database.sql(f"SELECT xmin::text, * FROM {'.'.join(table)}") for table in names}
+
+    configure(auth={})
+    async with open_store(load_settings()):
         pass
     database.sql("UPDATE alembic_version SET version_num = '9999'")
+    before = files_in(home / "data"), stored()
+    for command in ("serve --port 0", "token --name ada", "forget token:ada --yes", "ask Why", "mcp", "doctor"):
+        done = await run_muster(*command.split())
+        said = done.stdout + done.stderr
+        assert (done.code > 0, "newer Muster" in said, "Traceback" in said) == (True, True, False), (command, said)
+        assert (files_in(home / "data"), stored()) == before, command
+
+
+@pytest.mark.parametrize("journal_mode", ["delete", "wal"])
+async def test_a_newer_versions_backup_or_unfolded_log_stays_as_it_is(home, journal_mode):
+    (home / "live").mkdir()
+    with closing(sqlite3.connect(home / "live/muster.db")) as db:
+        db.executescript(
+            f"PRAGMA journal_mode = {journal_mode}; CREATE TABLE alembic_version AS SELECT '9' version_num"
+        )
+        copy = shutil.copytree(home / "live", home / "a ?#%")
+    before = files_in(copy)
     with pytest.raises(ConfigError, match="newer Muster"):
-        await open_database(home / "data", database.url).__aenter__()
+        await open_database(copy).__aenter__()
+    assert files_in(copy) == before
+
+
+async def test_a_sqlite_that_is_too_old_is_named(home, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(ConfigError, match=r"needs 3\.35"):
+        await open_database(home).__aenter__()
+
+
+@pytest.mark.databases("postgresql")
+async def test_a_database_in_a_narrow_encoding_is_named(home, database):
+    database.administer("DROP DATABASE {}")
+    database.administer("CREATE DATABASE {} TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
+    with pytest.raises(ConfigError, match="LATIN1"):
+        await open_database(home, database.url).__aenter__()
+
+
+@pytest.mark.databases
+async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure_of_the_database(database):
+    refused = [
+        (briefings.record, "\ud800", "A key"),
+        (briefings.record, "A text", "\ud800"),
+        (threads.create, "ada", {"json": {"half": "\ud800"}}),
+        (threads.create, "ada", {"json": {"huge": 2**64}}),
+        (runs.newest, "ada", None, 2**63, 1),
+    ]
+    only_on_sqlite = [
+        (briefings.record, "\x00", "A key"),
+        (briefings.record, "A text", "\x00"),
+        (briefings.record, random.Random(0).randbytes(2000).hex(), "A key past the size of an index's row"),
+    ]
+    most = 65_535 if database.url else 10
+    async with open_store(load_settings()) as opened:
+        if not database.url:
+            for query, thread_id, roster in only_on_sqlite:
+                await opened.write(query, thread_id, roster)
+                assert await opened.read(briefings.roster, thread_id) == roster
+            await opened.write(
+                lambda db: db.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most)
+            )
+        for query, *values in [*refused, *(only_on_sqlite if database.url else ()), (threads.find, ["a"] * (most + 1))]:
+            with pytest.raises(BadRequest, match="cannot take this"):
+                await opened.write(query, *values)
+        assert opened.has_held_for(3600)
+        [kept] = await opened.write(threads.create, "ada", {"json": {"\x00": "\x00"}})
+        assert kept.metadata == {"\x00": "\x00"}
 
 
 async def test_a_file_that_is_no_database_is_named_and_left_alone(home):
