@@ -190,6 +190,9 @@ class Threads(Protocol):
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
         """The same, without waiting for it."""
 
+    def abandon(self, owner: str, thread_id: str) -> None:
+        """A turn there was failed after its process had died. What the upstream still runs of it is stopped soon."""
+
 
 class Upstream(Protocol):
     @property

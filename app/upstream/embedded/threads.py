@@ -63,3 +63,6 @@ class EmbeddedThreads:
 
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
         """See `flush`."""
+
+    def abandon(self, owner: str, thread_id: str) -> None:
+        """It has died with its process."""

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -68,7 +68,7 @@ class Courier:
     def send(self, caller: Caller, thread_ids: Collection[str]) -> asyncio.Task[None]:
         if caller.upstream_token:
             self._tokens[caller.id] = caller.upstream_token
-        return self._start(caller.id, caller.upstream_token, thread_ids)
+        return self._start(self._deliver(caller.id, self._servers(caller.upstream_token), thread_ids))
 
     async def deliver(self, caller: Caller, thread_ids: Collection[str]) -> None:
         """Returns once each idle one of these threads has what waited for it, or could not be given it."""
@@ -95,8 +95,23 @@ class Courier:
             active = await server.active_runs(thread_id)
         return not active
 
-    def _start(self, owner: str, token: str | None, thread_ids: Collection[str]) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._deliver(owner, self._servers(token), thread_ids))
+    def clear_soon(self, owner: str, thread_id: str) -> None:
+        """One try at cancelling such a run now. The thread's next turn or notice makes another."""
+
+        async def clear(server: Server) -> None:
+            with suppress(GatewayError):
+                await self.is_idle(server, thread_id)
+
+        if server := self._server_for(owner):
+            self._start(clear(server))
+
+    def _server_for(self, owner: str) -> Server | None:
+        """None for a caller who has an account there, and whose token we do not remember."""
+        token = self._tokens.get(owner)
+        return self._servers(token) if token or not owner.startswith(f"{Source.DEERFLOW}:") else None
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -152,14 +167,12 @@ class Courier:
                 due = (row for row in await self._database.read(deliveries.overdue) if self._is_due(*row))
                 for owner, thread_id in islice(due, _SWEEP_THREADS):
                     by_owner.setdefault(owner, []).append(thread_id)
-                tokens = {owner: self._tokens.get(owner) for owner in by_owner}
-                started = [self._start(o, tokens[o], ids) for o, ids in by_owner.items() if tokens[o] or _is_ours(o)]
+                servers = {owner: server for owner in by_owner if (server := self._server_for(owner))}
+                started = [self._start(self._deliver(owner, servers[owner], by_owner[owner])) for owner in servers]
                 await all_of(map(asyncio.shield, started))
 
     def _is_due(self, owner: str, thread_id: str) -> bool:
-        return self._retries.get(thread_id, _Retry()).at <= time.monotonic() and (
-            owner in self._tokens or _is_ours(owner)
-        )
+        return self._retries.get(thread_id, _Retry()).at <= time.monotonic() and bool(self._server_for(owner))
 
 
 def messages_in(parcels: Sequence[Parcel]) -> list[ThreadMessage]:
@@ -168,11 +181,6 @@ def messages_in(parcels: Sequence[Parcel]) -> list[ThreadMessage]:
     for parcel in parcels:
         by_id.setdefault(parcel.message_id, parcel.body)
     return list(by_id.values())
-
-
-def _is_ours(owner: str) -> bool:
-    """Whether this caller goes upstream through the service account."""
-    return not owner.startswith(f"{Source.DEERFLOW}:")
 
 
 async def _shortly(released: asyncio.Event) -> None:

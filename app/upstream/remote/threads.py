@@ -99,6 +99,9 @@ class RemoteThreads:
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
         self._courier.send(caller, thread_ids)
 
+    def abandon(self, owner: str, thread_id: str) -> None:
+        self._courier.clear_soon(owner, thread_id)
+
     async def _unknown_among(self, caller: Caller, ids: Collection[str]) -> list[str]:
         """The ids that we have no row for. Raises for one that is another's, or that no thread can have."""
         owners = {row.id: row.owner for row in await self._database.read(threads.find, ids)}
