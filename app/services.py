@@ -9,10 +9,12 @@ from app.auth.tokens import Tokens
 from app.building import builder_for, open_builder
 from app.capacity import Capacity
 from app.coordination.blueprint import Blueprint
+from app.coordination.executions import CallRules
 from app.coordination.service import Coordination, open_coordination
 from app.demo import open_model_client, with_demo_models
-from app.runs.casting import Casting
-from app.runs.runner import Runner as RunRunner
+from app.runs.coordinated.strategy import Coordinated
+from app.runs.leader.strategy import Leader
+from app.runs.legs import Legs
 from app.runs.service import Runs
 from app.runs.strategies import Strategies
 from app.settings import Settings
@@ -32,6 +34,7 @@ from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
 from app.upstream.remote.link import session_for
+from app.workload import Workload
 from muster.agents.builder import Builder
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
@@ -41,6 +44,7 @@ _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstrea
 class Services:
     settings: Settings
     database: Database
+    workload: Workload
     capacity: Capacity
     tokens: Tokens
     logins: Logins
@@ -56,22 +60,18 @@ class Services:
 
     def drain(self) -> None:
         """Take no more work, and stop what outlasts the grace period."""
-        self.runner.drain()
-        self.coordination.runner.drain()
-        self.runs.runner.drain()
+        self.workload.drain()
 
     def stop(self) -> None:
         """The same, with no grace period."""
-        self.runner.stop_all()
-        self.coordination.runner.drain(0)
-        self.runs.runner.drain(0)
+        self.workload.drain(0)
 
 
 @asynccontextmanager
 async def open_services(
     settings: Settings, blueprint: Blueprint | None = None, *, durable: bool = True
 ) -> AsyncIterator[Services]:
-    """Leaving this lets the turns in flight finish, within their grace period.
+    """Leaving this lets the work in flight finish, within its grace period.
 
     Only a server is `durable`: such a process takes over any run in the database that has lost its own.
     """
@@ -83,14 +83,17 @@ async def open_services(
         builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
         upstream = await enter(open_upstream(settings, database, builder))
         await enter(upstream.running())
-        capacity = Capacity(limits, database)
-        coordination = await enter(open_coordination(settings, database, builder, capacity, blueprint or Blueprint()))
+        workload = Workload(limits.shutdown_grace_seconds)
+        capacity = Capacity(limits, database, workload)
+        coordination = await enter(
+            open_coordination(settings, database, builder, capacity, workload, blueprint or Blueprint())
+        )
         tokens = await Tokens.open(settings, database, upstream.directory)
         logins = Logins(settings, tokens, upstream.directory)
 
         notices = Notices(WORDING[settings.language], upstream.threads)
         ledger = Ledger(upstream.threads, notices)
-        runner = Runner(limits, database, capacity, ledger, upstream.threads)
+        runner = Runner(limits, database, capacity, workload, ledger, upstream.threads)
         exchanges = Exchanges(upstream, database, ledger)
         assembly = Assembly(settings, upstream, database, notices)
         router = Router(settings, assembly, runner, exchanges, notices)
@@ -98,17 +101,18 @@ async def open_services(
         await enter(runner.running())
 
         created = upstream.catalog if isinstance(upstream, EmbeddedUpstream) else None
-        casting = Casting(coordination, builder, created)
-        strategies = Strategies(
-            limits, database, capacity, upstream, assembly, router, runner, casting, threads, settings.teams
-        )
-        attendant = RunRunner(limits, database, capacity, coordination.sealer, strategies.play, durable=durable)
-        runs = Runs(limits, database, coordination.sealer, strategies, attendant, threads)
+        leader = Leader(database, upstream, assembly, router, runner, threads)
+        coordinated = Coordinated(coordination, CallRules(limits, capacity), assembly, builder, created)
+        strategies = Strategies(limits, settings.teams, leader, coordinated)
+        legs = Legs(limits, database, capacity, workload, coordination.sealer, strategies.play, durable=durable)
+        runs = Runs(limits, database, capacity, coordination.sealer, strategies, legs, threads)
         upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs)
-        await enter(attendant.running())
+        await enter(legs.running())
+        opened.push_async_callback(workload.close)  # Before anything that the work needs is closed.
         yield Services(
             settings,
             database,
+            workload,
             capacity,
             tokens,
             logins,
@@ -139,13 +143,18 @@ async def open_upstream(
 async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordination]:
     """For a way in that needs no upstream."""
     settings = with_demo_models(settings)
+    workload = Workload(grace_seconds=0)  # Once this is left, nobody waits for a run any more.
     async with (
         open_store(settings) as database,
         open_model_client(settings) as client,
         open_builder(settings, client) as builder,
-        open_coordination(settings, database, builder, Capacity(settings.limits, database), Blueprint()) as opened,
     ):
-        yield opened
+        capacity = Capacity(settings.limits, database, workload)
+        async with open_coordination(settings, database, builder, capacity, workload, Blueprint()) as opened:
+            try:
+                yield opened
+            finally:
+                await workload.close()
 
 
 @asynccontextmanager

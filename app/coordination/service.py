@@ -13,23 +13,24 @@ from sqlalchemy import Connection
 from app.auth.caller import Caller, Source
 from app.capacity import Capacity
 from app.coordination.blueprint import Blueprint, allowed_hosts, configured_coordinator, open_history
+from app.coordination.executions import as_gateway_errors
 from app.coordination.lineups import Lineups
-from app.coordination.runner import Runner
+from app.coordination.runs import BlockingRuns
 from app.coordination.sessions import SHARED, Place, Sessions
 from app.coordination.traces import Traces
-from app.errors import BadRequest, Conflict, Forbidden, NotFound, OverBudget
+from app.errors import BadRequest, Conflict, Forbidden, NotFound
 from app.settings import Settings
 from app.store import registrations, tallies
 from app.store.database import Database
 from app.store.registrations import Registration
 from app.store.sealing import Sealer
+from app.workload import Workload
 from muster import __version__
 from muster.agents.builder import Builder
 from muster.coordinator import events
 from muster.coordinator.chronicle import Chronicle
 from muster.coordinator.events import Event
 from muster.coordinator.registration import Registrar, entries_of
-from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, EventError, NoAgents, StrategyError
 from muster.security import REQUIRED_ROLE, Role
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Coordination:
     lineups: Lineups
     sessions: Sessions
     traces: Traces
-    runner: Runner
+    runs: BlockingRuns
     chronicle: Chronicle
     _registering: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -59,14 +60,8 @@ class Coordination:
         caller.require(REQUIRED_ROLE[str(action) if action in events.TYPES else "run"])
         if not isinstance(event, dict):
             raise BadRequest('Send an object such as {"type": "status"}.', phrase="event must be a JSON object")
-        try:
+        with as_gateway_errors():
             return await self._reply(caller.id, event)
-        except EventError as error:
-            raise BadRequest(str(error), phrase=error.phrase) from None
-        except (StrategyError, AgentNotFound, ConfigError, NoAgents) as error:
-            raise BadRequest(str(error)) from None
-        except BudgetExceeded as error:
-            raise OverBudget(error) from None
 
     async def overview(self, caller: Caller) -> dict[str, Any]:
         """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
@@ -93,7 +88,7 @@ class Coordination:
     async def _reply(self, owner: str, event: Event) -> dict[str, Any]:
         match events.type_of(event):
             case "run":
-                result = await self.runner.run(owner, event)
+                result = await self.runs.run(owner, event)
                 await self.chronicle.add(result, events.session_of(event), owner=owner)
                 return result
             case "agents":
@@ -142,7 +137,12 @@ def _health(tally: Counter[str]) -> dict[str, float]:
 
 @asynccontextmanager
 async def open_coordination(
-    settings: Settings, database: Database, builder: Builder, capacity: Capacity, blueprint: Blueprint
+    settings: Settings,
+    database: Database,
+    builder: Builder,
+    capacity: Capacity,
+    workload: Workload,
+    blueprint: Blueprint,
 ) -> AsyncIterator[Coordination]:
     limits = settings.limits
     shared = configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
@@ -154,7 +154,7 @@ async def open_coordination(
     for each in await database.read(registrations.read, SHARED):
         if shared.get_agent(each.name):
             logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
-    runner = Runner(limits, database, capacity, sessions, lineups)
+    runs = BlockingRuns(limits, database, capacity, workload, sessions, lineups)
     chronicle = Chronicle(history, settings.history.prompt_limit, settings.history.final_limit)
-    async with runner.running():
-        yield Coordination(settings, database, sealer, lineups, sessions, Traces(limits, database), runner, chronicle)
+    async with runs.running():
+        yield Coordination(settings, database, sealer, lineups, sessions, Traces(limits, database), runs, chronicle)

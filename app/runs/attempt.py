@@ -3,34 +3,26 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Row
 
 from app.auth.caller import Caller
-from app.errors import GatewayError, Unavailable, presentable
+from app.errors import Unavailable, presentable
 from app.observing import activity, ids
-from app.runs import log
 from app.runs.events import PlanDecided, PlanProposed, TurnEnd, TurnFinished, TurnStarted
-from app.runs.journal import Change, Journal, Scribe
+from app.runs.log import stored
+from app.runs.log.trace import store_trace
+from app.runs.log.writer import Batcher, Change, Writer
+from app.runs.steps import Steps
 from app.runs.story import Story, TurnStory
-from app.runs.tracing import store_trace
 from app.runs.views import Conclusion, PlannedTask
 from app.store.runs import Status
 from app.teams.turn import Cancelled, HandedOver
+from app.workload import Stopper, Workload
 from muster import telemetry
 
 T = TypeVar("T")
-
-
-class Steps(Protocol):
-    """Checkpoints. They hold no text: what a step has done is in the run's log before the step ends."""
-
-    async def step(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Do `work`, unless an earlier attempt has. Every attempt must begin the same steps in the same order."""
-
-    async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:
-        """`asyncio.wait`, with the result that it had in an earlier attempt."""
 
 
 Player = Callable[["Attempt"], Awaitable[Conclusion]]
@@ -42,18 +34,21 @@ class _Waits(Exception):
 
 
 class Attempt:
-    def __init__(self, caller: Caller, row: Row[Any], story: Story, scribe: Scribe, steps: Steps) -> None:
+    def __init__(
+        self, caller: Caller, row: Row[Any], story: Story, batcher: Batcher, steps: Steps, workload: Workload
+    ) -> None:
         self.caller = caller
         self.story = story
         self.terms = story.terms
-        self.journal = Journal(scribe, row, story, self.halt)
-        self.hold = self.journal.hold
-        self.halted_by: GatewayError | None = None
+        self.stopper = Stopper()
+        """Stops its turns. `HandedOver` leaves the run as it is, `Cancelled` follows its end, and all else fails it."""
+        self.writer = Writer(batcher, row, story, self.stopper.stop)
+        self.hold = self.writer.hold
         self._steps = steps
-        self._scope: asyncio.Timeout | None = None
+        self._workload = workload
         self._latest: asyncio.Event | None = None
         self._in_flight = 0
-        self._draining = self._wants_more = False
+        self._wants_more = False
 
     async def play(self, player: Player) -> bool:
         """Up to the run's end or its next wait. False where another attempt has to go on with it."""
@@ -71,16 +66,6 @@ class Attempt:
         activity.run_ended(terms.run_id, terms.strategy, conclusion.status)
         return True
 
-    def halt(self, reason: GatewayError) -> None:
-        """Stop its turns. `HandedOver` leaves the run as it is, `Cancelled` follows its end, and all else fails it."""
-        self.halted_by = self.halted_by or reason
-        if self._scope and not self._scope.expired():
-            self._scope.reschedule(0)
-
-    def drain(self) -> None:
-        """Finish the turns in flight, and hand the run over rather than begin another."""
-        self._draining = True
-
     def turn_id(self, number: int) -> str:
         return f"{self.terms.run_id}-{number}"
 
@@ -97,27 +82,27 @@ class Attempt:
                 begun.set()
                 await self._take(turn_id, take)
 
-            await self._or_halt(self._steps.step(turn_id, in_its_place))
+            await self._or_stop(self._steps.step(turn_id, in_its_place))
             begun.set()
         return self.story.turns[turn_id]
 
     async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:
-        return await self._or_halt(self._steps.wait(tasks, return_when=return_when))
+        return await self._or_stop(self._steps.wait(tasks, return_when=return_when))
 
     def begin(self, turn_id: str, agent: str, message: str, change: Change | None = None, **more: Any) -> TurnStory:
         """`change` is made with the turn's first attempt."""
         earlier = self.story.turns.get(turn_id)
         number = earlier.start.attempt + 1 if earlier else 1
         started = TurnStarted(turn_id=turn_id, agent=agent, attempt=number, message=message, **more)
-        self.journal.add(started, change=None if earlier else change)
+        self.writer.add(started, change=None if earlier else change)
         return self.story.turns[turn_id]
 
     def end(self, end: TurnEnd, change: Change | None = None) -> None:
         turn = self.story.turns[end.turn_id]
         # Not every agent streams, and a reader who joins the deltas should have the whole text all the same.
         if isinstance(end, TurnFinished) and end.text.startswith(heard := turn.text) and end.text != heard:
-            self.journal.hear(turn, end.text.removeprefix(heard))
-        self.journal.add(end, change=change)
+            self.writer.hear(turn, end.text.removeprefix(heard))
+        self.writer.add(end, change=change)
 
     async def propose(self, number: int, tasks: Sequence[PlannedTask], agents: Sequence[str]) -> PlanDecided:
         """The decision on a plan. Where that is still to come, the attempt ends here."""
@@ -126,23 +111,21 @@ class Attempt:
         waits = self.terms.approve_plans
         proposed = PlanProposed(round=number, dispatches=list(tasks), agents=list(agents), waiting=waits)
         if waits:
-            self.journal.add(proposed, status=Status.WAITING, upstream_token=None)
-            await self.journal.flush()
+            self.writer.add(proposed, status=Status.WAITING, upstream_token=None)
+            await self.writer.flush()
             raise _Waits
         if number not in self.story.plans:
-            self.journal.add(proposed)
+            self.writer.add(proposed)
         return PlanDecided(round=number, decision="approve", dispatches=proposed.dispatches)
 
     async def _outcome(self, player: Player) -> Conclusion:
         try:
-            async with asyncio.timeout(0 if self.halted_by else None) as self._scope:
+            async with self.stopper.stoppable():
                 return await player(self)
         except _Waits:
             raise
         except Exception as error:
-            reason = self.halted_by or presentable(error)
-        finally:
-            self._scope = None
+            reason = self.stopper.reason or presentable(error)
         if isinstance(reason, Cancelled | Unavailable):
             raise reason
         return Conclusion(status=Status.FAILED, error=reason.phrase, detail=str(reason))
@@ -150,35 +133,35 @@ class Attempt:
     async def _conclude(self, conclusion: Conclusion) -> None:
         failures, finished = self.story.close(conclusion)
         trace = partial(store_trace, owner=self.caller.id, story=self.story, finished=finished)
-        self.journal.add(*failures, finished, change=trace, **log.closing_columns(self.terms, finished))
-        await self.journal.flush()
+        self.writer.add(*failures, finished, change=trace, **stored.closing_columns(self.terms, finished))
+        await self.writer.flush()
 
     async def _take(self, turn_id: str, take: Callable[[], Awaitable[None]]) -> None:
         if (known := self.story.turns.get(turn_id)) and known.end:
-            await self._or_halt(self.journal.flush())
+            await self._or_stop(self.writer.flush())
             return
-        if self._draining:
+        if self._workload.draining:  # The turns in flight finish, and the run is handed over before another.
             self._wants_more = True
             self._leave_if_drained()
-            await _until_halted()
+            await _until_stopped()
         self._in_flight += 1
-        await self._or_halt(take())
-        await self._or_halt(self.journal.flush())
+        await self._or_stop(take())
+        await self._or_stop(self.writer.flush())
         self._in_flight -= 1
         self._leave_if_drained()
 
     def _leave_if_drained(self) -> None:
         if self._wants_more and not self._in_flight:
-            self.halt(HandedOver())
+            self.stopper.stop(HandedOver())
 
-    async def _or_halt(self, work: Awaitable[T]) -> T:
+    async def _or_stop(self, work: Awaitable[T]) -> T:
         """An error is not raised: a checkpoint would keep it for every later attempt, and other turns must learn it."""
         try:
             return await work
         except Exception as error:
-            self.halt(presentable(error))
-            return cast(T, await _until_halted())
+            self.stopper.stop(presentable(error))
+            return cast(T, await _until_stopped())
 
 
-def _until_halted() -> asyncio.Future[Any]:
+def _until_stopped() -> asyncio.Future[Any]:
     return asyncio.get_running_loop().create_future()

@@ -1,29 +1,19 @@
 """What carries a run's attempts out: DBOS on a server, plain tasks in a command."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 # DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
 import sqlalchemy.orm  # noqa: F401
 from sqlalchemy import URL
 
-from app.runs.attempt import Steps
+from app.runs.steps import Leg, Play
+from app.workload import Workload
 
 if TYPE_CHECKING:
     from app.runs.workflows import Workflows
-
-
-class Leg(NamedTuple):
-    """The part of a run from its start, or from a decision, up to its end or its next wait."""
-
-    run_id: str
-    number: int
-
-
-Play = Callable[[Leg, Steps], Coroutine[Any, Any, bool]]
-"""Makes an attempt. False where the leg is left for another."""
 
 
 class Executor(Protocol):
@@ -46,13 +36,12 @@ class Tasks:
 
     durable = False
 
-    def __init__(self, play: Play) -> None:
+    def __init__(self, play: Play, workload: Workload) -> None:
         self._play = play
-        self._tasks: set[asyncio.Task[bool]] = set()
+        self._workload = workload
 
     async def start(self, leg: Leg) -> None:
-        self._tasks.add(task := asyncio.create_task(self._play(leg, self)))
-        task.add_done_callback(self._tasks.discard)
+        self._workload.spawn(self._play(leg, self), None)
 
     resume = start
 
@@ -60,7 +49,7 @@ class Tasks:
         """It keeps none."""
 
     async def close(self) -> None:
-        await asyncio.gather(*self._tasks)
+        """Its tasks are the workload's."""
 
     async def step(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         await work()

@@ -11,13 +11,17 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
+from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, GatewayError, NotFound
 from app.observing import activity, ids
-from app.runs import log, plans
+from app.run_options import LEADER
+from app.runs import plans
 from app.runs.events import CANCELLED, RunStarted
-from app.runs.executors import Leg
+from app.runs.legs import Legs
+from app.runs.log import stored
+from app.runs.log.writer import why_lost
 from app.runs.requests import Decision, RunRequest
-from app.runs.runner import Runner
+from app.runs.steps import Leg
 from app.runs.strategies import Strategies
 from app.runs.views import Conclusion, RunPage, RunReceipt, RunView
 from app.settings import Limits
@@ -35,9 +39,10 @@ _ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The r
 class Runs:
     limits: Limits
     database: Database
+    capacity: Capacity
     sealer: Sealer
     strategies: Strategies
-    runner: Runner
+    legs: Legs
     threads: ThreadAccess
 
     async def start(self, caller: Caller, request: RunRequest, key: str | None = None) -> RunReceipt:
@@ -45,12 +50,12 @@ class Runs:
         fingerprint = _fingerprint(request) if key else None
         if key and (earlier := await self.database.read(runs.with_key, caller.id, key)):
             return _repeated(earlier, fingerprint)
-        async with self.runner.admission(caller):
+        async with self.capacity.admission(caller.id):
             terms = await self.strategies.terms(caller, request)
             columns = self._for_attempts(caller) | {"idempotency_key": key, "fingerprint": fingerprint}
             if not (rival := await self.database.write(_begin, caller.id, terms, columns)):
                 ids.add(run=terms.run_id)
-                self.runner.start(caller.id, Leg(terms.run_id, 1))
+                self.legs.start(caller.id, Leg(terms.run_id, 1))
                 return RunReceipt(run_id=terms.run_id, thread_ids=terms.thread_ids)
         for thread_id in () if request.thread_ids else terms.thread_ids.values():
             with suppress(GatewayError):
@@ -60,17 +65,17 @@ class Runs:
     async def page(self, caller: Caller, status: Status | None, cursor: int | None, limit: int) -> RunPage:
         rows = await self.database.read(runs.newest, caller.id, status, cursor, limit + 1)
         next_cursor = str(rows[limit - 1].seq) if len(rows) > limit else None
-        return RunPage(runs=list(map(log.summary_of, rows[:limit])), next_cursor=next_cursor)
+        return RunPage(runs=list(map(stored.summary_of, rows[:limit])), next_cursor=next_cursor)
 
     async def get(self, caller: Caller, run_id: str) -> RunView:
-        return await self.database.read(lambda db: log.view_of(db, _owned(db, caller, run_id)))
+        return await self.database.read(lambda db: stored.view_of(db, _owned(db, caller, run_id)))
 
     async def events(self, caller: Caller, run_id: str, after: int) -> AsyncGenerator[Sequence[StoredEvent]]:
         """Those after that id, up to the run's last. An empty batch is due a heartbeat."""
         row = await self.database.read(_owned, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
-        return self.runner.audience.follow(run_id, after, self.limits.heartbeat_seconds)
+        return self.legs.readers.follow(run_id, after, self.limits.heartbeat_seconds)
 
     async def outcome(self, caller: Caller, run_id: str) -> RunView:
         """The run, once it has finished."""
@@ -85,16 +90,16 @@ class Runs:
             row = _owned(db, caller, run_id)
             if row.status != Status.WAITING:
                 raise plans.NotWaiting(f"This run waits for no decision: its status is {row.status}.")
-            story = log.story_of(db, run_id)
+            story = stored.story_of(db, run_id)
             story.add(event := plans.decided(story, decision, self.limits.plan_tasks))
             going_on = {"status": Status.RUNNING, "leg": row.leg + 1, "seen_at": time.time()}
-            log.break_in(db, row, [event], **going_on | self._for_attempts(caller))
+            stored.break_in(db, row, [event], **going_on | self._for_attempts(caller))
             return Leg(run_id, row.leg + 1), story.view(Conclusion(status=Status.RUNNING))
 
-        async with self.runner.admission(caller):
+        async with self.capacity.admission(caller.id):
             leg, view = await self.database.write(store)
-            self.runner.start(caller.id, leg)
-        self.runner.audience.tell(run_id)
+            self.legs.start(caller.id, leg)
+        self.legs.readers.tell(run_id)
         return view
 
     async def cancel(self, caller: Caller, run_id: str) -> RunView:
@@ -103,18 +108,18 @@ class Runs:
         def store(db: Connection) -> tuple[RunView, bool]:
             row = _owned(db, caller, run_id)
             if row.status in FINISHED:
-                return log.view_of(db, row), False
-            run = log.conclude(db, row, _ON_REQUEST)
-            if row.status == Status.WAITING:
-                self.strategies.drop_plan(db, caller, run)
+                return stored.view_of(db, row), False
+            run = stored.conclude(db, row, _ON_REQUEST)
+            if row.status == Status.WAITING and run.strategy == LEADER:
+                self.strategies.leader.drop_plan(db, caller, run)
             return run, True
 
-        await self.runner.flush(run_id)
+        await self.legs.flush(run_id)
         view, has_ended_it = await self.database.write(store)
         if has_ended_it:
             activity.run_ended(run_id, view.strategy, view.status)
-        self.runner.stop(run_id)
-        self.runner.audience.tell(run_id)
+        self.legs.stop(run_id, why_lost(None))
+        self.legs.readers.tell(run_id)
         return view
 
     async def delete(self, caller: Caller, run_id: str) -> None:
@@ -129,7 +134,7 @@ class Runs:
 
     def _for_attempts(self, caller: Caller) -> dict[str, Any]:
         token = caller.upstream_token and self.sealer.seal(caller.upstream_token)
-        return {"durable": self.runner.executor.durable, "upstream_token": token}
+        return {"durable": self.legs.executor.durable, "upstream_token": token}
 
 
 def _owned(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
@@ -143,7 +148,7 @@ def _begin(db: Connection, owner: str, terms: RunStarted, columns: dict[str, Any
     """Returns the run of a request that had the same key, and was quicker."""
     if (key := columns["idempotency_key"]) and (rival := runs.with_key(db, owner, key)):
         return rival
-    log.begin(db, owner, terms, **columns)
+    stored.begin(db, owner, terms, **columns)
     return None
 
 

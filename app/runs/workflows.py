@@ -13,7 +13,7 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
 from dbos import error as dbos_errors
 from sqlalchemy import URL, Engine
 
-from app.runs.executors import Leg, Play
+from app.runs.steps import Leg, Play
 from app.store.engines import is_sqlite, make_engine
 from app.teams.turn import HandedOver
 from muster.exceptions import ConfigError

@@ -18,7 +18,7 @@ from app.teams import wording
 from app.teams.notices import Notices
 from app.teams.team import Team, check_size
 from app.upstream.messages import Kind, announced
-from app.upstream.protocol import AgentProfile, Upstream
+from app.upstream.protocol import AgentProfile, Thread, Upstream
 from app.upstream.references import ORCHESTRATION, UnknownModel
 from app.upstream.remote.failures import Refusal
 
@@ -55,6 +55,19 @@ class Assembly:
         await self._database.write(self._brief, caller, team, leader, profiles, everyone=True)
         await self._upstream.threads.flush(caller, team.threads.values())
         return team
+
+    async def reassemble(
+        self, caller: Caller, thread_ids: Mapping[str, str], agent_names: Sequence[str], leader: str | None
+    ) -> tuple[Team, str]:
+        """The team that has these threads, and its leader. Any `agent_names` must be its specialists."""
+        team = Team(thread_ids)
+        check_size(len(team.threads), self._limits.team_agents)
+        threads = await self._upstream.threads.get(caller, team.threads.values())
+        marked = (name for name, thread_id in team.threads.items() if is_leaders(threads[thread_id]))
+        leader = team.member(leader or next(marked, DEFAULT_LEADER))
+        if agent_names and {*map(name_key, agent_names)} != {*map(name_key, team.without(leader))}:
+            raise BadRequest("agent_names and thread_ids name different teams. Give one of the two.")
+        return team, leader
 
     async def ensure_briefed(self, caller: Caller, team: Team, leader: str) -> None:
         """Brief a leader whose thread was told of no team, or of another than this."""
@@ -98,6 +111,16 @@ class Assembly:
                 _briefing(f"{shared}\n\n{self._wording.specialists_part}", leader, team.threads_without(leader))
             )
         self._notices.post(db, caller.id, notices)
+
+
+def is_leaders(thread: Thread) -> bool:
+    return thread.metadata.get("team_role") == "leader"
+
+
+def chosen_model(thread: Thread) -> str | None:
+    """The model that `/init` chose for a leader's thread."""
+    model = thread.metadata.get("model")
+    return model if isinstance(model, str) and is_leaders(thread) else None
 
 
 def _briefing(text: str, leader: str, thread_ids: Sequence[str]) -> Notice:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection
 
-from app.errors import GatewayError, Unavailable
+from app.errors import GatewayError
 from app.store import runs, spending, turns
 from app.store.inbox import Notice
 from app.store.turns import State, Ticket
@@ -16,14 +16,13 @@ from app.teams.notices import Notices, Report
 from app.teams.turn import Cancelled, Ending, HandedOver, Order, Turn
 from app.upstream.messages import ThreadMessage
 from app.upstream.protocol import Outcome, Threads
+from app.workload import Interrupted
 from muster.models.usage import Usage
 
-_LOST = Unavailable("The server stopped while this turn was under way. Send it again.", phrase="interrupted")
+_LOST = Interrupted("The server stopped while this turn was under way. Send it again.")
 
 
-class Superseded(Unavailable):
-    phrase = "interrupted"
-
+class Superseded(Interrupted):
     def __init__(self) -> None:
         super().__init__("This turn's thread was deleted, or the turn was given up for lost. Its answer was not kept.")
 

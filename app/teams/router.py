@@ -14,7 +14,7 @@ from app.store import turns
 from app.store.runs import Hold
 from app.store.turns import Part, State
 from app.teams import wording
-from app.teams.assembly import Assembly
+from app.teams.assembly import Assembly, chosen_model, is_leaders
 from app.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
 from app.teams.exchange import Exchanges
 from app.teams.notices import Notices, Report
@@ -22,7 +22,7 @@ from app.teams.runner import Runner
 from app.teams.team import Team, check_size
 from app.teams.turn import Ending, Order, Turn, new_turn_id
 from app.upstream.messages import Kind, announced, typed
-from app.upstream.protocol import Earlier, Leading, Outcome, Thread, TurnInput
+from app.upstream.protocol import Earlier, Leading, Outcome, TurnInput
 from app.upstream.references import ORCHESTRATION
 from muster.models.usage import Usage
 
@@ -87,12 +87,12 @@ class Router:
         others = team.threads_without(agent)
         order = partial(Order, turn_id, caller, thread_id, agent, audience=others, hold=in_run.hold if in_run else None)
         if not asked.leads:
-            leaders = [other for other in others if threads[other].metadata.get("team_role") == "leader"]
+            leaders = [other for other in others if is_leaders(threads[other])]
             report = Report(task=asked.message, thread_ids=leaders or others)
             return order(Part.SPECIALIST, partial(self._work, asked, given), asked.message, report=report)
 
         await self._assembly.ensure_briefed(caller, team, agent)
-        given = replace(given, model=given.model or _chosen_model(threads[thread_id]), leading=self._leading)
+        given = replace(given, model=given.model or chosen_model(threads[thread_id]), leading=self._leading)
         return order(
             Part.LEADER, partial(self._lead, asked, given, row), asked.message, others if asked.wait_for_team else ()
         )
@@ -165,12 +165,6 @@ class Router:
 
     def _dispatches(self, outcome: Outcome, team: Team, leader: str) -> list[Dispatch]:
         return read_dispatches(outcome.messages, team.without(leader), self._limits.plan_tasks)
-
-
-def _chosen_model(thread: Thread) -> str | None:
-    """The model that `/init` chose for this leader's thread."""
-    model = thread.metadata.get("model")
-    return model if isinstance(model, str) and thread.metadata.get("team_role") == "leader" else None
 
 
 def _text(outcome: Outcome) -> str:

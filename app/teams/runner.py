@@ -1,14 +1,13 @@
-"""Runs this process's turns: admits them, queues them, keeps them alive in the database, and stops them."""
+"""Runs this process's turns: queues each, plays it in a task of its own, and keeps it alive in the database."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 
 from app.capacity import Capacity
 from app.chores import every
-from app.errors import GatewayError, ShuttingDown, Unavailable, presentable
+from app.errors import GatewayError, ShuttingDown, TooMany, presentable
 from app.observing import activity, ids, metrics
 from app.settings import Limits
 from app.store import turns
@@ -17,6 +16,7 @@ from app.store.transactions import DatabaseAway
 from app.teams.ledger import Ledger
 from app.teams.turn import Cancelled, Ending, HandedOver, Order, Sink, Turn
 from app.upstream.protocol import Threads
+from app.workload import Interrupted, Workload
 from muster import telemetry
 
 logger = logging.getLogger(__name__)
@@ -28,26 +28,31 @@ _CANCELLED = "The turn was cancelled on request."
 
 class Runner:
     def __init__(
-        self, limits: Limits, database: Database, capacity: Capacity, ledger: Ledger, threads: Threads
+        self,
+        limits: Limits,
+        database: Database,
+        capacity: Capacity,
+        workload: Workload,
+        ledger: Ledger,
+        threads: Threads,
     ) -> None:
         self._limits = limits
         self._database = database
         self._capacity = capacity
+        self._workload = workload
         self._ledger = ledger
         self._threads = threads
         self._turns: dict[str, Turn] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._grace: asyncio.TimerHandle | None = None
 
     async def start(self, order: Order) -> Turn:
         """The turn, once it has a stream. A refusal is raised after the leader has been told of it."""
-        over_cap = await self._capacity.spending_refusal(order.caller.id)
-        if refusal := ShuttingDown() if self._grace else over_cap or self._capacity.refusal(order.caller.id):
+        try:
+            await self._capacity.admit(order.caller.id)
+        except (TooMany, ShuttingDown) as refusal:
             metrics.turns.labels(order.part, "refused").inc()
             if order.report:
                 await self.refuse(order, refusal)
-            raise refusal
-        self._capacity.take(order.caller.id)
+            raise
         turn = self.launch(order)
         await turn.streaming()
         return turn
@@ -55,9 +60,8 @@ class Runner:
     def launch(self, order: Order, sink: Sink | None = None) -> Turn:
         """A turn that has been admitted, or whose run has."""
         turn = self._turns[order.id] = Turn(order, self._limits, sink)
-        task = asyncio.create_task(self._run(turn))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        # A run hands its turns over instead.
+        self._workload.spawn(self._run(turn), None if order.hold else partial(_interrupt, turn))
         return turn
 
     async def refuse(self, order: Order, reason: GatewayError) -> None:
@@ -82,30 +86,12 @@ class Runner:
 
     async def check_ready(self) -> None:
         """Raises `Unavailable` unless a turn could be taken now."""
-        if self._grace:
+        if self._workload.draining:
             raise ShuttingDown
         await self._database.write(turns.renew, [])
 
-    def drain(self) -> None:
-        """Take no more turns, and fail those that outlast the grace period."""
-        if self._grace is None:
-            self._grace = asyncio.get_running_loop().call_later(self._limits.shutdown_grace_seconds, self.stop_all)
-
-    def stop_all(self) -> None:
-        """But for those of runs, which hand theirs over."""
-        for turn in (turn for turn in self._turns.values() if not turn.order.hold):
-            turn.stop(Unavailable("The server shut down before this turn ended. Send it again.", phrase="interrupted"))
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Leaving this drains the turns in flight."""
-        async with every(self._limits.renewal_seconds, self._keep_up):
-            try:
-                yield
-            finally:
-                self.drain()
-                if self._tasks:
-                    await asyncio.wait(self._tasks)
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return every(self._limits.renewal_seconds, self._keep_up)
 
     async def _run(self, turn: Turn) -> None:
         order = turn.order
@@ -164,6 +150,10 @@ class Runner:
         lost = await self._database.read(turns.unattended, lost_after)
         if self._database.has_held_for(lost_after) and any(row.id not in self._turns for row in lost):
             await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))
+
+
+def _interrupt(turn: Turn) -> None:
+    turn.stop(Interrupted("The server shut down before this turn ended. Send it again."))
 
 
 def _tell_of(turn: Turn, result: Ending | GatewayError) -> None:

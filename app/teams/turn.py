@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from app.auth.caller import Caller
-from app.errors import Conflict, GatewayError, Unavailable, UpstreamError, presentable
+from app.errors import Conflict, GatewayError, UpstreamError, presentable
 from app.settings import Limits
 from app.store.inbox import Notice
 from app.store.runs import Hold
@@ -16,6 +16,7 @@ from app.teams.feed import Feed, error_frame
 from app.teams.notices import Report
 from app.upstream import frames
 from app.upstream.messages import ThreadMessage
+from app.workload import Interrupted, Stopper
 from muster import sse
 from muster.models.usage import Usage
 from muster.runtime.stopwatch import Stopwatch
@@ -25,10 +26,8 @@ class Cancelled(Conflict):
     phrase = "cancelled"
 
 
-class HandedOver(Unavailable):
+class HandedOver(Interrupted):
     """Stops a run's turn in this process alone. It stays open, for the run's next attempt to go on with."""
-
-    phrase = "interrupted"
 
     def __init__(self) -> None:
         super().__init__("Another process goes on with this turn.")
@@ -95,8 +94,7 @@ class Turn:
         self._limits = limits
         self._decided = asyncio.Event()
         self._refusal: GatewayError | None = None
-        self._stop_reason: GatewayError | None = None
-        self._scope: asyncio.Timeout | None = None
+        self._stopper = Stopper()
 
     @property
     def usage(self) -> Usage:
@@ -104,7 +102,7 @@ class Turn:
 
     @property
     def handed_over(self) -> bool:
-        return isinstance(self._stop_reason, HandedOver)
+        return isinstance(self._stopper.reason, HandedOver)
 
     async def streaming(self) -> None:
         """Returns once the turn has a stream, and raises where it is refused before that."""
@@ -125,27 +123,20 @@ class Turn:
 
     def stop(self, reason: GatewayError) -> None:
         """Fail the turn with `reason`, unless it has its answer already and is only storing it."""
-        self._stop_reason = self._stop_reason or reason
-        self._set_deadline(0)
+        self._stopper.stop(reason)
 
     async def play(self, take_place: Callable[[], Awaitable[None]]) -> Ending | GatewayError:
         try:
-            async with asyncio.timeout(0 if self._stop_reason else None) as self._scope:
+            async with self._stopper.stoppable():
                 await take_place()
                 self.watch.start()
-                if not self._stop_reason:
-                    self._set_deadline(self._limits.turn_seconds)
-                return await self.order.play(self)
+                limit = asyncio.get_running_loop().call_later(self._limits.turn_seconds, self._time_out)
+                try:
+                    return await self.order.play(self)
+                finally:
+                    limit.cancel()
         except Exception as error:
-            if self._scope and self._scope.expired():
-                return self._stop_reason or UpstreamError(
-                    f"The turn ran for its whole limit of {self._limits.turn_seconds:g} s. "
-                    "Ask for less, or raise limits.turn_seconds.",
-                    phrase="timeout",
-                )
-            return presentable(error)
-        finally:
-            self._scope = None
+            return self._stopper.reason or presentable(error)
 
     def finish(self, result: Ending | GatewayError) -> None:
         self.result = result
@@ -158,6 +149,6 @@ class Turn:
         self._decided.set()
         self.ended.set()
 
-    def _set_deadline(self, seconds: float) -> None:
-        if self._scope and not self._scope.expired():
-            self._scope.reschedule(asyncio.get_running_loop().time() + seconds)
+    def _time_out(self) -> None:
+        ran = f"The turn ran for its whole limit of {self._limits.turn_seconds:g} s."
+        self.stop(UpstreamError(f"{ran} Ask for less, or raise limits.turn_seconds.", phrase="timeout"))

@@ -153,7 +153,7 @@ async def test_a_finished_run_cannot_be_cancelled_and_is_deleted_with_its_events
 
 
 async def test_checkpoints_hold_no_text_and_are_swept(start, model, database, monkeypatch):
-    monkeypatch.setattr("app.runs.runner._SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr("app.runs.legs._SWEEP_SECONDS", 0.05)
     ada = (await start()).client()
     go, schema = asyncio.Event(), "dbos." if database.url else ""
     model.script(dispatches(writer="Draft"), says("42", after=go), writer=says("CANARY"))

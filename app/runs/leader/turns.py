@@ -10,9 +10,9 @@ from sqlalchemy import Row
 from app.errors import GatewayError, UpstreamError
 from app.runs.attempt import Attempt
 from app.runs.events import REFUSED, TurnEnd, TurnFailed, TurnFinished
-from app.runs.journal import Change
-from app.runs.listening import FrameListener
-from app.runs.reserve import is_near_its_end, likely_usage, spare_budget
+from app.runs.leader.frames import FrameListener
+from app.runs.leader.reserve import is_near_its_end, likely_usage, spare_budget
+from app.runs.log.writer import Change
 from app.runs.story import TurnStory
 from app.runs.views import PlannedTask, StopReason, TurnUsage
 from app.store import turns
@@ -31,7 +31,7 @@ from muster.runtime.budget import BudgetManager
 from muster.runtime.timing import TIMEOUT
 
 
-class TeamTurns:
+class LeaderTurns:
     """For one attempt. Turns are numbered in the order in which they are asked for."""
 
     def __init__(self, attempt: Attempt, database: Database, router: Router, runner: Runner) -> None:
@@ -97,7 +97,7 @@ class TeamTurns:
     ) -> None:
         attempt = self._attempt
         turn = attempt.begin(turn_id, asked.agent, asked.message, change, leads=asked.leads, stop_reason=stop)
-        await attempt.journal.flush()
+        await attempt.writer.flush()
         try:
             in_run = InRun(attempt.hold, self._left_open.get(turn_id))
             async with self._one_by_one:
@@ -121,7 +121,7 @@ class TeamTurns:
         return end
 
     async def _play(self, order: Order, turn: TurnStory, seconds: float | None = None) -> TurnEnd:
-        playing = self._runner.launch(order, FrameListener(self._attempt.journal, turn))
+        playing = self._runner.launch(order, FrameListener(self._attempt.writer, turn))
         try:
             async with asyncio.timeout(seconds):
                 await playing.ended.wait()
@@ -129,7 +129,7 @@ class TeamTurns:
             playing.stop(UpstreamError("The run's time ran out before this task was done.", phrase=TIMEOUT))
         finally:
             if not playing.ended.is_set():
-                playing.stop(self._attempt.halted_by or HandedOver())
+                playing.stop(self._attempt.stopper.reason or HandedOver())
                 await playing.ended.wait()
         match result := playing.result:
             case Ending():

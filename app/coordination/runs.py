@@ -1,6 +1,5 @@
-"""Does this process's runs: admits them, stores their traces and what they leave behind, and stops them."""
+"""The runs of `POST /run`, which last only as long as their request, and what each leaves in the database."""
 
-import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
@@ -12,14 +11,15 @@ from sqlalchemy import Connection
 
 from app.capacity import Capacity
 from app.chores import every
+from app.coordination.executions import CallRules
 from app.coordination.lineups import Lineups
 from app.coordination.sessions import Place, Sessions
-from app.errors import ShuttingDown, TooMany, Unavailable, UpstreamError, presentable
+from app.errors import TooMany, UpstreamError, presentable
 from app.observing import activity, ids
-from app.observing.calls import observe
 from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
 from app.store.database import Database
+from app.workload import Interrupted, Stopper, Workload
 from muster import telemetry
 from muster.coordinator import events
 from muster.observability import Trace
@@ -32,22 +32,29 @@ logger = logging.getLogger(__name__)
 _TIDY_SECONDS = 60
 _MAX_PARTIAL_BYTES = 128 * 1024
 _COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
+_SHUT_DOWN = "The server shut down before this run ended. Send it again."
 _NOT_STORED = "The run's trace and memory could not be stored."
 
 
-class Runner:
+class BlockingRuns:
     def __init__(
-        self, limits: Limits, database: Database, capacity: Capacity, sessions: Sessions, lineups: Lineups
+        self,
+        limits: Limits,
+        database: Database,
+        capacity: Capacity,
+        workload: Workload,
+        sessions: Sessions,
+        lineups: Lineups,
     ) -> None:
         self._limits = limits
         self._database = database
         self._capacity = capacity
+        self._workload = workload
+        self._rules = CallRules(limits, capacity)
         self._sessions = sessions
         self._lineups = lineups
-        self._admitted: dict[asyncio.Timeout, asyncio.Event] = {}
-        """For each run: what stops it at shutdown, and what says that it has ended."""
+        self._admitted = 0
         self._under_way: dict[str, Place] = {}
-        self._draining = False
 
     async def run(self, owner: str, event: events.Event) -> dict[str, Any]:
         """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
@@ -56,65 +63,36 @@ class Runner:
             place = await self._sessions.enter(owner, events.session_of(event))
             coordinator = self._lineups.coordinator(place)
             execution = events.prepare_run(coordinator, event)
-            calls = execution.calls
-            calls.timeout = min(calls.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
-            calls.cache_scope = place.scope
-            calls.shared_slot = lambda: self._capacity.call_slot(owner)
             if execution.strategy.reads_memory:
                 coordinator.memory.extend(await self._database.read(memories.read, place.scope))
             return await self._traced(execution, place)
 
-    def drain(self, seconds: float | None = None) -> None:
-        """Take no more runs, and stop those that outlast `seconds`, or by default the grace period."""
-        self._draining = True
-        at = asyncio.get_running_loop().time() + (self._limits.shutdown_grace_seconds if seconds is None else seconds)
-        for stop in self._admitted:
-            if not stop.expired():
-                stop.reschedule(min(at, stop.when() or at))
-
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Leaving this stops the runs that are left: nobody is waiting for them any more."""
         async with every(self._limits.renewal_seconds, self._keep_up), every(_TIDY_SECONDS, self._tidy):
-            try:
-                yield
-            finally:
-                self.drain(0)
-                for ended in list(self._admitted.values()):
-                    await ended.wait()
+            yield
 
     @asynccontextmanager
     async def _admission(self, owner: str) -> AsyncIterator[None]:
-        if over_cap := await self._capacity.spending_refusal(owner):
-            raise over_cap
-        if self._draining:
-            raise ShuttingDown
-        if len(self._admitted) >= self._limits.runs:
-            detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
-            raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
-        if refusal := self._capacity.refusal(owner):
-            raise TooMany(str(refusal), retry_after=refusal.retry_after, phrase=events.TOO_MANY_RUNS)
-        self._capacity.take(owner)
-        try:
-            async with asyncio.timeout(None) as stop:
-                self._admitted[stop] = asyncio.Event()
-                yield
-        except TimeoutError:
-            if stop.expired():
-                raise Unavailable(
-                    "The server shut down before this run ended. Send it again.", phrase="interrupted"
-                ) from None
-            raise
-        finally:
-            self._capacity.release(owner)
-            self._admitted.pop(stop).set()
+        async with self._capacity.admission(owner, events.TOO_MANY_RUNS):
+            if self._admitted >= self._limits.runs:
+                detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
+                raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
+            self._admitted += 1
+            stopper = Stopper()
+            try:
+                with self._workload.holding(lambda: stopper.stop(Interrupted(_SHUT_DOWN))):
+                    async with stopper.stoppable():
+                        yield
+            finally:
+                self._admitted -= 1
 
     async def _traced(self, execution: Execution, place: Place) -> dict[str, Any]:
         trace = execution.trace
         assert trace
         self._under_way[trace.run_id] = place
         ids.add(run=trace.run_id)
-        observe(execution.calls, trace.run_id)
+        self._rules.apply(execution.calls, trace.run_id, place.owner, place.scope)
         try:
             await self._database.write(traces.begin, place.owner, place.scope, trace.summary(), _details(trace))
             with telemetry.run_span(trace.strategy, trace.run_id) as span:

@@ -1,18 +1,18 @@
-"""The strategy `leader`: the leader, then all its dispatches at once, then the leader again, until it answers."""
+"""The leader, then all its dispatches at once, then the leader again, until it answers."""
 
 from itertools import count
 
 from app.runs.attempt import Attempt
 from app.runs.events import PlanDecided, TurnFailed, TurnFinished
-from app.runs.reserve import is_near_its_end
+from app.runs.leader.reserve import is_near_its_end
+from app.runs.leader.turns import LeaderTurns
 from app.runs.story import Story, TurnStory
-from app.runs.team_turns import TeamTurns
 from app.runs.views import Conclusion, PlannedTask, StopReason
 from app.store.runs import Status
 from app.teams import wording
 
 
-async def lead(attempt: Attempt, turns: TeamTurns) -> Conclusion:
+async def lead(attempt: Attempt, turns: LeaderTurns) -> Conclusion:
     story, terms = attempt.story, attempt.terms
     await turns.catch_up()
     done: list[set[PlannedTask]] = []

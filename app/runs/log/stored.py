@@ -7,8 +7,8 @@ from typing import Any, cast
 from sqlalchemy import Connection, Row
 
 from app.runs.events import Event, RunFinished, RunStarted, TurnDelta, TurnStarted, read_event
+from app.runs.log.trace import store_trace
 from app.runs.story import Story
-from app.runs.tracing import store_trace
 from app.runs.views import Conclusion, RunSummary, RunView
 from app.store import run_events, runs
 from app.store.run_events import StoredEvent

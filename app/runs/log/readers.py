@@ -20,7 +20,7 @@ _PAGE = 200
 
 
 @dataclass(slots=True, eq=False)
-class _Seat:
+class _Reader:
     """A reader has no queue. One that falls behind reads on from the database."""
 
     after: int
@@ -28,68 +28,77 @@ class _Seat:
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Audience:
+class Readers:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seats = defaultdict[str, set[_Seat]](set)
+        self._by_run = defaultdict[str, set[_Reader]](set)
         self._polling: asyncio.Task[None] | None = None
         self._closed = False
-        self.told_of: set[str] = set()
-        """The runs that this process writes, and so need not be polled."""
+        self._written_here: set[str] = set()
 
     async def follow(self, run_id: str, after: int, patience: float) -> AsyncGenerator[Sequence[StoredEvent]]:
         """The events after that id, up to the last. An empty batch stands for `patience` seconds of silence."""
-        with self._seated(run_id, after) as seat:
+        with self._reading(run_id, after) as reader:
             while True:
-                seat.news.clear()
-                events, over = await self._next(run_id, seat)
+                reader.news.clear()
+                events, over = await self._next(run_id, reader)
                 if events:
-                    seat.after = events[-1].id
+                    reader.after = events[-1].id
                     yield events
                 if over:
                     return
-                if self._closed and not seat.news.is_set():
+                if self._closed and not reader.news.is_set():
                     detail = f"This server is shutting down. Run {run_id} goes on: follow it again."
                     raise Unavailable(detail, phrase="shutting down")
-                while not await _is_set_within(seat.news, patience):
+                while not await _is_set_within(reader.news, patience):
                     yield ()
 
     def tell(self, run_id: str, events: Sequence[StoredEvent] = ()) -> None:
         """Of events that have just been stored."""
-        for seat in self._seats.get(run_id, ()):
-            seat.latest = events
-            seat.news.set()
+        for reader in self._by_run.get(run_id, ()):
+            reader.latest = events
+            reader.news.set()
+
+    @contextmanager
+    def written_here(self, run_id: str) -> Iterator[None]:
+        """Meanwhile this process tells of all that run's events, and it need not be polled."""
+        self._written_here.add(run_id)
+        self.tell(run_id)  # Of what was stored before, and has not been polled yet.
+        try:
+            yield
+        finally:
+            self._written_here.discard(run_id)
 
     def close(self) -> None:
         """Each reader gets what is stored, and then an error."""
         self._closed = True
-        for run_id in self._seats:
+        for run_id in self._by_run:
             self.tell(run_id)
 
-    async def _next(self, run_id: str, seat: _Seat) -> tuple[Sequence[StoredEvent], bool]:
+    async def _next(self, run_id: str, reader: _Reader) -> tuple[Sequence[StoredEvent], bool]:
         """The next events, and whether none will follow them."""
-        latest, seat.latest = seat.latest, ()
-        if latest and latest[0].id == seat.after + 1:
+        latest, reader.latest = reader.latest, ()
+        if latest and latest[0].id == reader.after + 1:
             return latest, latest[-1].type == "run.finished"
         try:
-            events, over = await self._database.read(_page, run_id, seat.after)
+            events, over = await self._database.read(_page, run_id, reader.after)
         except DatabaseAway:
             return (), False
         if len(events) == _PAGE:
-            seat.news.set()
+            reader.news.set()
         return events, over
 
     @contextmanager
-    def _seated(self, run_id: str, after: int) -> Iterator[_Seat]:
-        self._seats[run_id].add(seat := _Seat(after))
+    def _reading(self, run_id: str, after: int) -> Iterator[_Reader]:
+        self._by_run[run_id].add(reader := _Reader(after))
         self._polling = self._polling or asyncio.create_task(self._poll())
         try:
-            yield seat
+            yield reader
         finally:
-            self._seats[run_id].remove(seat)
-            if not self._seats[run_id]:
-                del self._seats[run_id]
-            if not self._seats:
+            self._by_run[run_id].remove(reader)
+            if not self._by_run[run_id]:
+                del self._by_run[run_id]
+            if not self._by_run:
                 self._polling.cancel()
                 self._polling = None
 
@@ -97,13 +106,13 @@ class Audience:
         """One query for all the runs that other processes may write."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if elsewhere := self._seats.keys() - self.told_of:
+            if elsewhere := self._by_run.keys() - self._written_here:
                 with suppress(DatabaseAway):
                     last = await self._database.read(runs.last_events, elsewhere)
                     for run_id in elsewhere:
-                        for seat in self._seats.get(run_id, ()):
-                            if run_id not in last or last[run_id] > seat.after:
-                                seat.news.set()
+                        for reader in self._by_run.get(run_id, ()):
+                            if run_id not in last or last[run_id] > reader.after:
+                                reader.news.set()
 
 
 def _page(db: Connection, run_id: str, after: int) -> tuple[list[StoredEvent], bool]:

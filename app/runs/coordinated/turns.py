@@ -8,23 +8,19 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection
 
-from app.capacity import Capacity
-from app.errors import BadRequest, UpstreamError
-from app.observing.calls import observe
+from app.errors import UpstreamError
 from app.runs import plans
 from app.runs.attempt import Attempt
-from app.runs.events import REFUSED, RunStarted, TurnEnd, TurnFailed, TurnFinished
+from app.runs.events import REFUSED, TurnEnd, TurnFailed, TurnFinished
+from app.runs.log.tool_calls import ToolLog
 from app.runs.story import TurnStory
-from app.runs.tool_calls import ToolLog
 from app.runs.views import Conclusion, TurnUsage
-from app.settings import Limits
 from app.store import runs, spending
 from app.store.database import Database
 from app.store.runs import Status
 from app.store.transactions import DatabaseAway
 from muster.context import truncate
-from muster.coordinator import AgentCoordinator
-from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, NoAgents, RunTimeout, StrategyError
+from muster.exceptions import BudgetExceeded, RunTimeout
 from muster.models.usage import Usage
 from muster.plain_json import as_json
 from muster.runtime.calls import Call, Response
@@ -43,36 +39,16 @@ class _OutOfRounds(Exception):
     pass
 
 
-def prepare(coordinator: AgentCoordinator, terms: RunStarted) -> Execution:
-    """Checks everything, and calls nobody."""
-    try:
-        budget = coordinator.fresh_budget(terms.budget)
-        return coordinator.prepare(_prompt(terms), terms.strategy, terms.options | {"budget": budget})
-    except (StrategyError, AgentNotFound, ConfigError, NoAgents) as error:
-        raise BadRequest(str(error)) from None
-
-
-def _prompt(terms: RunStarted) -> str:
-    """These strategies have no thread to hold a conversation."""
-    if not terms.history:
-        return terms.message
-    said = (f"{each.role}: {each.content}" for each in terms.history)
-    return "\n\n".join(["The conversation so far:", *said, "Answer the user's new message:", terms.message])
-
-
-class Coordinated:
+class CoordinatedTurns:
     """For one attempt."""
 
-    def __init__(self, attempt: Attempt, execution: Execution, limits: Limits, capacity: Capacity) -> None:
+    def __init__(self, attempt: Attempt, execution: Execution) -> None:
         self._attempt = attempt
         self._execution = execution
         self._plans = 0
         self._under_way: dict[int, ToolLog] = {}
-        story, calls, owner = attempt.story, execution.calls, attempt.caller.id
-        calls.timeout = min(calls.timeout or limits.turn_seconds, limits.turn_seconds)
-        calls.cache_scope, calls.shared_slot = owner, partial(capacity.call_slot, owner)
+        story, calls = attempt.story, execution.calls
         calls.checkpoint, calls.on_event = self._call, self._hear
-        observe(calls, attempt.terms.run_id)
         calls.budget.carry_over(story.calls, story.seconds_at_work)
         calls.chars_left -= sum(len(turn.text) for turn in story.turns.values() if turn.end)
         execution.run.wait, execution.run.review = attempt.wait, self._review
@@ -102,8 +78,8 @@ class Coordinated:
 
     async def _make(self, turn_id: str, call: Call) -> None:
         turn = self._attempt.begin(turn_id, call.agent, truncate(call.message, _MESSAGE_SHOWN))
-        await self._attempt.journal.flush()
-        self._under_way[call.number] = ToolLog(self._attempt.journal, turn)
+        await self._attempt.writer.flush()
+        self._under_way[call.number] = ToolLog(self._attempt.writer, turn)
         end = _end(turn, await call.make())
         del self._under_way[call.number]
         self._attempt.end(end, partial(self._charge, self._take_bills()))
@@ -111,7 +87,7 @@ class Coordinated:
     def _hear(self, event: RunEvent) -> None:
         match event:
             case TurnDelta():
-                self._attempt.journal.hear(self._attempt.story.turns[self._attempt.turn_id(event.turn_id)], event.text)
+                self._attempt.writer.hear(self._attempt.story.turns[self._attempt.turn_id(event.turn_id)], event.text)
             case ToolStarted():
                 self._under_way[event.turn_id].started(event.call_id, event.tool, event.arguments)
             case ToolFinished():

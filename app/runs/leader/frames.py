@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from app.runs.journal import Journal
+from app.runs.log.tool_calls import ToolLog
+from app.runs.log.writer import Writer
 from app.runs.story import TurnStory
-from app.runs.tool_calls import ToolLog
 from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.references import ORCHESTRATION
 from muster import sse
@@ -24,10 +24,10 @@ class _Call:
 
 
 class FrameListener:
-    def __init__(self, journal: Journal, turn: TurnStory) -> None:
-        self._journal = journal
+    def __init__(self, writer: Writer, turn: TurnStory) -> None:
+        self._writer = writer
         self._turn = turn
-        self._tools = ToolLog(journal, turn)
+        self._tools = ToolLog(writer, turn)
         self._calls: dict[Any, _Call] = {}
 
     def send(self, frames: bytes) -> None:
@@ -46,7 +46,7 @@ class FrameListener:
             return
         if message["type"] == "AIMessageChunk":
             if text := text_of(message):
-                self._journal.hear(self._turn, text)
+                self._writer.hear(self._turn, text)
             for piece in message.get("tool_call_chunks") or ():
                 self._add(piece)
             if self._calls and (message.get("response_metadata") or {}).get("finish_reason"):

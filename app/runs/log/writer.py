@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from app.errors import GatewayError, presentable
-from app.runs import log
-from app.runs.audience import Audience
 from app.runs.events import Event, TurnDelta, now
+from app.runs.log import stored
+from app.runs.log.readers import Readers
 from app.runs.story import Story, TurnStory
 from app.store import runs
 from app.store.database import Database
@@ -39,7 +39,7 @@ class _Batch:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     def store(self, db: Connection) -> GatewayError | None:
-        if log.append(db, self.hold, self.events, **self.columns):
+        if stored.append(db, self.hold, self.events, **self.columns):
             for change in self.changes:
                 change(db)
             return None
@@ -49,13 +49,15 @@ class _Batch:
         return None if is_stored else why_lost(row)
 
 
-class Journal:
+class Writer:
     """One attempt's way to its run's log. The story runs a moment ahead of what is stored."""
 
-    def __init__(self, scribe: "Scribe", row: Row[Any], story: Story, on_loss: Callable[[GatewayError], None]) -> None:
+    def __init__(
+        self, batcher: "Batcher", row: Row[Any], story: Story, on_loss: Callable[[GatewayError], None]
+    ) -> None:
         self.hold = Hold(row.id, row.attempt)
         self.story = story
-        self._scribe = scribe
+        self._batcher = batcher
         self._on_loss = on_loss
         self._last_id: int = row.last_event
         self._batch = _Batch(self.hold)
@@ -67,7 +69,7 @@ class Journal:
         if turn not in self._unwritten:
             self._unwritten[turn] = now(), []
         self._unwritten[turn][1].append(text)
-        self._scribe.expect(self, urgent=False)
+        self._batcher.expect(self, urgent=False)
 
     def add(self, *events: Event, change: Change | None = None, **columns: Any) -> None:
         """`change`, and `columns` of the run's row, are stored together with the events or not at all."""
@@ -76,11 +78,11 @@ class Journal:
             self.story.add(event)
         self._batch.columns |= columns
         self._batch.changes += [change] if change else []
-        self._scribe.expect(self, urgent=True)
+        self._batcher.expect(self, urgent=True)
 
     async def flush(self) -> None:
         """Returns once all is stored. Raises where the attempt has lost its run."""
-        self._scribe.expect(self, urgent=True)
+        self._batcher.expect(self, urgent=True)
         await self._batch.ended.wait()
         if self._loss:
             raise self._loss
@@ -96,22 +98,24 @@ class Journal:
 
     def _append(self, *events: Event) -> None:
         deltas = [TurnDelta(**turn.names, at=at, text="".join(texts)) for turn, (at, texts) in self._unwritten.items()]
-        new = log.numbered([*deltas, *events], self._last_id)
+        new = stored.numbered([*deltas, *events], self._last_id)
         self._unwritten.clear()
         self._batch.events += new
         self._last_id += len(new)
 
 
-class Scribe:
-    def __init__(self, database: Database, audience: Audience) -> None:
+class Batcher:
+    """One for all the writers of a process."""
+
+    def __init__(self, database: Database, readers: Readers) -> None:
         self._database = database
-        self._audience = audience
-        self._expected: set[Journal] = set()
+        self._readers = readers
+        self._expected: set[Writer] = set()
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    def expect(self, journal: Journal, *, urgent: bool) -> None:
-        self._expected.add(journal)
+    def expect(self, writer: Writer, *, urgent: bool) -> None:
+        self._expected.add(writer)
         if urgent:
             self._due.set()
         elif not self._timer:
@@ -123,18 +127,18 @@ class Scribe:
         self._due.clear()
         if self._timer:
             self._timer.cancel()
-        journals, self._expected, self._timer = self._expected, set(), None
+        writers, self._expected, self._timer = self._expected, set(), None
         with self._database.patiently():
-            await self._store({journal: journal.take_batch() for journal in journals})
+            await self._store({writer: writer.take_batch() for writer in writers})
 
-    async def _store(self, batches: dict[Journal, _Batch]) -> None:
-        filled = {journal: batch for journal, batch in batches.items() if batch.events}
+    async def _store(self, batches: dict[Writer, _Batch]) -> None:
+        filled = {writer: batch for writer, batch in batches.items() if batch.events}
         losses = await self._write(list(filled.values())) if filled else []
-        for (journal, batch), loss in zip(filled.items(), losses, strict=True):
+        for (writer, batch), loss in zip(filled.items(), losses, strict=True):
             if loss:
-                journal.lose(loss)
+                writer.lose(loss)
             else:
-                self._audience.tell(journal.hold.run_id, batch.events)
+                self._readers.tell(writer.hold.run_id, batch.events)
         for batch in batches.values():
             batch.ended.set()
 

@@ -1,0 +1,1 @@
+"""The strategy `leader`: the router's turns, driven by the server."""

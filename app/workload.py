@@ -1,0 +1,109 @@
+"""The turns and runs that this process has under way, and how one of them, or all, are stopped."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import Context
+from typing import Any
+
+from app.errors import GatewayError, Unavailable
+
+Interrupt = Callable[[], object]
+
+
+class Interrupted(Unavailable):
+    """The work was ended by what happened to its process, and by no fault of its own."""
+
+    phrase = "interrupted"
+
+
+class Stopper:
+    """Stops one piece of work from outside, for a reason that the work then ends with. The first reason counts."""
+
+    def __init__(self) -> None:
+        self.reason: GatewayError | None = None
+        self._timeout: asyncio.Timeout | None = None
+
+    def stop(self, reason: GatewayError) -> None:
+        self.reason = self.reason or reason
+        if self._timeout and not self._timeout.expired():
+            self._timeout.reschedule(0)
+
+    @asynccontextmanager
+    async def stoppable(self) -> AsyncIterator[None]:
+        """What runs inside is cancelled by a stop, also by an earlier one, and the reason is raised."""
+        try:
+            async with asyncio.timeout(0 if self.reason else None) as self._timeout:
+                yield
+        except TimeoutError as error:
+            raise self.reason or error from None
+        finally:
+            self._timeout = None
+
+
+class Workload:
+    """A process stops in two steps: it takes no more work, and after a grace period it interrupts what is left."""
+
+    def __init__(self, grace_seconds: float) -> None:
+        self._grace_seconds = grace_seconds
+        self._under_way: dict[object, Interrupt | None] = {}
+        self._deadline: asyncio.TimerHandle | None = None
+        self._overdue = False
+        self._drained = asyncio.Event()
+
+    @property
+    def draining(self) -> bool:
+        return self._deadline is not None
+
+    @contextmanager
+    def holding(self, interrupt: Interrupt) -> Iterator[None]:
+        """For work in the caller's own task."""
+        self._add(key := object(), interrupt)
+        try:
+            yield
+        finally:
+            self._remove(key)
+
+    def spawn(
+        self, work: Coroutine[Any, Any, object], interrupt: Interrupt | None, context: Context | None = None
+    ) -> asyncio.Task[object]:
+        """For work in a task of its own. Without `interrupt`, it is part of other work, which stops it."""
+        task = asyncio.create_task(work, context=context)
+        task.add_done_callback(self._remove)
+        self._add(task, interrupt)
+        return task
+
+    def drain(self, seconds: float | None = None) -> None:
+        """Take no more work. `seconds` replaces the grace period, and a later call can only shorten that."""
+        loop = asyncio.get_running_loop()
+        at = loop.time() + (self._grace_seconds if seconds is None else seconds)
+        if self._deadline:
+            at = min(at, self._deadline.when())
+            self._deadline.cancel()
+        self._deadline = loop.call_at(at, self._interrupt_all)
+        if not self._under_way:
+            self._drained.set()
+
+    async def drained(self) -> None:
+        """Returns once it is draining, and nothing is under way."""
+        await self._drained.wait()
+
+    async def close(self, seconds: float | None = None) -> None:
+        self.drain(seconds)
+        await self.drained()
+
+    def _add(self, key: object, interrupt: Interrupt | None) -> None:
+        self._under_way[key] = interrupt
+        self._drained.clear()
+        if self._overdue:
+            self.drain()
+
+    def _remove(self, key: object) -> None:
+        del self._under_way[key]
+        if self.draining and not self._under_way:
+            self._drained.set()
+
+    def _interrupt_all(self) -> None:
+        self._overdue = True
+        for interrupt in filter(None, self._under_way.values()):
+            interrupt()
