@@ -29,10 +29,12 @@ def read_json(text: str | bytes) -> Any:
 def read_models_json(text: str) -> Any:
     """Also refuses a key that is there twice: from a model, that is two entries run together."""
     value = read_json(text)
-    json.loads(text, object_pairs_hook=_refuse_repeats)
+    json.loads(text, object_pairs_hook=without_repeats)
     return value
 
 
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
-    if len(dict(pairs)) < len(pairs):
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`."""
+    if len(mapping := dict(pairs)) < len(pairs):
         raise ValueError("a key is there twice")
+    return mapping

@@ -1,6 +1,7 @@
 """Roles, what each may ask of the coordinator, and keeping secrets out of text."""
 
 import hmac
+import os
 import re
 from collections.abc import Mapping
 from enum import StrEnum
@@ -35,11 +36,27 @@ REQUIRED_ROLE = {
 }
 
 _SECRET = re.compile(r"(?<=\b[Bb]earer )[\w.~+/=-]+|\b(?:sk-|ghp[-_]|pypi-)\S+")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s:@]*+:[^/\s@]++(?=@)")
+_HOLDS_A_SECRET = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AGENT_ROLE)S?$", re.I)
+_SHORTEST_SECRET = 8
 
 
 def masked(text: str) -> str:
     """`text` with `***` for each bearer token, and for whatever looks like a key."""
     return _SECRET.sub("***", text)
+
+
+def without_secrets(error: str, *known: str) -> str:
+    """An error from outside, `masked`, and without these secrets, those of the environment, or a URL's login.
+
+    Short values, such as `1` or `debug`, are no secrets.
+    """
+    ours = (os.environ[name].strip() for name in os.environ if _HOLDS_A_SECRET.search(name))
+    # The longest first, as one may hold another.
+    for secret in sorted((*known, *ours), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            error = error.replace(secret, "***")
+    return masked(_LOGIN_IN_URL.sub("***", error))
 
 
 class TokenAuthenticator:

@@ -1,6 +1,7 @@
 """Server-sent events, framed on bytes: text-based line readers also split at U+2028, which JSON may hold."""
 
 import re
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 import orjson
@@ -30,7 +31,7 @@ def encode(name: str | None, data: object) -> bytes:
 def parse(frame: bytes) -> Event | None:
     """The event in a frame from `FrameReader`, or None where it has no data, as in a heartbeat."""
     name, data = b"", []
-    for line in frame.split(b"\n"):
+    for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
         if line.startswith(b"data:"):
             data.append(line[5:].removeprefix(b" "))
         elif line.startswith(b"event:"):

@@ -21,7 +21,7 @@ _MAX_LOOSE_CHARS = 100_000
 _MAX_NAMES = 256
 _MEANT_AS_JSON = re.compile(r"""["'](?:tasks?|description)["']\s*:""")
 # A number is a marker only with its punctuation, and `2.5 tons` has none.
-_MARKER = re.compile(r"(?:[-*+•]+(?:\s+|$)|\(?\d{1,3}(?:[.)](?!\d)|[、）])\s*)+")
+_MARKER = re.compile(r"(?:[-*+•]+(?:\s+|$)|\(?\d{1,3}(?:[.)](?!\d)|[、）])\s*)++")
 _NOT_A_TASK = re.compile(r"```[\w-]*|\W*")
 _MAX_TASKS = RunLimits().plan_tasks
 
@@ -48,11 +48,11 @@ def parse_plan(
         # Its lines would be pieces of syntax, and each would be paid for as a task.
         notes.append("the plan is cut off or has no list of tasks, so the whole request is one task")
         written = ""
-    entries = entries or _lines_in(written) or [(1, {"description": prompt})]
-    if len(entries) > max_tasks:
-        info["dropped"] = len(entries) - max_tasks
-        notes.append(f"the plan has {len(entries)} tasks, and only the first {max_tasks} are run")
-    tasks = _tasks_of(entries[:max_tasks], notes)
+    found = iter(entries or _lines_in(written))
+    tasks = _tasks_of(list(itertools.islice(found, max_tasks)) or [(1, {"description": prompt})], notes)
+    if dropped := sum(1 for _ in found):
+        info["dropped"] = dropped
+        notes.append(f"the plan has {max_tasks + dropped} tasks, and only the first {max_tasks} are run")
     _route(tasks, {name: _capabilities(agent_for(name)) for name in workers}, notes)
     _repair_dependencies(tasks, notes)
     return TaskPlan(tasks), info
@@ -82,10 +82,10 @@ def _entries_in(value: Any) -> list[tuple[int, dict[str, Any]]]:
     return [(position, entry) for position, entry in numbered if isinstance(entry, dict) and _description(entry)]
 
 
-def _lines_in(text: str) -> list[tuple[int, dict[str, Any]]]:
+def _lines_in(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     lines = (line.strip() for line in text.splitlines())
     bare = (line[marker.end() :] if (marker := _MARKER.match(line)) else line for line in lines)
-    return list(enumerate(({"description": line} for line in bare if not _NOT_A_TASK.fullmatch(line)), 1))
+    return enumerate(({"description": line} for line in bare if not _NOT_A_TASK.fullmatch(line)), 1)
 
 
 def _tasks_of(entries: Sequence[tuple[int, dict[str, Any]]], notes: list[str]) -> list[Task]:

@@ -23,7 +23,9 @@ def validated(model: type[M], values: object, refusal: Callable[[str], Exception
 def problem_text(problem: Mapping[str, Any]) -> str:
     """One of a `ValidationError`'s errors as a sentence. Never its input, which may be a secret."""
     where = path_of(problem["loc"])
-    return f"{where}{': ' if where else ''}{problem['msg'].removeprefix('Value error, ')}."
+    # In YAML, `no`, `on` and `true` are not text.
+    remedy = ". Put it in quotes" if problem["type"] == "string_type" and isinstance(problem.get("input"), bool) else ""
+    return f"{where}{': ' if where else ''}{problem['msg'].removeprefix('Value error, ')}{remedy}."
 
 
 def path_of(location: Sequence[str | int]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from muster.models.messages import Keep, Listener, Message, Tool
 from muster.models.usage import Usage
+from muster.security import without_secrets
 
 ChatMessages = Iterable[Mapping[str, Any]]
 
@@ -74,4 +75,5 @@ def error_in(value: object) -> str | None:
 
 
 def error_text(error: BaseException) -> str:
-    return str(error) or type(error).__name__
+    """Safe to show, also where a user's function raised it."""
+    return without_secrets(str(error)) or type(error).__name__

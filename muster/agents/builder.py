@@ -1,17 +1,13 @@
 """Makes the `Agent` that each kind of entry describes."""
 
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from muster.agents.agent import Agent
-from muster.agents.endpoint import Endpoint
 from muster.agents.fallback import FallbackAgent, ends_of
-from muster.agents.handler_backend import Handler
 from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
-from muster.agents.program import Program
 from muster.agents.skills import Skill
 from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
@@ -78,7 +74,7 @@ class Builder:
             options |= shared | {"system_prompt": config.system_prompt or None, "client": self.client}
             options |= {"tools": self._tools(config), "tool_limits": self.tool_limits}
         else:
-            options = {"handler": _handler(config)}
+            options = {"handler": config.make_handler()}
         return Agent(config.name, capabilities=config.capabilities, **labels, **options)
 
     def _fallback(self, config: AgentConfig, named: Named, labels: dict[str, Any]) -> Agent:
@@ -128,36 +124,3 @@ def failing(name: str, cause: ConfigError) -> Agent:
         raise AgentError(message)
 
     return Agent(name, fail)
-
-
-def _handler(config: AgentConfig) -> Handler:
-    match config.kind:
-        case "http":
-            return Endpoint(config.name, str(config.url), config.timeout or 5, config.send_context)
-        case "cli":
-            options = config.model_dump(include={"command", "args", "cwd", "encoding", "stdin", "send_context"})
-            return Program(config.name, timeout=config.timeout or 300, **options)
-        case "custom":
-            return _function(config)
-        case "echo":
-            return partial(_fill, "{name} echo: {msg}", config.name)
-        case _:
-            return partial(_fill, config.message_template, config.name)
-
-
-async def _fill(template: str, name: str, message: object) -> str:
-    try:
-        return template.format(msg=message, name=name)
-    except (LookupError, ValueError, AttributeError, TypeError):
-        return str(message)
-
-
-def _function(config: AgentConfig) -> Handler:
-    handler: object = config.handler
-    try:
-        handler = pkgutil.resolve_name(handler) if isinstance(handler, str) else handler
-    except (ImportError, AttributeError, ValueError):
-        handler = None
-    if not callable(handler):
-        raise ConfigError(f"The handler of {config.name!r} must be callable, or name a function as `module:function`.")
-    return handler

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
+from pydantic import HttpUrl
 
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
@@ -19,9 +20,9 @@ class Endpoint:
     """POSTs `{message}`, with `context` where there is some. No error names the URL, which may hold a secret."""
 
     agent: str
-    url: str = field(repr=False)
-    timeout: float
-    send_context: bool
+    url: HttpUrl = field(repr=False)
+    timeout: float = 5
+    send_context: bool = True
 
     async def __call__(self, message: object, context: list[dict[str, Any]] | None = None) -> Any:
         sent = {"message": message} | ({"context": context} if context and self.send_context else {})
@@ -30,13 +31,13 @@ class Endpoint:
         try:
             async with (
                 asyncio.timeout(self.timeout),
-                http.request("POST", self.url, headers, content) as response,
+                http.request("POST", str(self.url), headers, content) as response,
             ):
                 if response.status >= 300:
                     raise AgentError(f"Agent {self.agent!r} answered HTTP {response.status}. Check its url.")
                 body = await read_up_to(response, MAX_REPLY_BYTES)
         except NetworkError as error:
-            raise AgentError(f"Agent {self.agent!r} cannot be reached ({type(error).__name__}).") from error
+            raise AgentError(f"Agent {self.agent!r} cannot be reached ({type(error).__name__}).") from None
         except TimeoutError:
             raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
         if len(body) > MAX_REPLY_BYTES:

@@ -1,8 +1,7 @@
 """An agent as a config file or a request describes it."""
 
-import codecs
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -13,35 +12,56 @@ from pydantic import (
     Field,
     HttpUrl,
     InstanceOf,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
     Tag,
+    WithJsonSchema,
     model_validator,
 )
 
+from muster.agents import handlers
 from muster.agents.agent import Agent
-from muster.models.model import BaseUrl
+from muster.agents.endpoint import Endpoint
+from muster.agents.handler_backend import Handler
+from muster.agents.program import Program
+from muster.models.model import BaseUrl, Temperature
 from muster.models.usage import Price
 from muster.validation import split_commas
 
-Kind = Literal["mock", "echo", "http", "deepseek", "openai", "custom", "cli", "fallback", "model"]
-PROVIDER_KINDS = ("deepseek", "openai")
 
-_OF_ANY_KIND = {"name", "kind", "description", "role", "capabilities"}
-_OF_MODELS = {"model", "system_prompt", "temperature", "max_tokens", "cache", "price", "tools"}
-_OPTIONS = {
-    "mock": {"message_template"},
-    "echo": set(),
-    "http": {"url", "timeout", "send_context"},
-    "custom": {"handler"},
-    "cli": {"command", "args", "cwd", "encoding", "timeout", "stdin", "send_context"},
-    "fallback": {"backends"},
-    "model": _OF_MODELS | {"skills"},
-} | dict.fromkeys(PROVIDER_KINDS, _OF_MODELS | {"api_key", "base_url", "retries", "timeout"})
-_REQUIRED = {"http": "url", "custom": "handler", "cli": "command", "fallback": "backends"}
+class KindRules(NamedTuple):
+    options: str = ""
+    """The fields of `AgentConfig` that it reads, with spaces between them."""
+    required: str | None = None
+    handler: Callable[..., Handler] | None = None
+    """Makes one from the agent's name and, as keywords, the options that are given. None: `Builder` knows the kind."""
+
+
+PROVIDER_KINDS = ("deepseek", "openai")
+_OF_ANY_KIND = "name kind description role capabilities"
+_OF_MODELS = "model system_prompt temperature max_tokens cache price tools"
+
+KINDS = {
+    "mock": KindRules("message_template", handler=handlers.mock),
+    "echo": KindRules(handler=handlers.echo),
+    "http": KindRules("url timeout send_context", required="url", handler=Endpoint),
+    **dict.fromkeys(PROVIDER_KINDS, KindRules(f"{_OF_MODELS} api_key base_url retries timeout")),
+    "custom": KindRules("handler", required="handler", handler=handlers.custom),
+    "cli": KindRules("command args cwd encoding timeout stdin send_context", required="command", handler=Program),
+    "fallback": KindRules("backends", required="backends"),
+    "model": KindRules(f"{_OF_MODELS} skills"),
+}
+
+
+def _is_a_kind(kind: str) -> str:
+    if kind not in KINDS:
+        raise ValueError(f"Input should be one of: {', '.join(KINDS)}")
+    return kind
+
+
+Kind = Annotated[str, AfterValidator(_is_a_kind), WithJsonSchema({"enum": list(KINDS), "type": "string"})]
 
 
 def used_options(entry: Any) -> Any:
@@ -49,7 +69,7 @@ def used_options(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
     kind = str(entry.get("kind") or ("mock" if entry.get("handler") is None else "custom")).strip().lower()
-    used = _OF_ANY_KIND | _OPTIONS.get(kind, set())
+    used = {*_OF_ANY_KIND.split(), *KINDS.get(kind, KindRules()).options.split()}
     blanks = {key for key, value in entry.items() if value is None or (value == "" and key != "message_template")}
     options = {key: value for key, value in entry.items() if key in used - blanks} | {"kind": kind}
     if isinstance(backends := options.get("backends"), list):
@@ -59,7 +79,7 @@ def used_options(entry: Any) -> Any:
 
 def _is_an_encoding(name: str) -> str:
     try:
-        codecs.lookup(name)
+        "".encode(name)
     except LookupError:
         raise ValueError("Unknown encoding. Use one such as utf-8") from None
     return name
@@ -82,37 +102,61 @@ class AgentConfig(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     name: str = Field(pattern=r"\S")
+    """It matches in any letter case in a leader's team, and exactly in the coordinator."""
     kind: Kind = "mock"
+    """With a `handler` the default is `custom`."""
     description: str = ""
+    """Its duties. A leader or a supervisor chooses by this."""
     role: str | None = None
+    """A label, which stands in for a missing description."""
     capabilities: Annotated[list[str], BeforeValidator(split_commas)] = []
+    """A list, or text with commas. A supervisor's tasks are routed by these. A `fallback` has its backends'."""
     timeout: PositiveFloat | None = None
-    """None means the kind's own default."""
+    """Seconds for an agent's call. Default: 5 for `http`, 300 for `cli`, and 60 for `deepseek` and `openai`."""
 
     model: str | None = None
+    """For the kind `model`, an entry of `models`, which a turn's `model` beats. Otherwise the provider's own name."""
     system_prompt: str = ""
-    skills: list[str] = []
+    """Its persona."""
+    skills: Annotated[list[str], BeforeValidator(split_commas)] = []
+    """The names of its skills."""
     tools: Annotated[list[str | Callable[..., Any]], BeforeValidator(split_commas)] = []
-    """Each is `server`, `server.tool`, or a function."""
-    temperature: NonNegativeFloat | None = None
+    """Each is `server`, `server.tool`, or in Python a function."""
+    temperature: Temperature | None = None
+    """As for a model."""
     max_tokens: PositiveInt | None = None
+    """As for a model."""
     cache: bool = False
+    """Pay once for equal requests. It counts only in the coordinator."""
     price: Price | None = None
+    """As for a model."""
     api_key: SecretStr | None = None
+    """As for a model."""
     base_url: BaseUrl | None = None
+    """As for a model."""
     retries: NonNegativeInt = 2
+    """As for a model."""
 
     message_template: str = "{msg}"
+    """Its answer, with `{msg}` and `{name}` filled in."""
     handler: Callable[..., Any] | str | None = None
     """The function, or its name as `package.module:function`."""
     url: HttpUrl | None = None
+    """Where the message is posted."""
     command: _Path | None = None
+    """The program."""
     args: list[_Path] = []
+    """Its arguments, before the message."""
     cwd: _Path | None = None
+    """Its working folder."""
     encoding: Annotated[str, AfterValidator(_is_an_encoding)] = "utf-8"
+    """Of its input and output."""
     stdin: bool = False
+    """The message comes on standard input, and not as the last argument."""
     send_context: bool = True
+    """Whether it also gets what was said before."""
     backends: list[_Backend] = []
+    """Names of other agents, or entries."""
 
     @model_validator(mode="before")
     @classmethod
@@ -121,9 +165,15 @@ class AgentConfig(BaseModel):
 
     @model_validator(mode="after")
     def _is_complete(self) -> "AgentConfig":
-        if (option := _REQUIRED.get(self.kind)) and not getattr(self, option):
+        if (option := KINDS[self.kind].required) and not getattr(self, option):
             raise ValueError(f"An agent of the kind {self.kind} requires `{option}`")
         return self
+
+    def make_handler(self) -> Handler:
+        """For a kind that has one. Raises `ConfigError`."""
+        options, _, make = KINDS[self.kind]
+        assert make
+        return make(self.name, **{key: getattr(self, key) for key in self.model_fields_set & {*options.split()}})
 
     def with_inline_backends(self) -> list["AgentConfig"]:
         """This entry, and those written inside it at any depth."""

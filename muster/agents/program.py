@@ -1,10 +1,7 @@
 """The handler of a `cli` agent."""
 
 import asyncio
-import os
-import signal
-import sys
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +9,8 @@ from typing import Any
 
 from muster.exceptions import AgentError
 from muster.models.model import MAX_REPLY_BYTES
-from muster.security import masked
+from muster.security import without_secrets
+from muster.tools.process import kill, start
 
 _STDERR_SHOWN = 2000
 
@@ -23,23 +21,17 @@ class Program:
 
     agent: str
     command: str
-    args: Sequence[str]
-    timeout: float
-    cwd: str | None
-    encoding: str
-    stdin: bool
-    send_context: bool
+    args: Sequence[str] = ()
+    timeout: float = 300
+    cwd: str | None = None
+    encoding: str = "utf-8"
+    stdin: bool = False
+    send_context: bool = True
 
     async def __call__(self, message: object, context: list[dict[str, Any]] | None = None) -> str:
         text = str(message)
         piped = [str(each["content"]) for each in context or () if self.send_context] + [text] * self.stdin
-        starting = asyncio.ensure_future(self._start([] if self.stdin else [self._as_argument(text)]))
-        try:
-            # Cancelled half way, asyncio would kill the program alone, and then wait for its children.
-            process = await asyncio.shield(starting)
-        except asyncio.CancelledError:
-            starting.add_done_callback(_kill_once_started)
-            raise
+        process = await self._start([] if self.stdin else [self._as_argument(text)])
         try:
             async with asyncio.timeout(self.timeout):
                 _, stdout, stderr = await asyncio.gather(
@@ -47,13 +39,13 @@ class Program:
                 )
                 code = await process.wait()
         except BaseException as error:
-            _kill(process)
+            kill(process)
             if isinstance(error, TimeoutError):
                 raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
             raise
         if code:
-            raise AgentError(f"Agent {self.agent!r} exited {code}: {masked(stderr)[-_STDERR_SHOWN:]}")
-        return stdout or stderr
+            raise AgentError(f"Agent {self.agent!r} exited {code}: {without_secrets(stderr)[-_STDERR_SHOWN:]}")
+        return stdout or without_secrets(stderr)
 
     def _as_argument(self, text: str) -> str:
         """With a space before it, a program cannot take the text for an option."""
@@ -63,16 +55,7 @@ class Program:
         try:
             if any("\0" in argument for argument in more):
                 raise ValueError
-            return await asyncio.create_subprocess_exec(
-                self.command,
-                *self.args,
-                *more,
-                cwd=self.cwd,
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                start_new_session=True,
-            )
+            return await start(self.command, *self.args, *more, cwd=self.cwd)
         except FileNotFoundError:
             missing = "the command, or its cwd, was" if self.cwd else "the command was"
             raise AgentError(f"Agent {self.agent!r} cannot run {self.command!r}: {missing} not found.") from None
@@ -96,19 +79,3 @@ class Program:
         except asyncio.IncompleteReadError as ended:
             return ended.partial.decode(self.encoding, errors="replace").strip()
         raise AgentError(f"Agent {self.agent!r} wrote more than {MAX_REPLY_BYTES} bytes in one reply.")
-
-
-def _kill_once_started(starting: asyncio.Future[Process]) -> None:
-    if not (starting.cancelled() or starting.exception()):
-        _kill(starting.result())
-
-
-def _kill(process: Process) -> None:
-    """With whatever it has started, which shares its session."""
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-    # Not `wait`, which also waits for its pipes to be read to their end.
-    process._transport.close()  # type: ignore[attr-defined]

@@ -41,14 +41,16 @@ def _read_skill(file: Path) -> Skill:
     try:
         text = file.read_text(encoding="utf-8-sig")
         match = _FRONT_MATTER.match(text)
-        front = yaml.safe_load(match[1]) if match else None
+        # Every value is text, also `no` and `1.10`.
+        front = yaml.load(match[1], yaml.BaseLoader) if match else None
     except UnicodeError:
         raise ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.") from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         raise ConfigError(f"{file}: the front matter is not YAML. Put quotes round a value with a colon.") from None
-    if not (match and isinstance(front, dict) and front.get("name") and front.get("description")):
+    name, description = (front.get(key) if isinstance(front, dict) else None for key in ("name", "description"))
+    if not (match and name and description and isinstance(name, str) and isinstance(description, str)):
         raise ConfigError(f"{file}: begin the file with a `name` and a `description`, between two `---` lines.")
-    return Skill(str(front["name"]).strip(), str(front["description"]).strip(), text[match.end() :].strip())
+    return Skill(name.strip(), description.strip(), text[match.end() :].strip())
 
 
 def introduce(skills: Sequence[Skill], *, loadable: bool) -> str:

@@ -10,6 +10,26 @@ import yaml
 
 from muster.exceptions import ConfigError
 from muster.models.model import VARIABLE
+from muster.plain_json import without_repeats
+
+_NOT_DECIMAL = re.compile(r"[-+]?0[\d_]|.*:")
+
+
+class _AsWritten:
+    """A number that keeps its spelling where text is wanted."""
+
+    written: str
+
+    def __str__(self) -> str:
+        return self.written
+
+
+class _Int(_AsWritten, int):
+    pass
+
+
+class _Float(_AsWritten, float):
+    pass
 
 
 class _Loader(yaml.SafeLoader):
@@ -24,6 +44,17 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return node
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """YAML would also make `0123` 83, `12:30` 750, `3.10` 3.1 and `2026-01-31` a date, in a key or a name too."""
+        kind = node.tag.rpartition(":")[2]
+        if kind == "timestamp" or (kind in ("int", "float") and _NOT_DECIMAL.match(str(node.value))):
+            return node.value
+        value = super().construct_object(node, deep)
+        if kind in ("int", "float") and str(value) != node.value:
+            value = _Int(value) if kind == "int" else _Float(value)
+            value.written = node.value
+        return value
+
 
 def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The mapping in a YAML or JSON file, with `${VAR}` and `${VAR:-default}` filled in from the environment.
@@ -36,14 +67,18 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{file}: a config file's name must end in .yaml, .yml or .json.")
     content = file.read_bytes()
     try:
-        config = json.loads(content) if suffix == ".json" else yaml.load(content, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+        config = _filled(_read_json(content) if suffix == ".json" else yaml.load(content, _Loader))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{file}: {_describe(error)}") from None
     if config is None:
         return {}
     if not isinstance(config, dict):
         raise ConfigError(f"{file}: the top level must be a mapping of keys to values.")
-    return {str(key): _filled(value) for key, value in config.items()}
+    return {str(key): value for key, value in config.items()}
+
+
+def _read_json(content: bytes) -> object:
+    return json.loads(content, object_pairs_hook=without_repeats)
 
 
 def _describe(error: Exception) -> str:
@@ -51,8 +86,12 @@ def _describe(error: Exception) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         problem = re.sub(r" '[^'<][^']{2,}'", "", error.problem or "")
         return f"line {error.problem_mark.line + 1}: {problem}. Check the indentation and quotes there."
+    if isinstance(error, json.JSONDecodeError):
+        return f"line {error.lineno}: {error.msg}. JSON has no comments, and no comma after a last entry."
+    if isinstance(error, RecursionError):
+        return "this is nested too deeply, or an alias holds itself."
     if isinstance(error, yaml.reader.ReaderError | UnicodeError):
-        return "this is not UTF-8 text. Save it as UTF-8."
+        return "this is not UTF-8 text, or has control characters. Save it as UTF-8."
     return f"{error}."
 
 

@@ -28,7 +28,9 @@ _TIMEOUT_SECONDS = 15.0
 
 class MemoryConfig(BaseModel, frozen=True):
     capacity: PositiveInt | None = None
+    """Messages kept for each session and each caller. Default: 100."""
     max_chars: PositiveInt | None = None
+    """Characters kept for each session and each caller. Default: 100,000."""
 
 
 class CoordinatorConfig(BaseModel):
@@ -37,17 +39,27 @@ class CoordinatorConfig(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     timeout_seconds: PositiveFloat | None = None
+    """Seconds for each call. Default: 15, or `limits.turn_seconds` where an agent is of the kind `model`. A server
+    allows no more than that limit."""
     strategy: Annotated[str, AfterValidator(lambda name: known_name(name or AUTO))] = AUTO
+    """For a run that gives none."""
     rounds: int | None = None
+    """For a run that gives none. Default: the strategy's own."""
     context: ContextConfig = ContextConfig()
+    """What each agent is shown of what was said: `window`, `max_chars` and `hide_own`."""
     cache: bool = False
+    """Turns the cache on for every agent that calls a model."""
     budget: Budget = Budget()
+    """For each run: `max_calls`, `max_tokens`, `max_cost` and `max_seconds`."""
     memory: MemoryConfig = MemoryConfig()
+    """What is kept from one run to the next: `capacity` and `max_chars`."""
     allowed_hosts: list[str] = []
+    """What a registered agent may call, as `host` or `host:port`, with `*` for any part."""
 
 
 class TeamLimits(RunLimits, ToolLimits, frozen=True):
     turn_seconds: PositiveFloat = 15 * 60
+    """Seconds for a turn, or a run's call. Waiting for its thread or team is not counted."""
 
 
 class _Config(BaseModel, coerce_numbers_to_str=True):

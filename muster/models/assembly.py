@@ -12,7 +12,9 @@ from muster.models.messages import Message, Reply, ToolCall
 from muster.models.model import Model
 from muster.models.thinking import ThinkingSplitter, split_thinking
 from muster.models.usage import Usage, estimate_tokens
+from muster.plain_json import read_json
 
+_MAX_TOKENS = 10**8
 _LENGTH_FINISHES = {"length", "max_tokens", "model_context_window_exceeded"}
 _FAILED_FINISHES = {
     "insufficient_system_resource",
@@ -45,6 +47,7 @@ class Assembly:
         self._reasoning: list[str] = []
         self._calls: list[_OpenCall] = []
         self._usage: Usage | None = None
+        self._refused = False
         self._splitter = ThinkingSplitter()
         self._text_shown = 0
         self._reasoning_shown = 0
@@ -96,6 +99,8 @@ class Assembly:
             raise PassingFailure(f"The answer of model {name!r} broke off before its end. Try again.")
         if finish in _FAILED_FINISHES:
             raise PassingFailure(f"Model {name!r} gave up on its answer ({finish}). Try again.")
+        if self._refused:
+            finish = "refusal"
         if finish in FILTERED_FINISHES:
             raise ProviderError(f"The provider of model {name!r} withheld its answer ({finish}). Reword the request.")
 
@@ -123,11 +128,17 @@ class Assembly:
             self._write(self._text, text)
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
             self._write(self._reasoning, reasoning)
+        if delta.get("refusal"):  # OpenAI's, in place of the content.
+            self._refused = True
         for piece in delta.get("tool_calls") or ():
             call = self._call_for(piece, whole)
             function = piece.get("function") or {}
-            call.name = call.name or str(function.get("name") or "")
-            call.extra_content = piece.get("extra_content") or call.extra_content
+            if not call.name:
+                call.name = str(function.get("name") or "")
+                self.size += len(call.name)
+            if extra_content := piece.get("extra_content"):
+                self.size += len(written := orjson.dumps(extra_content))
+                call.extra_content = read_json(written)
             if arguments := function.get("arguments"):
                 self._write(
                     call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
@@ -136,6 +147,7 @@ class Assembly:
     def _call_for(self, piece: dict[str, Any], whole: bool) -> _OpenCall:
         """A new id opens a call. Otherwise the piece extends the call at its index, else the last one."""
         call_id, index = str(piece.get("id") or ""), piece.get("index")
+        index = None if index is None else int(index)
         named = bool((piece.get("function") or {}).get("name"))
         if not whole:
             for call in reversed(self._calls):
@@ -145,7 +157,7 @@ class Assembly:
             if self._calls and not call_id and not (named and index is not None):
                 return self._calls[-1]
         self._calls.append(_OpenCall(call_id, index))
-        self.size += 4096  # What bounds the reply's size then bounds the number of calls too.
+        self.size += 4096 + len(call_id)  # What bounds the reply's size then bounds the number of calls too.
         return self._calls[-1]
 
     def _write(self, pieces: list[str], piece: str) -> None:
@@ -153,7 +165,12 @@ class Assembly:
         pieces.append(piece)
 
 
-def _usage(wire: dict[str, Any]) -> Usage:
+def _usage(wire: dict[str, Any]) -> Usage | None:
+    """None for counts that cannot be true. They would refund a budget, or overflow a column."""
     cached = wire.get("prompt_cache_hit_tokens") or (wire.get("prompt_tokens_details") or {}).get("cached_tokens")
     prompt, completion, total = (int(wire.get(f"{part}_tokens") or 0) for part in ("prompt", "completion", "total"))
-    return Usage(prompt, completion, int(cached or 0), other_tokens=max(total - prompt - completion, 0))
+    if not all(0 <= count <= _MAX_TOKENS for count in (prompt, completion, total)):
+        return None
+    return Usage(
+        prompt, completion, min(max(int(cached or 0), 0), prompt), other_tokens=max(total - prompt - completion, 0)
+    )

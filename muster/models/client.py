@@ -20,6 +20,7 @@ from muster.models.request import Request
 from muster.models.usage import Usage
 
 _MAX_ERROR_BYTES = 64 * 1024
+_LARGE_CHUNK_BYTES = 16 * 1024
 _USAGE_WAIT_SECONDS = 2.0
 """How long a finished answer waits for the chunk that counts its tokens."""
 
@@ -121,7 +122,7 @@ class _Call:
                 raise PassingFailure(
                     f"Model {model.name!r} cannot be reached ({type(error).__name__}). "
                     "Check its base_url, and that its server is running."
-                ) from error
+                ) from None  # aiohttp's error quotes the URL and what the server sent.
         except TimeoutError:
             abandoned = True
             if not assembly.finish_reason:
@@ -142,7 +143,7 @@ class _Call:
         headers = {"content-type": "application/json", **telemetry.trace_headers()}
         if self._key:
             headers["authorization"] = f"Bearer {self._key}"
-        async with self._http.request("POST", f"{self._model.url}/chat/completions", headers, self._body) as response:
+        async with self._http.request("POST", self._model.address("chat/completions"), headers, self._body) as response:
             if response.status >= 300:
                 body = await read_up_to(response, _MAX_ERROR_BYTES)
                 raise refusal(self._model.name, response.status, response.headers, body, self._key)
@@ -166,12 +167,19 @@ class _Call:
                 done = _assemble(frames.feed(chunk), assembly)
             finally:
                 self._tell(*assembly.news())
-            if done or (assembly.finish_reason and not ended):
+            if done:
                 # Reading on to the body's end lets the connection be used again.
+                deadline.set(0.1)
+                await read_up_to(response, _LARGE_CHUNK_BYTES)
+                return
+            if assembly.finish_reason and not ended:
                 ended = True
-                deadline.set(0.1 if done else _USAGE_WAIT_SECONDS)
+                deadline.set(_USAGE_WAIT_SECONDS)
             elif assembly.size > size:
                 deadline.set(self._model.timeout)
+            if len(chunk) > _LARGE_CHUNK_BYTES:
+                # A compressed body can give a thousand such chunks without one wait for the network.
+                await asyncio.sleep(0)
         _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], assembly)
 
     async def _accept(self) -> None:

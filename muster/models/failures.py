@@ -12,7 +12,7 @@ import orjson
 
 from muster.exceptions import ProviderError
 from muster.models.usage import Usage
-from muster.security import masked
+from muster.security import without_secrets
 
 MAX_WAIT_SECONDS = 8.0
 NOT_A_COMPLETION = "Model {!r} sent something that is not a chat completion. Check its base_url."
@@ -71,7 +71,7 @@ def quote(error: object, key: str) -> str:
     text = error.get("message") if isinstance(error, dict) else error
     if not isinstance(text, str):
         return ""
-    return masked(text.replace(key, "***") if key else text).strip().partition("\n")[0][:300].rstrip(".")
+    return without_secrets(text.replace(key, "***") if key else text).strip().partition("\n")[0][:300].rstrip(".")
 
 
 def wait_before_retry(failure: PassingFailure, retries_made: int, backoff: float) -> float:
@@ -95,6 +95,6 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return float(headers["retry-after-ms"]) / 1000
     with suppress(KeyError, ValueError):
         return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     return 0

@@ -39,6 +39,7 @@ def _without_login(url: HttpUrl) -> HttpUrl:
 
 
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_login)]
+Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Model(BaseModel):
@@ -49,22 +50,33 @@ class Model(BaseModel):
     name: str = Field(min_length=1)
     """What callers send."""
     model: str | None = None
-    """What the provider is sent; None means `name`."""
+    """What the provider is sent. Default: `name`."""
     provider: str | None = None
+    """`deepseek`, `glm` or `openai`. It gives the URL, and the key's variable, such as `DEEPSEEK_API_KEY`."""
     base_url: BaseUrl | None = None
+    """The part before `/chat/completions`. Required without a provider."""
     api_key: SecretStr | None = None
+    """Default: the provider's variable. With no provider and no key, none is sent."""
     retries: NonNegativeInt = 2
+    """Extra tries of a model call that fails in passing."""
     backoff: NonNegativeFloat = 0.5
     """The longest wait before the first retry, in seconds. It doubles with each."""
     timeout: PositiveFloat = 120
-    """Seconds to the first token and between tokens. Keep-alives do not count."""
+    """Seconds to a model's first token and between tokens. Keep-alives do not count."""
     context_tokens: PositiveInt = 128_000
+    """Tokens in a model's window, into which each call's history is fitted."""
     tool_calls: bool = True
-    temperature: NonNegativeFloat | None = None
+    """With `false` the leader dispatches in text, and skills are given in full."""
+    temperature: Temperature | None = None
+    """Sent only when set."""
     max_tokens: PositiveInt | None = None
+    """Sent only when set."""
     max_reply_bytes: PositiveInt = MAX_REPLY_BYTES
+    """Bytes in a model's reply. A longer one fails."""
     extra_body: dict[str, JsonValue] = {}
+    """Merged into each request. `null` removes a field, such as `stream_options`."""
     price: Price | None = None
+    """For a million tokens: `input`, `output`, and optionally `cached_input`."""
 
     @field_validator("provider")
     @classmethod
@@ -82,6 +94,11 @@ class Model(BaseModel):
     @property
     def url(self) -> str:
         return str(self.base_url or PROVIDERS[self.provider or ""].base_url).rstrip("/")
+
+    def address(self, path: str) -> str:
+        """Of `path` under `url`. A query, such as Azure's `api-version`, stays at the end."""
+        base, mark, query = self.url.partition("?")
+        return f"{base.rstrip('/')}/{path}{mark}{query}"
 
     def priced(self, usage: Usage) -> Usage:
         return replace(usage, model=self.name, cost=self.price.of(usage) if self.price else usage.cost)

@@ -31,6 +31,7 @@ class ThinkingSplitter:
     def __init__(self) -> None:
         self._held = ""
         self._thinking = False
+        self._has_thought = False
         self._answering = False
 
     def feed(self, piece: str) -> tuple[str, str]:
@@ -40,6 +41,9 @@ class ThinkingSplitter:
         text, self._held = self._held + piece, ""
         if not self._thinking:
             text = text.lstrip()
+            if self._has_thought:
+                self._answering = bool(text)
+                return text, ""
             if not text.startswith(_OPEN):
                 if _OPEN.startswith(text):
                     self._held = text
@@ -50,9 +54,8 @@ class ThinkingSplitter:
 
         thinking, closed, after = text.partition(_CLOSE)
         if closed:
-            self._thinking = False
-            answer, more = self.feed(after) if after else ("", "")
-            return answer, thinking + more
+            self._thinking, self._has_thought = False, True
+            return self.feed(after)[0], thinking
         start = text.rfind("<")
         if start >= 0 and _CLOSE.startswith(text[start:]):
             text, self._held = text[:start], text[start:]

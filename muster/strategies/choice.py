@@ -15,15 +15,15 @@ from muster.strategies.supervisor import Supervisor
 from muster.validation import validated
 
 AUTO = "auto"
-_BY_NAME: dict[str, type[Strategy]] = {
+BY_NAME: dict[str, type[Strategy]] = {
     each.name: each for each in (Broadcast, Sequential, Debate, Supervisor, Consensus, Relay)
 }
-NAMES = (AUTO, *_BY_NAME)
+NAMES = (AUTO, *BY_NAME)
 
 
 def known_name(name: object) -> str:
     """One of `NAMES`, from any letter case."""
-    if (known := str(name).strip().lower()) not in NAMES:
+    if (known := str(name).strip().lower()) not in (AUTO, *BY_NAME):
         raise StrategyError(f"Unknown strategy {str(name)[:100]!r}. Use one of: {', '.join(NAMES)}")
     return known
 
@@ -36,6 +36,6 @@ def pick_for(team: Collection[str]) -> str:
 def choose(name: object, options: Mapping[str, Any], team: Collection[str], limits: RunLimits) -> Strategy:
     """A strategy that this team can play. Raises `StrategyError` or `AgentNotFound`."""
     known = known_name(name)
-    strategy = validated(_BY_NAME[pick_for(team) if known == AUTO else known], options, StrategyError)
+    strategy = validated(BY_NAME[pick_for(team) if known == AUTO else known], options, StrategyError)
     strategy.check(team, limits)
     return strategy

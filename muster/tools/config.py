@@ -1,17 +1,34 @@
 """Tool servers and the limits on tools, as a config file gives them."""
 
+import re
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
-from muster.security import Role
+from muster.security import Role, without_secrets
+
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 
 
 class ToolLimits(BaseModel, frozen=True):
     tool_seconds: PositiveFloat = 60
+    """Seconds for a tool call, and for a tool server to start and list its tools."""
     tool_rounds: PositiveInt = 10
+    """Replies with calls of tools or skills in a turn. The model is then told to answer, or its turn fails."""
     tool_calls: PositiveInt = 32
+    """Tool calls in one reply. The rest are refused."""
     tool_result_chars: PositiveInt = 20_000
+    """Characters of a tool's result. The rest is cut."""
 
 
 class ToolServerConfig(BaseModel):
@@ -31,6 +48,14 @@ class ToolServerConfig(BaseModel):
     role: Role = Role.ADMIN
     """Of the callers who may give its tools to an agent that they create."""
 
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in headers.items():
+            if not _HEADER.fullmatch(f"{name}\n{value.get_secret_value().strip()}"):
+                raise ValueError("A header is a name with no space or colon, and one line of ASCII. Paste it again")
+        return headers
+
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
@@ -40,9 +65,8 @@ class ToolServerConfig(BaseModel):
                 raise ValueError(f"`{key}` does not go with `{'command' if self.command else 'url'}`. Leave it out")
         return self
 
-    def without_secrets(self, text: str) -> str:
-        """For an error's text. Short values, such as `1` or `debug`, are no secrets."""
-        values = [each.get_secret_value() for each in (*self.env.values(), *self.headers.values())]
-        for secret in (*values, *(value.rpartition(" ")[2] for value in values), str(self.url or "")):
-            text = text.replace(secret, "***") if len(secret) >= 8 else text
-        return text
+    def without_secrets(self, error: str) -> str:
+        values = [each.get_secret_value().strip() for each in (*self.env.values(), *self.headers.values())]
+        if self.url:
+            values += [str(self.url), self.url.password or "", *(value for _, value in self.url.query_params())]
+        return without_secrets(error, *values, *(value.rpartition(" ")[2] for value in values))

@@ -1,80 +1,102 @@
 """One connection to an MCP server. The SDK takes a second to import, so nothing imports this before it is needed."""
 
-import asyncio
-import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
-import httpx2
-from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp import Client, types
+from mcp.client import Transport
+from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
 
 from muster.models.messages import Tool
 from muster.models.model import MAX_REPLY_BYTES
 from muster.plain_json import as_json
 from muster.tools.config import ToolServerConfig
-from muster.tools.source import ToolFailed
+from muster.tools.http import TOO_LONG, AnswerRefused, client_for
+from muster.tools.source import ToolFailed, first_of
+from muster.tools.stdio import Stdio
 
 _MAX_PAGES = 100
 
 
-@dataclass(frozen=True, slots=True)
 class Connection:
     """Its methods raise `ConnectionError` once it is of no more use."""
 
-    client: Client
+    _client: Client
+
+    def __init__(self, config: ToolServerConfig) -> None:
+        self._config = config
+        self._stdio = Stdio[Any](config, _decode, _encode)
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator["Connection"]:
+        with self._translating():
+            async with AsyncExitStack() as opened:
+                transport: Transport
+                if self._config.command:
+                    transport = self._stdio.running(get_default_environment())
+                else:
+                    transport = streamable_http_client(
+                        str(self._config.url),
+                        http_client=await opened.enter_async_context(await client_for(self._config)),
+                        max_sse_event_size=MAX_REPLY_BYTES,
+                        keep_open_on_network_error=True,
+                    )
+                # With its cache, the SDK would list the tools of a server that has died.
+                self._client = await opened.enter_async_context(Client(transport, cache=None))
+                yield self
 
     async def tools(self) -> list[Tool]:
         found: list[Tool] = []
-        cursor = None
+        cursor, size = None, 0
         for _ in range(_MAX_PAGES):
-            async with _still_open():
-                page = await self.client.list_tools(cursor=cursor)
+            with self._translating():
+                page = await self._client.list_tools(cursor=cursor)
+            if (size := size + len(page.model_dump_json(exclude_none=True))) > MAX_REPLY_BYTES:
+                raise ToolFailed(TOO_LONG)
             found += (Tool(tool.name, tool.description or "", tool.input_schema) for tool in page.tools)
             if not (cursor := page.next_cursor):
                 return found
         raise ToolFailed(f"its list of tools has more than {_MAX_PAGES} pages")
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        async with _still_open():
-            result = await self.client.call_tool(name, arguments)
+    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+        """The result as text, and whether that tells of the tool's failure."""
+        with self._translating():
+            result = await self._client.call_tool(name, arguments)
         text = "\n".join(map(_text_of, result.content))
         if not text and result.structured_content is not None:
             text = as_json(result.structured_content).decode()
-        if result.is_error:
-            raise ToolFailed(text or "The tool failed.")
-        return text
+        return text, result.is_error
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as raised:
+            error = first_of(raised)
+            if not isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                raise
+            if isinstance(cause := error.__cause__, AnswerRefused):
+                raise ToolFailed(str(cause)) from None
+            closed = f"the connection failed ({type(cause).__name__})" if cause else "the connection closed"
+            raise ConnectionError(TOO_LONG if self._stdio.flooded else closed) from None
 
 
-@asynccontextmanager
-async def connect(config: ToolServerConfig) -> AsyncIterator[Connection]:
-    async with AsyncExitStack() as opened:
-        if config.command:
-            env = {name: value.get_secret_value() for name, value in config.env.items()}
-            program = StdioServerParameters(command=config.command, args=config.args, env=env, cwd=config.cwd)
-            transport = stdio_client(program, sys.__stderr__ or sys.stderr)
-        else:
-            headers = {name: value.get_secret_value() for name, value in config.headers.items()}
-            # In a thread, as it reads the CA certificates. Each call has a deadline of ours.
-            http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None)
-            transport = streamable_http_client(
-                str(config.url),
-                http_client=await opened.enter_async_context(http),
-                max_sse_event_size=MAX_REPLY_BYTES,
-                keep_open_on_network_error=True,
-            )
-        yield Connection(await opened.enter_async_context(Client(transport)))
-
-
-@asynccontextmanager
-async def _still_open() -> AsyncIterator[None]:
+def _decode(line: bytes) -> SessionMessage | None:
     try:
-        yield
-    except (ConnectionClosedError, SessionNotFoundError):
-        raise ConnectionError("the connection closed") from None
+        # Written anew without lone surrogates, which JavaScript leaves in a text that it has cut.
+        text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
+        return SessionMessage(types.jsonrpc_message_adapter.validate_json(text.encode(errors="replace"), by_name=False))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _encode(sent: SessionMessage) -> bytes:
+    return sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode()
 
 
 def _text_of(block: types.ContentBlock) -> str:

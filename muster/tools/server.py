@@ -9,9 +9,8 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from muster.models.messages import Tool
-from muster.security import masked
 from muster.tools.config import ToolServerConfig
-from muster.tools.source import ToolFailed
+from muster.tools.source import ToolFailed, first_of
 
 if TYPE_CHECKING:
     from muster.tools.connection import Connection
@@ -48,7 +47,7 @@ class _Link:
     async def _hold(self) -> None:
         try:
             module = await asyncio.to_thread(importlib.import_module, "muster.tools.connection")
-            async with module.connect(self._config) as connection:
+            async with module.Connection(self._config).opened() as connection:
                 self._opened.set_result(connection)
                 await asyncio.Future()
         except Exception as error:
@@ -90,15 +89,14 @@ class ToolServer:
         link.calls += 1
         try:
             async with self._using(link) as connection:
-                try:
-                    return await connection.call(name, arguments)
-                except ToolFailed as refusal:
-                    failure = ToolFailed(self.config.without_secrets(str(refusal)))
+                text, failed = await connection.call(name, arguments)
         except Exception as error:
-            failure = self._failure("gave no result", error)
+            raise self._failure("gave no result", error) from None
         finally:
             link.calls -= 1
-        raise failure
+        if failed:
+            raise ToolFailed(self.config.without_secrets(text) or "The tool failed.")
+        return text
 
     async def aclose(self) -> None:
         ours = [link for link, loop in list(self._links.items()) if loop is asyncio.get_running_loop()]
@@ -124,17 +122,16 @@ class ToolServer:
             raise
 
     def _failure(self, what: str, error: Exception) -> ToolFailed:
-        cause = masked(self.config.without_secrets(_cause(error)))
+        cause = self.config.without_secrets(_cause(error)).partition("\n")[0][:300].rstrip(".")
         logger.warning("The tool server %s %s: %r", self.config.name, what, cause)
         return ToolFailed(f"The tool server {self.config.name} {what}: {cause}.")
 
 
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_of(error)
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, FileNotFoundError):
         return "its command, or its cwd, was not found"
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return text.partition("\n")[0][:300].rstrip(".") or type(error).__name__
+    return text or type(error).__name__

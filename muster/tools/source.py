@@ -37,3 +37,8 @@ def wire_name(name: str) -> str:
     if plain == name and len(name) <= _MAX_NAME:
         return name
     return f"{plain[: _MAX_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, out of the groups in which the SDK's tasks wrap it."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

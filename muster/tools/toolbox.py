@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from muster.exceptions import BudgetExceeded
 from muster.models.messages import ToolCall
 from muster.plain_json import read_models_json
-from muster.security import masked
+from muster.security import without_secrets
 from muster.tools.config import ToolLimits
 from muster.tools.source import Offer, ToolFailed, ToolSource
 
@@ -39,7 +39,7 @@ class Toolbox:
             raise
         except Exception as error:
             late = f"There was no result within {seconds:g} s. The tool may have acted all the same."
-            cause = late if deadline.expired() else masked(str(error) or type(error).__name__)
+            cause = late if deadline.expired() else without_secrets(str(error)) or type(error).__name__
             raise ToolFailed(_within(cause, most)) from None
 
     async def _offers_of(self, source: ToolSource) -> Sequence[Offer]:

@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+import muster.tools.connection  # noqa: F401  Or its import would count against the short timeouts here.
 from app.settings import load_settings
 from muster.exceptions import ConfigError
+from tests.support.bare_tool_server import BARE_SHOP
 from tests.support.processes import run_muster, serving
 from tests.support.scripted_model import Reply, calls, dispatches, ending, says, tool_call
 from tests.support.teams import have_ended
@@ -19,7 +21,7 @@ from tests.support.tools import SERVER, SHOP, offered_in, results_in, uses, with
 async def clerk(start, model):
     """Gives a function that has a specialist make these replies, and returns the results of each."""
 
-    async def with_config(servers=(SHOP,), tools=("shop",), **sections):
+    async def with_config(servers=(BARE_SHOP,), tools=("shop",), **sections):
         team = await (await start(**with_tools(servers, clerk=list(tools)) | sections)).client().init("clerk")
 
         async def turn(*replies):
@@ -56,7 +58,7 @@ async def test_a_specialist_answers_from_a_result_and_another_agent_is_denied_th
 
 
 async def test_calls_run_at_the_same_time(clerk):
-    assert await (await clerk())(calls("shop__meet", {}, {})) == [["Met", "Met"]]
+    assert await (await clerk([SHOP]))(calls("shop__meet", {}, {})) == [["Met", "Met"]]
 
 
 async def test_what_goes_wrong_with_a_call_goes_back_to_the_model(clerk):
@@ -74,13 +76,15 @@ async def test_what_goes_wrong_with_a_call_goes_back_to_the_model(clerk):
 
 
 async def test_a_call_that_outlasts_its_timeout_fails_alone(clerk):
-    turn = await clerk([SHOP | {"timeout": 0.5}])
+    turn = await clerk([BARE_SHOP | {"timeout": 0.5}])
     [[late, stock]] = await turn(uses(shop__stall={}, shop__stock={"item": "a"}))
     assert (late.startswith("Error: There was no result within 0.5 s"), stock) == (True, "7 a in stock")
 
 
 async def test_at_the_cap_on_rounds_the_model_is_told_to_answer(start, model):
-    team = await (await start(**with_tools(clerk=["shop"]), limits={"tool_rounds": 2})).client().init("clerk")
+    team = (
+        await (await start(**with_tools([BARE_SHOP], clerk=["shop"]), limits={"tool_rounds": 2})).client().init("clerk")
+    )
     again = calls("shop__stock", {"item": "a"})
     model.script(clerk=[again, again, says("Enough"), again, again, again])
     assert (await team.turn("clerk")).text == "Enough"
@@ -109,27 +113,30 @@ async def test_a_call_in_which_the_reply_was_cut_off_is_not_made(clerk):
 
 @pytest.mark.parametrize("strategy", ["leader", "sequential"])
 async def test_a_spent_budget_ends_the_rounds(start, model, strategy):
-    ada = (await start(**with_tools(clerk=["shop"]))).client()
+    ada = (await start(**with_tools([BARE_SHOP], clerk=["shop"]))).client()
     model.script(*[dispatches(clerk="Count"), says("Answer")] * (strategy == "leader"))
     model.script_by_rule(clerk=lambda call: says("7") if "no more" in call.text else uses(shop__stock={"item": "a"}))
     await (await ada.start("clerk", strategy=strategy, budget={"max_tokens": 60})).outcome()
     assert len(model.calls_of("clerk")) == {"leader": 3, "sequential": 5}[strategy]
 
 
-async def test_a_server_that_hangs_is_replaced_also_while_turns_overlap(start, model):
-    ada = (await start(**with_tools([SHOP | {"role": "user"}], clerk=["shop"]), limits={"tool_seconds": 5})).client()
+async def test_a_server_that_hangs_is_replaced_also_while_turns_overlap(start, model, monkeypatch):
+    monkeypatch.setattr("muster.tools.process._GRACE_SECONDS", 0.1)
+    ada = (
+        await start(**with_tools([BARE_SHOP | {"role": "user"}], clerk=["shop"]), limits={"tool_seconds": 1})
+    ).client()
     model.script(clerk=[uses(shop__about={}), says("Done")])
     await (await ada.init("clerk")).turn("clerk")
     os.kill(pid := int(results_in(model.calls[-1])[0].split()[0]), signal.SIGSTOP)
     first = asyncio.create_task(ada.get("/api/tools"))
-    await asyncio.sleep(3)
+    await asyncio.sleep(0.6)
     await asyncio.gather(first, ada.get("/api/tools"))
     await have_ended([pid])
     assert (await ada.ok("GET", "/api/tools"))["servers"][0]["error"] is None
 
 
 async def test_a_dead_server_fails_only_its_own_calls_and_is_started_again(clerk):
-    turn = await clerk([SHOP, SHOP | {"name": "depot"}], ["shop", "depot.about"])
+    turn = await clerk([BARE_SHOP, BARE_SHOP | {"name": "depot"}], ["shop", "depot.about"])
     before, during, after = await turn(
         uses(shop__about={}, depot__about={}),
         uses(shop__die={}, depot__about={}),
@@ -154,13 +161,13 @@ async def test_a_dead_server_fails_only_its_own_calls_and_is_started_again(clerk
     ],
 )
 async def test_the_model_is_told_of_a_server_that_cannot_start(clerk, model, broken, cause):
-    await (await clerk([{"name": "shop"} | broken], limits={"tool_seconds": 4}))()
+    await (await clerk([{"name": "shop"} | broken], limits={"tool_seconds": 1}))()
     system = model.calls[0].messages[0]["content"]
     assert ("The tool server shop cannot be used" in system, cause in system) == (True, True), system
 
 
 async def test_a_server_gets_none_of_our_keys_and_stops_with_ours(configure, spawn, model):
-    configure(**with_tools([SHOP | {"env": {"GIVEN": 1}}], clerk=["shop"]))
+    configure(**with_tools([BARE_SHOP | {"env": {"GIVEN": 1}}], clerk=["shop"]))
     os.environ["OPENAI_API_KEY"] = "sk-ours"
     gateway = await spawn()
     model.script(clerk=[uses(shop__about={}), says("Done")])
@@ -189,7 +196,7 @@ async def test_a_server_on_streamable_http_gets_its_headers_and_may_restart(cler
 
 @pytest.mark.parametrize("strategy", ["leader", "sequential"])
 async def test_a_run_tells_of_each_call(start, model, strategy):
-    ada = (await start(**with_tools(clerk=["shop"]))).client()
+    ada = (await start(**with_tools([BARE_SHOP], clerk=["shop"]))).client()
     model.script(*[dispatches(clerk="Count"), says("Answer")] * (strategy == "leader"))
     model.script(clerk=[uses(shop__stock={"item": "rye"}), uses(shop__stock={}), says("21")])
     run = await ada.start("clerk", strategy=strategy)
@@ -202,7 +209,7 @@ async def test_a_run_tells_of_each_call(start, model, strategy):
 
 
 async def test_cancelling_a_run_does_not_wait_for_its_tool(start, model):
-    ada = (await start(**with_tools(clerk=["shop"]))).client()
+    ada = (await start(**with_tools([BARE_SHOP], clerk=["shop"]))).client()
     model.script(dispatches(clerk="Wait"), clerk=uses(shop__stall={}))
     run = await ada.start("clerk")
     await run.until("tool.started")
@@ -210,7 +217,7 @@ async def test_cancelling_a_run_does_not_wait_for_its_tool(start, model):
 
 
 async def test_ask_shows_the_calls(configure, model):
-    configure(**with_tools(clerk=["shop"]))
+    configure(**with_tools([BARE_SHOP], clerk=["shop"]))
     model.script(dispatches(clerk="Count"), says("Answer"), clerk=[uses(shop__stock={"item": "rye"}), says("21")])
     done = await run_muster("ask", "How many?")
     assert ('[clerk] shop__stock {"item": "rye"} => 21 rye in stock' in done.stdout, done.stderr) == (True, "")
@@ -225,10 +232,10 @@ async def test_our_graph_has_the_tools_of_its_own_config(start, model):
 
 
 async def test_a_created_agent_gets_only_the_servers_that_are_open_to_its_creators_role(start, model):
-    gateway = await start(**with_tools([SHOP | {"role": "user"}, SHOP | {"name": "vault"}]))
+    gateway = await start(**with_tools([BARE_SHOP | {"role": "user"}, BARE_SHOP | {"name": "vault"}]))
     ada, root = gateway.client(), gateway.client("root")
     [shop] = (await ada.ok("GET", "/api/tools"))["servers"]
-    assert {"name": "shop.stock", "description": "Counts an item."} in shop["tools"]
+    assert {"name": "shop.stock", "description": "About stock."} in shop["tools"]
     agent = {"name": "clerk", "soul": "I am clerk."}
     for tools, status in ((["vault.stock"], 403), (["cellar"], 400), (["shop."], 400), (["Shop.stock"], 201)):
         assert (await ada.post("/api/agents", json=agent | {"tools": tools})).status_code == status
@@ -240,7 +247,11 @@ async def test_a_created_agent_gets_only_the_servers_that_are_open_to_its_creato
 
 
 async def test_an_agent_with_tools_does_not_answer_on_a_model_that_takes_none(start):
-    team = await (await start(**with_tools(clerk=["shop"]), on_model={"tool_calls": False})).client().init("clerk")
+    team = (
+        await (await start(**with_tools([BARE_SHOP], clerk=["shop"]), on_model={"tool_calls": False}))
+        .client()
+        .init("clerk")
+    )
     status, body = await team.refusal("clerk")
     assert (status, "takes no tools" in body["detail"]) == (502, True)
 
@@ -248,10 +259,10 @@ async def test_an_agent_with_tools_does_not_answer_on_a_model_that_takes_none(st
 @pytest.mark.parametrize(
     ("servers", "tools", "said"),
     [
-        ([SHOP], ["shpo"], "agents: Unknown tools: 'shpo'"),
-        ([SHOP, SHOP], [], "tool_servers: Two tool servers"),
+        ([BARE_SHOP], ["shpo"], "agents: Unknown tools: 'shpo'"),
+        ([BARE_SHOP, BARE_SHOP], [], "tool_servers: Two tool servers"),
         ([{"name": "shop"}], [], "either a `command` or a `url`"),
-        ([SHOP | {"headers": {"a": "b"}}], [], "`headers` does not go with `command`"),
+        ([BARE_SHOP | {"headers": {"a": "b"}}], [], "`headers` does not go with `command`"),
     ],
 )
 async def test_a_wrong_config_stops_start_up(configure, servers, tools, said):
@@ -261,7 +272,7 @@ async def test_a_wrong_config_stops_start_up(configure, servers, tools, said):
 
 
 async def test_the_doctor_starts_each_server_and_looks_for_the_listed_tools(configure):
-    servers = [SHOP, SHOP | {"name": "depot"}, {"name": "gone", "command": "no-such-program"}]
+    servers = [BARE_SHOP, BARE_SHOP | {"name": "depot"}, {"name": "gone", "command": "no-such-program"}]
     configure(**with_tools(servers, clerk=["shop", "depot.stok"]), on_model={"api_key": "${UNSET}"}, models=[])
     report = " ".join((await run_muster("doctor")).stdout.split())
     for said in ("ok tools shop stock,", "FAIL tools depot agent clerk lists stok", "FAIL tools gone"):

@@ -1,8 +1,11 @@
 import os
 
+import orjson
 import pytest
 
 from muster import ContextPolicy, build_coordinator, load_config
+from muster.agents.skills import Skill, read_skills
+from muster.models.model import Model
 from tests.support.scripted_model import says
 
 FILE = """
@@ -34,6 +37,24 @@ def test_every_key_reaches_the_coordinator(home):
     assert built.run("x", "auto")["strategy"] == "debate"
 
 
+def test_what_looks_like_a_number_or_a_date_is_as_written_where_text_is_wanted(home):
+    texts = ["012345", "12:30", "1_000", "3.10", "0x1F", "+49", "2026-01-31"]
+    (home / "a.yaml").write_text(
+        "coordinator: {timeout_seconds: 1.50, rounds: 010, budget: {max_tokens: 1_000}}\n"
+        f"agents: [{', '.join(f'{{name: {text}}}' for text in texts)}]\n"
+        "models: [{name: m, provider: glm, extra_body: {top_p: 0.90, budget: 1_000}}]"
+    )
+    built = build_coordinator(path="a.yaml")
+    assert (built.agent_names, built.timeout, built.default_rounds) == (texts, 1.5, 10)
+    assert built.default_budget == {"max_tokens": 1000}
+    assert orjson.dumps(Model(**load_config("a.yaml")["models"][0]).extra_body) == b'{"top_p":0.9,"budget":1000}'
+
+
+def test_a_skills_name_and_description_are_as_written(home):
+    (home / "SKILL.md").write_text("\ufeff---\nname: 1.10\ndescription: no\n---\nA\nB\n", "utf-8", newline="\r\n")
+    assert read_skills(home) == {"1.10": Skill("1.10", "no", "A\nB")}
+
+
 def test_a_dict_beats_a_path_and_its_variables_stay_as_written():
     os.environ["GREETING"] = "Hello"
     built = build_coordinator({"agents": [{"name": "${GREETING}"}]}, path="missing.yaml")
@@ -52,6 +73,14 @@ def test_a_file_is_read_by_its_extension(home, name, text, loaded):
     [
         ("a.toml", "", "must end in"),
         ("a.json", "[]", "mapping"),
+        ("a.json", '{"agents": [], "agents": []}', "twice"),
+        ("a.json", '{\n"agents": [],}', "line 2.*no comma after"),
+        pytest.param("a.json", "[" * 5000, "nested too deeply", id="deep JSON"),
+        pytest.param("a.yaml", "- " * 5000, "nested too deeply", id="deep YAML"),
+        ("a.yaml", "agents: &a [*a]", "alias holds itself"),
+        ("a.yaml", "agents: [{name: no}]", r"agents\[0\].name.*Put it in quotes"),
+        ("a.yaml", "agents: [{name: a, kind: openai, temperature: .inf}]", "finite"),
+        ("a.yaml", "tool_servers: [{name: a, url: 'http://a.test', headers: {key: a“b}}]", "one line of ASCII"),
         ("a.yaml", "a: !!python/name:os.system", "line 1"),
         ("a.yaml", "coordinator: {budget: {max_call: 1}}", "a.yaml: coordinator.budget.max_call"),
         ("a.yaml", "coordinator: {strategy: duel}", "Unknown strategy"),

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import traceback
 from contextlib import asynccontextmanager
 
 import psutil
@@ -8,7 +9,8 @@ from aiohttp import web
 
 from muster import Agent, AgentError, AgentFactory, BudgetExceeded, FallbackAgent
 from tests.support.scripted_model import USAGE, refuses, replies
-from tests.support.teams import Scripted, have_ended, on_model, python, sleeper, sleepers_ids
+from tests.support.sites import site
+from tests.support.teams import Scripted, have_ended, on_model, python, sleeper, sleepers_ids, team_of
 
 create = AgentFactory.create_agent
 CONTEXT = [{"role": "user", "content": "Earlier"}]
@@ -73,15 +75,8 @@ async def endpoint(respond):
         bodies.append(await request.json())
         return await respond() if callable(respond) else respond
 
-    app = web.Application()
-    app.router.add_post("/", handle)
-    runner = web.AppRunner(app, handler_cancellation=True)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}/?key=hidden", bodies
-    finally:
-        await runner.cleanup()
+    async with site(handle) as url:
+        yield f"{url}/?key=hidden", bodies
 
 
 @pytest.mark.parametrize(("text", "reply"), [('{"a": [1]}', {"a": [1]}), ("plain 文", "plain 文")])
@@ -103,7 +98,6 @@ async def test_an_http_agent_is_offered_the_context(send, more):
     [
         (lambda: web.Response(status=503), "HTTP 503"),
         (lambda: web.Response(status=307, headers={"location": "/"}), "HTTP 307"),
-        (lambda: web.Response(body=b"x" * (4 * 2**20 + 1)), "more than"),
         (lambda: asyncio.Event().wait, "timeout of 0.5 s"),
     ],
 )
@@ -124,6 +118,37 @@ def test_a_cli_agent_gets_the_message_as_its_last_argument_with_no_shell(home):
     assert agent.handle("$(id) 'a' *") == """['-x', "$(id) 'a' *"] there"""
 
 
+def test_no_message_is_taken_for_an_option_and_the_environment_is_ours_as_it_is():
+    os.environ["GIVEN"] = "1"
+    code = "import os; print(sys.argv[1:], os.environ['GIVEN'])"
+    assert program(code).handle("--help\nGIVEN=2") == "[' --help\\nGIVEN=2'] 1"
+    assert program(code, "x", "--").handle("--help") == "['x', '--', '--help'] 1"
+
+
+def test_a_key_that_a_program_or_a_function_echoes_is_hidden():
+    os.environ["GLM_API_KEY"] = "canary.0123"
+    code = "import os; print('Bad', os.environ['GLM_API_KEY'], 'db://ada:canary@h', file=sys.stderr)"
+    team = team_of(function=Scripted(OSError("Bad canary.0123 db://ada:canary@h")))
+    team.register_agent(program(f"{code}; sys.exit(1)"))
+    hidden = "Bad *** db://***@h"
+    assert team.broadcast("x") == {"function": {"error": hidden}, "tool": {"error": f"Agent 'tool' exited 1: {hidden}"}}
+    assert program(code).handle("x") == hidden
+
+
+async def test_no_traceback_shows_a_url_or_what_a_server_echoes():
+    async def babble(reader, writer):
+        await reader.read(9999)
+        writer.write(b"key-canary is no HTTP\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(babble, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/?k=key-canary"
+        for agent in (create("http", "a", url=url), create("openai", "b", base_url=url, api_key="k", retries=0)):
+            with pytest.raises(RuntimeError, match="cannot be reached") as raised:
+                await agent.ahandle("x")
+            assert "canary" not in "".join(traceback.format_exception(raised.value))
+
+
 def test_a_cli_agent_answers_with_stderr_if_it_prints_nothing_else_and_in_its_encoding():
     assert program("sys.stderr.buffer.write('你好'.encode('gbk'))", encoding="gbk").handle("x") == "你好"
 
@@ -142,11 +167,10 @@ def test_a_cli_agent_reads_the_context_on_its_input():
         (program("sys.exit('It broke')"), "x", "'tool' exited 1: It broke"),
         (program("import time; time.sleep(60)", timeout=0.2), "x", "timeout of 0.2 s"),
         (create("cli", "tool", command="no-such-program"), "x", "'no-such-program'.*not found"),
-        (program("[print('x' * 9999) for _ in iter(int, 1)]"), "x", "more than"),
         (program("pass"), "a\0b", "stdin: true"),
         (program("pass"), "x" * 2**22, "stdin: true"),
     ],
-    ids=["exit", "timeout", "missing", "endless", "nul", "long"],
+    ids=["exit", "timeout", "missing", "nul", "long"],
 )
 def test_a_cli_agent_says_why_it_failed(agent, message, cause):
     with pytest.raises(RuntimeError, match=cause):

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import json
 import socket
 import time
@@ -16,7 +17,7 @@ from muster.models.messages import Listener, Message, Tool, ToolCall
 from muster.models.model import Model
 from muster.models.request import Request
 from muster.models.usage import Usage
-from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says
+from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
 
 HELLO = [Message("user", "Hello")]
 KEY = "key-canary"
@@ -191,6 +192,7 @@ async def test_a_lone_closing_tag_ends_thinking_unless_the_answer_speaks_of_it(c
         (ending(), "empty answer"),
         ([chunk(content="Half"), *ending("content_filter: RECITATION")], "withheld"),
         ([chunk(content="Half"), *ending("SAFETY")], "withheld"),
+        ([chunk(refusal="I cannot"), *ending()], "withheld"),
         ([chunk(content=" \n"), *ending()], "empty answer"),
         ([chunk(reasoning_content="Hm"), *ending("length")], "raise max_tokens"),
         *(
@@ -205,7 +207,11 @@ async def test_a_failure_inside_a_200_is_a_failure_and_its_tokens_count(complete
     assert heard.usage[0].total_tokens > 0
 
 
-@pytest.mark.parametrize("tail", [[], [HANG_UP], [DONE, asyncio.Event()]], ids=["no [DONE]", "cut", "left open"])
+@pytest.mark.parametrize(
+    "tail",
+    [[], [HANG_UP], [DONE, asyncio.Event()], [DONE, 0.02, chunk(content="More"), *[DONE, 0.02] * 10_000]],
+    ids=["no [DONE]", "cut", "left open", "runs on"],
+)
 async def test_a_finished_answer_stands_whatever_follows_it(complete, tail):
     reply = await complete(Reply([chunk(content="Whole answer"), chunk("stop"), 0.02, *tail]))
     assert (reply.message.content, reply.usage.completion_tokens, reply.usage.estimated) == ("Whole answer", 4, True)
@@ -267,11 +273,12 @@ async def test_other_failures_are_not(complete, model, failure):
         ({"retry-after": "3", "retry-after-ms": "1500"}, 1.5),
         ({"retry-after": formatdate(1_000_005, usegmt=True)}, 5),
         ({"retry-after": "3600"}, 8),
+        ({"retry-after": f"1 Jan {'9' * 20} 00:00 GMT"}, 0),
     ],
 )
 def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, seconds):
     monkeypatch.setattr(time, "time", lambda: 1_000_000)
-    assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0, 0.5) == seconds
+    assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0, 0) == seconds
 
 
 async def test_a_refusal_gives_the_providers_reason_without_the_key(complete):
@@ -280,14 +287,50 @@ async def test_a_refusal_gives_the_providers_reason_without_the_key(complete):
     assert str(raised.value) == "Model 'm' answered HTTP 401: Wrong key *** or ***. Check its key."
 
 
+@pytest.mark.parametrize(
+    "stall",
+    [
+        stalls(),
+        Reply([asyncio.Event()]),
+        Reply([chunk(content="Half"), asyncio.Event()]),
+        Reply([b"\n", 0.02] * 10_000, headers={"content-type": "application/json"}),
+        Reply([b"{", asyncio.Event()], status=500),
+    ],
+    ids=["before the headers", "after them", "half way", "blank lines", "in an error"],
+)
+async def test_a_provider_that_stalls_is_given_up(complete, model, stall):
+    with pytest.raises(ProviderError, match=r"wrote nothing for 0\.2 s"):
+        await complete(stall, timeout=0.2)
+    await (await model.called("leader")).abandoned.wait()
+
+
+@pytest.mark.parametrize("count", [-5, 1e300])
+async def test_a_count_that_cannot_be_true_is_estimated(complete, count):
+    usage = (await complete(Reply([chunk(content="Hi!"), *ending(usage={"completion_tokens": count})]))).usage
+    assert (usage.completion_tokens, usage.estimated) == (1, True)
+
+
+async def test_a_base_urls_query_stays_last_and_a_models_name_stays_in_the_body(complete, model):
+    name = "../a?b#c\r\nX-Forged: 1"
+    await complete(says("Hi"), name=name, base_url=f"{model.url}/?api-version=1")
+    assert (model.calls[0].body["model"], "x-forged" in model.calls[0].headers) == (name, False)
+
+
 async def test_keep_alives_do_not_put_off_the_timeout(complete, model):
     with pytest.raises(ProviderError, match=r"wrote nothing for 0\.2 s"):
         await complete(Reply([b": keep-alive\n\n", chunk(content=""), 0.02] * 500 + ending()), timeout=0.2)
     await model.calls[0].abandoned.wait()
 
 
+async def test_nor_do_keep_alives_that_are_packed_so_that_reading_them_never_waits(complete):
+    body = b": keep-alive\n\n" * 2_000_000 + b"data: %b\n\n" % json.dumps(chunk("stop", content="Hi")).encode()
+    packed = Reply([gzip.compress(body)], headers={"content-type": "text/event-stream", "content-encoding": "gzip"})
+    with pytest.raises(ProviderError, match="wrote nothing"):
+        await complete(packed, timeout=0.05)
+
+
 async def test_tokens_do(complete):
-    reply = await complete(Reply([chunk(content="x"), 0.05] * 24 + ending()), timeout=1)
+    reply = await complete(Reply([chunk(content="x"), 0.025] * 24 + ending()), timeout=0.5)
     assert reply.message.content == "x" * 24
 
 

@@ -9,9 +9,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from muster import Agent, AgentCoordinator, build_coordinator
+from tests.support.bare_tool_server import BARE_SHOP
 from tests.support.scripted_model import answers_with, calls, replies, says
 from tests.support.teams import on_model
-from tests.support.tools import SHOP, results_in, uses
+from tests.support.tools import results_in, uses
 
 
 class Loaf(BaseModel):
@@ -93,7 +94,7 @@ def test_what_cannot_be_a_tool_is_refused_at_once(tools):
 
 
 async def test_a_coordinator_from_a_config_has_its_servers_on_any_loop(model):
-    config = {"tool_servers": [SHOP], "agents": on_model(model, "clerk", tools=["shop.stock", order])}
+    config = {"tool_servers": [BARE_SHOP], "agents": on_model(model, "clerk", tools=["shop.stock", order])}
     coordinator = build_coordinator(config)
 
     async def ask():
