@@ -1,14 +1,17 @@
 PYTHON ?= python3
 AEGRA_PYTHON ?= python3.12
+# One more than the cores of a small machine, as a test waits for much of its time.
+WORKERS ?= 3
 QUESTION ?= Should a small bakery open on Sundays?
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
-	remote storage latency runs database overload tools console
+	remote storage latency runs database overload tools console growth
 
-.PHONY: demo ask serve test test-servers test-real-model lint bench openapi client lock
+.PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth openapi client lock
 
 demo: .venv/.runtime  ## Watch a team work, on a scripted model
 	@$(BIN)/muster ask --demo "$$QUESTION"
@@ -20,7 +23,10 @@ serve: .venv/.runtime
 	$(BIN)/muster serve
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(PYTEST)
+
+fuzz: .venv/.dev  ## The property tests and schemathesis, at length and unseeded
+	MUSTER_TEST_FUZZ=long $(PYTEST) -m fuzz
 
 test-servers: .venv/.dev .servers/.installed  ## The tests, on real LangGraph servers too: see docs/development.md
 	.ci/servers $(MAKE) test
@@ -36,6 +42,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev .bench/.peers  ## Every part runs, also after one has missed its target
 	@missed=; for part in $(BENCHMARKS); do echo; $(BIN)/python -m benchmarks.$$part || missed=1; done; test -z "$$missed"
+
+growth: .venv/.dev  ## That part of the benchmark alone
+	$(BIN)/python -m benchmarks.growth
 
 openapi: .venv/.runtime  ## After a change to a route: rewrites docs/openapi.json
 	$(BIN)/python -m app.adapters.http.document docs/openapi.json

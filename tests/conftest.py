@@ -11,7 +11,7 @@ import uvicorn
 import yaml
 
 from app.settings import load_settings
-from tests.support import browser, databases, head_start, upstreams
+from tests.support import browser, databases, forked, head_start, upstreams
 from tests.support.client import Client
 from tests.support.docs import lacking
 from tests.support.processes import MUSTER, serving
@@ -23,6 +23,12 @@ hypothesis.settings.load_profile(os.environ.get("MUSTER_TEST_FUZZ", "seeded"))
 
 KEY = "sk-canary-0123456789"
 ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", "root": "admin"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nursery():
+    with forked.nursery_running():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -49,14 +55,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database", stored.args or ("sqlite", "postgresql"), indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One remote upstream is enough to meet PostgreSQL: they all keep the same things in it."""
 
     def is_surplus(item):
-        given = item.callspec.params if hasattr(item, "callspec") else {}
+        given = _parameters(item)
         return given.get("database") == "postgresql" and given.get("upstream") in ("langgraph", "deerflow")
 
     items[:] = [item for item in items if not is_surplus(item)]
+    for item in items:
+        # Those servers are shared, and look for their model at one port, so one worker has all their tests.
+        if _parameters(item).get("upstream") in upstreams.SERVERS:
+            item.add_marker(pytest.mark.xdist_group("servers"))
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 @pytest.fixture(autouse=True)
@@ -185,7 +200,7 @@ async def team(ada):
 async def page(stack):
     """A tab in Chromium. An uncaught error or a breach of the Content-Security-Policy fails the test."""
     if not browser.CHROMIUM:
-        lacking("needs chromium, which is not installed")
+        lacking("needs a browser at MUSTER_TEST_CHROMIUM: see docs/development.md")
     opened = await (await stack.enter_async_context(browser.chromium())).new_page(locale="en-US")
     faults = []
     opened.on("pageerror", faults.append)

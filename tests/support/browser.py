@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
-CHROMIUM = shutil.which(os.environ.get("MUSTER_TEST_CHROMIUM", "chromium"))
+CHROMIUM = os.environ.get("MUSTER_TEST_CHROMIUM")
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 expect.set_options(timeout=20_000)
@@ -15,7 +15,8 @@ expect.set_options(timeout=20_000)
 @asynccontextmanager
 async def chromium():
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=[_LOOPBACK_ONLY, "--disable-quic"])
+        program = shutil.which(CHROMIUM or "chromium")
+        browser = await playwright.chromium.launch(executable_path=program, args=[_LOOPBACK_ONLY, "--disable-quic"])
         try:
             yield browser
         finally:

@@ -1,169 +1,112 @@
-"""Forks `muster` commands from a process that has already imported them, as importing is most of a command's time.
+"""A process that has imported Muster, and forks Python programs on request: importing is most of their time.
 
-Each is a real process, with its own arguments, environment, folder and standard streams.
+`nursery.py serve FD` answers on that listening socket until its standard input closes.
+`nursery.py run SOCKET ARGUMENTS` stands in for `python ARGUMENTS`, where it is not a test that starts the program.
 """
 
-import asyncio
-import atexit
 import gc
 import importlib
 import json
 import os
+import pkgutil
+import runpy
+import select
 import signal
 import socket
-import subprocess
 import sys
-from contextlib import ExitStack, suppress
-from functools import cache
+import threading
+from contextlib import suppress
 
-_WARM = ("app.adapters.cli", "app.adapters.http", "app.adapters.mcp.server", "app.runs.workflows", "mcp", "uvloop")
-_STREAMS = ("stdin", "stdout", "stderr")
-OPTIONS = {*_STREAMS, "env", "cwd"}
-_ENVIRONMENT = dict(os.environ)
-"""Before any test has changed it."""
+STREAMS = ("stdin", "stdout", "stderr")
 
 
-class Forked:
-    """What the tests use of `asyncio.subprocess.Process`."""
-
-    pid = returncode = stdin = stdout = stderr = None
-
-    async def wait(self):
-        return await asyncio.shield(self._ended)
-
-    def send_signal(self, number):
-        if self.returncode is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
-
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
-
-    async def communicate(self, text=b""):
-        async def read(stream):
-            return await stream.read() if stream else None
-
-        if self.stdin:
-            self.stdin.write(text)
-            self.stdin.close()
-        stdout, stderr, _ = await asyncio.gather(read(self.stdout), read(self.stderr), self.wait())
-        return stdout, stderr
-
-    async def _await_end(self, reader, writer):
-        self.returncode = int(await reader.readline())
-        writer.close()
-        if self.stdin:
-            self.stdin.close()
-        return self.returncode
+def order(address, arguments, descriptors, environment, folder):
+    """A link that gives the program's process id, and later its exit code. Closing it kills the program."""
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(address)
+    socket.send_fds(link, [b"."], descriptors)
+    link.sendall(json.dumps([arguments, dict(environment), os.path.realpath(folder)]).encode() + b"\n")
+    return link
 
 
-def starts_alike(environment):
-    changed = dict(environment).items() ^ _ENVIRONMENT.items()
-    return not any(name.startswith(("PYTHON", "LANG", "LC_")) for name, _ in changed)
+def _run(address, *arguments):
+    with order(address, arguments, [0, 1, 2], os.environ, ".").makefile() as link:
+        os.closerange(0, 3)
+        link.readline()
+        os._exit(int(link.readline()) % 256)
 
 
-async def fork(*argv, env=None, cwd=".", **streams):
-    """Like `asyncio.create_subprocess_exec`, for the `muster` command."""
-    process, descriptors = Forked(), []
-    ours, theirs = socket.socketpair()
-    with theirs, ExitStack() as handed_over:
-        for name in _STREAMS:
-            given = streams.get(name, subprocess.DEVNULL)
-            if given == subprocess.STDOUT:
-                descriptors.append(descriptors[1])
-            elif given in (subprocess.PIPE, subprocess.DEVNULL):
-                descriptors.append(await _pipe(process, name) if given == subprocess.PIPE else _nowhere())
-                handed_over.callback(os.close, descriptors[-1])
-            else:
-                descriptors.append(given if isinstance(given, int) else given.fileno())
-        socket.send_fds(_nursery(), [b"."], [theirs.fileno(), *descriptors])
-    reader, writer = await asyncio.open_connection(sock=ours)
-    order = {"argv": list(map(os.fsdecode, argv)), "env": dict(env or os.environ), "cwd": os.path.realpath(cwd)}
-    writer.write(json.dumps(order).encode() + b"\n")
-    process.pid = int(await reader.readline())
-    process._ended = asyncio.create_task(process._await_end(reader, writer))
-    return process
-
-
-def _nowhere():
-    return os.open(os.devnull, os.O_RDWR)
-
-
-async def _pipe(process, name):
-    """Gives the child's end, and `process` the other."""
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-    reading, writing = os.pipe()
-    protocol = asyncio.StreamReaderProtocol(reader)
-    if name == "stdin":
-        transport, _ = await loop.connect_write_pipe(lambda: protocol, os.fdopen(writing, "wb"))
-        process.stdin = asyncio.StreamWriter(transport, protocol, None, loop)
-        return reading
-    await loop.connect_read_pipe(lambda: protocol, os.fdopen(reading, "rb"))
-    setattr(process, name, reader)
-    return writing
-
-
-@cache
-def _nursery():
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = [sys.executable, "-P", __file__, str(theirs.fileno())]
-        nursery = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=_ENVIRONMENT, stdin=subprocess.DEVNULL)
-    atexit.register(nursery.wait)
-    atexit.register(ours.close)
-    return ours
-
-
-def _serve(orders):
-    """Returns only in a process that is to be a command."""
-    for module in _WARM:
-        importlib.import_module(module)
-    gc.freeze()
-    while descriptors := socket.recv_fds(orders, 1, 4)[1]:
+def _serve(descriptor):
+    _warm_up()
+    listener = socket.socket(fileno=int(descriptor))
+    while listener in select.select([listener, sys.stdin], [], [])[0]:
+        link, _ = listener.accept()
         if not os.fork():
-            orders.close()
-            return _watch_over_a_child(*descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
+            listener.close()
+            return _play(*_fork_and_watch(link))
+        link.close()
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
     os._exit(0)
 
 
-def _watch_over_a_child(link, *streams):
-    """Tells the test the child's id, and later its exit code."""
-    with os.fdopen(link, "rb", closefd=False) as reader:
-        order = json.loads(reader.readline())
-    if child := os.fork():
-        for descriptor in streams:
-            os.close(descriptor)
-        with suppress(BrokenPipeError):
-            os.write(link, b"%d\n" % child)
-            os.write(link, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        os._exit(0)
-    _become(streams, **order)
-    for descriptor in (link, *streams):
+def _warm_up():
+    adapters = importlib.import_module("app.adapters")
+    names = [module.name for module in pkgutil.walk_packages(adapters.__path__, "app.adapters.")]
+    for name in (*names, "app.runs.workflows", "mcp.server.mcpserver", "uvloop"):
+        if not name.endswith(("__main__", ".graph")):
+            importlib.import_module(name)
+    gc.freeze()
+
+
+def _fork_and_watch(link):
+    """Returns only in the child, with its streams and its order."""
+    descriptors = socket.recv_fds(link, 1, len(STREAMS))[1]
+    with link.makefile() as reader:
+        wanted = json.loads(reader.readline())
+    if not (child := os.fork()):
+        link.close()
+        return descriptors, *wanted
+    for descriptor in descriptors:
         os.close(descriptor)
 
+    def kill_when_abandoned():
+        with suppress(OSError):
+            link.recv(1)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
 
-def _become(streams, argv, env, cwd):
-    os.chdir(cwd)
+    threading.Thread(target=kill_when_abandoned).start()
+    with suppress(OSError):
+        link.sendall(b"%d\n" % child)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    with suppress(OSError):
+        link.sendall(b"%d\n" % code)
+    os._exit(0)
+
+
+def _play(descriptors, arguments, environment, folder):
+    os.chdir(folder)
     os.environ.clear()
-    os.environ.update(env)
-    sys.argv = argv
-    for number, (name, descriptor) in enumerate(zip(_STREAMS, streams, strict=True)):
+    os.environ.update(environment)
+    for number, (name, descriptor) in enumerate(zip(STREAMS, descriptors, strict=True)):
         os.dup2(descriptor, number)
+        os.close(descriptor)
         options = {"buffering": 1, "errors": "backslashreplace"} if name == "stderr" else {}
-        setattr(sys, name, os.fdopen(number, "w" if number else "r", encoding="utf-8", closefd=False, **options))
+        stream = os.fdopen(number, "w" if number else "r", encoding="utf-8", closefd=False, **options)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
     # Tests that run in the background have these ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv = arguments
+        runpy.run_path(arguments[0], run_name="__main__")
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
-    sys.exit(importlib.import_module("app.adapters.cli").main())
+    {"run": _run, "serve": _serve}[sys.argv[1]](*sys.argv[2:])

@@ -1,14 +1,13 @@
 """Muster's commands as real processes."""
 
 import asyncio
-import os
 import re
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support import nursery
+from tests.support import forked
 
 ROOT = Path(__file__).parents[2]
 MUSTER = str(Path(sys.executable).with_name("muster"))
@@ -90,12 +89,14 @@ async def serving(*command, **options):
         await reading
 
 
-async def _launch(*command, **options):
-    """Python reads its own variables and the locale as it starts, so a test that sets one gets a new interpreter."""
-    environment = options.get("env") or os.environ
-    is_usual = nursery.starts_alike(environment) and options.keys() <= nursery.OPTIONS
-    launch = nursery.fork if command[0] == MUSTER and is_usual else asyncio.create_subprocess_exec
-    return await launch(*command, **options)
+async def _launch(program, *arguments, **options):
+    """`python -c` and `python -X` always get a new interpreter, which has imported nothing."""
+    if forked.can_fork(**options):
+        if program == MUSTER:
+            return await forked.fork(program, *arguments, **options)
+        if program == sys.executable and (arguments[0] == "-m" or Path(arguments[0]).is_relative_to(ROOT)):
+            return await forked.fork(*arguments, **options)
+    return await asyncio.create_subprocess_exec(program, *arguments, **options)
 
 
 async def _end(process):

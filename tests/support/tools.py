@@ -2,11 +2,12 @@
 
 import sys
 
+from tests.support.forked import PYTHON
 from tests.support.processes import ROOT
 from tests.support.scripted_model import Reply, ending, tool_call
 
 SERVER = (sys.executable, str(ROOT / "tests/support/tool_server.py"))
-SHOP = {"name": "shop", "command": SERVER[0], "args": [SERVER[1]]}
+SHOP = {"name": "shop", "command": PYTHON[0], "args": [*PYTHON[1:], SERVER[1]]}
 
 
 def with_tools(servers=(SHOP,), **agents):
