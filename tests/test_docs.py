@@ -1,22 +1,19 @@
-"""The docs' examples run, and their tables agree with the code."""
+"""The docs' examples run, and what their prose lists agrees with the code."""
 
-import ast
 import itertools
 import json
 import os
 import re
 import shlex
 import sys
+from collections import Counter
 
 import pytest
 
 import muster
 from app.auth.passwords import hash_password
-from app.settings import Limits, UpstreamSettings, load_settings
-from app.settings.schema import Auth, Config, Jwt, Retention
-from muster.agents.kinds import AgentConfig
-from muster.config.team import CoordinatorConfig
-from muster.models.model import Model
+from app.settings import UpstreamSettings, load_settings
+from app.upstream.langgraph.context import Context
 from muster.strategies import STRATEGIES
 from muster.tools.config import ToolServerConfig
 from tests.support.docs import PAGES, blocks, need, with_output
@@ -33,8 +30,55 @@ from tests.support.scripted_model import (
 )
 from tests.support.teams import team_of
 
-CONFIG_PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")
+CLAIMED = {
+    ("chat.md", "python"): (1, "test_docs.py"),
+    ("clients.md", "bash"): (1, "test_docs.py"),
+    ("clients.md", "js"): (2, "sdks/test_sdks.py"),
+    ("clients.md", "python"): (1, "sdks/test_sdks.py"),
+    ("clients.md", "ts"): (1, "clients/test_typescript.py"),
+    ("commands.md", "console"): (1, "test_docs.py"),
+    ("config.md", "markdown"): (1, "test_docs.py"),
+    ("coordinator.md", "bash"): (1, "test_docs.py"),
+    ("coordinator.md", "json"): (2, "test_docs.py"),
+    ("deployment.md", "bash"): (2, "deploy/test_compose.py"),
+    ("deployment.md", "dotenv"): (3, "deploy/test_compose.py"),
+    ("deployment.md", "nginx"): (1, "test_docs.py"),
+    ("observing.md", "yml"): (1, "app/observing/test_metrics.py"),
+    ("runs.md", "bash"): (2, "test_docs.py"),
+    ("upstreams.md", "json"): (1, "test_docs.py"),
+}
+"""The examples that have tests of their own: how many a page has in a language, and where to start looking.
+
+Any other must be a config (`yaml`), a program (`python`), commands (`sh`), or what is printed (`text`).
+"""
+TOO_HEAVY = ("docker compose ", "python3 -m venv ", ".servers/own/bin/langgraph ", "/tmp/model/bin/")
+"""Commands that need Docker's daemon, or install another server. Of these only the syntax is checked."""
+LOCAL_MODEL = "http://127.0.0.1:11434/v1"
 CLIENTS = {"bash": ("bash", "curl", "jq"), "js": ("node",)}
+
+
+def test_no_example_goes_without_a_test():
+    found = Counter((page.name, language) for page in PAGES for language in fences(page))
+    unclaimed = {place for place in found.keys() - CLAIMED if place[1] not in ("yaml", "python", "sh", "text")}
+    assert unclaimed == set(), "Give these a test, and add them to CLAIMED."
+    for (page, language), (count, test) in CLAIMED.items():
+        assert found[page, language] == count, f"Have {test} run each {language} example of {page}."
+        assert f"docs/{page}" in (ROOT / "tests" / test).read_text(encoding="utf-8")
+
+
+def fences(page):
+    """The language of each block. One that is indented, or has none, would be passed over, and so has a wrong one."""
+    openings = re.findall(r"^ *(?:```|~~~).*", page.read_text(encoding="utf-8"), re.M)[::2]
+    return [opening.removeprefix("```") for opening in openings]
+
+
+def programs():
+    pages = [page for page in PAGES if (page.name, "python") not in CLAIMED]
+    return [
+        pytest.param(code, shown, id=f"{page.name}-{number}")
+        for page in pages
+        for number, (code, shown) in enumerate(with_output(page, "python"), 1)
+    ]
 
 
 @pytest.fixture(params=CLIENTS)
@@ -80,12 +124,41 @@ async def test_the_readme_shows_what_the_demo_prints():
         assert any(each.startswith(line.removesuffix(" ...")) for each in printed), line
 
 
-@pytest.mark.parametrize(("code", "shown"), with_output("docs/library.md", "python"), ids=lambda text: len(text))
+@pytest.mark.parametrize(("code", "shown"), programs())
 async def test_a_python_example_prints_what_is_shown(model, code, shown):
-    if not shown:
+    if LOCAL_MODEL in code and not shown:
         model.script(replies("A verse"))
-    done = await run(sys.executable, "-c", code.replace("http://127.0.0.1:11434/v1", model.url))
-    assert (done.stdout, done.stderr) == (shown or "A verse\n", "")
+        shown = "A verse\n"
+    done = await run(sys.executable, "-c", code.replace(LOCAL_MODEL, model.url))
+    assert (done.code, done.stdout, done.stderr) == (0, shown, "")
+
+
+async def test_each_shell_command_works():
+    need("make")
+    for line in (line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()):
+        program, *arguments = shlex.split(line, comments=True)
+        if line.startswith(TOO_HEAVY):
+            done = await run("sh", "-nc", line)
+        elif program == "make":
+            done = await run("make", "--dry-run", *arguments, cwd=ROOT)
+        else:
+            assert program in ("muster", ".venv/bin/muster"), f"Nothing runs this: {line}"
+            done = await run_muster(*arguments)
+        assert done.code == 0, (line, done.stderr)
+
+
+async def test_the_doctor_prints_what_is_shown(home):
+    command, *shown = blocks("docs/commands.md", "console")[0].replace("/srv/muster", str(home)).splitlines()
+    (home / "config.yaml").touch()
+    assert (await run_muster(*command.split()[2:])).stdout.splitlines() == shown
+
+
+def test_the_assistants_context_and_the_included_file_are_real():
+    [assistant] = map(json.loads, blocks("docs/upstreams.md", "json"))
+    assert assistant["graph_id"] == UpstreamSettings().graph
+    assert Context(**assistant["context"]).model_dump(exclude_unset=True) == assistant["context"]
+    [included] = re.findall(r"include /path/to/muster/(\S+);", blocks("docs/deployment.md", "nginx")[0])
+    assert (ROOT / included).is_file()
 
 
 async def test_the_coordinators_first_call(spawn):
@@ -111,9 +184,7 @@ async def test_the_openai_example_calls_the_packaged_team(spawn):
     assert done.stdout.startswith("[scripted demo] The team has reported: 3 results"), done.stderr
 
 
-async def test_the_readmes_run_and_the_mcp_hosts_settings():
-    command = shlex.split(blocks("README.md", "sh")[-1])
-    assert "== FINAL ==" in (await run_muster(*command[1:])).stdout
+async def test_the_mcp_hosts_settings():
     [server] = json.loads(blocks("docs/coordinator.md", "json")[-1])["mcpServers"].values()
     done = await run_muster(*server["args"], stdin='{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
     assert (server["command"], json.loads(done.stdout)["result"]) == ("muster", {})
@@ -137,7 +208,7 @@ def test_every_public_name_is_documented():
 
 @pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")])
 def test_every_config_example_loads_without_a_warning(home, caplog, example):
-    os.environ["CI_TOKEN"] = os.environ["SEARCH_TOKEN"] = os.environ["DEERFLOW_PASSWORD"] = "a-secret"
+    os.environ |= {name: f"a secret for {name}, long enough for any use" for name in re.findall(r"\$\{(\w+)}", example)}
     (home / "skills/haiku").mkdir(parents=True)
     (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
     (home / "config.yaml").write_text(example.replace("$argon2id$...", hash_password("x")), encoding="utf-8")
@@ -152,15 +223,11 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
     assert caplog.messages == []
 
 
-def test_every_key_is_documented_and_every_limit_with_its_default():
-    for section in (Config, Model, AgentConfig, Auth, Jwt, CoordinatorConfig, Retention):
-        assert [key for key in section.model_fields if f"`{key}`" not in CONFIG_PAGE] == []
+def test_every_key_that_has_no_generated_table_is_documented():
     tools = (ROOT / "docs/tools.md").read_text(encoding="utf-8")
     assert [key for key in ToolServerConfig.model_fields if f"`{key}`" not in tools] == []
     upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
     assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []
-    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+|None)", CONFIG_PAGE.partition("## Limits")[2], re.M)
-    assert {key: ast.literal_eval(default.replace(",", "")) for key, default in rows} == Limits().model_dump()
 
 
 async def test_every_route_is_documented(ada):
@@ -172,5 +239,9 @@ async def test_every_route_is_documented(ada):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        assert target.exists(), link
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
+        assert anchor in (re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings), link

@@ -10,16 +10,21 @@ if TYPE_CHECKING:
 
 Config = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Default: MUSTER_CONFIG, else ./config.yaml, else the packaged one."),
+    typer.Option(metavar="FILE", help="The config. Default: MUSTER_CONFIG, else ./config.yaml, else the packaged one."),
 ]
-TeamConfig = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: MUSTER_CONFIG, else ./config.yaml.")]
-DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: MUSTER_DATA_DIR, else the platform's.")]
+TeamConfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The config. Default: MUSTER_CONFIG, else ./config.yaml.")
+]
+DataDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The data folder. Default: MUSTER_DATA_DIR, else the platform's.")
+]
 Demo = Annotated[bool, typer.Option("--demo", help="Use a scripted model that needs no key, and keep its data apart.")]
 Mocks = Annotated[
     str | None, typer.Option(metavar="A,B", help="Without --config or --demo: give the coordinator these mocks.")
 ]
 HistoryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Add a JSON line for each finished run.")]
-HistoryLimit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Characters to keep. Default: all.")]
+PromptLimit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Characters of each prompt in the history.")]
+FinalLimit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Characters of each answer in the history.")]
 
 
 def team_settings(

@@ -9,9 +9,10 @@ from app.adapters.cli.options import (
     Config,
     DataDir,
     Demo,
+    FinalLimit,
     HistoryFile,
-    HistoryLimit,
     Mocks,
+    PromptLimit,
     TeamConfig,
     team_settings,
 )
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Names = Annotated[str | None, typer.Option(metavar="A,B", help="Agents' names. Default: all.")]
-Count = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the config's, else no limit.")]
-
 
 def _strategy(name: str | None) -> str | None:
     try:
@@ -37,22 +35,36 @@ def _strategy(name: str | None) -> str | None:
 
 @commands.command()
 def run(
-    prompt: Annotated[str, typer.Option(help="What the team is to work on.")],
+    prompt: Annotated[str, typer.Option(metavar="TEXT", help="What the team is to work on.")],
     strategy: Annotated[
         str | None, typer.Option(callback=_strategy, help=f"{', '.join(NAMES)}. Default: the config's, else auto.")
     ] = None,
-    rounds: Annotated[int | None, typer.Option(help="Default: the config's, else 3.")] = None,
-    judge: Annotated[str | None, typer.Option(help="Default: the agent named judge, else the first.")] = None,
-    order: Names = None,
-    supervisor: Annotated[str | None, typer.Option(help="Default: the agent so named, else the first.")] = None,
-    workers: Names = None,
-    timeout: Annotated[float | None, typer.Option(help="Seconds for each call. Default: the config's.")] = None,
-    context_window: Count = None,
-    context_max_chars: Count = None,
+    rounds: Annotated[
+        int | None, typer.Option(metavar="N", help="How many rounds. Default: the config's, else 3.")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who decides. Default: the agent named judge, else the first.")
+    ] = None,
+    order: Annotated[str | None, typer.Option(metavar="A,B", help="Who speaks, in turn. Default: all.")] = None,
+    supervisor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who plans. Default: the agent so named, else the first.")
+    ] = None,
+    workers: Annotated[str | None, typer.Option(metavar="A,B", help="Who can be given a task. Default: all.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For each call. Default: the config's.")
+    ] = None,
+    context_window: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Earlier messages that a debater sees.")
+    ] = None,
+    context_max_chars: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Characters of each text that is passed on.")
+    ] = None,
     cache: Annotated[bool, typer.Option("--cache", help="Pay once for equal model requests.")] = False,
     usage: Annotated[bool, typer.Option("--usage", help="Also print the tokens used.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Also print the trace.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the result as JSON, or a spent budget's error.")
+    ] = False,
     config: TeamConfig = None,
     demo: Demo = False,
     agents: Mocks = None,
@@ -89,8 +101,8 @@ def list_agents(
 @commands.command()
 def mcp(
     history: HistoryFile = None,
-    history_prompt_limit: HistoryLimit = None,
-    history_final_limit: HistoryLimit = None,
+    history_prompt_limit: PromptLimit = None,
+    history_final_limit: FinalLimit = None,
     config: Config = None,
     data_dir: DataDir = None,
     demo: Demo = False,

@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from app.adapters.cli.options import Config, DataDir, Demo, HistoryFile, HistoryLimit, Mocks, team_settings
+from app.adapters.cli.options import Config, DataDir, Demo, FinalLimit, Mocks, PromptLimit, team_settings
 from app.adapters.text import printable
 from muster.exceptions import DSMAError
 from muster.security import Role
@@ -18,20 +19,29 @@ commands = typer.Typer()
 def serve(
     config: Config = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 picks a free one.")] = 8000,
     data_dir: DataDir = None,
     demo: Demo = False,
     agents: Mocks = None,
-    token: Annotated[str | None, typer.Option(help="An admin's bearer token. Default: DS_AGENT_TOKEN.")] = None,
-    role: Annotated[
-        list[str] | None, typer.Option(metavar="ROLE:TOKEN", help="A role's token, in place of --token. Repeatable.")
+    token: Annotated[
+        str | None, typer.Option(help="An admin's token, unless a role has one. Variable: DS_AGENT_TOKEN.")
     ] = None,
-    history: HistoryFile = None,
-    history_prompt_limit: HistoryLimit = None,
-    history_final_limit: HistoryLimit = None,
-    session_ttl: Annotated[float | None, typer.Option(min=0, help="Idle seconds until a session ends.")] = None,
-    max_sessions: Annotated[int | None, typer.Option(min=1, help="For each caller.")] = None,
-    max_runs: Annotated[int | None, typer.Option(min=1, help="Of the coordinator's runs, at once.")] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE:TOKEN", help="A role's token. Repeatable. Variable: DS_AGENT_ROLES, as JSON."),
+    ] = None,
+    history: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="In place of history.file. Variable: DS_HISTORY_FILE.")
+    ] = None,
+    history_prompt_limit: PromptLimit = None,
+    history_final_limit: FinalLimit = None,
+    session_ttl: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="In place of limits.session_seconds.")
+    ] = None,
+    max_sessions: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="In place of limits.sessions_per_caller.")
+    ] = None,
+    max_runs: Annotated[int | None, typer.Option(min=1, metavar="N", help="In place of limits.runs.")] = None,
 ) -> None:
     """Serve the HTTP API."""
     from app.adapters.http.server import run_server

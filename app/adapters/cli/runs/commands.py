@@ -28,17 +28,21 @@ Approve = Annotated[bool, typer.Option("--approve", help="Show each plan, and ta
 def ask(
     question: Annotated[str, typer.Argument(help="What to ask the team.")],
     agents: Annotated[str, typer.Option(metavar="A,B", help="The specialists. Default: all.")] = "",
-    team: Annotated[str | None, typer.Option(help="One of the config's teams, in place of --agents.")] = None,
+    team: Annotated[str | None, typer.Option(help="One of the config's teams. Other flags beat its options.")] = None,
     strategy: Annotated[str | None, typer.Option(help="leader (the default), or one of the coordinator's.")] = None,
     model: Annotated[str | None, typer.Option(help="The model for every agent. Default: each one's own.")] = None,
     approve: Approve = False,
     continue_: Annotated[bool, typer.Option("--continue", "-c", help="Go on with the latest conversation.")] = False,
     continue_from: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Go on with that run's.")] = None,
-    max_rounds: Annotated[int | None, typer.Option(min=1, help="How many plans there may be. Default: 8.")] = None,
-    max_calls: Annotated[int | None, typer.Option(min=1, help="Budget: turns of agents.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="Budget: tokens.")] = None,
-    max_cost: Annotated[float | None, typer.Option(min=0, help="Budget: cost, by the models' prices.")] = None,
-    max_seconds: Annotated[float | None, typer.Option(min=0, help="Budget: time.")] = None,
+    max_rounds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many plans there may be. Default: 8.")
+    ] = None,
+    max_calls: Annotated[int | None, typer.Option(min=1, metavar="N", help="Budget: turns of agents.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="Budget: tokens.")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(min=0, metavar="X", help="Budget: cost, by the models' prices.")
+    ] = None,
+    max_seconds: Annotated[float | None, typer.Option(min=0, metavar="X", help="Budget: time.")] = None,
     url: Annotated[str | None, typer.Option(help="Ask this server. Default: run the team in this process.")] = None,
     token: Token = None,
     as_json: AsJson = False,
@@ -75,7 +79,7 @@ def ask(
 @group.command("list")
 def list_(
     status: Annotated[str | None, typer.Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=200)] = 20,
+    limit: Annotated[int, typer.Option(min=1, max=200, metavar="N", help="How many to list.")] = 20,
     url: Server = _LOCAL_SERVER,
     token: Token = None,
     as_json: AsJson = False,

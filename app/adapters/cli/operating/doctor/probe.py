@@ -45,7 +45,7 @@ async def _ask(http: Transport, model: Model, key: str) -> tuple[Response, bytes
     headers = {"authorization": f"Bearer {key}"} if key else {}
     seconds = min(model.timeout, _MAX_SECONDS)
     try:
-        async with asyncio.timeout(seconds), http.request("GET", f"{model.url}/models", headers) as response:
+        async with asyncio.timeout(seconds), http.request("GET", model.address("models"), headers) as response:
             return response, await read_up_to(response, _MAX_BYTES)
     except TimeoutError:
         fault = f"gave no answer in {seconds:g} s"

@@ -1,0 +1,77 @@
+# The limits that have no setting, by where their value is: `package:CONSTANT`, with `/key` for an entry of a dict, or a
+# field or parameter of the OpenAPI document. Each constant with MAX or MOST in its name must be in one of the two lists.
+limits:
+  # Requests
+  muster.plain_json:MAX_DEPTH: Levels to which JSON may nest. More is a 400.
+  app.runs:MAX_HISTORY: Messages in a run's `history`, or in a chat request. More is a 400.
+  Messages.messages: Messages in one write to a thread. More is a 400.
+  LoginRequest.username: Characters in a name that a request gives. More is a 400.
+  app.upstream:MAX_NAME_LENGTH: Characters in the name of a created agent or a leader. More is a 400.
+  POST /api/multi-agent/runs.idempotency-key: Characters in an `Idempotency-Key`. More is a 400.
+  GET /api/multi-agent/runs.limit: Runs on one page. More is a 400.
+  ThreadSearch.limit: Threads on one page of a search. More is a 400.
+  muster.coordinator:MAX_LIMIT: Traces or history records in one list.
+  app.usage:MOST_DAYS: Days in a spending report. More is a 400.
+  muster.coordinator:MAX_SESSION_ID: Characters in a session's id. More is a 400.
+  muster.coordinator.registration:MAX_ENTRIES: Agents that one event registers. More is a 400.
+  muster.coordinator.registration:MAX_NAME: Characters in a registered agent's name. More is a 400.
+  muster.coordinator.registration:MAX_PLACEHOLDERS: Placeholders in a registered mock's template. More is a 400.
+  muster.agents:MAX_CHAIN: Agents that one `fallback` may come to try, and levels of fallbacks. More is refused.
+  app.adapters.http.markdown:MAX_CHARS: Characters of Markdown that the console has rendered. More is a 400.
+  app.adapters.http.markdown:MAX_ADDRESS_CHARS: Characters in all the links of that Markdown.
+  app.adapters.http.markdown:MAX_DEPTH: Levels to which that Markdown may nest.
+  app.adapters.http.markdown:MAX_SECONDS: Seconds of CPU for rendering it.
+  app.adapters.http.server:IDLE_SECONDS: Seconds for which `muster serve` keeps an idle connection.
+  app.adapters.http.server:OPEN_FILES: Open files that `muster serve` asks the system for.
+  # Logins
+  LoginRequest.password: Characters in a password. More is a 400.
+  app.auth:LOCKOUT_SECONDS: Seconds for which failed logins are held against a name and an address.
+  app.auth:NAMES_PER_ADDRESS: Times `limits.failed_logins` that one address may fail in all. More is a 429.
+  app.auth:MAX_SUBJECT: Characters in an outside token's `sub`. More is a 401.
+  app.auth:CHECKS/leeway: Seconds by which an issuer's clock may differ.
+  app.auth.issuer_keys:FETCH_SECONDS: Seconds for fetching an issuer's keys.
+  app.auth.issuer_keys:MAX_BYTES: Bytes in an issuer's list of keys.
+  app.auth.issuer_keys:PAUSE_SECONDS: Seconds until those keys are fetched again, after a fetch that did not help.
+  app.auth.issuer_keys:OUTAGE_SECONDS: Seconds for which known keys serve while their issuer is down. Then it is a 503.
+  app.upstream:TRUSTED_SECONDS: Seconds for which a token that DeerFlow has accepted is trusted.
+  app.upstream:FAILURES_RELAYED: Failed logins in a row that are passed on to DeerFlow. More is a 429.
+  # Models, agents and tools
+  muster.models:CONNECT_SECONDS: Seconds for connecting to a provider.
+  muster.models:MAX_WAIT_SECONDS: Seconds before a retry, whatever a provider's `Retry-After` asks.
+  muster.models:MAX_ERROR_BYTES: Bytes that are read of a provider's error.
+  muster.models.assembly:MAX_TOKENS: Tokens that a provider may claim for one call. A higher count is not believed.
+  muster.models:MAX_REPLY_BYTES: Bytes in the reply of an `http` or `cli` agent. A longer one fails.
+  muster.agents:MAX_DEFAULT_RESERVE: Tokens of a window that are kept for the answer, without `max_tokens`.
+  muster.tools:MAX_PAGES: Pages in a tool server's list of tools. With more, the server fails.
+  muster.tools:MAX_NAME: Characters in a tool's name as a model sees it. A longer one is shortened.
+  app.upstream:RECURSION_LIMIT: Steps of DeerFlow's graph in one turn.
+  app.demo:MAX_SPECIALISTS: Specialists to whom the demo's leader gives a task.
+  # Plans and runs
+  muster.loose_json:MAX_TOKENS: Tokens that are read of a plan which is not strict JSON.
+  muster.loose_json:MAX_VALUES: Separate values that are read of such a plan.
+  muster.supervisor:MAX_LOOSE_CHARS: Characters of a supervisor's reply that are searched for such a plan.
+  muster.supervisor:MAX_OPENINGS: Places in that reply where a plan is looked for.
+  muster.supervisor:MAX_NAMES: Dependencies or capabilities of one task. The rest are dropped.
+  app.teams:MAX_FALSE_STARTS: False starts in a leader's message, after which only a marked plan counts.
+  app.runs:MOST_INTERRUPTIONS: Times that a run may lose its process. It then fails.
+  # What is stored and logged
+  app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
+  app.store:MAX_LOCK_SECONDS: Seconds that a statement waits for a lock. Then it is a 503.
+  app.store:MAX_READY_SECONDS: Seconds that `/ready` waits for the database.
+  app.store:TRIES: Tries of a transaction that loses to others on PostgreSQL. Then it is a 503.
+  app.coordination:MAX_PARTIAL_BYTES: Bytes of partial work that a failed run's trace keeps.
+  app.runs:CHARS_SHOWN: Characters of a tool's arguments, and of its result, in a run's events.
+  app.observing:TEXT_SHOWN: Characters of a prompt or an answer in the log.
+  app.observing:ERROR_SHOWN: Characters of a turn's error in the log.
+  muster.tools:LOGGED_CHARS: Characters in the log of a line that a tool server writes to standard error.
+  app.adapters.logs.batching:MOST_WAITING: Log lines that nobody has read. Further ones are dropped, and counted.
+  # Commands
+  app.adapters.cli:RECONNECT_SECONDS: Seconds for which `ask` and `runs follow` wait for a server to come back.
+  app.adapters.cli.runs.remote:SILENCE_SECONDS: Seconds of silence after which they take it to be gone.
+  app.adapters.cli.runs.remote:MAX_FRAME_BYTES: Bytes in one event that they read.
+  app.adapters.cli.operating.doctor.probe:MAX_SECONDS: Seconds that `doctor` waits for a provider's list of models.
+  app.adapters.cli.operating.doctor.probe:MAX_BYTES: Bytes that it reads of that list.
+
+# Tuning that no user can run into, and a setting's default under another name.
+internal:
+  - muster.supervisor:MAX_TASKS
