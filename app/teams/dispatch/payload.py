@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,6 +12,7 @@ from app.upstream.references import ORCHESTRATION
 from muster.exceptions import DSMAError
 from muster.loose_json import read_values
 from muster.models.messages import Tool
+from muster.plain_json import MAX_DEPTH
 
 _ENTRY_SCHEMA = {
     "type": "object",
@@ -53,12 +55,14 @@ _WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
 _SCHEMA_KEYS = {"description", "value", "type", "title"}
 
 
-def entries_of_all(plans: Sequence[Any]) -> list[Any]:
+def entries_of_all(plans: Sequence[Any], depth: int = 0) -> list[Any]:
     """The entries of `plans`, out of whatever they came wrapped in."""
-    return [entry for plan in plans for entry in _entries(plan)]
+    return [entry for plan in plans for entry in _entries(plan, depth + 1)]
 
 
-def _entries(plan: Any) -> list[Any]:
+def _entries(plan: Any, depth: int) -> list[Any]:
+    if depth > MAX_DEPTH:  # JSON inside a string can nest anew.
+        raise Garbled
     if isinstance(plan, str):
         try:
             values, end = read_values(plan, 0)
@@ -66,17 +70,17 @@ def _entries(plan: Any) -> list[Any]:
             raise Garbled from None
         if plan[end:].strip("}] \n"):
             raise Garbled
-        return entries_of_all(values)
+        return entries_of_all(values, depth)
     if isinstance(plan, dict):
         fields = _fields(plan)
         is_entry = "dispatches" not in fields and None not in parts_of(plan)
         wrapper = None if is_entry else next((key for key in _WRAPPER_KEYS if key in fields), None)
-        return [plan] if wrapper is None else _entries(fields[wrapper])
+        return [plan] if wrapper is None else _entries(fields[wrapper], depth + 1)
     if not isinstance(plan, list):
         return [plan]
     if len(plan) == 2 and all(isinstance(part, str) for part in plan) and not plan[0].lstrip().startswith("{"):
         return [plan]
-    return entries_of_all(plan)
+    return entries_of_all(plan, depth)
 
 
 def parts_of(entry: Any) -> tuple[Any, Any]:
@@ -106,7 +110,10 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
     if (agent := specialist_named(name, specialists)) is None:
         raise BadDispatch(f"{name[:80]!r} is not a specialist of this team")
     if task and isinstance(task, dict | list):
-        task = orjson.dumps(task).decode()
+        try:
+            task = orjson.dumps(task).decode()
+        except orjson.JSONEncodeError:  # A remote upstream's tool call may be nested more deeply than can be written.
+            raise Garbled from None
     if not (isinstance(task, str) and task.strip()):
         raise BadDispatch(f"the task for {agent!r} is empty")
     material = [text for key in _MATERIAL_KEYS if isinstance(text := _fields(entry).get(key), str) and text.strip()]
@@ -115,12 +122,21 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
 
 def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
     """The one specialist that `name` can mean."""
-    if isinstance(name, str):
-        for spelling in (name_key, _without_separators):
-            matches = [specialist for specialist in specialists if spelling(specialist) == spelling(name)]
-            if len(matches) == 1:
-                return matches[0]
-    return None
+    if not isinstance(name, str):
+        return None
+    exact, loose = _spellings(tuple(specialists))
+    return exact.get(name_key(name)) or loose.get(_without_separators(name))
+
+
+@lru_cache(maxsize=64)
+def _spellings(specialists: tuple[str, ...]) -> list[dict[str, str | None]]:
+    """The specialists by each way of spelling them. None where two are spelt alike."""
+    indexes: list[dict[str, str | None]] = [{}, {}]
+    for index, spelling in zip(indexes, (name_key, _without_separators), strict=True):
+        for specialist in specialists:
+            key = spelling(specialist)
+            index[key] = None if key in index else specialist
+    return indexes
 
 
 def _without_separators(name: str) -> str:

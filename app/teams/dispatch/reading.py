@@ -21,6 +21,8 @@ from muster.models.thinking import split_thinking
 
 _MAX_FALSE_STARTS = 50
 """Each costs a read, so after this many in one message only marked plans are looked for."""
+_MAX_CHARS_REREAD = 100_000
+"""A false start may read to the end of its message, so a long message is allowed fewer."""
 
 _TAG = "agent[_-]orchestration"
 _VALUE = r"""(?=["']?(?:\{|\[\s*+(?:[\[\]{"']|\Z)))"""
@@ -74,9 +76,10 @@ def _plans_in(text: str, specialists: Sequence[str]) -> tuple[list[Any], str]:
     unmarked: list[Any] = []
     prose: list[str] = []
     position = prose_from = false_starts = 0
+    patience = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
     while sign := _SIGNS.search(text, position):
         kind, position = sign.lastgroup, sign.end() + 1
-        if kind == "unmarked" and false_starts > _MAX_FALSE_STARTS:
+        if kind == "unmarked" and false_starts > patience:
             continue
         values, end = _behind(sign, specialists)
         if kind == "unmarked" and _look_like_entries(values):

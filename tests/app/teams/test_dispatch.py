@@ -1,11 +1,12 @@
 import json
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.teams.dispatch import BadDispatch, read_dispatches
+from app.teams.dispatch import BadDispatch, payload, read_dispatches, reading
 from tests.support.client import LEADER
 from tests.support.processes import ROOT
 from tests.support.scripted_model import calls, dispatches, says
@@ -21,8 +22,8 @@ def read(text, limit=200):
     return read_dispatches([{"type": "ai", "content": text}], SPECIALISTS, limit)
 
 
-def fenced(payload):
-    return f"```agent_orchestration\n{payload}\n```"
+def fenced(plan):
+    return f"```agent_orchestration\n{plan}\n```"
 
 
 async def test_every_sample_reply_gives_its_list_or_a_correction(start, model):
@@ -167,22 +168,74 @@ def written(plan, **options):
     return json.dumps({"dispatches": [{"agent": agent, "task": task} for agent, task in plan]}, **options)
 
 
+@pytest.mark.fuzz
 @given(plans, st.booleans(), st.sampled_from([None, 2]))
 def test_valid_json_is_read_exactly(plan, ensure_ascii, indent):
     assert read(fenced(written(plan, ensure_ascii=ensure_ascii, indent=indent))) == plan
 
 
+@pytest.mark.fuzz
 @given(plans, st.data())
 def test_a_list_cut_anywhere_is_corrected(plan, data):
-    payload = written(plan)
+    whole = written(plan)
     with pytest.raises(BadDispatch):
-        read("```agent_orchestration\n" + payload[: data.draw(st.integers(0, len(payload) - 2))])
+        read("```agent_orchestration\n" + whole[: data.draw(st.integers(0, len(whole) - 2))])
 
 
 PIECES = ["```", "agent_orchestration", '"dispatches":', '"agent":', '"task":', '"writer"', *"{}[],:\"'\\\n x", "null"]
+PIECES += [ENTRY, OTHER, '{"dispatches": [', '"result": 1', "<think>", "</think>", "~~~", "//", "\\u", *"“”：，\0<>"]
 
 
+@pytest.mark.fuzz
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_text_gives_only_specialists_and_tasks(text):
     with suppress(BadDispatch):
         assert all(agent in SPECIALISTS and task.strip() for agent, task in read(text))
+
+
+KEYS = st.sampled_from(["dispatches", "Tasks", "arguments", "agent", "name", "task", "context", "value", "writer"])
+shapes = st.recursive(
+    st.sampled_from([None, True, 1, 0.5, "", " ", "A", "{", "ghost", *SPECIALISTS]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3) | inner.map(json.dumps),
+    max_leaves=8,
+)
+
+
+def called_with(arguments):
+    message = {"type": "ai", "content": "", "tool_calls": [{"name": "agent_orchestration", "args": arguments}]}
+    return read_dispatches([message], SPECIALISTS, 200)
+
+
+@pytest.mark.fuzz
+@given(shapes)
+def test_a_marked_plan_of_any_shape_gives_tasks_or_a_correction_and_never_passes_as_an_answer(shape):
+    for reader, given_as in ((called_with, shape), (read, fenced(json.dumps(shape)))):
+        with suppress(BadDispatch):
+            found = reader(given_as)
+            assert found
+            assert all(agent in SPECIALISTS and task.strip() for agent, task in found)
+
+
+def test_no_nesting_overflows_the_stack():
+    in_strings, deep = ENTRY, []
+    for _ in range(8):
+        in_strings = "[" * 60 + json.dumps(in_strings) + "]" * 60
+    for _ in range(1000):
+        deep = [deep]
+    for arguments in (in_strings, deep, {"agent": "writer", "task": deep}):
+        with pytest.raises(BadDispatch):
+            called_with(arguments)
+
+
+def test_an_answer_full_of_lookalikes_is_not_read_again_for_each(monkeypatch):
+    reads = Mock(wraps=reading.read_values)
+    monkeypatch.setattr(reading, "read_values", reads)
+    assert (read('{"agent": "writer", "task": "A", "result": 1}' * 1200), reads.call_count) == ([], 2)
+
+
+def test_a_large_team_is_not_searched_for_each_key(monkeypatch):
+    spelt = Mock(wraps=payload.name_key)
+    monkeypatch.setattr(payload, "name_key", spelt)
+    answer = {"type": "ai", "content": json.dumps({"dispatches": [{f"truck-{n}": n for n in range(100)}]})}
+    assert read_dispatches([answer], [f"agent-{n}" for n in range(100)], 200) == []
+    assert spelt.call_count <= 400
