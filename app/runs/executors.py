@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from contextvars import Context
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
 class Executor(Protocol):
     durable: bool
 
+    async def open(self) -> None:
+        """Raises `Unavailable` where no leg could be started."""
+
     async def start(self, leg: Leg) -> None:
         """Returns once it is under way."""
 
     async def resume(self, leg: Leg) -> None:
-        """Have some process take up a leg whose own has stopped."""
+        """Have some process take up a leg whose own has stopped. Returns once one has."""
 
     async def sweep(self, under_way: Callable[[], Awaitable[Collection[Leg]]]) -> None:
         """Drop the checkpoints that no leg needs any more."""
@@ -39,6 +43,9 @@ class Tasks:
     def __init__(self, play: Play, workload: Workload) -> None:
         self._play = play
         self._workload = workload
+
+    async def open(self) -> None:
+        """It needs nothing."""
 
     async def start(self, leg: Leg) -> None:
         self._workload.spawn(self._play(leg, self), None)
@@ -66,8 +73,11 @@ class Durable:
     def __init__(self, play: Play, address: URL) -> None:
         self._play = play
         self._address = address
-        self._launching = asyncio.Lock()
+        self._launching: asyncio.Task[Workflows] | None = None
         self._workflows: Workflows | None = None
+
+    async def open(self) -> None:
+        await self._launched()
 
     async def start(self, leg: Leg) -> None:
         await (await self._launched()).start(leg)
@@ -80,13 +90,21 @@ class Durable:
             await self._workflows.sweep(under_way)
 
     async def close(self) -> None:
-        async with self._launching:
-            if self._workflows:
-                await self._workflows.close()
+        if self._launching:
+            await asyncio.gather(self._launching, return_exceptions=True)
+        if self._workflows:
+            await self._workflows.close()
 
     async def _launched(self) -> "Workflows":
-        async with self._launching:
-            if not self._workflows:
-                module = await asyncio.to_thread(import_module, "app.runs.workflows")
-                self._workflows = await module.Workflows.launch(self._play, self._address)
+        if self._workflows:
             return self._workflows
+        if not self._launching or self._launching.done():
+            self._launching = asyncio.create_task(self._launch(), context=Context())
+        # A request that is given up must not leave DBOS half launched.
+        return await asyncio.shield(self._launching)
+
+    async def _launch(self) -> "Workflows":
+        module = await asyncio.to_thread(import_module, "app.runs.workflows")
+        workflows: Workflows = await module.Workflows.launch(self._play, self._address)
+        self._workflows = workflows
+        return workflows

@@ -153,7 +153,7 @@ class Legs:
     async def _keep_up(self) -> None:
         """Show that our runs are attended, stop those that are ours no more, and take up those that are nobody's."""
         holds = [attempt.hold for attempt in self._attempts.values()]
-        if ours := {*self._playing, *self._starting.values()}:
+        if ours := self._ours():
             for hold, reason in await self._database.write(takeover.renew, ours, holds):
                 if (attempt := self._attempts.get(hold.run_id)) and attempt.hold == hold:
                     attempt.stopper.stop(reason)
@@ -162,12 +162,15 @@ class Legs:
             return
         durable = self.executor.durable
         if any(durable or not row.durable for row in await self._database.read(runs.unattended, lost_after)):
-            adopted, failed = await self._database.write(takeover.adopt, lost_after, durable)
+            adopted, failed = await self._database.write(takeover.adopt, lost_after, durable, self._ours())
             for run in failed:
                 activity.run_ended(run.run_id, run.strategy, run.status)
             for row in adopted:
                 logger.info("Taking over run %s", row.id)
                 self._in_background(row.owner, Leg(row.id, row.leg), self.executor.resume)
+
+    def _ours(self) -> set[str]:
+        return {*self._playing, *self._starting.values()}
 
     async def _sweep(self) -> None:
         async def under_way() -> list[Leg]:

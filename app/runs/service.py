@@ -52,6 +52,7 @@ class Runs:
             return _repeated(earlier, fingerprint)
         async with self.capacity.admission(caller.id):
             terms = await self.strategies.terms(caller, request)
+            await self.legs.executor.open()
             columns = self._for_attempts(caller) | {"idempotency_key": key, "fingerprint": fingerprint}
             if not (rival := await self.database.write(_begin, caller.id, terms, columns)):
                 ids.add(run=terms.run_id)
@@ -97,6 +98,7 @@ class Runs:
             return Leg(run_id, row.leg + 1), story.view(Conclusion(status=Status.RUNNING))
 
         async with self.capacity.admission(caller.id):
+            await self.legs.executor.open()
             leg, view = await self.database.write(store)
             self.legs.start(caller.id, leg)
         self.legs.readers.tell(run_id)

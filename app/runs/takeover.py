@@ -36,12 +36,15 @@ def renew(db: Connection, run_ids: Collection[str], holds: Collection[Hold]) -> 
     return [(hold, why_lost(row)) for hold, row in lost if not row or row.attempt != hold.attempt_no]
 
 
-def adopt(db: Connection, lost_after: float, can_resume: bool) -> tuple[list[Row[Any]], list[RunView]]:
+def adopt(
+    db: Connection, lost_after: float, can_resume: bool, ours: Collection[str]
+) -> tuple[list[Row[Any]], list[RunView]]:
     """The unattended runs that can go on, renewed so that no other process resumes them too. The rest are failed."""
     adopted, failed = [], []
-    for row in runs.unattended(db, lost_after):
-        # A leg that goes well takes two attempt numbers: one for itself, and one for the decision after it.
-        if row.durable and row.attempt - 2 * row.leg < _MOST_INTERRUPTIONS:
+    for row in (row for row in runs.unattended(db, lost_after) if row.id not in ours):
+        # Each earlier leg has taken two attempt numbers even so: one for itself, and one for the decision after it.
+        interruptions = row.attempt - 2 * (row.leg - 1)
+        if row.durable and interruptions < _MOST_INTERRUPTIONS:
             adopted += [row] if can_resume else []
         else:
             detail = "The run was interrupted too often." if row.durable else "The command that ran it has stopped."

@@ -9,23 +9,31 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID, WorkflowHandleAsync
 from dbos import error as dbos_errors
 from sqlalchemy import URL, Engine
 
+from app.errors import Unavailable
 from app.runs.steps import Leg, Play
 from app.store.engines import is_sqlite, make_engine
+from app.store.transactions import DatabaseAway
 from app.teams.turn import HandedOver
-from muster.exceptions import ConfigError
 
 logger = logging.getLogger(__name__)
+# Where it finds no handler, DBOS writes to stderr itself, past our log's format.
+logging.getLogger("dbos").addHandler(logging.NullHandler())
 
 _VERSION = "1"
 """DBOS resumes only workflows of this version. Left alone it would hash our code, and an upgrade would strand runs."""
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _THREADS = 32
+_QUEUE_POLL_SECONDS = 0.5
 _SWEPT_AT_ONCE = 500
 _ABANDONED_AFTER = timedelta(hours=1)
+_NOT_LAUNCHED = (
+    "The runs' checkpoints could not be opened. The server's log has the cause. "
+    "On PostgreSQL, the account must be able to create the schema dbos."
+)
 
 _launched: "Workflows | None" = None
 
@@ -42,15 +50,16 @@ class Workflows:
     async def launch(cls, play: Play, address: URL) -> "Workflows":
         global _launched
         if _launched:
-            raise ConfigError("Another Muster app in this process has durable runs. Give each its own process.")
+            raise Unavailable("Another Muster app in this process has durable runs. Give each its own process.")
         # One connection on SQLite, where writers that meet would sleep instead of queueing.
+        # On PostgreSQL, DBOS keeps one of the four for a lock.
         engine = make_engine(address, pool_size=1 if is_sqlite(address) else 4, max_overflow=0, pool_pre_ping=True)
         _launched = workflows = cls(play, engine)
         try:
             await asyncio.to_thread(_launch, engine)
-        except Exception:
+        except Exception:  # DBOS has logged it.
             await workflows.close()
-            raise
+            raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseAway.phrase) from None
         return workflows
 
     async def start(self, leg: Leg) -> None:
@@ -61,7 +70,10 @@ class Workflows:
         """Not by recovering its executor, which would also run again what that has taken up since it came back."""
         known = await DBOS.get_workflow_status_async(_id_of(leg))
         if known and known.status not in _ENDED:
-            await DBOS.resume_workflow_async(_id_of(leg))
+            handle: WorkflowHandleAsync[None] = await DBOS.resume_workflow_async(_id_of(leg))
+            # That only queues it, for a poll each second. Unless it is attended meanwhile, it would be resumed twice.
+            while (await handle.get_status()).status == "ENQUEUED":  # noqa: ASYNC110
+                await asyncio.sleep(_QUEUE_POLL_SECONDS)
             return
         if known:
             await DBOS.delete_workflow_async(_id_of(leg))
@@ -95,7 +107,7 @@ class Workflows:
 def _launch(engine: Engine) -> None:
     config: DBOSConfig = {
         "name": "muster",
-        "system_database_url": str(engine.url.set(password=None)),
+        # With no URL beside it: DBOS has stricter rules for one than the driver has.
         "system_database_engine": engine,
         "application_version": _VERSION,
         # A second process under one id would adopt the first one's workflows as it starts.

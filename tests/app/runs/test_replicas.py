@@ -14,11 +14,18 @@ from tests.support.scripted_model import dispatches, says
 
 pytestmark = pytest.mark.databases("postgresql")
 
+LOST_AFTER = 2
+
 
 @pytest.fixture
-async def replicas(configure, spawn):
-    """Started together, on an empty database, and with the default limits."""
-    configure()
+def limits():
+    return {"lost_after_seconds": LOST_AFTER}
+
+
+@pytest.fixture
+async def replicas(configure, spawn, limits):
+    """Started together, on an empty database."""
+    configure(limits=limits)
     both = await asyncio.gather(spawn(), spawn())
     yield both
     for replica in both:
@@ -26,6 +33,7 @@ async def replicas(configure, spawn):
         assert not replica.process.log.count("Traceback")
 
 
+@pytest.mark.parametrize("limits", [{}], ids=["default limits"])
 async def test_chaos_fifty_runs_finish_though_one_replica_is_killed_midway(replicas, model, record_property):
     doomed, survivor = replicas
     go = asyncio.Event()
@@ -81,7 +89,7 @@ async def test_a_replica_that_is_paused_past_its_heartbeat_doubles_nothing(repli
         fresh.set()
         await run.outcome()
     os.kill(paused.process.process.pid, signal.SIGCONT)
-    await asyncio.sleep(2)  # For it to do whatever harm it would.
+    await asyncio.sleep(LOST_AFTER / 2)  # Two renewals, for it to do whatever harm it would.
     fresh.set()
 
     done = await run.outcome()
@@ -147,7 +155,7 @@ async def test_while_the_database_is_away_new_work_is_refused_and_runs_go_on_onc
         refused = await other.post(RUNS, json={"message": "Why?", "agent_names": ["writer"]})
         assert (refused.status_code, refused.json()["error"]) == (503, "database unavailable")
         assert (await one.post(f"{run.path}/cancel")).status_code == 503
-        await asyncio.sleep(7)  # Longer than a heartbeat may be silent.
+        await asyncio.sleep(LOST_AFTER + 0.5)  # Longer than a heartbeat may be silent.
     done = await outcome
     assert (done["final"], [turn["attempt"] for turn in done["turns"]]) == ("42", [1, 1, 1])
     assert await eventually(lambda: one.ok("GET", "/ready"))
