@@ -5,8 +5,9 @@ import socket
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from app.errors import GatewayError
 from app.store import runs, spending, turns
@@ -113,11 +114,12 @@ class Ledger:
         elif order.report:
             self._notices.post(db, order.caller.id, [self._notices.failure(order.id, order.agent, order.report, error)])
 
-    def fail_unattended(self, db: Connection, seconds: float, ours: Collection[str]) -> None:
-        for row in turns.unattended(db, seconds):
-            if row.id not in ours:
-                ticket = Ticket(row.id, row.attempt)
-                self._fail(db, ticket, row.owner, row.thread_id, row.agent, row.report, _LOST, Usage())
+    def fail_unattended(self, db: Connection, seconds: float, ours: Collection[str]) -> list[Row[Any]]:
+        """Returns the turns that it has failed."""
+        lost = [row for row in turns.unattended(db, seconds) if row.id not in ours]
+        for row in lost:
+            self._fail(db, Ticket(row.id, row.attempt), row.owner, row.thread_id, row.agent, row.report, _LOST, Usage())
+        return lost
 
     def _fail_order(self, db: Connection, order: Order, error: GatewayError, usage: Usage) -> bool:
         return self._fail(db, _ticket(order), order.caller.id, order.thread_id, order.agent, order.report, error, usage)

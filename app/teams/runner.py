@@ -88,7 +88,7 @@ class Runner:
         """Raises `Unavailable` unless a turn could be taken now."""
         if self._workload.draining:
             raise ShuttingDown
-        await self._database.write(turns.renew, [])
+        await self._database.check_ready()
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return every(self._limits.renewal_seconds, self._keep_up)
@@ -149,7 +149,8 @@ class Runner:
                 await self.cancel(turn_id)
         lost = await self._database.read(turns.unattended, lost_after)
         if self._database.has_held_for(lost_after) and any(row.id not in self._turns for row in lost):
-            await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns))
+            for row in await self._database.write(self._ledger.fail_unattended, lost_after, set(self._turns)):
+                self._threads.abandon(row.owner, row.thread_id)
 
 
 def _interrupt(turn: Turn) -> None:

@@ -13,6 +13,10 @@ from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.references import ORCHESTRATION
 from muster import sse
 
+_MAX_CHARS = 4 * 2**20
+"""Of one turn's text and tool calls that become events as they come. The turn's end has its whole answer."""
+_CHARS_A_CALL = 100
+
 
 @dataclass(slots=True)
 class _Call:
@@ -29,10 +33,11 @@ class FrameListener:
         self._turn = turn
         self._tools = ToolLog(writer, turn)
         self._calls: dict[Any, _Call] = {}
+        self._chars = 0
 
     def send(self, frames: bytes) -> None:
         for event in map(sse.parse, frames.split(b"\n\n")[:-1]):
-            if event and event.name == "messages":
+            if event and event.name == "messages" and self._chars < _MAX_CHARS:
                 # A graph may stream anything. The turn's end has the text that counts.
                 with suppress(ValueError, TypeError, LookupError, AttributeError):
                     self._hear(*orjson.loads(event.data))
@@ -46,6 +51,7 @@ class FrameListener:
             return
         if message["type"] == "AIMessageChunk":
             if text := text_of(message):
+                self._chars += len(text)
                 self._writer.hear(self._turn, text)
             for piece in message.get("tool_call_chunks") or ():
                 self._add(piece)
@@ -56,9 +62,11 @@ class FrameListener:
             self._tools.finished(message["tool_call_id"], text_of(message), failed=message.get("status") == "error")
 
     def _add(self, piece: dict[str, Any]) -> None:
+        args = piece.get("args") or ""
+        self._chars += len(args) + (0 if piece.get("index") in self._calls else _CHARS_A_CALL)
         call = self._calls.setdefault(piece.get("index"), _Call())
         call.id, call.name = piece.get("id") or call.id, piece.get("name") or call.name
-        call.args += piece.get("args") or ""
+        call.args += args
 
     def _start_calls(self) -> None:
         calls, self._calls = self._calls, {}

@@ -108,15 +108,27 @@ async def test_tokens_are_stored_in_batches_and_stay_text(ada, model):
     assert (await ada.ok("GET", RUNS))["runs"][0]["message"] == "A\x00B"
 
 
-async def test_a_long_log_is_read_in_pages(start, model):
-    names = [f"s{number}" for number in range(90)]
+async def test_a_long_log_is_read_in_pages(start, model, monkeypatch):
+    monkeypatch.setattr("app.runs.log.readers._PAGE", 4)
+    names = ["a", "b"]
     ada = (await start(specialists=names)).client()
     model.script(dispatches(**dict.fromkeys(names, "Go")), says("42"), **dict.fromkeys(names, every_time(says("Ok"))))
     run = await ada.start(*names)
     await run.outcome()
     again = Run(ada, run.id)
     await again.outcome()
-    assert (again.events == run.events, len(run.events) > 200) == (True, True)
+    assert (again.events == run.events, len(run.events) > 12) == (True, True)
+
+
+async def test_past_a_limit_a_turns_text_comes_only_with_its_end(ada, model, monkeypatch):
+    monkeypatch.setattr("app.runs.leader.frames._MAX_CHARS", 3)
+    heard = asyncio.Event()
+    model.script(Reply([chunk(content="One"), heard, chunk(content="Two"), 0.2, chunk(content="Six"), *ending()]))
+    run = await ada.start("writer")
+    await run.until("turn.delta")
+    heard.set()
+    assert (await run.outcome())["final"] == "OneTwoSix"
+    assert [delta["text"] for delta in run.of("turn.delta")] == ["One", "TwoSix"]
 
 
 @pytest.mark.contract
