@@ -101,6 +101,7 @@ async def test_a_run_is_one_connected_trace_through_an_approval_and_a_restart(co
 
 async def test_so_is_one_of_the_coordinator(configure, spawn, model, received):
     configure()
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] += "\r"
     gateway = await spawn()
     model.script(researcher=says("Facts"), writer=says("Draft"))
     await gateway.client().post(
@@ -135,7 +136,15 @@ async def test_a_remote_upstream_gets_it_too(start, model, stack):
     assert f"traceparent: 00-{TRACE}-".encode() in proxy.sent
 
 
-async def test_a_protocol_that_we_do_not_speak_stops_start_up(received):
-    os.environ["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
-    done = await run_muster("serve", "--port", "0")
-    assert (done.code != 0, "use http/protobuf" in done.stderr, "Traceback" in done.stderr) == (True, True, False)
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", "use http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:4318", "a whole URL"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization: Basic CANARY", "name=value"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "10", "max_queue_size"),
+    ],
+)
+async def test_a_wrong_variable_stops_start_up_in_one_line(received, name, value, said):
+    done = await run_muster("serve", "--port", "0", env=os.environ | {name: value})
+    assert (done.code, done.stderr.count("\n"), said in done.stderr, "CANARY" in done.stderr) == (1, 1, True, False)
