@@ -53,6 +53,8 @@ limits:
   muster.supervisor:MAX_OPENINGS: Places in that reply where a plan is looked for.
   muster.supervisor:MAX_NAMES: Dependencies or capabilities of one task. The rest are dropped.
   app.teams:MAX_FALSE_STARTS: False starts in a leader's message, after which only a marked plan counts.
+  app.teams:MAX_CHARS_REREAD: Characters that those false starts may have read in all, so a long message has fewer.
+  app.runs:MAX_CHARS: Characters of one turn that become a run's events as they come. The turn's end has its whole answer.
   app.runs:MOST_INTERRUPTIONS: Times that a run may lose its process. It then fails.
   # What is stored and logged
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.

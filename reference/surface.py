@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from app.adapters.mcp.tools import TOOLS
 from app.observing import metrics
-from app.settings.checks import variable_names
+from app.settings.spelling import variable_names
 from reference import ROOT
 from reference.flags import all_commands
 from reference.keys import all_keys

@@ -116,10 +116,12 @@ async def test_a_documented_client_takes_no_failure_for_an_answer(start, model, 
     assert (done.code != 0, said in done.stderr, done.stdout) == (True, True, "")
 
 
-async def test_the_readme_shows_what_the_demo_prints():
+async def test_the_readme_shows_what_the_demo_prints_with_no_config_key_or_server(home):
     [shown] = blocks("README.md", "text")
     question = re.search(r"QUESTION \?= (.*)", (ROOT / "Makefile").read_text())[1]
-    printed = (await run_muster("ask", "--demo", question)).stdout.splitlines()
+    done = await run_muster("ask", "--demo", question)
+    assert (done.code, done.stderr, [path.name for path in (home / "data").iterdir()]) == (0, "", ["demo"])
+    printed = done.stdout.splitlines()
     for line in shown.splitlines():
         assert any(each.startswith(line.removesuffix(" ...")) for each in printed), line
 

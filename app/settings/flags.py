@@ -36,15 +36,14 @@ def for_server(settings: Settings, token: str | None = None, roles: Mapping[str,
         by_role = {Role.ADMIN: lone}
     try:
         checked = TokenAuthenticator(by_role).tokens
+        entries = [{"name": f"role:{role}", "role": role, "token": checked[role]} for role in reversed(checked)]
+        # Of two entries with one token the later counts, and that is to be the higher role.
+        given = [validated(Token, entry, ValueError) for entry in entries]
     except ValueError as error:
-        raise ConfigError(f"--token, --role or DS_AGENT_ROLES: {error}") from None
-    # Of two entries with one token the later counts, and that is to be the higher role.
-    given = [
-        Token.model_validate({"name": f"role:{role}", "role": role, "token": checked[role]})
-        for role in reversed(checked)
-    ]
+        raise ConfigError(f"--token, --role or their variables: {error}") from None
     auth = settings.auth.model_copy(update={"tokens": [*settings.auth.tokens, *given]})
-    return with_history(settings.model_copy(update={"auth": auth}), file=os.environ.get("DS_HISTORY_FILE") or None)
+    history = os.environ.get("DS_HISTORY_FILE", "").strip() or None
+    return with_history(settings.model_copy(update={"auth": auth}), file=history)
 
 
 def roles_of(flags: Sequence[str]) -> dict[str, str]:

@@ -8,17 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from app.settings.checks import (
-    doubtful_entries,
-    ignored_options,
-    misspelt_variables,
-    unfilled_variables,
-    unknown_keys,
-    wrong_references,
-    wrong_values,
-)
+from app.settings.checks import doubtful_entries, ignored_options, wrong_references
 from app.settings.dotenv import read_dotenv
 from app.settings.schema import Config, Settings, UpstreamSettings
+from app.settings.spelling import misspelt_variables, unfilled_variables, unknown_keys, wrong_values
 from app.settings.values import from_home
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
@@ -44,7 +37,7 @@ def load_settings(
 
     Without `look_here`, a `config.yaml` in the working folder is not taken for ours.
     """
-    chosen = config or _chosen_file(look_here)
+    chosen = from_home(config) if config else _chosen_file(look_here)
     file = chosen or PACKAGED / "config.yaml"
     # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
     folder = chosen.parent if chosen else Path()

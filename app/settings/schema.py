@@ -129,7 +129,8 @@ class Limits(Section, TeamLimits):
     """Bytes that a stream's reader may be behind, before it gets an error frame. Its largest frame is not counted, nor
     is `values`, which holds a whole thread."""
     reader_stall_seconds: PositiveFloat = 60
-    """Seconds for which a reader may take nothing. Its buffer is then freed, and its stream breaks off."""
+    """Seconds for which a client may take nothing of a stream, or go without sending the next 64 KiB of its request. It
+    is then cut off, and its buffer is freed."""
     stream_after_seconds: PositiveFloat = 10
     """Seconds that a turn waits before it starts its stream. A later refusal is an error frame."""
     heartbeat_seconds: PositiveFloat = 10

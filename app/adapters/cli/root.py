@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> in
         cli([command, *arguments] if command else arguments, prog_name="muster")
     except DSMAError as error:
         sys.exit(f"Error: {indented(str(error))}")
+    except OSError as error:  # Such as output that is sent to a full disk.
+        sys.exit(f"Error: {indented(str(error))}")
     except SystemExit as ending:
         if ending.code:
             raise

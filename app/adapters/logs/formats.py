@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from app.adapters.text import escaped, indented
-from muster.security import masked
+from muster.security import masked, without_secrets
 
 _PLAIN = re.compile(r"[\w./:@-]+")
 
@@ -24,7 +24,7 @@ class TextFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         words = [f"{name}={_word(value)}" for name, value in _fields(record).items()]
         line = escaped(" ".join([_time(record), record.levelname.ljust(7), masked(record.getMessage()), *words]))
-        stack = masked(self.formatException(record.exc_info)).split("\n") if record.exc_info else ()
+        stack = without_secrets(self.formatException(record.exc_info)).split("\n") if record.exc_info else ()
         return "\n    ".join([line, *map(escaped, stack)])
 
 
@@ -33,7 +33,7 @@ class JsonFormat(logging.Formatter):
         line = {"time": _time(record), "level": record.levelname.lower(), "logger": record.name}
         line |= {"message": record.getMessage(), **_fields(record)}  # type: ignore[dict-item]
         if record.exc_info:
-            line["stack"] = self.formatException(record.exc_info)
+            line["stack"] = without_secrets(self.formatException(record.exc_info))
         return json.dumps({name: masked(value) if isinstance(value, str) else value for name, value in line.items()})
 
 

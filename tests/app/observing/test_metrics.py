@@ -113,11 +113,12 @@ async def test_prometheus_scrapes_them_with_the_documented_job(configure, spawn,
     await (await gateway.client().start("writer")).outcome()
     [job] = blocks("docs/observing.md", "yml")
     job = job.replace("127.0.0.1:8000", gateway.url.removeprefix("http://")).replace("/etc/prometheus", str(home))
-    (home / "prometheus.yml").write_text("global: {scrape_interval: 1s}\n" + job)
+    (home / "prometheus.yml").write_text("global: {scrape_interval: 200ms}\n" + job)
     (home / "muster-token").write_text("token-ops\n")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = ("--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}")
+    flags += ("--scrape.discovery-reload-interval=100ms",)  # Or it would first look at its targets after 5 s.
 
     async def succeeded():
         with suppress(httpx.TransportError):

@@ -15,15 +15,6 @@ from tests.support.proxy import proxy_to
 from tests.support.scripted_model import dispatches, refuses, says
 
 
-async def test_the_demo_needs_no_config_key_or_server(home):
-    done = await run_muster("ask", "--demo", "Why?")
-    assert (done.code, done.stderr) == (0, "")
-    for agent in ("main-agent", "researcher", "analyst", "writer"):
-        assert f"[{agent}] [scripted demo]" in done.stdout
-    assert "\nAnswer:\n[scripted demo] The team has reported: 3 results" in done.stdout
-    assert [path.name for path in (home / "data").iterdir()] == ["demo"]
-
-
 async def test_a_pipe_gets_plain_text_whatever_the_model_writes(configure, model):
     configure()
     model.script(dispatches(writer="Draft"), says("[bold]四二\x1b[2J"), writer=says("One\x1b]0;x\x07\nTwo"))

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -101,6 +102,8 @@ def test_the_demo_answers_a_configs_model_calls_with_no_key(muster, write):
         ("serve --role s3cret", 1, "ROLE:TOKEN"),
         ("serve --role s3cret:user", 1, "unknown roles"),
         ("serve --role user:", 1, "empty token"),
+        ("serve --token s3cret密", 1, "characters that no key or token has"),
+        ("run --config=~/missing.yaml --prompt x", 1, f"{Path.home()}/missing.yaml"),
         ("serve --history .", 1, "cannot keep the history"),
     ],
 )
@@ -160,6 +163,15 @@ def test_a_file_of_the_replaced_package_loads_with_warnings(muster, write, caplo
     assert [(each["name"], each["role"]) for each in listed] == [("Critic", "Later"), ("critic", None)]
     assert ("twice" in caplog.text, "agents[1].url is ignored" in caplog.text) == (True, True)
     assert "limits.rounds" in muster("agents", *write(coordinator={"rounds": 51}))[2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+async def test_output_to_a_full_disk_fails_without_a_stack():
+    with Path("/dev/full").open("wb") as full:
+        async with started(MUSTER, "doctor", "--demo", stdout=full.fileno(), stderr=asyncio.subprocess.PIPE) as process:
+            said = await process.stderr.read()
+            assert await process.wait() != 0
+    assert (said.startswith(b"Error: [Errno 28] No space left"), b"Traceback" in said) == (True, False)
 
 
 def test_the_version(muster):

@@ -9,6 +9,7 @@ import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from muster import __version__
+from tests.support.forked import PYTHON
 from tests.support.processes import MUSTER, run, started
 from tests.support.scripted_model import refuses, replies, stalls
 from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
@@ -22,7 +23,7 @@ RUN = {"name": "run", "arguments": {"prompt": "x"}}
 @asynccontextmanager
 async def connected(*flags):
     """The official client, on a `muster mcp` that it has started."""
-    server = StdioServerParameters(command=MUSTER, args=["mcp", *flags], env=dict(os.environ))
+    server = StdioServerParameters(command=PYTHON[0], args=[*PYTHON[1:], MUSTER, "mcp", *flags], env=dict(os.environ))
     async with stdio_client(server, errlog=sys.__stderr__) as streams, ClientSession(*streams) as session:
         await session.initialize()
         yield session
