@@ -30,7 +30,10 @@ class Key:
 
     @property
     def meaning(self) -> str:
-        """The docstring under its field."""
+        return self._docstring.partition("Default: ")[0].strip()
+
+    @property
+    def _docstring(self) -> str:
         for owner in self.model.__mro__:
             if self.name in inspect.get_annotations(owner) and (text := _docstrings(owner).get(self.name)):
                 return " ".join(text.split())
@@ -38,7 +41,9 @@ class Key:
 
     @property
     def default(self) -> str:
-        """Empty where it has none, or one that takes words."""
+        """In its docstring's words, where that ends in `Default: ...`."""
+        if in_words := self._docstring.partition("Default: ")[2]:
+            return in_words[0].upper() + in_words[1:]
         default = self.field.default
         if self.field.is_required():
             return "Required"

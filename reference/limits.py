@@ -25,8 +25,7 @@ def limit_rows() -> Iterator[tuple[str, str, str]]:
     keys = list(all_keys())
     own = [key for key in keys if key.section == "limits"]
     for key in (*own, *(key for key in keys if _OTHER_SETTINGS.fullmatch(key.path))):
-        meaning, _, in_words = key.meaning.partition(" Default: ")
-        yield meaning, key.default or in_words or "None", f"`{key.path}`"
+        yield key.meaning, key.default or "None", f"`{key.path}`"
     listed = {_constant_at(source) for source in (*_FIXED["limits"], *_FIXED["internal"]) if ":" in source}
     if missing := [each for each in _constants() if re.search("[:_](MAX|MOST)_", each) and each not in listed]:
         raise LookupError(f"Add these to reference/fixed_limits.yaml: {', '.join(missing)}")

@@ -208,7 +208,7 @@ class Config(Section, BaseSettings):
     language: AnyCase[Literal["zh", "en"]] = "zh"
     """Of notices, briefings and status text: `zh` or `en`."""
     default_model: str | None = None
-    """Default: the first model that has its key, or needs none. On DeerFlow, its own default."""
+    """For an agent that names none. Default: the first that has its key, or needs none. On DeerFlow, DeerFlow's."""
     models: list[Model] = []
     """What agents can call. Default: the packaged three."""
     tool_servers: list[ToolServerConfig] = []

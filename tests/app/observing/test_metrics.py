@@ -118,7 +118,6 @@ async def test_prometheus_scrapes_them_with_the_documented_job(configure, spawn,
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = ("--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}")
-    flags += ("--scrape.discovery-reload-interval=100ms",)  # Or it would first look at its targets after 5 s.
 
     async def succeeded():
         with suppress(httpx.TransportError):
