@@ -50,7 +50,7 @@ def _count(votes: Iterable[str], candidates: Collection[str]) -> dict[str, int]:
     """Votes by candidate, without those who got none."""
     # The longest name that fits is the one meant. Chinese goes on without a space, so only ASCII can extend a name.
     names = "|".join(re.escape(name.casefold()) for name in sorted(candidates, key=len, reverse=True))
-    mention = re.compile(rf"vote[:：][\s*`\"'<\[]{{0,8}}({names})(?![-.]?[a-z0-9_])")
+    mention = re.compile(rf"vote[:：][\s*`\"'<\[]{{0,8}}?({names})(?![-.]?[a-z0-9_])")
     counted: Counter[str | None] = Counter()
     for vote in votes:
         text = vote.strip().casefold()

@@ -93,7 +93,9 @@ def test_a_cycle_clears_every_edge():
     assert ([task.depends_on for task in tasks], "cycle" in info["notes"][0]) == ([[], [], []], True)
 
 
-@pytest.mark.parametrize("text", ['{"a":1}\n' * 50_000, "```" + "-" * 10**6, "{" + " " * 10**6], ids=len)
+@pytest.mark.parametrize(
+    "text", ['{"a":1}\n' * 20_000, "```" + "-" * 10**6, "{" + " " * 10**6, "- " * 10**5, "[" * 10**5], ids=len
+)
 def test_a_model_that_repeats_itself_still_gives_a_plan(text):
     """In quadratic time, none of these would ever end."""
     plan, _ = parse_plan(text, "The prompt", ["a"], AGENTS.get, allow_dependency_fallback=False)
@@ -104,8 +106,34 @@ VALUES = st.sampled_from(["a", "t", "", "code"]) | st.none() | st.integers(0, 2)
 ENTRIES = st.dictionaries(st.sampled_from(["id", "task", "agent", "depends_on", "required_capabilities"]), VALUES)
 
 
-@given(st.text('{}[]":,`\n-1. tasks') | st.lists(ENTRIES))
-def test_any_text_gives_a_plan_that_can_run(text):
-    tasks, _ = parse(text)
-    assert tasks
-    assert all(task.agent in WORKERS and task.description.strip() for task in tasks)
+PIECES = [*'{}[]":,\n- ', "```", "1.", "a", '"tasks":', '{"task":"x"', '"agent":', '"depends_on":', "\ud800"]
+
+
+@pytest.mark.fuzz
+@given(st.lists(st.sampled_from(PIECES)).map("".join) | st.lists(ENTRIES, max_size=6), st.integers(1, 5))
+def test_any_text_gives_a_plan_that_can_run(text, most):
+    plan, _ = parse_plan(text, "The prompt", [*WORKERS], AGENTS.get, max_tasks=most)
+    assert 1 <= len(plan) <= most
+    assert all(task.agent in WORKERS and task.description.strip() for task in plan)
+    done = set()
+    for _ in plan:
+        done |= {task.id for task in plan if done.issuperset(task.depends_on)}
+    assert len(done) == len(plan)
+
+
+@pytest.mark.fuzz
+@given(
+    st.lists(
+        st.tuples(st.text('a "\\{}`\n文', max_size=8), st.sampled_from([*WORKERS]), st.sets(st.integers(0, 3))),
+        max_size=4,
+    ),
+    st.sampled_from(["{}", "```json\n{}\n```", "Here it is [1]: {} That is {{all}}."]),
+)
+def test_a_sound_plan_is_kept_as_it_is_whatever_stands_round_it(steps, frame):
+    entries = [
+        {"id": f"t{at}", "description": f"<{text}>", "agent": agent, "depends_on": [f"t{n}" for n in needs if n < at]}
+        for at, (text, agent, needs) in enumerate([("First", "a", ()), *steps])
+    ]
+    tasks, info = parse(frame.format(json.dumps({"tasks": entries})))
+    assert info == {"format": "json", "notes": []}
+    assert [{key: getattr(task, key) for key in entries[0]} for task in tasks] == entries

@@ -39,6 +39,7 @@ any_message = st.one_of(
 )
 
 
+@pytest.mark.fuzz
 @given(st.lists(any_message, max_size=25), st.booleans())
 def test_any_history_becomes_one_that_a_strict_server_takes(history, with_tools):
     shaped = shape("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=with_tools)

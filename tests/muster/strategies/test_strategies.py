@@ -1,8 +1,11 @@
 import asyncio
 import json
+from collections import Counter
 from unittest.mock import ANY
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from muster import Agent, AgentCoordinator, AgentNotFound, ContextPolicy, StrategyError, strategies
 from tests.support.teams import Scripted, never, team_of
@@ -163,6 +166,19 @@ def test_the_judge_decides_where_the_vote_does_not(votes, proposals, tally):
 def test_a_vote_counts_for_a_whole_name(vote, winner):
     result, _ = consensus(vote, "?", "?", names=["agent1", "agent10", "研究员"])
     assert result["rounds"][-1].get("winner") == winner
+
+
+@pytest.mark.fuzz
+@settings(max_examples=settings().max_examples // 3)
+@given(
+    st.lists(st.text("a1文*(|\\", min_size=1, max_size=3), min_size=2, max_size=4, unique=True),
+    st.lists(st.integers(0, 4), min_size=4, max_size=4),
+    st.sampled_from(["{}", "vote:{}", " VOTE: {} ", "I say vote: {}. Thanks."]),
+)
+def test_each_vote_counts_once_and_for_whom_it_names(names, choices, form):
+    meant = [names[choice] if choice < len(names) else None for choice in choices[: len(names)]]
+    result, _ = consensus(*(form.format(name or "nobody") for name in meant), proposals=names, names=names)
+    assert result["rounds"][-1]["votes"] == Counter(filter(None, meant))
 
 
 def test_a_relay_passes_the_draft_on_until_it_stops_changing():
