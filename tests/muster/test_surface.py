@@ -1,11 +1,16 @@
 import importlib
+import inspect
+import re
 import sys
+from enum import Enum
+from typing import get_args
 
-import pytest
+from pydantic import BaseModel
 
 import muster
 from muster import exceptions
-from tests.support.processes import run
+from muster.runtime import events
+from tests.support.processes import ROOT, run
 
 ERRORS = {
     ValueError: "StrategyError AgentNotFound PlanError",
@@ -27,15 +32,71 @@ HOMES = {
     "exceptions": " ".join(["DSMAError", *ERRORS.values()]),
 }
 ELSEWHERE = {
-    "muster.strategies": "run_broadcast run_sequential run_debate run_supervisor run_consensus run_relay run_strategy",
-    "muster.runtime": "Task TaskPlan TaskScheduler TaskResult TaskStatus RunLimits",
+    "muster.strategies": " ".join(muster.strategies.__all__),
+    "muster.runtime": " ".join(muster.runtime.__all__),
     "muster.runtime.task": "Task TaskPlan TaskResult TaskStatus",
+    "muster.runtime.events": " ".join(["RunEvent", *(event.__name__ for event in get_args(events.RunEvent))]),
+    "muster.exceptions": "PlanValidationError",
+    "muster.sessions": "SessionRegistry",
     "muster.supervisor": "parse_plan",
     "muster.security": "TokenAuthenticator REQUIRED_ROLE",
     "app.adapters.http": "main serve register_demo_agents SessionRegistry",
     "app.adapters.mcp": "main",
     "app.adapters.cli": "main",
 }
+FOR_MUSTER_ALONE = {
+    "Agent": "answer calls_model estimate",
+    "AgentCoordinator": "fresh_budget prepare",
+    "BudgetManager": "carry_over claim has_room_after limits redeem seconds_left",
+    "MessageStore": "extend",
+    "RunLimits": "room_for",
+    "TokenAuthenticator": "tokens",
+    "Trace": "details",
+}
+"""Members that our other modules use. The docs do not name them, and they may change."""
+SNAPSHOT = ROOT / "tests/data/library-surface.txt"
+
+
+def signature(function):
+    """Without annotations, which each Python prints in its own way."""
+    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    shown = str(inspect.Signature([each for each in parameters if each.name != "self"]))
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    return shown + " async" * is_async
+
+
+def class_lines(cls):
+    if issubclass(cls, Enum):
+        return [f": {', '.join(f'{each.name}={each.value}' for each in cls)}"]
+    bases = "".join(f" < {base.__name__}" for base in cls.__bases__ if base not in (object, BaseModel))
+    lines = [f"{'' if issubclass(cls, Exception) else signature(cls)}{bases}"]
+    members = dict.fromkeys([*re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(cls)), *vars(cls)])
+    hidden = [*FOR_MUSTER_ALONE.get(cls.__name__, "").split(), "model_config"]
+    for name in sorted({*members, *inspect.get_annotations(cls)} - {*hidden}):
+        if not name.startswith("_") or name in ("__len__", "__iter__", "__getitem__", "__contains__"):
+            member = getattr(cls, name, None)
+            lines.append(f".{name}{signature(member) if inspect.isroutine(member) else ''}")
+    return lines
+
+
+def surface():
+    seen = {}
+    for module, names in ({"muster": " ".join(muster.__all__)} | ELSEWHERE).items():
+        for name in sorted(names.split()):
+            path, value = f"{module}.{name}", getattr(importlib.import_module(module), name)
+            if (first := seen.setdefault(id(value), path)) != path:
+                yield f"{path} is {first}"
+            elif inspect.isclass(value):
+                yield from (path + line for line in class_lines(value))
+            elif isinstance(value, dict):
+                yield f"{path}: {', '.join(value)}"
+            else:
+                yield path + (signature(value) if inspect.isfunction(value) else "")
+
+
+def test_the_surface_is_the_one_that_was_released():
+    """After adding to it on purpose: `python -m tests.muster.test_surface`."""
+    assert list(surface()) == SNAPSHOT.read_text(encoding="utf-8").splitlines()
 
 
 def test_the_top_level_names_are_those_of_their_home_modules():
@@ -43,16 +104,6 @@ def test_the_top_level_names_are_those_of_their_home_modules():
         for name in names.split():
             assert getattr(muster, name) is getattr(importlib.import_module(f"muster.{home}"), name)
     assert set(muster.__all__) == {"__version__", "strategies", *" ".join(HOMES.values()).split()}
-
-
-@pytest.mark.parametrize("module", ELSEWHERE)
-def test_the_other_public_names(module):
-    assert set(ELSEWHERE[module].split()) <= set(dir(importlib.import_module(module)))
-
-
-def test_aliases_and_namesakes():
-    assert muster.sessions.SessionRegistry is muster.SessionManager
-    assert muster.Task is not muster.runtime.Task
 
 
 def test_every_error_has_the_root_and_a_built_in_base():
@@ -68,3 +119,7 @@ async def test_importing_the_library_loads_no_web_framework_or_database():
     loaded = (await run(sys.executable, "-c", "import muster, sys; print(*sys.modules)")).stdout.split()
     assert "muster.coordinator" in loaded
     assert not {"app", "fastapi", "starlette", "uvicorn", "aiohttp.web", "mcp", "sqlalchemy", "sqlite3"} & set(loaded)
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in surface()), encoding="utf-8")
