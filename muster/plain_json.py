@@ -14,6 +14,16 @@ def as_json(value: object) -> bytes:
     return to_json(value, fallback=str, inf_nan_mode="null")
 
 
+def without_surrogates(value: Any) -> Any:
+    """With `?` for each lone one, as a file's name may hold: it could be neither sent nor stored."""
+    text = str(value)
+    if isinstance(value, dict) and "\\ud" in text:
+        return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set) and "\\ud" in text:
+        return list(map(without_surrogates, value))
+    return value if text.isascii() or (mended := text.encode(errors="replace").decode()) == text else mended
+
+
 def read_json(text: str | bytes) -> Any:
     """Raises `ValueError`, also for what could be read and not written again: lone surrogates, and deep nesting."""
     value = orjson.loads(text)

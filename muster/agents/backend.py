@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from muster.models.messages import Keep, Listener, Message, Tool
 from muster.models.usage import Usage
+from muster.plain_json import without_surrogates
 from muster.security import without_secrets
 
 ChatMessages = Iterable[Mapping[str, Any]]
@@ -76,4 +77,4 @@ def error_in(value: object) -> str | None:
 
 def error_text(error: BaseException) -> str:
     """Safe to show, also where a user's function raised it."""
-    return without_secrets(str(error)) or type(error).__name__
+    return without_secrets(without_surrogates(str(error))) or type(error).__name__

@@ -10,6 +10,7 @@ from muster.agents.backend import Answer, Turn, error_in
 from muster.blocking import call_either
 from muster.models.messages import Message
 from muster.models.usage import Usage
+from muster.plain_json import without_surrogates
 
 Handler = Callable[..., Any]
 
@@ -29,7 +30,7 @@ class HandlerBackend:
         inner: list[Answer] = []
         outer = _calling.set((turn, inner))
         try:
-            value = await call_either(self.handler, turn.message, **offered)
+            value = without_surrogates(await call_either(self.handler, turn.message, **offered))
         finally:
             _calling.reset(outer)
             turn.listener.spent(usage := sum((answer.usage for answer in inner), Usage()))

@@ -39,7 +39,7 @@ class Program:
                 )
                 code = await process.wait()
         except BaseException as error:
-            kill(process)
+            await kill(process)
             if isinstance(error, TimeoutError):
                 raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
             raise

@@ -6,8 +6,8 @@ from typing import Any
 from muster.context import truncate
 from muster.coordinator.coordinator import AgentCoordinator
 from muster.exceptions import EventError
-from muster.strategies.choice import pick_for
-from muster.strategies.execution import Execution
+from muster.strategies.choice import BY_NAME, pick_for
+from muster.strategies.execution import Execution, Switches
 
 Event = Mapping[str, Any]
 
@@ -16,7 +16,7 @@ DEFAULT_LIMIT, MAX_LIMIT = 20, 500
 TOO_MANY_RUNS = "too many concurrent runs"
 
 MAX_SESSION_ID = 256
-_RUN_OPTIONS = ("rounds", "judge", "order", "supervisor", "workers", "timeout", "context", "cache", "run_timeout")
+_RUN_OPTIONS = {name for model in (Switches, *BY_NAME.values()) for name in model.model_fields}
 
 
 def type_of(event: Event) -> str:

@@ -21,6 +21,8 @@ _PASSING_STATUSES = {429, 500, 502, 503, 504}
 # GLM's and OpenAI's codes for an empty balance. Both come as a 429, which no wait will mend.
 _EMPTY_BALANCE = {"1113", "insufficient_quota"}
 _NO_TOOLS = re.compile(r"(tools?|function[ _]call\w*)\b.*(not support|unsupported|requires)|not support.*tool", re.I)
+# One tool's schema, at fault, must not cost every agent on that model its tools.
+_OF_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
 _REMEDIES = {
     401: "Check its key.",
     402: "Check the account's balance.",
@@ -59,7 +61,7 @@ def refusal(model: str, status: int, headers: Mapping[str, str], body: bytes, ke
         return ProviderError(f"{message} {_REMEDIES[402]}")
     if status in _PASSING_STATUSES:
         return PassingFailure(f"{message} Try again later.", _retry_after(headers))
-    if status in (400, 404, 422) and _NO_TOOLS.search(said):
+    if status in (400, 404, 422) and _NO_TOOLS.search(said) and not _OF_ONE_TOOL.search(said):
         return ToolsRefused(f"{message} Set tool_calls: false on it.")
     if 300 <= status < 400:
         return ProviderError(f"{message} A key follows no redirect: set base_url to the final address.")

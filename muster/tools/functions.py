@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from muster.blocking import call_either
 from muster.exceptions import ConfigError
 from muster.models.messages import Tool
-from muster.plain_json import as_json
+from muster.plain_json import as_json, without_surrogates
 from muster.tools.source import Offer, ToolFailed, wire_name
 from muster.validation import problem_text
 
@@ -47,4 +47,4 @@ class FunctionTool:
         except ValidationError as error:
             raise ToolFailed(f"The arguments are wrong. {' '.join(map(problem_text, error.errors()))}") from None
         result = await call_either(self._function, **checked)
-        return result if isinstance(result, str) else as_json(result).decode()
+        return result if isinstance(result, str) else as_json(without_surrogates(result)).decode()

@@ -8,6 +8,8 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from contextlib import suppress
 
+import anyio
+
 from muster.models.model import MAX_REPLY_BYTES
 
 _GRACE_SECONDS = 2
@@ -39,32 +41,43 @@ async def stop(process: Process) -> None:
     """As MCP asks: by closing its input, then by SIGTERM, and then by force."""
     assert process.stdin
     if process.returncode is not None:  # Perhaps long ago, so that its id is another's by now.
-        _close_pipes(process)
+        _transport_of(process).close()
         return
     process.stdin.close()
     try:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        await _wait_for(process)
         _signal(process, "SIGTERM")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        await _wait_for(process)
     finally:
-        kill(process)
+        await kill(process)
 
 
-def kill(process: Process) -> None:
+async def kill(process: Process) -> None:
     _signal(process, "SIGKILL")
-    _close_pipes(process)
-
-
-def _close_pipes(process: Process) -> None:
-    # Not `wait`, which also waits for its pipes to be read to their end.
-    process._transport.close()  # type: ignore[attr-defined]
+    transport = _transport_of(process)
+    try:
+        # Or the wait would last until they had been read to their end.
+        for pipe in filter(None, map(transport.get_pipe_transport, range(3))):
+            pipe.close()
+        # Closing the transport first would reap the process behind asyncio's back, which then warns.
+        await _wait_for(process)
+    finally:
+        transport.close()
 
 
 def _kill_once_started(starting: asyncio.Future[Process]) -> None:
     if not (starting.cancelled() or starting.exception()):
-        kill(starting.result())
+        _signal(starting.result(), "SIGKILL")
+        _transport_of(starting.result()).close()
+
+
+async def _wait_for(process: Process) -> None:
+    with anyio.move_on_after(_GRACE_SECONDS, shield=True):
+        await process.wait()
+
+
+def _transport_of(process: Process) -> asyncio.SubprocessTransport:
+    return process._transport  # type: ignore[attr-defined, no-any-return]
 
 
 def _signal(process: Process, name: str) -> None:

@@ -70,7 +70,7 @@ class Stdio(Generic[M]):
                     await (self._log(line) if message is None else to_us.send(message))
             except ValueError:
                 self.flooded = True
-                kill(process)
+                await kill(process)
 
     async def _write(self, process: asyncio.subprocess.Process, from_us: Receiver[M]) -> None:
         assert process.stdin

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from muster.exceptions import BudgetExceeded
 from muster.models.messages import ToolCall
-from muster.plain_json import read_models_json
+from muster.plain_json import read_models_json, without_surrogates
 from muster.security import without_secrets
 from muster.tools.config import ToolLimits
 from muster.tools.source import Offer, ToolFailed, ToolSource
@@ -61,6 +61,5 @@ def _arguments(call: ToolCall) -> dict[str, object]:
 
 
 def _within(text: str, most: int) -> str:
-    # A lone surrogate, as in a file's name, could be neither sent nor stored.
-    kept = text[:most].encode(errors="replace").decode()
+    kept: str = without_surrogates(text[:most])
     return kept if len(text) <= most else f"{kept}\n[Cut here: the whole has {len(text)} characters.]"

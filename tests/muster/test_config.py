@@ -75,7 +75,7 @@ def test_a_file_is_read_by_its_extension(home, name, text, loaded):
         ("a.json", "[]", "mapping"),
         ("a.json", '{"agents": [], "agents": []}', "twice"),
         ("a.json", '{\n"agents": [],}', "line 2.*no comma after"),
-        pytest.param("a.json", "[" * 5000, "nested too deeply", id="deep JSON"),
+        pytest.param("a.json", "[" * 5000 + "]" * 5000, "nested too deeply", id="deep JSON"),
         pytest.param("a.yaml", "- " * 5000, "nested too deeply", id="deep YAML"),
         ("a.yaml", "agents: &a [*a]", "alias holds itself"),
         ("a.yaml", "agents: [{name: no}]", r"agents\[0\].name.*Put it in quotes"),

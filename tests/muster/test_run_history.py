@@ -27,6 +27,14 @@ def test_corrupt_and_torn_lines_cost_no_other_record(home):
     assert (indexes(history.recent()), len(history)) == ([8, 7], 2)
 
 
+def test_a_file_that_is_rotated_away_is_begun_anew_and_the_numbers_go_on(home):
+    history = RunHistory(home / "h")
+    history.append({})
+    (home / "h").rename(home / "h.1")
+    history.append({})
+    assert (indexes(history.recent()), (home / "h").stat().st_mode & 0o777) == ([2], 0o600)
+
+
 def test_threads_share_a_long_history(home):
     history = RunHistory(home / "h")
     with ThreadPoolExecutor(8) as pool:

@@ -2,6 +2,7 @@ import asyncio
 import os
 import traceback
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -133,6 +134,14 @@ def test_a_key_that_a_program_or_a_function_echoes_is_hidden():
     hidden = "Bad *** db://***@h"
     assert team.broadcast("x") == {"function": {"error": hidden}, "tool": {"error": f"Agent 'tool' exited 1: {hidden}"}}
     assert program(code).handle("x") == hidden
+
+
+def test_a_handlers_lone_surrogates_are_replaced_and_any_other_value_is_left_alone():
+    name, clean = os.fsdecode(b"a\xff"), {"文": ("😀", 1)}
+    team = team_of(text=name, nested={name: [Path(name), 1]}, error=Scripted(OSError(name)), clean=clean)
+    replies = team.broadcast("x")
+    assert replies.pop("clean") is clean
+    assert replies == {"text": "a?", "nested": {"a?": ["a?", 1]}, "error": {"error": "a?"}}
 
 
 async def test_no_traceback_shows_a_url_or_what_a_server_echoes():

@@ -281,6 +281,18 @@ def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, se
     assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0, 0) == seconds
 
 
+@pytest.mark.parametrize(
+    ("said", "takes_none"),
+    [
+        ("Unsupported parameter: 'tools' is not supported with this model", True),
+        ("tools[3].function.parameters: the keyword 'oneOf' is not supported", False),
+    ],
+)
+def test_a_fault_in_one_tool_is_not_taken_for_a_model_without_tools(said, takes_none):
+    refusal = failures.refusal("m", 400, {}, json.dumps({"error": said}).encode(), "")
+    assert isinstance(refusal, failures.ToolsRefused) == takes_none
+
+
 async def test_a_refusal_gives_the_providers_reason_without_the_key(complete):
     with pytest.raises(ProviderError) as raised:
         await complete(refuses(401, f"Wrong key {KEY} or sk-abc***xyz\nTraceback: /srv/app.py"))
