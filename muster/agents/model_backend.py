@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from muster.agents.backend import Answer, Turn
-from muster.agents.history import shape
 from muster.agents.serving import Serving
+from muster.agents.shaping import shape
 from muster.agents.skills import Skill, introduce
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.agents.history import shape
+from muster.agents.shaping import shape
 from muster.models.messages import Keep, Message, ToolCall
 from muster.models.model import Model
 from muster.models.usage import estimate_tokens
