@@ -30,7 +30,6 @@ _MORE_ENTRIES = re.compile(r"\s*[,{\[]")
 _NEXT_VALUE = re.compile(r"[\s,]*+(?=[\[{]\s*[\[{\"'])")
 _CLOSERS = {"[": "]", "{": "}"}
 _MAX_TOKENS = 20_000
-_MAX_VALUES = 1000
 
 
 def read_values(text: str, start: int) -> tuple[list[Any], int]:
@@ -43,8 +42,6 @@ def read_values(text: str, start: int) -> tuple[list[Any], int]:
     value, end = _read_value(text, start)
     values = [value]
     while more := _NEXT_VALUE.match(text, end):
-        if len(values) == _MAX_VALUES:
-            raise ValueError("too many values")
         value, end = _read_value(text, more.end())
         values.append(value)
     return values, end

@@ -16,7 +16,7 @@ DEFAULT_LIMIT, MAX_LIMIT = 20, 500
 TOO_MANY_RUNS = "too many concurrent runs"
 
 MAX_SESSION_ID = 256
-_RUN_OPTIONS = {name for model in (Switches, *BY_NAME.values()) for name in model.model_fields}
+_RUN_OPTIONS = {*Switches.model_fields, *(name for each in BY_NAME.values() for name in each.model_fields)}
 
 
 def type_of(event: Event) -> str:

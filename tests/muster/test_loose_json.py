@@ -39,9 +39,7 @@ def test_any_text_is_refused_or_gives_values_that_can_be_stored(text, opening):
     assert read_json(json.dumps(values)) == values
 
 
-@pytest.mark.parametrize(
-    "text", ["[" * 10**6, "[" * 5000 + "]" * 5000, '{"a":1}' * 10**5, '["' + "\\" * 10**6], ids=len
-)
+@pytest.mark.parametrize("text", ["[" * 10**6, "[" * 5000 + "]" * 5000, '["' + "\\" * 10**6], ids=len)
 def test_what_is_too_deep_or_never_ends_is_refused(text):
-    with pytest.raises(ValueError, match=r"whole|too many|depth"):
+    with pytest.raises(ValueError, match=r"whole|depth"):
         read_values(text, 0)
