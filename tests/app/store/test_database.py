@@ -16,6 +16,7 @@ from app.settings import load_settings
 from app.store import briefings, runs, tables, threads, tokens
 from app.store.database import open_database
 from app.store.tables import schema
+from app.store.transactions import DatabaseAway
 from muster.exceptions import ConfigError
 from tests.support.client import LEADER, Team
 from tests.support.processes import ROOT, run_muster
@@ -74,6 +75,30 @@ async def test_processes_that_read_and_then_write_lose_no_update(home, database)
     async with open_database(home, database.url) as one, open_database(home, database.url) as other:
         await asyncio.gather(*(each.write(count_on) for each in (one, other) * 20))
         assert sorted(int(row.id) for row in await one.read(tokens.oldest_first)) == list(range(40))
+
+
+@pytest.mark.databases("postgresql")
+async def test_a_write_is_made_again_after_a_dropped_connection_but_not_after_an_unanswered_commit(database):
+    tries = []
+
+    def add(db, token_id):
+        tries.append(token_id)
+        if tries == ["early"]:
+            db.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
+        tokens.add(db, token_id, "name", "user")
+
+    async with open_store(load_settings()) as opened:
+        await opened.write(add, "early")
+        database.sql(
+            "CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS "
+            "'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END';"
+            "CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON tokens INITIALLY DEFERRED "
+            "FOR EACH ROW EXECUTE FUNCTION hang_up()"
+        )
+        with pytest.raises(DatabaseAway, match="cannot be reached"):
+            await opened.write(add, "late")
+        assert tries == ["early", "early", "late"]
+        await opened.check_ready()
 
 
 async def test_a_server_that_is_not_there_is_named_without_its_password(home):
