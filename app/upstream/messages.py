@@ -41,7 +41,8 @@ def text_of(message: ThreadMessage) -> str:
     content = message["content"]
     if isinstance(content, str):
         return content
-    return "".join(part if isinstance(part, str) else part.get("text", "") for part in content)
+    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def as_type(role: Any) -> Any:
@@ -58,5 +59,5 @@ def in_our_shape(message: Any, place: int) -> ThreadMessage:
         **message,
         "type": as_type(message.get("type") or message.get("role")),
         "content": content if isinstance(content := message.get("content") or "", str | list) else str(content),
-        "id": message.get("id") or f"message-{place}",
+        "id": str(message.get("id") or f"message-{place}"),
     }

@@ -1,5 +1,6 @@
 """How a token travels to DeerFlow, and how a password is traded for one."""
 
+import re
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -11,6 +12,8 @@ from app.upstream.remote.link import Link
 
 LOCKOUT_SECONDS = 300
 """How long DeerFlow turns an address away after its fifth failed login in a row."""
+ANY_TOKEN = re.compile(r"[\w.~+/=-]{1,4096}", re.ASCII)
+"""What stays one value in a header and in a cookie."""
 
 _CSRF = "muster"
 """DeerFlow only checks that cookie and header agree."""
@@ -51,6 +54,6 @@ class Credentials:
             # Its words may quote the password.
             raise Refusal(self.link.name, refused.code, "it takes no such login. Check upstream.auth") from None
         cookie = response.cookies.get("access_token")
-        if token := reply.access_token or (cookie.value if cookie else None):
+        if ANY_TOKEN.fullmatch(token := reply.access_token or (cookie.value if cookie else "")):
             return Login(token, reply.expires_in)
-        raise Unreachable(self.link.name, "accepted the login, and sent no token")
+        raise Unreachable(self.link.name, "accepted the login, and sent no token that fits into a header")

@@ -13,14 +13,13 @@ from app.auth.caller import Caller, Source
 from app.auth.directory import Login
 from app.errors import InvalidToken, LockedOut, Unauthorized, UpstreamError, WrongPassword
 from app.upstream.deerflow.accounts import OwnAccount, ServiceAccount
-from app.upstream.deerflow.credentials import LOCKOUT_SECONDS, Credentials
+from app.upstream.deerflow.credentials import ANY_TOKEN, LOCKOUT_SECONDS, Credentials
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
 from muster.security import Role
 
 _ME = ["v1", "auth", "me"]
 _JWT = re.compile(r"eyJ[\w-]{1,512}\.[\w-]{1,4096}\.[\w-]{1,1024}", re.ASCII)
-_ANY_TOKEN = re.compile(r"[\w.~+/=-]{1,4096}", re.ASCII)
 _TRUSTED_SECONDS = 60
 _FAILURES_RELAYED = 4
 """One short of DeerFlow's lockout, which goes by address and so would strike all our callers."""
@@ -60,7 +59,7 @@ class DeerFlowDirectory:
 
     async def identify(self, bearer: str) -> Caller:
         # What cannot be DeerFlow's may be a mistyped token of ours, and stays here.
-        if not (_ANY_TOKEN if self._credentials.as_bearer else _JWT).fullmatch(bearer):
+        if not (ANY_TOKEN if self._credentials.as_bearer else _JWT).fullmatch(bearer):
             raise InvalidToken
         if (user := self._users.get(_digest(bearer))) is None:
             me = await Api(self._credentials.link, self.account(bearer)).call(_User, "GET", _ME)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -14,10 +14,10 @@ from app.upstream.protocol import AgentProfile
 from app.upstream.references import configured_models, configured_skills
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
+from app.upstream.remote.paging import each_in
 from app.upstream.remote.residents import Resident, mirror_id
 
 _MIRROR_OF = "muster_agent"
-_PAGE = 100
 
 
 class _Assistant(BaseModel):
@@ -39,25 +39,22 @@ class Assistants:
 
     async def find(self, names: Collection[str] | None) -> dict[str, Resident]:
         """Of several with one name, the oldest, so that a newcomer cannot take its place."""
-        if names is not None and not names:
+        # PostgreSQL, under such a server, refuses to search for a NUL.
+        if names is not None and not (names := [name for name in names if "\0" not in name]):
             return {}
         # The search is for a part of the name, in any case.
-        assistants = await self.search({"name": next(iter(names))} if names and len(names) == 1 else {})
+        wanted = {"name": next(iter(names))} if names and len(names) == 1 else {}
+        listed = each_in(self.api.link.name, partial(self._page, wanted))
+        outside = [assistant async for assistant in listed if self._is_outside(assistant)]
         found: dict[str, Resident] = {}
-        for assistant in sorted(filter(self._is_outside, assistants), key=lambda each: each.created_at):
+        for assistant in sorted(outside, key=lambda each: each.created_at):
             name = name_key(assistant.name or "")
             if name and (names is None or name in names):
                 found.setdefault(name, self._resident(name, assistant))
         return found
 
-    async def search(self, wanted: Mapping[str, str]) -> list[_Assistant]:
-        found: list[_Assistant] = []
-        for offset in count(0, _PAGE):
-            body = {**wanted, "limit": _PAGE, "offset": offset}
-            found += (page := await self.api.call(list[_Assistant], "POST", ["assistants", "search"], body))
-            if len(page) < _PAGE:
-                break
-        return found
+    async def has_our_graph(self) -> bool:
+        return bool(await self._page({"graph_id": self.settings.upstream.graph}, 1, 0))
 
     async def mirror(self, owner: str, agent: Resident) -> Resident:
         profile, assistant_id = agent.profile, str(mirror_id(owner, agent.profile.name))
@@ -93,6 +90,10 @@ class Assistants:
 
     async def skills(self) -> Mapping[str, str]:
         return configured_skills(self.settings)
+
+    async def _page(self, wanted: Mapping[str, str], limit: int, offset: int) -> list[_Assistant]:
+        body = {**wanted, "limit": limit, "offset": offset}
+        return await self.api.call(list[_Assistant], "POST", ["assistants", "search"], body)
 
     def _is_outside(self, assistant: _Assistant) -> bool:
         """A server makes an assistant for each graph. That for ours has no persona, and is nobody's specialist."""

@@ -85,6 +85,8 @@ class LangGraphServer(Server):
         return data.get(FAILURE) if name == "custom" and isinstance(data, dict) else super().failure_in(name, data)
 
     async def _search(self, page: Mapping[str, Any]) -> list[Thread]:
+        # `langgraph dev` sorts by the latest change, so that a turn would move its thread from page to page.
+        page = {**page, "sort_by": "created_at", "sort_order": "desc"}
         try:
             # Otherwise each thread comes with all its messages.
             return await super()._search({**page, "select": ["thread_id", "metadata", "created_at", "updated_at"]})

@@ -58,7 +58,7 @@ class LangGraphUpstream(RemoteUpstream):
         yield Finding("ok", "login", "it lets Muster in")
         yield Finding("ok", "agents API", f"on, with {len(outside)} assistants made outside Muster")
         yield "graph"
-        if await self._assistants.search({"graph_id": self._graph}):
+        if await self._assistants.has_our_graph():
             yield Finding("ok", "graph", f"it has loaded {self._graph}")
         else:
             remedy = "Add Muster's graph to its langgraph.json under that name, or set upstream.graph."

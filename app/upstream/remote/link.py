@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
-from urllib.parse import quote
 
 import aiohttp
 from pydantic import TypeAdapter, ValidationError
@@ -24,7 +23,9 @@ from muster.telemetry import trace_headers
 T = TypeVar("T")
 
 Path = Sequence[str]
-"""The steps of a URL path, each of which is quoted on its own."""
+"""The steps of a URL path."""
+PATH_STEP = re.compile(r"[A-Za-z0-9_-]{1,128}")
+"""Quoting would not do: these servers decode `%2F` before they route, and a proxy resolves `..` and `%2e%2e`."""
 
 _CREDENTIAL = re.compile(r"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M)
 _EXPECTED = (404, 409)
@@ -49,7 +50,9 @@ class Link:
 
     async def send(self, method: str, path: Path, headers: Mapping[str, str], **parts: Any) -> aiohttp.ClientResponse:
         """A 2xx response with its body unread, for an `async with`. Anything else is raised."""
-        url = URL("/".join([self.url, *(quote(step, safe="") for step in path)]), encoded=True)
+        if not all(map(PATH_STEP.fullmatch, path)):
+            raise UpstreamError(f"{self.name} has named something by an id that does not fit into a URL.")
+        url = URL("/".join([self.url, *path]), encoded=True)
         sent = {**headers, **trace_headers()}
         with self.translating():
             async with asyncio.timeout(self.limits.upstream_seconds):

@@ -1,7 +1,6 @@
 """What a run that is over amounts to. It is read from the thread: streamed chunks also hold retries and titles."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from pydantic_core import to_json
 
@@ -14,7 +13,6 @@ from app.upstream.remote.run import Run
 from app.upstream.remote.server import Server, State
 from muster.models.assembly import FILTERED_FINISHES
 from muster.models.thinking import split_thinking
-from muster.models.usage import Price, Usage
 
 _AT_LENGTH_LIMIT = ("length", "max_tokens")
 
@@ -55,20 +53,6 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
         question=verdict.question,
         summarised=bool(server.lacking(after, server.messages(before))),
     )
-
-
-def bills_in(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Iterator[Usage]:
-    """One for each model call."""
-    for message in (each for each in written if each["type"] == "ai"):
-        counted, about = message.get("usage_metadata") or {}, message.get("response_metadata") or {}
-        usage = Usage(
-            counted.get("input_tokens", 0),
-            counted.get("output_tokens", 0),
-            (counted.get("input_token_details") or {}).get("cache_read") or 0,
-            estimated=about.get("usage_estimated", False),
-            model=model or str(about.get("model_name") or ""),
-        )
-        yield replace(usage, cost=price.of(usage)) if (price := prices.get(usage.model)) else usage
 
 
 def _answer(server: Server, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:

@@ -15,10 +15,16 @@ from app.upstream import frames
 from app.upstream.protocol import Relay, TurnInput
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
+from app.upstream.remote.link import PATH_STEP
 from app.upstream.remote.server import ACTIVE, Frames, Server, State, Stop
 from muster import sse
 
 logger = logging.getLogger(__name__)
+
+MAX_REPLIES_A_STREAM = 8
+"""All frames of a remote upstream's run may hold this many times `limits.upstream_reply_bytes`."""
+_FRAME_COST = 512
+"""In bytes, beside its own, so that empty frames without end reach the limit too. A token's has about 1,000."""
 
 _TOKENS = b"event: messages\n"
 _NAME = re.compile(rb"^event: ?(\S+)", re.M)
@@ -51,6 +57,7 @@ class Run:
         self._on_input_kept = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
+        self._room = MAX_REPLIES_A_STREAM * server.api.link.limits.upstream_reply_bytes
         self._queued_as = ""
         """Its id, from the headers. The first frame comes only once a worker has taken it up."""
 
@@ -128,6 +135,7 @@ class Run:
                     await self._pass_on(batch)
                     if self.stop:
                         return
+                    self._count(batch)
         except Unreachable as error:
             self._broken = self.has_gap = True
             if not (opened and self.id):
@@ -147,6 +155,14 @@ class Run:
         if passing and self.id:
             self._relay.send(b"\n\n".join([*passing, b""]))
 
+    def _count(self, batch: list[bytes]) -> None:
+        self._room -= sum(map(len, batch)) + len(batch) * _FRAME_COST
+        if self._room < 0:
+            raise UpstreamError(
+                f"{self._server.name} streamed more in this turn than {MAX_REPLIES_A_STREAM} times "
+                "limits.upstream_reply_bytes. Ask for less, start a new thread, or raise that."
+            )
+
     async def _take_in(self, frame: bytes) -> bool:
         """Note what a frame says of the run. True where it goes to the reader now."""
         name = match[1].decode(errors="replace") if (match := _NAME.search(frame)) else ""
@@ -162,9 +178,10 @@ class Run:
                     self.stop = self._server.stop_in(self._turn, written)
                 return self._turn.sends_values
             case "metadata" if not self.id:
-                self.id = str(_field(frame, "run_id") or "")
-                if self.id:
-                    await self._relay.begin(self.id, frame + b"\n\n")
+                if not PATH_STEP.fullmatch(run_id := str(_field(frame, "run_id") or "")):
+                    raise UpstreamError(f"{self._server.name} has given this run no id that fits into a URL.")
+                self.id = run_id
+                await self._relay.begin(self.id, frame + b"\n\n")
             case "gap":
                 self.has_gap = True
                 self._note_place(str(_field(frame, "latest_available_event_id")).encode())

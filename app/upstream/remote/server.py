@@ -13,6 +13,7 @@ from app.upstream.messages import ThreadMessage, in_our_shape
 from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api, Stream
 from app.upstream.remote.failures import Refusal
+from app.upstream.remote.link import PATH_STEP
 from app.upstream.remote.residents import Resident
 
 ACTIVE = ("pending", "running")
@@ -58,7 +59,7 @@ class _ThreadRecord(BaseModel):
 
 
 class _RunRecord(BaseModel):
-    run_id: str
+    run_id: str = Field(pattern=f"^{PATH_STEP.pattern}$")
     status: str
 
 

@@ -1,9 +1,9 @@
 """Threads on a remote server. Whose they are is kept here, as that server may be open to all or see one account."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -19,13 +19,12 @@ from app.upstream.protocol import Thread, UnknownThread
 from app.upstream.remote.concurrency import all_of
 from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal
+from app.upstream.remote.link import PATH_STEP
+from app.upstream.remote.paging import each_in
 from app.upstream.remote.server import Server
 
 OWNER = "muster_owner"
 """The key in a thread's metadata upstream that names its caller."""
-
-_THREAD_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-_PAGE = 100
 
 
 class RemoteThreads:
@@ -63,12 +62,14 @@ class RemoteThreads:
     async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
         server, marked = self._servers(caller.upstream_token), {} if caller.upstream_token else {OWNER: caller.id}
         matches: list[Thread] = []
-        for start in count(0, _PAGE):
-            page = await server.search_threads(marked, _PAGE, start)
-            matches += filter(wanted, (_unmarked(thread) for thread in page if _belongs_to(caller, thread)))
-            if len(page) < _PAGE or len(matches) >= offset + limit:
-                break
-        return matches[offset : offset + limit]
+        places = count()
+        async with aclosing(each_in(server.name, partial(server.search_threads, marked))) as listed:
+            async for thread in listed:
+                if _belongs_to(caller, thread) and wanted(thread := _unmarked(thread)) and next(places) >= offset:
+                    matches.append(thread)
+                if len(matches) == limit:
+                    break
+        return matches
 
     async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]:
         await self.get(caller, [thread_id])
@@ -106,7 +107,7 @@ class RemoteThreads:
         """The ids that we have no row for. Raises for one that is another's, or that no thread can have."""
         owners = {row.id: row.owner for row in await self._database.read(threads.find, ids)}
         for thread_id in ids:
-            if owners.get(thread_id, caller.id) != caller.id or not _THREAD_ID.fullmatch(thread_id):
+            if owners.get(thread_id, caller.id) != caller.id or not PATH_STEP.fullmatch(thread_id):
                 raise UnknownThread(thread_id)
         return [thread_id for thread_id in ids if thread_id not in owners]
 

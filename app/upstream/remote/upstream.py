@@ -16,11 +16,12 @@ from app.settings import Settings
 from app.store.database import Database
 from app.upstream.messages import ThreadMessage, kind_of
 from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
+from app.upstream.remote.bills import bills_in
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal, Unreachable, may_pass
-from app.upstream.remote.outcome import bills_in, outcome_of
+from app.upstream.remote.outcome import outcome_of
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.run import PARTING_SECONDS, Run
 from app.upstream.remote.server import Server, State

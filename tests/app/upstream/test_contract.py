@@ -129,3 +129,15 @@ async def test_a_change_to_an_agent_reaches_its_next_turn(ada, model):
     await ada.ok("PUT", "/api/agents/诗人_1", {"soul": "I am later.", "model": ""})
     await team.turn("诗人_1")
     assert [call.body["model"] for call in model.calls] == ["second", "deepseek-chat"]
+
+
+async def test_a_search_is_for_text_and_not_for_a_pattern_and_a_change_keeps_the_order(ada):
+    odd = ["%", "_", "a", "a.b", "$.a", "a'--", '"', "\\"]
+    ids = [await ada.new_thread(metadata={text: text}) for text in odd]
+    await ada.write(ids[0], {"type": "human", "content": "Later"})
+    assert [each["thread_id"] for each in await ada.ok("POST", "/api/threads/search", {"offset": 1})] == ids[-2::-1]
+    for text, thread_id in zip(odd, ids, strict=True):
+        found = await ada.ok("POST", "/api/threads/search", {"metadata": {text: text}})
+        assert [each["thread_id"] for each in found] == [thread_id]
+    for name in ("%", "w_iter", "a\0"):
+        assert (await ada.post("/api/multi-agent/init", json={"agent_names": [name]})).status_code == 400

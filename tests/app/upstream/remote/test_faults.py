@@ -80,6 +80,18 @@ async def test_a_server_lost_in_mid_turn_is_one_error_frame_and_its_run_is_ended
     assert len(await team.notices(LEADER, "failure")) == 1
 
 
+async def test_a_run_that_is_cancelled_before_its_takeover_is_stopped_upstream(start, spawn, model):
+    survivor = await start(limits={"lost_after_seconds": 2})
+    doomed = await spawn()
+    model.script(says("HalfHalf", after=asyncio.Event()))
+    run = await doomed.client().start("writer")
+    await run.until("turn.delta")
+    await doomed.stop()
+    run.client = survivor.client()
+    assert (await run.cancel())["status"] == "cancelled"
+    await asyncio.wait_for(model.calls[0].abandoned.wait(), 30)
+
+
 async def test_a_state_write_that_is_refused_does_not_arrive_later(proxy, ada):
     thread = await ada.new_thread()
     await proxy.fail("down")

@@ -1,0 +1,43 @@
+"""What a run's model calls have cost, as far as the server has stored that in their messages."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import AliasPath, BaseModel, Field, ValidationError
+
+from app.upstream.messages import ThreadMessage
+from muster.models.usage import Price, Usage
+
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class _Counted(BaseModel):
+    input_tokens: _Count = 0
+    output_tokens: _Count = 0
+    cached: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_read"))
+
+
+class _About(BaseModel):
+    usage_estimated: bool = False
+    model_name: str = Field("", max_length=256, pattern=r"^[^\x00]*$")
+    """It becomes a key in the database."""
+
+
+def bills_in(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Iterator[Usage]:
+    """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
+    for message in (each for each in written if each["type"] == "ai"):
+        counted, about = _Counted(), _About()
+        with suppress(ValidationError):
+            counted = _Counted.model_validate(message.get("usage_metadata"))
+        with suppress(ValidationError):
+            about = _About.model_validate(message.get("response_metadata"))
+        usage = Usage(
+            counted.input_tokens,
+            counted.output_tokens,
+            counted.cached or 0,
+            estimated=about.usage_estimated,
+            model=model or about.model_name,
+        )
+        yield replace(usage, cost=price.of(usage)) if (price := prices.get(usage.model)) else usage
