@@ -13,7 +13,7 @@ import aiohttp
 
 from benchmarks.contenders import Muster, check
 from benchmarks.measuring import ROOT, free_port, listening, spread
-from tests.support.tools import SHOP
+from tests.support.tools import SERVER
 
 MAX_RATIO = 1.05
 JOBS = 100
@@ -26,7 +26,7 @@ class WithTools(Muster):
     def config(self, model_url: str) -> dict[str, Any]:
         config = super().config(model_url)
         config["agents"].append({"name": "clerk", "kind": "model", "tools": ["shop"]})
-        return config | {"tool_servers": [SHOP | {"role": "user"}]}
+        return config | {"tool_servers": [{"name": "shop", "command": SERVER[0], "args": SERVER[1:], "role": "user"}]}
 
     async def prepare(self, http: aiohttp.ClientSession) -> None:
         await super().prepare(http)
