@@ -11,7 +11,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pypr
 BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
 	remote storage latency runs database overload tools console growth
 
-.PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth openapi client lock
+.PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth reference openapi client lock
 
 demo: .venv/.runtime  ## Watch a team work, on a scripted model
 	@$(BIN)/muster ask --demo "$$QUESTION"
@@ -45,6 +45,9 @@ bench: .venv/.dev .bench/.peers  ## Every part runs, also after one has missed i
 
 growth: .venv/.dev  ## That part of the benchmark alone
 	$(BIN)/python -m benchmarks.growth
+
+reference: .venv/.dev  ## After a change to a limit, a config key or a flag: rewrites the docs' tables
+	$(BIN)/python -m reference
 
 openapi: .venv/.runtime  ## After a change to a route: rewrites docs/openapi.json
 	$(BIN)/python -m app.adapters.http.document docs/openapi.json
