@@ -12,6 +12,7 @@ from app.settings.schema import Jwt
 from muster.security import Role
 
 _MAX_SUBJECT = 255
+"""Characters in the `sub` of an outside issuer's token."""
 _CHECKS = {
     # python-jose passes a token that lacks a claim, unless that is required.
     "require_aud": True,

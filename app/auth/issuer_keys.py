@@ -23,6 +23,7 @@ _PAUSE_SECONDS = 10
 _OUTAGE_SECONDS = 24 * 3600
 """How long keys that cannot be fetched again are still trusted."""
 _MAX_BYTES = 2**20
+"""Of an outside issuer's key set."""
 
 
 class _KeySet(BaseModel):

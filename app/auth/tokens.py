@@ -93,7 +93,7 @@ class Tokens:
             return jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})
         except ExpiredSignatureError:
             raise ExpiredToken from None
-        except (JOSEError, RecursionError):
+        except (JOSEError, RecursionError, TypeError, OverflowError):  # python-jose lets the last three through.
             raise InvalidToken from None
 
     def _stamp(self, username: str) -> str:

@@ -22,11 +22,11 @@ from app.adapters.http import (
 )
 from app.adapters.http.errors import ErrorBody
 from app.adapters.http.lifespan import lifespan
+from app.adapters.http.observing import Observed
 from app.adapters.http.openapi import DocumentedApp, errors_as
 from app.adapters.http.prefix import UnderPrefix
 from app.adapters.http.proxies import BehindProxies
-from app.adapters.http.requests import Observed
-from app.adapters.http.routing import answer_unknown_route
+from app.adapters.http.unknown import answer_unknown_route
 from app.coordination.blueprint import Blueprint
 from app.settings import Settings
 from muster import __version__
@@ -40,6 +40,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         lifespan=lifespan,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # Its spans would hold each URL's query.
         exception_handlers={HTTPException: answer_unknown_route},
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         openapi_url=None,  # `pages` serves it, and the docs.
     )

@@ -8,8 +8,9 @@ from pydantic import SkipValidation
 
 from app.adapters.http import coordinator_shapes as shapes
 from app.adapters.http.errors import Json
+from app.adapters.http.json_body import InvalidJson
 from app.adapters.http.openapi import refusals
-from app.adapters.http.routing import InvalidJson, Needs, Reader, Route, Services, while_connected
+from app.adapters.http.routing import Needs, Reader, Route, Services, while_connected
 from app.auth.caller import Caller
 from app.coordination import service
 from app.errors import BadRequest, GatewayError, presentable

@@ -1,5 +1,6 @@
 """The one place where an error becomes an HTTP answer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -8,11 +9,13 @@ from pydantic import Field
 
 from app.bodies import View
 from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, presentable
+from muster.context import truncate
 from muster.plain_json import as_json
 from muster.security import Role
 from muster.validation import problem_text
 
 _PROBLEMS_SHOWN = 5
+_KEY_SHOWN = 100
 
 
 class Json(JSONResponse):
@@ -48,4 +51,9 @@ def error_response(raised: Exception) -> JSONResponse:
 
 def _malformed(error: RequestValidationError) -> BadRequest:
     problems = error.errors()[:_PROBLEMS_SHOWN]
-    return BadRequest(" ".join(problem_text(each | {"loc": each["loc"][1:] or each["loc"]}) for each in problems))
+    return BadRequest(" ".join(problem_text(each | {"loc": _place(each["loc"])}) for each in problems))
+
+
+def _place(location: Sequence[str | int]) -> list[str | int]:
+    """Without FastAPI's leading `body` or `query`. A step may be a key of the caller's, of any length."""
+    return [truncate(step, _KEY_SHOWN) if isinstance(step, str) else step for step in location[1:] or location]

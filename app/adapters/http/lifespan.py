@@ -6,9 +6,8 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from types import FrameType
 
 from fastapi import FastAPI
 
@@ -19,6 +18,10 @@ from app.services import Services, open_services
 
 logger = logging.getLogger(__name__)
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+CLOSING_SECONDS = 2
+"""After the grace period, for the last error frames to go out."""
+
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
@@ -26,8 +29,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
         if not (services.settings.auth.tokens or services.settings.auth.users):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                _also_on(number, services.drain)
+            _follow_signals(services)
         if not await services.coordination.sealer.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
         async with every(services.upkeep.pause, services.upkeep.expire), every(0, metrics.measure_lag):
@@ -43,18 +45,25 @@ async def _offer_first_token(services: Services) -> None:
         logger.info("To print the admin token, run: cat %s", shlex.quote(str(token_file(data_dir))))
 
 
-def _also_on(number: signal.Signals, callback: Callable[[], None]) -> None:
-    """The server ends a lifespan only after the last stream has closed, and the grace period must start before that.
+def _follow_signals(services: Services) -> None:
+    """The first starts the grace period, and a second Ctrl-C ends it.
 
-    It restores its own predecessor's handler when it exits, which removes this one too.
+    The server ends a lifespan only after the last stream has closed, which is too late for either. It restores its own
+    predecessor's handlers when it exits, which removes these too.
     """
     loop = asyncio.get_running_loop()
-    servers_handler = signal.getsignal(number)
+    servers = {number: handler for number in STOP_SIGNALS if callable(handler := signal.getsignal(number))}
+    draining = False
 
-    def handle(received: int, frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(callback)
-        if callable(servers_handler):
-            servers_handler(received, frame)
+    def stop(number: signal.Signals) -> None:
+        nonlocal draining
+        if draining and number == signal.SIGINT:
+            services.stop()
+            loop.call_later(CLOSING_SECONDS, servers[number], number, None)  # The server then waits for nothing.
+        else:
+            draining = True
+            services.drain()
+            servers[number](number, None)
 
-    if callable(servers_handler):
-        signal.signal(number, handle)
+    for number in servers:
+        signal.signal(number, lambda received, _: loop.call_soon_threadsafe(stop, signal.Signals(received)))

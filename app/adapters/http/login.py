@@ -1,7 +1,9 @@
 """Logging in."""
 
+from typing import Annotated
+
 from fastapi import APIRouter, Request
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from app.adapters.http.openapi import refusals
 from app.adapters.http.routing import Reader, Route, Services
@@ -12,8 +14,15 @@ from muster.security import Role
 router = APIRouter(route_class=Route, tags=["auth"])
 
 
+def _without_nul(username: str) -> str:
+    """Without a password any name becomes a caller, and PostgreSQL could hold nothing of this one's."""
+    if "\0" in username:
+        raise ValueError("This must not hold a NUL character")
+    return username
+
+
 class LoginRequest(Body):
-    username: Name
+    username: Annotated[Name, AfterValidator(_without_nul)]
     password: str | None = Field(None, max_length=1024, description="Optional under `auth.passwordless_login`.")
 
 

@@ -22,9 +22,13 @@ from app.bodies import Body, View
 router = APIRouter(route_class=Route, tags=["console"])
 
 _MAX_CHARS = 200_000
+"""Of a text that is sent to be rendered."""
 _MAX_ADDRESS_CHARS = 1_000_000
+"""Of the links in rendered Markdown together. Past it, the text is shown plain."""
 _MAX_SECONDS = 1
+"""Of processor time for rendering Markdown. Past it, the text is shown plain."""
 _MAX_DEPTH = 40
+"""Of nesting in Markdown. Past it, the text is shown plain."""
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.I)
 
 

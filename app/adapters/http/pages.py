@@ -2,13 +2,13 @@
 
 import asyncio
 from pathlib import Path
-from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.staticfiles import StaticFiles
 
 from app.adapters.http.errors import Json
+from app.adapters.http.prefix import address
 from app.adapters.http.routing import Services
 
 console = APIRouter(include_in_schema=False)
@@ -45,7 +45,7 @@ async def console_file(name: str, request: Request) -> Response:
 
 @docs.get("/docs")
 async def docs_page(request: Request) -> Response:
-    root = quote(request.scope.get("root_path", ""))
+    root = address(request.scope)
     return get_swagger_ui_html(
         openapi_url=f"{root}/openapi.json",
         title="Muster API",

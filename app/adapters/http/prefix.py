@@ -1,8 +1,14 @@
 """Serves the app under `path_prefix`."""
 
 from collections.abc import Collection
+from urllib.parse import quote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+def address(scope: Scope, path: str = "") -> str:
+    """A path of ours as the client must write it, and safe in a header."""
+    return quote(scope.get("root_path", "") + path)
 
 
 class UnderPrefix:

@@ -1,7 +1,6 @@
 """What happens round every route, in this order: the caller is checked, the body is read, and errors are answered."""
 
 import asyncio
-import codecs
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -10,14 +9,14 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
-from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.requests import HTTPConnection
 
 from app import services as wiring
 from app.adapters.http.errors import error_response
+from app.adapters.http.json_body import JsonRequest
 from app.auth.caller import Caller
-from app.errors import BadRequest, GatewayError, NotFound, TooLarge, Unauthorized
+from app.errors import BadRequest, Unauthorized
 from app.observing import ids
-from muster.plain_json import read_json
 from muster.security import Role
 
 T = TypeVar("T")
@@ -55,14 +54,6 @@ Reader = Annotated[Caller, Depends(Needs(Role.READONLY))]
 User = Annotated[Caller, Depends(Needs(Role.USER))]
 
 
-class InvalidJson(BadRequest):
-    phrase = "invalid json"
-
-    def __init__(self, reason: ValueError) -> None:
-        super().__init__(f"The body is not JSON in UTF-8: {reason}.")
-        self.reason = reason
-
-
 class Route(APIRoute):
     """FastAPI alone would read and parse a body before it asks who sent it."""
 
@@ -76,7 +67,10 @@ class Route(APIRoute):
                     request.state.caller = await identify(request)
                     ids.add(caller=request.state.caller.id)
                     request.state.caller.require(role)
-                return await handle(await _JsonRequest.read(request) if self.body_field else request)
+                if self.body_field:
+                    limits = (await _services(request)).settings.limits
+                    request = await JsonRequest.read(request, limits, anonymous=not needs)
+                return await handle(request)
             except Exception as error:
                 return self.refusal(error)
 
@@ -85,54 +79,6 @@ class Route(APIRoute):
     def refusal(self, raised: Exception) -> Response:
         """A feature may word its errors in its own way."""
         return error_response(raised)
-
-
-async def answer_unknown_route(request: Request, _error: Exception) -> Response:
-    try:
-        await identify(request)
-    except GatewayError as error:
-        return error_response(error)
-    docs = request.scope.get("root_path", "") + "/docs"
-    return error_response(NotFound(f"There is no {request.method} {request.url.path}. {docs} lists the routes."))
-
-
-class _JsonRequest(Request):
-    """A request whose body is JSON whatever its content type says, as curl's says that it is a form."""
-
-    value: Any
-
-    @classmethod
-    async def read(cls, request: Request) -> "_JsonRequest":
-        body = await _body(request, (await _services(request)).settings.limits.body_bytes)
-        headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
-        parsed = cls({**request.scope, "headers": headers}, request.receive)
-        try:
-            parsed.value = read_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
-        except ValueError as error:
-            raise InvalidJson(error) from None
-        return parsed
-
-    async def body(self) -> bytes:
-        """FastAPI only asks whether there is one, and then takes `json`."""
-        return b"{}"
-
-    async def json(self) -> Any:
-        return self.value
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = TooLarge(f"A body has at most {limit} bytes. Send less, or raise limits.body_bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise BadRequest("The connection closed before the body was complete.") from None
-    return bytes(body)
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

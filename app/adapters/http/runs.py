@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Annotated, Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BeforeValidator
@@ -11,9 +10,10 @@ from pydantic import BeforeValidator
 from app.adapters.http.errors import ErrorBody, Json
 from app.adapters.http.frames import RunEvent
 from app.adapters.http.openapi import refusals, streams
+from app.adapters.http.prefix import address
 from app.adapters.http.routing import Route, Services, User, while_connected
 from app.adapters.http.streaming import HEARTBEAT, FrameStream
-from app.errors import Conflict, GatewayError, OverBudget, UpstreamError
+from app.errors import Conflict, OverBudget, UpstreamError, presentable
 from app.runs.requests import Decision, RunRequest
 from app.runs.views import RunPage, RunReceipt, RunView
 from app.store.run_events import StoredEvent
@@ -49,7 +49,7 @@ async def start_run(
 ) -> Response:
     """Start a job that the server sees through, also across a crash."""
     receipt = await services.runs.start(caller, body, idempotency_key or None)
-    location = {"Location": f"{quote(request.scope.get('root_path', ''))}{router.prefix}/{receipt.run_id}"}
+    location = {"Location": address(request.scope, f"{router.prefix}/{receipt.run_id}")}
     if not wait:
         return Json(receipt, 202, location)
     run = await while_connected(request, services.runs.outcome(caller, receipt.run_id))
@@ -113,5 +113,5 @@ async def _frames(batches: AsyncGenerator[Sequence[StoredEvent]]) -> AsyncGenera
             async for events in batches:
                 frames = (f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events)
                 yield "".join(frames).encode() or HEARTBEAT
-    except GatewayError as error:
-        yield error_frame(error)
+    except Exception as error:
+        yield error_frame(presentable(error))

@@ -9,10 +9,12 @@ import threading
 from contextlib import suppress
 
 import uvicorn
+from fastapi import FastAPI
 
 from app.adapters.addresses import is_loopback
 from app.adapters.http.application import create_app
 from app.adapters.http.connections import Protocol, Server
+from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
 from app.adapters.logs import log_as_server, log_to_stderr
 from app.coordination.blueprint import Blueprint, open_history
 from app.observing.exporting import export_spans
@@ -25,8 +27,6 @@ _ALLOCATIONS_PER_COLLECTION = 20_000
 """At the default of 700, a burst of requests spends a tenth of its time walking objects that are still in use."""
 _IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection. At uvicorn's 5 s it may close just as one sends on it."""
-_CLOSING_SECONDS = 2
-"""After the grace period, for the last error frames to go out."""
 
 
 def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | None = None) -> None:
@@ -39,25 +39,29 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
     export_spans()
     # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
     app = create_app(settings, blueprint)
     log_as_server(settings.logging)
     gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    config = uvicorn.Config(
+    Server(server_config(app, host, port)).run()
+
+
+def server_config(app: FastAPI, host: str, port: int) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         host=host,
         port=port,
         http=Protocol,
+        ws="none",
         server_header=False,
         log_config=None,
         access_log=False,
         proxy_headers=False,  # The app reads them itself, from `trusted_proxies` alone.
         timeout_keep_alive=_IDLE_SECONDS,
-        timeout_graceful_shutdown=math.ceil(settings.limits.shutdown_grace_seconds) + _CLOSING_SECONDS,
+        timeout_graceful_shutdown=math.ceil(app.state.settings.limits.shutdown_grace_seconds) + CLOSING_SECONDS,
     )
-    Server(config).run()
 
 
 def _allow_many_sockets() -> None:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from app.adapters.http.prefix import address
 from app.observing import ids
 from app.settings import Limits
 from app.teams.turn import Cancelled, Turn
@@ -73,7 +74,7 @@ class TurnStream(FrameStream):
         self._cancel_on_disconnect = cancel_on_disconnect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        order, prefix = self._turn.order, quote(scope.get("root_path", ""))
+        order, prefix = self._turn.order, address(scope)
         ids.add(turn=order.id)
         self.headers["Content-Location"] = f"{prefix}/api/threads/{quote(order.thread_id, safe='')}/runs/{order.id}"
         self._beat_later()

@@ -1,5 +1,5 @@
 """A team as a model, in the shapes of OpenAI's chat API."""
 
-from app.adapters.http.chat.routes import router
+from app.adapters.http.chat.routes import error_response, router
 
-__all__ = ["router"]
+__all__ = ["error_response", "router"]

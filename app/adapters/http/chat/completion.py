@@ -9,7 +9,7 @@ from app.adapters.http.chat import answers
 from app.adapters.http.chat.answers import ChatChunk, ChatChunkChoice, ChatDelta, ChatError, ChatRun, FinishReason
 from app.adapters.http.chat.request import ChatRequest
 from app.auth.caller import Caller
-from app.errors import GatewayError
+from app.errors import GatewayError, presentable
 from app.runs import events
 from app.runs.service import Runs
 from app.runs.views import RunView
@@ -63,8 +63,8 @@ class Completion:
                 async for text in progress:
                     yield self._chunk(ChatDelta(reasoning_content=text))
             run = self._answered()
-        except GatewayError as error:
-            yield sse.encode(None, ChatError.of(error).model_dump())
+        except Exception as error:
+            yield sse.encode(None, ChatError.of(presentable(error)).model_dump())
             return
         yield self._chunk(ChatDelta(content=run.final))
         usage = run.usage.total

@@ -50,7 +50,7 @@ class ChatRequest(Body):
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_HISTORY, description="The last is the question.")
     stream: bool = False
     stream_options: ChatStreamOptions = ChatStreamOptions()
-    n: Literal[1] = 1
+    n: int = Field(1, ge=1, le=1)
     response_format: ChatFormat = ChatFormat(type="text")
     tool_choice: str | dict[str, Any] = "auto"
 

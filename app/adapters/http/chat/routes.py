@@ -16,12 +16,16 @@ from app.runs.named import team_named
 from app.settings import Limits
 
 
+def error_response(raised: Exception) -> Response:
+    error = as_refusal(raised)
+    # OpenAI's clients would otherwise have the whole job done twice more.
+    once = {"x-should-retry": "false"} if isinstance(error, RunFailed) else {}
+    return Json(ChatError.of(error), error.status, headers_for(error) | once)
+
+
 class _ChatRoute(Route):
     def refusal(self, raised: Exception) -> Response:
-        error = as_refusal(raised)
-        # OpenAI's clients would otherwise have the whole job done twice more.
-        once = {"x-should-retry": "false"} if isinstance(error, RunFailed) else {}
-        return Json(ChatError.of(error), error.status, headers_for(error) | once)
+        return error_response(raised)
 
 
 class _CompletionStream(FrameStream):

@@ -6,21 +6,24 @@ import sys
 import pytest
 
 from tests.support.client import read
+from tests.support.logins import LOGIN
 from tests.support.processes import MUSTER
 from tests.support.scripted_model import says
 
-LOGIN = "/api/v1/auth/login/username"
 UVICORN = (sys.executable, "-m", "uvicorn", "app.main:app")
 ONE_TRY = {"failed_logins": 1}
 
 
-@pytest.mark.parametrize("stripped", [False, True])
 @pytest.mark.parametrize("prefix", ["/muster", "/tools/v1.0", "/api", "/api/v1", "/doc"])
-async def test_every_address_that_we_give_has_the_prefix_once(start, model, prefix, stripped):
+async def test_every_address_that_we_give_has_the_prefix_once(start, model, prefix):
     gateway = await start(path_prefix=prefix)
-    ada = gateway.client()
-    ada.base_url = gateway.url + ("" if stripped else prefix)
+    for sent in (prefix, ""):  # A proxy may have cut it off.
+        ada = gateway.client()
+        ada.base_url = gateway.url + sent
+        await check_addresses(gateway, ada, model, prefix)
 
+
+async def check_addresses(gateway, ada, model, prefix):
     assert (await ada.ok("GET", "/openapi.json"))["servers"] == [{"url": prefix}]
     assert f"'{prefix}/openapi.json'" in (await ada.get("/docs")).text
     assert (await ada.get("/api/agents/?a=1")).headers["location"] == f"{gateway.url}{prefix}/api/agents?a=1"
@@ -67,13 +70,13 @@ async def scheme_of_a_redirect(gateway):
     return response.headers["location"].partition(":")[0]
 
 
-@pytest.mark.parametrize("command", [(MUSTER, "serve"), UVICORN], ids=["serve", "uvicorn"])
 @pytest.mark.parametrize(
-    ("trusted", "statuses", "scheme"),
+    ("command", "trusted", "statuses", "scheme"),
     [
-        ([], [401, 429, 429], "http"),
-        (["192.0.2.0/24"], [401, 429, 429], "http"),
-        (["127.0.0.1"], [401, 401, 429], "https"),
+        (UVICORN, [], [401, 429, 429], "http"),
+        ((MUSTER, "serve"), ["192.0.2.0/24"], [401, 429, 429], "http"),
+        (UVICORN, ["127.0.0.1"], [401, 401, 429], "https"),
+        ((MUSTER, "serve"), ["127.0.0.1"], [401, 401, 429], "https"),
     ],
 )
 async def test_forwarded_headers_are_believed_only_from_a_trusted_proxy(

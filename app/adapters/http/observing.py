@@ -1,5 +1,6 @@
 """What happens round every request: it gets an id, joins its caller's trace, is counted, and is logged."""
 
+import asyncio
 import os
 import re
 import time
@@ -8,8 +9,9 @@ from collections.abc import Awaitable
 from opentelemetry.trace import SpanKind
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.adapters.http import chat
 from app.adapters.http.errors import error_response
-from app.errors import TooMany
+from app.errors import ShuttingDown, TooMany
 from app.observing import activity, ids
 from muster import telemetry
 
@@ -44,8 +46,10 @@ class Observed:
             return send(message)
 
         method, path = scope["method"], scope["path"]
-        is_probe = path.removeprefix(scope.get("root_path", "")) in _PROBES
-        app = self._app if self._at_once < self._most_at_once or is_probe else self._refusal()
+        asked = path.removeprefix(scope.get("root_path", ""))
+        is_probe = asked in _PROBES
+        refusal = chat.error_response if asked.startswith(chat.router.prefix) else error_response
+        app = self._app if self._at_once < self._most_at_once or is_probe else refusal(self._at_limit())
         traced = (
             telemetry.NO_SPAN if is_probe else telemetry.span(method, {"http.request.method": method}, SpanKind.SERVER)
         )
@@ -54,6 +58,10 @@ class Observed:
         with telemetry.continuing(headers), traced as span:
             try:
                 await app(scope, receive, sending)
+            except asyncio.CancelledError:
+                # The server has stopped waiting for it, and would answer with a plain 500 and a stack trace.
+                if status == _CLIENT_LEFT:
+                    await refusal(ShuttingDown())(scope, receive, sending)
             finally:
                 self._at_once -= 1
                 route = getattr(scope.get("route"), "path", _NO_ROUTE)
@@ -69,6 +77,6 @@ class Observed:
                 quiet = is_probe and status == 200
                 activity.request_ended(route, method, path[:_PATH_SHOWN], status, seconds, client, quiet=quiet)
 
-    def _refusal(self) -> ASGIApp:
+    def _at_limit(self) -> TooMany:
         detail = f"The server is at its limit of {self._most_at_once} requests at once. Try again shortly."
-        return error_response(TooMany(detail, retry_after=1))
+        return TooMany(detail, retry_after=1)
