@@ -1,45 +1,103 @@
 """Who may call what, and that callers never meet."""
 
 import asyncio
-import re
 
 import pytest
 
 from tests.conftest import ROLES
 from tests.support.client import LEADER, Team, read
+from tests.support.logins import logged_in, user
+from tests.support.routes import CONFIG, SECRET, Belongings, answer_everything, route_table
 from tests.support.scripted_model import says
 
-OPEN = {"GET /health", "GET /ready", "POST /api/v1/auth/login/username"}
-NEEDS = {
-    "readonly": {"GET /api/agents", "GET /api/agents/{name}", "GET /api/models", "GET /api/skills"}
-    | {"GET /api/v1/auth/me", "GET /api/multi-agent/teams", "GET /v1/models", "GET /v1/models/{name}"}
-    | {"GET /agents", "GET /status"},
-    "operator": {"GET /runs", "GET /runs/{run_id}", "GET /history", "GET /metrics"}
-    | {"GET /sessions", "POST /sessions/cleanup", "DELETE /sessions/{session_id}"},
-    "admin": {"POST /register", "DELETE /agents/{name}"},
+RANKS = ["nobody", "readonly", "user", "operator", "admin"]
+COMMON, OWNERS, OVERSEEN = "shows nothing of another's", "is a 404 for all but its owner", "shows every caller's"
+TABLE = {
+    ("nobody", COMMON): """
+        GET /health, HEAD /health, GET /ready, HEAD /ready, POST /api/v1/auth/login/username, GET /, HEAD /,
+        GET /console/settings.json, GET /console/{name}, GET /docs, GET /docs/{name}, GET /openapi.json""",
+    ("readonly", COMMON): """
+        GET /api/v1/auth/me, GET /api/agents, GET /api/models, GET /api/skills, GET /api/multi-agent/teams, GET /agents,
+        GET /status, GET /v1/models, GET /v1/models/{name}, GET /v1/{rest}, POST /v1/{rest}, DELETE /v1/{rest}""",
+    ("readonly", OWNERS): "GET /api/agents/{name}",
+    ("user", COMMON): """
+        POST /api/multi-agent/init, POST /api/multi-agent/runs, GET /api/multi-agent/runs, POST /api/threads,
+        POST /api/threads/search, POST /api/agents, GET /api/tools, GET /api/usage, POST /api/markdown,
+        POST /v1/chat/completions, POST /run""",
+    ("user", OWNERS): """
+        POST /api/multi-agent/run/stream, GET /api/multi-agent/runs/{run_id}, POST /api/multi-agent/runs/{run_id}/plan,
+        POST /api/multi-agent/runs/{run_id}/cancel, GET /api/multi-agent/runs/{run_id}/events,
+        DELETE /api/multi-agent/runs/{run_id}, GET /api/threads/{thread_id}, GET /api/threads/{thread_id}/state,
+        POST /api/threads/{thread_id}/state, POST /api/threads/{thread_id}/history,
+        POST /api/threads/{thread_id}/runs/stream, GET /api/threads/{thread_id}/runs/{run_id},
+        POST /api/threads/{thread_id}/runs/{run_id}/cancel, DELETE /api/threads/{thread_id}, PUT /api/agents/{name},
+        DELETE /api/agents/{name}""",
+    ("operator", COMMON): "GET /metrics, POST /sessions/cleanup",
+    ("operator", OVERSEEN): "GET /runs, GET /runs/{run_id}, GET /history, GET /sessions, DELETE /sessions/{session_id}",
+    ("admin", COMMON): "POST /register, DELETE /agents/{name}",
 }
-"""Every other route needs `user`."""
-RANKS = ["readonly", "user", "operator", "admin"]
+RULES = {route.strip(): rule for rule, routes in TABLE.items() for route in routes.split(",")}
+"""The role that each route needs, and what it gives to a caller who asks for another's things."""
+SPENDING_OVERSEEN = {("GET /api/usage", "operator"), ("GET /api/usage", "admin")}
 
 
-async def routes(client):
-    paths = (await client.ok("GET", "/openapi.json"))["paths"]
-    return [(method.upper(), path) for path, methods in paths.items() for method in methods]
+async def test_every_route_has_a_rule_and_keeps_it(start, model):
+    assert sorted(route_table()) == sorted(RULES), "Give each route a rule in TABLE."
+    answer_everything(model)
+    tokens = [
+        {"name": name, "role": role, "token": f"token-{name}"} for name, role in (ROLES | {"Ada": "user"}).items()
+    ]
+    gateway = await start(**CONFIG, auth={"tokens": tokens, "users": [user(role="user")], "passwordless_login": True})
+    adas = await Belongings.of(ada := gateway.client("ada"))
+    namesakes = [await logged_in(gateway, username="ada", password=password) for password in ("right", None)]
+    others = [
+        ("nobody", gateway.client(None)),
+        ("nobody", gateway.client("ADA")),
+        *((each["role"], gateway.client(each["name"])) for each in tokens if each["name"] != "ada"),
+        *(("user", gateway.client(token=token)) for token in namesakes),
+    ]
+
+    async def as_ada_sees_it():
+        paths = (adas.run.path, "/api/agents/diarist", f"/api/threads/{adas.team.threads['writer']}/state")
+        return [await ada.ok("GET", path) for path in paths]
+
+    before = await as_ada_sees_it()
+    for route, (needed, reach) in RULES.items():
+        for role, client in others:
+            answer = await adas.request(route).sent_by(client)
+            seen = (route, role, answer.status_code, answer.text[:200])
+            if RANKS.index(role) < RANKS.index(needed):
+                assert answer.status_code == (401 if role == "nobody" else 403), seen
+                if role != "nobody" and " /v1/" not in route:  # Those have OpenAI's shape.
+                    assert answer.json()["required_role"] == needed, seen
+            elif reach == OWNERS:
+                assert answer.status_code == 404, seen
+            elif "login" not in route:
+                assert answer.status_code < 400 or "{" in route, seen
+                assert answer.status_code not in (401, 403), seen
+            if reach != OVERSEEN:
+                assert SECRET not in answer.text, seen
+                assert '"token:ada"' not in answer.text or (route, role) in SPENDING_OVERSEEN, seen
+    assert await as_ada_sees_it() == before
+
+    for route in (route for route, (_, reach) in RULES.items() if reach == OWNERS):
+        answer = await adas.request(route).sent_by(ada)
+        assert answer.is_success or answer.json()["error"] == "not cancellable", (route, answer.text)
 
 
-async def test_every_route_needs_its_role(gateway):
-    clients = {role: gateway.client(name) for name, role in ROLES.items()} | {"nobody": gateway.client(None)}
-    assert len(await routes(clients["nobody"])) > 20
-    for method, path in await routes(clients["nobody"]):
-        answers = {role: await each.request(method, re.sub(r"{\w+}", "x", path)) for role, each in clients.items()}
-        refused = {role: answer.status_code for role, answer in answers.items() if answer.status_code in (401, 403)}
-        route = f"{method} {path}"
-        needed = next((role for role, listed in NEEDS.items() if route in listed), "user")
-        too_low = RANKS[: RANKS.index(needed)]
-        assert refused == ({} if route in OPEN else {"nobody": 401} | dict.fromkeys(too_low, 403)), route
-        if route not in OPEN and not path.startswith("/v1/"):  # Those have OpenAI's shape.
-            assert answers["nobody"].json()["error"] == "unauthorized"
-            assert all(answers[role].json()["required_role"] == needed for role in too_low), route
+async def test_only_a_caller_learns_that_a_path_is_a_slash_away_from_a_route(start):
+    gateway = await start(path_prefix="/muster")
+    nobody, ada = gateway.client(None), gateway.client()
+    for path in ("/api/agents/", "/api/threads/x/state//", "/nope/"):
+        assert (await nobody.get(path)).status_code == 401
+    assert (await ada.get("/nope/")).status_code == 404
+    for client, asked, meant in (
+        (ada, "/api/threads/a%3F%0D%0Ab:%20c/?d=%0A", "/api/threads/a%3F%0D%0Ab%3A%20c?d=%0A"),
+        (nobody, "/health/", "/health"),
+        (nobody, "/muster", "/"),
+    ):
+        answer = await client.get(asked)
+        assert (answer.status_code, answer.headers["location"]) == (307, f"{gateway.url}/muster{meant}")
 
 
 @pytest.mark.contract
@@ -51,7 +109,7 @@ async def test_another_caller_can_neither_read_nor_write_a_thread_even_as_an_adm
     note = {"messages": [{"type": "human", "content": "Intrusion"}]}
     body = {"values": note, "input": note, "assistant_id": "writer"}
     for other in (gateway.client("bob"), gateway.client("root")):
-        for method, path in await routes(other):
+        for method, path in map(str.split, RULES):
             if "{thread_id}" in path:
                 assert (await other.request(method, path.format(**ids), json=body)).status_code == 404, path
         assert (await other.post("/api/threads", json={"thread_id": ids["thread_id"]})).status_code == 404

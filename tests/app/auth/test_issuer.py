@@ -80,7 +80,8 @@ async def test_its_caller_is_not_the_caller_of_the_same_name_from_elsewhere(issu
     bearer = token(aud=["other", "muster"], at_hash="x")
     assert (await me(bearer)).json() == {"name": "ada", "source": "jwt", "role": "user"}
     thread = await issuer.gateway.client(token=bearer).new_thread()
-    assert (await issuer.gateway.client("ada").get(f"/api/threads/{thread}")).status_code == 404
+    for namesake in ("token-ada", token(sub="Ada"), token(sub="ada "), token(sub="token:ada")):
+        assert (await issuer.gateway.client(token=namesake).get(f"/api/threads/{thread}")).status_code == 404
     assert (await issuer.gateway.client(token=token()).get(f"/api/threads/{thread}")).status_code == 200
 
 

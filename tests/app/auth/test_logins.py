@@ -1,23 +1,18 @@
 import asyncio
 import base64
 import json
+import math
 import os
 import time
 
-import pytest
 from jose import jwt
-from pwdlib.hashers.argon2 import Argon2Hasher
 
-LOGIN = "/api/v1/auth/login/username"
+from app.services import open_tokens
+from app.settings import load_settings
+from muster.security import Role
+from tests.support.logins import LOGIN, logged_in, user
+
 SECRET = "s" * 32
-
-
-def user(password="right", role="admin"):
-    return {"username": "ada", "role": role, "password_hash": Argon2Hasher(time_cost=1, memory_cost=64).hash(password)}
-
-
-async def logged_in(gateway, **credentials):
-    return (await gateway.client(None).ok("POST", LOGIN, credentials))["access_token"]
 
 
 async def status_of(gateway, token):
@@ -54,6 +49,7 @@ async def test_equal_names_from_different_sources_never_meet(start):
         assert await client.ok("POST", "/api/threads/search") == []
         await client.new_thread()
     assert await status_of(gateway, passwordless) == 403
+    assert (await gateway.client(None).post(LOGIN, json={"username": "ada\0"})).status_code == 400
     assert (await gateway.client(None).post(LOGIN, json={"username": "ada", "password": "wrong"})).status_code == 401
     assert await status_of(await start(), passwordless) == 401
 
@@ -77,30 +73,39 @@ async def test_trying_many_names_is_limited_too(start):
     assert tries[-1].headers["retry-after"] == "300"
 
 
-def unsigned(claims):
-    parts = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in ({"alg": "none"}, claims))
+def unsigned(claims, algorithm):
+    parts = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in ({"alg": algorithm}, claims))
     return b".".join(parts).decode() + "."
 
 
-@pytest.mark.parametrize(
-    ("make", "status"),
-    [
-        (lambda claims: jwt.encode(claims, SECRET), 403),
-        (lambda claims: jwt.encode(claims, "another secret"), 401),
-        (lambda claims: jwt.encode(claims, SECRET, "HS512"), 401),
-        (lambda claims: jwt.encode(claims | {"exp": 1}, SECRET), 401),
-        (lambda claims: jwt.encode({"sub": claims["sub"]}, SECRET), 401),
-        (lambda claims: jwt.encode({"exp": claims["exp"]}, SECRET), 401),
-        (lambda claims: jwt.encode(claims | {"sub": "token:root"}, SECRET), 401),
-        (unsigned, 401),
-        (lambda _: "a.b.c", 401),
-    ],
-)
-async def test_only_a_whole_jwt_of_ours_counts_and_its_role_claim_does_not(start, make, status):
+async def test_only_a_whole_jwt_of_ours_counts_and_its_role_claim_does_not(start):
     os.environ["MUSTER_JWT_SECRET"] = SECRET
-    gateway = await start(auth={"passwordless_login": True})
+    gateway = await start(auth={"passwordless_login": True, "users": [user()]})
     claims = {"sub": "passwordless:ada", "exp": time.time() + 600, "role": "admin"}
-    assert await status_of(gateway, make(claims)) == status
+    assert await status_of(gateway, jwt.encode(claims, SECRET)) == 403
+    wrong_claims = [
+        {"sub": claims["sub"]},
+        {"exp": claims["exp"]},
+        *(claims | {"exp": exp} for exp in (1, None, "soon", [], math.inf)),
+        *(claims | {"sub": sub} for sub in ("token:root", "user:ada", "jwt:ada", "Passwordless:ada", "ada", 1)),
+    ]
+    for token in (
+        *(jwt.encode(each, SECRET) for each in wrong_claims),
+        jwt.encode(claims, "another secret"),
+        jwt.encode(claims, SECRET, "HS512"),
+        *(unsigned(claims, algorithm) for algorithm in ("none", "None", "HS256", "RS256", None, ["HS256"])),
+        "a.b.c",
+    ):
+        assert await status_of(gateway, token) == 401, token
+
+
+async def test_a_revoked_token_is_refused_at_once_and_its_namesake_in_another_case_is_not(gateway):
+    async with open_tokens(load_settings()) as tokens:
+        made = [await tokens.make(name, Role.ADMIN) for name in ("ci", "CI")]
+        assert [await status_of(gateway, token) for token in made] == [201, 201]
+        await tokens.revoke("ci")
+        await tokens.make("ci", Role.ADMIN)
+    assert [await status_of(gateway, token) for token in made] == [401, 201]
 
 
 async def test_a_token_that_is_not_ascii_is_a_401(gateway):

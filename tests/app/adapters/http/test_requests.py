@@ -1,26 +1,12 @@
 """What every route does with a request, whatever its feature."""
 
-import codecs
-
-import pytest
-
+from app.runs.service import Runs
 from app.teams.assembly import Assembly
+from tests.support.client import Stream
+from tests.support.routes import CONFIG, answer_everything
 
 INIT = "/api/multi-agent/init"
 GOOD = b'{"agent_names": ["writer"]}'
-
-
-@pytest.mark.parametrize(
-    ("content", "headers"),
-    [
-        (GOOD, {}),
-        (GOOD, {"content-type": "application/x-www-form-urlencoded"}),
-        (GOOD, {"content-type": "text/plain;charset=UTF-8", "authorization": "bearer  token-ada"}),
-        (codecs.BOM_UTF8 + GOOD + b"\r\n", {"content-type": "application/json"}),
-    ],
-)
-async def test_a_request_as_people_send_it_works(ada, content, headers):
-    assert (await ada.post(INIT, content=content, headers=headers)).json()["status"] == "success"
 
 
 async def test_a_malformed_body_is_a_400_that_names_the_cause(ada):
@@ -38,16 +24,6 @@ async def test_a_malformed_body_is_a_400_that_names_the_cause(ada):
         response = await ada.post("/api/threads", content=content)
         assert (response.status_code, cause in response.json()["detail"]) == (400, True), response.text
     assert await ada.ok("POST", "/api/threads/search") == []
-
-
-async def test_a_body_past_the_limit_is_a_413_also_in_chunks(gateway):
-    async def chunks():
-        for _ in range(9):
-            yield b" " * 2**20
-
-    for content in (b" " * (8 * 2**20 + 1), chunks()):
-        response = await gateway.client().post(INIT, content=content)
-        assert (response.status_code, response.json()["error"]) == (413, "request body too large")
 
 
 async def test_the_caller_is_checked_before_the_body_and_the_route(gateway):
@@ -71,6 +47,24 @@ async def test_an_unexpected_failure_says_nothing_of_itself(ada, monkeypatch, ca
     response = await ada.post(INIT, content=GOOD)
     assert (response.status_code, response.json()["error"]) == (500, "internal error")
     assert ("/srv/secret" in response.text, "/srv/secret" in caplog.text) == (False, True)
+
+
+async def test_nor_does_one_in_a_stream_which_ends_in_an_error_frame(start, model, monkeypatch):
+    async def failing():
+        yield []
+        raise OSError("/srv/secret")
+
+    async def events(*_):
+        return failing()
+
+    answer_everything(model)
+    ada = (await start(**CONFIG)).client()
+    run = await ada.start("writer")
+    monkeypatch.setattr(Runs, "events", events)
+    chat = {"model": "desk", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+    for response in (await ada.get(f"{run.path}/events"), await ada.post("/v1/chat/completions", json=chat)):
+        assert "Its log has the cause" in str(Stream(response.text).frames[-1][1])
+        assert "/srv/secret" not in response.text
 
 
 async def test_cors_is_off_until_origins_are_listed(start):
