@@ -11,7 +11,7 @@ from typing import Any
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID, WorkflowHandleAsync
 from dbos import error as dbos_errors
-from sqlalchemy import URL, Engine
+from sqlalchemy import URL, Engine, event
 
 from app.errors import Unavailable
 from app.runs.steps import Leg, Play
@@ -89,6 +89,7 @@ class Workflows:
 
     async def close(self) -> None:
         global _launched
+        event.listen(self._engine, "handle_error", _give_up)
         # DBOS has made its own pool the loop's, and shuts that down.
         self.loop.set_default_executor(ThreadPoolExecutor())
         await asyncio.to_thread(DBOS.destroy)
@@ -102,6 +103,11 @@ class Workflows:
     async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:
         with _handing_over_on_failure():
             return await DBOS.asyncio_wait(tasks, return_when=return_when)
+
+
+def _give_up(_failure: object) -> None:
+    """DBOS retries a database that is away for ever, in threads that the process would wait for as it exits."""
+    raise HandedOver
 
 
 def _launch(engine: Engine) -> None:

@@ -4,7 +4,9 @@ import asyncio
 import json
 import signal
 from collections import Counter
+from contextlib import closing
 
+import psycopg
 import pytest
 
 from tests.support.client import LEADER, eventually
@@ -188,3 +190,19 @@ async def test_a_run_that_is_interrupted_again_and_again_is_failed(spawn, restar
     database.sql("UPDATE runs SET attempt = 25")
     run.client = (await spawn()).client()
     assert (await run.outcome())["detail"] == "The run was interrupted too often."
+
+
+@pytest.mark.databases("postgresql")
+async def test_a_server_stops_though_a_checkpoint_waits_for_a_database_that_is_away(configure, spawn, model, database):
+    configure(limits={"shutdown_grace_seconds": 0.1})
+    go = asyncio.Event()
+    model.script(writer=says("Text", after=go))
+    gateway = await spawn()
+    run = await gateway.client().start("writer", strategy="broadcast")
+    await run.until("turn.delta")
+    with closing(psycopg.connect(database.url)) as holding:
+        holding.execute("LOCK TABLE dbos.operation_outputs")
+        go.set()
+        await run.until("turn.finished")
+        with database.away():
+            assert await gateway.stop(signal.SIGTERM) == 0
