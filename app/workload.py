@@ -1,6 +1,7 @@
 """The turns and runs that this process has under way, and how one of them, or all, are stopped."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
@@ -47,13 +48,13 @@ class Workload:
     def __init__(self, grace_seconds: float) -> None:
         self._grace_seconds = grace_seconds
         self._under_way: dict[object, Interrupt | None] = {}
-        self._deadline: asyncio.TimerHandle | None = None
+        self._deadline = math.inf
         self._overdue = False
         self._drained = asyncio.Event()
 
     @property
     def draining(self) -> bool:
-        return self._deadline is not None
+        return self._deadline < math.inf
 
     @contextmanager
     def holding(self, interrupt: Interrupt) -> Iterator[None]:
@@ -77,10 +78,9 @@ class Workload:
         """Take no more work. `seconds` replaces the grace period, and a later call can only shorten that."""
         loop = asyncio.get_running_loop()
         at = loop.time() + (self._grace_seconds if seconds is None else seconds)
-        if self._deadline:
-            at = min(at, self._deadline.when())
-            self._deadline.cancel()
-        self._deadline = loop.call_at(at, self._interrupt_all)
+        if at < self._deadline:
+            self._deadline = at
+            loop.call_at(at, self._interrupt_all)
         if not self._under_way:
             self._drained.set()
 
@@ -95,8 +95,8 @@ class Workload:
     def _add(self, key: object, interrupt: Interrupt | None) -> None:
         self._under_way[key] = interrupt
         self._drained.clear()
-        if self._overdue:
-            self.drain()
+        if self._overdue and interrupt:
+            asyncio.get_running_loop().call_soon(interrupt)
 
     def _remove(self, key: object) -> None:
         del self._under_way[key]

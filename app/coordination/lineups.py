@@ -58,7 +58,7 @@ class Lineups:
             coordinator.register_agent(agent)
         return coordinator
 
-    def admit(self, place: Place, entries: Sequence[object]) -> list[Registration]:
+    def checked(self, place: Place, entries: Sequence[object]) -> list[Registration]:
         """`entries` as they are to be stored. Raises `EventError` unless every one can join the team."""
         base = self._base(place)
         try:

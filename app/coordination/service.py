@@ -118,7 +118,7 @@ class Coordination:
         entries = entries_of(event)
         async with self._registering:
             place = await self._place(owner, event)
-            new = self.lineups.admit(place, entries)
+            new = self.lineups.checked(place, entries)
             await self.database.write(_register, place, new)
         return [each.name for each in new]
 

@@ -140,15 +140,24 @@ class Turn:
 
     def finish(self, result: Ending | GatewayError) -> None:
         self.result = result
-        if isinstance(result, Ending):
-            self.sink.close(result.closing_frames + (sse.encode(None, result.last_frame) if result.last_frame else b""))
-        elif self._decided.is_set():
-            self.sink.close(error_frame(result))
-        else:
-            self._refusal = result
+        has_stream = self._decided.is_set()
+        # First, so that whatever fails below, nobody is left waiting.
         self._decided.set()
         self.ended.set()
+        if isinstance(result, GatewayError) and not has_stream:
+            self._refusal = result
+            return
+        try:
+            self.sink.close(_last_frames(result))
+        except Exception as error:
+            self.sink.close(error_frame(presentable(error)))
 
     def _time_out(self) -> None:
         ran = f"The turn ran for its whole limit of {self._limits.turn_seconds:g} s."
         self.stop(UpstreamError(f"{ran} Ask for less, or raise limits.turn_seconds.", phrase="timeout"))
+
+
+def _last_frames(result: Ending | GatewayError) -> bytes:
+    if isinstance(result, GatewayError):
+        return error_frame(result)
+    return result.closing_frames + (sse.encode(None, result.last_frame) if result.last_frame else b"")

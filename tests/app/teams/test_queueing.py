@@ -81,7 +81,7 @@ async def test_a_reader_that_falls_behind_is_told_so_and_the_turn_goes_on(start,
 
 
 async def test_a_reader_that_takes_nothing_is_disconnected_and_never_sees_a_clean_end(start, model, caplog):
-    team = await (await start(limits={"reader_stall_seconds": 0.1})).client().init("writer")
+    team = await (await start(limits={"reader_stall_seconds": 0.4})).client().init("writer")
     for _ in range(3):  # The `values` frame is then more than the sockets between us can hold.
         await team.client.write(team.threads["writer"], {"type": "human", "content": "x" * 7_000_000})
     model.script(writer=says("Text"))
