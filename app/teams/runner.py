@@ -89,6 +89,7 @@ class Runner:
         if self._workload.draining:
             raise ShuttingDown
         await self._database.check_ready()
+        await self._database.read(turns.is_in_flight, "")  # The queue itself.
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return every(self._limits.renewal_seconds, self._keep_up)
