@@ -86,3 +86,4 @@ async def test_a_second_ctrl_c_ends_the_grace_period_and_every_request_is_told_w
         assert await asyncio.wait_for(gateway.stop(signal.SIGINT), 20) == 0
         assert b'"shutting down"' in await reader.read()
     assert ((await read(writing)).error["error"], (await asking)[0]) == ("interrupted", 503)
+    assert "Traceback" not in gateway.process.log
