@@ -51,8 +51,8 @@ class Runs:
         if key and (earlier := await self.database.read(runs.with_key, caller.id, key)):
             return _repeated(earlier, fingerprint)
         async with self.capacity.admission(caller.id):
+            await self.legs.executor.open()  # Before any thread is made, or the run's time begins.
             terms = await self.strategies.terms(caller, request)
-            await self.legs.executor.open()
             columns = self._for_attempts(caller) | {"idempotency_key": key, "fingerprint": fingerprint}
             if not (rival := await self.database.write(_begin, caller.id, terms, columns)):
                 ids.add(run=terms.run_id)

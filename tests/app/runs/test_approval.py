@@ -88,8 +88,7 @@ async def test_a_waiting_run_can_be_cancelled(ada, model):
 
 
 async def test_waiting_is_no_part_of_the_time_budget(ada, model):
-    model.script(says("Warm"), dispatches(writer="Draft"), says("42"), writer=says("Text"))
-    await (await ada.start("writer")).outcome()
+    model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
     run = await ada.start("writer", approve_plans=True, budget={"max_seconds": 3})
     await run.until("plan.proposed")
     await asyncio.sleep(3)

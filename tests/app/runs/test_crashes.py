@@ -21,7 +21,7 @@ def stalls():
 
 @pytest.fixture
 def restart(configure, spawn):
-    configure(specialists=["supervisor", "researcher", "writer"], limits={"lost_after_seconds": 1})
+    configure(specialists=["supervisor", "researcher", "writer"], limits={"lost_after_seconds": 0.4})
 
     async def restart_gateway(gateway, run, number=signal.SIGKILL):
         await gateway.stop(number)

@@ -21,7 +21,7 @@ async def test_dbos_is_loaded_late_and_that_does_not_change_how_other_threads_bu
 async def test_where_dbos_cannot_launch_a_run_is_refused_and_our_log_has_the_cause(ada, model, database, caplog):
     database.sql("CREATE TABLE dbos_migrations (other INTEGER)")
     refused = await ada.post(RUNS, json={"message": "Why?", "agent_names": ["writer"]})
-    assert (refused.status_code, "checkpoints" in refused.json()["detail"], database.count("runs")) == (503, True, 0)
+    assert (refused.status_code, "checkpoints" in refused.json()["detail"], database.count("threads")) == (503, True, 0)
     assert "no such column" in caplog.text
     database.sql("DROP TABLE dbos_migrations")
     model.script(says("42"))

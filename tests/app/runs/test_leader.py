@@ -115,9 +115,8 @@ async def test_a_budget_of_one_call_makes_the_first_the_last(ada, model):
 
 
 async def test_near_the_end_of_its_time_a_slow_specialist_is_stopped(ada, model):
-    model.script(says("Warm"), dispatches(researcher="Dig", writer="Draft"), says("42"))
+    model.script(dispatches(researcher="Dig", writer="Draft"), says("42"))
     model.script(researcher=says("Facts"), writer=says("HalfHalf", after=asyncio.Event()))
-    await (await ada.start("writer")).outcome()
     done = await (await ada.start("researcher", "writer", budget={"max_seconds": 3})).outcome()
     assert (done["final"], done["stop_reason"]) == ("42", "budget")
     assert [(turn["error"], turn["text"]) for turn in done["turns"][1:3]] == [(None, "Facts"), ("timeout", "Half")]
