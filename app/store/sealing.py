@@ -6,9 +6,10 @@ from base64 import urlsafe_b64encode
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
+from sqlalchemy import Connection, delete, insert
 
 from app.settings import Settings
-from app.store import tokens
+from app.store import tables as t
 from app.store.database import Database
 from muster.exceptions import ConfigError
 
@@ -27,7 +28,7 @@ class Sealer:
 
     async def matches(self, database: Database) -> bool:
         """Whether the process that started before this one had the same key."""
-        earlier = await database.write(tokens.swap_key_sample, self.seal("sample"))
+        earlier = await database.write(_swap_sample, self.seal("sample"))
         try:
             return earlier is None or bool(self.unseal(earlier))
         except ConfigError:
@@ -43,6 +44,13 @@ class Sealer:
             raise ConfigError(
                 "It was stored under another encryption key. Restore that, or register it again."
             ) from None
+
+
+def _swap_sample(db: Connection, sample: str) -> str | None:
+    """Keep something that is sealed under this process's key. Returns what was there."""
+    earlier = db.scalar(delete(t.secrets).where(t.secrets.c.name == "key sample").returning(t.secrets.c.value))
+    db.execute(insert(t.secrets), {"name": "key sample", "value": sample})
+    return earlier and str(earlier)
 
 
 def _kept_key(file: Path) -> str:

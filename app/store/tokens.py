@@ -1,4 +1,4 @@
-"""The tokens that `muster token` has made, the secret that signs them, and a sample of the encryption key."""
+"""The tokens that `muster token` has made, and the secret that signs them."""
 
 import secrets
 import time
@@ -19,13 +19,6 @@ def signing_secret(db: Connection) -> str:
     secret = secrets.token_urlsafe(48)
     db.execute(insert(t.secrets), {"name": "jwt", "value": secret})
     return secret
-
-
-def swap_key_sample(db: Connection, sample: str) -> str | None:
-    """Keep something that is sealed under this process's key. Returns what was there."""
-    earlier = db.scalar(delete(t.secrets).where(t.secrets.c.name == "key sample").returning(t.secrets.c.value))
-    db.execute(insert(t.secrets), {"name": "key sample", "value": sample})
-    return earlier and str(earlier)
 
 
 def add(db: Connection, token_id: str, name: str, role: str) -> None:
