@@ -11,14 +11,6 @@ from tests.support import forked
 
 ROOT = Path(__file__).parents[2]
 MUSTER = str(Path(sys.executable).with_name("muster"))
-WITH_SIGNALS = """
-import signal
-from app.adapters.cli import main
-signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
-main()
-"""
-"""`muster`, with the signals that it would inherit as ignored from tests that run in the background."""
 
 
 @dataclass
