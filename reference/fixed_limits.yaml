@@ -2,6 +2,10 @@
 # field or parameter of the OpenAPI document. Each constant with MAX or MOST in its name must be in one of the two lists.
 limits:
   # Requests
+  app.adapters.http:MAX_HEAD_BYTES: Bytes in a request's address and headers, under `muster serve`. More is refused.
+  app.adapters.http:MAX_PIPELINED: Requests that may wait on one connection, under `muster serve`. More is refused.
+  app.adapters.http:MAX_ANONYMOUS_BYTES: Bytes in a body that needs no token, such as a login's. More is a 413.
+  app.adapters.http:MAX_VALUES: JSON values in a body, where an empty list or object counts twice. More is a 413.
   muster.plain_json:MAX_DEPTH: Levels to which JSON may nest. More is a 400.
   app.runs:MAX_HISTORY: Messages in a run's `history`, or in a chat request. More is a 400.
   Messages.messages: Messages in one write to a thread. More is a 400.
@@ -45,10 +49,11 @@ limits:
   muster.tools:MAX_PAGES: Pages in a tool server's list of tools. With more, the server fails.
   muster.tools:MAX_NAME: Characters in a tool's name as a model sees it. A longer one is shortened.
   app.upstream:RECURSION_LIMIT: Steps of DeerFlow's graph in one turn.
+  app.upstream:MAX_REPLIES_A_STREAM: Times `limits.upstream_reply_bytes` that all frames of a remote turn may hold. More is an error frame.
+  app.upstream:MAX_LISTED: Threads or assistants of a remote upstream that one search goes through. More is a 502.
   app.demo:MAX_SPECIALISTS: Specialists to whom the demo's leader gives a task.
   # Plans and runs
   muster.loose_json:MAX_TOKENS: Tokens that are read of a plan which is not strict JSON.
-  muster.loose_json:MAX_VALUES: Separate values that are read of such a plan.
   muster.supervisor:MAX_LOOSE_CHARS: Characters of a supervisor's reply that are searched for such a plan.
   muster.supervisor:MAX_OPENINGS: Places in that reply where a plan is looked for.
   muster.supervisor:MAX_NAMES: Dependencies or capabilities of one task. The rest are dropped.
