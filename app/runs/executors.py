@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 # DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
 import sqlalchemy.orm  # noqa: F401
-from sqlalchemy import URL
 
 from app.runs.steps import Leg, Play
+from app.store import health
+from app.store.database import Database
 from app.workload import Workload
 
 if TYPE_CHECKING:
@@ -70,9 +71,9 @@ class Durable:
 
     durable = True
 
-    def __init__(self, play: Play, address: URL) -> None:
+    def __init__(self, play: Play, database: Database) -> None:
         self._play = play
-        self._address = address
+        self._database = database
         self._launching: asyncio.Task[Workflows] | None = None
         self._workflows: Workflows | None = None
 
@@ -104,7 +105,9 @@ class Durable:
         return await asyncio.shield(self._launching)
 
     async def _launch(self) -> "Workflows":
+        # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
+        await self._database.write(health.write_nothing)
         module = await asyncio.to_thread(import_module, "app.runs.workflows")
-        workflows: Workflows = await module.Workflows.launch(self._play, self._address)
+        workflows: Workflows = await module.Workflows.launch(self._play, self._database.address)
         self._workflows = workflows
         return workflows

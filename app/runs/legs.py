@@ -50,7 +50,7 @@ class Legs:
         durable: bool,
     ) -> None:
         self.readers = Readers(database)
-        self.executor: Executor = Durable(self._play, database.address) if durable else Tasks(self._play, workload)
+        self.executor: Executor = Durable(self._play, database) if durable else Tasks(self._play, workload)
         self._limits = limits
         self._database = database
         self._capacity = capacity
