@@ -100,7 +100,7 @@ class Belongings:
             "/runs/": {"run_id": self.trace_id},
             "/agents/": {"name": "parrot"},
             "/sessions/": {"session_id": "sky"},
-            "/v1/": {"name": "desk", "rest": "embeddings"},
+            "/v1/": {"name": "desk"},
             "/docs/": {"name": "favicon.png"},
             "/console/": {"name": "icon.svg"},
         }

@@ -9,8 +9,7 @@ from collections.abc import Awaitable
 from opentelemetry.trace import SpanKind
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.adapters.http import chat
-from app.adapters.http.errors import error_response
+from app.adapters.http.unknown import refusal_at
 from app.errors import ShuttingDown, TooMany
 from app.observing import activity, ids
 from muster import telemetry
@@ -48,7 +47,7 @@ class Observed:
         method, path = scope["method"], scope["path"]
         asked = path.removeprefix(scope.get("root_path", ""))
         is_probe = asked in _PROBES
-        refusal = chat.error_response if asked.startswith(chat.router.prefix) else error_response
+        refusal = refusal_at(asked)
         app = self._app if self._at_once < self._most_at_once or is_probe else refusal(self._at_limit())
         traced = (
             telemetry.NO_SPAN if is_probe else telemetry.span(method, {"http.request.method": method}, SpanKind.SERVER)

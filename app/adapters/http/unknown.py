@@ -1,13 +1,21 @@
 """Answers a request that no route takes. Only a caller learns which routes there are."""
 
+from collections.abc import Callable
+
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.routing import iter_route_contexts
 
+from app.adapters.http import chat
 from app.adapters.http.errors import error_response
 from app.adapters.http.prefix import address
 from app.adapters.http.routing import identify, roles_needed
 from app.errors import NotFound
+
+
+def refusal_at(path: str) -> Callable[[Exception], Response]:
+    """How an error is worded where no route does that: for OpenAI's clients, in their shape."""
+    return chat.error_response if path.startswith(f"{chat.router.prefix}/") else error_response
 
 
 async def answer_unknown_route(request: Request, _error: Exception) -> Response:
@@ -21,8 +29,8 @@ async def answer_unknown_route(request: Request, _error: Exception) -> Response:
         if not route or roles_needed(route.dependant):
             await identify(request)
     except Exception as error:
-        return error_response(error)
+        return refusal_at(asked)(error)
     if route:
         query = request.scope["query_string"].decode("latin-1")
         return RedirectResponse(request.base_url.replace(path=address(request.scope, meant), query=query))
-    return error_response(NotFound(f"There is no {request.method} {path}. {root}/docs lists the routes."))
+    return refusal_at(asked)(NotFound(f"There is no {request.method} {path}. {root}/docs lists the routes."))

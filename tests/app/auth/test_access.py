@@ -18,7 +18,7 @@ TABLE = {
         GET /console/settings.json, GET /console/{name}, GET /docs, GET /docs/{name}, GET /openapi.json""",
     ("readonly", COMMON): """
         GET /api/v1/auth/me, GET /api/agents, GET /api/models, GET /api/skills, GET /api/multi-agent/teams, GET /agents,
-        GET /status, GET /v1/models, GET /v1/models/{name}, GET /v1/{rest}, POST /v1/{rest}, DELETE /v1/{rest}""",
+        GET /status, GET /v1/models, GET /v1/models/{name}""",
     ("readonly", OWNERS): "GET /api/agents/{name}",
     ("user", COMMON): """
         POST /api/multi-agent/init, POST /api/multi-agent/runs, GET /api/multi-agent/runs, POST /api/threads,

@@ -10,7 +10,6 @@ from app.adapters.http.errors import Json, as_refusal, headers_for
 from app.adapters.http.openapi import errors_as, refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.adapters.http.streaming import FrameStream
-from app.errors import NotFound
 from app.run_options import NamedTeam
 from app.runs.named import team_named
 from app.settings import Limits
@@ -65,11 +64,6 @@ async def complete_chat(request: Request, body: ChatRequest, caller: User, servi
         return _CompletionStream(completion, services.settings.limits)
     async with completion.attended():
         return Json(await while_connected(request, completion.whole()))
-
-
-@router.api_route("/{rest:path}", methods=["GET", "POST", "DELETE"], include_in_schema=False)
-async def refuse_other_chat_routes(caller: Reader) -> None:
-    raise NotFound("Of OpenAI's API there are GET /v1/models and POST /v1/chat/completions only.")
 
 
 def _as_model(team: NamedTeam) -> ChatModel:

@@ -159,6 +159,9 @@ async def test_other_refusals_have_openais_shape_too(client):
     with pytest.raises(openai.NotFoundError) as raised:
         await client.embeddings.create(model="desk", input="x")
     assert raised.value.code == "not_found"
+    with pytest.raises(openai.NotFoundError) as raised:
+        await client.models.retrieve("two\nlines")  # No route's pattern takes a line break.
+    assert raised.value.code == "not_found"
     for key, error in (("wrong", openai.AuthenticationError), ("token-viewer", openai.PermissionDeniedError)):
         with pytest.raises(error) as raised:
             await ask(client.with_options(api_key=key))
