@@ -122,7 +122,7 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
     database = Database(address)
     try:
         try:
-            await asyncio.to_thread(data_dir.mkdir, mode=0o700, parents=True, exist_ok=True)
+            await asyncio.to_thread(_make_private, data_dir)
             await database.prepare()
         except (OSError, DatabaseAway) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
@@ -131,3 +131,9 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
         yield database
     finally:
         await asyncio.to_thread(database.close)
+
+
+def _make_private(data_dir: Path) -> None:
+    """`parents=True` would leave the folders above it open to all, and the demo's lies inside the real one."""
+    for folder in reversed((data_dir, *data_dir.parents)):
+        folder.mkdir(mode=0o700, exist_ok=True)

@@ -20,6 +20,7 @@ _LOCAL_SERVER = "http://127.0.0.1:8000"
 RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.")]
 Server = Annotated[str, typer.Option(envvar="MUSTER_URL", help="The server.")]
 Token = Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")]
+OfDemo = Annotated[bool, typer.Option("--demo", help="Look for the admin token in the demo's data folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only the result, as one JSON object.")]
 Approve = Annotated[bool, typer.Option("--approve", help="Show each plan, and take yes, no or feedback.")]
 
@@ -85,6 +86,7 @@ def list_(
     as_json: AsJson = False,
     config: Config = None,
     data_dir: DataDir = None,
+    demo: OfDemo = False,
 ) -> None:
     """Your runs, newest first."""
     from app.adapters.cli.runs.overseeing import list_runs
@@ -94,7 +96,7 @@ def list_(
         wanted = Status(status.strip().lower()) if status else None
     except ValueError:
         raise typer.BadParameter(f"Use one of: {', '.join(Status)}.", param_hint="--status") from None
-    run_until_stopped(list_runs(_server(url, token, config, data_dir), wanted, limit, as_json=as_json))
+    run_until_stopped(list_runs(_server(url, token, config, data_dir, demo), wanted, limit, as_json=as_json))
 
 
 @group.command()
@@ -105,11 +107,12 @@ def show(
     as_json: AsJson = False,
     config: Config = None,
     data_dir: DataDir = None,
+    demo: OfDemo = False,
 ) -> None:
     """How a run stands: its turns, its plan or its answer, and the tokens used."""
     from app.adapters.cli.runs.overseeing import show_run
 
-    run_until_stopped(show_run(_server(url, token, config, data_dir), run_id, as_json=as_json))
+    run_until_stopped(show_run(_server(url, token, config, data_dir, demo), run_id, as_json=as_json))
 
 
 @group.command()
@@ -121,28 +124,34 @@ def follow(
     as_json: AsJson = False,
     config: Config = None,
     data_dir: DataDir = None,
+    demo: OfDemo = False,
 ) -> None:
     """Show a run from its start to its end. Ctrl-C leaves it running."""
     from app.adapters.cli.runs.displays import display_for
     from app.adapters.cli.runs.overseeing import follow_run
 
-    server = _server(url, token, config, data_dir)
+    server = _server(url, token, config, data_dir, demo)
     if not run_until_stopped(follow_run(server, run_id, display_for(as_json=as_json), decides=approve)):
         raise typer.Exit(1)
 
 
 @group.command()
 def cancel(
-    run_id: RunId, url: Server = _LOCAL_SERVER, token: Token = None, config: Config = None, data_dir: DataDir = None
+    run_id: RunId,
+    url: Server = _LOCAL_SERVER,
+    token: Token = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: OfDemo = False,
 ) -> None:
     """Stop a run. One that has finished stays as it is."""
     from app.adapters.cli.runs.overseeing import cancel_run
 
-    run_until_stopped(cancel_run(_server(url, token, config, data_dir), run_id))
+    run_until_stopped(cancel_run(_server(url, token, config, data_dir, demo), run_id))
 
 
 def _server(
-    url: str, token: str | None, config: Path | None, data_dir: Path | None, demo: bool = False
+    url: str, token: str | None, config: Path | None, data_dir: Path | None, demo: bool
 ) -> "AbstractAsyncContextManager[Gateway]":
     from app.adapters.cli.runs.remote import remote_gateway
     from app.settings import load_settings

@@ -134,3 +134,11 @@ async def test_after_kill_9_every_acknowledged_turn_is_there_once_and_the_rest_h
         assert [held.count(f"<{name}>") for name in names[1:]] == [1] * 8
     assert len(await team.notices(LEADER, "failure")) == 1
     assert (await team.turn("stuck")).text == "Now"
+
+
+async def test_the_demos_runs_are_found_with_its_admin_token_and_its_folders_are_private(spawn, home):
+    gateway = await spawn("--demo")
+    admin = gateway.client(token=(home / "data/demo/admin-token").read_text().strip())
+    started = await admin.start("writer")
+    assert (await run_muster("runs", "list", "--demo", "--url", gateway.url)).stdout.startswith(started.id)
+    assert [(home / folder).stat().st_mode & 0o777 for folder in ("data", "data/demo")] == [0o700, 0o700]
