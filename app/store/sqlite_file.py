@@ -27,7 +27,7 @@ class SqliteFile:
         """
         address = f"{self._path.as_uri()}?mode={'ro' if self._log.exists() else 'rw'}"
         # Whatever fails here fails again, and is reported, when the file is opened in earnest.
-        with suppress(sqlite3.Error), closing(sqlite3.connect(address, lock_seconds, uri=True)) as db:
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=lock_seconds, uri=True)) as db:
             return [revision for (revision,) in db.execute("SELECT version_num FROM alembic_version")]
         return []
 
