@@ -40,12 +40,13 @@ async def serve_mcp(settings: Settings) -> None:
     except asyncio.CancelledError:
         # A signal. The runs have been stopped and stored, and nothing can interrupt the SDK's wait for a line.
         os._exit(0)
-    serving.result()
+    try:
+        serving.result()
+    except* (BrokenPipeError, BrokenResourceError):
+        # The host has gone. Left to tidy up, Python 3.13 would complain of the reply that the SDK still buffers.
+        os._exit(0)
 
 
 async def _serve(server: Server[Any]) -> None:
-    try:
-        async with stdio_streams() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-    except* (BrokenPipeError, BrokenResourceError):
-        pass  # The host has gone.
+    async with stdio_streams() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
