@@ -1,7 +1,7 @@
 PYTHON ?= python3
 AEGRA_PYTHON ?= python3.12
-# One more than the cores of a small machine, as a test waits for much of its time.
-WORKERS ?= 3
+# Twice the cores of a small machine, as a test waits for half of its time.
+WORKERS ?= 4
 QUESTION ?= Should a small bakery open on Sundays?
 
 BIN := .venv/bin

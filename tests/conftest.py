@@ -1,7 +1,8 @@
 import asyncio
+import gc
 import os
 import signal
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, ExitStack, nullcontext
 from dataclasses import dataclass
 from unittest import mock
 
@@ -25,10 +26,11 @@ KEY = "sk-canary-0123456789"
 ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", "root": "admin"}
 
 
-@pytest.fixture(scope="session", autouse=True)
-def nursery():
-    with forked.nursery_running():
-        yield
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # The workers share their controller's.
+        running = ExitStack()
+        running.enter_context(forked.nursery_running())
+        config.add_cleanup(running.close)
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +70,10 @@ def pytest_collection_modifyitems(items):
         # Those servers are shared, and look for their model at one port, so one worker has all their tests.
         if _parameters(item).get("upstream") in upstreams.SERVERS:
             item.add_marker(pytest.mark.xdist_group("servers"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is loaded by now stays, and the collector need not walk it again and again.
 
 
 def _parameters(item):

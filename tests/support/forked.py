@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support import nursery
 
-_ADDRESS = str(Path(tempfile.gettempdir(), f"nursery-{uuid.uuid4().hex[:12]}"))
+_ADDRESS = os.environ.setdefault("TEST_NURSERY", str(Path(tempfile.gettempdir(), f"nursery-{uuid.uuid4().hex[:12]}")))
 _ENVIRONMENT = dict(os.environ)
 """Before any test has changed it."""
 
