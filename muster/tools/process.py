@@ -53,22 +53,31 @@ async def stop(process: Process) -> None:
 
 
 async def kill(process: Process) -> None:
-    _signal(process, "SIGKILL")
-    transport = _transport_of(process)
-    try:
-        # Or the wait would last until they had been read to their end.
-        for pipe in filter(None, map(transport.get_pipe_transport, range(3))):
-            pipe.close()
-        # Closing the transport first would reap the process behind asyncio's back, which then warns.
-        await _wait_for(process)
-    finally:
-        transport.close()
+    """A cancel is put off for the moment that this takes. Nobody else would wait for the process."""
+    _cut_off(process)
+    ending = asyncio.ensure_future(_wait_for(process))
+    cancel = None
+    while not ending.done():
+        try:
+            await asyncio.wait([ending])
+        except asyncio.CancelledError as error:
+            cancel = error
+    # Any earlier, this would reap the process behind asyncio's back, which then warns.
+    _transport_of(process).close()
+    if cancel:
+        raise cancel
 
 
 def _kill_once_started(starting: asyncio.Future[Process]) -> None:
     if not (starting.cancelled() or starting.exception()):
-        _signal(starting.result(), "SIGKILL")
-        _transport_of(starting.result()).close()
+        _cut_off(starting.result())
+
+
+def _cut_off(process: Process) -> None:
+    """With its pipes open, it would count as running until they had been read to their end."""
+    _signal(process, "SIGKILL")
+    for pipe in filter(None, map(_transport_of(process).get_pipe_transport, range(3))):
+        pipe.close()
 
 
 async def _wait_for(process: Process) -> None:
