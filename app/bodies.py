@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, StringConstraints, model_validator
 
 
 class Body(BaseModel):
@@ -15,12 +15,6 @@ class Body(BaseModel):
         if not isinstance(data, dict):
             raise ValueError("This must be a JSON object")
         return {key: value for key, value in data.items() if value is not None}
-
-
-class View(BaseModel):
-    """A response's body. A field with a default is sent all the same, and the OpenAPI document says so."""
-
-    model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
 
 
 def folded(word: Any) -> Any:

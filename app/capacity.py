@@ -6,13 +6,16 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from weakref import WeakValueDictionary
 
 from app.errors import ShuttingDown, TooMany
+from app.observing import activity
 from app.settings import Limits
 from app.store import spending
 from app.store.database import Database
 from app.workload import Workload
+from muster.run.context import RunContext
 
 _DAY_SECONDS = 86_400
 
@@ -28,6 +31,7 @@ class Capacity:
         self._per_caller: Counter[str] = Counter()
         self._calls = asyncio.Semaphore(limits.turns)
         self._calls_per_caller: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._runs_per_caller: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def admit(self, caller_id: str, phrase: str | None = None) -> None:
         """Take a slot for a new turn or run, or raise why there is none. `phrase` is that of a refusal at a limit."""
@@ -66,11 +70,22 @@ class Capacity:
     @asynccontextmanager
     async def call_slot(self, caller_id: str) -> AsyncIterator[None]:
         """First come, first served. The caller's own share comes first, so that no caller fills the common queue."""
-        own = self._calls_per_caller.get(caller_id)
-        if own is None:
-            own = self._calls_per_caller[caller_id] = asyncio.Semaphore(self._limits.turns_per_caller)
-        async with own, self._calls:
+        async with (
+            self._calls_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.turns_per_caller)),
+            self._calls,
+        ):
             yield
+
+    def run_slot(self, caller_id: str) -> asyncio.Semaphore:
+        """Return what one of a caller's runs holds while this process works on it."""
+        return self._runs_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.runs_per_caller))
+
+    def govern(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
+        """Give each turn of a run without threads a turn's time limit and a slot, and have it logged and counted."""
+        run.timeout = min(run.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
+        run.caller, run.cache_scope = caller_id, cache_scope
+        run.shared_slot = partial(self.call_slot, caller_id)
+        run.on_turn_end = partial(activity.turn_ended, "call")
 
     async def _check_daily_caps(self, caller_id: str) -> None:
         """What is under way when a caller reaches one is finished."""

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -12,14 +11,13 @@ from pydantic import SecretStr
 
 from app.observing import metrics
 from app.settings import Settings
-from app.teams import wording
-from app.upstream.references import ORCHESTRATION
 from muster import sse
+from muster.messages import ORCHESTRATION
 from muster.models.client import ModelClient
+from muster.models.config import ModelConfig
 from muster.models.http import open_http
-from muster.models.messages import Listener, Reply
 from muster.models.model import Model
-from muster.models.request import Request
+from muster.teams import wording
 
 _SECONDS_PER_WORD = 0.03
 _MAX_SPECIALISTS = 12
@@ -35,7 +33,7 @@ def with_demo_models(settings: Settings) -> Settings:
     return settings.model_copy(update={"models": list(map(_scripted, settings.models))})
 
 
-def _scripted(model: Model) -> Model:
+def _scripted(model: ModelConfig) -> ModelConfig:
     return model.model_copy(update={"api_key": SecretStr("demo"), "tool_calls": True, "price": None})
 
 
@@ -50,9 +48,9 @@ async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
 
 
 class _DemoClient(ModelClient):
-    async def complete(self, request: Request, listener: Listener) -> Reply:
+    def model(self, config: ModelConfig) -> Model:
         """An agent with a provider of its own needs no key either."""
-        return await super().complete(replace(request, model=_scripted(request.model)), listener)
+        return super().model(_scripted(config))
 
 
 class _DemoTransport:

@@ -2,9 +2,11 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from muster.exceptions import BudgetExceeded, DSMAError
+from muster.exceptions import AgentNotFound, BudgetExceeded, ConfigError, DSMAError, EventError, NoAgents, StrategyError
 from muster.security import Role
 
 logger = logging.getLogger(__name__)
@@ -123,3 +125,16 @@ def presentable(error: Exception) -> GatewayError:
         return error
     logger.error("Unexpected failure", exc_info=error)
     return GatewayError("The server failed unexpectedly. Its log has the cause.")
+
+
+@contextmanager
+def as_gateway_errors() -> Iterator[None]:
+    """Translate the library's refusals into the service's."""
+    try:
+        yield
+    except EventError as error:
+        raise BadRequest(str(error), phrase=error.phrase) from None
+    except (StrategyError, AgentNotFound, ConfigError, NoAgents) as error:
+        raise BadRequest(str(error)) from None
+    except BudgetExceeded as error:
+        raise OverBudget(error) from None

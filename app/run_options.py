@@ -5,18 +5,20 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from app.bodies import Body, ModelName, Name, folded
-from muster.runtime.budget import Budget
+from muster.run.budget import Budget
 from muster.strategies.choice import NAMES
+from muster.strategies.leader import LEADER
 
-LEADER = "leader"
-"""The strategy that works on threads. Any other is the coordinator's."""
-STRATEGIES = (LEADER, *NAMES)
+STRATEGIES = tuple(dict.fromkeys((LEADER, *NAMES)))
 
 
 def _countable(budget: Budget) -> Budget:
     if max(budget.max_calls or 0, budget.max_tokens or 0) >= 2**63:
         raise ValueError("This number is too large. For no limit, leave it out")
     return budget
+
+
+CountableBudget = Annotated[Budget, AfterValidator(_countable)]
 
 
 class StrategyOptions(Body):
@@ -39,7 +41,7 @@ class RunOptions(StrategyOptions):
     specialist_model: ModelName | None = Field(None, description="Default: each specialist's own.")
     strategy: Annotated[str, BeforeValidator(folded)] = Field(LEADER, examples=list(STRATEGIES))
     max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
-    budget: Annotated[Budget, AfterValidator(_countable)] = Budget()
+    budget: CountableBudget = Budget()
     run_timeout: float | None = Field(None, ge=0, allow_inf_nan=False, description="The same as `budget.max_seconds`.")
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
 

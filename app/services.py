@@ -4,30 +4,27 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from app.agents.factory import Blueprint, builder_for, open_builder
+from app.agents.resolver import AgentResolver
+from app.agents.tools import ToolCatalog
 from app.auth.logins import Logins
 from app.auth.tokens import Tokens
-from app.building import builder_for, open_builder
 from app.capacity import Capacity
-from app.coordination.blueprint import Blueprint
-from app.coordination.executions import CallRules
 from app.coordination.service import Coordination, open_coordination
 from app.demo import open_model_client, with_demo_models
-from app.runs.coordinated.strategy import Coordinated
-from app.runs.leader.strategy import Leader
-from app.runs.legs import Legs
+from app.heartbeat import Heartbeat
+from app.runs.preparation import Preparation
+from app.runs.records import Records
 from app.runs.service import Runs
-from app.runs.strategies import Strategies
+from app.runs.worker import RunWorker
 from app.settings import Settings
 from app.store.database import Database, open_database
+from app.store.sealing import Sealer
 from app.teams.assembly import Assembly
-from app.teams.exchange import Exchanges
-from app.teams.ledger import Ledger
-from app.teams.notices import Notices
 from app.teams.router import Router
-from app.teams.runner import Runner
+from app.teams.store import TurnStore
 from app.teams.threads import ThreadAccess
-from app.teams.wording import WORDING
-from app.tools import ToolCatalog
+from app.teams.turns import TurnRunner
 from app.upkeep import Upkeep
 from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
@@ -35,7 +32,8 @@ from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
 from app.upstream.remote.link import session_for
 from app.workload import Workload
-from muster.agents.builder import Builder
+from muster.coordinator.coordinator import AgentCoordinator
+from muster.history import HistoryWriter
 
 _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
 
@@ -44,12 +42,13 @@ _REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstrea
 class Services:
     settings: Settings
     database: Database
+    sealer: Sealer
     workload: Workload
     capacity: Capacity
     tokens: Tokens
     logins: Logins
     upstream: Upstream
-    runner: Runner
+    runner: TurnRunner
     assembly: Assembly
     router: Router
     threads: ThreadAccess
@@ -81,37 +80,39 @@ async def open_services(
         enter = opened.enter_async_context
         database = await enter(open_store(settings))
         builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
-        upstream = await enter(open_upstream(settings, database, builder))
+        heartbeat = await enter(Heartbeat(database, limits.lost_after_seconds).beating())
+        sealer = await Sealer.open(settings, database)
+        agents = AgentResolver(settings, database, builder, sealer, blueprint := blueprint or Blueprint())
+        upstream = await enter(open_upstream(settings, database, agents))
         await enter(upstream.running())
         workload = Workload(limits.shutdown_grace_seconds)
         capacity = Capacity(limits, database, workload)
         coordination = await enter(
-            open_coordination(settings, database, builder, capacity, workload, blueprint or Blueprint())
+            open_coordination(settings, database, agents, capacity, workload, heartbeat, blueprint)
         )
         tokens = await Tokens.open(settings, database, upstream.directory)
         logins = Logins(settings, tokens, upstream.directory)
 
-        notices = Notices(WORDING[settings.language], upstream.threads)
-        ledger = Ledger(upstream.threads, notices)
-        runner = Runner(limits, database, capacity, workload, ledger, upstream.threads)
-        exchanges = Exchanges(upstream, database, ledger)
-        assembly = Assembly(settings, upstream, database, notices)
-        router = Router(settings, assembly, runner, exchanges, notices)
-        threads = ThreadAccess(runner, exchanges, notices)
+        turn_store = TurnStore(upstream.threads, settings.language, heartbeat.id)
+        runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream)
+        assembly = Assembly(settings, upstream, database, turn_store)
+        router = Router(assembly, runner, capacity)
+        threads = ThreadAccess(runner, capacity)
         await enter(runner.running())
 
-        created = upstream.catalog if isinstance(upstream, EmbeddedUpstream) else None
-        leader = Leader(database, upstream, assembly, router, runner, threads)
-        coordinated = Coordinated(coordination, CallRules(limits, capacity), assembly, builder, created)
-        strategies = Strategies(limits, settings.teams, leader, coordinated)
-        legs = Legs(limits, database, capacity, workload, coordination.sealer, strategies.play, durable=durable)
-        runs = Runs(limits, database, capacity, coordination.sealer, strategies, legs, threads)
+        preparation = Preparation(
+            settings.teams, agents, router, Records(turn_store, agents, heartbeat.id if durable else None)
+        )
+        history = coordination.history_writer if settings.history.durable_runs else HistoryWriter()
+        worker = RunWorker(preparation, heartbeat, sealer, history, durable=durable)
+        runs = Runs(limits, database, capacity, sealer, preparation, worker, threads)
         upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs)
-        await enter(legs.running())
+        await enter(worker.running())
         opened.push_async_callback(workload.close)  # Before anything that the work needs is closed.
         yield Services(
             settings,
             database,
+            sealer,
             workload,
             capacity,
             tokens,
@@ -130,13 +131,17 @@ async def open_services(
 
 @asynccontextmanager
 async def open_upstream(
-    settings: Settings, database: Database, builder: Builder | None = None
+    settings: Settings, database: Database, agents: AgentResolver | None = None
 ) -> AsyncIterator[Upstream]:
+    """Without `agents` it can be examined, and knows no registered agent."""
+    agents = agents or AgentResolver(
+        settings, database, builder_for(settings), Sealer(""), Blueprint(AgentCoordinator())
+    )
     if settings.upstream.kind == "embedded":
-        yield EmbeddedUpstream(settings, database, builder or builder_for(settings))
+        yield EmbeddedUpstream(settings, database, agents)
     else:
         async with await session_for(str(settings.upstream.url)) as session:
-            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, session)
+            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, agents, session)
 
 
 @asynccontextmanager
@@ -148,9 +153,11 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
         open_store(settings) as database,
         open_model_client(settings) as client,
         open_builder(settings, client) as builder,
+        Heartbeat(database, settings.limits.lost_after_seconds).beating() as heartbeat,
     ):
+        agents = AgentResolver(settings, database, builder, await Sealer.open(settings, database), Blueprint())
         capacity = Capacity(settings.limits, database, workload)
-        async with open_coordination(settings, database, builder, capacity, workload, Blueprint()) as opened:
+        async with open_coordination(settings, database, agents, capacity, workload, heartbeat, Blueprint()) as opened:
             try:
                 yield opened
             finally:

@@ -1,5 +1,6 @@
 """Removes data: what has been kept for long enough, and all that one caller has."""
 
+import asyncio
 import logging
 import time
 from contextlib import suppress
@@ -15,6 +16,7 @@ from app.store import callers, runs, threads, turns
 from app.store.database import Database
 from app.teams.threads import ThreadAccess
 from app.upstream.protocol import Catalog
+from muster.run.views import Status
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +46,11 @@ class Upkeep:
 
     async def forget(self, caller: Caller) -> None:
         """Its work in flight is stopped first. Where this fails, it can be done again."""
-        for row in await self.database.read(runs.unfinished, caller.id):
+        unfinished = await self.database.read(runs.unfinished, caller.id)
+        for row in unfinished:
             await self.runs.cancel(caller, row.id)
+        if any(row.status == Status.RUNNING for row in unfinished):
+            await asyncio.sleep(1.5 * self.runs.limits.check_seconds)  # For the process that has it to stop its calls.
         for thread_id in await self.database.read(callers.thread_ids, caller.id):
             with suppress(NotFound):
                 await self.threads.delete(caller, thread_id)

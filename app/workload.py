@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
 from typing import Any
 
-from app.errors import GatewayError, Unavailable
+from app.errors import Conflict, GatewayError, Unavailable
 
 Interrupt = Callable[[], object]
 
@@ -16,6 +16,17 @@ class Interrupted(Unavailable):
     """The work was ended by what happened to its process, and by no fault of its own."""
 
     phrase = "interrupted"
+
+
+class Cancelled(Conflict):
+    phrase = "cancelled"
+
+
+class HandedOver(Interrupted):
+    """Stops a run in this process alone. Its turns stay open, for its next attempt to go on with."""
+
+    def __init__(self) -> None:
+        super().__init__("Another process goes on with this turn.")
 
 
 class Stopper:

@@ -55,6 +55,8 @@ class TaskError(DSMAError, RuntimeError):
 class BudgetExceeded(DSMAError, RuntimeError):
     """A limit is used up."""
 
+    limit: str | None = None
+    """The name of that limit, such as `max_calls`."""
     partial: Sequence[Mapping[str, Any]] = ()
     """The records that the run had finished, as its `rounds` would have held them."""
     meta: Mapping[str, Any] | None = None
@@ -64,6 +66,13 @@ class BudgetExceeded(DSMAError, RuntimeError):
 class RunTimeout(BudgetExceeded, TimeoutError):
     """The deadline of the whole run has passed."""
 
+    limit = "max_seconds"
+
 
 class SessionNotFound(DSMAError, KeyError):
     """No live session has that id."""
+
+
+def error_in(value: object) -> str | None:
+    """Return the error of a handler that failed by returning a dict with an `error` key."""
+    return (str(value["error"]) or "error") if isinstance(value, dict) and "error" in value else None

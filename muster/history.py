@@ -1,14 +1,19 @@
 """A lasting record of finished runs, as a file of JSON lines."""
 
+import asyncio
 import json
+import logging
 import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from muster.context import truncate
 
 _BLOCK_BYTES = 64 * 1024
 
@@ -76,3 +81,42 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryWriter:
+    history: RunHistory | None = None
+    prompt_limit: int | None = None
+    final_limit: int | None = None
+    """The characters that are kept of each. 0 keeps none."""
+
+    async def add(self, result: Mapping[str, Any], session_id: str | None, **more: object) -> None:
+        """A run that failed is left out. One that cannot be written down is logged, and keeps its result."""
+        meta = result["meta"]
+        if self.history is None or meta["status"] == "failed":
+            return
+        record = {
+            "strategy": result["strategy"],
+            "prompt": _kept(result["prompt"], self.prompt_limit),
+            "final": _kept(result["final"], self.final_limit),
+            "rounds": len(result["rounds"]),
+            "session_id": session_id,
+            "elapsed_seconds": meta["elapsed_seconds"],
+            "run_id": meta["run_id"],
+        }
+        try:
+            await asyncio.to_thread(self.history.append, record | more)
+        except OSError as error:
+            logger.error("Run %s is missing from the history: %s", meta["run_id"], error.strerror)
+
+    async def latest(self, limit: int) -> dict[str, Any]:
+        if self.history is None:
+            return {"records": [], "enabled": False}
+        return {"records": await asyncio.to_thread(self.history.recent, limit)}
+
+
+def _kept(text: str, limit: int | None) -> str:
+    return "" if limit == 0 else truncate(text, limit)

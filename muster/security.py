@@ -59,6 +59,11 @@ def without_secrets(error: str, *known: str) -> str:
     return masked(_LOGIN_IN_URL.sub("***", error))
 
 
+def error_text(error: BaseException) -> str:
+    """Return an error's message in a form that is safe to show, also where a user's function raised it."""
+    return without_secrets(str(error).encode(errors="replace").decode()) or type(error).__name__
+
+
 class TokenAuthenticator:
     """One token for each role, given as `{role: token}`."""
 

@@ -9,9 +9,11 @@ from typing import Any
 from muster.agents.agent import Agent
 from muster.loose_json import read_values
 from muster.plain_json import as_json, read_json
-from muster.runtime.limits import RunLimits
+from muster.run.budget import RunLimits
 from muster.runtime.task import Task, TaskPlan, find_cycle
 from muster.validation import split_commas
+
+CUT_OFF = "the plan is cut off or has no list of tasks, so the whole request is one task"
 
 _FENCED = re.compile(r"```[\w-]{0,20}+(.*?)```", re.S)
 _OPENING = re.compile(r"[\[{](?=\s*+[{\"'“\w])")
@@ -46,7 +48,7 @@ def parse_plan(
     info: dict[str, Any] = {"format": "json" if entries else "lines", "notes": notes}
     if not entries and _MEANT_AS_JSON.search(written):
         # Its lines would be pieces of syntax, and each would be paid for as a task.
-        notes.append("the plan is cut off or has no list of tasks, so the whole request is one task")
+        notes.append(CUT_OFF)
         written = ""
     found = iter(entries or _lines_in(written))
     tasks = _tasks_of(list(itertools.islice(found, max_tasks)) or [(1, {"description": prompt})], notes)

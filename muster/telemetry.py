@@ -41,6 +41,11 @@ def tool_span(tool: str, call_id: str) -> AbstractContextManager[Span]:
     return _operation("execute_tool", tool, {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id})
 
 
+def describe(attributes: Attributes) -> None:
+    """Add attributes to the span that is open."""
+    trace.get_current_span().set_attributes(attributes)
+
+
 def note_tokens(of: Span, prompt: int, total: int) -> None:
     of.set_attributes({"gen_ai.usage.input_tokens": prompt, "gen_ai.usage.output_tokens": total - prompt})
 
@@ -81,5 +86,5 @@ def _recorded(name: str, attributes: Attributes, kind: SpanKind) -> Iterator[Spa
         try:
             yield current
         except BaseException as error:
-            note_failure(current, type(error).__name__)
+            note_failure(current, getattr(error, "phrase", type(error).__name__))
             raise

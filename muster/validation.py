@@ -1,5 +1,6 @@
 """Checks values from outside against a model, and says what is wrong without quoting them."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -36,3 +37,8 @@ def path_of(location: Sequence[str | int]) -> str:
 def split_commas(value: Any) -> Any:
     """`"a, b"` as `["a", "b"]`. Anything but text is left as it is."""
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def name_key(name: str) -> str:
+    """Return the form in which the names of agents and skills are stored and compared."""
+    return unicodedata.normalize("NFC", name).strip().lower()

@@ -10,9 +10,12 @@ limits:
   app.runs:MAX_HISTORY: Messages in a run's `history`, or in a chat request. More is a 400.
   Messages.messages: Messages in one write to a thread. More is a 400.
   LoginRequest.username: Characters in a name that a request gives. More is a 400.
-  app.upstream:MAX_NAME_LENGTH: Characters in the name of a created agent or a leader. More is a 400.
+  app.agents:MAX_NAME_LENGTH: Characters in the name of a created agent or a leader. More is a 400.
   POST /api/multi-agent/runs.idempotency-key: Characters in an `Idempotency-Key`. More is a 400.
   GET /api/multi-agent/runs.limit: Runs on one page. More is a 400.
+  GET /api/multi-agent/runs.q: Characters in a search for runs or conversations. More is a 400.
+  app.runs:MAX_METADATA: Entries in a run's `metadata`, each a name of up to 64 characters and a value of up to 512. More is a 400.
+  app.runs:MAX_NAMED: Unknown fields of a run's request that are looked at for warnings.
   ThreadSearch.limit: Threads on one page of a search. More is a 400.
   muster.coordinator:MAX_LIMIT: Traces or history records in one list.
   app.usage:MOST_DAYS: Days in a spending report. More is a 400.
@@ -41,9 +44,9 @@ limits:
   app.upstream:FAILURES_RELAYED: Failed logins in a row that are passed on to DeerFlow. More is a 429.
   # Models, agents and tools
   muster.models:CONNECT_SECONDS: Seconds for connecting to a provider.
-  muster.models:MAX_WAIT_SECONDS: Seconds before a retry, whatever a provider's `Retry-After` asks.
+  muster.models:MAX_WAIT_SECONDS: Seconds before a quick retry, whatever `Retry-After` asks. A run that has paid for work waits in full.
   muster.models:MAX_ERROR_BYTES: Bytes that are read of a provider's error.
-  muster.models.assembly:MAX_TOKENS: Tokens that a provider may claim for one call. A higher count is not believed.
+  muster.models.chunks:MAX_TOKENS: Tokens that a provider may claim for one call. A higher count is not believed.
   muster.models:MAX_REPLY_BYTES: Bytes in the reply of an `http` or `cli` agent. A longer one fails.
   muster.agents:MAX_DEFAULT_RESERVE: Tokens of a window that are kept for the answer, without `max_tokens`.
   muster.tools:MAX_PAGES: Pages in a tool server's list of tools. With more, the server fails.
@@ -57,9 +60,16 @@ limits:
   muster.supervisor:MAX_LOOSE_CHARS: Characters of a supervisor's reply that are searched for such a plan.
   muster.supervisor:MAX_OPENINGS: Places in that reply where a plan is looked for.
   muster.supervisor:MAX_NAMES: Dependencies or capabilities of one task. The rest are dropped.
-  app.teams:MAX_FALSE_STARTS: False starts in a leader's message, after which only a marked plan counts.
-  app.teams:MAX_CHARS_REREAD: Characters that those false starts may have read in all, so a long message has fewer.
-  app.runs:MAX_CHARS: Characters of one turn that become a run's events as they come. The turn's end has its whole answer.
+  muster.teams:MAX_FALSE_STARTS: False starts in a leader's message, after which only a marked plan counts.
+  muster.teams:MAX_CHARS_REREAD: Characters that those false starts may have read in all, so a long message has fewer.
+  app.teams:MAX_CHARS: Characters of one turn that become a run's events as they come. The turn's end has its whole answer.
+  muster.strategies:MAX_PLANS: Plans in a run that gives no `max_rounds`.
+  app.runs:MAX_RUNS_RECALLED: Earlier questions and answers that a run gets with `continues`, where its threads lack them.
+  muster.run:MAX_BACKOFF_SECONDS: Seconds between a waiting run's tries of a model call, unless the provider asks for more.
+  muster.run:MAX_WAIT_IN_MEMORY: Seconds that a run stays in its process while all its turns wait for a provider.
+  muster.teams:MAX_CALLS_LISTED: Tool calls that a failure notice lists.
+  muster.teams:MAX_CALL_CHARS: Characters there of each call's arguments, and of its result.
+  app.teams:MAX_KEPT_FRAME_BYTES: Bytes of a remote upstream's frames from which a failed turn's `partial_text` is read.
   app.runs:MOST_INTERRUPTIONS: Times that a run may lose its process. It then fails.
   # What is stored and logged
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.

@@ -8,28 +8,28 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import push_message
 from langgraph.runtime import Runtime
 
-from app.building import builder_for
+from app.agents.factory import build_for_thread, builder_for, model_named
 from app.errors import UpstreamError
 from app.settings import load_settings, name_key
-from app.teams.dispatch import DISPATCH_TOOL
-from app.upstream.embedded.engine import Engine
-from app.upstream.embedded.narrator import Narrator
+from app.upstream.embedded import answer
 from app.upstream.langgraph.context import FAILURE, STOPPED_ON, Context
-from app.upstream.messages import ThreadMessage
-from app.upstream.protocol import Leading, TurnInput
-from app.upstream.references import ORCHESTRATION
+from app.upstream.protocol import TurnInput
 from muster.agents.kinds import AgentConfig
+from muster.run.context import RunContext, Turn, TurnSpec
+from muster.run.events import Event, MessageAdded, TextChunk
+from muster.run.journal import MemoryJournal
+from muster.teams.messages import ThreadMessage, as_streamed
 
 _CALL_EXTRAS = "tool_call_extras"
 """What a provider wants back with each of its tool calls. LangChain's tool calls have no room for it."""
 
 _settings = load_settings()
-_engine = Engine(_settings, builder_for(_settings))
-_leading = Leading(_settings.skills[ORCHESTRATION], DISPATCH_TOOL)
+_builder = builder_for(_settings)
 
 
-class _Pusher(Narrator):
-    def tell(self, message: ThreadMessage) -> None:
+def _push(event: Event) -> None:
+    if isinstance(event, TextChunk | MessageAdded):
+        message = as_streamed(event)
         if message["type"] == "tool":
             push_message(ToolMessage(**message), state_key=None)
         else:
@@ -39,20 +39,23 @@ class _Pusher(Narrator):
 
 async def _answer(state: MessagesState, runtime: Runtime[Context]) -> dict[str, list[AnyMessage]]:
     context, thread = runtime.context or Context(), list(map(_from_state, state["messages"]))
-    narrator = _Pusher(turn_id := str(uuid.uuid4()))
-    stop_skills, leading = frozenset(map(name_key, context.stop_skills)), _leading if context.leading else None
-    turn = TurnInput(turn_id, "", context.name, thread[-1:], stop_skills=stop_skills, leading=leading)
-    agent = AgentConfig(kind="model", **context.model_dump())
+    turn = Turn(RunContext(str(uuid.uuid4()), MemoryJournal(_push), cache=False), TurnSpec(context.name, ""))
+    turn.begin()
+    given = TurnInput(
+        turn.id, "", context.name, [], None, frozenset(map(name_key, context.stop_skills)), context.leading
+    )
+    config = AgentConfig(kind="model", **context.model_dump())
     try:
-        answer = await _engine.answer(agent, thread[:-1], turn, narrator)
+        agent = build_for_thread(_settings, _builder, config, None, leads=context.leading)
+        outcome = await answer(_settings, agent, thread[:-1], thread[-1:], given, turn)
     except UpstreamError as error:
         runtime.stream_writer({FAILURE: str(error)})
         raise
-    written = list(map(_for_state, narrator.messages))
+    written = list(map(_for_state, outcome.messages))
     for message in written:
-        message.response_metadata["model_name"] = _engine.model(context.model).name
-    if answer.stopped_on:
-        written[-1].response_metadata[STOPPED_ON] = answer.stopped_on
+        message.response_metadata["model_name"] = model_named(_settings, context.model).name
+    if outcome.stopped_on:
+        written[-1].response_metadata[STOPPED_ON] = outcome.stopped_on
     return {"messages": written}
 
 

@@ -2,20 +2,19 @@
 
 import logging
 import time
-from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from sqlalchemy import Connection
 
+from app.agents.resolver import AgentResolver, Place
 from app.capacity import Capacity
-from app.chores import every
-from app.coordination.executions import CallRules
-from app.coordination.lineups import Lineups
-from app.coordination.sessions import Place, Sessions
+from app.coordination.sessions import Sessions
 from app.errors import TooMany, UpstreamError, presentable
+from app.heartbeat import Heartbeat
 from app.observing import activity, ids
+from app.periodic import every
 from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
 from app.store.database import Database
@@ -24,14 +23,13 @@ from muster import telemetry
 from muster.coordinator import events
 from muster.observability import Trace
 from muster.plain_json import as_json
-from muster.runtime.calls import Calls
+from muster.run.journal import MemoryJournal
 from muster.strategies.execution import CANCELLED, Execution
 
 logger = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 60
 _MAX_PARTIAL_BYTES = 128 * 1024
-_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
 _SHUT_DOWN = "The server shut down before this run ended. Send it again."
 _NOT_STORED = "The run's trace and memory could not be stored."
 
@@ -43,16 +41,17 @@ class BlockingRuns:
         database: Database,
         capacity: Capacity,
         workload: Workload,
+        heartbeat: Heartbeat,
         sessions: Sessions,
-        lineups: Lineups,
+        agents: AgentResolver,
     ) -> None:
         self._limits = limits
         self._database = database
         self._capacity = capacity
         self._workload = workload
-        self._rules = CallRules(limits, capacity)
+        self._heartbeat = heartbeat
         self._sessions = sessions
-        self._lineups = lineups
+        self._agents = agents
         self._admitted = 0
         self._under_way: dict[str, Place] = {}
 
@@ -61,7 +60,7 @@ class BlockingRuns:
         events.prompt_of(event)
         async with self._admission(owner):
             place = await self._sessions.enter(owner, events.session_of(event))
-            coordinator = self._lineups.coordinator(place)
+            coordinator = self._agents.coordinator(place)
             execution = events.prepare_run(coordinator, event)
             if execution.strategy.reads_memory:
                 coordinator.memory.extend(await self._database.read(memories.read, place.scope))
@@ -69,7 +68,7 @@ class BlockingRuns:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with every(self._limits.renewal_seconds, self._keep_up), every(_TIDY_SECONDS, self._tidy):
+        async with every(self._limits.check_seconds, self._touch_sessions), every(_TIDY_SECONDS, self._tidy):
             yield
 
     @asynccontextmanager
@@ -92,9 +91,12 @@ class BlockingRuns:
         assert trace
         self._under_way[trace.run_id] = place
         ids.add(run=trace.run_id)
-        self._rules.apply(execution.calls, trace.run_id, place.owner, place.scope)
+        self._capacity.govern(execution.context, place.owner, place.scope)
+        journal = execution.context.journal = MemoryJournal()
         try:
-            await self._database.write(traces.begin, place.owner, place.scope, trace.summary(), _details(trace))
+            await self._database.write(
+                traces.begin, place.owner, place.scope, trace.summary(), _details(trace), self._heartbeat.id
+            )
             with telemetry.run_span(trace.strategy, trace.run_id) as span:
                 result = await execution.result()
                 if trace.error:
@@ -105,21 +107,21 @@ class BlockingRuns:
             del self._under_way[trace.run_id]
             outcome = {None: "succeeded", CANCELLED: "cancelled"}.get(trace.error, "failed")
             activity.run_ended(trace.run_id, trace.strategy, outcome)
-            stored = await self._store(execution, trace, place)
+            stored = await self._store(execution, journal, trace, place)
         if not stored:
             result["meta"].setdefault("warnings", []).append(_NOT_STORED)
         return result
 
-    async def _store(self, execution: Execution, trace: Trace, place: Place) -> bool:
+    async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, place: Place) -> bool:
         """A result is paid for, so it is worth returning also where this fails."""
         run = execution.run
 
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
-            spending.add(db, place.owner, execution.calls.bills)
+            spending.add(db, place.owner, journal.bills)
             if place.is_there(db):
                 memories.add(db, place.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
-                tallies.add(db, place.team_scope, _tallies(execution.calls))
+                tallies.add(db, place.team_scope, journal.state)
 
         try:
             await self._database.write(store)
@@ -128,19 +130,14 @@ class BlockingRuns:
             return False
         return True
 
-    async def _keep_up(self) -> None:
-        """Show that our runs and their sessions are alive."""
-        if self._under_way:
-            await self._database.write(_renew, dict(self._under_way))
+    async def _touch_sessions(self) -> None:
+        """A session is not idle while it has a run."""
+        if scopes := {place.scope for place in self._under_way.values() if place.session_id}:
+            await self._database.write(sessions.touch, scopes)
 
     async def _tidy(self) -> None:
         await self._sessions.clean_up()
         await self._database.write(traces.prune, self._limits.traces, time.time() - self._limits.trace_days * 86_400)
-
-
-def _renew(db: Connection, under_way: dict[str, Place]) -> None:
-    traces.renew(db, list(under_way))
-    sessions.touch(db, {place.scope for place in under_way.values()})
 
 
 def _details(trace: Trace) -> str:
@@ -149,12 +146,3 @@ def _details(trace: Trace) -> str:
     if len(as_json(trace.partial)) > _MAX_PARTIAL_BYTES:
         details |= {"partial": None}
     return as_json(details).decode()
-
-
-def _tallies(calls: Calls) -> dict[str, Counter[str]]:
-    by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
-    for span in calls.spans:
-        by_agent[span.agent].update({_COUNTER_OF[span.status]: 1, "total_ms": span.duration_ms})
-    for agent, spent in calls.spending.items():
-        by_agent[agent].update(spent.usage.counts(), cache_hits=spent.cache_hits)
-    return by_agent

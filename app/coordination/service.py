@@ -10,27 +10,25 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from app.auth.caller import Caller, Source
+from app.agents.factory import Blueprint, open_history
+from app.agents.resolver import AgentResolver, Place
+from app.auth.caller import Caller
 from app.capacity import Capacity
-from app.coordination.blueprint import Blueprint, allowed_hosts, configured_coordinator, open_history
-from app.coordination.executions import as_gateway_errors
-from app.coordination.lineups import Lineups
 from app.coordination.runs import BlockingRuns
-from app.coordination.sessions import SHARED, Place, Sessions
+from app.coordination.sessions import Sessions
 from app.coordination.traces import Traces
-from app.errors import BadRequest, Conflict, Forbidden, NotFound
+from app.errors import BadRequest, Conflict, NotFound, as_gateway_errors
+from app.heartbeat import Heartbeat
 from app.settings import Settings
 from app.store import registrations, tallies
 from app.store.database import Database
-from app.store.registrations import Registration
-from app.store.sealing import Sealer
+from app.store.registrations import SHARED, Registration
 from app.workload import Workload
 from muster import __version__
-from muster.agents.builder import Builder
 from muster.coordinator import events
-from muster.coordinator.chronicle import Chronicle
 from muster.coordinator.events import Event
-from muster.coordinator.registration import Registrar, entries_of
+from muster.coordinator.registration import entries_of
+from muster.history import HistoryWriter
 from muster.security import REQUIRED_ROLE, Role
 
 logger = logging.getLogger(__name__)
@@ -38,21 +36,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Coordination:
-    settings: Settings
     database: Database
-    sealer: Sealer
-    lineups: Lineups
+    agents: AgentResolver
     sessions: Sessions
     traces: Traces
     runs: BlockingRuns
-    chronicle: Chronicle
+    history_writer: HistoryWriter
     _registering: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    def admit(self, caller: Caller) -> None:
-        """Raises `Forbidden` for a caller to whom the coordinator is closed, whatever its role."""
-        # Anyone may be able to register with DeerFlow, and these agents run on our keys.
-        if caller.source is Source.DEERFLOW and not self.settings.upstream.grant_coordinator:
-            raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
 
     async def handle(self, caller: Caller, event: object) -> dict[str, Any]:
         """The reply to an event, which needs the role of its own action. Raises `GatewayError`."""
@@ -68,7 +58,7 @@ class Coordination:
         place = await self.sessions.enter(caller.id, None)
         counted = await self.database.read(tallies.read, place.team_scope)
         whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
-        names = self.lineups.coordinator(place).agent_names
+        names = self.agents.coordinator(place).agent_names
         return {
             "status": "ok",
             "version": __version__,
@@ -89,25 +79,25 @@ class Coordination:
         match events.type_of(event):
             case "run":
                 result = await self.runs.run(owner, event)
-                await self.chronicle.add(result, events.session_of(event), owner=owner)
+                await self.history_writer.add(result, events.session_of(event), owner=owner)
                 return result
             case "agents":
                 return {"agents": await self._described(await self._place(owner, event))}
             case "status":
                 place = await self._place(owner, event)
                 runs = await self.traces.count(owner=owner, scope=place.scope)
-                return events.status_of(self.lineups.coordinator(place), runs)
+                return events.status_of(self.agents.coordinator(place), runs)
             case "register":
                 return {"registered": await self._register(owner, event)}
             case _:
-                return await self.chronicle.latest(events.history_limit(event))
+                return await self.history_writer.latest(events.history_limit(event))
 
     async def _place(self, owner: str, event: Event) -> Place:
         return await self.sessions.enter(owner, events.session_of(event))
 
     async def _described(self, place: Place) -> list[dict[str, Any]]:
         counted = await self.database.read(tallies.read, place.team_scope)
-        described = [agent.describe() for agent in self.lineups.coordinator(place).agents]
+        described = [agent.describe() for agent in self.agents.coordinator(place).agents]
         for each in described:
             tally = counted[each["name"]]
             each |= {"total_usage": {key: tally[key] for key in each["total_usage"]}, "cache_hits": tally["cache_hits"]}
@@ -118,7 +108,7 @@ class Coordination:
         entries = entries_of(event)
         async with self._registering:
             place = await self._place(owner, event)
-            new = self.lineups.checked(place, entries)
+            new = self.agents.checked(place, entries)
             await self.database.write(_register, place, new)
         return [each.name for each in new]
 
@@ -139,22 +129,19 @@ def _health(tally: Counter[str]) -> dict[str, float]:
 async def open_coordination(
     settings: Settings,
     database: Database,
-    builder: Builder,
+    agents: AgentResolver,
     capacity: Capacity,
     workload: Workload,
+    heartbeat: Heartbeat,
     blueprint: Blueprint,
 ) -> AsyncIterator[Coordination]:
     limits = settings.limits
-    shared = configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
     history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
-    registrar = Registrar(builder, allowed_hosts(settings))
-    sealer = await Sealer.open(settings, database)
-    lineups = Lineups(shared, blueprint.session_factory, registrar, sealer)
-    sessions = Sessions(limits, database)
+    sessions = Sessions(limits, database, agents)
     for each in await database.read(registrations.read, SHARED):
-        if shared.get_agent(each.name):
+        if agents.shared.get_agent(each.name):
             logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
-    runs = BlockingRuns(limits, database, capacity, workload, sessions, lineups)
-    chronicle = Chronicle(history, settings.history.prompt_limit, settings.history.final_limit)
+    runs = BlockingRuns(limits, database, capacity, workload, heartbeat, sessions, agents)
+    history_writer = HistoryWriter(history, settings.history.prompt_limit, settings.history.final_limit)
     async with runs.running():
-        yield Coordination(settings, database, sealer, lineups, sessions, Traces(limits, database), runs, chronicle)
+        yield Coordination(database, agents, sessions, Traces(database, heartbeat), runs, history_writer)

@@ -1,51 +1,28 @@
 """Sessions: each caller's own, and stored."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
+from app.agents.resolver import AgentResolver, Place
 from app.errors import BadRequest, NotFound
 from app.settings import Limits
 from app.store import registrations
 from app.store import sessions as stored
 from app.store.database import Database
-from app.store.registrations import Registration
-
-SHARED = ""
-"""The scope of the team that callers have outside any session."""
-
-
-@dataclass(frozen=True, slots=True)
-class Place:
-    """Where a request works: in one of its caller's sessions, or outside them all."""
-
-    owner: str
-    session_id: str | None
-    scope: str
-    """Of its memory, its cached replies and its traces."""
-    registrations: tuple[Registration, ...]
-
-    @property
-    def team_scope(self) -> str:
-        """Of its registered agents and their counters."""
-        return self.scope if self.session_id else SHARED
-
-    def is_there(self, db: Connection) -> bool:
-        """False once its session has been deleted. Otherwise this counts as activity."""
-        return not self.session_id or bool(stored.touch(db, [self.scope]))
 
 
 class Sessions:
-    def __init__(self, limits: Limits, database: Database) -> None:
+    def __init__(self, limits: Limits, database: Database, agents: AgentResolver) -> None:
+        self._agents = agents
         self._limits = limits
         self._database = database
 
     async def enter(self, owner: str, session_id: str | None) -> Place:
         """A session is made on first use."""
         if session_id is None:
-            return Place(owner, None, owner, await self._database.read(registrations.read, SHARED))
+            return await self._agents.shared_place(owner)
 
         def enter(db: Connection) -> Place:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)

@@ -1,13 +1,12 @@
 """Reads the stored traces."""
 
 import json
-import time
 from typing import Any
 
 from sqlalchemy import Row
 
 from app.errors import NotFound
-from app.settings import Limits
+from app.heartbeat import Heartbeat
 from app.store import traces as stored
 from app.store.database import Database
 from muster.observability import local_time
@@ -18,15 +17,17 @@ _LOST = "The process that was doing this run stopped before it ended."
 class Traces:
     """Of every caller, each with its `owner`."""
 
-    def __init__(self, limits: Limits, database: Database) -> None:
-        self._limits = limits
+    def __init__(self, database: Database, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
         self._database = database
 
     async def newest(self, limit: int) -> dict[str, Any]:
-        return {"runs": list(map(self._summary, await self._database.read(stored.newest, limit)))}
+        return {
+            "runs": list(map(self._summary, await self._database.read(stored.newest, limit, self._heartbeat.since)))
+        }
 
     async def get(self, run_id: str) -> dict[str, Any]:
-        row = await self._database.read(stored.find, run_id)
+        row = await self._database.read(stored.find, run_id, self._heartbeat.since)
         if row is None:
             raise NotFound(f"There is no run {run_id!r}. GET /runs lists the latest.", phrase="run not found")
         return self._summary(row) | dict(json.loads(row.details))
@@ -36,7 +37,6 @@ class Traces:
 
     def _summary(self, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
         summary: dict[str, Any] = row.summary | {"owner": row.owner}
-        unattended = time.time() - row.seen_at > self._limits.lost_after_seconds
-        if summary["status"] == "running" and unattended and not summary.get("durable"):
+        if summary["status"] == "running" and not row.is_alive and not summary.get("durable"):
             return summary | {"status": "error", "error": _LOST, "finished_at": local_time(row.seen_at)}
         return summary

@@ -1,11 +1,9 @@
 """Tells of each request, turn and run as it ends: one line in the log, and its metrics."""
 
 import logging
-from collections.abc import Sequence
 
 from app.observing import metrics
-from muster.models.usage import Usage
-from muster.runtime.stopwatch import Stopwatch
+from muster.run.context import Turn
 
 logger = logging.getLogger("activity")
 texts = logging.getLogger("activity.texts")
@@ -22,21 +20,13 @@ def request_ended(route: str, method: str, path: str, status: int, seconds: floa
     logger.log(level, "request", extra={"fields": fields})
 
 
-def turn_ended(
-    turn_id: str,
-    agent: str,
-    part: str,
-    outcome: str,
-    watch: Stopwatch,
-    bills: Sequence[Usage],
-    message: object,
-    result: object,
-) -> None:
+def turn_ended(part: str, turn: Turn, outcome: str, result: object) -> None:
     """`result` is its answer where it has `succeeded`, and otherwise its error."""
+    watch, bills = turn.watch, turn.bills
     metrics.turns.labels(part, outcome).inc()
     metrics.count_spending(bills)
     metrics.queue_wait.labels(part).observe(watch.waited)
-    fields: dict[str, object] = {"turn": turn_id, "agent": agent, "part": part, "outcome": outcome}
+    fields: dict[str, object] = {"turn": turn.id, "agent": turn.spec.agent, "part": part, "outcome": outcome}
     fields |= {"tokens": sum(bill.total_tokens for bill in bills), "waited_ms": _ms(watch.waited)}
     if watch.first_token is not None:
         metrics.first_token.labels(part).observe(watch.first_token)
@@ -47,7 +37,7 @@ def turn_ended(
     if outcome != "succeeded":
         fields["error"] = str(result)[:_ERROR_SHOWN]
     if texts.level == logging.DEBUG:
-        fields["prompt"] = str(message)[:_TEXT_SHOWN]
+        fields["prompt"] = str(turn.spec.message)[:_TEXT_SHOWN]
         fields |= {"answer": str(result)[:_TEXT_SHOWN]} if outcome == "succeeded" else {}
     logger.log(logging.WARNING if outcome == "failed" else logging.INFO, "turn", extra={"fields": fields})
 

@@ -1,6 +1,7 @@
 """The ids that each log line carries: of the request, the caller, the run and the turn that it comes from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
@@ -19,3 +20,12 @@ def add(**ids: str) -> None:
 def begin(**ids: str) -> None:
     """The same, in place of any that this task has inherited."""
     _ids.set(ids)
+
+
+@contextmanager
+def meanwhile(**ids: str) -> Iterator[None]:
+    token = _ids.set({**_ids.get(), **ids})
+    try:
+        yield
+    finally:
+        _ids.reset(token)

@@ -12,7 +12,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from muster.models.usage import Usage
+from muster.usage import Usage
 
 LAG_PAUSE_SECONDS = 0.25
 _OTHER_MODEL = "other"

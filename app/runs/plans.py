@@ -1,24 +1,24 @@
-"""Checks a decision against the plan that waits for it, and turns a supervisor's plans into a run's and back."""
+"""Checks a decision against the plan that waits for it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from app.errors import BadRequest, Conflict
-from app.run_options import LEADER
-from app.runs.events import PlanDecided
 from app.runs.requests import Decision, EditedTask
-from app.runs.story import Story
-from app.runs.views import PlannedTask
-from app.teams.dispatch.payload import specialist_named
 from muster.exceptions import PlanValidationError
-from muster.runtime.task import Task, TaskPlan
+from muster.run.events import PlanDecided
+from muster.run.state import RunState
+from muster.run.views import PlannedTask
+from muster.strategies.leader import LEADER
+from muster.strategies.supervisor import as_planned, as_task_plan
+from muster.teams.dispatch.payload import specialist_named
 
 
 class NotWaiting(Conflict):
     phrase = "not waiting"
 
 
-def decided(story: Story, decision: Decision, most_tasks: int) -> PlanDecided:
-    plan = story.plans[len(story.plans)]
+def decided(state: RunState, decision: Decision, most_tasks: int) -> PlanDecided:
+    plan = state.plans[len(state.plans)]
     if decision.round not in (None, plan.round):
         raise NotWaiting(f"The plan that waits is that of round {plan.round}. Read the run again.")
     tasks = plan.dispatches if decision.decision == "approve" else []
@@ -26,20 +26,11 @@ def decided(story: Story, decision: Decision, most_tasks: int) -> PlanDecided:
         if len(decision.dispatches) > most_tasks:
             raise BadRequest(f"A plan has at most {most_tasks} tasks. Send fewer, or raise limits.plan_tasks.")
         tasks = [_checked(task, plan.agents) for task in decision.dispatches]
-        tasks = _without_order(tasks) if story.terms.strategy == LEADER else _in_order(tasks)
+        tasks = _without_order(tasks) if state.started.strategy == LEADER else _in_order(tasks)
     feedback = decision.feedback.strip() or None
-    return PlanDecided(round=plan.round, decision=decision.decision, dispatches=tasks, feedback=feedback)
-
-
-def as_planned(plan: TaskPlan) -> list[PlannedTask]:
-    return [
-        PlannedTask(agent=str(task.agent), task=task.description, id=task.id, depends_on=tuple(task.depends_on))
-        for task in plan
-    ]
-
-
-def as_task_plan(tasks: Iterable[PlannedTask]) -> TaskPlan:
-    return TaskPlan(Task(str(each.id), each.task, each.agent, each.depends_on) for each in tasks)
+    return PlanDecided(
+        round=plan.round, decision=decision.decision, dispatches=tasks, feedback=feedback, warnings=decision.warnings
+    )
 
 
 def _checked(task: EditedTask, agents: Sequence[str]) -> PlannedTask:

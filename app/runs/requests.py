@@ -1,21 +1,100 @@
-"""What a caller sends: a run to start, and a decision on its plan."""
+"""What a caller sends: a run to start or to retry, and a decision on its plan."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PositiveInt,
+    PrivateAttr,
+    model_validator,
+)
 
-from app.bodies import Body, Name, Text, folded
-from app.run_options import RunOptions
-from app.runs.events import Said
+from app.bodies import Body, ModelName, Name, Text, folded
+from app.errors import NotFound
+from app.run_options import CountableBudget, NamedTeam, RunOptions
+from app.settings import name_key
+from muster.run.budget import Budget
+from muster.run.events import Said
 
 MAX_HISTORY = 10_000
 
 
-class RunRequest(RunOptions):
+MAX_METADATA = 32
+_NEAR = 0.75
+"""How alike two names must be for one to count as a slip for the other."""
+_MAX_NAMED = 100
+"""Unknown fields of one body that are looked at."""
+
+Metadata = Annotated[
+    dict[Annotated[str, Field(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
+    Field(max_length=MAX_METADATA),
+]
+
+
+class _Checked(Body):
+    """A body whose unknown fields give warnings. A slip for a field that protects the user is refused."""
+
+    protective: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """Those fields, each with the other names that people are known to give it."""
+    _warnings: list[str] = PrivateAttr([])
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_unknown_fields(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        body = validate(data)
+        if isinstance(data, dict):
+            unknown = [name for name, value in data.items() if value is not None and name not in cls.known_names()]
+            body._warnings = [cls._about_unknown(name[:100]) for name in unknown[:_MAX_NAMED]]
+        return body
+
+    @classmethod
+    def known_names(cls) -> Collection[str]:
+        return cls.model_fields
+
+    @classmethod
+    def _about_unknown(cls, name: str) -> str:
+        plain = re.sub(r"[\W_]", "", name.lower())
+        for field, others in cls.protective.items():
+            if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_NEAR):
+                remedy = f"Did you mean {field}?" if field in cls.model_fields else "This version has no typed answers."
+                raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. {remedy}".rstrip("."))
+        names = [*cls.model_fields, *(f"budget.{each}" for each in Budget.model_fields if "budget" in cls.model_fields)]
+        return f"The field {name!r} is unknown, and was ignored. The nearest is {get_close_matches(name.lower(), names, 1, 0)[0]}."
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+
+class RunRequest(RunOptions, _Checked):
+    protective = {
+        "approve_plans": ("approve", "approval", "planapproval", "requireapproval", "requiresapproval"),
+        "budget": (),
+        "output_schema": ("responseschema",),
+    }
+
     message: Text
     team: Name | None = Field(None, description="One of the config's `teams`. Other fields beat its own.")
     thread_ids: dict[Name, Name] = Field({}, description="Of an earlier run or of `/init`, to continue with that team.")
     history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
+    continues: Name | None = Field(None, description="An earlier run. This is the next question of its conversation.")
+    metadata: Metadata = Field({}, description="Your own values. They are returned with the run, and given to tools.")
+    language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
+        None, description="Of this run's notices. Default: the config's."
+    )
+
+
+class RetryRequest(_Checked):
+    protective = {"budget": ()}
+
+    budget: CountableBudget | None = Field(None, description="In place of the run's own. Nothing of it is spent yet.")
+    model: ModelName | None = Field(None, description="In place of the run's `model`.")
 
 
 class EditedTask(Body):
@@ -31,7 +110,9 @@ class EditedTask(Body):
         return dict(zip(("agent", "task"), data, strict=True)) if isinstance(data, list) and len(data) == 2 else data
 
 
-class Decision(Body):
+class Decision(_Checked):
+    protective = {"dispatches": ("tasks", "task", "plans", "steps", "edits", "editedplan", "newplan", "assignments")}
+
     decision: Annotated[Literal["approve", "reject"], BeforeValidator(folded)]
     dispatches: list[EditedTask] | None = Field(
         None,
@@ -42,6 +123,10 @@ class Decision(Body):
     feedback: str = Field("", description="For the leader, or the supervisor.")
     round: PositiveInt | None = Field(None, description="Of the plan that you saw. For any other this is a 409.")
 
+    @classmethod
+    def known_names(cls) -> Collection[str]:
+        return {*cls.model_fields, "plan"}
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         if self.decision == "reject" and self.dispatches:
@@ -49,3 +134,28 @@ class Decision(Body):
         if self.decision == "approve" and self.dispatches == []:
             raise ValueError("dispatches is empty. Leave it out to approve the plan as it is, or reject the plan")
         return self
+
+
+class UnknownTeam(NotFound):
+    phrase = "team not found"
+
+    def __init__(self, name: str, teams: Sequence[NamedTeam]) -> None:
+        known = ", ".join(team.name for team in teams)
+        remedy = f"Use one of: {known}." if known else "List some under `teams` in the config."
+        super().__init__(f"There is no team {name[:100]!r}. {remedy}")
+
+
+def team_named(teams: Sequence[NamedTeam], name: str) -> NamedTeam:
+    for team in teams:
+        if name_key(team.name) == name_key(name):
+            return team
+    raise UnknownTeam(name, teams)
+
+
+def with_its_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
+    """What the request sets itself beats the team's, but for the budget, which it can only lower."""
+    if request.team is None:
+        return request
+    team = team_named(teams, request.team)
+    taken = {name: getattr(team, name) for name in RunOptions.model_fields.keys() - request.model_fields_set}
+    return request.model_copy(update=taken | {"team": team.name, "budget": request.budget.under(team.budget)})

@@ -1,9 +1,10 @@
-"""What a caller does with runs. Any process that shares the database serves any of it."""
+"""What a caller does with runs and conversations. Any process that shares the database serves any of it."""
 
 import hashlib
 import json
 import time
-from collections.abc import AsyncGenerator, Sequence
+import uuid
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,27 +13,37 @@ from sqlalchemy import Connection, Row
 
 from app.auth.caller import Caller
 from app.capacity import Capacity
-from app.errors import BadRequest, Conflict, GatewayError, NotFound
-from app.observing import activity, ids
-from app.run_options import LEADER
-from app.runs import plans
-from app.runs.events import CANCELLED, RunStarted
-from app.runs.legs import Legs
-from app.runs.log import stored
-from app.runs.log.writer import why_lost
-from app.runs.requests import Decision, RunRequest
-from app.runs.steps import Leg
-from app.runs.strategies import Strategies
-from app.runs.views import Conclusion, RunPage, RunReceipt, RunView
+from app.errors import BadRequest, Conflict, GatewayError, NotFound, TooMany
+from app.observing import ids
+from app.runs import plans, records
+from app.runs.preparation import Preparation, with_the_team_of
+from app.runs.records import RunEnd
+from app.runs.requests import Decision, RetryRequest, RunRequest, UnknownTeam, team_named
+from app.runs.retry import carry_over
+from app.runs.views import Conversation, ConversationPage, RunPage, RunReceipt, RunSummary
+from app.runs.worker import RunWorker
 from app.settings import Limits
-from app.store import runs
+from app.store import journal, runs
 from app.store.database import Database
-from app.store.run_events import StoredEvent
-from app.store.runs import FINISHED, Status
+from app.store.journal import StoredEvent
+from app.store.runs import FINISHED, Job
 from app.store.sealing import Sealer
 from app.teams.threads import ThreadAccess
+from muster.run.events import CANCELLED, LogEvent, RunStarted, now, read_event
+from muster.run.views import Conclusion, RunView, Status
 
 _ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The run was cancelled on request.")
+_RETRIED = {
+    "message",
+    "history",
+    "strategy",
+    "agent_names",
+    "main_agent_name",
+    "thread_ids",
+    "model",
+    "specialist_model",
+}
+_RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +52,8 @@ class Runs:
     database: Database
     capacity: Capacity
     sealer: Sealer
-    strategies: Strategies
-    legs: Legs
+    preparation: Preparation
+    worker: RunWorker
     threads: ThreadAccess
 
     async def start(self, caller: Caller, request: RunRequest, key: str | None = None) -> RunReceipt:
@@ -50,93 +61,244 @@ class Runs:
         fingerprint = _fingerprint(request) if key else None
         if key and (earlier := await self.database.read(runs.with_key, caller.id, key)):
             return _repeated(earlier, fingerprint)
+        conversation = None
+        if request.continues:
+            row, continued = await self.database.read(_asked_of, caller, request.continues)
+            request, conversation = with_the_team_of(request, self._of_known_team(continued)), row.conversation_id
+
+        def begin(db: Connection) -> Row[Any] | bool:
+            if key and (rival := runs.with_key(db, caller.id, key)):
+                return rival
+            keyed = {"idempotency_key": key, "fingerprint": fingerprint}
+            return self._begin(db, caller, started, (), conversation, joins=bool(request.thread_ids), **keyed)
+
         async with self.capacity.admission(caller.id):
-            await self.legs.executor.open()  # Before any thread is made, or the run's time begins.
-            terms = await self.strategies.terms(caller, request)
-            columns = self._for_attempts(caller) | {"idempotency_key": key, "fingerprint": fingerprint}
-            if not (rival := await self.database.write(_begin, caller.id, terms, columns)):
-                ids.add(run=terms.run_id)
-                self.legs.start(caller.id, Leg(terms.run_id, 1))
-                return RunReceipt(run_id=terms.run_id, thread_ids=terms.thread_ids)
-        for thread_id in () if request.thread_ids else terms.thread_ids.values():
+            await self._make_room(caller, may_wait=bool(conversation or request.thread_ids))
+            started = await self.preparation.describe(caller, request)
+            if isinstance(stored := await self.database.write(begin), bool):
+                return self._scheduled(caller, started, is_behind=stored)
+        for thread_id in () if request.thread_ids else started.thread_ids.values():
             with suppress(GatewayError):
                 await self.threads.delete(caller, thread_id)
-        return _repeated(rival, fingerprint)
+        return _repeated(stored, fingerprint)
 
-    async def page(self, caller: Caller, status: Status | None, cursor: int | None, limit: int) -> RunPage:
-        rows = await self.database.read(runs.newest, caller.id, status, cursor, limit + 1)
-        next_cursor = str(rows[limit - 1].seq) if len(rows) > limit else None
-        return RunPage(runs=list(map(stored.summary_of, rows[:limit])), next_cursor=next_cursor)
+    async def retry(self, caller: Caller, run_id: str, request: RetryRequest) -> RunReceipt:
+        """Start a run that goes on from what a failed or cancelled one had finished. Each has one retry."""
+        row, failed = await self.database.read(_asked_of, caller, run_id)
+        if row.status not in (Status.FAILED, Status.CANCELLED):
+            raise Conflict(
+                f"Only a failed or cancelled run can be retried, and this one's status is {row.status}.",
+                phrase="not retryable",
+            )
+        if row.retried_as:
+            return RunReceipt(run_id=row.retried_as, thread_ids=failed.thread_ids)
+
+        def begin(db: Connection) -> str | bool:
+            row = _owned(db, caller, run_id)
+            if row.retried_as:
+                return str(row.retried_as)
+            runs.set_columns(db, run_id, retried_as=started.run_id)
+            log, own_threads = (
+                list(records.read_log(db, row).values()),
+                self.preparation.router.runner.upstream.is_embedded,
+            )
+            reused, steps = carry_over(log, journal.steps(db, run_id), started.run_id, own_threads=own_threads)
+            journal.put_steps(db, started.run_id, steps)
+            journal.drop_steps(db, run_id)
+            return self._begin(db, caller, started, reused, row.conversation_id, joins=True)
+
+        async with self.capacity.admission(caller.id):
+            await self._make_room(caller, may_wait=True)
+            started = await self.preparation.describe(caller, self._again(failed, request))
+            started = started.model_copy(update={"retry_of": run_id, "team": failed.team, "warnings": request.warnings})
+            if isinstance(stored := await self.database.write(begin), bool):
+                return self._scheduled(caller, started, is_behind=stored)
+        return RunReceipt(run_id=stored, thread_ids=failed.thread_ids)
+
+    async def page(
+        self,
+        caller: Caller,
+        status: Status | None,
+        cursor: int | None,
+        limit: int,
+        conversation_id: str | None = None,
+        words: str = "",
+    ) -> RunPage:
+        rows = await self.database.read(
+            runs.newest, caller.id, cursor, limit + 1, words, status=status, conversation_id=conversation_id
+        )
+        return RunPage(runs=list(map(RunSummary.of, rows[:limit])), next_cursor=_next_cursor(rows, limit))
 
     async def get(self, caller: Caller, run_id: str) -> RunView:
-        return await self.database.read(lambda db: stored.view_of(db, _owned(db, caller, run_id)))
+        return await self.database.read(lambda db: records.read_view(db, _owned(db, caller, run_id)))
 
-    async def events(self, caller: Caller, run_id: str, after: int) -> AsyncGenerator[Sequence[StoredEvent]]:
-        """Those after that id, up to the run's last. An empty batch is due a heartbeat."""
+    async def follow(self, caller: Caller, run_id: str, after: int) -> AsyncGenerator[Sequence[StoredEvent]]:
+        """Return the events after that id, up to the run's last. An empty batch is due a heartbeat."""
         row = await self.database.read(_owned, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
-        return self.legs.readers.follow(run_id, after, self.limits.heartbeat_seconds)
+        return self.worker.readers.follow(run_id, after, self.limits.heartbeat_seconds)
+
+    async def events(
+        self, caller: Caller, run_id: str, skipped: Collection[str] = ()
+    ) -> AsyncGenerator[list[LogEvent]]:
+        """Give all of a run's events in batches, but for those of the `skipped` types."""
+        async with aclosing(await self.follow(caller, run_id, 0)) as batches:
+            async for batch in batches:
+                pieces = self.worker.readers.pieces
+                yield [
+                    read_event("".join([piece async for piece in pieces(run_id, each)]))
+                    for each in batch
+                    if each.type not in skipped
+                ]
 
     async def outcome(self, caller: Caller, run_id: str) -> RunView:
-        """The run, once it has finished."""
+        """Return the run once it has finished."""
         row = await self.database.read(_owned, caller, run_id)
-        async with aclosing(await self.events(caller, run_id, row.last_event)) as batches:
+        async with aclosing(await self.follow(caller, run_id, row.last_event)) as batches:
             async for _ in batches:
                 pass
         return await self.get(caller, run_id)
 
     async def decide(self, caller: Caller, run_id: str, decision: Decision) -> RunView:
-        def store(db: Connection) -> tuple[Leg, RunView]:
+        """The run rejoins the runs on its threads, behind those that are there."""
+
+        def store(db: Connection) -> tuple[Job, bool, RunView]:
             row = _owned(db, caller, run_id)
             if row.status != Status.WAITING:
                 raise plans.NotWaiting(f"This run waits for no decision: its status is {row.status}.")
-            story = stored.story_of(db, run_id)
-            story.add(event := plans.decided(story, decision, self.limits.plan_tasks))
-            going_on = {"status": Status.RUNNING, "leg": row.leg + 1, "seen_at": time.time()}
-            stored.break_in(db, row, [event], **going_on | self._for_attempts(caller))
-            return Leg(run_id, row.leg + 1), story.view(Conclusion(status=Status.RUNNING))
+            state = records.read_state(db, row)
+            state.add(event := plans.decided(state, decision, self.limits.plan_tasks))
+            position = runs.position(db, caller.id, row.conversation_id, state.started.thread_ids.values())
+            going_on = {"status": Status.RUNNING, "leg": row.leg + 1, "due_at": time.time()}
+            records.break_in(db, row, [event], **going_on | position | self._for_attempts(caller))
+            return (
+                Job(run_id, row.leg + 1, caller.id),
+                bool(position["behind"]),
+                state.view(Conclusion(status=Status.RUNNING)),
+            )
 
         async with self.capacity.admission(caller.id):
-            await self.legs.executor.open()
-            leg, view = await self.database.write(store)
-            self.legs.start(caller.id, leg)
-        self.legs.readers.tell(run_id)
+            await self.worker.queue.open()
+            job, is_behind, view = await self.database.write(store)
+            self.worker.schedule(job, is_behind=is_behind)
+        self.worker.readers.tell(run_id)
         return view
 
     async def cancel(self, caller: Caller, run_id: str) -> RunView:
         """One that has finished stays as it is."""
 
-        def store(db: Connection) -> tuple[RunView, bool]:
+        def store(db: Connection) -> RunView | RunEnd:
             row = _owned(db, caller, run_id)
-            if row.status in FINISHED:
-                return stored.view_of(db, row), False
-            run = stored.conclude(db, row, _ON_REQUEST)
-            if row.status == Status.WAITING and run.strategy == LEADER:
-                self.strategies.leader.drop_plan(db, caller, run)
-            return run, True
+            return (
+                records.read_view(db, row)
+                if row.status in FINISHED
+                else self.preparation.records.conclude(db, row, _ON_REQUEST)
+            )
 
-        await self.legs.flush(run_id)
-        view, has_ended_it = await self.database.write(store)
-        if has_ended_it:
-            activity.run_ended(run_id, view.strategy, view.status)
-        self.legs.stop(run_id, why_lost(None))
-        self.legs.readers.tell(run_id)
-        return view
+        await self.worker.flush(run_id)
+        if isinstance(end := await self.database.write(store), RunView):
+            return end
+        await self.worker.ended_outside(end, caller)
+        return end.finished
 
     async def delete(self, caller: Caller, run_id: str) -> None:
         """Its threads stay."""
+        await self.database.write(
+            lambda db: _remove(db, [_owned(db, caller, run_id)], "This run has not finished. Cancel it first.")
+        )
 
-        def remove(db: Connection) -> None:
-            if _owned(db, caller, run_id).status not in FINISHED:
-                raise Conflict("This run has not finished. Cancel it first.", phrase="not finished")
-            runs.remove(db, [run_id])
+    async def conversations(self, caller: Caller, cursor: int | None, limit: int, words: str) -> ConversationPage:
+        found = await self.database.read(runs.conversations, caller.id, cursor, limit + 1, words)
+        listed = [
+            Conversation(
+                conversation_id=last.conversation_id,
+                message=first.summary["message"],
+                created_at=first.summary["created_at"],
+                runs=count,
+                last_run=RunSummary.of(last),
+            )
+            for first, last, count in found[:limit]
+        ]
+        return ConversationPage(conversations=listed, next_cursor=_next_cursor([last for _, last, _ in found], limit))
 
-        await self.database.write(remove)
+    async def delete_conversation(self, caller: Caller, conversation_id: str) -> None:
+        """Its threads go first, so that where an upstream fails, this can be done again."""
+        unfinished = "A run of this conversation has not finished. Cancel it first."
+
+        def runs_in(db: Connection) -> Sequence[Row[Any]]:
+            return runs.newest(db, caller.id, None, None, conversation_id=conversation_id)
+
+        rows, thread_ids = await self.database.read(
+            lambda db: (runs_in(db), runs.conversation_threads(db, caller.id, conversation_id))
+        )
+        if not (rows or thread_ids):
+            detail = f"You have no conversation {conversation_id!r}. GET /api/multi-agent/conversations lists yours."
+            raise NotFound(detail, phrase="conversation not found")
+        _check_finished(rows, unfinished)
+        for thread_id in thread_ids:
+            with suppress(NotFound):
+                await self.threads.delete(caller, thread_id)
+        await self.database.write(lambda db: _remove(db, runs_in(db), unfinished))
+
+    async def _make_room(self, caller: Caller, *, may_wait: bool) -> None:
+        """Refuse a run that would have to be queued while its caller's part of the queue is full."""
+        most = self.limits.turns_per_caller
+        if (may_wait or not self.worker.has_room_for(caller.id)) and await self.database.read(
+            runs.count_running, caller.id
+        ) >= most:
+            raise TooMany(f"You are at your limit of {most} turns and runs. Wait for one.", retry_after=1)
+        await self.worker.queue.open()  # Before any thread is made, or the run's time begins.
+
+    def _begin(
+        self,
+        db: Connection,
+        caller: Caller,
+        started: RunStarted,
+        more: Sequence[LogEvent],
+        conversation: str | None,
+        *,
+        joins: bool,
+        **columns: Any,
+    ) -> bool:
+        """Store a run, and return whether it waits behind another. With `joins`, its threads are not new."""
+        leaders_first = sorted(started.thread_ids, key=lambda name: name != started.main_agent_name)
+        thread_ids = [started.thread_ids[name] for name in leaders_first]
+        conversation = conversation or (runs.conversation_on(db, thread_ids) if joins else None)
+        position = runs.position(db, caller.id, conversation, thread_ids) if conversation else {}
+        started = started.model_copy(update={"conversation_id": conversation or str(uuid.uuid4()), "at": now()})
+        records.begin(db, caller.id, [started, *more], **columns | position | self._for_attempts(caller))
+        return bool(position.get("behind"))
+
+    def _scheduled(self, caller: Caller, started: RunStarted, *, is_behind: bool) -> RunReceipt:
+        ids.add(run=started.run_id)
+        self.worker.schedule(Job(started.run_id, 1, caller.id), is_behind=is_behind)
+        return RunReceipt(run_id=started.run_id, thread_ids=started.thread_ids)
 
     def _for_attempts(self, caller: Caller) -> dict[str, Any]:
         token = caller.upstream_token and self.sealer.seal(caller.upstream_token)
-        return {"durable": self.legs.executor.durable, "upstream_token": token}
+        return {"durable": self.worker.durable, "process": self.worker.process, "upstream_token": token}
+
+    def _of_known_team(self, started: RunStarted) -> RunStarted:
+        """Its team may have left the config."""
+        try:
+            return started.model_copy(
+                update={"team": started.team and team_named(self.preparation.teams, started.team).name}
+            )
+        except UnknownTeam:
+            return started.model_copy(update={"team": None})
+
+    def _again(self, failed: RunStarted, request: RetryRequest) -> RunRequest:
+        """Return the request that starts a run as `failed` was started. A named team's budget stays the ceiling."""
+        asked = {name: getattr(failed, name) for name in _RETRIED} | failed.options
+        if request.budget:
+            team = self._of_known_team(failed).team
+            asked["budget"] = (
+                request.budget.under(team_named(self.preparation.teams, team).budget) if team else request.budget
+            )
+        if request.model:
+            asked |= {"model": request.model} | ({} if failed.thread_ids else {"specialist_model": None})
+        return RunRequest.model_construct(**asked)
 
 
 def _owned(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
@@ -146,12 +308,22 @@ def _owned(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
     return row
 
 
-def _begin(db: Connection, owner: str, terms: RunStarted, columns: dict[str, Any]) -> Row[Any] | None:
-    """Returns the run of a request that had the same key, and was quicker."""
-    if (key := columns["idempotency_key"]) and (rival := runs.with_key(db, owner, key)):
-        return rival
-    stored.begin(db, owner, terms, **columns)
-    return None
+def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row[Any], RunStarted]:
+    return _owned(db, caller, run_id), RunStarted.model_validate_json(journal.event(db, run_id, 1))
+
+
+def _check_finished(rows: Sequence[Row[Any]], detail: str) -> None:
+    if any(row.status not in FINISHED for row in rows):
+        raise Conflict(detail, phrase="not finished")
+
+
+def _remove(db: Connection, rows: Sequence[Row[Any]], detail: str) -> None:
+    _check_finished(rows, detail)
+    runs.remove(db, [row.id for row in rows])
+
+
+def _next_cursor(rows: Sequence[Row[Any]], limit: int) -> str | None:
+    return str(rows[limit - 1].seq) if len(rows) > limit else None
 
 
 def _fingerprint(request: RunRequest) -> str:

@@ -1,33 +1,36 @@
-"""Each leg of a run as a DBOS workflow, and each turn as a step. Nothing else imports DBOS."""
+"""Runs as DBOS workflows, on a queue that is fair among callers. Nothing else imports DBOS."""
 
 import asyncio
 import logging
-import uuid
-from collections.abc import Awaitable, Callable, Collection, Iterator
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextvars import Context
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID, WorkflowHandleAsync
-from dbos import error as dbos_errors
-from sqlalchemy import URL, Engine, event
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
+from sqlalchemy import URL, Engine, Row, event
 
 from app.errors import Unavailable
-from app.runs.steps import Leg, Play
+from app.settings import Limits
 from app.store.engines import is_sqlite, make_engine
+from app.store.runs import Job
 from app.store.transactions import DatabaseAway
-from app.teams.turn import HandedOver
+from app.workload import HandedOver
 
 logger = logging.getLogger(__name__)
 # Where it finds no handler, DBOS writes to stderr itself, past our log's format.
 logging.getLogger("dbos").addHandler(logging.NullHandler())
 
-_VERSION = "1"
+_VERSION = "2"
 """DBOS resumes only workflows of this version. Left alone it would hash our code, and an upgrade would strand runs."""
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _THREADS = 32
-_QUEUE_POLL_SECONDS = 0.5
+_NAME, _QUEUE = "run", "runs"
+_ACTIVE = ["PENDING", "ENQUEUED", "DELAYED"]
+_WAKE_SECONDS = 0.05
+_MISSED_SECONDS = 10
 _SWEPT_AT_ONCE = 500
 _ABANDONED_AFTER = timedelta(hours=1)
 _NOT_LAUNCHED = (
@@ -41,51 +44,71 @@ _launched: "Workflows | None" = None
 class Workflows:
     """DBOS is one per process."""
 
-    def __init__(self, play: Play, engine: Engine) -> None:
-        self.play = play
+    def __init__(self, execute: Callable[[Job], Coroutine[Any, Any, bool]], engine: Engine) -> None:
+        self.execute = execute
         self.loop = asyncio.get_running_loop()
         self._engine = engine
+        self._may_have_queued = False
 
     @classmethod
-    async def launch(cls, play: Play, address: URL) -> "Workflows":
+    async def launch(
+        cls, execute: Callable[[Job], Coroutine[Any, Any, bool]], address: URL, limits: Limits, process: str
+    ) -> "Workflows":
         global _launched
         if _launched:
             raise Unavailable("Another Muster app in this process has durable runs. Give each its own process.")
         # One connection on SQLite, where writers that meet would sleep instead of queueing.
         # On PostgreSQL, DBOS keeps one of the four for a lock.
         engine = make_engine(address, pool_size=1 if is_sqlite(address) else 4, max_overflow=0, pool_pre_ping=True)
-        _launched = workflows = cls(play, engine)
+        _launched = workflows = cls(execute, engine)
         try:
-            await asyncio.to_thread(_launch, engine)
+            await asyncio.to_thread(_launch, engine, limits, process)
         except Exception:  # DBOS has logged it.
             await workflows.close()
             raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseAway.phrase) from None
         return workflows
 
-    async def start(self, leg: Leg) -> None:
-        with SetWorkflowID(_id_of(leg)):
-            await DBOS.start_workflow_async(_workflow, *leg)
+    async def start(self, job: Job) -> None:
+        with SetWorkflowID(_id_of(job)):
+            await DBOS.start_workflow_async(_workflow, *job)
 
-    async def resume(self, leg: Leg) -> None:
-        """Not by recovering its executor, which would also run again what that has taken up since it came back."""
-        known = await DBOS.get_workflow_status_async(_id_of(leg))
-        if known and known.status not in _ENDED:
-            handle: WorkflowHandleAsync[None] = await DBOS.resume_workflow_async(_id_of(leg))
-            # That only queues it, for a poll each second. Unless it is attended meanwhile, it would be resumed twice.
-            while (await handle.get_status()).status == "ENQUEUED":  # noqa: ASYNC110
-                await asyncio.sleep(_QUEUE_POLL_SECONDS)
-            return
-        if known:
-            await DBOS.delete_workflow_async(_id_of(leg))
-        await self.start(leg)
+    async def enqueue(self, job: Job, delay: float) -> None:
+        """A job that has a workflow already keeps that one."""
+        with SetWorkflowID(_id_of(job)), SetEnqueueOptions(queue_partition_key=job.owner, delay_seconds=delay or None):
+            await DBOS.enqueue_workflow_async(_QUEUE, _workflow, *job)
+        self._may_have_queued = True
 
-    async def sweep(self, under_way: Callable[[], Awaitable[Collection[Leg]]]) -> None:
-        while ended := await _ids(status=_ENDED, limit=_SWEPT_AT_ONCE):
-            await DBOS.delete_workflows_async(list(ended))
+    async def recover(self, executors: Collection[str]) -> None:
+        if executors:
+            await DBOS.recover_workflows_async(list(executors))
+
+    async def enqueue_missing(self, rows: Sequence[Row[Any]]) -> None:
+        """Queue those of these runs that have no workflow under way. A run is stored first, and queued afterwards."""
+        active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
+        for row in rows:
+            if _id_of(job := Job.of(row)) not in active:
+                known = await DBOS.get_workflow_status_async(_id_of(job))
+                if known and known.status not in _ACTIVE:
+                    await DBOS.delete_workflow_async(_id_of(job))
+                await self.enqueue(job, max((row.due_at or 0) - time.time(), 0))
+
+    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row[Any]]]]) -> None:
+        # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
+        for wanted in ({"name": _NAME, "status": _ENDED}, {"name": "leg"}):
+            while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):
+                await DBOS.delete_workflows_async(list(ended))
+        old = await _ids(name=_NAME, end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
+        rows = await runnable()
         # Such as that of a run which was cancelled while no process had it.
-        old = await _ids(end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
-        if old and (abandoned := old - set(map(_id_of, await under_way()))):
+        if abandoned := old - {_id_of(Job.of(row)) for row in rows}:
             await DBOS.delete_workflows_async(list(abandoned))
+        # One that was stored a moment ago is being queued by its own process.
+        await self.enqueue_missing([row for row in rows if (row.due_at or 0) < time.time() - _MISSED_SECONDS])
+
+    def wake(self) -> None:
+        """A job has ended here, so there may be room for one from the queue."""
+        if _launched is self and self._may_have_queued:
+            DBOS.wake_queue(_QUEUE)
 
     async def close(self) -> None:
         global _launched
@@ -96,28 +119,20 @@ class Workflows:
         await asyncio.to_thread(self._engine.dispose)
         _launched = None
 
-    async def step(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        with _handing_over_on_failure():
-            await DBOS.run_step_async({"name": name}, work)
-
-    async def wait(self, tasks: list[Any], *, return_when: str) -> tuple[Any, Any]:
-        with _handing_over_on_failure():
-            return await DBOS.asyncio_wait(tasks, return_when=return_when)
-
 
 def _give_up(_failure: object) -> None:
     """DBOS retries a database that is away for ever, in threads that the process would wait for as it exits."""
     raise HandedOver
 
 
-def _launch(engine: Engine) -> None:
+def _launch(engine: Engine, limits: Limits, process: str) -> None:
     config: DBOSConfig = {
         "name": "muster",
         # With no URL beside it: DBOS has stricter rules for one than the driver has.
         "system_database_engine": engine,
         "application_version": _VERSION,
         # A second process under one id would adopt the first one's workflows as it starts.
-        "executor_id": str(uuid.uuid4()),
+        "executor_id": process,
         "serializer": DBOSPortableJSONSerializer(),
         "use_listen_notify": False,
         "notification_listener_polling_interval_sec": 0.2,  # We use none, but stopping waits for one.
@@ -126,31 +141,33 @@ def _launch(engine: Engine) -> None:
     }
     DBOS(config=config)
     DBOS.launch()
+    DBOS.register_queue(
+        _QUEUE,
+        worker_concurrency=limits.turns,
+        partition_worker_concurrency=min(limits.runs_per_caller, limits.turns),
+        on_conflict="always_update",
+    )
 
 
-@DBOS.workflow(name="leg", max_recovery_attempts=None)
-async def _workflow(run_id: str, number: int) -> None:
-    assert _launched
-    # One that is resumed arrives on a loop of DBOS's own. The context, which names the workflow, goes along.
-    attempt = asyncio.run_coroutine_threadsafe(_launched.play(Leg(run_id, number), _launched), _launched.loop)
+@DBOS.workflow(name=_NAME, max_recovery_attempts=None)
+async def _workflow(run_id: str, leg: int, owner: str) -> None:
+    """It has no steps: the run's journal has those, keyed by what they are and not by their order."""
+    workflows = _launched
+    assert workflows
+    # One from a queue arrives on a loop of DBOS's own.
+    attempt = Context().run(
+        asyncio.run_coroutine_threadsafe, workflows.execute(Job(run_id, leg, owner)), workflows.loop
+    )
     if not await asyncio.wrap_future(attempt):
-        raise asyncio.CancelledError  # The one way out that leaves it pending.
+        raise RuntimeError("The attempt failed. A sweep queues the run again.")
+    # DBOS counts this workflow against the queue's limits until it has stored its end.
+    workflows.loop.call_soon_threadsafe(workflows.loop.call_later, _WAKE_SECONDS, workflows.wake)
 
 
-@contextmanager
-def _handing_over_on_failure() -> Iterator[None]:
-    """Most often the workflow has passed to another process. In no case is the run itself at fault."""
-    try:
-        yield
-    except (Exception, dbos_errors.DBOSBaseException) as error:
-        logger.warning("A run is handed over, as its checkpoint failed: %s", type(error).__name__)
-        raise HandedOver from None
-
-
-def _id_of(leg: Leg) -> str:
-    return f"{leg.run_id}/{leg.number}"
+def _id_of(job: Job) -> str:
+    return f"{job.run_id}:{job.leg}"
 
 
 async def _ids(**wanted: Any) -> set[str]:
-    found = await DBOS.list_workflows_async(name="leg", load_input=False, load_output=False, **wanted)
+    found = await DBOS.list_workflows_async(load_input=False, load_output=False, **wanted)
     return {workflow.workflow_id for workflow in found}

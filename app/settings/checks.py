@@ -8,12 +8,13 @@ from typing import Any
 from pwdlib.hashers.argon2 import Argon2Hasher
 
 from app.run_options import STRATEGIES
-from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings, name_key
+from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings
 from app.settings.spelling import unfilled_variables
 from muster.agents.builder import Builder
 from muster.agents.kinds import AgentConfig, used_options
 from muster.exceptions import ConfigError
 from muster.tools.grants import ToolServers
+from muster.validation import name_key
 
 _DATABASE_URL = re.compile(
     r"sqlite:///(?!:memory:)[^?]+"

@@ -14,14 +14,14 @@ from app.settings.schema import Config, Settings, UpstreamSettings
 from app.settings.spelling import misspelt_variables, unfilled_variables, unknown_keys, wrong_values
 from app.settings.values import from_home
 from muster.agents.kinds import AgentConfig
-from muster.agents.skills import read_skills
+from muster.agents.skills import BUNDLED_SKILLS, read_skills
 from muster.config.file import load_config, without_blanks
 from muster.exceptions import ConfigError
 
 logger = logging.getLogger(__name__)
 
 _APP = Path(__file__).parent.parent
-# A wheel carries `config.yaml` and `skills/` inside the package. In a checkout they lie beside it.
+# A wheel carries `config.yaml` inside the package. In a checkout it lies beside it.
 PACKAGED = _APP / "packaged" if (_APP / "packaged").is_dir() else _APP.parent
 
 DEMO_PAIR = [
@@ -44,7 +44,7 @@ def load_settings(
     try:
         read_dotenv(folder / ".env")
         written = load_config(file)
-        skills = read_skills(PACKAGED / "skills", *([folder / "skills"] if chosen else []))
+        skills = read_skills(BUNDLED_SKILLS, *([folder / "skills"] if chosen else []))
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
 

@@ -1,6 +1,5 @@
 """Every key of the config file. The docs' tables are made from the docstring under each."""
 
-import unicodedata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,14 +24,9 @@ from app.settings.values import AnyCase, HeaderSecret, Origin, PathPrefix, Sever
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
 from muster.config.team import CoordinatorConfig, TeamLimits
-from muster.models.model import BaseUrl, Model
+from muster.models.config import BaseUrl, ModelConfig
 from muster.security import Role
 from muster.tools.config import ToolServerConfig
-
-
-def name_key(name: str) -> str:
-    """The form in which the names of agents and skills are stored and compared."""
-    return unicodedata.normalize("NFC", name).strip().lower()
 
 
 class Section(BaseModel):
@@ -107,6 +101,10 @@ class Limits(Section, TeamLimits):
     once, and the rest wait."""
     turns_per_caller: PositiveInt = 500
     """Turns and runs of one caller in flight in one process. More is a 429."""
+    runs_per_caller: PositiveInt = 64
+    """Runs of one caller that one process works on at once. The rest wait in a queue that is fair among callers."""
+    provider_wait_seconds: NonNegativeFloat = 600
+    """Seconds for which a run that has paid for work waits for a provider that fails one model call."""
     runs: PositiveInt = 2000
     """Runs of `POST /run` at once. More is a 429."""
     requests: PositiveInt = 10_000
@@ -147,8 +145,8 @@ class Limits(Section, TeamLimits):
     """Bytes in one reply or frame of a remote upstream. A thread's state is one. More is a 502, or an error frame."""
 
     @property
-    def renewal_seconds(self) -> float:
-        """How often a process shows that its work is attended."""
+    def check_seconds(self) -> float:
+        """How often a process looks for work that has been cancelled or lost."""
         return self.lost_after_seconds / 4
 
 
@@ -173,7 +171,9 @@ class Logging(Section):
 
 class History(Section):
     file: UserPath | None = None
-    """`muster serve` and `muster mcp` add a JSON line here for each run that gave an answer. It is never trimmed."""
+    """`muster serve` and `muster mcp` add a JSON line here for each `POST /run` that gave an answer. It is never trimmed."""
+    durable_runs: bool = False
+    """Whether the runs of `/api/multi-agent/runs` are added too."""
     prompt_limit: NonNegativeInt | None = None
     """Characters to keep of each prompt. Default: all."""
     final_limit: NonNegativeInt | None = None
@@ -209,7 +209,7 @@ class Config(Section, BaseSettings):
     """Of notices, briefings and status text: `zh` or `en`."""
     default_model: str | None = None
     """For an agent that names none. Default: the first that has its key, or needs none. On DeerFlow, DeerFlow's."""
-    models: list[Model] = []
+    models: list[ModelConfig] = []
     """What agents can call. Default: the packaged three."""
     tool_servers: list[ToolServerConfig] = []
     """MCP servers, whose tools agents can be given."""

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from app.settings.schema import Config
-from muster.models.model import VARIABLE
+from muster.models.config import VARIABLE
 from muster.validation import path_of
 
 Location = Sequence[str | int]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, func, select, union
 
-from app.store import sessions
+from app.store import runs, sessions
 from app.store import tables as t
 
 _OWNED = {
@@ -41,8 +41,8 @@ def agent_names(db: Connection, owner: str) -> Sequence[str]:
 
 def remove(db: Connection, owner: str) -> None:
     """But for its threads and agents, which an upstream may have too."""
-    db.execute(delete(t.run_events).where(t.run_events.c.run_id.in_(select(t.runs.c.id).filter_by(owner=owner))))
+    runs.remove(db, select(t.runs.c.id).filter_by(owner=owner))
     sessions.remove(db, db.execute(select(t.sessions).filter_by(owner=owner)).all())
     db.execute(delete(t.memories).filter_by(scope=owner))
-    for table in (t.runs, t.traces, t.spending):
+    for table in (t.traces, t.spending):
         db.execute(delete(table).filter_by(owner=owner))

@@ -1,17 +1,17 @@
 """Runs whole transactions in worker threads, where they cost less than through an async driver."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from queue import Full
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, NullPool
 
+from app.periodic import every
 from app.store import health
 from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, make_engine, name_of
 from app.store.migrate import check_revisions, migrate
@@ -26,6 +26,8 @@ T = TypeVar("T")
 MAX_READY_SECONDS = 5
 """How long `/ready` waits for the database."""
 
+_SUSPECT_SECONDS = 2
+"""After this long in one transaction, we ask whether PostgreSQL still takes connections."""
 _RETRY_SECONDS = 0.5
 _WRITES_AT_ONCE = 64
 _READS_AT_ONCE = 8
@@ -42,7 +44,7 @@ class Database:
     def __init__(self, address: URL) -> None:
         self.address = address
         self._file = SqliteFile(address) if is_sqlite(address) else None
-        self._transactions = Transactions(make_engine(address), self._file)
+        self._transactions = Transactions(make_engine(address, poolclass=NullPool), self._file)
         # On PostgreSQL a long transaction would keep losing to other replicas' short ones.
         writes = _WRITES_AT_ONCE if self._file else 1
         self._writer = Workers[Work](
@@ -94,9 +96,14 @@ class Database:
         """For a process that has to stop."""
         self._has_patience = False
 
-    def has_held_for(self, seconds: float) -> bool:
-        """After a failure, that others were silent does not show that they have died."""
-        return time.monotonic() - self._transactions.failed_at > seconds
+    def own_connection(self) -> Transactions:
+        """Return a way in for a thread whose transactions must not wait behind ours. Its user closes it."""
+        return Transactions(make_engine(self.address, poolclass=NullPool), self._file)
+
+    async def watch(self) -> None:
+        """Break off the transactions that wait for a server which has frozen. The kernel would keep them waiting."""
+        if self._transactions.longest_seconds > _SUSPECT_SECONDS:
+            await asyncio.to_thread(self._transactions.abort_if_frozen)
 
     def close(self) -> None:
         self._readers.close()
@@ -128,7 +135,8 @@ async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
             setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"
             raise ConfigError(f"{name_of(address)}: cannot open the database ({cause}). Check {setting}.") from None
-        yield database
+        async with nullcontext() if is_sqlite(address) else every(_RETRY_SECONDS, database.watch):
+            yield database
     finally:
         await asyncio.to_thread(database.close)
 

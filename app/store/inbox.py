@@ -1,7 +1,6 @@
 """The notice store: a message waits here from the moment that it is posted until its thread is free."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select
 
@@ -9,12 +8,7 @@ from app.store import messages
 from app.store.messages import Placement, Quotable
 from app.store.tables import inbox, turns
 from app.store.turns import IS_RUNNING
-
-
-class Notice(NamedTuple):
-    message: Mapping[str, Any]
-    thread_ids: Sequence[str]
-
+from muster.teams.notices import Notice
 
 _POST = insert(inbox)
 _TAKE = (

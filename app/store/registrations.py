@@ -8,6 +8,9 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from app.store import tallies
 from app.store.tables import registrations
 
+SHARED = ""
+"""The scope of the team that callers have outside any session."""
+
 _IN_SCOPE = (
     select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
     .where(registrations.c.scope == bindparam("scope"))

@@ -1,60 +1,92 @@
-"""Runs as rows: whose each is, how it stands, and which attempt may write to it."""
+"""Runs as rows: whose each is, how it stands, where it is in its conversation, and which attempt may write to it."""
 
 import time
+import unicodedata
 from collections.abc import Collection, Sequence
-from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
 
-from app.store.tables import run_events, runs
-
-
-class Status(StrEnum):
-    RUNNING = "running"
-    WAITING = "waiting"
-    """For a decision on its plan. No process holds it meanwhile."""
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
+from app.store import processes
+from app.store.tables import questions, run_events, run_steps, runs, threads
+from muster.run.views import Status
 
 UNFINISHED = (Status.RUNNING, Status.WAITING)
 FINISHED = tuple(status for status in Status if status not in UNFINISHED)
 
 
-class Hold(NamedTuple):
+class FencingToken(NamedTuple):
     """Names one attempt at a run. Writes need it, so that an attempt that was superseded stores nothing."""
 
     run_id: str
     attempt_no: int
 
 
+class Job(NamedTuple):
+    """A run from one time that it is queued, up to its end or until it is queued again."""
+
+    run_id: str
+    leg: int
+    owner: str
+
+    @classmethod
+    def of(cls, row: Row[Any]) -> Self:
+        return cls(row.id, row.leg, row.owner)
+
+
 _THIS = runs.c.id == bindparam("run_id")
 _AMONG = runs.c.id.in_(bindparam("run_ids", expanding=True))
 _RUNNING = runs.c.status == Status.RUNNING
 _HELD = (_THIS, runs.c.attempt == bindparam("attempt_no"))
+_FREE = runs.c.behind.is_(None)
+_NOW = bindparam("now", type_=runs.c.due_at.type)
 
 _ADD = insert(runs)
+_ASK = insert(questions)
 _FIND = select(runs).where(_THIS)
 _CLAIM = (
     update(runs)
-    .where(_THIS, _RUNNING, runs.c.leg == bindparam("on_leg"))
-    .values(attempt=runs.c.attempt + 1, seen_at=bindparam("now"))
+    .where(_THIS, _RUNNING, _FREE, runs.c.leg == bindparam("on_leg"))
+    .values(
+        attempt=runs.c.attempt + 1,
+        process=bindparam("by"),
+        due_at=None,
+        queued_seconds=runs.c.queued_seconds + case((runs.c.due_at < _NOW, _NOW - runs.c.due_at), else_=0),
+    )
     .returning(runs)
 )
 _IS_HELD = select(runs.c.seq).where(*_HELD, _RUNNING)
-_CHANGE = update(runs).where(*_HELD, runs.c.last_event == bindparam("after"))
-_RENEW = update(runs).where(_AMONG, _RUNNING).values(seen_at=bindparam("now")).returning(runs.c.id, runs.c.attempt)
+_CHANGE = update(runs).where(*_HELD, runs.c.version == bindparam("at_version"))
+_SET = update(runs).where(_THIS)
 _PROGRESS = select(runs.c.id, runs.c.last_event).where(_AMONG)
-_UNATTENDED = select(runs).where(_RUNNING, runs.c.seen_at < bindparam("since"))
+_ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status).where(_AMONG)
+_BEHIND = select(runs).where(runs.c.behind == bindparam("run_id"), runs.c.behind.is_not(None))
+_ORPHANS = select(runs).where(_RUNNING, or_(_FREE, ~runs.c.durable), ~processes.is_alive(runs.c.process))
+_ANY_DURABLE = select(exists().where(_RUNNING, runs.c.durable))
+_ON_THREADS = threads.c.id.in_(bindparam("thread_ids", expanding=True))
+_CONVERSATIONS = select(threads.c.id, threads.c.conversation_id).where(
+    _ON_THREADS, threads.c.conversation_id.is_not(None)
+)
+_JOIN = update(threads).where(_ON_THREADS, threads.c.conversation_id.is_(None)).values(conversation_id=bindparam("to"))
 
 
-def add(db: Connection, run_id: str, **columns: Any) -> Hold:
-    """With no event yet."""
-    fresh = {"status": Status.RUNNING, "leg": 1, "attempt": 0, "last_event": 0, "seen_at": time.time()}
-    db.execute(_ADD, {"id": run_id} | fresh | columns)
-    return Hold(run_id, 0)
+def add(db: Connection, run_id: str, question: str, **columns: Any) -> None:
+    db.execute(_ADD, {"id": run_id, "status": Status.RUNNING, "leg": 1, "attempt": 0, "due_at": time.time()} | columns)
+    db.execute(_ASK, {"run_id": run_id, "words": _searchable(question)})
 
 
 def find(db: Connection, run_id: str) -> Row[Any] | None:
@@ -65,47 +97,135 @@ def with_key(db: Connection, owner: str, key: str) -> Row[Any] | None:
     return db.execute(select(runs).where(runs.c.owner == owner, runs.c.idempotency_key == key)).first()
 
 
-def newest(db: Connection, owner: str, status: Status | None, before: int | None, limit: int) -> Sequence[Row[Any]]:
-    query = select(runs).where(runs.c.owner == owner).order_by(runs.c.seq.desc()).limit(limit)
-    query = query if status is None else query.where(runs.c.status == status)
-    return db.execute(query if before is None else query.where(runs.c.seq < before)).all()
+def set_columns(db: Connection, run_id: str, **columns: Any) -> None:
+    db.execute(_SET, {"run_id": run_id} | columns)
 
 
-def claim(db: Connection, run_id: str, leg: int) -> Row[Any] | None:
+def remove(db: Connection, run_ids: Collection[str] | Select[Any]) -> None:
+    """Remove runs with their journals."""
+    for table in (run_events, run_steps, questions):
+        db.execute(delete(table).where(table.c.run_id.in_(run_ids)))
+    db.execute(delete(runs).where(runs.c.id.in_(run_ids)))
+
+
+# Attempts.
+
+
+def claim(db: Connection, run_id: str, leg: int, process: str) -> Row[Any] | None:
     """Begin another attempt, which supersedes any before it. None where the run is no longer on that leg."""
-    return db.execute(_CLAIM, {"run_id": run_id, "on_leg": leg, "now": time.time()}).first()
+    return db.execute(_CLAIM, {"run_id": run_id, "on_leg": leg, "by": process, "now": time.time()}).first()
 
 
-def is_held(db: Connection, hold: Hold) -> bool:
-    return db.execute(_IS_HELD, hold._asdict()).first() is not None
+def is_held(db: Connection, token: FencingToken) -> bool:
+    return db.execute(_IS_HELD, token._asdict()).first() is not None
 
 
-def change(db: Connection, hold: Hold, after: int, **columns: Any) -> bool:
-    """False, with nothing changed, where the run has passed to another attempt, or its last event is not `after`."""
-    return db.execute(_CHANGE, hold._asdict() | {"after": after} | columns).rowcount == 1
+def change(db: Connection, token: FencingToken, version: int, **columns: Any) -> bool:
+    """Raise the row's version. False, with nothing changed, where the run has another attempt or another version."""
+    values = token._asdict() | {"at_version": version, "version": version + 1} | columns
+    return db.execute(_CHANGE, values).rowcount == 1
 
 
-def renew(db: Connection, run_ids: Collection[str]) -> dict[str, int]:
-    """Mark these as still attended. Returns the present attempt of each that is running."""
-    return {row.id: row.attempt for row in db.execute(_RENEW, {"run_ids": list(run_ids), "now": time.time()})}
-
-
-def release(db: Connection, hold: Hold) -> None:
-    """Leave it to whichever process looks next."""
-    db.execute(update(runs).where(*_HELD).values(seen_at=0), hold._asdict())
-
-
-def unattended(db: Connection, seconds: float) -> Sequence[Row[Any]]:
-    """Running ones that no process has renewed for `seconds`."""
-    return db.execute(_UNATTENDED, {"since": time.time() - seconds}).all()
-
-
-def running(db: Connection) -> Sequence[Row[Any]]:
-    return db.execute(select(runs).where(_RUNNING)).all()
+def attempts(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
+    return {row.id: row for row in db.execute(_ATTEMPTS, {"run_ids": list(run_ids)})}
 
 
 def last_events(db: Connection, run_ids: Collection[str]) -> dict[str, int]:
     return {row.id: row.last_event for row in db.execute(_PROGRESS, {"run_ids": list(run_ids)})}
+
+
+def orphans(db: Connection, since: float) -> Sequence[Row[Any]]:
+    """Return the running runs that need a process, and whose own is lost."""
+    return db.execute(_ORPHANS, {"since": since}).all()
+
+
+def any_durable(db: Connection) -> bool:
+    """Whether a run is running that servers share."""
+    return bool(db.scalar(_ANY_DURABLE))
+
+
+def runnable(db: Connection) -> Sequence[Row[Any]]:
+    """Return the runs that should each have a workflow."""
+    return db.execute(select(runs).where(_RUNNING, _FREE, runs.c.durable)).all()
+
+
+def count_running(db: Connection, owner: str) -> int:
+    return db.scalar(select(func.count()).where(_RUNNING, runs.c.owner == owner)) or 0
+
+
+# The order of runs on the same threads.
+
+
+def position(
+    db: Connection, owner: str, conversation_id: str, thread_ids: Collection[str], place: int | None = None
+) -> dict[str, Any]:
+    """Return `behind` and `place` for a run that has that place, or that arrives now."""
+    ahead = [
+        row
+        for row in db.execute(select(runs).where(_RUNNING, runs.c.owner == owner))
+        if (place is None or row.place < place)
+        and (row.conversation_id == conversation_id or not {*thread_ids}.isdisjoint(row.summary["thread_ids"].values()))
+    ]
+    last = max(ahead, key=lambda row: row.place, default=None)
+    return {"behind": last and last.id, "place": (last.place + 1 if last else 0) if place is None else place}
+
+
+def move_up(db: Connection, run_id: str, process: str | None) -> list[Row[Any]]:
+    """That run has ended, or waits. Returns the durable runs that can now start, which `process` must queue."""
+    free = []
+    for row in db.execute(_BEHIND, {"run_id": run_id}).all():
+        columns = position(db, row.owner, row.conversation_id, row.summary["thread_ids"].values(), row.place)
+        if row.durable and not columns["behind"]:
+            columns["process"] = process
+            free.append(row)
+        set_columns(db, row.id, **columns)
+    return free
+
+
+# Conversations and lists.
+
+
+def conversation_on(db: Connection, thread_ids: Sequence[str]) -> str | None:
+    """Return the conversation of the first of these threads that has one."""
+    found = {row.id: row.conversation_id for row in db.execute(_CONVERSATIONS, {"thread_ids": list(thread_ids)})}
+    return next((found[each] for each in thread_ids if each in found), None)
+
+
+def join_conversation(db: Connection, thread_ids: Collection[str], conversation_id: str) -> None:
+    if thread_ids:
+        db.execute(_JOIN, {"thread_ids": list(thread_ids), "to": conversation_id})
+
+
+def conversation_threads(db: Connection, owner: str, conversation_id: str) -> Sequence[str]:
+    return db.scalars(select(threads.c.id).filter_by(owner=owner, conversation_id=conversation_id)).all()
+
+
+def newest(
+    db: Connection, /, owner: str, before: int | None, limit: int | None, words: str = "", **equal: Any
+) -> Sequence[Row[Any]]:
+    """Return a page of a caller's runs. A filter in `equal` that is None is left out."""
+    wanted = {name: value for name, value in equal.items() if value is not None}
+    return db.execute(_newest(owner, before, limit).filter_by(**wanted).where(*_asks(runs.c.id, words))).all()
+
+
+def conversations(
+    db: Connection, owner: str, before: int | None, limit: int, words: str
+) -> list[tuple[Row[Any], Row[Any], int]]:
+    """Return the first run, the last run and the number of runs of each conversation, by their last runs."""
+    other = runs.alias("other")
+    same = other.c.conversation_id == runs.c.conversation_id
+    query = _newest(owner, before, limit).where(~exists().where(same, other.c.seq > runs.c.seq))
+    if matches := _asks(other.c.id, words):
+        query = query.where(exists().where(same, *matches))
+    last = db.execute(query).all()
+
+    among = other.c.conversation_id.in_([row.conversation_id for row in last])
+    spans = select(func.min(other.c.seq).label("seq"), func.count().label("runs")).where(among)
+    span = spans.group_by(other.c.conversation_id).subquery()
+    first = {
+        row.conversation_id: row for row in db.execute(select(runs, span.c.runs).join(span, span.c.seq == runs.c.seq))
+    }
+    return [(first[row.conversation_id], row, first[row.conversation_id].runs) for row in last]
 
 
 def unfinished(db: Connection, owner: str) -> Sequence[Row[Any]]:
@@ -116,7 +236,16 @@ def ended_before(db: Connection, when: float, limit: int) -> Sequence[str]:
     return db.scalars(select(runs.c.id).where(runs.c.status.in_(FINISHED), runs.c.ended_at < when).limit(limit)).all()
 
 
-def remove(db: Connection, run_ids: Collection[str]) -> None:
-    """With their events."""
-    db.execute(delete(run_events).where(run_events.c.run_id.in_(run_ids)))
-    db.execute(delete(runs).where(runs.c.id.in_(run_ids)))
+def _newest(owner: str, before: int | None, limit: int | None) -> Select[Any]:
+    query = select(runs).where(runs.c.owner == owner).order_by(runs.c.seq.desc()).limit(limit)
+    return query if before is None else query.where(runs.c.seq < before)
+
+
+def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
+    """Return the condition that a run's question holds each of `words`, anywhere: Chinese has no spaces between them."""
+    holds = [questions.c.words.contains(word, autoescape=True) for word in _searchable(words).split()]
+    return [exists().where(questions.c.run_id == run_id, *holds)] if holds else []
+
+
+def _searchable(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("\0", " ")

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select
 
 from app.store.counters import adding_to
 from app.store.tables import spending
-from muster.models.usage import Usage
+from muster.usage import Usage
 
 _UNNAMED = "unknown"
 _ADD = adding_to(spending)
@@ -21,13 +21,19 @@ def today() -> date:
     return datetime.now(UTC).date()
 
 
-def add(db: Connection, owner: str, bills: Iterable[Usage]) -> None:
-    """Each of `bills` is one model call."""
+def add(db: Connection, owner: str, bills: Iterable[Usage], *, as_calls: bool = True) -> None:
+    """Each of `bills` is one model call. One that was lost with its process adds its estimate, and is not counted."""
     by_model: dict[str, list[Usage]] = {}
     for bill in bills:
         by_model.setdefault(bill.model or _UNNAMED, []).append(bill)
     if by_model:
-        db.execute(_ADD, [_row(owner, model, calls) for model, calls in sorted(by_model.items())])
+        db.execute(
+            _ADD,
+            [
+                _row(owner, model, calls) | ({} if as_calls else {"calls": 0})
+                for model, calls in sorted(by_model.items())
+            ],
+        )
 
 
 def of_today(db: Connection, owner: str) -> tuple[int, float]:

@@ -86,7 +86,7 @@ turns = Table(
 
 A corrected turn has two runs upstream. Its client knows the first, and `upstream_run_id` is the latest.
 
-`run_id` is the run of ours that the turn is part of. `progress` is what a later attempt at that run goes on from.
+`run_id` is the run of ours that the turn is part of. `progress` holds the `text` that a failed turn had written.
 """
 
 deliveries = Table(
@@ -114,6 +114,7 @@ threads = Table(
     _required("metadata", JSON),
     _required("created_at", Double),
     _required("updated_at", Double),
+    Column("conversation_id", Text),
     Index("threads_by_owner", "owner", "created_at"),
 )
 """Whose each thread is, on any upstream. Only the embedded one keeps their messages here too."""
@@ -214,10 +215,11 @@ traces = Table(
     _required("seen_at", Double),
     _required("summary", JSON),
     _required("details", Text),
+    Column("process", Text),
     Index("traces_by_id", "id", unique=True),
     Index("traces_by_owner", "owner", "scope"),
 )
-"""`seen_at` is when a run ended or, until then, when its process last vouched for it."""
+"""`seen_at` is when a run began or ended. `process` is the one that does a run of `POST /run`."""
 
 runs = Table(
     "runs",
@@ -234,16 +236,27 @@ runs = Table(
     Column("idempotency_key", Text),
     Column("fingerprint", Text),
     Column("upstream_token", Text),
-    _required("seen_at", Double),
     Column("ended_at", Double),
+    Column("conversation_id", Text),
+    Column("retried_as", Text),
+    Column("process", Text),
+    Column("behind", Text),
+    Column("due_at", Double),
+    Column("place", Integer, nullable=False, server_default="0"),
+    Column("version", Integer, nullable=False, server_default="0"),
+    Column("queued_seconds", Double, nullable=False, server_default="0"),
+    Index("runs_by_conversation", "conversation_id", "seq"),
+    Index("runs_behind", "behind", **_only_where("behind IS NOT NULL")),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_owner", "owner", "seq"),
     Index("runs_by_status", "status", "ended_at"),
     Index("runs_by_key", "owner", "idempotency_key", unique=True),
 )
-"""Each decision on a plan begins a new `leg`. `upstream_token` is encrypted, and kept only while the run is running.
+"""A row is rewritten with each write of its journal, which `version` counts, so all that is long stands elsewhere.
 
-A row is rewritten with each batch of events, so all that is long stands in those.
+`leg` counts the times that the run was queued, each as a workflow of its own. It may start at `due_at`, which is null
+once it has. `process` is the one that last queued or ran it. A run waits `behind` another of its conversation, and
+`place` is its order of arrival there. `upstream_token` is encrypted, and kept only while the run is running.
 """
 
 run_events = Table(
@@ -254,6 +267,35 @@ run_events = Table(
     _required("type", Text),
     _required("data", Text),
 )
+
+run_steps = Table(
+    "run_steps",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("run_id", Text),
+    _required("scope", Text),
+    _required("name", Text),
+    _required("kind", Text),
+    _required("data", Text),
+    Index("run_steps_once", "run_id", "scope", "name", unique=True),
+)
+"""The model calls and tool calls that a replay or a retry needs. A turn outside any run stands in for its run here."""
+
+questions = Table(
+    "questions",
+    schema,
+    Column("run_id", Text, primary_key=True),
+    _required("words", Text),
+)
+"""Each run's question, in the form in which it is searched."""
+
+processes = Table(
+    "processes",
+    schema,
+    Column("id", Text, primary_key=True),
+    _required("seen_at", Double),
+)
+"""The last heartbeat of each process that uses the database."""
 
 spending = Table(
     "spending",

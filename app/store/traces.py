@@ -1,21 +1,25 @@
 """The traces of runs."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
 
+from app.store import processes
 from app.store.tables import traces
 
 _ADD = insert(traces)
 _CHANGE = update(traces).where(traces.c.id == bindparam("run_id"))
-_SUMMARIES = select(traces.c.owner, traces.c.seen_at, traces.c.summary)
+_IS_ALIVE = processes.is_alive(traces.c.process).label("is_alive")
+_SUMMARIES = select(traces.c.owner, traces.c.seen_at, traces.c.summary, _IS_ALIVE)
 
 
-def begin(db: Connection, owner: str, scope: str, summary: Mapping[str, Any], details: str) -> None:
+def begin(
+    db: Connection, owner: str, scope: str, summary: Mapping[str, Any], details: str, process: str | None = None
+) -> None:
     row = {"id": summary["run_id"], "owner": owner, "scope": scope, "summary": summary, "details": details}
-    db.execute(_ADD, row | {"seen_at": time.time()})
+    db.execute(_ADD, row | {"seen_at": time.time(), "process": process})
 
 
 def end(db: Connection, summary: Mapping[str, Any], details: str) -> bool:
@@ -24,16 +28,12 @@ def end(db: Connection, summary: Mapping[str, Any], details: str) -> bool:
     return db.execute(_CHANGE, row).rowcount == 1
 
 
-def renew(db: Connection, run_ids: Collection[str]) -> None:
-    db.execute(update(traces).where(traces.c.id.in_(run_ids)).values(seen_at=time.time()))
+def newest(db: Connection, limit: int, since: float) -> Sequence[Row[*tuple[Any, ...]]]:
+    return db.execute(_SUMMARIES.order_by(traces.c.seq.desc()).limit(limit), {"since": since}).all()
 
 
-def newest(db: Connection, limit: int) -> Sequence[Row[Any, Any, Any]]:
-    return db.execute(_SUMMARIES.order_by(traces.c.seq.desc()).limit(limit)).all()
-
-
-def find(db: Connection, run_id: str) -> Row[Any] | None:
-    return db.execute(select(traces).where(traces.c.id == run_id)).first()
+def find(db: Connection, run_id: str, since: float) -> Row[*tuple[Any, ...]] | None:
+    return db.execute(select(traces, _IS_ALIVE).where(traces.c.id == run_id), {"since": since}).first()
 
 
 def count(db: Connection, /, **wanted: str) -> int:

@@ -1,14 +1,16 @@
 """Runs one transaction on a worker thread's own connection, as if no other process were writing."""
 
 import logging
+import math
 import random
+import socket
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from enum import Enum
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, IntegrityError
@@ -55,13 +57,15 @@ class Mode(Enum):
 
 class Transactions:
     def __init__(self, engine: Engine, file: SqliteFile | None) -> None:
-        """`file` is None on PostgreSQL."""
+        """`file` is None on PostgreSQL. The engine needs no pool, and each `connect` should be a real one."""
         self._engine = engine
         self._file = file
-        # Each worker keeps its own: fetching one from the pool costs as much as a statement.
+        # Each worker keeps its own: fetching one from a pool would cost as much as a statement.
         self._connections: dict[tuple[int, Mode], Connection] = {}
         self._refusal: tuple[float, DBAPIError] | None = None
-        self.failed_at = -float("inf")
+        self._busy: dict[tuple[int, Mode], tuple[float, int]] = {}
+        """On PostgreSQL, for each transaction under way: when it began, and its socket."""
+        self._aborted_at = self.failed_at = -float("inf")
         """A value of `time.monotonic()`."""
 
     def run_all(self, mode: Mode, works: Sequence[Work]) -> list[object]:
@@ -106,6 +110,24 @@ class Transactions:
             self.failed_at = time.monotonic()
             raise DatabaseAway(failures.cause_of(error)) from raised
 
+    @property
+    def longest_seconds(self) -> float:
+        """How long the oldest transaction under way on PostgreSQL has taken so far."""
+        return time.monotonic() - min((began for began, _ in list(self._busy.values())), default=math.inf)
+
+    def abort_if_frozen(self) -> None:
+        """Unless a new connection can be made, fail the transactions that were under way before that was tried."""
+        stuck = dict(self._busy)
+        try:
+            self._engine.connect().close()
+        except DBAPIError as error:
+            self._aborted_at = time.monotonic()
+            self._refusal = self._aborted_at, error
+            for worker, transaction in stuck.items():
+                if self._busy.get(worker) == transaction:
+                    with suppress(OSError), socket.socket(fileno=socket.dup(transaction[1])) as connection:
+                        connection.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         for connection in self._connections.values():
             connection.close()
@@ -115,7 +137,9 @@ class Transactions:
         worker, tried = (threading.get_ident(), mode), 0
         while True:
             db = self._connections[worker] = self._connections.get(worker) or self._connect(mode)
-            tried, committing = tried + 1, False
+            tried, committing, began = tried + 1, False, time.monotonic()
+            if not self._file and mode is not Mode.ALONE:
+                self._busy[worker] = began, cast(Any, db.connection.driver_connection).pgconn.socket
             try:
                 with db.begin():
                     self._begin(db, mode)
@@ -126,9 +150,11 @@ class Transactions:
                 if error.connection_invalidated:
                     self._connections.pop(worker).close()
                 # A commit that got no answer may have been made.
-                dropped = error.connection_invalidated and not committing and tried == 1
+                dropped = error.connection_invalidated and not committing and tried == 1 and began > self._aborted_at
                 if tried == _TRIES or not (dropped or failures.has_lost_a_race(error)):
                     raise
+            finally:
+                self._busy.pop(worker, None)
             time.sleep(random.uniform(0, min(0.001 * 2**tried, _LONGEST_PAUSE_SECONDS)))
 
     def _connect(self, mode: Mode) -> Connection:

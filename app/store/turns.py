@@ -5,9 +5,23 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, literal_column, or_, select, update
+from sqlalchemy import (
+    Connection,
+    Row,
+    and_,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    literal_column,
+    or_,
+    select,
+    update,
+)
 
-from app.store.runs import Hold, Status
+from app.store import processes
+from app.store.runs import UNFINISHED, FencingToken
 from app.store.tables import runs, turns
 
 
@@ -16,6 +30,8 @@ class State(StrEnum):
     """For its team. It has no place in its own thread's queue yet."""
     QUEUED = "queued"
     RUNNING = "running"
+    PAUSED = "paused"
+    """Its run waits for a provider. Meanwhile it does not hold its thread, and nobody waits for it."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -36,15 +52,14 @@ class Ticket(NamedTuple):
 
 # Spelt out, not bound: a partial index serves only a query that visibly repeats its condition.
 IS_RUNNING = turns.c.state == literal_column("'running'")
-_IN_FLIGHT = turns.c.ended_at.is_(None)
+_OPEN = turns.c.ended_at.is_(None)
+_IN_FLIGHT = and_(_OPEN, turns.c.state != State.PAUSED)
 _ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
 
 _ADD = insert(turns).returning(turns.c.seq)
 _GET = select(turns).where(turns.c.id == bindparam("turn_id"))
 _ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
-_CHANGE = update(turns).where(
-    turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _IN_FLIGHT
-)
+_CHANGE = update(turns).where(turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _OPEN)
 _NOTE_RUN = _CHANGE.values(
     upstream_run_id=bindparam("noted"), first_run_id=func.coalesce(turns.c.first_run_id, bindparam("noted"))
 )
@@ -53,6 +68,17 @@ _LAST_LED = (
     .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED)
     .order_by(turns.c.seq.desc())
     .limit(1)
+)
+_LAST_RUN = (
+    select(turns.c.run_id)
+    .where(turns.c.thread_id == bindparam("thread_id"), turns.c.id != bindparam("but_turn"))
+    .order_by(turns.c.seq.desc())
+    .limit(1)
+)
+_UNATTENDED = select(turns).where(
+    _OPEN,
+    or_(turns.c.process == bindparam("me"), ~processes.is_alive(turns.c.process)),
+    ~exists().where(runs.c.id == turns.c.run_id, runs.c.status.in_(UNFINISHED)),
 )
 _WORKED_SINCE = select(func.count(), func.count(turns.c.ended_at)).where(
     _ON_THREADS, turns.c.part == Part.SPECIALIST, turns.c.seq > bindparam("since")
@@ -83,9 +109,9 @@ def get(db: Connection, turn_id: str) -> Row[Any] | None:
     return db.execute(_GET, {"turn_id": turn_id}).first()
 
 
-def pass_to(db: Connection, hold: Hold) -> None:
+def pass_to(db: Connection, token: FencingToken) -> None:
     """Give a run's unfinished turns to its new attempt."""
-    db.execute(update(turns).where(_IN_FLIGHT, turns.c.run_id == hold.run_id).values(attempt=hold.attempt_no))
+    db.execute(update(turns).where(_OPEN, turns.c.run_id == token.run_id).values(attempt=token.attempt_no))
 
 
 def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row[Any]]:
@@ -109,6 +135,11 @@ def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]
     return bool(begun == ended >= max(handed_out, 1))
 
 
+def last_run_on(db: Connection, thread_id: str, but_turn: str) -> str | None:
+    """Return the run of the latest other turn on a thread. None where that was a single turn, or there is none."""
+    return db.scalars(_LAST_RUN, {"thread_id": thread_id, "but_turn": but_turn}).first()
+
+
 def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:
     named = or_(turns.c.id == run_id, turns.c.first_run_id == run_id)
     return db.execute(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named)).first()
@@ -116,26 +147,22 @@ def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | 
 
 def given_up(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
     """Those of these upstream runs whose turn has ended."""
-    ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_IN_FLIGHT)
+    ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_OPEN)
     return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids))).all()
 
 
 def request_cancel(db: Connection, turn_id: str) -> None:
-    db.execute(update(turns).where(turns.c.id == turn_id, _IN_FLIGHT).values(cancel_requested=True))
+    db.execute(update(turns).where(turns.c.id == turn_id, _OPEN).values(cancel_requested=True))
 
 
-def renew(db: Connection, turn_ids: Collection[str]) -> list[str]:
-    """Mark these turns as still attended. Returns those that someone has asked to cancel."""
-    renewal = update(turns).where(turns.c.id.in_(turn_ids), _IN_FLIGHT).values(seen_at=time.time())
-    return [
-        row.id for row in db.execute(renewal.returning(turns.c.id, turns.c.cancel_requested)) if row.cancel_requested
-    ]
+def cancel_requests(db: Connection, process: str) -> Sequence[str]:
+    """Return the turns of that process that someone has asked to cancel."""
+    return db.scalars(select(turns.c.id).where(_OPEN, turns.c.cancel_requested, turns.c.process == process)).all()
 
 
-def unattended(db: Connection, seconds: float) -> Sequence[Row[Any]]:
-    """Unfinished turns that no process has renewed for `seconds`, and that no run will take up again."""
-    of_a_run = exists().where(runs.c.id == turns.c.run_id, runs.c.status == Status.RUNNING)
-    return db.execute(select(turns).where(_IN_FLIGHT, turns.c.seen_at < time.time() - seconds, ~of_a_run)).all()
+def unattended(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row[Any]]:
+    """Return the unfinished turns that nobody will end: their process is lost, or is this one and has dropped them."""
+    return [row for row in db.execute(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
 
 
 def forget(db: Connection, thread_id: str) -> None:

@@ -2,31 +2,30 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
+from app.agents.roster import UnknownAgent
 from app.auth.caller import Caller
+from app.capacity import Capacity
 from app.errors import Conflict, NotFound, UpstreamError
 from app.store import briefings, inbox, turns
-from app.store.inbox import Notice
 from app.store.turns import Part, State
-from app.teams.exchange import Exchanges
-from app.teams.notices import Notices
-from app.teams.runner import Runner
-from app.teams.turn import Ending, Order, Turn
-from app.upstream.messages import ThreadMessage, text_of
-from app.upstream.protocol import Thread, TurnInput, UnknownAgent
+from app.teams.single import SingleTurn
+from app.teams.store import Order
+from app.teams.turns import TurnRunner
+from app.upstream.protocol import Thread, TurnInput
+from muster.teams.messages import ThreadMessage
+from muster.teams.notices import Notice
 
 
 class ThreadAccess:
-    def __init__(self, runner: Runner, exchanges: Exchanges, notices: Notices) -> None:
+    def __init__(self, runner: TurnRunner, capacity: Capacity) -> None:
         self._runner = runner
-        self._exchanges = exchanges
-        self._notices = notices
-        self._upstream = exchanges.upstream
-        self._database = exchanges.database
+        self._capacity = capacity
+        self._upstream = runner.upstream
+        self._database = runner.database
 
     async def get(self, caller: Caller, thread_id: str) -> Thread:
         return (await self._upstream.threads.get(caller, [thread_id]))[thread_id]
@@ -44,7 +43,7 @@ class ThreadAccess:
         """The thread with `messages` added. They travel as notices do, so during a turn they enter after its own."""
         thread, stored = await self.read(caller, thread_id)
         await self._database.write(
-            self._notices.post, caller.id, [Notice(message, [thread_id]) for message in messages]
+            self._runner.store.post, caller.id, [Notice(message, [thread_id]) for message in messages]
         )
         with suppress(UpstreamError):  # They will arrive now, and an error would have the client send them again.
             thread, stored = await self.read(caller, thread_id)
@@ -63,23 +62,14 @@ class ThreadAccess:
         await self._upstream.threads.delete(caller, thread_id)
         await self._database.write(_forget, thread_id)
 
-    async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> Turn:
+    async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> SingleTurn:
         """A plain turn: no team, no notices, no last frame."""
         await self.get(caller, given.thread_id)
         if not await self._upstream.catalog.agents(caller, [given.agent]):
             raise UnknownAgent(given.agent)
         if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
-        order = Order(
-            given.id,
-            caller,
-            given.thread_id,
-            given.agent,
-            Part.PLAIN,
-            partial(self._answer, given),
-            text_of(given.messages[-1]),
-        )
-        return await self._runner.start(order)
+        return await SingleTurn.start(self._runner, self._capacity, Order(caller, given, given.agent, Part.PLAIN))
 
     async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row[Any]:
         await self.get(caller, thread_id)
@@ -98,10 +88,6 @@ class ThreadAccess:
         await self._runner.cancel(row.id)
         if wait:
             await self._runner.wait_for(row.id)
-
-    async def _answer(self, given: TurnInput, turn: Turn) -> Ending:
-        outcome = await self._exchanges.run(turn, given)
-        return Ending(outcome.messages, outcome.closing_frames, text=outcome.text)
 
 
 def _forget(db: Connection, thread_id: str) -> None:

@@ -1,27 +1,30 @@
 """The seam before an upstream. Every call names its caller, and sees only what that caller may."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
+from app.agents.factory import UnknownModel
+from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.auth.directory import Directory
-from app.errors import Conflict, NotFound
+from app.errors import BadRequest, NotFound
+from app.settings import Settings, name_key
 from app.store.messages import Quotable
-from app.upstream.messages import ThreadMessage
-from muster.agents.skills import Skill
-from muster.models.messages import Tool
-from muster.models.usage import Usage
+from muster import sse
+from muster.messages import ORCHESTRATION
+from muster.run.context import Turn
+from muster.teams.messages import ThreadMessage
+from muster.teams.notices import Outcome
+
+END_FRAME = sse.encode("end", None)
 
 
-class UnknownAgent(NotFound):
-    phrase = "agent not found"
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"You have no agent {name!r}. GET /api/agents lists yours, and POST creates one.")
+def metadata_frame(run_id: str, thread_id: str) -> bytes:
+    return sse.encode("metadata", {"run_id": run_id, "thread_id": thread_id})
 
 
 class UnknownThread(NotFound):
@@ -31,44 +34,12 @@ class UnknownThread(NotFound):
         super().__init__(f"You have no thread {thread_id!r}. Find yours with /api/threads/search, or call /init again.")
 
 
-class AgentExists(Conflict):
-    phrase = "already exists"
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"Agent {name!r} already exists. Change it, or pick another name.")
-
-
-@dataclass(frozen=True, slots=True)
-class AgentProfile:
-    name: str
-    description: str = ""
-    model: str | None = None
-    skills: Sequence[str] = ()
-    soul: str = ""
-    """Its system prompt."""
-    shared: bool = False
-    model_backed: bool = True
-    sampling: Mapping[str, float] = field(default_factory=dict)
-    """`temperature` and `max_tokens`, where the config sets them."""
-    tools: Sequence[str] = ()
-    creator: str | None = None
-    """The caller's id, of an agent that is stored here."""
-
-
 @dataclass(frozen=True, slots=True)
 class Thread:
     id: str
     metadata: Mapping[str, Any]
     created_at: float
     updated_at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Leading:
-    """What an agent is given when it leads: a skill that it always has in full, and the tool that ends its turn."""
-
-    skill: Skill
-    tool: Tool
 
 
 class Earlier(NamedTuple):
@@ -87,29 +58,24 @@ class TurnInput:
     messages: Sequence[ThreadMessage]
     model: str | None = None
     stop_skills: frozenset[str] = frozenset()
-    leading: Leading | None = None
+    leading: bool = False
+    instruction: ThreadMessage | None = None
+    """Follows the messages in the prompt. An upstream that can keeps it out of the thread."""
     sends_tokens: bool = True
     sends_values: bool = True
-    has_room: Callable[[Usage], bool] = lambda spent: True
-    """For another round of tools. Only the embedded upstream asks."""
+    in_run: bool = False
+    """A run may give the same messages again, and they are then still what the agent is to answer."""
     earlier: Earlier | None = None
     """Its run is joined, where the upstream has it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """A turn that ended well. One that did not raises `UpstreamError`."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UpstreamOutcome(Outcome):
+    """An exchange that ended well. One that did not raises `UpstreamError`."""
 
     run_id: str
-    messages: Sequence[ThreadMessage]
-    """What the agent and its tools wrote."""
-    text: str
     closing_frames: bytes
     """The upstream's last frames. They are held back, since they would promise a success that is not yet stored."""
-    truncated: bool = False
-    stopped_on: str | None = None
-    question: str | None = None
-    """What the agent asked instead of answering."""
     summarised: bool = False
     """Whether the upstream has replaced earlier messages of the thread by a summary."""
 
@@ -128,11 +94,12 @@ class Relay(Protocol):
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         """The upstream has accepted the turn. Comes once, before any frame; a failure before it is a refusal."""
 
-    def send(self, frames: bytes) -> None:
+    def relay(self, frames: bytes) -> None:
         """Whole frames. This never waits for a reader."""
 
-    def spend(self, usage: Usage) -> None:
-        """Of one model call."""
+    @property
+    def turn(self) -> Turn:
+        """Records the turn. An agent of our own reports to this, and sends no frames."""
 
     @property
     def handed_over(self) -> bool:
@@ -144,6 +111,9 @@ class Catalog(Protocol):
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
         """Those of `names` that exist, or all."""
+
+    async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
+        """Those of `names` that can join a team: `agents`, and after them the registered ones."""
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
         """Raises `AgentExists` where the name is taken."""
@@ -195,6 +165,9 @@ class Threads(Protocol):
 
 
 class Upstream(Protocol):
+    is_embedded: bool
+    """Whether threads are in our database, and Muster itself calls their models."""
+
     @property
     def catalog(self) -> Catalog: ...
 
@@ -208,7 +181,7 @@ class Upstream(Protocol):
     def running(self) -> AbstractAsyncContextManager[object]:
         """Meanwhile, it does its background work."""
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> Outcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
         """Run one turn on a thread that the caller holds. Cancelling this stops the turn."""
 
     async def check_ready(self) -> None:
@@ -216,3 +189,34 @@ class Upstream(Protocol):
 
     def examine(self) -> AsyncIterator[Finding]:
         """Try what Muster needs of it, and change nothing."""
+
+
+def owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
+    """The threads of `ids`, in that order, all of which must be the owner's."""
+    own = {row.id: row for row in rows if row.owner == owner}
+    for thread_id in ids:
+        if thread_id not in own:
+            raise UnknownThread(thread_id)
+    return {thread_id: thread_of(own[thread_id]) for thread_id in ids}
+
+
+def thread_of(row: Row[Any]) -> Thread:
+    return Thread(row.id, row.metadata, row.created_at, row.updated_at)
+
+
+def configured_models(settings: Settings) -> dict[str, str]:
+    return {model.name: model.model or model.name for model in settings.models}
+
+
+def configured_skills(settings: Settings) -> dict[str, str]:
+    return {skill.name: skill.description for skill in settings.skills.values()}
+
+
+async def check_references(catalog: Catalog, caller: Caller, model: str | None, skills: Sequence[str]) -> None:
+    """Of an agent that is being created or changed."""
+    if model and model not in (models := await catalog.models(caller)):
+        raise BadRequest(str(UnknownModel(model, models)), phrase=UnknownModel.phrase)
+    if others := [skill for skill in skills if name_key(skill) != ORCHESTRATION]:
+        known = set(map(name_key, await catalog.skills(caller)))
+        if unknown := [skill for skill in others if name_key(skill) not in known]:
+            raise BadRequest(f"Unknown skills: {', '.join(map(repr, unknown))}. GET /api/skills lists the known ones.")

@@ -5,22 +5,21 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from muster.agents.backend import Answer, Backend, ChatMessages, Turn
-from muster.agents.handler_backend import Handler, HandlerBackend, for_calling_handler
-from muster.agents.model_backend import ModelBackend
+from muster.agents.backend import Backend, ChatMessages, Handler, HandlerBackend, Prompt, answer_alone
+from muster.agents.loop import ModelBackend
 from muster.agents.skills import Skill
 from muster.blocking import run_blocking
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
 from muster.memory import MessageStore
+from muster.messages import Message
 from muster.models.client import ModelClient
-from muster.models.messages import Message
-from muster.models.model import Model
-from muster.models.providers import PROVIDERS
-from muster.models.usage import Price, Usage
+from muster.models.config import PROVIDERS, ModelConfig
+from muster.run.context import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.functions import FunctionTool
-from muster.tools.source import ToolSource
+from muster.tools.toolbox import ToolSource
+from muster.usage import Price, Usage
 from muster.validation import split_commas
 
 _counting = threading.Lock()
@@ -28,7 +27,7 @@ _TOOL_LIMITS = ToolLimits()
 
 
 class Agent:
-    """Answers through a `handler`, a `provider`, or a `model` that is a whole `Model`.
+    """Answers through a `handler`, a `provider`, or a `model` that is a whole `ModelConfig`.
 
     `role` and `description` are only labels. An agent with no backend can be built, and fails when it is called.
     """
@@ -41,7 +40,7 @@ class Agent:
         role: str | None = None,
         system_prompt: str | None = None,
         provider: str | None = None,
-        model: str | Model | None = None,
+        model: str | ModelConfig | None = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
         api_key: str | None = None,
@@ -60,7 +59,7 @@ class Agent:
     ) -> None:
         if provider is not None and provider.lower() not in PROVIDERS:
             raise ValueError(f"Unknown provider {provider!r}. Use one of: {', '.join(PROVIDERS)}.")
-        if handler is not None and (provider or isinstance(model, Model)):
+        if handler is not None and (provider or isinstance(model, ModelConfig)):
             raise ValueError(f"Agent {name!r} has one backend: give it a handler or a provider, not both.")
         self.name = name
         self.handler = handler
@@ -90,7 +89,7 @@ class Agent:
         if len(set(names)) < len(names):
             raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
-        self._checked: tuple[dict[str, Any], Model] | None = None
+        self._checked: tuple[dict[str, Any], ModelConfig] | None = None
         self._usage = Usage()
 
     @property
@@ -100,18 +99,18 @@ class Agent:
 
     @property
     def calls_model(self) -> bool:
-        return self.provider is not None or isinstance(self.model, Model)
+        return self.provider is not None or isinstance(self.model, ModelConfig)
 
     async def ahandle(self, message: object, context: ChatMessages | None = None) -> Any:
         """What the handler returns for `message`, or the model's text for `context` followed by `message`."""
-        return await self._reply(Turn.of(message, context, verbatim=True))
+        return await self._reply(Prompt.of(message, context, verbatim=True))
 
     async def achat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
         """The model's text for `[{role, content}]`, after the system prompt."""
         if self.handler is not None:
             raise AgentError(f"Agent {self.name!r} has a handler, and only a model can chat. Call handle().")
-        turn = Turn(list(map(Message.of, messages)), verbatim=True, response_format=response_format)
-        return str(await self._reply(turn))
+        prompt = Prompt(list(map(Message.from_chat, messages)), verbatim=True, response_format=response_format)
+        return str(await self._reply(prompt))
 
     def handle(self, message: object, context: ChatMessages | None = None) -> Any:
         """`ahandle`, blocking."""
@@ -127,8 +126,8 @@ class Agent:
         return {
             "name": self.name,
             "role": self.role,
-            "provider": model.provider if isinstance(model, Model) else self.provider,
-            "model": model.name if isinstance(model, Model) else model,
+            "provider": model.provider if isinstance(model, ModelConfig) else self.provider,
+            "model": model.name if isinstance(model, ModelConfig) else model,
             "capabilities": sorted(self.capabilities),
             "has_handler": self.handler is not None,
             "total_usage": self.total_usage,
@@ -136,23 +135,23 @@ class Agent:
             "cache_hits": self.cache_hits,
         }
 
-    async def answer(self, turn: Turn) -> Answer:
+    async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         """Take a turn for Muster: through `handle` or `ahandle`, where a subclass or a test has replaced one."""
         for name in ("handle", "ahandle"):
             method = getattr(self, name)
             if getattr(method, "__func__", None) is not getattr(Agent, name):
-                return await HandlerBackend(method).answer(turn)
-        return await self._answer(turn)
+                return await HandlerBackend(method).answer(prompt, turn)
+        return await self._answer(prompt, turn)
 
-    def estimate(self, turn: Turn) -> Usage:
-        """What that turn may cost, on the high side."""
-        return self._backend().estimate(turn)
+    def estimate(self, prompt: Prompt) -> Usage:
+        """Return what answering may cost, on the high side."""
+        return self._backend().estimate(prompt)
 
-    async def _reply(self, turn: Turn) -> Any:
-        return (await for_calling_handler(self._answer, turn)).value
+    async def _reply(self, prompt: Prompt) -> Any:
+        return (await answer_alone(self.name, self._answer, prompt)).value
 
-    async def _answer(self, turn: Turn) -> Answer:
-        answer = await self._backend().answer(turn)
+    async def _answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        answer = await self._backend().answer(prompt, turn)
         with _counting:
             self._usage += answer.usage
             self.cache_hits += answer.cached
@@ -170,13 +169,13 @@ class Agent:
             self._client,
             self.response_cache,
             caches=self.cache,
-            verbatim=not isinstance(self.model, Model),
+            verbatim=not isinstance(self.model, ModelConfig),
         )
 
-    def _model(self) -> Model:
+    def _model(self) -> ModelConfig:
         own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
         own = {key: value for key, value in own.items() if value is not None}
-        if isinstance(self.model, Model):
+        if isinstance(self.model, ModelConfig):
             return self.model.model_copy(update=own) if own else self.model
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
@@ -184,5 +183,5 @@ class Agent:
         fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
         # Its attributes may be changed at any time, and checking them takes a twentieth of a call.
         if not (self._checked and self._checked[0] == fields):
-            self._checked = fields, Model(**fields)
+            self._checked = fields, ModelConfig(**fields)
         return self._checked[1]

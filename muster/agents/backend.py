@@ -1,80 +1,108 @@
-"""The seam between an agent and whatever answers for it."""
+"""The seam between an agent and whatever answers for it, and the backend that is a function."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import inspect
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from muster.models.messages import Keep, Listener, Message, Tool
-from muster.models.usage import Usage
+from muster.blocking import call_either
+from muster.exceptions import error_in
+from muster.messages import Keep, Message, Tool
 from muster.plain_json import without_surrogates
-from muster.security import without_secrets
+from muster.run.context import Answer, RunContext, Turn, TurnSpec
+from muster.usage import Usage
 
 ChatMessages = Iterable[Mapping[str, Any]]
+Handler = Callable[..., Any]
+
+_calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
+"""Inside a handler: its run, and the answers of the agents that it has called."""
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
-    """A conversation to continue. The message to answer is the last."""
+class Prompt:
+    """A conversation for an agent to continue. The message to answer is the last."""
 
     messages: Sequence[Message]
-    listener: Listener = field(default_factory=Listener)
     instructions: str = ""
     """Added to the agent's system prompt for this turn."""
     ending_tool: Tool | None = None
     """A tool whose call ends the turn. Acting on the call is left to whoever started the turn."""
     stop_skills: frozenset[str] = frozenset()
     """Lower-case names of the skills that end the turn when the agent loads one."""
-    has_room: Callable[[Usage], bool] = lambda spent: True
-    """Whether the budget allows another round of tools, after what the turn has spent."""
     verbatim: bool | None = False
     """Send the messages as they are, and ask for the reply in one piece. None: only for an agent with a `provider`."""
     response_format: Mapping[str, Any] | None = None
-    cache: bool | None = None
-    """Whether to use the agent's cache. None leaves that to the agent."""
-    cache_scope: str = ""
-    """Turns share cached replies only within one scope."""
     original: tuple[object, ...] = ()
     """The last message before it was made text, if it came from Python. A handler gets this."""
 
     @classmethod
-    def of(cls, message: object, context: ChatMessages | None, **fields: Any) -> "Turn":
+    def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":
         # What the agent is told bears on its task, where what others said can go if the window is full.
-        earlier = [replace(m, keep=Keep.IN_PART) if m.role == "user" else m for m in map(Message.of, context or ())]
-        return cls([*earlier, Message("user", str(message), keep=Keep.ALWAYS)], original=(message,), **fields)
+        given = map(Message.from_chat, context or ())
+        earlier = [replace(each, keep=Keep.IN_PART) if each.role == "user" else each for each in given]
+        return cls(
+            [*earlier, Message.of("user", str(message), keep=Keep.ALWAYS)], verbatim=verbatim, original=(message,)
+        )
 
     @property
     def message(self) -> object:
-        return self.original[0] if self.original else self.messages[-1].content
+        return self.original[0] if self.original else self.messages[-1].text
 
     @property
     def context(self) -> list[dict[str, Any]]:
         """All that comes before the message, as `[{role, content}]`."""
-        return [dict(each.given or {"role": each.role, "content": each.content}) for each in self.messages[:-1]]
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    value: Any
-    """A model's text, or whatever a handler returned."""
-    usage: Usage = field(default_factory=Usage)
-    truncated: bool = False
-    stopped_on: str | None = None
-    cached: bool = False
+        return [dict(each.given or {"role": each.role, "content": each.text}) for each in self.messages[:-1]]
 
 
 class Backend(Protocol):
-    async def answer(self, turn: Turn) -> Answer:
-        """Answer, telling the turn's listener of each message on the way. A failure is raised, or see `error_in`."""
+    async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        """Answer, adding each message to the turn on the way. A failure is raised, or see `error_in`."""
 
-    def estimate(self, turn: Turn) -> Usage:
-        """What answering may cost, on the high side."""
-
-
-def error_in(value: object) -> str | None:
-    """A handler may also fail by returning a dict with an `error` key. This is that error."""
-    return (str(value["error"]) or "error") if isinstance(value, dict) and "error" in value else None
+    def estimate(self, prompt: Prompt) -> Usage:
+        """Return what answering may cost, on the high side."""
 
 
-def error_text(error: BaseException) -> str:
-    """Safe to show, also where a user's function raised it."""
-    return without_secrets(without_surrogates(str(error))) or type(error).__name__
+@dataclass(frozen=True, slots=True)
+class HandlerBackend:
+    """The handler gets the message and, if it has a parameter named `context`, what came before it."""
+
+    handler: Handler
+
+    async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        await turn.accepted()
+        await turn.run.journal.flush()
+        offered = {"context": prompt.context} if _takes_context(self.handler) else {}
+        inner: list[Answer] = []
+        outer = _calling.set((turn.run, inner))
+        try:
+            value = without_surrogates(await call_either(self.handler, prompt.message, **offered))
+        finally:
+            _calling.reset(outer)
+            turn.spent(usage := sum((answer.usage for answer in inner), Usage()))
+        if not error_in(value):
+            await turn.add_answer(str(value))
+        return Answer(value, usage, cached=bool(inner) and all(answer.cached for answer in inner))
+
+    def estimate(self, prompt: Prompt) -> Usage:
+        return Usage()
+
+
+async def answer_alone(agent: str, answer: Callable[[Prompt, Turn], Awaitable[Answer]], prompt: Prompt) -> Answer:
+    """Take a turn outside any strategy. Inside a handler, it has the settings of that run and its tokens count there."""
+    run = RunContext(secrets.token_hex(16))
+    outer, inner = _calling.get((run, []))
+    run.caller, run.metadata, run.cache, run.cache_scope = outer.caller, outer.metadata, outer.cache, outer.cache_scope
+    turn = Turn(run, TurnSpec(agent, ""))
+    turn.begin()
+    inner.append(answered := await answer(prompt, turn))
+    return answered
+
+
+def _takes_context(handler: Handler) -> bool:
+    try:
+        return "context" in list(inspect.signature(handler).parameters)[1:]
+    except (ValueError, TypeError):  # Some built-in functions have no signature.
+        return False

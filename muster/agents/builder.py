@@ -11,8 +11,7 @@ from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
 from muster.agents.skills import Skill
 from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
-from muster.models.model import Model, choose_model
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS, ModelConfig, choose_model
 from muster.tools.config import ToolLimits
 from muster.tools.grants import ToolServers
 
@@ -26,7 +25,7 @@ Named = Callable[[str], Agent | None]
 class Builder:
     """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
 
-    models: Sequence[Model] = ()
+    models: Sequence[ModelConfig] = ()
     default_model: str | None = None
     skills: Mapping[str, Skill] = field(default_factory=dict)
     """By lower-case name."""

@@ -9,8 +9,8 @@ from pydantic import HttpUrl
 
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
+from muster.models.config import MAX_REPLY_BYTES
 from muster.models.http import NetworkError, read_up_to
-from muster.models.model import MAX_REPLY_BYTES
 from muster.plain_json import as_json, read_json
 from muster.telemetry import trace_headers
 

@@ -1,15 +1,15 @@
 """An agent that tries other agents in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from muster.agents.agent import Agent
-from muster.agents.backend import Answer, Backend, Turn, error_in, error_text
-from muster.exceptions import AgentError, BudgetExceeded
-from muster.models.messages import Listener, Message, Reply
-from muster.models.usage import Usage
+from muster.agents.backend import Backend, Prompt
+from muster.exceptions import AgentError, BudgetExceeded, error_in
+from muster.run.context import Answer, ProviderOutage, Turn
+from muster.security import error_text
+from muster.usage import Usage
 
 
 class FallbackAgent(Agent):
@@ -41,43 +41,28 @@ class _Chain:
     name: str
     agents: Sequence[Agent]
 
-    async def answer(self, turn: Turn) -> Answer:
-        failure = None
+    async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        """All backends share the turn, so a later one goes on from the tool calls that an earlier one has made."""
+        failure, outages, held_already = None, [], turn.holds_text
         for position, agent in enumerate(self.agents, 1):
-            held = _Held(turn.listener)
+            # No reader should get half of one backend's answer, and then the next one's.
+            turn.holds_text = held_already or position < len(self.agents)
             try:
-                answer = await agent.answer(turn if position == len(self.agents) else replace(turn, listener=held))
+                answer = await agent.answer(prompt, turn)
             except BudgetExceeded:
                 raise
             except Exception as error:
                 failure = error_text(error)
+                outages += [error.outage] if isinstance(error, ProviderOutage) else []
                 continue
+            finally:
+                turn.holds_text = held_already
             if not (failure := error_in(answer.value)):
-                await held.release()
                 return answer
-        raise AgentError(f"Agent {self.name!r}: all {len(self.agents)} backends failed. The last error: {failure}")
+        reason = f"Agent {self.name!r}: all {len(self.agents)} backends failed. The last error: {failure}"
+        if outages:
+            raise ProviderOutage(replace(min(outages, key=lambda outage: outage.retry_at), reason=reason))
+        raise AgentError(reason)
 
-    def estimate(self, turn: Turn) -> Usage:
-        return max((agent.estimate(turn) for agent in self.agents), key=lambda each: (each.cost, each.total_tokens))
-
-
-class _Held(Listener):
-    """Keeps an answer back until it is whole, so that no reader gets half of it and then the next backend's."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._news: list[Callable[[], None]] = []
-
-    def wrote(self, text: str, reasoning: str) -> None:
-        self._news.append(partial(self._listener.wrote, text, reasoning))
-
-    def added(self, message: Message, reply: Reply | None = None) -> None:
-        self._news.append(partial(self._listener.added, message, reply))
-
-    def spent(self, usage: Usage) -> None:
-        self._listener.spent(usage)
-
-    async def release(self) -> None:
-        await self._listener.accepted()
-        for tell in self._news:
-            tell()
+    def estimate(self, prompt: Prompt) -> Usage:
+        return max((agent.estimate(prompt) for agent in self.agents), key=lambda each: (each.cost, each.total_tokens))

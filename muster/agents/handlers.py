@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from muster.agents.handler_backend import Handler
+from muster.agents.backend import Handler
 from muster.exceptions import ConfigError
 
 

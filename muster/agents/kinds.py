@@ -23,11 +23,11 @@ from pydantic import (
 
 from muster.agents import handlers
 from muster.agents.agent import Agent
+from muster.agents.backend import Handler
 from muster.agents.endpoint import Endpoint
-from muster.agents.handler_backend import Handler
 from muster.agents.program import Program
-from muster.models.model import BaseUrl, Temperature
-from muster.models.usage import Price
+from muster.models.config import BaseUrl, Temperature
+from muster.usage import Price
 from muster.validation import split_commas
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from muster.exceptions import AgentError
-from muster.models.model import MAX_REPLY_BYTES
+from muster.models.config import MAX_REPLY_BYTES
 from muster.security import without_secrets
 from muster.tools.process import kill, start
 

@@ -9,7 +9,7 @@ import orjson
 import yaml
 
 from muster.exceptions import ConfigError
-from muster.models.messages import Tool, ToolCall
+from muster.messages import Tool, ToolCall
 
 LOAD_SKILL = Tool(
     "load_skill",
@@ -20,6 +20,10 @@ LOAD_SKILL = Tool(
         "required": ["name"],
     },
 )
+
+_LIBRARY = Path(__file__).parent.parent
+BUNDLED_SKILLS = _LIBRARY / "skills" if (_LIBRARY / "skills").is_dir() else _LIBRARY.parent / "skills"
+"""A wheel carries `skills/` inside the package. In a checkout it lies beside it."""
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.S)
 

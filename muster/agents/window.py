@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.models.messages import Keep, Message, ToolCall
-from muster.models.model import Model
-from muster.models.usage import estimate_tokens
+from muster.messages import Keep, Message, Part, Text, Thinking, ToolCall
+from muster.models.config import ModelConfig
+from muster.usage import estimate_tokens
 
 _MESSAGE_OVERHEAD = 4
 _MAX_DEFAULT_RESERVE = 8192
@@ -26,7 +26,7 @@ class _Item:
     keep: Keep
 
 
-def fit(messages: Sequence[Message], model: Model, reserved: int = 0) -> list[Message]:
+def fit(messages: Sequence[Message], model: ModelConfig, reserved: int = 0) -> list[Message]:
     """`messages`, less whatever leaves no room for a reply and for `reserved` tokens.
 
     What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
@@ -67,14 +67,19 @@ def fit(messages: Sequence[Message], model: Model, reserved: int = 0) -> list[Me
 def _items(messages: Sequence[Message]) -> list[_Item]:
     items: list[_Item] = []
     for message in messages:
-        texts = (message.content, message.reasoning, *(call.arguments for call in message.tool_calls))
-        size = _MESSAGE_OVERHEAD + sum(map(estimate_tokens, texts))
+        size = _MESSAGE_OVERHEAD + sum(map(_part_size, message.parts))
         if message.role == "tool":
             items[-1].messages.append(message)
             items[-1].size += size
         else:
             items.append(_Item([message], size, message.keep))
     return items
+
+
+def _part_size(part: Part) -> int:
+    if isinstance(part, Text | Thinking):
+        return estimate_tokens(part.text)
+    return estimate_tokens(part.arguments) if isinstance(part, ToolCall) else 0
 
 
 def _is_earlier_reply(item: _Item) -> bool:
@@ -117,15 +122,14 @@ def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
     """Where a message calls tools, their arguments may take half, and their results share the rest."""
     first, *results = messages
     if not results:
-        return [replace(first, content=_shortened(first.content, tokens - _MESSAGE_OVERHEAD))]
+        return [first.with_text(_shortened(first.text, tokens - _MESSAGE_OVERHEAD))]
     if _size(_items([first])) > tokens // 2:
         each = tokens // 2 // (len(results) + 1) - _MESSAGE_OVERHEAD
-        calls = tuple(_with_less(call, each) for call in first.tool_calls)
-        first = replace(
-            first, content=_shortened(first.content, each), reasoning=first.reasoning and _CUT, tool_calls=calls
-        )
+        calls = (_with_less(call, each) for call in first.tool_calls)
+        thinking = [Thinking(_CUT)] if first.thinking else []
+        first = replace(first, parts=(Text(_shortened(first.text, each)), *thinking, *calls))
     each = (tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD
-    return [first, *(replace(result, content=_shortened(result.content, each)) for result in results)]
+    return [first, *(result.with_text(_shortened(result.text, each)) for result in results)]
 
 
 def _with_less(call: ToolCall, tokens: int) -> ToolCall:

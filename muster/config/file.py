@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from muster.exceptions import ConfigError
-from muster.models.model import VARIABLE
+from muster.models.config import VARIABLE
 from muster.plain_json import without_repeats
 
 _NOT_DECIMAL = re.compile(r"[-+]?0[\d_]|.*:")

@@ -15,9 +15,8 @@ from muster.context import ContextConfig, ContextPolicy
 from muster.coordinator.coordinator import MEMORY_CHARS, MEMORY_MESSAGES, AgentCoordinator
 from muster.exceptions import ConfigError
 from muster.memory import MessageStore
-from muster.models.model import Model
-from muster.runtime.budget import Budget
-from muster.runtime.limits import RunLimits
+from muster.models.config import ModelConfig
+from muster.run.budget import Budget, RunLimits
 from muster.strategies.choice import AUTO, known_name
 from muster.tools.config import ToolLimits, ToolServerConfig
 from muster.tools.grants import ToolServers
@@ -64,7 +63,7 @@ class TeamLimits(RunLimits, ToolLimits, frozen=True):
 
 class _Config(BaseModel, coerce_numbers_to_str=True):
     default_model: str | None = None
-    models: list[Model] = []
+    models: list[ModelConfig] = []
     tool_servers: list[ToolServerConfig] = []
     agents: list[AgentConfig] = []
     coordinator: CoordinatorConfig = CoordinatorConfig()

@@ -9,11 +9,10 @@ from typing import Any, Protocol
 from muster.agents.builder import Builder
 from muster.blocking import run_blocking
 from muster.coordinator import events, registration
-from muster.coordinator.chronicle import Chronicle
 from muster.coordinator.coordinator import AgentCoordinator
 from muster.coordinator.events import Event
 from muster.exceptions import ConfigError, EventError
-from muster.history import RunHistory
+from muster.history import HistoryWriter, RunHistory
 
 _GATE_POLL_SECONDS = 0.01
 
@@ -63,7 +62,7 @@ class DeepseekAdapter:
                 case "register":
                     return self._register(event)
                 case _:
-                    return await self._chronicle().latest(events.history_limit(event))
+                    return await self._history_writer().latest(events.history_limit(event))
         except EventError as error:
             return {"error": error.phrase}
 
@@ -78,7 +77,7 @@ class DeepseekAdapter:
             result = await events.prepare_run(self._coordinator_for(event), event).result()
         finally:
             self._gate.release()
-        await self._chronicle().add(result, events.session_of(event))
+        await self._history_writer().add(result, events.session_of(event))
         return result
 
     async def _enter_gate(self) -> None:
@@ -107,5 +106,5 @@ class DeepseekAdapter:
             return self.coordinator
         return self.registry.get_or_create(session_id)
 
-    def _chronicle(self) -> Chronicle:
-        return Chronicle(self.history, self.history_prompt_limit, self.history_final_limit)
+    def _history_writer(self) -> HistoryWriter:
+        return HistoryWriter(self.history, self.history_prompt_limit, self.history_final_limit)

@@ -1,24 +1,25 @@
 """`AgentCoordinator`: a team, its memory and its traces."""
 
 import asyncio
+import secrets
 import threading
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from muster.agents.agent import Agent
-from muster.agents.backend import error_text
 from muster.blocking import run_blocking
 from muster.context import ContextPolicy
 from muster.exceptions import NoAgents
 from muster.memory import MessageStore
 from muster.observability import RunRegistry, Trace
-from muster.runtime.budget import Budget, BudgetManager
-from muster.runtime.calls import Calls
-from muster.runtime.events import RunEvent, RunFinished, RunStarted
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import by_agent, together
+from muster.run.budget import Budget, BudgetManager, RunLimits
+from muster.run.context import RunContext
+from muster.run.journal import MemoryJournal
+from muster.runtime.events import RunEvent, RunFinished, RunStarted, streaming_to
+from muster.security import error_text
 from muster.strategies.choice import AUTO
 from muster.strategies.execution import Execution
+from muster.strategies.strategy import Run, by_agent
 
 MEMORY_MESSAGES = 100
 MEMORY_CHARS = 100_000
@@ -103,7 +104,7 @@ class AgentCoordinator:
         assert execution.trace
         # It never holds more than the run's replies, which `limits.run_chars` bounds.
         events: asyncio.Queue[RunEvent | None] = asyncio.Queue()
-        execution.calls.on_event = events.put_nowait
+        execution.context.journal, execution.context.streams = MemoryJournal(streaming_to(events.put_nowait)), True
         events.put_nowait(RunStarted(execution.trace.run_id, execution.strategy.name))
         running = asyncio.create_task(execution.result())
         running.add_done_callback(lambda _: events.put_nowait(None))
@@ -119,8 +120,11 @@ class AgentCoordinator:
     async def abroadcast(self, message: object, timeout: float | None = None) -> dict[str, Any]:
         """Each agent's reply to `message`, outside memory, traces and budget."""
         slots = asyncio.Semaphore(self.limits.team_agents)
-        calls = Calls(slots, self.timeout if timeout is None else timeout, cache=self.cache or None)
-        return by_agent(await together(calls.make(agent, message) for agent in self.agents))
+        seconds = self.timeout if timeout is None else timeout
+        context = RunContext(secrets.token_hex(6), slots=slots, timeout=seconds, cache=self.cache or None)
+        return by_agent(
+            await Run("", {agent.name: agent for agent in self.agents}, context, self.limits).ask_all(message)
+        )
 
     def broadcast(self, message: object, timeout: float | None = None) -> dict[str, Any]:
         """`abroadcast`, blocking."""

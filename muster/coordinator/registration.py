@@ -13,7 +13,7 @@ from muster.agents.fallback import ends_of
 from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
 from muster.agents.program import Program
 from muster.exceptions import ConfigError, EventError
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS
 from muster.validation import validated
 
 MAX_ENTRIES = 100

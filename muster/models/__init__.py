@@ -1,1 +1,1 @@
-"""The one client for OpenAI-compatible models."""
+"""The `Model` protocol, the client for OpenAI-compatible servers, and the wrappers that retry and cache."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from muster.blocking import run_blocking
 from muster.cache import ResponseCache
+from muster.messages import Message, Reply
 from muster.models.client import shared_client
+from muster.models.config import ModelConfig
 from muster.models.failures import NoCompletion
-from muster.models.messages import Listener, Message, Reply
-from muster.models.model import Model
-from muster.models.request import Request
-from muster.models.usage import Usage
+from muster.models.model import CachedModel, Listener, Request
+from muster.usage import Usage
 
 
 def chat_completion(
@@ -35,23 +35,23 @@ def chat_completion(
     """
     sampling: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
     connection: dict[str, Any] = {"base_url": base_url, "api_key": api_key}
-    served = Model(name=model, timeout=timeout or math.inf, retries=retries, backoff=backoff, **connection, **sampling)
-    request = Request(served, list(map(Message.of, messages)), stream=False, response_format=response_format)
-    reply = run_blocking(lambda: _complete(request, cache))
+    served = ModelConfig(
+        name=model, timeout=timeout or math.inf, retries=retries, backoff=backoff, **connection, **sampling
+    )
+    request = Request(list(map(Message.from_chat, messages)), stream=False, response_format=response_format)
+    reply = run_blocking(lambda: _complete(served, request, cache))
     if not return_usage:
-        return reply.message.content
+        return reply.message.text
     reported = Usage() if reply.usage.estimated else reply.usage
     return {
-        "content": reply.message.content,
+        "content": reply.message.text,
         "usage": reported.counts() | ({"cache_hit": True} if reply.cached else {}),
     }
 
 
-async def _complete(request: Request, cache: ResponseCache | None) -> Reply:
-    client = await shared_client()
+async def _complete(config: ModelConfig, request: Request, cache: ResponseCache | None) -> Reply:
+    model = (await shared_client()).model(config)
     try:
-        if cache is None:
-            return await client.complete(request, Listener())
-        return await client.complete_cached(request, Listener(), cache)
+        return await (model if cache is None else CachedModel(model, cache)).complete(request, Listener())
     except NoCompletion as other:
-        return Reply(Message("assistant", json.dumps(other.body, ensure_ascii=False)), other.usage)
+        return Reply(Message.of("assistant", json.dumps(other.body, ensure_ascii=False)), other.usage)

@@ -11,13 +11,14 @@ from typing import Any
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.models.usage import Usage
 from muster.security import without_secrets
+from muster.usage import Usage
 
 MAX_WAIT_SECONDS = 8.0
 NOT_A_COMPLETION = "Model {!r} sent something that is not a chat completion. Check its base_url."
 
-_PASSING_STATUSES = {429, 500, 502, 503, 504}
+# 520 to 524 are Cloudflare's for a server that fails it, and 529 is Anthropic's for overload.
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529}
 # GLM's and OpenAI's codes for an empty balance. Both come as a 429, which no wait will mend.
 _EMPTY_BALANCE = {"1113", "insufficient_quota"}
 _NO_TOOLS = re.compile(r"(tools?|function[ _]call\w*)\b.*(not support|unsupported|requires)|not support.*tool", re.I)
@@ -31,12 +32,19 @@ _REMEDIES = {
 }
 
 
-class PassingFailure(ProviderError):
-    """A failure that the next try may not meet."""
+class TransientError(ProviderError):
+    """A failure that a later try may not meet. `retry_after` is the seconds that the provider asks us to wait."""
+
+    retry_now = True
+    """False where a retry would repeat text that was already streamed, or is likely to be paid for in vain."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class EmptyReply(TransientError):
+    retry_now = False
 
 
 class NoCompletion(ProviderError):
@@ -59,8 +67,8 @@ def refusal(model: str, status: int, headers: Mapping[str, str], body: bytes, ke
     message = f"Model {model!r} answered HTTP {status}" + (f": {said}." if said else ".")
     if isinstance(error, dict) and str(error.get("code")) in _EMPTY_BALANCE:
         return ProviderError(f"{message} {_REMEDIES[402]}")
-    if status in _PASSING_STATUSES:
-        return PassingFailure(f"{message} Try again later.", _retry_after(headers))
+    if status in _TRANSIENT_STATUSES:
+        return TransientError(f"{message} Try again later.", _retry_after(headers))
     if status in (400, 404, 422) and _NO_TOOLS.search(said) and not _OF_ONE_TOOL.search(said):
         return ToolsRefused(f"{message} Set tool_calls: false on it.")
     if 300 <= status < 400:
@@ -76,10 +84,10 @@ def quote(error: object, key: str) -> str:
     return without_secrets(text.replace(key, "***") if key else text).strip().partition("\n")[0][:300].rstrip(".")
 
 
-def wait_before_retry(failure: PassingFailure, retries_made: int, backoff: float) -> float:
+def wait_before_retry(error: TransientError, retries_made: int, backoff: float) -> float:
     """Seconds: full jitter under a doubling ceiling, raised to what the provider asked for."""
     jitter = random.uniform(0, min(backoff * 2**retries_made, MAX_WAIT_SECONDS))
-    return min(max(jitter, failure.retry_after), MAX_WAIT_SECONDS)
+    return min(max(jitter, error.retry_after), MAX_WAIT_SECONDS)
 
 
 def _error_in(body: bytes) -> Any:

@@ -1,134 +1,126 @@
-"""A model: where it is served, and how to call it."""
+"""The `Model` protocol, and the wrappers that add retries and a cache to any model."""
 
-import os
-import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Annotated
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    HttpUrl,
-    JsonValue,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    field_validator,
-    model_validator,
-)
-
-from muster.exceptions import ProviderError
-from muster.models.providers import PROVIDERS
-from muster.models.usage import Price, Usage
-
-MAX_REPLY_BYTES = 4 * 2**20
-
-VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
-"""A reference to an environment variable in a config file."""
+from muster import telemetry
+from muster.cache import ResponseCache, request_fingerprint
+from muster.messages import Message, Reply, Tool
+from muster.models.config import ModelConfig
+from muster.models.failures import TransientError, wait_before_retry
+from muster.usage import Usage
 
 
-def _without_login(url: HttpUrl) -> HttpUrl:
-    if url.username or url.password:
-        raise ValueError("Leave the login out of the URL. Credentials have keys of their own")
-    return url
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    stream: bool = True
+    """Only a request that is not streamed sends messages as they were given: the others' have been reshaped."""
+    response_format: Mapping[str, Any] | None = None
 
 
-BaseUrl = Annotated[HttpUrl, AfterValidator(_without_login)]
-Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+class Listener:
+    """Follows a model call. Every method does nothing until it is overridden."""
+
+    async def calling(self, config: ModelConfig, request: Request) -> None:
+        """The request is about to be sent, for the first time or again. Raising an error prevents that."""
+
+    async def accepted(self) -> None:
+        """The provider has taken the request. This comes before any text."""
+
+    def wrote(self, text: str, thinking: str) -> None:
+        """More of the reply has arrived."""
+
+    def spent(self, usage: Usage) -> None:
+        """A try that may be charged for has ended: with a reply, by failing, or by being cancelled."""
+
+    def failed(self, config: ModelConfig, error: TransientError) -> None:
+        """A try has failed, and a later one might not. Raising an error prevents the quick retries."""
 
 
-class Model(BaseModel):
-    """One entry of the config's `models`."""
-
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
-
-    name: str = Field(min_length=1)
-    """What callers send."""
-    model: str | None = None
-    """What the provider is sent. Default: `name`."""
-    provider: str | None = None
-    """`deepseek`, `glm` or `openai`. It gives the URL, and the key's variable, such as `DEEPSEEK_API_KEY`."""
-    base_url: BaseUrl | None = None
-    """The part before `/chat/completions`. Required without a provider."""
-    api_key: SecretStr | None = None
-    """Default: the provider's variable. With no provider and no key, none is sent."""
-    retries: NonNegativeInt = 2
-    """Extra tries of a model call that fails in passing."""
-    backoff: NonNegativeFloat = 0.5
-    """The longest wait before the first retry, in seconds. It doubles with each."""
-    timeout: PositiveFloat = 120
-    """Seconds to a model's first token and between tokens. Keep-alives do not count."""
-    context_tokens: PositiveInt = 128_000
-    """Tokens in a model's window, into which each call's history is fitted."""
-    tool_calls: bool = True
-    """With `false` the leader dispatches in text, and skills are given in full."""
-    temperature: Temperature | None = None
-    """Sent only when set."""
-    max_tokens: PositiveInt | None = None
-    """Sent only when set."""
-    max_reply_bytes: PositiveInt = MAX_REPLY_BYTES
-    """Bytes in a model's reply. A longer one fails."""
-    extra_body: dict[str, JsonValue] = {}
-    """Merged into each request. `null` removes a field, such as `stream_options`."""
-    price: Price | None = None
-    """For a million tokens: `input`, `output`, and optionally `cached_input`."""
-
-    @field_validator("provider")
-    @classmethod
-    def _is_known(cls, provider: str | None) -> str | None:
-        if provider is not None and provider.lower() not in PROVIDERS:
-            raise ValueError(f"Unknown provider {provider!r}. Use {', '.join(PROVIDERS)}, or give a base_url alone")
-        return provider and provider.lower()
-
-    @model_validator(mode="after")
-    def _has_address(self) -> "Model":
-        if not (self.provider or self.base_url):
-            raise ValueError(f"Give model {self.name!r} a provider ({', '.join(PROVIDERS)}) or a base_url")
-        return self
+class Model(Protocol):
+    @property
+    def config(self) -> ModelConfig: ...
 
     @property
-    def url(self) -> str:
-        return str(self.base_url or PROVIDERS[self.provider or ""].base_url).rstrip("/")
+    def takes_tools(self) -> bool:
+        """False where the config says so, or the model has refused tools before."""
 
-    def address(self, path: str) -> str:
-        """Of `path` under `url`. A query, such as Azure's `api-version`, stays at the end."""
-        base, mark, query = self.url.partition("?")
-        return f"{base.rstrip('/')}/{path}{mark}{query}"
+    def fingerprint(self, request: Request) -> object:
+        """Return all that shapes the reply to `request`, as a value that JSON can hold."""
 
-    def priced(self, usage: Usage) -> Usage:
-        return replace(usage, model=self.name, cost=self.price.of(usage) if self.price else usage.cost)
-
-    def unset_variable(self) -> str | None:
-        """The environment variable that should hold this model's key and does not."""
-        if self.api_key:
-            unfilled = VARIABLE.search(self.api_key.get_secret_value())
-            return unfilled["name"] if unfilled else None
-        if self.provider and not self._key_in_environment():
-            return PROVIDERS[self.provider].key_variable
-        return None
-
-    def key(self) -> str:
-        """The key as it is now; empty for a server that needs none."""
-        if variable := self.unset_variable():
-            raise ProviderError(
-                f"Model {self.name!r} has no key. Set {variable} in the environment or in .env, or give it an api_key."
-            )
-        key = self.api_key.get_secret_value().strip() if self.api_key else self._key_in_environment()
-        if not (key.isascii() and key.isprintable()):
-            raise ProviderError(f"The key of model {self.name!r} has characters that no key has. Paste it again.")
-        return key
-
-    def _key_in_environment(self) -> str:
-        return os.environ.get(PROVIDERS[self.provider].key_variable, "").strip() if self.provider else ""
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """Return the model's reply, or raise `ProviderError`."""
 
 
-def choose_model(models: Sequence[Model], name: str | None) -> Model:
-    """The one of that name. With none: the first that has its key, else the first. `LookupError` if there is none."""
-    if name:
-        return {model.name: model for model in models}[name]
-    return next((model for model in models if not model.unset_variable()), models[0])
+@dataclass(frozen=True, slots=True)
+class _Wrapper:
+    wrapped: Model
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.wrapped.config
+
+    @property
+    def takes_tools(self) -> bool:
+        return self.wrapped.takes_tools
+
+    def fingerprint(self, request: Request) -> object:
+        return self.wrapped.fingerprint(request)
+
+
+class RetryingModel(_Wrapper):
+    """Tries a call again after a transient error, as often as its config allows. Each try is a span."""
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        config, retries = self.config, 0
+        # Not a retry library, whose bookkeeping would be a tenth of the work of a call that succeeds at once.
+        while True:
+            await listener.calling(config, request)
+            try:
+                with telemetry.model_span(config.model or config.name, config.provider) as span:
+                    reply = await self.wrapped.complete(request, listener)
+                    telemetry.note_tokens(span, reply.usage.prompt_tokens, reply.usage.total_tokens)
+                    return reply
+            except TransientError as error:
+                listener.failed(config, error)
+                if retries == config.retries or not error.retry_now:
+                    raise
+                await asyncio.sleep(wait_before_retry(error, retries, config.backoff))
+            retries += 1
+
+
+_in_flight: dict[tuple[asyncio.AbstractEventLoop, int, str], asyncio.Event] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class CachedModel(_Wrapper):
+    """Answers from the cache where it can. Equal requests of one `scope` that overlap make one call."""
+
+    cache: ResponseCache
+    scope: str = ""
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        key = request_fingerprint(scope=self.scope, request=self.fingerprint(request))
+        flight = (asyncio.get_running_loop(), id(self.cache), key)
+        if flight in _in_flight:
+            await _in_flight[flight].wait()
+        if (text := self.cache.get(key)) is not None:
+            await listener.accepted()
+            listener.wrote(text, "")
+            return Reply(Message.of("assistant", text), Usage(), cached=True)
+
+        ended = _in_flight[flight] = asyncio.Event()
+        try:
+            reply = await self.wrapped.complete(request, listener)
+            if not (reply.truncated or reply.message.tool_calls):
+                self.cache.put(key, reply.message.text)
+            return reply
+        finally:
+            # After a failure those who waited all call at once, so the entry may be another's by now.
+            if _in_flight.get(flight) is ended:
+                del _in_flight[flight]
+            ended.set()

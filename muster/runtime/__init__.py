@@ -1,7 +1,6 @@
-"""What every strategy runs on: agent calls, budgets, and task graphs with their scheduler."""
+"""Task graphs with their scheduler, and the released names of budgets and events."""
 
-from muster.runtime.budget import BudgetManager
-from muster.runtime.limits import RunLimits
+from muster.run.budget import BudgetManager, RunLimits
 from muster.runtime.scheduler import TaskScheduler
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
 

@@ -1,7 +1,10 @@
-"""What a run tells whoever follows it."""
+"""The events that `AgentCoordinator.astream` gives: a view of those in `muster.run.events`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from muster.run import events
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,3 +75,29 @@ class RunFinished:
 
 
 RunEvent = RunStarted | TurnStarted | TurnDelta | ToolStarted | ToolFinished | TurnFinished | TurnFailed | RunFinished
+
+
+def streaming_to(listener: Callable[[RunEvent], object]) -> Callable[[events.Event], None]:
+    """Return a journal's listener that passes on the events of each turn that makes a call."""
+    turns: dict[str, tuple[int, str]] = {}
+
+    def translate(event: events.Event) -> None:
+        if isinstance(event, events.TurnStarted) and not event.refused:
+            turns[event.turn_id] = int(event.turn_id.rpartition("-")[2]), event.agent
+        if not (turn := turns.get(getattr(event, "turn_id", ""))):
+            return
+        match event:
+            case events.TurnStarted():
+                listener(TurnStarted(*turn))
+            case events.TextChunk() if event.text:
+                listener(TurnDelta(*turn, event.text))
+            case events.ToolStarted():
+                listener(ToolStarted(*turn, event.call_id, event.tool, event.arguments))
+            case events.ToolFinished():
+                listener(ToolFinished(*turn, event.call_id, event.tool, event.result, event.failed))
+            case events.TurnFinished():
+                listener(TurnFinished(*turn, event.text if event.value is None else event.value))
+            case events.TurnFailed():
+                listener(TurnFailed(*turn, event.summary))
+
+    return translate

@@ -4,33 +4,26 @@ import asyncio
 import heapq
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from muster.agents.backend import error_in
 from muster.blocking import call_either, run_blocking
-from muster.exceptions import BudgetExceeded
-from muster.runtime.limits import RunLimits
+from muster.exceptions import BudgetExceeded, error_in
+from muster.run.budget import TIMEOUT, RunLimits, with_timeout, within
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus, graph_of
-from muster.runtime.timing import TIMEOUT, outcome_of, within
+from muster.security import error_text
 
 logger = logging.getLogger(__name__)
 
 Perform = Callable[[Task, Mapping[str, TaskResult]], Coroutine[Any, Any, TaskResult]]
 """Does a task, given the results so far."""
-Wait = Callable[..., Awaitable[tuple[Any, Any]]]
-"""Called as `asyncio.wait` is. It returns the pair of the done and the pending."""
 OnEvent = Callable[[Task, TaskResult], object]
 
 _AT_ONCE = RunLimits().team_agents
 
 
 class Schedule:
-    """One pass over a plan.
-
-    One loop starts every task, in plan order, and learns of their ends through `wait` alone. It reads no clock. So
-    replaying what `wait` returned starts the same tasks in the same order, which is what a durable run needs.
-    """
+    """One pass over a plan. Of the tasks that are ready, those that come first in the plan start first."""
 
     def __init__(self, plan: TaskPlan, perform: Perform, on_event: OnEvent | None = None) -> None:
         self._plan = plan
@@ -47,13 +40,13 @@ class Schedule:
         """Of the tasks that have ended, in plan order."""
         return {task.id: self._results[task.id] for task in self._plan if task.id in self._results}
 
-    async def run(self, at_once: int, wait: Wait = asyncio.wait) -> dict[str, TaskResult]:
+    async def run(self, at_once: int) -> dict[str, TaskResult]:
         """Whatever `perform` raises is raised here, after the tasks that are left have been cancelled."""
         try:
             while self._graph.is_active():
                 await self._start_ready(at_once)
                 if self._running:
-                    done, _ = await wait(list(self._running), return_when=asyncio.FIRST_COMPLETED)
+                    done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
                     # Failures come last, so that none takes with it a result that is already there.
                     for future in sorted((f for f in self._running if f in done), key=lambda f: bool(f.exception())):
                         await self._end(self._running.pop(future), future.result())
@@ -135,7 +128,12 @@ class TaskScheduler:
         started = time.monotonic()
         seconds = self.default_timeout if task.timeout is None else task.timeout
         async with within(None if self.deadline is None else self.deadline - started):
-            outcome = await outcome_of(lambda: call_either(self.run_task, task), seconds)
+            try:
+                outcome = await with_timeout(lambda: call_either(self.run_task, task), seconds)
+            except BudgetExceeded:
+                raise
+            except Exception as error:
+                outcome = {"error": error_text(error)}
         if isinstance(outcome, TaskResult):
             return outcome
         return result_of(task, outcome, (time.monotonic() - started) * 1000)

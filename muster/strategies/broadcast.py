@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run, by_agent, successes
-from muster.strategies.strategy import Rounds, Strategy, Verdict, check_rounds
+from muster.run.budget import RunLimits
+from muster.run.views import Winner
+from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, by_agent, check_rounds, successes
 
 
 class Broadcast(Strategy):
@@ -19,11 +19,14 @@ class Broadcast(Strategy):
     async def play(self, run: Run) -> Verdict:
         message, context = run.prompt, None
         for number in range(1, self.rounds + 1):
-            responses = await run.ask_all(message, context)
+            responses = await run.ask_all(message, context, part="answer", round=number)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
             if not successes(responses):
                 verdict = Verdict.nobody_answered(message, responses)
                 continue
-            verdict = Verdict("\n\n".join(str(response.value) for response in successes(responses)))
+            answers = successes(responses)
+            reason = f"It is all the answers of round {number}."
+            winner = Winner(agent=None if answers[1:] else answers[0].agent, decided_by="answer", reason=reason)
+            verdict = Verdict("\n\n".join(str(response.value) for response in answers), winner=winner)
             message, context = (verdict.final, None) if run.max_chars is None else run.cut(verdict.final)
         return verdict

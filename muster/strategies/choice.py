@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from muster.exceptions import StrategyError
-from muster.runtime.limits import RunLimits
+from muster.run.budget import RunLimits
 from muster.strategies.broadcast import Broadcast
 from muster.strategies.consensus import Consensus
 from muster.strategies.debate import Debate
+from muster.strategies.leader import Leader
 from muster.strategies.relay import Relay
 from muster.strategies.sequential import Sequential
 from muster.strategies.strategy import Strategy
@@ -16,7 +17,7 @@ from muster.validation import validated
 
 AUTO = "auto"
 BY_NAME: dict[str, type[Strategy]] = {
-    each.name: each for each in (Broadcast, Sequential, Debate, Supervisor, Consensus, Relay)
+    each.name: each for each in (Broadcast, Sequential, Debate, Supervisor, Consensus, Relay, Leader)
 }
 NAMES = (AUTO, *BY_NAME)
 

@@ -3,9 +3,19 @@
 from collections.abc import Collection
 
 from muster.context import build_context
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run, by_agent, together
-from muster.strategies.strategy import Rounds, Strategy, Verdict, check_names, check_rounds, chosen, statements
+from muster.run.budget import RunLimits
+from muster.strategies.strategy import (
+    Rounds,
+    Run,
+    Strategy,
+    Verdict,
+    by_agent,
+    check_names,
+    check_rounds,
+    chosen,
+    statements,
+    together,
+)
 
 _VERDICT = "You are the judge of this debate. Weigh the statements above, and give the final answer to the question."
 
@@ -26,12 +36,15 @@ class Debate(Strategy):
         for number in range(1, self.rounds + 1):
             if len(run.transcript) < len(run.said) - 1:
                 run.warnings.append("The debate outgrew the memory, so its oldest statements were not heard.")
-            responses = await together(run.ask(name, run.prompt, _heard_by(name, run)) for name in run.team)
+            asked = (
+                run.ask(name, run.prompt, _heard_by(name, run), part="statement", round=number) for name in run.team
+            )
+            responses = await together(asked)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
         judge = chosen(self.judge, "judge", run.team)
-        ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT))
+        ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT), part="judge")
         run.record({"step": "judge", "agent": judge, "response": ruling.value}, [ruling])
-        return Verdict.by(ruling)
+        return Verdict.by(ruling, "It judged the debate.")
 
 
 def _heard_by(agent: str, run: Run) -> list[dict[str, str]]:

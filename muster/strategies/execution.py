@@ -1,6 +1,7 @@
 """One run, from checking what it is asked to its result."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -8,17 +9,16 @@ from typing import Any, Protocol
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
 
 from muster.agents.agent import Agent
-from muster.agents.backend import error_text
 from muster.context import ContextPolicy
 from muster.exceptions import BudgetExceeded, StrategyError
 from muster.memory import MessageStore
-from muster.models.usage import Usage
 from muster.observability import Trace
-from muster.runtime.budget import Budget, BudgetManager
-from muster.runtime.calls import Calls
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run
+from muster.run.budget import Budget, BudgetManager, RunLimits
+from muster.run.context import RunContext
+from muster.security import error_text
 from muster.strategies.choice import choose
+from muster.strategies.strategy import Run
+from muster.usage import Usage
 from muster.validation import validated
 
 CANCELLED = "The run was cancelled."
@@ -59,30 +59,33 @@ class Execution:
         team = {agent.name: agent for agent in host.agents}
         self.strategy = choose(strategy, options, team, host.limits)
         switches = validated(Switches, options, StrategyError)
-        self.calls = Calls(
-            asyncio.Semaphore(host.limits.team_agents),
-            switches.timeout,
+        self.context = RunContext(
+            trace.run_id if trace else secrets.token_hex(6),
+            slots=asyncio.Semaphore(host.limits.team_agents),
+            timeout=switches.timeout,
             budget=_manager(switches.budget),
             chars_left=host.limits.room_for(str(prompt)),
             cache=(host.cache or None) if switches.cache is None else switches.cache,
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
-        self.run = Run(str(prompt), team, self.calls, _policy(switches.context, host), host.limits, transcript)
-        self._limits = self.calls.budget.limits.under(Budget(max_seconds=switches.run_timeout))
+        self.run = Run(str(prompt), team, self.context, host.limits, _policy(switches.context, host), transcript)
+        self._limits = self.context.budget.limits.under(Budget(max_seconds=switches.run_timeout))
         self._run_timeout = switches.run_timeout
         self._has_budget = isinstance(switches.budget, BudgetManager) or self._limits != Budget()
         if trace:
-            trace.strategy, trace.spans, trace.tasks = self.strategy.name, self.calls.spans, self.run.trace_tasks
+            trace.strategy, trace.spans, trace.tasks = self.strategy.name, self.context.spans, self.run.trace_tasks
 
     async def result(self) -> dict[str, Any]:
         """Do the run. A spent budget raises `BudgetExceeded`, with the finished work."""
         run, memory, started = self.run, self._host.memory, time.monotonic()
-        seconds = [each for each in (self._run_timeout, self.calls.budget.seconds_left) if each is not None]
-        self.calls.deadline = started + min(seconds) if seconds else None
+        seconds = [each for each in (self._run_timeout, self.context.budget.seconds_left) if each is not None]
+        self.context.deadline = started + min(seconds) if seconds else None
+        self.context.max_seconds = self._limits.max_seconds
         run.transcript.extend(memory.all() if self.strategy.reads_memory else ())
         run.remember("user", run.prompt)
         try:
-            final, failure = await self.strategy.play(run)
+            verdict = await self.strategy.play(run)
+            failure = verdict.failure
         except BaseException as error:
             failure = CANCELLED if isinstance(error, asyncio.CancelledError) else error_text(error)
             if isinstance(error, BudgetExceeded):
@@ -94,17 +97,18 @@ class Execution:
             memory.extend(run.said)
             if self.trace:
                 self.trace.finish(failure)
-        result = {"strategy": self.strategy.name, "prompt": run.prompt, "rounds": run.records, "final": final}
-        return result | {"meta": self._meta(started, failure)}
+        result = {"strategy": self.strategy.name, "prompt": run.prompt, "rounds": run.records, "final": verdict.final}
+        stopped = {"stop_reason": verdict.stop_reason} if verdict.stop_reason else {}
+        return result | {"meta": self._meta(started, failure) | stopped}
 
     def _meta(self, started: float, failure: str | None) -> dict[str, Any]:
         run = self.run
         flawed = run.omissions or any(response.error for response in run.responses)
         optional = {
             "run_id": self.trace and self.trace.run_id,
-            "budget": self._has_budget and self.calls.budget.snapshot() | {"limits": dict(self._limits)},
+            "budget": self._has_budget and self.context.budget.snapshot() | {"limits": dict(self._limits)},
             "error": failure,
-            "warnings": list(dict.fromkeys([*run.omissions, *run.warnings, *self._cautions()])),
+            "warnings": run.all_warnings(),
         }
         return {
             "status": "failed" if failure else "partial" if flawed else "ok",
@@ -115,23 +119,15 @@ class Execution:
         } | {key: value for key, value in optional.items() if value}
 
     def _usage(self) -> dict[str, Any]:
-        spending = {name: self.calls.spending[name] for name in self.run.team if name in self.calls.spending}
-        total = sum((each.usage for each in spending.values()), Usage())
+        state = self.context.journal.state
+        by_agent = state.usage_by_agent()
+        spent = {name: by_agent[name] for name in self.run.team if name in by_agent}
+        total = sum(spent.values(), Usage())
         return {
             "total": total.counts(),
-            "agents": {name: each.usage.counts() for name, each in spending.items() if each.usage.total_tokens},
-            "cache_hits": sum(each.cache_hits for each in spending.values()),
+            "agents": {name: usage.counts() for name, usage in spent.items() if usage.total_tokens},
+            "cache_hits": len(state.cache_hits),
         } | {key: value for key in ("cost", "estimated") if (value := getattr(total, key))}
-
-    def _cautions(self) -> list[str]:
-        cut_short = dict.fromkeys(response.agent for response in self.run.responses if response.truncated)
-        cautions = [f"A reply of {name} ends at its model's length limit." for name in cut_short]
-        if self.calls.budget.max_cost is not None and not self.calls.budget.pricer:
-            free = (
-                name for name, each in self.calls.spending.items() if each.usage.total_tokens and not each.usage.cost
-            )
-            cautions += (f"max_cost does not count {name}, whose model has no price." for name in free)
-        return cautions
 
 
 def _manager(budget: object) -> BudgetManager:

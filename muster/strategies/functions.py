@@ -50,6 +50,13 @@ def run_relay(
     return run_strategy(coord, "relay", prompt, rounds=rounds, order=order, timeout=timeout)
 
 
+def run_leader(
+    coord: Host, prompt: str, leader: str | None = None, max_rounds: int | None = None, timeout: float | None = None
+) -> Result:
+    return run_strategy(coord, "leader", prompt, leader=leader, max_rounds=max_rounds, timeout=timeout)
+
+
+# Programs go through this table with any team, and release 0.1.0 fixed what they meet. So it has no `leader`.
 STRATEGIES: dict[str, Callable[..., Result]] = {
     "broadcast": run_broadcast,
     "sequential": run_sequential,

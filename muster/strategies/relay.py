@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 
-from muster.runtime.calls import Response
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run, successes
-from muster.strategies.strategy import Names, Rounds, Strategy, Verdict, check_order, check_rounds
+from muster.run.budget import RunLimits
+from muster.run.context import Response
+from muster.strategies.strategy import Names, Rounds, Run, Strategy, Verdict, check_order, check_rounds, successes
 
 _IMPROVE = "Improve this draft for the task above. Reply with the whole improved draft, and nothing else."
 
@@ -27,7 +26,8 @@ class Relay(Strategy):
             first_draft = draft
             responses: list[Response] = []
             for agent in self.order or run.team:
-                responses.append(response := await run.ask(agent, *run.cut(f"The current draft:\n{draft}", _IMPROVE)))
+                message, context = run.cut(f"The current draft:\n{draft}", _IMPROVE)
+                responses.append(response := await run.ask(agent, message, context, part="draft", round=number))
                 if response.stop:
                     break
                 draft = draft if response.error else str(response.value)
@@ -36,4 +36,7 @@ class Relay(Strategy):
             run.record({"round": number, "kind": self.name, "steps": steps, "converged": converged}, responses)
             if draft == first_draft:
                 break
-        return Verdict(draft) if successes(run.responses) else Verdict.nobody_answered(draft, responses)
+        drafts = successes(run.responses)
+        return (
+            Verdict.by(drafts[-1], "It wrote the last draft.") if drafts else Verdict.nobody_answered(draft, responses)
+        )

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 
 from muster.memory import statement
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run
-from muster.strategies.strategy import Names, Strategy, Verdict, check_order
+from muster.run.budget import RunLimits
+from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_order
 
 
 class Sequential(Strategy):
@@ -20,7 +19,8 @@ class Sequential(Strategy):
     async def play(self, run: Run) -> Verdict:
         earlier: list[str] = []
         for step, agent in enumerate(self.order or run.team, 1):
-            response = await (run.ask(agent, *run.cut(*earlier)) if earlier else run.ask(agent, run.prompt))
+            message, context = run.cut(*earlier) if earlier else (run.prompt, None)
+            response = await run.ask(agent, message, context, part="step", round=step)
             run.record({"step": step, "agent": agent, "response": response.value}, [response])
             earlier.append(statement(agent, response.value))
-        return Verdict.by(response)
+        return Verdict.by(response, "It took the last step.")

@@ -1,31 +1,159 @@
-"""What every strategy is, and what several have in common."""
+"""What every strategy is, the run as a strategy sees it, and what several strategies have in common."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Awaitable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from muster.exceptions import AgentNotFound, StrategyError
-from muster.memory import statement
-from muster.runtime.calls import Response
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Run, successes
+from muster import observability
+from muster.agents.agent import Agent
+from muster.agents.backend import ChatMessages, Prompt
+from muster.context import ContextPolicy, keep_end
+from muster.exceptions import AgentError, AgentNotFound, StrategyError
+from muster.memory import MessageStore, statement
+from muster.run.budget import RunLimits
+from muster.run.context import Answer, Response, RunContext, Turn, TurnSpec
+from muster.run.events import UPSTREAM_ERROR, PlanDecided, PlanProposed, TurnFinished
+from muster.run.views import PlannedTask, StopReason, Winner
+from muster.teams.threads import TeamThreads
+from muster.usage import Usage
 from muster.validation import split_commas
+
+MAX_PLANS = 8
+"""The default of `max_rounds`."""
 
 Rounds = Annotated[int, AfterValidator(lambda rounds: max(rounds, 1))]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
 """Empty means the default."""
 
 
+@dataclass(frozen=True, slots=True)
+class AgentTurn:
+    """The `TurnHandler` for an agent with no thread."""
+
+    agent: Agent
+    prompt: Prompt
+
+    def estimate(self, turn: Turn) -> Usage:
+        try:
+            return self.agent.estimate(self.prompt)
+        except (AgentError, ValueError):  # It has no usable backend. Its call will say so, and cost nothing.
+            return Usage()
+
+    async def answer(self, turn: Turn) -> Answer:
+        return await self.agent.answer(self.prompt, turn)
+
+    async def settle(self, turn: Turn) -> None:
+        """The journal holds all that there is to store."""
+
+
+@dataclass
+class Run:
+    """A strategy reaches the world only through this, so the same responses give the same run."""
+
+    prompt: str
+    team: Mapping[str, Agent]
+    """In the order of registration."""
+    context: RunContext
+    limits: RunLimits
+    policy: ContextPolicy | None = None
+    transcript: MessageStore = field(default_factory=MessageStore)
+    """The memory as it was when the run began, followed by `said`. No other run writes to it."""
+    threads: TeamThreads | None = None
+    """A server's threads, for the strategy `leader`."""
+    approve_plans: bool = False
+    max_plans: int = MAX_PLANS
+
+    said: list[dict[str, Any]] = field(default_factory=list)
+    """What this run adds to the memory."""
+    records: list[dict[str, Any]] = field(default_factory=list)
+    """The result's `rounds`."""
+    trace_tasks: list[observability.Task] = field(default_factory=list)
+    responses: list[Response] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+    """Work that was asked for and not done, other than by a failed call. It makes the result `partial`."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def max_chars(self) -> int | None:
+        return self.policy.max_chars if self.policy else None
+
+    async def ask(self, agent: str, message: object, context: ChatMessages | None = None, **labels: Any) -> Response:
+        """Take one turn. `labels` are its `part`, `round` and `task_id`, by which it is recorded and replayed."""
+        prompt = Prompt.of(message, context, verbatim=False if self.context.streams else None)
+        return await self.context.take_turn(TurnSpec(agent, message, **labels), AgentTurn(self.team[agent], prompt))
+
+    async def ask_all(self, message: object, context: ChatMessages | None = None, **labels: Any) -> list[Response]:
+        """Ask the whole team at once."""
+        return await together(self.ask(name, message, context, **labels) for name in self.team)
+
+    async def propose(self, number: int, tasks: list[PlannedTask], agents: list[str]) -> PlanDecided:
+        """Return the decision on the plan of that round. `agents` are those that an edited plan may name."""
+        return await self.context.pause(
+            PlanProposed(round=number, dispatches=tasks, agents=agents, waiting=self.approve_plans)
+        )
+
+    def cut(self, *parts: str) -> tuple[str, ChatMessages | None]:
+        """The prompt and `parts` as one message within the policy's limit, and the context to send with it.
+
+        The oldest text goes first. That is the prompt, so a message that was cut has the whole prompt as its context.
+        """
+        whole = "\n\n".join((self.prompt, *parts))
+        message = keep_end(whole, self.max_chars)
+        return message, None if message == whole else [{"role": "user", "content": self.prompt}]
+
+    def remember(self, role: str, content: object, agent: str | None = None) -> None:
+        self.said.append(self.transcript.add(role, content, agent))
+
+    def record(self, record: dict[str, Any], responses: Collection[Response], *, remember: bool = True) -> None:
+        """Add a record to `rounds`, with the responses that it shows.
+
+        Where a limit stopped one of them, this raises it. The record is then kept only if it has finished work.
+        """
+        stop = next((response.stop for response in responses if response.stop), None)
+        if not stop or successes(responses):
+            self.records.append(record | {"incomplete": True} if stop else record)
+            self.trace_tasks.append(_traced(record, failed=any(response.error for response in responses)))
+        self.responses += responses
+        for response in successes(responses) if remember else ():
+            self.remember("assistant", response.value, response.agent)
+        if stop:
+            raise stop
+
+    def all_warnings(self) -> list[str]:
+        """Return what the answer lacks: the strategy's own warnings, and those that any turn can give."""
+        state, budget = self.context.journal.state, self.context.budget
+        found = [*self.omissions, *self.warnings]
+        for turn in state.turns.values():
+            name = turn.start.agent
+            if isinstance(turn.end, TurnFinished) and turn.end.truncated:
+                found.append(f"A reply of {name} ends at its model's length limit.")
+            elif isinstance(turn.end, TurnFinished) and turn.end.question:
+                found.append(f"A reply of {name} is a question.")
+            if budget.max_cost is not None and not budget.pricer and turn.usage.total_tokens and not turn.usage.cost:
+                found.append(f"max_cost does not count {name}, whose model has no price.")
+        return list(dict.fromkeys([*found, *state.tool_warnings()]))
+
+
 class Verdict(NamedTuple):
     final: str
     failure: str | None = None
     """Why `final` is no answer."""
+    winner: Winner | None = None
+    stop_reason: StopReason | None = None
+    """Where something other than an answer or a failed call has ended the run."""
+    error: str = UPSTREAM_ERROR
+    """The `failure` as a phrase that stays the same between versions."""
 
     @classmethod
-    def by(cls, deciding: Response) -> "Verdict":
-        return cls(str(deciding.value), deciding.error and f"{deciding.agent} failed: {deciding.error}")
+    def by(cls, deciding: Response, reason: str = "It gave the last answer.", **more: Any) -> "Verdict":
+        if deciding.error:
+            return cls(str(deciding.value), f"{deciding.agent} failed: {deciding.error}")
+        winner = Winner(agent=deciding.agent, decided_by=deciding.turn.start.part or "turn", reason=reason, **more)
+        return cls(str(deciding.value), winner=winner)
 
     @classmethod
     def nobody_answered(cls, final: str, responses: Collection[Response]) -> "Verdict":
@@ -58,9 +186,9 @@ def check_names(option: str, names: Iterable[str | None], team: Collection[str])
         raise AgentNotFound(f"{option}: agent {unknown!r} is not registered. Use one of: {', '.join(team)}.")
 
 
-def check_rounds(rounds: int, limits: RunLimits) -> None:
+def check_rounds(rounds: int, limits: RunLimits, option: str = "rounds") -> None:
     if rounds > limits.rounds:
-        raise StrategyError(f"rounds: at most {limits.rounds}. Ask for fewer, or raise limits.rounds.")
+        raise StrategyError(f"{option}: at most {limits.rounds}. Ask for fewer, or raise limits.rounds.")
 
 
 def check_order(order: Collection[str], team: Collection[str], limits: RunLimits) -> None:
@@ -76,3 +204,28 @@ def chosen(given: str | None, usual: str, team: Collection[str]) -> str:
 
 def statements(responses: Iterable[Response]) -> str:
     return "\n\n".join(statement(response.agent, response.value) for response in successes(responses))
+
+
+async def together(calls: Iterable[Awaitable[Response]]) -> list[Response]:
+    """Start the calls in order. Should one raise, the others do not go on without their run."""
+    tasks = list(map(asyncio.ensure_future, calls))
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        raise
+
+
+def successes(responses: Iterable[Response]) -> list[Response]:
+    return [response for response in responses if not response.error]
+
+
+def by_agent(responses: Iterable[Response]) -> dict[str, Any]:
+    return {response.agent: response.value for response in responses}
+
+
+def _traced(record: Mapping[str, Any], *, failed: bool) -> observability.Task:
+    name, kind = (f"round {record['round']}", record["kind"]) if "round" in record else (str(record["step"]),) * 2
+    return observability.Task(name, kind, "error" if failed else "ok", record.get("agent"))

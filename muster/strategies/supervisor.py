@@ -1,20 +1,22 @@
 """A supervisor plans, workers do the tasks as a graph, and the supervisor reports."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from muster import observability
 from muster.agents.agent import Agent
 from muster.context import keep_end
 from muster.exceptions import StrategyError
-from muster.runtime.calls import Response
-from muster.runtime.limits import RunLimits
-from muster.runtime.run import Review, Run
+from muster.run.budget import RunLimits
+from muster.run.context import Response
+from muster.run.events import TASK
+from muster.run.views import PlannedTask
 from muster.runtime.scheduler import Schedule, result_of
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
-from muster.strategies.strategy import Names, Strategy, Verdict, check_names, chosen
-from muster.supervisor import parse_plan
+from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_names, chosen
+from muster.supervisor import CUT_OFF, parse_plan
+from muster.teams.wording import FEEDBACK
 
 # Scripted supervisors tell the two requests apart by the word JSON, which only the first may have.
 _PLAN = """Split the request above into tasks for these workers:
@@ -26,8 +28,7 @@ will do: one to three is usual.
 
 Reply with JSON only, in this form:
 {{"tasks": [{{"id": "t1", "description": "<what to do>", "agent": "<worker>", "depends_on": []}}]}}"""
-_REJECTED = "The user rejected this plan, so make another:\n{tasks}"
-_FEEDBACK = "The user adds: {feedback}"
+_REJECTED = "The user rejected this plan, so make another:\n{tasks}\n\n"
 _REPORT = "These are the results of your workers. From them, write the final answer to the request at the top."
 
 
@@ -46,36 +47,55 @@ class Supervisor(Strategy):
 
     async def play(self, run: Run) -> Verdict:
         supervisor, workers = self._cast(run.team)
-        plan, info = await _approved_plan(run, supervisor, workers)
+        rejected = ""
+        for number in range(1, run.max_plans + 1):
+            plan, info = await _plan(run, supervisor, workers, rejected, number)
+            decided = await run.propose(number, as_planned(plan), workers)
+            # The workers and the report see it there too, and not only the next plan.
+            run.prompt += f"\n\n{FEEDBACK.format(feedback=decided.feedback)}" if decided.feedback else ""
+            if decided.decision == "approve":
+                break
+            rejected += _REJECTED.format(tasks="\n".join(f"- {task.agent}: {task.description}" for task in plan))
+        else:
+            failure = "Every plan was rejected, and max_rounds allows no more. Start another run."
+            return Verdict("", failure, stop_reason="max_rounds", error="no answer")
+
+        if CUT_OFF in info["notes"]:
+            run.warnings.append(
+                f"The plan of {supervisor} was cut off or unreadable, so the whole request was one task."
+            )
         if "dropped" in info:
             run.omissions.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
-        results = await _work(run, plan, workers, info)
+        results = await _work(run, as_task_plan(decided.dispatches), workers, info, number)
 
         outputs = keep_end("\n\n".join(map(_as_told, results)), run.max_chars)
-        report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}")
+        report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}", part="report")
         run.record({"step": "report", "agent": supervisor, "response": report.value}, [report])
-        return Verdict.by(report)
+        return Verdict.by(report, "It reported on the results of its workers.")
 
     def _cast(self, team: Collection[str]) -> tuple[str, list[str]]:
         supervisor = chosen(self.supervisor, "supervisor", team)
         return supervisor, list(dict.fromkeys(self.workers)) or [name for name in team if name != supervisor]
 
 
-async def _approved_plan(run: Run, supervisor: str, workers: Sequence[str]) -> tuple[TaskPlan, dict[str, Any]]:
-    rejected = ""
-    while True:
-        plan, info = await _plan(run, supervisor, workers, rejected)
-        approved, feedback = await run.review(plan, workers) if run.review else Review(plan)
-        if approved is not None:
-            run.prompt += f"\n\n{_FEEDBACK.format(feedback=feedback)}" if feedback else ""
-            return approved, info
-        tasks = "\n".join(f"- {task.agent}: {task.description}" for task in plan)
-        rejected += f"{_REJECTED.format(tasks=tasks)}\n{_FEEDBACK.format(feedback=feedback) if feedback else ''}\n\n"
+def as_planned(plan: TaskPlan) -> list[PlannedTask]:
+    return [
+        PlannedTask(agent=str(task.agent), task=task.description, id=task.id, depends_on=tuple(task.depends_on))
+        for task in plan
+    ]
 
 
-async def _plan(run: Run, supervisor: str, workers: Sequence[str], rejected: str) -> tuple[TaskPlan, dict[str, Any]]:
+def as_task_plan(tasks: Iterable[PlannedTask]) -> TaskPlan:
+    return TaskPlan(Task(str(each.id), each.task, each.agent, each.depends_on) for each in tasks)
+
+
+async def _plan(
+    run: Run, supervisor: str, workers: Sequence[str], rejected: str, number: int
+) -> tuple[TaskPlan, dict[str, Any]]:
     roster = "\n".join(_introduction(run.team[name]) for name in workers)
-    planned = await run.ask(supervisor, f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}")
+    planned = await run.ask(
+        supervisor, f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}", part="plan", round=number
+    )
     run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
 
     written = "" if planned.error else planned.value
@@ -88,19 +108,22 @@ async def _plan(run: Run, supervisor: str, workers: Sequence[str], rejected: str
     return plan, info
 
 
-async def _work(run: Run, plan: TaskPlan, workers: Sequence[str], info: dict[str, Any]) -> list[TaskResult]:
+async def _work(
+    run: Run, plan: TaskPlan, workers: Sequence[str], info: dict[str, Any], number: int
+) -> list[TaskResult]:
     responses: dict[str, Response] = {}
 
     async def perform(task: Task, results: Mapping[str, TaskResult]) -> TaskResult:
         inputs = (keep_end(_as_told(results[needed]), run.max_chars) for needed in task.depends_on)
         context = [{"role": "user", "content": "\n\n".join((f"The goal of the whole team: {run.prompt}", *inputs))}]
-        response = responses[task.id] = await run.ask(str(task.agent), task.description, context)
+        response = await run.ask(str(task.agent), task.description, context, part=TASK, round=number, task_id=task.id)
+        responses[task.id] = response
         if response.stop:
             # Not raised yet: the calls under way are paid for, and may finish.
             return TaskResult(task.id, TaskStatus.CANCELLED, error=response.error, agent=task.agent)
-        return result_of(task, response.value, response.duration_ms)
+        return result_of(task, response.value, response.turn.duration_ms)
 
-    results = list((await Schedule(plan, perform).run(run.limits.team_agents, run.wait)).values())
+    results = list((await Schedule(plan, perform).run(run.limits.team_agents)).values())
     run.trace_tasks[:0] = (
         observability.Task(r.task_id, "task", "error" if r.error else "ok", r.agent) for r in results
     )

@@ -1,10 +1,11 @@
 """Tool servers and the limits on tools, as a config file gives them."""
 
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     HttpUrl,
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from muster.security import Role, without_secrets
+from muster.validation import split_commas
 
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 
@@ -47,6 +49,8 @@ class ToolServerConfig(BaseModel):
     timeout: PositiveFloat | None = None
     role: Role = Role.ADMIN
     """Of the callers who may give its tools to an agent that they create."""
+    repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
+    """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
 
     @field_validator("headers")
     @classmethod

@@ -3,7 +3,8 @@
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 from mcp import Client, types
 from mcp.client import Transport
@@ -12,15 +13,21 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
-from muster.models.messages import Tool
-from muster.models.model import MAX_REPLY_BYTES
+from muster.messages import Tool
+from muster.models.config import MAX_REPLY_BYTES
 from muster.plain_json import as_json
 from muster.tools.config import ToolServerConfig
 from muster.tools.http import TOO_LONG, AnswerRefused, client_for
-from muster.tools.source import ToolFailed, first_of
 from muster.tools.stdio import Stdio
+from muster.tools.toolbox import ToolContext, ToolFailed, first_of
 
 _MAX_PAGES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ListedTool(Tool):
+    repeatable: bool
+    """Whether its server marks it as read-only or idempotent, or the config lists it as repeatable."""
 
 
 class Connection:
@@ -50,27 +57,33 @@ class Connection:
                 self._client = await opened.enter_async_context(Client(transport, cache=None))
                 yield self
 
-    async def tools(self) -> list[Tool]:
-        found: list[Tool] = []
+    async def tools(self) -> list[ListedTool]:
+        found: list[ListedTool] = []
         cursor, size = None, 0
         for _ in range(_MAX_PAGES):
             with self._translating():
                 page = await self._client.list_tools(cursor=cursor)
             if (size := size + len(page.model_dump_json(exclude_none=True))) > MAX_REPLY_BYTES:
                 raise ToolFailed(TOO_LONG)
-            found += (Tool(tool.name, tool.description or "", tool.input_schema) for tool in page.tools)
+            found += map(self._listed, page.tools)
             if not (cursor := page.next_cursor):
                 return found
         raise ToolFailed(f"its list of tools has more than {_MAX_PAGES} pages")
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+    async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> tuple[str, bool]:
         """The result as text, and whether that tells of the tool's failure."""
+        meta = {f"muster/{key}": value for key, value in asdict(context).items() if value is not None}
         with self._translating():
-            result = await self._client.call_tool(name, arguments)
+            result = await self._client.call_tool(name, arguments, meta=cast(types.RequestParamsMeta, meta))
         text = "\n".join(map(_text_of, result.content))
         if not text and result.structured_content is not None:
             text = as_json(result.structured_content).decode()
         return text, result.is_error
+
+    def _listed(self, tool: types.Tool) -> ListedTool:
+        hints = tool.annotations or types.ToolAnnotations()
+        repeatable = hints.read_only_hint or hints.idempotent_hint or tool.name in self._config.repeatable
+        return ListedTool(tool.name, tool.description or "", tool.input_schema, repeatable)
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

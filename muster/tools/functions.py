@@ -9,9 +9,9 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from muster.blocking import call_either
 from muster.exceptions import ConfigError
-from muster.models.messages import Tool
+from muster.messages import Tool
 from muster.plain_json import as_json, without_surrogates
-from muster.tools.source import Offer, ToolFailed, wire_name
+from muster.tools.toolbox import Offer, ToolContext, ToolFailed, wire_name
 from muster.validation import problem_text
 
 
@@ -27,6 +27,11 @@ class FunctionTool:
             return checked
 
         try:
+            # The model neither sees nor fills the parameters that ask for the context.
+            signature = inspect.signature(function)
+            self._context_names = [name for name, each in signature.parameters.items() if _is_context(each.annotation)]
+            shown = [each for name, each in signature.parameters.items() if name not in self._context_names]
+            cast(Any, arguments).__signature__ = signature.replace(parameters=shown)
             # Checking is kept apart from calling, so that a function's own ValidationError is not blamed on the model.
             self._arguments = TypeAdapter[dict[str, Any]](cast(Any, arguments))
             schema = self._arguments.json_schema()
@@ -41,10 +46,15 @@ class FunctionTool:
     async def offers(self, timeout: float) -> Sequence[Offer]:
         return [Offer(self.tool, self._call)]
 
-    async def _call(self, arguments: dict[str, Any]) -> str:
+    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> str:
         try:
             checked = self._arguments.validate_python(arguments)
         except ValidationError as error:
             raise ToolFailed(f"The arguments are wrong. {' '.join(map(problem_text, error.errors()))}") from None
-        result = await call_either(self._function, **checked)
+        result = await call_either(self._function, **checked, **dict.fromkeys(self._context_names, context))
         return result if isinstance(result, str) else as_json(without_surrogates(result)).decode()
+
+
+def _is_context(annotation: object) -> bool:
+    """Under `from __future__ import annotations` it is the class's name."""
+    return annotation is ToolContext or str(annotation).rpartition(".")[2] == ToolContext.__name__

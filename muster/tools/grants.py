@@ -3,14 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from muster.exceptions import ConfigError
-from muster.models.messages import Tool
+from muster.messages import Tool
 from muster.tools.config import ToolServerConfig
 from muster.tools.server import ToolServer
-from muster.tools.source import Offer, ToolFailed, wire_name
+from muster.tools.toolbox import Offer, ToolFailed, wire_name
 
 
 def server_of(entry: str) -> str:
@@ -29,12 +29,15 @@ class Grant:
         granted = [tool for tool in tools if self.names is None or tool.name in self.names]
         if not granted:
             raise ToolFailed(f"The tool server {config.name} has none of the tools that this agent lists.")
-        return list(map(self._offer, granted))
-
-    def _offer(self, tool: Tool) -> Offer:
-        config = self.server.config
-        named = replace(tool, name=wire_name(f"{config.name}__{tool.name}"))
-        return Offer(named, partial(self.server.call, tool.name), config.timeout)
+        return [
+            Offer(
+                Tool(wire_name(f"{config.name}__{tool.name}"), tool.description, tool.parameters),
+                partial(self.server.call, tool.name),
+                config.timeout,
+                tool.repeatable,
+            )
+            for tool in granted
+        ]
 
 
 @dataclass(frozen=True, slots=True)

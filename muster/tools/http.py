@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import httpx2
 
-from muster.models.model import MAX_REPLY_BYTES
+from muster.models.config import MAX_REPLY_BYTES
 from muster.tools.config import ToolServerConfig
 
 TOO_LONG = f"it sent more than {MAX_REPLY_BYTES} bytes in one answer"

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import anyio
 
-from muster.models.model import MAX_REPLY_BYTES
+from muster.models.config import MAX_REPLY_BYTES
 
 _GRACE_SECONDS = 2
 

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from muster.models.messages import Tool
 from muster.tools.config import ToolServerConfig
-from muster.tools.source import ToolFailed, first_of
+from muster.tools.toolbox import ToolContext, ToolFailed, first_of
 
 if TYPE_CHECKING:
-    from muster.tools.connection import Connection
+    from muster.tools.connection import Connection, ListedTool
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +67,7 @@ class ToolServer:
         self._links: dict[_Link, asyncio.AbstractEventLoop] = {}
         """A connection serves only the loop that opened it."""
 
-    async def tools(self, timeout: float) -> list[Tool]:
+    async def tools(self, timeout: float) -> list["ListedTool"]:
         """Asked anew for each turn, which also finds a server that has died since the last."""
         link = self._link()
         try:
@@ -83,13 +82,13 @@ class ToolServer:
                 link.drop()
             raise self._failure("cannot be used", error) from None
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> str:
         """Never made a second time: the server may have acted before it died."""
         link = self._link()
         link.calls += 1
         try:
             async with self._using(link) as connection:
-                text, failed = await connection.call(name, arguments)
+                text, failed = await connection.call(name, arguments, context)
         except Exception as error:
             raise self._failure("gave no result", error) from None
         finally:

@@ -1,15 +1,66 @@
-"""The tools of one turn, and the making of a call within its limits."""
+"""The tools of one turn: where they come from, and how a call is made within its limits."""
 
 import asyncio
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
-from muster.exceptions import BudgetExceeded
-from muster.models.messages import ToolCall
+from muster.exceptions import BudgetExceeded, DSMAError
+from muster.messages import Tool, ToolCall
 from muster.plain_json import read_models_json, without_surrogates
 from muster.security import without_secrets
 from muster.tools.config import ToolLimits
-from muster.tools.source import Offer, ToolFailed, ToolSource
+
+_MAX_NAME = 64
+
+
+class ToolFailed(DSMAError):
+    """Its message is for the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """On whose behalf a tool is called. A Python tool gets it in any parameter that is annotated with this class."""
+
+    caller: str | None
+    """As `source:name`. None outside a server."""
+    agent: str
+    run_id: str
+    metadata: Mapping[str, str]
+    idempotency_key: str
+    """The same on every try of this call, and different for every other call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    tool: Tool
+    call: Callable[[dict[str, Any], ToolContext], Awaitable[str]]
+    """From the arguments to the result. Whatever it raises goes back to the model."""
+    timeout: float | None = None
+    """None means the agent's."""
+    repeatable: bool = False
+    """Whether a call that was interrupted can safely be made again."""
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    async def offers(self, timeout: float) -> Sequence[Offer]:
+        """Its tools as they are now. Raises `ToolFailed` where it cannot tell."""
+
+
+def wire_name(name: str) -> str:
+    """As every provider accepts it. Different names stay different."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if plain == name and len(name) <= _MAX_NAME:
+        return name
+    return f"{plain[: _MAX_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, out of the groups in which the SDK's tasks wrap it."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,13 +79,13 @@ class Toolbox:
                 toolbox.offers.update({offer.tool.name: offer for offer in offers})
         return toolbox
 
-    async def call(self, call: ToolCall) -> str:
+    async def call(self, call: ToolCall, context: ToolContext) -> str:
         """The result of one of `offers`. Raises `ToolFailed`."""
         offer, most = self.offers[call.name], self.limits.tool_result_chars
         seconds = offer.timeout or self.limits.tool_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return _within(await offer.call(_arguments(call)), most) or "(The result is empty.)"
+                return _within(await offer.call(_arguments(call), context), most) or "(The result is empty.)"
         except BudgetExceeded:
             raise
         except Exception as error:

@@ -5,7 +5,7 @@ import pytest
 
 from muster import ContextPolicy, build_coordinator, load_config
 from muster.agents.skills import Skill, read_skills
-from muster.models.model import Model
+from muster.models.config import ModelConfig
 from tests.support.scripted_model import says
 
 FILE = """
@@ -47,7 +47,7 @@ def test_what_looks_like_a_number_or_a_date_is_as_written_where_text_is_wanted(h
     built = build_coordinator(path="a.yaml")
     assert (built.agent_names, built.timeout, built.default_rounds) == (texts, 1.5, 10)
     assert built.default_budget == {"max_tokens": 1000}
-    assert orjson.dumps(Model(**load_config("a.yaml")["models"][0]).extra_body) == b'{"top_p":0.9,"budget":1000}'
+    assert orjson.dumps(ModelConfig(**load_config("a.yaml")["models"][0]).extra_body) == b'{"top_p":0.9,"budget":1000}'
 
 
 def test_a_skills_name_and_description_are_as_written(home):

@@ -34,6 +34,7 @@ HOMES = {
 ELSEWHERE = {
     "muster.strategies": " ".join(muster.strategies.__all__),
     "muster.runtime": " ".join(muster.runtime.__all__),
+    "muster.tools": "ToolContext",
     "muster.runtime.task": "Task TaskPlan TaskResult TaskStatus",
     "muster.runtime.events": " ".join(["RunEvent", *(event.__name__ for event in get_args(events.RunEvent))]),
     "muster.exceptions": "PlanValidationError",
@@ -47,7 +48,7 @@ ELSEWHERE = {
 FOR_MUSTER_ALONE = {
     "Agent": "answer calls_model estimate",
     "AgentCoordinator": "fresh_budget prepare",
-    "BudgetManager": "carry_over claim has_room_after limits redeem seconds_left",
+    "BudgetManager": "carry_over claim limit_reached limits redeem seconds_left",
     "MessageStore": "extend",
     "RunLimits": "room_for",
     "TokenAuthenticator": "tokens",

@@ -72,6 +72,7 @@ class Belongings:
     turn_id: str
     run: object
     trace_id: str
+    cancelled: dict
 
     @classmethod
     async def of(cls, client):
@@ -81,7 +82,8 @@ class Belongings:
         await client.new_thread(metadata={"topic": "sky", "note": SECRET})
         await client.ok("POST", "/api/agents", {"name": "diarist", "description": SECRET})
         trace = await client.run(SECRET, session_id="sky")
-        return cls(client, team, turn.run_id, await cls.waiting_run(client), trace["meta"]["run_id"])
+        cancelled = await (await cls.waiting_run(client)).cancel()
+        return cls(client, team, turn.run_id, await cls.waiting_run(client), trace["meta"]["run_id"], cancelled)
 
     @staticmethod
     async def waiting_run(client):
@@ -95,7 +97,8 @@ class Belongings:
         operation = DOCUMENT["paths"].get(template, {}).get(method.lower(), {})
         known = {
             "/api/threads/": {"thread_id": self.team.threads["writer"], "run_id": self.turn_id},
-            "/api/multi-agent/": {"run_id": self.run.id},
+            "/api/multi-agent/runs/{run_id}/retry": {"run_id": self.cancelled["run_id"]},
+            "/api/multi-agent/": {"run_id": self.run.id, "conversation_id": self.cancelled["conversation_id"]},
             "/api/agents/": {"name": "diarist"},
             "/runs/": {"run_id": self.trace_id},
             "/agents/": {"name": "parrot"},

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from app.adapters.http.server import run_server
-from app.coordination.blueprint import Blueprint
+from app.agents.factory import Blueprint
 from app.settings import flags, load_settings
 from app.settings.loading import DEMO_PAIR
 from muster.agents.builder import Builder

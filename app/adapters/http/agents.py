@@ -8,11 +8,12 @@ from pydantic import Field
 
 from app.adapters.http.openapi import refusals
 from app.adapters.http.routing import Reader, Route, Services, User
+from app.agents.roster import AgentProfile, UnknownAgent
+from app.agents.tools import ToolList
 from app.auth.caller import Caller
-from app.bodies import Body, ModelName, Name, View
+from app.bodies import Body, ModelName, Name
 from app.settings import name_key
-from app.tools import ToolList
-from app.upstream.protocol import AgentProfile, UnknownAgent
+from muster.run.views import View
 
 router = APIRouter(prefix="/api", route_class=Route, tags=["agents"])
 

@@ -27,7 +27,7 @@ from app.adapters.http.openapi import DocumentedApp, errors_as
 from app.adapters.http.prefix import UnderPrefix
 from app.adapters.http.proxies import BehindProxies
 from app.adapters.http.unknown import answer_unknown_route
-from app.coordination.blueprint import Blueprint
+from app.agents.factory import Blueprint
 from app.settings import Settings
 from muster import __version__
 
@@ -47,6 +47,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
     app.state.settings, app.state.blueprint = settings, blueprint
     for feature in (health, login, teams, runs, threads, turns, agents, usage, chat, markdown, metrics, coordinator):
         app.include_router(feature.router, responses=None if feature is chat else errors_as(ErrorBody))
+    app.include_router(runs.conversations, responses=errors_as(ErrorBody))
     app.include_router(pages.docs)
     if settings.console:
         app.include_router(pages.console)

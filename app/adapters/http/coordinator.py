@@ -31,7 +31,7 @@ class _EventRoute(Route):
 
 
 async def _coordination(request: Request, services: Services) -> service.Coordination:
-    services.coordination.admit(request.state.caller)
+    services.coordination.agents.require_access(request.state.caller)
     return services.coordination
 
 
@@ -102,7 +102,7 @@ async def get_trace(run_id: str, coordination: Coordination) -> Json:
 @router.get("/history", response_model=shapes.History, dependencies=[_may("history")])
 async def list_history(coordination: Coordination, limit: Limit = None) -> Json:
     """The latest records of the history file, if the server keeps one."""
-    return Json(await coordination.chronicle.latest(limit_of(limit)))
+    return Json(await coordination.history_writer.latest(limit_of(limit)))
 
 
 @router.get("/sessions", response_model=shapes.SessionList, dependencies=[_may("sessions.stats")])

@@ -7,9 +7,9 @@ from typing_extensions import TypeAliasType
 
 from app.adapters.http.errors import ErrorBody
 from app.run_options import StrategyOptions
-from app.runs.views import Tokens
 from muster.agents.kinds import Kind
-from muster.runtime.budget import Budget
+from muster.run.budget import Budget
+from muster.run.views import StopReason, Tokens
 
 
 class _Event(BaseModel):
@@ -22,6 +22,9 @@ class RunPromptEvent(_Event, StrategyOptions):
     strategy: str | None = Field(None, description="Default: the config's, or `auto`.")
     budget: Budget | None = None
     run_timeout: float | None = None
+    leader: str | None = Field(None, description="Who leads, under the strategy `leader`.")
+    max_rounds: int | None = None
+    language: Literal["zh", "en"] | None = Field(None, description="Of that strategy's notices. Default: `en`.")
 
 
 class AgentEntry(BaseModel, extra="allow"):
@@ -68,6 +71,7 @@ class ResultMeta(BaseModel):
     budget: dict[str, Any] = {}
     error: str = ""
     warnings: list[str] = []
+    stop_reason: StopReason | None = None
 
 
 class RunResult(BaseModel):

@@ -7,10 +7,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from app.bodies import View
 from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, presentable
 from muster.context import truncate
 from muster.plain_json import as_json
+from muster.run.views import View
 from muster.security import Role
 from muster.validation import problem_text
 

@@ -32,7 +32,8 @@ list_runs:
   response:
     next_cursor: null
     runs:
-      - run_id: *run_id
+      - &summary
+        run_id: *run_id
         status: running
         stop_reason: null
         strategy: leader
@@ -41,6 +42,8 @@ list_runs:
         thread_ids: *threads
         created_at: &at "2026-01-05T09:00:00Z"
         ended_at: null
+        conversation_id: &conversation 5d2f7a90-1c3b-4e8d-b6a4-9e0c1f2a3b4c
+        retry_of: null
 get_run:
   path: &of_run {run_id: *run_id}
   response: &run
@@ -65,6 +68,8 @@ get_run:
         attempt: 1
         status: succeeded
         leads: true
+        part: lead
+        round: 1
         message: *question
         text: *answer
         partial: false
@@ -79,6 +84,11 @@ get_run:
     round: 0
     created_at: *at
     ended_at: *at
+    message: *question
+    conversation_id: *conversation
+    metadata: {ticket: "17"}
+    budget: {max_calls: 10, max_tokens: null, max_cost: null, max_seconds: null, spent: null}
+    retry_of: null
 follow_run:
   path: *of_run
   frame: {type: turn.delta, at: *at, turn_id: *turn_id, agent: main-agent, attempt: 1, text: Air scatters}
@@ -90,7 +100,17 @@ cancel_run:
   path: *of_run
   response:
     {<<: *run, status: cancelled, stop_reason: null, final: null, turns: [], error: cancelled, detail: Cancelled.}
+retry_run:
+  path: *of_run
+  status: 202
+  request: {budget: {max_calls: 20}}
+  response: {run_id: 7c41e3d8-9b2a-4f60-8d15-2a6b5c4d3e2f, thread_ids: *threads}
 delete_run: {path: *of_run, status: 204}
+list_conversations:
+  response:
+    next_cursor: null
+    conversations: [{conversation_id: *conversation, message: *question, created_at: *at, runs: 1, last_run: *summary}]
+delete_conversation: {path: {conversation_id: *conversation}, status: 204}
 
 create_thread:
   request: {metadata: &metadata {topic: sky}}
@@ -125,6 +145,7 @@ get_thread_run:
     assistant_id: main-agent
     status: success
     outcome: {status: []}
+    partial_text: null
     created_at: *at
     updated_at: *at
     metadata: {}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, with_config
 from typing_extensions import TypeAliasType, TypedDict
 
-from app.runs.events import Event
+from muster.run.events import LogEvent
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -81,4 +81,4 @@ class LastFrame(BaseModel):
 _Frame = MetadataFrame | MessagesFrame | ValuesFrame | EndFrame | ErrorFrame | LastFrame
 
 TurnFrame = TypeAliasType("TurnFrame", Annotated[_Frame, Field(discriminator="event")])
-RunEvent = TypeAliasType("RunEvent", Annotated[Event, Field(discriminator="type")])
+RunEvent = TypeAliasType("RunEvent", Annotated[LogEvent, Field(discriminator="type")])

@@ -28,8 +28,8 @@ class Health(Readiness):
 async def health(request: Request, services: Services) -> Health:
     """The process is alive. With a token: also its version, and the length of the history if it keeps one."""
     with suppress(GatewayError):
-        services.coordination.admit(await identify(request))
-        if (history := services.coordination.chronicle.history) is None:
+        services.coordination.agents.require_access(await identify(request))
+        if (history := services.coordination.history_writer.history) is None:
             return Health(status="ok", version=__version__)
         return Health(status="ok", version=__version__, history="on", history_count=len(history))
     return Health(status="ok")

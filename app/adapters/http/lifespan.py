@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from app.auth.first_token import ensure_first_token, token_file
-from app.chores import every
 from app.observing import metrics
+from app.periodic import every
 from app.services import Services, open_services
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
             _follow_signals(services)
-        if not await services.coordination.sealer.matches(services.database):
+        if not await services.sealer.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
         async with every(services.upkeep.pause, services.upkeep.expire), every(0, metrics.measure_lag):
             yield {"services": services}

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field
 from app.adapters.http.openapi import refusals
 from app.adapters.http.routing import Reader, Route, Services
 from app.auth.caller import Source
-from app.bodies import Body, Name, View
+from app.bodies import Body, Name
+from muster.run.views import View
 from muster.security import Role
 
 router = APIRouter(route_class=Route, tags=["auth"])

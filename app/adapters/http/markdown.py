@@ -17,7 +17,8 @@ from markdown_it.utils import EnvType, OptionsDict
 from pydantic import Field
 
 from app.adapters.http.routing import Route, User
-from app.bodies import Body, View
+from app.bodies import Body
+from muster.run.views import View
 
 router = APIRouter(route_class=Route, tags=["console"])
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from app.bodies import Body, Name
-from app.upstream.messages import ThreadMessage, as_type
+from muster.teams.messages import ThreadMessage, as_type
 
 
 class TextPart(Body):

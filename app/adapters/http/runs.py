@@ -1,4 +1,4 @@
-"""Runs: a whole job in one call."""
+"""Runs, each a whole job in one call, and the conversations that they form."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -14,16 +14,22 @@ from app.adapters.http.prefix import address
 from app.adapters.http.routing import Route, Services, User, while_connected
 from app.adapters.http.streaming import HEARTBEAT, FrameStream
 from app.errors import Conflict, OverBudget, UpstreamError, presentable
-from app.runs.requests import Decision, RunRequest
-from app.runs.views import RunPage, RunReceipt, RunView
-from app.store.run_events import StoredEvent
-from app.store.runs import Status
-from app.teams.feed import error_frame
+from app.runs.readers import Readers
+from app.runs.requests import Decision, RetryRequest, RunRequest
+from app.runs.views import ConversationPage, RunPage, RunReceipt, http_status
+from app.store.journal import StoredEvent
+from app.teams.frames import error_frame
+from muster.run.views import RunView, Status
 
 router = APIRouter(prefix="/api/multi-agent/runs", route_class=Route, tags=["runs"])
+conversations = APIRouter(prefix="/api/multi-agent/conversations", route_class=Route, tags=["runs"])
 
 _UNSET = BeforeValidator(lambda value: value or None)
 """A script whose variable is not set yet sends an empty value."""
+_Limit = Annotated[int, Query(ge=1, le=200)]
+_Cursor = Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), _UNSET]
+_Words = Annotated[str, Query(max_length=200, description="Words that a question must all hold, in any letter case.")]
+_SEND_CHARS = 32 * 1024
 _ENDED: dict[int | str, dict[str, Any]] = {
     200: {"model": RunView, "description": "With `wait`: it has succeeded."},
     Conflict.status: {
@@ -53,19 +59,21 @@ async def start_run(
     if not wait:
         return Json(receipt, 202, location)
     run = await while_connected(request, services.runs.outcome(caller, receipt.run_id))
-    return Json(run, run.http_status, location)
+    return Json(run, http_status(run), location)
 
 
 @router.get("")
 async def list_runs(
     caller: User,
     services: Services,
-    limit: Annotated[int, Query(ge=1, le=200)] = 20,
-    cursor: Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), _UNSET] = None,
+    limit: _Limit = 20,
+    cursor: _Cursor = None,
     status: Status | None = None,
+    conversation_id: Annotated[str | None, Query(max_length=256), _UNSET] = None,
+    q: _Words = "",
 ) -> RunPage:
     """Your runs, newest first."""
-    return await services.runs.page(caller, status, cursor, limit)
+    return await services.runs.page(caller, status, cursor, limit, conversation_id, q)
 
 
 @router.get("/{run_id}", responses=refusals(404))
@@ -85,8 +93,8 @@ async def follow_run(
     last_event_id: Annotated[int | None, Header(ge=0, description="Send only later events."), _UNSET] = None,
 ) -> Response:
     """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
-    batches = await services.runs.events(caller, run_id, last_event_id or 0)
-    return FrameStream(_frames(batches), services.settings.limits)
+    batches = await services.runs.follow(caller, run_id, last_event_id or 0)
+    return FrameStream(_frames(services.runs.worker.readers, run_id, batches), services.settings.limits)
 
 
 @router.post("/{run_id}/plan", responses=refusals(404, 409, 429))
@@ -101,17 +109,53 @@ async def cancel_run(run_id: str, caller: User, services: Services) -> RunView:
     return await services.runs.cancel(caller, run_id)
 
 
+@router.post("/{run_id}/retry", status_code=202, response_model=RunReceipt, responses=refusals(404, 409, 429))
+async def retry_run(request: Request, run_id: str, body: RetryRequest, caller: User, services: Services) -> Response:
+    """Go on from what a failed or cancelled run had finished, as a new run. A second retry gives the first."""
+    receipt = await services.runs.retry(caller, run_id, body)
+    return Json(receipt, 202, {"Location": address(request.scope, f"{router.prefix}/{receipt.run_id}")})
+
+
 @router.delete("/{run_id}", status_code=204, responses=refusals(404, 409))
 async def delete_run(run_id: str, caller: User, services: Services) -> None:
     """Remove a finished run and its events. Its threads stay."""
     await services.runs.delete(caller, run_id)
 
 
-async def _frames(batches: AsyncGenerator[Sequence[StoredEvent]]) -> AsyncGenerator[bytes]:
+@conversations.get("")
+async def list_conversations(
+    caller: User, services: Services, limit: _Limit = 20, cursor: _Cursor = None, q: _Words = ""
+) -> ConversationPage:
+    """Your conversations, by their latest run, newest first."""
+    return await services.runs.conversations(caller, cursor, limit, q)
+
+
+@conversations.delete("/{conversation_id}", status_code=204, responses=refusals(404, 409))
+async def delete_conversation(conversation_id: str, caller: User, services: Services) -> None:
+    """Remove a conversation whose runs have all finished, with those runs and its threads."""
+    await services.runs.delete_conversation(caller, conversation_id)
+
+
+async def _frames(
+    readers: Readers, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
+) -> AsyncGenerator[bytes]:
+    """Short events share a send. A long one goes out piece by piece, so that no reader has a copy of it."""
+    is_mid_frame = False
     try:
         async with aclosing(batches):
             async for events in batches:
-                frames = (f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events)
-                yield "".join(frames).encode() or HEARTBEAT
+                unsent = "" if events else HEARTBEAT.decode()
+                for event in events:
+                    unsent += f"id: {event.id}\nevent: {event.type}\ndata: "
+                    async for piece in readers.pieces(run_id, event):
+                        for at in range(0, len(piece), _SEND_CHARS):
+                            if len(unsent := unsent + piece[at : at + _SEND_CHARS]) >= _SEND_CHARS:
+                                is_mid_frame = True
+                                yield unsent.encode()
+                                unsent = ""
+                    unsent += "\n\n"
+                yield unsent.encode()
+                is_mid_frame = False
     except Exception as error:
-        yield error_frame(presentable(error))
+        if not is_mid_frame:  # Otherwise the client drops the half that it has, and connects again.
+            yield error_frame(presentable(error))

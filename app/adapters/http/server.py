@@ -16,7 +16,7 @@ from app.adapters.http.application import create_app
 from app.adapters.http.connections import Protocol, Server
 from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
 from app.adapters.logs import log_as_server, log_to_stderr
-from app.coordination.blueprint import Blueprint, open_history
+from app.agents.factory import Blueprint, open_history
 from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings

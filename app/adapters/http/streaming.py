@@ -1,76 +1,69 @@
-"""Sends frames as a response."""
+"""Sends frames as a response, through sse-starlette."""
 
 import asyncio
-import math
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from urllib.parse import quote
 
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from sse_starlette.sse import AppStatus, EventSourceResponse, SendTimeoutError
+from starlette.types import Message, Receive, Scope, Send
 
 from app.adapters.http.prefix import address
 from app.observing import ids
 from app.settings import Limits
-from app.teams.turn import Cancelled, Turn
-from muster.deadline import Deadline, deadline_in
+from app.teams.single import SingleTurn
+from app.workload import Cancelled
 
 HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
-_HEADERS = {"Cache-Control": "no-cache, no-store, no-transform", "X-Accel-Buffering": "no"}
+_HEADERS = {"Cache-Control": "no-cache, no-store, no-transform"}
+
+# It would cut every stream on SIGTERM. Ours go on through the grace period, and each ends in a frame of its own.
+AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
+# Below that level it logs each frame, and so users' and models' text.
+logging.getLogger("sse_starlette").setLevel(logging.INFO)
 
 
-class FrameStream(Response):
-    """The server buffers whatever one send gives it, for as long as the reader keeps its connection.
+class FrameStream(EventSourceResponse):
+    """Passes framed bytes through.
 
-    So frames go out in slices. Heartbeats must come among the `batches`, where they cannot land between two of those.
-    This is not sse-starlette's response, which enters a cancel scope for each token and starts four tasks.
+    The server buffers whatever one send gives it, for as long as the reader keeps its connection, so frames go out in
+    slices. The library's pings are off, as one could land between two slices: heartbeats come among the `batches`.
     """
 
-    media_type = "text/event-stream"
-    background = None
-
     def __init__(self, batches: AsyncGenerator[bytes], limits: Limits) -> None:
-        self.status_code = 200
-        self.init_headers(_HEADERS)
-        self._batches = batches
-        self._limits = limits
+        stall = limits.reader_stall_seconds
+        super().__init__(
+            _sliced(batches),
+            headers=_HEADERS,
+            ping=0,
+            sep="\n",
+            send_timeout=stall,
+            client_close_handler_callable=self.left,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Front ends that never read a specialist's body are normal, and worth no stack trace.
-        with suppress(TimeoutError):
-            async with aclosing(self._batches), deadline_in(math.inf) as stall:
-                watching = asyncio.create_task(self._watch(receive, stall))
-                try:
-                    await self._send_all(send, stall)
-                finally:
-                    watching.cancel()
+        with suppress(SendTimeoutError):
+            await super().__call__(scope, receive, send)
 
-    def left(self) -> None:
+    async def left(self, _disconnect: Message) -> None:
         """The client has gone before the end."""
 
-    async def _send_all(self, send: Send, stall: Deadline) -> None:
-        patience = self._limits.reader_stall_seconds
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        async for frames in self._batches:
-            for at in range(0, len(frames), _SLICE_BYTES):
-                stall.set(patience)
-                await send({"type": "http.response.body", "body": frames[at : at + _SLICE_BYTES], "more_body": True})
-            stall.set(math.inf)
-        stall.set(patience)
-        await send({"type": "http.response.body"})
 
-    async def _watch(self, receive: Receive, stall: Deadline) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        self.left()
-        stall.expire()
+async def _sliced(batches: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    async with aclosing(batches):
+        async for frames in batches:
+            for at in range(0, len(frames), _SLICE_BYTES):
+                yield frames[at : at + _SLICE_BYTES]
 
 
 class TurnStream(FrameStream):
-    def __init__(self, turn: Turn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
+    def __init__(self, turn: SingleTurn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
         super().__init__(turn.feed.read(), limits)
         self._turn = turn
+        self._heartbeat_seconds = limits.heartbeat_seconds
         self._cancel_on_disconnect = cancel_on_disconnect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -83,7 +76,7 @@ class TurnStream(FrameStream):
         finally:
             self._next_beat.cancel()
 
-    def left(self) -> None:
+    async def left(self, _disconnect: Message) -> None:
         if self._cancel_on_disconnect:
             self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
 
@@ -92,4 +85,4 @@ class TurnStream(FrameStream):
             self._turn.feed.send(HEARTBEAT)
             self._beat_later()
 
-        self._next_beat = asyncio.get_running_loop().call_later(self._limits.heartbeat_seconds, beat)
+        self._next_beat = asyncio.get_running_loop().call_later(self._heartbeat_seconds, beat)

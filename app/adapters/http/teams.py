@@ -9,12 +9,12 @@ from app.adapters.http.frames import TurnFrame
 from app.adapters.http.openapi import refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User
 from app.adapters.http.streaming import TurnStream
-from app.bodies import Body, ModelName, Name, Text, View
+from app.bodies import Body, ModelName, Name, Text
 from app.run_options import NamedTeam
 from app.settings import name_key
-from app.teams.assembly import DEFAULT_LEADER
-from app.teams.router import TeamTurn
-from app.teams.team import Team
+from muster.run.views import View
+from muster.strategies.leader import DEFAULT_LEADER
+from muster.teams.turns import TeamTurn
 
 router = APIRouter(prefix="/api/multi-agent", route_class=Route, tags=["teams"])
 
@@ -40,17 +40,6 @@ class TurnRequest(Body):
     model: ModelName | None = Field(None, description="A name from `GET /api/models`.")
     wait_for_team: bool = Field(True, description="A leader first waits for the specialists' turns then in flight.")
 
-    def team_turn(self) -> TeamTurn:
-        return TeamTurn(
-            Team(self.d_agent_thread_id),
-            self.agent_name,
-            self.new_message,
-            leads=self.agent_type == "leader",
-            model=self.model or None,
-            stop_skills=self.skill_stop_names,
-            wait_for_team=self.wait_for_team,
-        )
-
 
 class TeamList(View):
     teams: list[NamedTeam]
@@ -74,4 +63,13 @@ async def init_team(body: InitRequest, caller: User, services: Services) -> Init
 )
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
     """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""
-    return TurnStream(await services.router.start(caller, body.team_turn()), services.settings.limits)
+    asked = TeamTurn(body.agent_name, body.new_message, leads=body.agent_type == "leader")
+    turn = await services.router.start(
+        caller,
+        body.d_agent_thread_id,
+        asked,
+        body.model or None,
+        body.skill_stop_names,
+        wait_for_team=body.wait_for_team,
+    )
+    return TurnStream(turn, services.settings.limits)

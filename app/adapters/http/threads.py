@@ -11,9 +11,10 @@ from app.adapters.http.frames import ThreadMessageView
 from app.adapters.http.messages import Messages
 from app.adapters.http.openapi import ShownAs, refusals
 from app.adapters.http.routing import Route, Services, User
-from app.bodies import Body, View, timestamp
-from app.upstream.messages import ThreadMessage
+from app.bodies import Body, timestamp
 from app.upstream.protocol import Thread
+from muster.run.views import View
+from muster.teams.messages import ThreadMessage
 
 router = APIRouter(prefix="/api/threads", route_class=Route, tags=["threads"])
 

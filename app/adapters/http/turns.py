@@ -10,14 +10,15 @@ from app.adapters.http.messages import Messages
 from app.adapters.http.openapi import ShownAs, refusals, streams
 from app.adapters.http.routing import Route, Services, User
 from app.adapters.http.streaming import TurnStream
-from app.bodies import Body, ModelName, Name, View, timestamp
+from app.bodies import Body, ModelName, Name, timestamp
 from app.errors import BadRequest
 from app.settings import name_key
 from app.store.turns import State
-from app.teams.turn import new_turn_id
-from app.upstream.messages import text_of
+from app.teams.router import new_turn_id
 from app.upstream.protocol import TurnInput
-from muster.models.usage import Usage
+from muster.run.views import View
+from muster.teams.messages import text_of
+from muster.usage import Usage
 
 router = APIRouter(prefix="/api/threads/{thread_id}/runs", route_class=Route, tags=["threads"])
 
@@ -25,6 +26,7 @@ RunStatus = Literal["pending", "running", "success", "error", "interrupted"]
 _STATUSES: dict[State, RunStatus] = {
     State.WAITING: "pending",
     State.QUEUED: "pending",
+    State.PAUSED: "pending",
     State.RUNNING: "running",
     State.SUCCEEDED: "success",
     State.FAILED: "error",
@@ -74,6 +76,7 @@ class ThreadRunView(View):
     outcome: Annotated[dict[str, Any] | None, ShownAs(LastFrameData | ErrorFrameData | None)] = Field(
         description="The turn's last frame: its `status`, or its `error`."
     )
+    partial_text: str | None = Field(None, description="What a failed or cancelled turn had written. No thread has it.")
     created_at: str
     updated_at: str
     metadata: dict[str, Any] = {}
@@ -105,6 +108,7 @@ async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Se
         assistant_id=row.agent,
         status=_STATUSES[row.state],
         outcome=row.outcome,
+        partial_text=(row.progress or {}).get("text") if row.state in (State.FAILED, State.CANCELLED) else None,
         created_at=timestamp(row.created_at),
         updated_at=timestamp(row.ended_at or row.seen_at),
         total_input_tokens=usage.prompt_tokens,

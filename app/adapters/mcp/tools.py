@@ -11,7 +11,8 @@ from muster import __version__
 from muster.coordinator.events import DEFAULT_LIMIT, limit_of
 from muster.plain_json import as_json
 from muster.security import Role
-from muster.strategies.choice import NAMES
+from muster.strategies import STRATEGIES
+from muster.strategies.choice import AUTO
 
 _HOST = Caller(Source.MCP, "host", Role.ADMIN)
 """An admin, since whoever can start this process can read its data folder."""
@@ -35,7 +36,7 @@ TOOLS = [
         "Have the team of agents work on a prompt together. The answer is in `final`, and each step in `rounds`.",
         ("prompt",),
         prompt={"type": "string", "description": "The question or task."},
-        strategy={"type": "string", "enum": list(NAMES), "description": "How the agents work together."},
+        strategy={"type": "string", "enum": [AUTO, *STRATEGIES], "description": "How the agents work together."},
         rounds={"type": "integer", "minimum": 1, "description": "For broadcast, debate and relay."},
         session_id=_SESSION,
         judge={"type": "string", "description": "The agent that decides a debate or a tied consensus."},

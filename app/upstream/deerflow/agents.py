@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from app.agents.roster import AgentExists, AgentProfile
 from app.settings import name_key
-from app.upstream.protocol import AgentExists, AgentProfile
-from app.upstream.references import ORCHESTRATION
 from app.upstream.remote.api import Api
 from app.upstream.remote.concurrency import all_of
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident, mirror_id
 from muster.agents.skills import Skill
+from muster.messages import ORCHESTRATION
 
 _NAME = re.compile(r"[a-z0-9-]{1,64}")
 _MIRROR = re.compile(r"muster-.*[0-9a-f]{16}")

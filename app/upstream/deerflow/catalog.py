@@ -4,21 +4,23 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from app.agents.resolver import AgentResolver
+from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.settings import Settings
 from app.upstream.deerflow.agents import DeerFlowAgents, can_name_agent
-from app.upstream.protocol import AgentProfile
-from app.upstream.references import check_references
+from app.upstream.protocol import check_references
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.residents import Resident
-from app.upstream.roster import Roster
 
 
 class DeerFlowCatalog(RemoteCatalog):
     """Such a caller's agents are created, changed and deleted right there, wherever DeerFlow takes the name."""
 
-    def __init__(self, settings: Settings, roster: Roster, agents: Callable[[str | None], DeerFlowAgents]) -> None:
-        super().__init__(settings, roster, agents)
+    def __init__(
+        self, settings: Settings, resolver: AgentResolver, agents: Callable[[str | None], DeerFlowAgents]
+    ) -> None:
+        super().__init__(settings, resolver, agents)
         self._agents = agents
         self._has_service_account = bool(settings.upstream.username)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from app.errors import UpstreamError
 from app.settings import name_key
-from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.protocol import TurnInput
-from app.upstream.references import ORCHESTRATION
 from app.upstream.remote.failures import presentable_text
 from app.upstream.remote.server import Stop, Verdict
+from muster.messages import ORCHESTRATION
+from muster.teams.messages import ThreadMessage, text_of
 
 _FAILURE_OPENINGS = ("LLM request failed:", "The configured LLM provider")
 _OPENAI_STYLE = ("openai", "deepseek")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from app.upstream.deerflow import reading
-from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.protocol import TurnInput
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Stop, Verdict
+from muster.teams.messages import ThreadMessage, text_of
 
 _RECURSION_LIMIT = 1000
 """The highest that it takes. Its default ends a run after 8 rounds of tools."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import aiohttp
 from pydantic import BaseModel
 
+from app.agents.resolver import AgentResolver
 from app.settings import Settings, name_key
 from app.settings.checks import unknown_to_upstream
 from app.store.database import Database
@@ -17,11 +18,10 @@ from app.upstream.deerflow.credentials import Credentials
 from app.upstream.deerflow.directory import DeerFlowDirectory
 from app.upstream.deerflow.server import DeerFlowServer
 from app.upstream.protocol import Finding
-from app.upstream.references import ORCHESTRATION
 from app.upstream.remote.api import Api
 from app.upstream.remote.link import Link
 from app.upstream.remote.upstream import RemoteUpstream
-from app.upstream.roster import Roster
+from muster.messages import ORCHESTRATION
 
 _API_SUFFIX = re.compile(r"(/api(/langgraph)?)?/*$")
 """People paste the address that their front end uses."""
@@ -33,7 +33,9 @@ class _Memory(BaseModel):
 
 
 class DeerFlowUpstream(RemoteUpstream):
-    def __init__(self, settings: Settings, database: Database, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
+    ) -> None:
         root = _API_SUFFIX.sub("", str(settings.upstream.url), count=1)
         self._link = Link("DeerFlow", f"{root}/api", session, settings.limits)
         credentials = Credentials(self._link, as_bearer=settings.upstream.auth == "bearer")
@@ -41,7 +43,7 @@ class DeerFlowUpstream(RemoteUpstream):
         self._service = ServiceAccount(credentials, settings.upstream)
         self.directory: DeerFlowDirectory = DeerFlowDirectory(credentials, self._service, settings.upstream.login_role)
         self._root = replace(self._link, url=root)
-        catalog = DeerFlowCatalog(settings, Roster(settings, database), self._agents)
+        catalog = DeerFlowCatalog(settings, agents, self._agents)
         super().__init__(settings, database, catalog, lambda token: DeerFlowServer(self._api(token)))
 
     async def check_ready(self) -> None:

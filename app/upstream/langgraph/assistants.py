@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from app.agents.roster import AgentProfile
 from app.settings import Settings, name_key
 from app.upstream.langgraph.context import Context
-from app.upstream.protocol import AgentProfile
-from app.upstream.references import configured_models, configured_skills
+from app.upstream.protocol import configured_models, configured_skills
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.paging import each_in

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from app.upstream.langgraph.context import FAILURE, STOPPED_ON
-from app.upstream.messages import ThreadMessage, text_of
 from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Verdict
 from muster import sse
+from muster.teams.messages import ThreadMessage, text_of
 
 _REPLAY_SECONDS = 10
 
@@ -59,7 +59,7 @@ class LangGraphServer(Server):
             body["input"] = {"messages": messages}
         # Another graph's context may have no room for these.
         if agent.record["graph_id"] == self._graph:
-            of_turn = {"leading": turn.leading is not None, "stop_skills": sorted(turn.stop_skills)}
+            of_turn = {"leading": turn.leading, "stop_skills": sorted(turn.stop_skills)}
             body["context"] = of_turn | ({"model": turn.model} if turn.model else {})
         return body
 

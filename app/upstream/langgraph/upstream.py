@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from app.agents.resolver import AgentResolver
 from app.errors import UpstreamError
 from app.settings import Settings, UpstreamSettings
 from app.store.database import Database
@@ -15,7 +16,6 @@ from app.upstream.remote.api import Api
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.link import Link
 from app.upstream.remote.upstream import RemoteUpstream
-from app.upstream.roster import Roster
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +37,15 @@ class _ConfiguredAccount:
 
 
 class LangGraphUpstream(RemoteUpstream):
-    def __init__(self, settings: Settings, database: Database, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
+    ) -> None:
         link = Link("The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits)
         self._api = Api(link, _ConfiguredAccount(settings.upstream))
         self._graph = settings.upstream.graph
         self._assistants = Assistants(self._api, settings)
         server = LangGraphServer(self._api, self._graph)
-        catalog = RemoteCatalog(settings, Roster(settings, database), lambda _: self._assistants)
+        catalog = RemoteCatalog(settings, agents, lambda _: self._assistants)
         super().__init__(settings, database, catalog, lambda _: server)
 
     async def check_ready(self) -> None:

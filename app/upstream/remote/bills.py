@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from app.upstream.messages import ThreadMessage
-from muster.models.usage import Price, Usage
+from muster.teams.messages import ThreadMessage
+from muster.usage import Price, Usage
 
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 

@@ -6,26 +6,31 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
+from app.agents.factory import UnknownModel
+from app.agents.resolver import AgentResolver
+from app.agents.roster import AgentExists, AgentProfile, UnknownAgent
 from app.auth.caller import Caller
 from app.errors import Forbidden, UpstreamError
 from app.settings import Settings
-from app.upstream.protocol import AgentExists, AgentProfile, UnknownAgent
-from app.upstream.references import UnknownModel, check_references
+from app.upstream.protocol import check_references
 from app.upstream.remote.residents import Resident, Residents
-from app.upstream.roster import Roster
 
 
 class RemoteCatalog:
     """An agent made on the server takes the place of a configured one of its name, and never of a created one."""
 
-    def __init__(self, settings: Settings, roster: Roster, residents: Callable[[str | None], Residents]) -> None:
+    def __init__(self, settings: Settings, agents: AgentResolver, residents: Callable[[str | None], Residents]) -> None:
         self._default_model = settings.default_model
-        self._roster = roster
+        self._resolver = agents
+        self._roster = agents.roster
         self._residents = residents
         self._mirroring: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
         return {name: agent.profile for name, agent in (await self._visible(caller, names)).items()}
+
+    async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
+        return {name: agent.profile for name, agent in (await self._for_team(caller, names)).items()}
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
         await self._check_new(caller, profile)
@@ -56,7 +61,7 @@ class RemoteCatalog:
 
     async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[Resident, str | None]:
         """The agent, ready to run under the caller's account, and its model. None leaves that to the server."""
-        agent = (await self._visible(caller, [name])).get(name)
+        agent = (await self._for_team(caller, [name])).get(name)
         if agent is None:
             raise UpstreamError(str(UnknownAgent(name)), phrase=UnknownAgent.phrase)
         model = model or agent.profile.model
@@ -65,6 +70,11 @@ class RemoteCatalog:
             raise UnknownModel(model, known)
         model = model or (self._default_model if self._default_model in known else None)
         return agent if agent.assistant_id else await self._mirror(caller, agent), model
+
+    async def _for_team(self, caller: Caller, names: Collection[str]) -> dict[str, Resident]:
+        found = await self._visible(caller, names)
+        registered = await self._resolver.registered_profiles(caller, set(names) - found.keys())
+        return found | {name: Resident(profile) for name, profile in registered.items() if profile.model_backed}
 
     async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
         kept = await self._roster.find(caller, names)

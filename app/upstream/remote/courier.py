@@ -18,10 +18,10 @@ from app.settings import Limits
 from app.store import deliveries, turns
 from app.store.database import Database
 from app.store.deliveries import Parcel
-from app.upstream.messages import ThreadMessage
 from app.upstream.remote.concurrency import all_of
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.server import Server
+from muster.teams.messages import ThreadMessage
 
 logger = logging.getLogger(__name__)
 

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from app.errors import UpstreamError
-from app.upstream import frames
-from app.upstream.messages import ThreadMessage, text_of
-from app.upstream.protocol import Outcome, TurnInput
-from app.upstream.references import ORCHESTRATION
+from app.upstream.protocol import END_FRAME, TurnInput, UpstreamOutcome
 from app.upstream.remote.run import Run
 from app.upstream.remote.server import Server, State
-from muster.models.assembly import FILTERED_FINISHES
+from muster.messages import ORCHESTRATION
+from muster.models.chunks import FILTERED_FINISHES
 from muster.models.thinking import split_thinking
+from muster.teams.messages import ThreadMessage, text_of
 
 _AT_LENGTH_LIMIT = ("length", "max_tokens")
 
 
-def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: State) -> Outcome:
+def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: State) -> UpstreamOutcome:
     """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
     written: Sequence[ThreadMessage] = server.written(before, after)
     # The frame that showed the stop may have been lost in a gap.
@@ -43,11 +42,11 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
         text = _answer(server, text, written, ended_on_call=bool(calls))
 
     whole = b"event: values\ndata: %b\n\n" % to_json(after.values) if run.has_gap and turn.sends_values else b""
-    return Outcome(
-        run.id,
+    return UpstreamOutcome(
         written,
         text,
-        whole + (run.end_frame or frames.END),
+        run_id=run.id,
+        closing_frames=whole + (run.end_frame or END_FRAME),
         truncated=finish in _AT_LENGTH_LIMIT,
         stopped_on=verdict.stopped_on,
         question=verdict.question,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from app.upstream.protocol import AgentProfile
+from app.agents.roster import AgentProfile
 
 _MIRRORS = uuid.UUID("5f0c1a52-7d0e-4f3b-9a55-6d7573746572")
 

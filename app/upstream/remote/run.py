@@ -11,8 +11,7 @@ from typing import Any
 import orjson
 
 from app.errors import GatewayError, UpstreamError
-from app.upstream import frames
-from app.upstream.protocol import Relay, TurnInput
+from app.upstream.protocol import Relay, TurnInput, metadata_frame
 from app.upstream.remote.concurrency import pauses
 from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
 from app.upstream.remote.link import PATH_STEP
@@ -73,7 +72,7 @@ class Run:
         """The same, for a run that an earlier attempt has started."""
         self.id, self.has_gap, self._last_event_id = run_id, True, self._server.from_the_start
         async with self._leaving_nothing():
-            await self._relay.begin(run_id, frames.metadata(run_id, self._turn.thread_id))
+            await self._relay.begin(run_id, metadata_frame(run_id, self._turn.thread_id))
             await self._see_out()
 
     @asynccontextmanager
@@ -153,7 +152,7 @@ class Run:
             if self.stop:
                 break
         if passing and self.id:
-            self._relay.send(b"\n\n".join([*passing, b""]))
+            self._relay.relay(b"\n\n".join([*passing, b""]))
 
     def _count(self, batch: list[bytes]) -> None:
         self._room -= sum(map(len, batch)) + len(batch) * _FRAME_COST

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasPath, BaseModel, Field
 
-from app.upstream.messages import ThreadMessage, in_our_shape
 from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api, Stream
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.link import PATH_STEP
 from app.upstream.remote.residents import Resident
+from muster.teams.messages import ThreadMessage, in_our_shape
 
 ACTIVE = ("pending", "running")
 

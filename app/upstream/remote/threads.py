@@ -13,15 +13,14 @@ from app.auth.caller import Caller
 from app.errors import BadRequest
 from app.store import deliveries, threads
 from app.store.database import Database
-from app.upstream.messages import ThreadMessage
-from app.upstream.ownership import owned
-from app.upstream.protocol import Thread, UnknownThread
+from app.upstream.protocol import Thread, UnknownThread, owned
 from app.upstream.remote.concurrency import all_of
 from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.link import PATH_STEP
 from app.upstream.remote.paging import each_in
 from app.upstream.remote.server import Server
+from muster.teams.messages import ThreadMessage
 
 OWNER = "muster_owner"
 """The key in a thread's metadata upstream that names its caller."""

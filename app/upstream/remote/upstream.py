@@ -14,8 +14,7 @@ from app.auth.directory import Directory
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
 from app.store.database import Database
-from app.upstream.messages import ThreadMessage, kind_of
-from app.upstream.protocol import Finding, Outcome, Relay, TurnInput
+from app.upstream.protocol import Finding, Relay, TurnInput, UpstreamOutcome
 from app.upstream.remote.bills import bills_in
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import pauses
@@ -26,9 +25,11 @@ from app.upstream.remote.residents import Resident
 from app.upstream.remote.run import PARTING_SECONDS, Run
 from app.upstream.remote.server import Server, State
 from app.upstream.remote.threads import RemoteThreads, if_still_there
+from muster.teams.messages import ThreadMessage, kind_of
 
 
 class RemoteUpstream(ABC):
+    is_embedded = False
     directory: Directory | None = None
 
     def __init__(
@@ -67,9 +68,11 @@ class RemoteUpstream(ABC):
         except UpstreamError as error:
             yield Finding("FAIL", subject, str(error))
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> Outcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+        # A run needs an input, and the server stores it. So here the instruction stays in the thread, hidden.
+        messages = [*turn.messages, *filter(None, [turn.instruction])]
         agent, model = await self.catalog.for_turn(caller, turn.agent, turn.model)
-        server, turn = self._servers(caller.upstream_token), replace(turn, model=model)
+        server, turn = self._servers(caller.upstream_token), replace(turn, model=model, messages=messages)
         waits = pauses()
         with if_still_there(turn.thread_id):
             if turn.earlier and (run_id := turn.earlier.run_id or await server.run_of(turn)):
@@ -80,7 +83,7 @@ class RemoteUpstream(ABC):
 
     async def _try(
         self, caller: Caller, server: Server, agent: Resident, turn: TurnInput, relay: Relay
-    ) -> Outcome | None:
+    ) -> UpstreamOutcome | None:
         """None where the thread turned out to be busy."""
         parcels = await self.courier.hand_over(caller, turn.thread_id)
         # Someone may be using the thread past us, and not every server would refuse a second run.
@@ -110,14 +113,14 @@ class RemoteUpstream(ABC):
             raise
         return await self._outcome(run, server, turn, relay, before)
 
-    async def _take_over(self, server: Server, turn: TurnInput, relay: Relay, run_id: str) -> Outcome:
+    async def _take_over(self, server: Server, turn: TurnInput, relay: Relay, run_id: str) -> UpstreamOutcome:
         before = server.up_to(await _paid_state(server, turn.thread_id), turn.messages[-1])
         run = Run(server, turn, relay, before, None)
         async with self._billing_a_stop(run, server, turn, relay, before):
             await run.take_over(run_id)
         return await self._outcome(run, server, turn, relay, before)
 
-    async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> Outcome:
+    async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> UpstreamOutcome:
         after = await _paid_state(server, turn.thread_id)
         self._bill(server.written(before, after), turn, relay)
         return outcome_of(run, server, turn, before, after)
@@ -138,7 +141,7 @@ class RemoteUpstream(ABC):
 
     def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: Relay) -> None:
         for bill in bills_in(written, turn.model, self._prices):
-            relay.spend(bill)
+            relay.turn.spent(bill)
 
 
 async def _paid_state(server: Server, thread_id: str) -> State:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.conftest import ROLES
-from tests.support.client import LEADER, Team, read
+from tests.support.client import LEADER, Run, Team, read
 from tests.support.logins import logged_in, user
 from tests.support.routes import CONFIG, SECRET, Belongings, answer_everything, route_table
 from tests.support.scripted_model import says
@@ -23,15 +23,16 @@ TABLE = {
     ("user", COMMON): """
         POST /api/multi-agent/init, POST /api/multi-agent/runs, GET /api/multi-agent/runs, POST /api/threads,
         POST /api/threads/search, POST /api/agents, GET /api/tools, GET /api/usage, POST /api/markdown,
-        POST /v1/chat/completions, POST /run""",
+        POST /v1/chat/completions, POST /run, GET /api/multi-agent/conversations""",
     ("user", OWNERS): """
         POST /api/multi-agent/run/stream, GET /api/multi-agent/runs/{run_id}, POST /api/multi-agent/runs/{run_id}/plan,
         POST /api/multi-agent/runs/{run_id}/cancel, GET /api/multi-agent/runs/{run_id}/events,
+        POST /api/multi-agent/runs/{run_id}/retry,
         DELETE /api/multi-agent/runs/{run_id}, GET /api/threads/{thread_id}, GET /api/threads/{thread_id}/state,
         POST /api/threads/{thread_id}/state, POST /api/threads/{thread_id}/history,
         POST /api/threads/{thread_id}/runs/stream, GET /api/threads/{thread_id}/runs/{run_id},
         POST /api/threads/{thread_id}/runs/{run_id}/cancel, DELETE /api/threads/{thread_id}, PUT /api/agents/{name},
-        DELETE /api/agents/{name}""",
+        DELETE /api/agents/{name}, DELETE /api/multi-agent/conversations/{conversation_id}""",
     ("operator", COMMON): "GET /metrics, POST /sessions/cleanup",
     ("operator", OVERSEEN): "GET /runs, GET /runs/{run_id}, GET /history, GET /sessions, DELETE /sessions/{session_id}",
     ("admin", COMMON): "POST /register, DELETE /agents/{name}",
@@ -82,6 +83,8 @@ async def test_every_route_has_a_rule_and_keeps_it(start, model):
 
     for route in (route for route, (_, reach) in RULES.items() if reach == OWNERS):
         answer = await adas.request(route).sent_by(ada)
+        if route.endswith("/retry"):  # Or its conversation could not be deleted.
+            await Run(ada, answer.json()["run_id"]).cancel()
         assert answer.is_success or answer.json()["error"] == "not cancellable", (route, answer.text)
 
 

@@ -42,7 +42,7 @@ async def assert_each_message_once(run):
         assert len({message["id"] for message in messages}) == len(messages)
         assert not [message for message in messages if "Lost" in str(message["content"])]
     counts = [len(await run.team.notices("writer", kind)) for kind in ("request", "dispatch", "result", "failure")]
-    assert (counts, len(await run.team.notices(LEADER, "result"))) == ([2, 1, 1, 0], 2)
+    assert (counts, len(await run.team.notices(LEADER, "result"))) == ([1, 1, 1, 0], 2)
 
 
 async def test_a_run_is_killed_at_each_stage_and_pays_only_for_the_calls_in_flight(spawn, restart, model):
@@ -76,20 +76,19 @@ async def test_a_run_is_killed_at_each_stage_and_pays_only_for_the_calls_in_flig
     await assert_each_message_once(run)
 
 
-async def test_a_turn_that_was_stored_and_not_yet_logged_is_not_asked_again(spawn, restart, model, database):
+async def test_a_turn_and_its_event_are_stored_together_or_not_at_all(ada, model, database):
     go = asyncio.Event()
     model.script(dispatches(researcher="Dig", writer="Draft"), says("42"))
     model.script(researcher=says("Facts", after=go), writer=says("Text", after=go))
-    gateway = await spawn()
-    run = await gateway.client().start("researcher", "writer")
+    run = await ada.start("researcher", "writer")
     while len(run.of("turn.delta")) < 2:
         await run.until("turn.delta")
     database.sql("ALTER TABLE run_events RENAME TO elsewhere")
     go.set()
-    await eventually(lambda: asyncio.to_thread(lambda: database.count("turns WHERE state = 'succeeded'") == 3))
-    await gateway.stop()
+    await asyncio.sleep(0.6)
+    assert (database.count("turns WHERE state = 'succeeded'"), await run.team.notices(LEADER, "result")) == (1, [])
     database.sql("ALTER TABLE elsewhere RENAME TO run_events")
-    run.client = run.team.client = (await spawn()).client()
+
     done = await run.outcome()
     assert [(turn["attempt"], run.streamed(turn)) for turn in done["turns"][1:]] == [
         (1, "Facts"),

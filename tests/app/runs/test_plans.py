@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from app.errors import BadRequest
 from app.runs import plans
-from app.runs.events import PlanProposed, RunStarted, read_event
 from app.runs.requests import Decision
-from app.runs.story import Story
+from muster.run.events import PlanProposed, RunStarted, read_event
+from muster.run.state import RunState
 
 AGENTS = ["writer", "研究员"]
 ids = st.sampled_from(["a", "b", " a", "a,b", "added-1", "added-2", ""])
@@ -23,9 +23,10 @@ pairs = st.tuples(*fields.values()).map(list)
 
 def waiting(strategy):
     unset = {"model": None, "specialist_model": None, "budget": {}, "approve_plans": True, "max_rounds": 8}
-    story = Story(RunStarted(run_id="r", message="Why?", strategy=strategy, agent_names=AGENTS, **unset))
-    story.add(PlanProposed(round=1, dispatches=[{"agent": "writer", "task": "A"}], agents=AGENTS, waiting=True))
-    return story
+    state = RunState()
+    state.add(RunStarted(run_id="r", message="Why?", strategy=strategy, agent_names=AGENTS, **unset))
+    state.add(PlanProposed(round=1, dispatches=[{"agent": "writer", "task": "A"}], agents=AGENTS, waiting=True))
+    return state
 
 
 @pytest.mark.fuzz

@@ -109,7 +109,7 @@ async def test_tokens_are_stored_in_batches_and_stay_text(ada, model):
 
 
 async def test_a_long_log_is_read_in_pages(start, model, monkeypatch):
-    monkeypatch.setattr("app.runs.log.readers._PAGE", 4)
+    monkeypatch.setattr("app.runs.readers._PAGE", 4)
     names = ["a", "b"]
     ada = (await start(specialists=names)).client()
     model.script(dispatches(**dict.fromkeys(names, "Go")), says("42"), **dict.fromkeys(names, every_time(says("Ok"))))
@@ -121,7 +121,7 @@ async def test_a_long_log_is_read_in_pages(start, model, monkeypatch):
 
 
 async def test_past_a_limit_a_turns_text_comes_only_with_its_end(ada, model, monkeypatch):
-    monkeypatch.setattr("app.runs.leader.frames._MAX_CHARS", 3)
+    monkeypatch.setattr("app.teams.frames.MAX_CHARS", 3)
     heard = asyncio.Event()
     model.script(Reply([chunk(content="One"), heard, chunk(content="Two"), 0.2, chunk(content="Six"), *ending()]))
     run = await ada.start("writer")
@@ -165,14 +165,14 @@ async def test_a_finished_run_cannot_be_cancelled_and_is_deleted_with_its_events
 
 
 async def test_checkpoints_hold_no_text_and_are_swept(start, model, database, monkeypatch):
-    monkeypatch.setattr("app.runs.legs._SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr("app.runs.worker._SWEEP_SECONDS", 0.05)
     ada = (await start()).client()
     go, schema = asyncio.Event(), "dbos." if database.url else ""
     model.script(dispatches(writer="Draft"), says("42", after=go), writer=says("CANARY"))
     run = await ada.start("writer")
     await model.called("leader", 2)
-    steps = database.sql(f"SELECT * FROM {schema}operation_outputs")
-    assert (len(steps), "CANARY" in str(steps)) == (2, False)
+    kept = [database.sql(f"SELECT * FROM {schema}{table}") for table in ("workflow_status", "operation_outputs")]
+    assert (list(map(len, kept)), "CANARY" in str(kept)) == ([1, 0], False)
     go.set()
     await run.outcome()
     await eventually(lambda: asyncio.to_thread(lambda: not database.count(f"{schema}workflow_status")))

@@ -164,13 +164,13 @@ async def test_a_database_in_a_narrow_encoding_is_named(home, database):
 
 
 @pytest.mark.databases
-async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure_of_the_database(database):
+async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure_of_the_database(database, caplog):
     refused = [
         (briefings.record, "\ud800", "A key"),
         (briefings.record, "A text", "\ud800"),
         (threads.create, "ada", {"json": {"half": "\ud800"}}),
         (threads.create, "ada", {"json": {"huge": 2**64}}),
-        (runs.newest, "ada", None, 2**63, 1),
+        (runs.newest, "ada", 2**63, 1),
     ]
     only_on_sqlite = [
         (briefings.record, "\x00", "A key"),
@@ -189,7 +189,7 @@ async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure
         for query, *values in [*refused, *(only_on_sqlite if database.url else ()), (threads.find, ["a"] * (most + 1))]:
             with pytest.raises(BadRequest, match="cannot take this"):
                 await opened.write(query, *values)
-        assert opened.has_held_for(3600)
+        assert "The database failed" not in caplog.text
         [kept] = await opened.write(threads.create, "ada", {"json": {"\x00": "\x00"}})
         assert kept.metadata == {"\x00": "\x00"}
 

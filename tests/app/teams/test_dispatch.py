@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.teams.dispatch import BadDispatch, payload, read_dispatches, reading
+from muster.teams.dispatch import BadDispatch, payload, read_dispatches, reading
 from tests.support.client import LEADER
 from tests.support.processes import ROOT
 from tests.support.scripted_model import calls, dispatches, says

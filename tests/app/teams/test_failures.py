@@ -189,6 +189,6 @@ async def test_an_answer_that_cannot_be_stored_is_a_failure_and_all_recovers_wit
 async def test_a_failure_that_cannot_be_put_into_a_frame_still_ends_its_stream(team, model, monkeypatch):
     model.script(writer=says("Half", after=asyncio.Event()))
     response = await team.open("writer")
-    monkeypatch.setattr("app.teams.runner._CANCELLED", "\ud800")
+    monkeypatch.setattr("app.teams.turns._CANCELLED", "\ud800")
     await team.client.ok("POST", response.headers["content-location"] + "/cancel")
     assert (await read(response)).error["error"] == "internal error"

@@ -7,35 +7,35 @@ from hypothesis import strategies as st
 
 from muster import ProviderError
 from muster.agents.shaping import shape
-from muster.models.messages import Keep, Message, ToolCall
-from muster.models.model import Model
-from muster.models.usage import estimate_tokens
+from muster.messages import Keep, Message, ToolCall, ToolResult
+from muster.models.config import ModelConfig
+from muster.usage import estimate_tokens
 
-SMALL = Model(name="m", provider="openai", context_tokens=2000)
-BRIEFING = Message("user", "BRIEFING", keep=Keep.ALWAYS)
-TASK = Message("user", "TASK", keep=Keep.ALWAYS)
+SMALL = ModelConfig(name="m", provider="openai", context_tokens=2000)
+BRIEFING = Message.of("user", "BRIEFING", keep=Keep.ALWAYS)
+TASK = Message.of("user", "TASK", keep=Keep.ALWAYS)
 
 
 def overheard(label, size=300, keep=Keep.LEAST):
-    return Message("user", f"<{label}>{'.' * size}</{label}>", keep=keep)
+    return Message.of("user", f"<{label}>{'.' * size}</{label}>", keep=keep)
 
 
 def exchange(number, size=0):
-    return [Message("user", f"<q{number}>{'.' * size}"), Message("assistant", f"<a{number}>{'.' * size}")]
+    return [Message.of("user", f"<q{number}>{'.' * size}"), Message.of("assistant", f"<a{number}>{'.' * size}")]
 
 
 def sent(*history):
-    return "\n".join(message.content for message in shape("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True))
+    return "\n".join(message.text for message in shape("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True))
 
 
 texts = st.builds(lambda piece, times: piece * times, st.sampled_from(["a", "字", "🙂"]), st.integers(0, 2500))
 ids = st.sampled_from("123")
 tool_calls = st.lists(st.builds(ToolCall, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(tuple)
 any_message = st.one_of(
-    st.builds(Message, st.just("user"), texts, keep=st.sampled_from([Keep.LEAST, Keep.IN_PART, Keep.WHILE_ROOM])),
-    st.builds(Message, st.just("assistant"), texts, tool_calls),
-    st.builds(Message, st.just("tool"), texts, tool_call_id=ids),
-    st.just(Message("system", "Be brief.")),
+    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from([Keep.LEAST, Keep.IN_PART, Keep.WHILE_ROOM])),
+    st.builds(lambda text, calls: Message.of("assistant", text, *calls), texts, tool_calls),
+    st.builds(Message.of, st.just("tool"), texts, st.builds(ToolResult, ids)),
+    st.just(Message.of("system", "Be brief.")),
 )
 
 
@@ -51,13 +51,13 @@ def test_any_history_becomes_one_that_a_strict_server_takes(history, with_tools)
     for message in shaped:
         assert (message.role == "tool") == bool(unanswered)
         if unanswered:
-            assert message.tool_call_id == unanswered.pop(0)
+            assert message.result.call_id == unanswered.pop(0)
         unanswered += [call.id for call in message.tool_calls]
         assert all(isinstance(json.loads(call.arguments), dict) for call in message.tool_calls)
         assert with_tools or not message.tool_calls
-    assert shaped[1].content.startswith("BRIEFING")
-    assert shaped[-1].content.endswith("TASK")
-    assert sum(estimate_tokens(message.content) for message in shaped) < SMALL.context_tokens
+    assert shaped[1].text.startswith("BRIEFING")
+    assert shaped[-1].text.endswith("TASK")
+    assert sum(estimate_tokens(message.text) for message in shaped) < SMALL.context_tokens
 
 
 def test_the_oldest_notices_go_before_the_agents_own_exchanges():
@@ -75,7 +75,7 @@ def test_every_awaited_result_is_there_if_only_in_part():
     results = [overheard(f"r{n}", size, Keep.IN_PART) for n, size in enumerate((9000, 100, 9000, 9000))]
     text = sent(*exchange(0), *results)
     assert all(f"<r{n}>" in text and f"</r{n}>" in text for n in range(4))
-    assert results[1].content in text
+    assert results[1].text in text
     assert ("<q0>" in text, text.count("cut to fit")) == (True, 3)
 
 
@@ -87,13 +87,13 @@ def test_the_start_of_a_full_window_moves_only_now_and_then():
 
 def test_a_task_that_cannot_fit_is_refused_rather_than_cut():
     with pytest.raises(ProviderError, match="context_tokens"):
-        shape("", [Message("user", "x" * 9000, keep=Keep.ALWAYS)], SMALL, with_tools=True)
+        shape("", [Message.of("user", "x" * 9000, keep=Keep.ALWAYS)], SMALL, with_tools=True)
 
 
 def test_a_round_of_tools_does_not_make_a_fresh_notice_old():
-    earlier = [Message(role, "x" * 600) for role in ("user", "assistant") * 20]
-    news, task = Message("user", "<news>", keep=Keep.LEAST), Message("user", "Go.", keep=Keep.ALWAYS)
-    calling = Message("assistant", "", (ToolCall("a", "stock", "{}"),), keep=Keep.IN_PART)
-    history = [*earlier, news, task, calling, Message("tool", "7", tool_call_id="a", keep=Keep.IN_PART)]
-    model = Model(name="m", provider="openai", context_tokens=4000)
-    assert "<news>" in "".join(message.content for message in shape("", history, model, with_tools=True))
+    earlier = [Message.of(role, "x" * 600) for role in ("user", "assistant") * 20]
+    news, task = Message.of("user", "<news>", keep=Keep.LEAST), Message.of("user", "Go.", keep=Keep.ALWAYS)
+    calling = Message.of("assistant", "", ToolCall("a", "stock", "{}"), keep=Keep.IN_PART)
+    history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=Keep.IN_PART)]
+    model = ModelConfig(name="m", provider="openai", context_tokens=4000)
+    assert "<news>" in "".join(message.text for message in shape("", history, model, with_tools=True))

@@ -7,22 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.models.assembly import Assembly
-from muster.models.model import Model
-from muster.models.request import Request
+from muster.models.chunks import ReplyBuilder
+from muster.models.config import ModelConfig
+from muster.models.model import Request
+from muster.models.request import request_body
 from muster.plain_json import read_json
 from tests.support.scripted_model import chunk
 
 pytestmark = pytest.mark.fuzz
 
-MODEL = Model(name="m", provider="glm", price={"input": 1, "output": 1})
+MODEL = ModelConfig(name="m", provider="glm", price={"input": 1, "output": 1})
 TEXT = st.lists(st.sampled_from(["<think>", "</think>", "<", "</th", " ", "\n", "a", "文", "`"])).map("".join)
 JUNK = st.sampled_from([None, True, -1, 2**63, 1e300, "", "x", [], [0], [[]], {}, {"a": 0}])
 
 
 def assembled(chunks, whole=False):
     """The reply, and the text and reasoning that were told on the way."""
-    assembly, told = Assembly(MODEL, "key", 30), []
+    assembly, told = ReplyBuilder(MODEL, "key", 30), []
     for each in chunks:
         assembly.add(json.dumps(each).encode(), whole=whole)
         told.append(assembly.news())
@@ -48,7 +49,7 @@ def test_how_a_reply_is_cut_changes_neither_it_nor_what_is_told(text, arguments,
     assert (reply, told) == assembled(streamed(10**6))
     assert [call.arguments for call in reply.message.tool_calls] == arguments
     if text.lstrip().startswith("<think>") or "</think>" not in text:
-        assert told == [reply.message.content.strip(), reply.message.reasoning]
+        assert told == [reply.message.text.strip(), reply.message.thinking]
 
 
 def places(value):
@@ -75,6 +76,6 @@ def test_a_chunk_with_junk_anywhere_is_our_error_or_a_reply_that_can_be_billed_a
         return
     assert 0 < reply.usage.total_tokens < 2**31
     assert reply.usage.cost > 0
-    [sent] = read_json(json.dumps(Request(MODEL, [reply.message]).body()))["messages"]
+    [sent] = read_json(json.dumps(request_body(MODEL, Request([reply.message]))))["messages"]
     texts = [sent["content"], *(text for each in sent.get("tool_calls", ()) for text in each["function"].values())]
     assert {type(text) for text in texts} == {str}

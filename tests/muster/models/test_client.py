@@ -10,16 +10,16 @@ from unittest import mock
 import pytest
 
 from muster import ProviderError
+from muster.messages import Message, Tool, ToolCall
 from muster.models import failures
 from muster.models.client import ModelClient
+from muster.models.config import ModelConfig
 from muster.models.http import open_http
-from muster.models.messages import Listener, Message, Tool, ToolCall
-from muster.models.model import Model
-from muster.models.request import Request
-from muster.models.usage import Usage
+from muster.models.model import Listener, Request
+from muster.usage import Usage
 from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
 
-HELLO = [Message("user", "Hello")]
+HELLO = [Message.of("user", "Hello")]
 KEY = "key-canary"
 
 
@@ -46,17 +46,17 @@ async def complete(model, heard):
 
         async def call(*replies, messages=HELLO, tools=(), **settings):
             model.script(*replies)
-            served = Model(
+            served = ModelConfig(
                 **{"name": "m", "base_url": model.url, "api_key": KEY, "retries": 0} | settings, backoff=0.001
             )
-            return await ModelClient(http).complete(Request(served, messages, tools), heard)
+            return await ModelClient(http).model(served).complete(Request(messages, tools), heard)
 
         yield call
 
 
 async def test_a_request_holds_only_what_was_set(complete, model, heard):
     reply = await complete(says("Hi \u2028there"))
-    assert (reply.message.content, heard.text, reply.usage) == ("Hi \u2028there", "Hi \u2028there", Usage(10, 5))
+    assert (reply.message.text, heard.text, reply.usage) == ("Hi \u2028there", "Hi \u2028there", Usage(10, 5))
     assert model.calls[0].headers["authorization"] == f"Bearer {KEY}"
     assert model.calls[0].body == {
         "model": "m",
@@ -102,8 +102,8 @@ async def test_each_hosted_provider_gets_what_it_accepts(settings, url, sent):
     response = mock.Mock(status=200, headers={})
     response.content.readany = mock.AsyncMock(side_effect=[b'{"choices": [{"message": {"content": "Hi"}}]}', b""])
     transport = mock.Mock(**{"request.return_value": nullcontext(response)})
-    served = Model(**settings, api_key=KEY, temperature=1, max_tokens=9)
-    await ModelClient(transport).complete(Request(served, HELLO, stream=False), Listener())
+    served = ModelConfig(**settings, api_key=KEY, temperature=1, max_tokens=9)
+    await ModelClient(transport).model(served).complete(Request(HELLO, stream=False), Listener())
     _, address, _, body = transport.request.call_args.args
     assert address == f"{url}/chat/completions"
     assert json.loads(body) == {"messages": [{"role": "user", "content": "Hello"}]} | sent
@@ -163,7 +163,7 @@ async def test_thinking_and_extra_content_go_back_with_tools(complete, model):
 )
 async def test_thinking_is_kept_apart_from_the_answer(complete, heard, steps):
     message = (await complete(Reply([*steps, *ending()]))).message
-    assert (message.content, message.reasoning) == (heard.text, heard.reasoning) == ("Yes.", "Hm.")
+    assert (message.text, message.thinking) == (heard.text, heard.reasoning) == ("Yes.", "Hm.")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ async def test_thinking_is_kept_apart_from_the_answer(complete, heard, steps):
     ],
 )
 async def test_a_lone_closing_tag_ends_thinking_unless_the_answer_speaks_of_it(complete, text, answer):
-    assert (await complete(says(text))).message.content == (answer or text)
+    assert (await complete(says(text))).message.text == (answer or text)
 
 
 @pytest.mark.parametrize(
@@ -214,12 +214,12 @@ async def test_a_failure_inside_a_200_is_a_failure_and_its_tokens_count(complete
 )
 async def test_a_finished_answer_stands_whatever_follows_it(complete, tail):
     reply = await complete(Reply([chunk(content="Whole answer"), chunk("stop"), 0.02, *tail]))
-    assert (reply.message.content, reply.usage.completion_tokens, reply.usage.estimated) == ("Whole answer", 4, True)
+    assert (reply.message.text, reply.usage.completion_tokens, reply.usage.estimated) == ("Whole answer", 4, True)
 
 
 async def test_an_answer_at_the_length_limit_is_kept_and_marked(complete):
     reply = await complete(says("Half", finish="length"))
-    assert (reply.message.content, reply.truncated) == ("Half", True)
+    assert (reply.message.text, reply.truncated) == ("Half", True)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ async def test_cached_tokens_are_part_of_the_prompt_and_cost_less(complete, cach
 
 
 async def test_a_plain_json_reply_is_a_stream_of_one_piece(complete, heard):
-    assert (await complete(answers_with({"choices": [{"message": {"content": "Hi"}}]}))).message.content == "Hi"
+    assert (await complete(answers_with({"choices": [{"message": {"content": "Hi"}}]}))).message.text == "Hi"
     assert heard.text == "Hi"
 
 
@@ -343,7 +343,7 @@ async def test_nor_do_keep_alives_that_are_packed_so_that_reading_them_never_wai
 
 async def test_tokens_do(complete):
     reply = await complete(Reply([chunk(content="x"), 0.025] * 24 + ending()), timeout=0.5)
-    assert reply.message.content == "x" * 24
+    assert reply.message.text == "x" * 24
 
 
 @pytest.mark.parametrize(

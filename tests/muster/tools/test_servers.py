@@ -9,10 +9,12 @@ from aiohttp import web
 
 from muster.tools.config import ToolServerConfig
 from muster.tools.server import ToolServer
-from muster.tools.source import ToolFailed
+from muster.tools.toolbox import ToolContext, ToolFailed
 from tests.support import bare_tool_server as bare
 from tests.support.client import eventually
 from tests.support.sites import site
+
+CONTEXT = ToolContext(None, "clerk", "run", {}, "key")
 
 
 def program(*args):
@@ -23,12 +25,12 @@ def program(*args):
 async def test_an_old_server_with_pages_and_results_that_hold_no_text():
     async with program() as server:
         assert [tool.name for tool in await server.tools(30)] == list(bare.TOOLS)
-        results = [await server.call(name, {}) for name in ("nothing", "data", "half")]
+        results = [await server.call(name, {}, CONTEXT) for name in ("nothing", "data", "half")]
         assert results == ["", '{"count":7}', "Cut ?"]
         with pytest.raises(ToolFailed, match="The tool failed"):
-            await server.call("mute", {})
+            await server.call("mute", {}, CONTEXT)
         with pytest.raises(ToolFailed, match="gave no result: No such thing"):
-            await server.call("unlisted", {})
+            await server.call("unlisted", {}, CONTEXT)
 
 
 @pytest.mark.parametrize(("listing", "cause"), [("endless", "100 pages"), ("heavy", "more than 4194304 bytes")])
@@ -41,7 +43,7 @@ async def test_an_endless_list_of_tools_is_refused(listing, cause):
 async def test_what_a_program_prints_is_logged_without_its_secrets(caplog):
     async with program() as server:
         with pytest.raises(ToolFailed, match=r"Wrong key \*\*\*"):
-            await server.call("leak", {})
+            await server.call("leak", {}, CONTEXT)
         await eventually(lambda: asyncio.sleep(0, caplog.text.count(r"wrote: '\x1b[31mStarted with ***'") == 2))
     assert "canary" not in caplog.text
 

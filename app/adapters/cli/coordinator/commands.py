@@ -49,6 +49,9 @@ def run(
     supervisor: Annotated[
         str | None, typer.Option(metavar="NAME", help="Who plans. Default: the agent so named, else the first.")
     ] = None,
+    leader: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who leads. Default: the agent so named, else the first.")
+    ] = None,
     workers: Annotated[str | None, typer.Option(metavar="A,B", help="Who can be given a task. Default: all.")] = None,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="For each call. Default: the config's.")
@@ -78,6 +81,7 @@ def run(
     flagged = {"window": context_window, "max_chars": context_max_chars}
     changes = {key: value for key, value in flagged.items() if value is not None}
     options = {"rounds": rounds, "judge": judge, "order": order, "supervisor": supervisor, "workers": workers} | {
+        "leader": leader,
         "timeout": timeout,
         "cache": cache or None,
         "context": dict(settings.coordinator.context) | changes if changes else None,

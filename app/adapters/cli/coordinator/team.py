@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.adapters.text import printable, printable_json
-from app.building import builder_for, open_builder
-from app.coordination.blueprint import configured_coordinator
+from app.agents.factory import builder_for, configured_coordinator, open_builder
 from app.demo import open_model_client, with_demo_models
 from app.settings import Settings
 from muster.exceptions import AgentError, BudgetExceeded

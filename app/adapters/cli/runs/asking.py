@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, suppress
 from app.adapters.cli.runs.displays import Display
 from app.adapters.cli.runs.following import follow
 from app.adapters.cli.runs.gateway import Gateway
-from app.run_options import LEADER
 from app.runs.requests import RunRequest
-from app.runs.views import RunReceipt, RunView
-from app.store.runs import Status
+from app.runs.views import RunReceipt
 from muster.exceptions import DSMAError
+from muster.run.views import RunView, Status
+from muster.strategies.leader import LEADER
 
 LATEST = "latest"
 _PAGE = 50

@@ -90,7 +90,7 @@ def list_(
 ) -> None:
     """Your runs, newest first."""
     from app.adapters.cli.runs.overseeing import list_runs
-    from app.store.runs import Status
+    from muster.run.views import Status
 
     try:
         wanted = Status(status.strip().lower()) if status else None

@@ -11,9 +11,9 @@ from rich.panel import Panel
 from rich.text import Text
 
 from app.adapters.text import indented, one_line, printable, printable_json
-from app.run_options import LEADER
-from app.runs.events import (
-    Event,
+from muster.context import truncate
+from muster.run.events import (
+    LogEvent,
     PlanProposed,
     RunStarted,
     ToolFinished,
@@ -22,10 +22,9 @@ from app.runs.events import (
     TurnFinished,
     TurnStarted,
 )
-from app.runs.story import Story, TurnStory
-from app.runs.views import Conclusion, PlannedTask, RunUsage, RunView, ToolCallView, TurnView
-from app.store.runs import Status
-from muster.context import truncate
+from muster.run.state import RunState, TurnState
+from muster.run.views import Conclusion, PlannedTask, ProviderWait, RunUsage, RunView, Status, ToolCallView, TurnView
+from muster.strategies.leader import LEADER
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "bright_cyan", "bright_magenta")
 _TOOL_CHARS = 100
@@ -51,7 +50,7 @@ def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
 class Display:
     """Entered while the run goes on, and left for as long as the user is asked something."""
 
-    story: Story
+    state: RunState
 
     def __enter__(self) -> Self:
         return self
@@ -59,32 +58,34 @@ class Display:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def show(self, event: Event) -> None:
+    def show(self, event: LogEvent) -> None:
         if isinstance(event, RunStarted):
-            self.story = Story(event)
-        self.story.add(event)
+            self.state = RunState()
+        self.state.add(event)
         match event:
             case TurnStarted():
-                self.started(self.story.turns[event.turn_id])
+                self.started(self.state.turns[event.turn_id])
+            case TurnDelta(waiting=ProviderWait() as waiting):
+                self.used(event.turn_id, event.agent, _wait_line(waiting))
             case TurnDelta():
                 self.wrote(event)
             case ToolFinished():
                 self.used(
-                    event.turn_id, event.agent, _tool_line(self.story.turns[event.turn_id].tool_calls[event.call - 1])
+                    event.turn_id, event.agent, _tool_line(self.state.turns[event.turn_id].tool_calls[event.call - 1])
                 )
             case TurnFinished() | TurnFailed():
-                self.ended(self.story.turns[event.turn_id].view())
-            case PlanProposed() if self.story.terms.strategy != LEADER:
+                self.ended(self.state.turns[event.turn_id].view())
+            case PlanProposed() if self.state.started.strategy != LEADER:
                 self.planned(plan_lines(event.dispatches))
 
-    def started(self, turn: TurnStory) -> None:
+    def started(self, turn: TurnState) -> None:
         pass
 
     def wrote(self, delta: TurnDelta) -> None:
         pass
 
     def used(self, turn_id: str, agent: str, line: str) -> None:
-        """A tool has given its result."""
+        """A tool has given its result, or the turn waits for its provider."""
 
     def ended(self, turn: TurnView) -> None:
         pass
@@ -119,7 +120,7 @@ class PlainDisplay(Display):
     def __init__(self) -> None:
         self._unfinished: dict[str, str] = {}
 
-    def started(self, turn: TurnStory) -> None:
+    def started(self, turn: TurnState) -> None:
         if turn.start.attempt > 1:
             self._unfinished.pop(turn.start.turn_id, None)
             self._print(turn.start.agent, "(interrupted, and starting again)")
@@ -148,7 +149,7 @@ class TerminalDisplay(Display):
 
     def __init__(self) -> None:
         self._console = Console()
-        self._lanes: dict[str, TurnStory] = {}
+        self._lanes: dict[str, TurnState] = {}
         self._colours: dict[str, str] = {}
         self._live = Live(console=self._console, get_renderable=self._in_flight, transient=True, refresh_per_second=15)
 
@@ -159,7 +160,7 @@ class TerminalDisplay(Display):
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def started(self, turn: TurnStory) -> None:
+    def started(self, turn: TurnState) -> None:
         self._colours.setdefault(turn.start.agent, _COLOURS[len(self._colours) % len(_COLOURS)])
         self._lanes[turn.start.turn_id] = turn
 
@@ -180,7 +181,16 @@ class TerminalDisplay(Display):
         turns = [lane.view() for lane in list(self._lanes.values())]  # A copy: this runs in rich's own thread.
         height = max(self._console.height // max(len(turns), 1) - 3, 1)
         width = self._console.width - 4
-        texts = ("\n".join([*map(_tool_line, turn.tool_calls), turn.text[-height * width :]]) for turn in turns)
+        texts = (
+            "\n".join(
+                [
+                    *map(_tool_line, turn.tool_calls),
+                    turn.text[-height * width :],
+                    *map(_wait_line, filter(None, [turn.waiting])),
+                ]
+            )
+            for turn in turns
+        )
         tails = [(turn, Text(printable(text).strip() or "…")) for turn, text in zip(turns, texts, strict=True)]
         return Group(*(self._lane(turn, Group(*tail.wrap(self._console, width)[-height:])) for turn, tail in tails))
 
@@ -203,6 +213,10 @@ class JsonDisplay(Display):
 def _tool_line(call: ToolCallView) -> str:
     arguments, result = (truncate(one_line(text), _TOOL_CHARS) for text in (call.arguments, call.result or "…"))
     return f"{call.tool} {arguments} => {result}"
+
+
+def _wait_line(waiting: ProviderWait) -> str:
+    return f"(waiting until {waiting.retry_at.astimezone():%H:%M:%S}. {one_line(waiting.reason)})"
 
 
 def _afterword(turn: TurnView) -> list[str]:

@@ -13,11 +13,10 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 from app.adapters.cli.runs.displays import Display, plan_lines
 from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway
 from app.errors import Conflict, TooMany, Unavailable
-from app.runs.events import PlanProposed, RunFinished
 from app.runs.requests import Decision
-from app.runs.views import RunView
-from app.store.runs import Status
 from muster.exceptions import DSMAError
+from muster.run.events import PlanProposed, RunFinished
+from muster.run.views import RunView, Status
 
 T = TypeVar("T")
 

@@ -3,12 +3,12 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
-from app.runs.events import Event
 from app.runs.requests import Decision, RunRequest
-from app.runs.views import RunPage, RunReceipt, RunView
-from app.store.runs import Status
-from app.teams.assembly import DEFAULT_LEADER
-from app.upstream.references import ORCHESTRATION
+from app.runs.views import RunPage, RunReceipt
+from muster.messages import ORCHESTRATION
+from muster.run.events import LogEvent
+from muster.run.views import RunView, Status
+from muster.strategies.leader import DEFAULT_LEADER
 
 RECONNECT_SECONDS = 60
 """How long a server that has gone is waited for, once a run is under way."""
@@ -25,7 +25,7 @@ class Gateway(Protocol):
 
     async def get(self, run_id: str) -> RunView: ...
 
-    def follow(self, run_id: str) -> AsyncGenerator[Event]:
+    def follow(self, run_id: str) -> AsyncGenerator[LogEvent]:
         """Each event once, from the first to the last."""
 
     async def decide(self, run_id: str, decision: Decision) -> None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from app.adapters.cli.runs.gateway import Gateway, can_specialise
 from app.auth.first_token import ADMIN
-from app.runs.events import Event, read_event
 from app.runs.requests import Decision, RunRequest
-from app.runs.views import RunPage, RunReceipt, RunView
+from app.runs.views import RunPage, RunReceipt
 from app.services import Services, open_services
 from app.settings import Settings
-from app.store.runs import Status
+from muster.run.events import LogEvent
+from muster.run.views import RunView, Status
 
 
 @asynccontextmanager
@@ -43,11 +43,11 @@ class _Local:
     async def get(self, run_id: str) -> RunView:
         return await self.services.runs.get(ADMIN, run_id)
 
-    async def follow(self, run_id: str) -> AsyncGenerator[Event]:
-        async with aclosing(await self.services.runs.events(ADMIN, run_id, 0)) as batches:
+    async def follow(self, run_id: str) -> AsyncGenerator[LogEvent]:
+        async with aclosing(self.services.runs.events(ADMIN, run_id)) as batches:
             async for events in batches:
-                for stored in events:
-                    yield read_event(stored.data)
+                for event in events:
+                    yield event
 
     async def decide(self, run_id: str, decision: Decision) -> None:
         await self.services.runs.decide(ADMIN, run_id, decision)

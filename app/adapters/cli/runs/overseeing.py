@@ -6,10 +6,9 @@ from app.adapters.cli.runs.displays import Display, PlainDisplay, plan_lines, pr
 from app.adapters.cli.runs.following import follow
 from app.adapters.cli.runs.gateway import Gateway
 from app.adapters.text import one_line
-from app.runs.views import RunView
-from app.store.runs import Status
 from muster.context import truncate
 from muster.exceptions import DSMAError
+from muster.run.views import RunView, Status
 
 Opening = AbstractAsyncContextManager[Gateway]
 

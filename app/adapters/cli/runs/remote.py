@@ -17,12 +17,12 @@ from app.adapters.addresses import is_loopback
 from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway, can_specialise
 from app.auth.first_token import kept_token
 from app.errors import Conflict, TooMany, Unauthorized, Unavailable
-from app.runs.events import Event, RunFinished, read_event
 from app.runs.requests import Decision, RunRequest
-from app.runs.views import RunPage, RunReceipt, RunView
-from app.store.runs import Status
+from app.runs.views import RunPage, RunReceipt
 from muster import sse
 from muster.exceptions import DSMAError
+from muster.run.events import LogEvent, RunFinished, read_event
+from muster.run.views import RunView, Status
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -107,7 +107,7 @@ class _Remote:
     async def get(self, run_id: str) -> RunView:
         return await self._answer(RunView, "GET", _path(run_id))
 
-    async def follow(self, run_id: str) -> AsyncGenerator[Event]:
+    async def follow(self, run_id: str) -> AsyncGenerator[LogEvent]:
         """Through a restart of the server, too."""
         seen, heard_at = 0, time.monotonic()
         while True:

@@ -4,10 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from app.bodies import View
 from app.errors import GatewayError
-from app.runs.named import UnknownTeam
-from app.runs.views import RunView, StopReason, Tokens
+from app.runs.requests import UnknownTeam
+from muster.run.views import RunView, StopReason, Tokens, View
 
 FinishReason = Literal["stop", "length"]
 

@@ -10,11 +10,12 @@ from app.adapters.http.chat.answers import ChatChunk, ChatChunkChoice, ChatDelta
 from app.adapters.http.chat.request import ChatRequest
 from app.auth.caller import Caller
 from app.errors import GatewayError, presentable
-from app.runs import events
 from app.runs.service import Runs
-from app.runs.views import RunView
+from app.runs.views import http_status
 from muster import sse
 from muster.context import truncate
+from muster.run import events
+from muster.run.views import RunView
 
 _TASK_SHOWN = 200
 
@@ -22,7 +23,7 @@ _TASK_SHOWN = 200
 class RunFailed(GatewayError):
     def __init__(self, run: RunView) -> None:
         super().__init__(f"Run {run.run_id} gave no answer: {run.detail}", phrase=run.error)
-        self.status = run.http_status
+        self.status = http_status(run)
 
 
 class Completion:
@@ -79,9 +80,8 @@ class Completion:
         """An empty piece is a heartbeat. A comment would not get past a gateway that parses the stream."""
         patience, told_at = self._runs.limits.heartbeat_seconds, time.monotonic()
         leading: set[str] = set()
-        async with aclosing(await self._runs.events(self._caller, self._run_id, 0)) as batches:
-            async for batch in batches:
-                news = [events.read_event(each.data) for each in batch if each.type != "turn.delta"]
+        async with aclosing(self._runs.events(self._caller, self._run_id, skipped={"turn.delta"})) as batches:
+            async for news in batches:
                 leading |= {each.turn_id for each in news if isinstance(each, events.TurnStarted) and each.leads}
                 if news and isinstance(news[-1], events.RunFinished):
                     self._finished = news[-1]
@@ -90,7 +90,7 @@ class Completion:
                     told_at = time.monotonic()
                     yield text
 
-    def _line(self, event: events.Event, leading: set[str]) -> str | None:
+    def _line(self, event: events.LogEvent, leading: set[str]) -> str | None:
         match event:
             case events.TurnStarted(leads=True):
                 return f"[{event.agent}] ..."

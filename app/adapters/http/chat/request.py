@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from app.bodies import Body, Name
-from app.runs.events import Said
 from app.runs.requests import MAX_HISTORY, RunRequest
+from muster.run.events import Said
 
 _ROLES = {"developer": "system", "tool": "user", "function": "user"}
 

@@ -11,7 +11,7 @@ from app.adapters.http.openapi import errors_as, refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.adapters.http.streaming import FrameStream
 from app.run_options import NamedTeam
-from app.runs.named import team_named
+from app.runs.requests import team_named
 from app.settings import Limits
 
 

@@ -60,7 +60,7 @@ async def test_nor_does_one_in_a_stream_which_ends_in_an_error_frame(start, mode
     answer_everything(model)
     ada = (await start(**CONFIG)).client()
     run = await ada.start("writer")
-    monkeypatch.setattr(Runs, "events", events)
+    monkeypatch.setattr(Runs, "follow", events)
     chat = {"model": "desk", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
     for response in (await ada.get(f"{run.path}/events"), await ada.post("/v1/chat/completions", json=chat)):
         assert "Its log has the cause" in str(Stream(response.text).frames[-1][1])

@@ -18,8 +18,8 @@ from app.store import health
 from app.store.database import open_database
 from app.store.engines import address_of, name_of
 from app.upstream.protocol import Finding
-from app.upstream.references import ORCHESTRATION
 from muster.exceptions import ConfigError
+from muster.messages import ORCHESTRATION
 
 _PAYLOAD = '{"dispatches": [{"agent": "<name>", "task": "<text>"}]}'
 _PAYLOAD_KEYS = [re.compile(rf"""\b{key}["'`:]""") for key in ("dispatches", "agent", "task")]

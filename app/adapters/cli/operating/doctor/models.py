@@ -3,13 +3,12 @@
 import asyncio
 
 from app.adapters.cli.operating.doctor.probe import probe
-from app.building import builder_for
+from app.agents.factory import model_named
 from app.errors import UpstreamError
 from app.settings import Settings
-from app.upstream.embedded.engine import Engine
 from app.upstream.protocol import Finding
+from muster.models.config import ModelConfig
 from muster.models.http import open_http
-from muster.models.model import Model
 
 
 async def check_models(settings: Settings) -> list[Finding]:
@@ -24,13 +23,13 @@ async def check_models(settings: Settings) -> list[Finding]:
     if settings.upstream.kind == "langgraph":
         return [_for_graph(model, finding) for model, finding in probed]
     try:
-        default = Engine(settings, builder_for(settings)).model(None)
+        default = model_named(settings, None)
     except UpstreamError as error:
         return [Finding("FAIL", "models", str(error))]
     return [_weighed(finding, _need_for(model, default, settings)) for model, finding in probed]
 
 
-def _need_for(model: Model, default: Model, settings: Settings) -> str | None:
+def _need_for(model: ModelConfig, default: ModelConfig, settings: Settings) -> str | None:
     if model is default:
         return "It is the default model."
     agents = [agent.name for agent in settings.agents if agent.kind == "model" and agent.model == model.name]
@@ -45,7 +44,7 @@ def _weighed(finding: Finding, need: str | None) -> Finding:
     return finding._replace(level="warn", text=f"{finding.text} Only calls that ask for it fail.")
 
 
-def _for_graph(model: Model, finding: Finding) -> Finding:
+def _for_graph(model: ModelConfig, finding: Finding) -> Finding:
     """The graph makes the calls, and it may have other keys and another network than this process."""
     if variable := model.unset_variable():
         return Finding("warn", "model", f"Model {model.name!r} has no key here. Set {variable} where the graph runs.")

@@ -6,10 +6,10 @@ from pydantic import BaseModel, ValidationError
 
 from app.upstream.protocol import Finding
 from muster.exceptions import ProviderError
-from muster.models.failures import PassingFailure, refusal
+from muster.models.config import ModelConfig
+from muster.models.failures import TransientError, refusal
 from muster.models.http import NetworkError, Response, Transport, read_up_to
-from muster.models.model import Model
-from muster.models.providers import adapt
+from muster.models.request import adapt
 
 _MAX_SECONDS = 10
 _MAX_BYTES = 8 * 2**20
@@ -25,7 +25,7 @@ class _Listing(BaseModel):
     """Ollama's is null until a model has been pulled."""
 
 
-async def probe(http: Transport, model: Model) -> Finding:
+async def probe(http: Transport, model: ModelConfig) -> Finding:
     """`FAIL` where calls to the model would fail, and `warn` where its server leaves that open."""
     try:
         key = model.key()
@@ -41,7 +41,7 @@ async def probe(http: Transport, model: Model) -> Finding:
     return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
 
 
-async def _ask(http: Transport, model: Model, key: str) -> tuple[Response, bytes]:
+async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[Response, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     seconds = min(model.timeout, _MAX_SECONDS)
     try:
@@ -62,11 +62,11 @@ def _holds_for_calls(status: int, refused: ProviderError) -> bool:
     if status == 400:
         return "key" in said  # Some servers refuse a wrong key this way.
     if status == 429:
-        return not isinstance(refused, PassingFailure)  # The balance is empty.
+        return not isinstance(refused, TransientError)  # The balance is empty.
     return 300 <= status < 400 or status in (402, 502, 503, 504)
 
 
-def _read_listing(model: Model, key: str, body: bytes) -> Finding:
+def _read_listing(model: ModelConfig, key: str, body: bytes) -> Finding:
     try:
         listed = {_bare(entry.id) for entry in _Listing.model_validate_json(body).data or ()}
     except ValidationError:

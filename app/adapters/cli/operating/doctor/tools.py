@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import aclosing
 
+from app.agents.tools import ToolCatalog
 from app.settings import Settings
-from app.tools import ToolCatalog
 from app.upstream.protocol import Finding
 from muster.tools.grants import ToolServers
 from muster.tools.server import ToolServer

@@ -1,0 +1,246 @@
+"""The journal of a durable run: one attempt's way to its rows."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row
+
+from app.errors import GatewayError, presentable
+from app.runs.readers import Readers
+from app.store import journal, runs, spending
+from app.store.database import Database
+from app.store.journal import StoredEvent
+from app.store.runs import FINISHED, FencingToken
+from app.teams import frames
+from app.workload import Cancelled, HandedOver, Stopper
+from muster.context import truncate
+from muster.plain_json import as_json
+from muster.run import events
+from muster.run.journal import Spending, Step, Steps
+from muster.run.state import RunState
+from muster.usage import Usage
+
+_TEXT_SECONDS = 0.08
+"""About how long text waits for more of it. Any other event is stored at once."""
+_ESTIMATE_SECONDS = 1
+"""How long the estimate of a model call waits for another write to join."""
+_CHARS_SHOWN = 2000
+"""Of a tool's arguments and of its result, in events. The steps and the agent's thread have them whole."""
+
+
+class Suspended(HandedOver):
+    """All of the run's turns wait, so it leaves this process until that time."""
+
+    def __init__(self, until: float) -> None:
+        super().__init__()
+        self.until = until
+
+
+def why_lost(row: Row[Any] | None) -> GatewayError:
+    """Return the reason to stop an attempt that holds this run no more."""
+    return Cancelled("The run was cancelled.") if row is None or row.status in FINISHED else HandedOver()
+
+
+@dataclass(slots=True)
+class _Batch:
+    """What one transaction stores."""
+
+    events: list[StoredEvent] = field(default_factory=list)
+    steps: dict[tuple[str, str], Step] = field(default_factory=dict)
+    bills: list[Usage] = field(default_factory=list)
+    estimates: list[Usage] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    changes: list[Callable[[Connection], object]] = field(default_factory=list)
+    after: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    stored: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.events or self.steps or self.bills or self.estimates or self.columns or self.changes)
+
+
+class SqlJournal:
+    """A `Journal` whose memory runs a moment ahead of the database. It has one transaction under way at a time."""
+
+    durable = True
+
+    def __init__(self, database: Database, readers: Readers, row: Row[Any], state: RunState, steps: Steps) -> None:
+        self.token = FencingToken(row.id, row.attempt)
+        self.state = state
+        self.steps = steps
+        self.stopper = Stopper()
+        """Stops the attempt. `HandedOver` leaves the run as it is, `Cancelled` follows its end, and all else fails it."""
+        self._database = database
+        self._readers = readers
+        self._owner: str = row.owner
+        self._version: int = row.version
+        self._last_id: int = row.last_event
+        self._batch = _Batch()
+        self._awaited: _Batch | None = None
+        """The latest batch that is due."""
+        self._unwritten: dict[str, tuple[datetime, list[str]]] = {}
+        self._request: events.PlanProposed | None = None
+        self._chars = Counter[str]()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._writing: asyncio.Task[None] | None = None
+        self._loss: GatewayError | None = None
+
+    def emit(self, event: events.Event) -> None:
+        if isinstance(event, events.TextChunk):
+            if event.text and self._chars[event.turn_id] < frames.MAX_CHARS:
+                self._hear(event)
+        elif isinstance(event, events.PlanProposed) and event.waiting and self._request is None:
+            self._request = event
+        elif not isinstance(event, events.MessageAdded):
+            if isinstance(event, events.TurnEnd):
+                self._before_end(event)
+            self._append(event := _as_logged(event))
+            self.state.add(event)
+            self._write_now()
+
+    def emit_request(self) -> None:
+        """Log the plan that the run waits with. It is held back until now, to be stored with the run's status."""
+        if self._request:
+            self.emit(self._request)
+
+    def put(self, scope: str, name: str, step: Step) -> None:
+        self.steps[scope][name] = self._batch.steps[scope, name] = step
+        if isinstance(step, Spending):
+            self._write_within(_ESTIMATE_SECONDS)
+        else:
+            self._write_now()
+
+    def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
+        """It is stored with the step or the event that follows it."""
+        (self._batch.estimates if interrupted else self._batch.bills).append(usage)
+
+    def also(
+        self,
+        change: Callable[[Connection], object] | None = None,
+        after: Callable[[], Awaitable[object]] | None = None,
+        **columns: Any,
+    ) -> None:
+        """Make a change, and set columns of the run's row, in the transaction that stores what was just written.
+
+        `after` is awaited once that has been committed, and before readers hear of it.
+        """
+        self._batch.changes += [change] if change else []
+        self._batch.after += [after] if after else []
+        self._batch.columns |= columns
+        self._write_now()
+
+    async def flush(self) -> None:
+        if self._awaited:
+            await self._awaited.stored.wait()
+        if self._loss:
+            await asyncio.Future()
+
+    async def drain(self) -> None:
+        """Store also what could wait. Raises where the attempt has lost its run."""
+        self._write_now()
+        await self._batch.stored.wait()
+        if self._loss:
+            raise self._loss
+
+    def suspend(self, until: float) -> None:
+        self.stopper.stop(Suspended(until))
+
+    def _hear(self, chunk: events.TextChunk) -> None:
+        self.state.add(chunk)
+        self._chars[chunk.turn_id] += len(chunk.text)
+        if chunk.turn_id not in self._unwritten:
+            self._unwritten[chunk.turn_id] = events.now(), []
+            self._write_within(_TEXT_SECONDS)
+        self._unwritten[chunk.turn_id][1].append(chunk.text)
+
+    def _before_end(self, end: events.TurnEnd) -> None:
+        turn = self.state.turns[end.turn_id]
+        self._batch.steps.pop((turn.start.key, "spending"), None)  # The end has the turn's usage.
+        # Not every agent streams, and a reader who joins the deltas should have the whole text all the same.
+        if isinstance(end, events.TurnFinished) and end.text.startswith(heard := turn.text) and end.text != heard:
+            self._hear(events.TextChunk(end.turn_id, "", end.text.removeprefix(heard)))
+
+    def _append(self, *logged: events.LogEvent) -> None:
+        turns = self.state.turns
+        deltas = [
+            events.TurnDelta(**turns[key].ids, at=at, text="".join(texts))
+            for key, (at, texts) in self._unwritten.items()
+        ]
+        self._unwritten.clear()
+        self._batch.events += (new := journal.numbered([*deltas, *logged], self._last_id))
+        self._last_id += len(new)
+
+    def _write_within(self, seconds: float) -> None:
+        """At a time that all runs share, so that on SQLite their writes share a commit too."""
+        loop = asyncio.get_running_loop()
+        if (at := round(loop.time() / seconds + 1) * seconds) < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_at = loop.call_at(at, self._write_now), at
+
+    def _write_now(self) -> None:
+        self._awaited = self._batch
+        self._writing = self._writing or asyncio.create_task(self._write_batches())
+
+    async def _write_batches(self) -> None:
+        await asyncio.sleep(0)  # For the tasks that were started with this one, such as a reply's tool calls.
+        while self._awaited is self._batch:
+            if self._timer:
+                self._timer.cancel()
+            self._append()
+            batch, self._batch, self._timer, self._timer_at = self._batch, _Batch(), None, math.inf
+            if not (self._loss or batch.is_empty):
+                await self._write(batch)
+            batch.stored.set()
+        self._writing = None
+
+    async def _write(self, batch: _Batch) -> None:
+        try:
+            with self._database.patiently():
+                self._loss = await self._database.write(self._store, batch)
+        except Exception as error:
+            presentable(error)  # For the log. Another attempt takes the run up from what is stored.
+            self._loss = HandedOver()
+        if self._loss:
+            self.stopper.stop(self._loss)
+            return
+        self._version += 1
+        for after in batch.after:
+            await after()
+        if batch.events:
+            self._readers.tell(self.token.run_id, batch.events)
+
+    def _store(self, db: Connection, batch: _Batch) -> GatewayError | None:
+        run_id = self.token.run_id
+        columns = batch.columns | ({"last_event": batch.events[-1].id} if batch.events else {})
+        if not runs.change(db, self.token, self._version, **columns):
+            row = runs.find(db, run_id)
+            # This very batch is there, where the answer to its commit was lost.
+            attempt = batch.columns.get("attempt", self.token.attempt_no)
+            return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else why_lost(row)
+        journal.add_events(db, run_id, batch.events)
+        journal.put_steps(db, run_id, batch.steps)
+        for change in batch.changes:
+            change(db)
+        # Last, as every run of a caller adds to one row, and waits for its lock.
+        spending.add(db, self._owner, batch.bills)
+        spending.add(db, self._owner, batch.estimates, as_calls=False)
+        return None
+
+
+def _as_logged(event: events.LogEvent) -> events.LogEvent:
+    match event:
+        case events.ToolStarted():
+            return event.model_copy(update={"arguments": truncate(event.arguments, _CHARS_SHOWN)})
+        case events.ToolFinished():
+            return event.model_copy(update={"result": truncate(event.result, _CHARS_SHOWN)})
+        case events.TurnFinished() if event.value is not None:
+            return event.model_copy(update={"value": orjson.loads(as_json(event.value))})
+    return event

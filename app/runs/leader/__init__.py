@@ -1,1 +1,0 @@
-"""The strategy `leader`: the router's turns, driven by the server."""

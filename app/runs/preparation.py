@@ -1,0 +1,217 @@
+"""From a request to the `run.started` that holds all it asks, and from that to a strategy which is ready to play."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.agents.factory import UnknownModel
+from app.agents.resolver import AgentResolver
+from app.auth.caller import Caller
+from app.errors import BadRequest, as_gateway_errors
+from app.observing import activity
+from app.run_options import STRATEGIES, NamedTeam, StrategyOptions
+from app.runs.journal import SqlJournal
+from app.runs.records import Records
+from app.runs.requests import RunRequest, with_its_team
+from app.runs.threads import RunThreads
+from app.store import journal, runs
+from app.store.turns import Part
+from app.teams.assembly import check_size
+from app.teams.router import Router
+from muster.run.budget import Budget, BudgetManager
+from muster.run.context import RunContext, Turn
+from muster.run.events import RunStarted, Said
+from muster.run.views import Conclusion, Status
+from muster.strategies.execution import Execution
+from muster.strategies.leader import DEFAULT_LEADER, LEADER, Leader
+from muster.strategies.strategy import MAX_PLANS, Run, Strategy
+from muster.strategies.supervisor import Supervisor
+from muster.teams.messages import as_type, typed
+from muster.telemetry import trace_headers
+from muster.validation import name_key
+
+_MAX_RUNS_RECALLED = 50
+"""The latest runs of its conversation whose question and answer a run without their threads is given."""
+_THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took their specialists' names alone."
+
+
+@dataclass(frozen=True, slots=True)
+class Preparation:
+    teams: Sequence[NamedTeam]
+    agents: AgentResolver
+    router: Router
+    records: Records
+
+    async def describe(self, caller: Caller, request: RunRequest) -> RunStarted:
+        """Check a request, and spell out its defaults. For a new team this makes the threads."""
+        limits, warnings = self.router.runner.limits, request.warnings
+        request = with_its_team(request, self.teams)
+        if request.strategy not in STRATEGIES:
+            raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
+        if (request.max_rounds or 0) > limits.rounds:
+            raise BadRequest(f"max_rounds: at most {limits.rounds}. Ask for fewer, or raise limits.rounds.")
+        started = RunStarted(
+            **{name: getattr(request, name) for name in _AS_ASKED},
+            run_id=str(uuid.uuid4()),
+            model=request.model or None,
+            specialist_model=request.specialist_model or None,
+            max_rounds=request.max_rounds or min(MAX_PLANS, limits.rounds),
+            budget=request.budget.under(Budget(max_seconds=request.run_timeout)),
+            options=request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True),
+            trace=trace_headers(),
+        )
+        settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
+        return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
+
+    async def load(self, caller: Caller, row: Row[Any], journal: SqlJournal) -> tuple[Strategy, Run]:
+        """Return a run's strategy, and the run as that sees it, with all that earlier attempts have spent."""
+        runner, state = self.router.runner, journal.state
+        started, limits = state.started, runner.limits
+        # A leader's thread takes the history once, where a prompt needs it in every attempt.
+        needs_history = started.continues and not (started.thread_ids and state.turns)
+        earlier = await runner.database.read(_earlier_runs, row) if needs_history else []
+        strategy: Strategy
+        if started.strategy == LEADER:
+            context = RunContext(row.id, caller=caller.id, budget=BudgetManager(**dict(started.budget)), cache=False)
+            context.on_turn_end = _tell_of_turn
+            threads = RunThreads(self.router, self.records, caller, context, journal)
+            if not state.turns:
+                history = [*_exchanges(earlier, started), *_given_history(started, threads.origin)]
+                threads.open_with([typed(key, said.content) | {"type": as_type(said.role)} for key, said in history])
+            strategy, run = Leader(), Run(started.message, {}, context, limits, threads=threads)
+        else:
+            history = [*_exchanges(earlier, started), *_given_history(started, row.id)]
+            execution = await self._execution(caller, started, [said for _, said in history])
+            strategy, run, context = execution.strategy, execution.run, execution.context
+            self.router.capacity.govern(context, caller.id, cache_scope=caller.id)
+            context.chars_left -= sum(len(turn.text) for turn in state.turns.values() if turn.end)
+            run.remember("user", run.prompt)
+
+        run.approve_plans, run.max_plans = started.approve_plans, started.max_rounds
+        context.id, context.journal, context.metadata, context.streams = row.id, journal, started.metadata, True
+        context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
+        context.budget.carry_over((turn.usage for turn in state.calls), state.seconds_elapsed - row.queued_seconds)
+        if (seconds_left := context.budget.seconds_left) is not None:
+            context.max_seconds, context.deadline = context.budget.max_seconds, time.monotonic() + seconds_left
+        return strategy, run
+
+    async def _for_leader(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+        """Threads are made last, once nothing else can be refused."""
+        assembly = self.router.assembly
+        if empty := next((name for name, limit in started.budget if limit == 0), None):
+            raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
+        if wanted := {started.model, started.specialist_model} - {None}:
+            known = await self.router.runner.upstream.catalog.models(caller)
+            if unknown := wanted - known.keys():
+                raise UnknownModel(str(unknown.pop()), known)
+        if request.thread_ids:
+            team, leader = await assembly.reassemble(
+                caller, request.thread_ids, request.agent_names, request.main_agent_name
+            )
+        else:
+            leader = name_key(request.main_agent_name or DEFAULT_LEADER)
+            # Without the model, which is this run's alone and would stay with a leader that is created now.
+            team = await assembly.assemble(caller, request.agent_names, leader, None, request.language)
+        members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
+        ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
+        return members | {"options": {}, "warnings": ignored}
+
+    async def _for_other(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+        self.agents.require_access(caller)
+        settled: dict[str, Any] = {}
+        if request.thread_ids:
+            team, leader = await self.router.assembly.reassemble(
+                caller, request.thread_ids, request.agent_names, request.main_agent_name
+            )
+            started, settled = (
+                started.model_copy(update={"agent_names": team.without(leader)}),
+                {"warnings": [_THREADS_UNUSED]},
+            )
+        execution = await self._execution(caller, started, ())
+        strategy = execution.strategy
+        if started.approve_plans and not isinstance(strategy, Supervisor):
+            raise BadRequest(f"The strategy {strategy.name} makes no plan to approve. Leave approve_plans out.")
+        # With its defaults spelt out, so that a replay under a changed config makes the same calls.
+        return settled | {
+            "strategy": strategy.name,
+            "options": started.options | strategy.model_dump(exclude_none=True),
+            "agent_names": list(execution.run.team),
+            "budget": execution.context.budget.limits,
+        }
+
+    async def _execution(self, caller: Caller, started: RunStarted, history: Sequence[Said]) -> Execution:
+        """Check everything, and call nobody."""
+        check_size(len(started.agent_names), self.router.runner.limits.team_agents)
+        coordinator = await self.agents.for_strategy(
+            caller, started.agent_names, started.specialist_model or started.model
+        )
+        said = [f"{each.role}: {each.content}" for each in history]
+        opening = ["The conversation so far:", *said, "Answer the user's new message:"] if said else []
+        with as_gateway_errors():
+            options = started.options | {"budget": coordinator.fresh_budget(started.budget)}
+            return coordinator.prepare("\n\n".join([*opening, started.message]), started.strategy, options)
+
+
+_AS_ASKED = (
+    "message",
+    "history",
+    "team",
+    "strategy",
+    "agent_names",
+    "approve_plans",
+    "continues",
+    "metadata",
+    "language",
+)
+
+
+def with_the_team_of(request: RunRequest, earlier: RunStarted) -> RunRequest:
+    """Fill in a request that `continues` a run. A request that names another team or other agents keeps them."""
+    given = request.model_fields_set
+    taken: dict[str, Any] = {"language": earlier.language}
+    if "thread_ids" not in given and name_key(request.team or "") in ("", name_key(earlier.team or "")):
+        taken |= {
+            name: getattr(earlier, name) for name in ("team", "strategy", "model", "specialist_model", "agent_names")
+        }
+        if request.strategy == earlier.strategy or "strategy" not in given:
+            is_same_team = "agent_names" not in given or {*map(name_key, request.agent_names)} == {
+                *map(name_key, earlier.agent_names)
+            }
+            taken |= {"main_agent_name": earlier.main_agent_name}
+            taken |= earlier.options | {"thread_ids": earlier.thread_ids} if is_same_team else {}
+    return request.model_copy(update={name: value for name, value in taken.items() if name not in given and value})
+
+
+def _earlier_runs(db: Connection, row: Row[Any]) -> list[tuple[RunStarted, Conclusion]]:
+    """Return the latest runs of the same conversation that gave an answer, oldest first."""
+    rows = runs.newest(
+        db, row.owner, row.seq, _MAX_RUNS_RECALLED, conversation_id=row.conversation_id, status=Status.SUCCEEDED
+    )
+    return [
+        (
+            RunStarted.model_validate_json(journal.event(db, each.id, 1)),
+            Conclusion.model_validate_json(journal.event(db, each.id, each.last_event)),
+        )
+        for each in reversed(rows)
+    ]
+
+
+def _exchanges(earlier: Sequence[tuple[RunStarted, Conclusion]], started: RunStarted) -> Iterator[tuple[str, Said]]:
+    """Give what was said in those runs and is not in this one's threads, each message with an id."""
+    for asked, answered in earlier:
+        if not started.thread_ids or asked.thread_ids != started.thread_ids:
+            yield from _given_history(asked, asked.run_id)
+            yield f"{asked.run_id}-question", Said(role="user", content=asked.message)
+            yield f"{asked.run_id}-answer", Said(role="assistant", content=str(answered.final))
+
+
+def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
+    return [(f"{source}-said-{place}", said) for place, said in enumerate(started.history)]
+
+
+def _tell_of_turn(turn: Turn, outcome: str, result: object) -> None:
+    activity.turn_ended(Part.LEADER if turn.state.start.leads else Part.SPECIALIST, turn, outcome, result)

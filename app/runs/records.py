@@ -1,0 +1,217 @@
+"""A run's record: reading it, beginning it and ending it, with all that is derived from its journal."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.agents.resolver import AgentResolver
+from app.runs import legacy
+from app.store import journal, runs, spending, tallies, traces, turns
+from app.store.registrations import SHARED
+from app.store.runs import FINISHED
+from app.teams.store import Failure, Report, TurnStore
+from muster.observability import Task, Trace, local_time
+from muster.plain_json import as_json
+from muster.run import events
+from muster.run.events import LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
+from muster.run.journal import Spending, Steps
+from muster.run.state import RunState, TurnState, numbered
+from muster.run.views import Conclusion, RunView, Status, TurnUsage
+from muster.usage import Usage, estimate_tokens
+
+_MESSAGE_SHOWN = 200
+
+
+def read_log(db: Connection, row: Row[Any]) -> dict[int, LogEvent]:
+    """Return a run's events by id, but for the deltas."""
+    log = {stored.id: read_event(stored.data) for stored in journal.milestones(db, row.id)}
+    if isinstance(first := log[1], RunStarted) and not first.conversation_id:
+        log[1] = first.model_copy(update={"conversation_id": row.conversation_id})
+        return dict(zip(log, legacy.with_keys(list(log.values())), strict=True))
+    return log
+
+
+def read_state(db: Connection, row: Row[Any]) -> RunState:
+    """Deltas are read only for the turns that have not ended."""
+    state, starts = RunState(), {}
+    for place, event in read_log(db, row).items():
+        state.add(event)
+        if isinstance(event, events.TurnStarted):
+            starts[event.turn_id] = place
+    if open_since := {turn.start.turn_id: starts[turn.start.turn_id] for turn in state.open_turns}:
+        for stored in journal.deltas(db, row.id, min(open_since.values())):
+            delta = events.TurnDelta.model_validate_json(stored.data)
+            if stored.id > open_since.get(delta.turn_id, stored.id):
+                state.add(delta)
+    return state
+
+
+def read_view(db: Connection, row: Row[Any]) -> RunView:
+    if row.status in FINISHED:
+        return RunView.model_validate_json(journal.event(db, row.id, row.last_event))
+    return read_state(db, row).view(Conclusion(status=row.status))
+
+
+def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -> None:
+    """Store a new run. Its log has `run.started` alone, unless it is a retry."""
+    state = RunState()
+    state.add(log[0])
+    started = state.started
+    columns |= {
+        "owner": owner,
+        "conversation_id": started.conversation_id,
+        "summary": _summary(started),
+        "last_event": len(log),
+    }
+    runs.add(db, started.run_id, started.message, **columns)
+    runs.join_conversation(db, started.thread_ids.values(), started.conversation_id)
+    journal.add_events(db, started.run_id, journal.numbered(log, 0))
+    traces.begin(db, owner, owner, *_trace(state))
+
+
+def break_in(db: Connection, row: Row[Any], log: Iterable[LogEvent], **columns: Any) -> None:
+    """Append from outside the run's attempt, which can store nothing after this."""
+    stored = journal.numbered(log, row.last_event)
+    runs.set_columns(db, row.id, attempt=row.attempt + 1, last_event=stored[-1].id, **columns)
+    journal.add_events(db, row.id, stored)
+
+
+@dataclass(slots=True)
+class RunEnd:
+    """The end of a run, as it is put together and stored."""
+
+    owner: str
+    state: RunState
+    steps: Steps
+    finished: RunFinished
+    cut_short: list[TurnState]
+    """The turns that were open."""
+    next_runs: list[Row[Any]] = field(default_factory=list)
+    """Once it is stored: the runs that waited behind this one, and can start."""
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        summary = _summary(self.state.started) | self.finished.model_dump(
+            mode="json", include={"stop_reason", "ended_at"}
+        )
+        return {
+            "status": self.finished.status,
+            "summary": summary,
+            "ended_at": time.time(),
+            "upstream_token": None,
+            "behind": None,
+        }
+
+
+def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[list[TurnFailed], list[Usage]]:
+    """Return an end for each open turn, and an estimate of each model call that was in flight in them."""
+    failures, in_flight = [], []
+    for turn in state.open_turns:
+        usage = Usage()
+        if isinstance(so_far := steps[turn.start.key].get("spending"), Spending):
+            lost = so_far.interrupted(turn.text)
+            usage = so_far.ended + lost if lost else so_far.ended
+            in_flight += [lost] if lost else []
+        elif turn.text:  # A remote upstream has called the model, and tells us its figures too late.
+            usage = Usage(estimate_tokens(turn.start.message), estimate_tokens(turn.text), estimated=True)
+        why: dict[str, Any] = {"error": conclusion.error, "detail": conclusion.detail}
+        failures.append(TurnFailed(**turn.ids | why, text=turn.text, usage=TurnUsage.of(usage)))
+    return failures, in_flight
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    turn_store: TurnStore
+    agents: AgentResolver
+    scheduler: str | None
+    """This process, if it is a server. A command leaves queueing to the servers."""
+
+    def conclude(self, db: Connection, row: Row[Any], conclusion: Conclusion) -> RunEnd:
+        """End an unfinished run from outside its attempt."""
+        state, steps = read_state(db, row), journal.steps(db, row.id)
+        cut_short = state.open_turns
+        failures, in_flight = failures_of(state, steps, conclusion)
+        for failure in failures:
+            state.add(failure)
+        end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
+        break_in(db, row, [*failures, end.finished], **end.columns)
+        spending.add(db, row.owner, in_flight)
+        self.store_end(db, end)
+        return end
+
+    def store_end(self, db: Connection, end: RunEnd) -> None:
+        """Write what follows from a run's end: notices, its trace, its agents' counters, and the next run's start."""
+        state, started = end.state, end.state.started
+        if started.thread_ids:
+            for turn in end.cut_short:
+                self.fail_turn(db, end.owner, started, turn, end.steps)
+            self._report_tasks_not_done(db, end)
+        if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):
+            journal.drop_steps(db, started.run_id)  # Any other run keeps them for its retry.
+        summary, details = _trace(state, end.finished)
+        if not traces.end(db, summary, details):  # A run may wait for longer than traces are kept.
+            traces.begin(db, end.owner, end.owner, summary, details)
+        end.next_runs = runs.move_up(db, started.run_id, self.scheduler)
+        agents = {turn.start.agent for turn in state.calls}
+        tallies.add(
+            db, SHARED, state, self.agents.counted_names(db, end.owner, agents, on_threads=bool(started.thread_ids))
+        )
+
+    def fail_turn(self, db: Connection, owner: str, started: RunStarted, turn: TurnState, steps: Steps) -> None:
+        """End a failed turn on its thread, and tell the leader of a task. It may not have got as far as the thread."""
+        start, end = turn.start, turn.end
+        assert isinstance(end, TurnFailed)
+        failure = Failure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
+        if row := turns.get(db, start.turn_id):
+            self.turn_store.fail(db, row, failure)
+        elif not start.leads:
+            self._tell_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
+
+    def _report_tasks_not_done(self, db: Connection, end: RunEnd) -> None:
+        """The leader may be asked again, and must not wait for the tasks that it last handed out."""
+        state = end.state
+        led = [turn for turn in state.turns.values() if turn.start.leads]
+        if not (led and isinstance(led[-1].end, TurnFinished)):
+            return
+        tasks, begun = (
+            state.plan(len(led)) if len(led) in state.plans else led[-1].end.dispatches,
+            state.tasks_of(len(led)),
+        )
+        failure = Failure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
+        for task_id, task in numbered(tasks):
+            if task_id not in begun:
+                source = f"{led[-1].start.turn_id}-{task_id}"
+                self._tell_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
+
+    def _tell_leader(
+        self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: Failure
+    ) -> None:
+        report = Report(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])
+        self.turn_store.post(db, owner, [self.turn_store.failure_notice(source, agent, report, failure)])
+
+
+def finished_event(state: RunState, conclusion: Conclusion) -> RunFinished:
+    return RunFinished(**vars(state.view(conclusion, events.now())))
+
+
+def _summary(started: RunStarted) -> dict[str, Any]:
+    shown = {"message": started.message[:_MESSAGE_SHOWN], "created_at": started.at.isoformat()}
+    return shown | started.model_dump(include={"strategy", "team", "thread_ids", "retry_of"})
+
+
+def _trace(state: RunState, finished: RunFinished | None = None) -> tuple[dict[str, Any], str]:
+    """Return the summary and the details of a run's trace, which operators read beside those of `POST /run`."""
+    trace = Trace(state.started.message, state.started.strategy)
+    trace.run_id, trace.started_at = state.started.run_id, local_time(state.started.at.timestamp())
+    trace.spans = [turn.span() for turn in state.turns.values() if not turn.start.reused]
+    trace.tasks = [
+        Task(task.id or f"round {number}", "task", agent=task.agent)
+        for number, plan in state.plans.items()
+        for task in state.decisions.get(number, plan).dispatches
+    ]
+    if finished:
+        trace.finish(finished.detail)
+    return trace.summary() | {"durable": True}, as_json(trace.details()).decode()

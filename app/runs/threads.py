@@ -1,0 +1,185 @@
+"""The stored threads of a run under the strategy `leader`. What a turn writes there goes with its journal's writes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from app.auth.caller import Caller
+from app.errors import GatewayError, presentable
+from app.runs.journal import SqlJournal
+from app.runs.records import Records
+from app.store import runs, spending, turns
+from app.store.transactions import DatabaseAway
+from app.teams.frames import FrameDecoder
+from app.teams.router import Router
+from app.teams.store import Order, Superseded
+from app.teams.turns import ThreadTurn
+from app.upstream.protocol import UnknownThread
+from app.workload import Cancelled, HandedOver
+from muster.run.context import Answer, ProviderOutage, Response, RunContext, Turn, TurnSpec
+from muster.run.events import TurnFailed
+from muster.run.journal import RUN
+from muster.teams import wording
+from muster.teams.dispatch import Dispatch
+from muster.teams.messages import ThreadMessage
+from muster.teams.notices import Notice, Notices, Outcome, Team
+from muster.teams.threads import likely_usage
+from muster.teams.turns import Ending, TeamTurn
+from muster.usage import Usage
+
+
+class RunThreads:
+    """The `TeamThreads` of one attempt."""
+
+    def __init__(self, router: Router, records: Records, caller: Caller, run: RunContext, journal: SqlJournal) -> None:
+        self.router, self.records, self.caller, self.run, self.journal = router, records, caller, run, journal
+        self.started = journal.state.started
+        self.store = router.runner.store
+        self.notices = Notices(self.store.words(self.started.language), Team(self.started.thread_ids))
+        self.leader = str(self.started.main_agent_name)
+        self.specialists = self.started.agent_names
+        self.one_by_one = asyncio.Lock()
+        """Keeps a plan's order in the queue of a specialist that has two of its tasks."""
+
+    @property
+    def origin(self) -> str:
+        """The id of the run that this one retries, or its own. Messages that both would post take their ids from it."""
+        return str(self.journal.steps[RUN].get("origin", self.run.id))
+
+    def open_with(self, history: Sequence[ThreadMessage]) -> None:
+        """Put a conversation that was held elsewhere into the leader's thread."""
+        self._post([Notice(message, [self.started.thread_ids[self.leader]]) for message in history])
+
+    def announce(self, number: int, dispatches: Sequence[Dispatch]) -> None:
+        self._post(self.notices.dispatches(f"{self.origin}-plan-{number}", self.leader, dispatches))
+
+    async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
+        handler = _Handler(self, asked)
+        try:
+            return await self.run.take_turn(spec, handler)
+        finally:
+            await handler.close()
+
+    def _post(self, notices: Sequence[Notice]) -> None:
+        if notices:
+            self.journal.also(partial(self.store.post, owner=self.caller.id, notices=notices))
+
+
+class _RunTurn(ThreadTurn):
+    def __init__(self, threads: RunThreads, order: Order, turn: Turn) -> None:
+        super().__init__(threads.router.runner, order, turn)
+        self._threads = threads
+        self._decoder = FrameDecoder(turn)
+
+    @property
+    def handed_over(self) -> bool:
+        return super().handed_over or isinstance(self._threads.journal.stopper.reason, HandedOver)
+
+    def slot(self) -> AbstractAsyncContextManager[object]:
+        return self._threads.router.capacity.call_slot(self.order.caller.id)
+
+    def relay(self, frames: bytes) -> None:
+        self._decoder.decode(frames)
+
+    async def for_leader(self, asked: TeamTurn) -> TeamTurn:
+        """While the run waited, its leader may have been asked something else. It must answer this run's question."""
+        run, order = self._threads.started, self.order
+        if asked.message or await self.runner.database.read(turns.last_run_on, order.thread_id, order.id) == run.run_id:
+            return asked
+        return replace(asked, note="\n\n".join(filter(None, (wording.RESUMED.format(message=run.message), asked.note))))
+
+    async def keep(self, outcome: Outcome) -> None:
+        self.also(partial(self.runner.store.keep, order=self.order, messages=outcome.messages))
+        await self._threads.journal.flush()
+
+    def also(self, change: Callable[[Connection], None]) -> None:
+        def unless_deleted(db: Connection) -> None:
+            # Its thread is gone. The run's next turn finds that out, and the journal must be stored all the same.
+            with suppress(Superseded, UnknownThread):
+                change(db)
+
+        self._threads.journal.also(unless_deleted)
+
+
+class _Handler:
+    """The `TurnHandler` for one turn on its thread."""
+
+    def __init__(self, threads: RunThreads, asked: TeamTurn) -> None:
+        self._threads = threads
+        self._asked = asked
+        self._on_thread: _RunTurn | None = None
+        self._ending: Ending | None = None
+
+    def estimate(self, turn: Turn) -> Usage:
+        return likely_usage(turn.run)
+
+    async def answer(self, turn: Turn) -> Answer:
+        threads, started = self._threads, self._threads.started
+        model = started.model if self._asked.leads else started.specialist_model
+        try:
+            async with threads.one_by_one:
+                await threads.journal.flush()
+                order = await threads.router.order(
+                    threads.caller, threads.notices, self._asked, turn.id, model, threads.journal.token
+                )
+            self._on_thread = _RunTurn(threads, order, turn)
+            self._ending = await self._on_thread.play()
+        except (HandedOver, DatabaseAway):
+            threads.journal.stopper.stop(HandedOver())
+            await asyncio.Future()
+        except (GatewayError, ProviderOutage):
+            raise
+        except Exception as error:
+            raise presentable(error) from None
+        assert self._ending
+        return self._ending.answer()
+
+    async def settle(self, turn: Turn) -> None:
+        threads, on_thread = self._threads, self._on_thread
+        caller, store, remote = threads.caller, threads.store, threads.router.runner.upstream.threads
+        if isinstance(turn.state.end, TurnFailed):
+            fail = partial(
+                threads.records.fail_turn,
+                owner=caller.id,
+                started=threads.started,
+                turn=turn.state,
+                steps=threads.journal.steps,
+            )
+            threads.journal.also(fail)
+        elif on_thread and self._ending:
+            last_frame = on_thread.last_frame(self._ending)
+            on_thread.also(
+                partial(
+                    store.succeed, order=on_thread.order, ending=self._ending, last_frame=last_frame, usage=turn.usage
+                )
+            )
+        elif on_thread:
+            on_thread.also(partial(store.pause, order=on_thread.order))
+        await threads.journal.flush()
+
+        if self._ending:
+            await remote.flush(caller, threads.started.thread_ids.values())
+        else:  # The upstream may be what has failed.
+            remote.flush_soon(caller, threads.started.thread_ids.values())
+        if on_thread:
+            on_thread.release()
+
+    async def close(self) -> None:
+        if not (on_thread := self._on_thread):
+            return
+        on_thread.release()
+        threads, turn = self._threads, on_thread.turn
+        was_cancelled = isinstance(threads.journal.stopper.reason, Cancelled) and not turn.state.end
+        if was_cancelled and turn.bills and not on_thread.runner.upstream.is_embedded:
+            # A remote upstream gives its figures only now, when the run's journal is closed.
+            with suppress(GatewayError):
+                await on_thread.runner.database.write(_charge, threads.run.id, threads.caller.id, turn.bills)
+
+
+def _charge(db: Connection, run_id: str, owner: str, bills: Sequence[Usage]) -> None:
+    if runs.find(db, run_id):  # One that is gone has been deleted with all else of its caller's.
+        spending.add(db, owner, bills)

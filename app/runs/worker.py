@@ -1,0 +1,354 @@
+"""Executes runs in this process, replaying their finished steps from the journal, and notices those that have lost theirs."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from app.auth.caller import Caller
+from app.errors import GatewayError, Unavailable, presentable
+from app.heartbeat import Heartbeat
+from app.observing import activity, ids
+from app.periodic import every
+from app.runs import legacy, records
+from app.runs.journal import SqlJournal, Suspended, why_lost
+from app.runs.preparation import Preparation
+from app.runs.queue import DbosQueue, LocalQueue, RunQueue
+from app.runs.readers import Readers
+from app.runs.records import RunEnd
+from app.store import journal as stored
+from app.store import processes, runs, turns
+from app.store.runs import FencingToken, Job
+from app.store.sealing import Sealer
+from app.workload import Cancelled, HandedOver, Interrupted
+from muster import telemetry
+from muster.exceptions import BudgetExceeded, ConfigError
+from muster.history import HistoryWriter
+from muster.run.events import REFUSED
+from muster.run.views import Conclusion, Status
+
+logger = logging.getLogger(__name__)
+
+_MOST_INTERRUPTIONS = 25
+"""A run that brings its process down must not do so for ever."""
+_SWEEP_SECONDS = 30
+_FLUSH_SECONDS = 1
+_HANDOVER_SECONDS = 0.3
+"""A run that this process cannot go on with is queued for this much later, so that it does not come straight back."""
+_OTHER_KEY = "The run's login was stored under another encryption key. Start it again."
+
+
+class RunWorker:
+    """A server is `durable`, and shares its runs with the others through DBOS. A command runs only its own."""
+
+    def __init__(
+        self, preparation: Preparation, heartbeat: Heartbeat, sealer: Sealer, history: HistoryWriter, *, durable: bool
+    ) -> None:
+        runner = preparation.router.runner
+        self._limits, self._database, self._workload = runner.limits, runner.database, runner.workload
+        self._threads, self._capacity = runner.upstream.threads, preparation.router.capacity
+        self._preparation, self._records = preparation, preparation.records
+        self._heartbeat, self._sealer, self._history = heartbeat, sealer, history
+        self.readers = Readers(self._database)
+        self.durable = durable
+        self.queue: RunQueue = (
+            DbosQueue(self._execute, self._database, self._limits, heartbeat.id)
+            if durable
+            else LocalQueue(self._execute, self._database, self._workload)
+        )
+        self._journals: dict[str, SqlJournal] = {}
+        self._executing: dict[str, asyncio.Event] = {}
+        """For each run from before its claim to after its attempt: what says that this is over."""
+        self._jobs: dict[tuple[str, int], str] = {}
+        """The caller of each job that this process has begun, or is about to."""
+        self._jobs_by_caller = Counter[str]()
+
+    @property
+    def process(self) -> str:
+        return self._heartbeat.id
+
+    def has_room_for(self, owner: str) -> bool:
+        return self._jobs_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
+
+    def schedule(self, job: Job, due_at: float | None = None, *, is_behind: bool = False) -> None:
+        """Start a stored run here and now if there is room, and otherwise queue it. Should that fail, a sweep does it."""
+        if is_behind and self.durable:
+            return  # The end of the run ahead of it schedules it.
+        delay = max((due_at or 0) - time.time(), 0)
+        if starts_here := not (delay or is_behind) and self.has_room_for(job.owner):
+            self._count(job)
+
+        async def submit() -> None:
+            try:
+                await (self.queue.start(job) if starts_here else self.queue.enqueue(job, delay))
+            except Exception as error:
+                self._discount(job)
+                logger.error("Run %s has not started yet: %s", job.run_id, " ".join(str(error).split()))
+
+        # In a context of its own, as DBOS reads from that whether it is called inside a workflow.
+        task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
+
+    async def flush(self, run_id: str) -> None:
+        """Store what an attempt of this process holds back, unless the database is away."""
+        if journal := self._journals.get(run_id):
+            with suppress(GatewayError, TimeoutError):
+                await asyncio.wait_for(journal.drain(), _FLUSH_SECONDS)
+
+    async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
+        """Do what follows once a run's end is stored."""
+        run = end.finished
+        activity.run_ended(run.run_id, run.strategy, run.status)
+        for row in end.next_runs if self.durable else ():
+            self.schedule(Job.of(row))
+        if run.thread_ids and run.status is not Status.SUCCEEDED:
+            self._threads.flush_soon(caller or Caller.of(end.owner), run.thread_ids.values())
+            for turn in end.cut_short:
+                self._threads.abandon(end.owner, run.thread_ids[turn.start.agent])
+        if run.final is not None:
+            seconds = round((run.at - run.created_at).total_seconds(), 3)
+            meta = {"status": "ok", "elapsed_seconds": seconds, "run_id": run.run_id}
+            result = {
+                "strategy": run.strategy,
+                "prompt": run.message,
+                "final": run.final,
+                "rounds": run.turns,
+                "meta": meta,
+            }
+            await self._history.add(result, None, owner=end.owner)
+
+    async def ended_outside(self, end: RunEnd, caller: Caller | None = None) -> None:
+        """The same, where no attempt has stored it. One in another process finds out at its next write or check."""
+        if journal := self._journals.get(end.finished.run_id):
+            journal.stopper.stop(why_lost(None))
+        await self.after_end(end, caller)
+        self.readers.tell(end.finished.run_id)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Close the workload before leaving this."""
+        closing = asyncio.create_task(self._close_readers())
+        try:
+            async with every(self._limits.check_seconds, self._check), every(_SWEEP_SECONDS, self.queue.sweep):
+                yield
+        finally:
+            closing.cancel()
+            await self.queue.close()
+
+    async def _close_readers(self) -> None:
+        """A server waits for its streams to end, and that of a run which has been handed over never would."""
+        await self._workload.drained()
+        self.readers.close()
+
+    # One attempt.
+
+    def _count(self, job: Job) -> None:
+        if (job.run_id, job.leg) not in self._jobs:
+            self._jobs[job.run_id, job.leg] = job.owner
+            self._jobs_by_caller[job.owner] += 1
+            self._capacity.take(job.owner)
+
+    def _discount(self, job: Job) -> None:
+        if self._jobs.pop((job.run_id, job.leg), None):
+            self._jobs_by_caller -= Counter([job.owner])
+            self._capacity.release(job.owner)
+
+    async def _execute(self, job: Job) -> bool:
+        """Make one attempt at a job. False where the job is left for DBOS to recover."""
+        self._count(job)
+        try:
+            with self._workload.holding(partial(self._hand_over, job.run_id)), self._database.patiently():
+                # DBOS bounds those that it takes from the queue, and knows nothing of those that start at once.
+                async with self._capacity.run_slot(job.owner), self._alone(job):
+                    if claimed := await self._database.write(self._claim, job):
+                        await self._attempt(job, *claimed)
+            return True
+        except Exception as error:
+            presentable(error)  # For the log.
+            return False
+        finally:
+            self._discount(job)
+
+    @asynccontextmanager
+    async def _alone(self, job: Job) -> AsyncIterator[None]:
+        """An earlier attempt may still be winding up here."""
+        while earlier := self._executing.get(job.run_id):
+            await earlier.wait()
+        self._executing[job.run_id] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._executing.pop(job.run_id).set()
+
+    def _claim(self, db: Connection, job: Job) -> tuple[Row[Any], SqlJournal, legacy.Unlogged] | None:
+        if not (row := runs.claim(db, job.run_id, job.leg, self.process)):
+            return None
+        state, is_fresh = records.read_state(db, row), row.attempt == 1
+        if not is_fresh:
+            turns.pass_to(db, FencingToken(row.id, row.attempt))
+        steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
+        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged(db, state)
+
+    async def _attempt(self, job: Job, row: Row[Any], journal: SqlJournal, unlogged: legacy.Unlogged) -> None:
+        started = journal.state.started
+        ids.begin(run=row.id, caller=row.owner)
+        self._journals[row.id] = journal
+        for end in unlogged.ends:
+            journal.emit(end)
+        for key, problem in unlogged.corrections.items():
+            journal.put(key, "correction", problem)
+        try:
+            with (
+                self.readers.written_here(row.id),
+                telemetry.continuing(started.trace),
+                telemetry.run_span(started.strategy, row.id) as span,
+            ):
+                caller, outcome = await self._outcome(row, journal)
+                if isinstance(outcome, Conclusion):
+                    self._conclude(caller, journal, outcome)
+                    if outcome.error:
+                        telemetry.note_failure(span, outcome.error)
+                elif isinstance(outcome, Suspended) and outcome.until == math.inf:
+                    self._wait_for_decision(job, journal)
+                elif not isinstance(outcome, Cancelled):
+                    self._requeue(job, row, journal, outcome)
+                try:
+                    await journal.drain()
+                except (HandedOver, Cancelled):
+                    await self._requeue_if_ours(job, journal.token)
+        finally:
+            del self._journals[row.id]
+
+    async def _outcome(self, row: Row[Any], journal: SqlJournal) -> tuple[Caller, Conclusion | GatewayError]:
+        """Return how the run has ended, or why this attempt has stopped short of that."""
+        try:
+            caller = Caller.of(row.owner, row.upstream_token and self._sealer.unseal(row.upstream_token))
+        except ConfigError:
+            return Caller.of(row.owner), _failure(GatewayError(_OTHER_KEY))
+        # Each earlier leg has taken two attempt numbers even so: one to begin, and one to end.
+        if row.attempt - 2 * (row.leg - 1) > _MOST_INTERRUPTIONS:
+            return caller, _failure(Interrupted("The run was interrupted too often."))
+        try:
+            async with journal.stopper.stoppable():
+                strategy, run = await self._preparation.load(caller, row, journal)
+                verdict = await strategy.play(run)
+        except BudgetExceeded as stop:
+            return caller, Conclusion(status=Status.FAILED, stop_reason="budget", error=REFUSED, detail=str(stop))
+        except Exception as error:
+            reason = journal.stopper.reason or presentable(error)
+            return caller, reason if isinstance(reason, Cancelled | Unavailable) else _failure(reason)
+
+        failed = [] if run.threads else [f"A call of {each.agent} failed." for each in run.responses if each.error]
+        told: dict[str, Any] = {"stop_reason": verdict.stop_reason, "warnings": [*run.all_warnings(), *failed]}
+        if verdict.failure:
+            return caller, Conclusion(**told, status=Status.FAILED, error=verdict.error, detail=verdict.failure)
+        told |= {"stop_reason": verdict.stop_reason or "answered", "winner": verdict.winner}
+        return caller, Conclusion(**told, status=Status.SUCCEEDED, final=verdict.final)
+
+    def _conclude(self, caller: Caller, journal: SqlJournal, conclusion: Conclusion) -> None:
+        state, cut_short = journal.state, journal.state.open_turns
+        failures, in_flight = records.failures_of(state, journal.steps, conclusion)
+        for usage in in_flight:
+            journal.charge(usage, interrupted=True)
+        for failure in failures:
+            journal.emit(failure)
+        end = RunEnd(caller.id, state, journal.steps, records.finished_event(state, conclusion), cut_short)
+        journal.emit(end.finished)
+        journal.also(partial(self._records.store_end, end=end), partial(self.after_end, end, caller), **end.columns)
+
+    def _wait_for_decision(self, job: Job, journal: SqlJournal) -> None:
+        """The run gives up its place on its threads. Its plan is stored with this, so a reader of that finds it waiting."""
+        next_runs: list[Row[Any]] = []
+
+        def give_way(db: Connection) -> None:
+            next_runs[:] = runs.move_up(db, job.run_id, self._records.scheduler)
+
+        async def start_next() -> None:
+            self._discount(job)
+            for row in next_runs if self.durable else ():
+                self.schedule(Job.of(row))
+
+        journal.emit_request()
+        journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None)
+
+    def _requeue(self, job: Job, row: Row[Any], journal: SqlJournal, reason: GatewayError) -> None:
+        """Store all that this attempt has, and have DBOS begin the next when it is due."""
+        is_orderly = isinstance(reason, Suspended) or self._workload.draining
+        due_at = max(reason.until if isinstance(reason, Suspended) else 0, time.time() + _HANDOVER_SECONDS)
+
+        async def schedule() -> None:
+            self.schedule(job._replace(leg=job.leg + 1), due_at)
+
+        journal.also(after=schedule, leg=job.leg + 1, attempt=row.attempt + (1 if is_orderly else 2), due_at=due_at)
+
+    async def _requeue_if_ours(self, job: Job, token: FencingToken) -> None:
+        """The journal has failed. Unless another attempt has the run, one must begin from what is stored."""
+
+        def requeue(db: Connection) -> bool:
+            if is_ours := runs.is_held(db, token):
+                runs.set_columns(db, job.run_id, leg=job.leg + 1, attempt=token.attempt_no + 2)
+            return is_ours
+
+        if await self._database.write(requeue):
+            self.schedule(job._replace(leg=job.leg + 1), time.time() + _HANDOVER_SECONDS)
+
+    def _hand_over(self, run_id: str) -> None:
+        self._database.lose_patience()
+        if journal := self._journals.get(run_id):
+            journal.stopper.stop(HandedOver())
+
+    # Runs that are no longer ours, and runs that are nobody's.
+
+    async def _check(self) -> None:
+        if tokens := [journal.token for journal in self._journals.values()]:
+            rows = await self._database.read(runs.attempts, [token.run_id for token in tokens])
+            for token in tokens:
+                row, journal = rows.get(token.run_id), self._journals.get(token.run_id)
+                if journal and journal.token == token and (row is None or row.attempt != token.attempt_no):
+                    journal.stopper.stop(why_lost(row))
+        if self._workload.draining:
+            return
+
+        since = self._heartbeat.since
+        lost, orphans, any_durable = await self._database.read(
+            lambda db: (processes.lost(db, since), runs.orphans(db, since), runs.any_durable(db))
+        )
+        if self.durable and any_durable:
+            await self.queue.open()  # To take our share of the queue.
+        if not self._heartbeat.is_steady:
+            return
+        if any(self.durable or not row.durable for row in orphans):
+            adopted, failed = await self._database.write(self._take_orphans, since)
+            for end in failed:
+                await self.ended_outside(end)
+        else:
+            adopted = []
+        for row in adopted:
+            logger.info("Taking over run %s", row.id)
+        if (lost or adopted) and (self.durable or not any_durable):
+            await self.queue.recover(lost, adopted)
+            await self._database.write(processes.forget, lost, since)
+
+    def _take_orphans(self, db: Connection, since: float) -> tuple[list[Row[Any]], list[RunEnd]]:
+        """Become the process that answers for each durable run which has none. A command's run ends with it."""
+        adopted, failed = [], []
+        for row in runs.orphans(db, since):
+            if not row.durable:
+                failed.append(
+                    self._records.conclude(db, row, _failure(Interrupted("The command that ran it has stopped.")))
+                )
+            elif self.durable:
+                runs.set_columns(db, row.id, process=self.process)
+                adopted.append(row)
+        return adopted, failed
+
+
+def _failure(error: GatewayError) -> Conclusion:
+    return Conclusion(status=Status.FAILED, error=error.phrase, detail=str(error))

@@ -1,0 +1,111 @@
+"""A run's journal as rows: its events, and the steps of its turns.
+
+Events are numbered from 1 with no gap, and stored as the JSON that readers are sent.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, Integer, bindparam, delete, func, insert, select, text
+
+from app.store.tables import run_events, run_steps
+from muster.run.events import LogEvent
+from muster.run.journal import Step, Steps
+
+DELTA = "turn.delta"
+_HEAD_CHARS = 16 * 1024
+"""Of each event on a page. A reader fetches the rest of a longer one piece by piece."""
+_PIECE_CHARS = 256 * 1024
+_STEP_TYPES: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Step)}
+
+
+class StoredEvent(NamedTuple):
+    id: int
+    type: str
+    data: str
+    is_whole: bool = True
+
+
+_ADD = insert(run_events)
+_OF_RUN = run_events.c.run_id == bindparam("run_id")
+_AFTER = (
+    select(run_events.c.id, run_events.c.type, run_events.c.data)
+    .where(_OF_RUN, run_events.c.id > bindparam("after"))
+    .order_by(run_events.c.id)
+)
+_PAGE = _AFTER.with_only_columns(
+    run_events.c.id, run_events.c.type, func.substr(run_events.c.data, 1, _HEAD_CHARS)
+).limit(bindparam("most"))
+_DELTAS = _AFTER.where(run_events.c.type == DELTA)
+_MILESTONES = _AFTER.where(run_events.c.type != DELTA)
+_ONE = select(run_events.c.data).where(_OF_RUN, run_events.c.id == bindparam("id"))
+_PIECE = _ONE.with_only_columns(func.substr(run_events.c.data, bindparam("start", type_=Integer), _PIECE_CHARS))
+
+_STEPS = select(run_steps).where(run_steps.c.run_id == bindparam("run_id")).order_by(run_steps.c.seq)
+# SQLite and PostgreSQL spell this alike, where SQLAlchemy has a construct for each.
+_PUT = text(
+    "INSERT INTO run_steps (run_id, scope, name, kind, data) VALUES (:run_id, :scope, :name, :kind, :data) "
+    "ON CONFLICT (run_id, scope, name) DO UPDATE SET kind = excluded.kind, data = excluded.data"
+)
+_DROP_STEPS = delete(run_steps).where(run_steps.c.run_id == bindparam("run_id"))
+
+
+def numbered(events: Iterable[LogEvent], after: int) -> list[StoredEvent]:
+    return [StoredEvent(place, event.type, event.model_dump_json()) for place, event in enumerate(events, after + 1)]
+
+
+def add_events(db: Connection, run_id: str, events: Sequence[StoredEvent]) -> None:
+    if events:
+        db.execute(_ADD, [{"run_id": run_id, "id": each.id, "type": each.type, "data": each.data} for each in events])
+
+
+def event(db: Connection, run_id: str, number: int) -> str:
+    return str(db.execute(_ONE, {"run_id": run_id, "id": number}).scalar_one())
+
+
+def page(db: Connection, run_id: str, after: int, most: int) -> list[StoredEvent]:
+    """Return the next events, few enough and short enough for any number of slow readers to hold theirs."""
+    events, chars = [], 0
+    for number, kind, head in db.execute(_PAGE, {"run_id": run_id, "after": after, "most": most}).all():
+        events.append(StoredEvent(number, kind, head, len(head) < _HEAD_CHARS))
+        if (chars := chars + len(head)) > _PIECE_CHARS:
+            break
+    return events
+
+
+def piece(db: Connection, run_id: str, number: int, offset: int) -> str | None:
+    """Return more of an event's data: empty past its end, and None where the run has been deleted."""
+    return db.scalars(_PIECE, {"run_id": run_id, "id": number, "start": offset + 1}).first()
+
+
+def milestones(db: Connection, run_id: str) -> Iterator[StoredEvent]:
+    """Return all events but the deltas."""
+    return (StoredEvent(*row) for row in db.execute(_MILESTONES, {"run_id": run_id, "after": 0}))
+
+
+def deltas(db: Connection, run_id: str, after: int) -> Iterator[StoredEvent]:
+    return (StoredEvent(*row) for row in db.execute(_DELTAS, {"run_id": run_id, "after": after}))
+
+
+def steps(db: Connection, run_id: str) -> Steps:
+    found: Steps = defaultdict(dict)
+    for row in db.execute(_STEPS, {"run_id": run_id}):
+        found[row.scope][row.name] = _STEP_TYPES[row.kind].validate_json(row.data)
+    return found
+
+
+def put_steps(db: Connection, run_id: str, by_key: Mapping[tuple[str, str], Step]) -> None:
+    """Each key is a step's scope and its name."""
+    rows = [
+        {"run_id": run_id, "scope": scope, "name": name, "kind": (kind := type(step).__name__)}
+        | {"data": _STEP_TYPES[kind].dump_json(step).decode()}
+        for (scope, name), step in by_key.items()
+    ]
+    if rows:
+        db.execute(_PUT, rows)
+
+
+def drop_steps(db: Connection, run_id: str) -> None:
+    db.execute(_DROP_STEPS, {"run_id": run_id})

@@ -1,0 +1,198 @@
+"""A single turn, which a client asks for and reads as LangGraph frames. It belongs to the server, not to a connection."""
+
+import asyncio
+import logging
+from dataclasses import replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from app.capacity import Capacity
+from app.errors import GatewayError, ShuttingDown, TooMany, presentable
+from app.observing import activity, ids, metrics
+from app.store import journal, spending, turns
+from app.teams.frames import Feed, FrameDecoder, encode_frame, error_frame
+from app.teams.store import SINGLE_TURN, Failure, Order
+from app.teams.turns import ThreadTurn, TurnRunner
+from app.upstream.protocol import metadata_frame
+from app.workload import Cancelled, Interrupted
+from muster import sse, telemetry
+from muster.run.budget import NO_RESERVE
+from muster.run.context import RunContext, Turn, TurnSpec
+from muster.run.events import Event, MessageAdded, TextChunk
+from muster.run.journal import MemoryJournal, Step
+from muster.teams.messages import text_of
+from muster.teams.notices import Outcome
+from muster.teams.turns import Ending, TeamTurn
+
+logger = logging.getLogger(__name__)
+
+_MAX_KEPT_FRAME_BYTES = 256 * 1024
+"""Of a remote upstream's first frames. They are parsed only if the turn fails, for the text that it had written."""
+
+
+class _TurnJournal(MemoryJournal):
+    """Stores the steps of a single turn, so that its finished tool calls reach its thread even after a crash."""
+
+    def __init__(self, owner: "SingleTurn") -> None:
+        super().__init__(owner.hear)
+        self._owner = owner
+        self._unsaved: dict[str, Step] = {}
+
+    def put(self, scope: str, name: str, step: Step) -> None:
+        super().put(scope, name, step)
+        self._unsaved[name] = step
+
+    async def flush(self) -> None:
+        if steps := self._unsaved:
+            self._unsaved, runner = {}, self._owner.runner
+            try:
+                await runner.database.write(runner.store.put_steps, self._owner.order, steps)
+            except Exception as error:
+                self._owner.stop(presentable(error))
+                await asyncio.Future()
+
+
+class SingleTurn(ThreadTurn):
+    def __init__(self, runner: TurnRunner, order: Order) -> None:
+        self._journal = _TurnJournal(self)
+        message = order.for_team[0].message if order.for_team else text_of(order.given.messages[-1])
+        run = RunContext(order.id, self._journal, order.caller.id, cache=False)
+        spec = TurnSpec(order.agent, message, reserve=None if order.given.leading else NO_RESERVE)
+        super().__init__(runner, order, Turn(run, spec, SINGLE_TURN))
+        self.feed = Feed(runner.limits.reader_buffer_bytes)
+        self._decided = asyncio.Event()
+        self._refusal: GatewayError | None = None
+        self._first_frames = bytearray()
+        self.turn.begin(order.id)
+
+    @classmethod
+    async def start(cls, runner: TurnRunner, capacity: Capacity, order: Order) -> "SingleTurn":
+        """Return the turn once it has a stream. A refusal is raised after the leader has been told of it."""
+        try:
+            await capacity.admit(order.caller.id)
+        except (TooMany, ShuttingDown) as refusal:
+            metrics.turns.labels(order.part, "refused").inc()
+            if order.report:
+                notice = runner.store.failure_notice(order.id, order.agent, order.report, Failure.of(refusal))
+                await runner.database.write(runner.store.post, order.caller.id, [notice])
+                runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
+            raise
+
+        turn = cls(runner, order)
+        interrupt = partial(turn.stop, Interrupted("The server shut down before this turn ended. Send it again."))
+        runner.workload.spawn(turn._run(capacity), interrupt)
+        try:
+            async with asyncio.timeout(runner.limits.stream_after_seconds):
+                await turn._decided.wait()
+        except TimeoutError:
+            # Proxies and clients give up on an answer that has no headers yet.
+            turn._open_stream(metadata_frame(order.id, order.thread_id))
+        if turn._refusal:
+            raise turn._refusal
+        return turn
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, TextChunk | MessageAdded) and self.order.given.sends_tokens:
+            self.feed.send(encode_frame(event))
+
+    def relay(self, frames: bytes) -> None:
+        if self.turn.watch.first_token is None and b"event: messages" in frames:
+            self.turn.watch.hear_token()
+        if len(self._first_frames) < _MAX_KEPT_FRAME_BYTES:
+            self._first_frames += frames[:_MAX_KEPT_FRAME_BYTES]
+        self.feed.send(frames)
+
+    async def begin(self, run_id: str, metadata_frame: bytes) -> None:
+        await super().begin(run_id, metadata_frame)
+        self._open_stream(metadata_frame)
+
+    async def for_leader(self, asked: TeamTurn) -> TeamTurn:
+        others = [each for each in self.order.thread_ids if each != self.order.thread_id]
+        return replace(
+            asked, all_reported=await self.runner.database.read(turns.all_reported, self.order.thread_id, others)
+        )
+
+    async def keep(self, outcome: Outcome) -> None:
+        await self.runner.database.write(self.runner.store.keep, self.order, outcome.messages)
+
+    async def _run(self, capacity: Capacity) -> None:
+        order, threads = self.order, self.runner.upstream.threads
+        ids.add(turn=order.id)
+        with telemetry.turn_span(order.agent, {}) as span:
+            result = await self._result()
+            if isinstance(result, GatewayError):
+                telemetry.note_failure(span, result.phrase)
+        if isinstance(result, Ending):
+            await threads.flush(order.caller, order.thread_ids)
+        else:
+            # The upstream may be what has failed, and the reader should not wait for it again.
+            threads.flush_soon(order.caller, order.thread_ids)
+        capacity.release(order.caller.id)
+        self._finish(result)
+        if isinstance(result, Ending):
+            activity.turn_ended(order.part, self.turn, "succeeded", result.answer().value)
+        else:
+            activity.turn_ended(
+                order.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
+            )
+
+    async def _result(self) -> Ending | GatewayError:
+        """Return what the reader is to be told. An answer that could not be stored is a failure."""
+        database = self.runner.database
+        try:
+            ending = await self.play()
+            await database.write(self._succeed, ending)
+            return ending
+        except Exception as raised:
+            error = presentable(raised)
+
+        self._journal.listener = None
+        FrameDecoder(self.turn).decode(bytes(self._first_frames))
+        try:
+            await database.write(
+                self._fail, Failure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps)
+            )
+        except Exception:
+            logger.exception("Turn %s stays open until the database is back", self.order.id)
+        return error
+
+    def _succeed(self, db: Connection, ending: Ending) -> None:
+        if ending.dispatches and self.order.for_team:
+            announced = self.order.for_team[1].dispatches(self.order.id, self.order.agent, ending.dispatches)
+            ending = replace(ending, notices=announced)
+        self.runner.store.succeed(db, self.order, ending, self.last_frame(ending), self.turn.usage)
+        self._close_journal(db)
+
+    def _fail(self, db: Connection, failure: Failure) -> None:
+        row = turns.get(db, self.order.id)
+        if row and row.attempt == self.order.ticket.attempt_no and self.runner.store.fail(db, row, failure):
+            self._close_journal(db)
+
+    def _close_journal(self, db: Connection) -> None:
+        spending.add(db, self.order.caller.id, self._journal.bills)
+        if self.turn.steps:
+            journal.drop_steps(db, self.order.id)
+
+    def _open_stream(self, metadata_frame: bytes) -> None:
+        """Only the first call counts: a response has one `metadata` frame."""
+        if not self._decided.is_set():
+            self.feed.send(metadata_frame)
+            self._decided.set()
+
+    def _finish(self, result: Ending | GatewayError) -> None:
+        has_stream = self._decided.is_set()
+        # First, so that whatever fails below, nobody is left waiting.
+        self._decided.set()
+        self.release()
+        if isinstance(result, GatewayError) and not has_stream:
+            self._refusal = result
+            return
+        try:
+            if isinstance(result, GatewayError):
+                self.feed.close(error_frame(result))
+            else:
+                last_frame = self.last_frame(result)
+                self.feed.close(self.closing_frames + (sse.encode(None, last_frame) if last_frame else b""))
+        except Exception as error:
+            self.feed.close(error_frame(presentable(error)))

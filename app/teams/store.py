@@ -1,0 +1,233 @@
+"""What a turn on a thread writes to the database. Each method runs inside its caller's transaction."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypedDict
+
+from sqlalchemy import Connection, Row
+
+from app.auth.caller import Caller
+from app.errors import GatewayError
+from app.store import inbox, journal, runs, turns
+from app.store.messages import Quotable
+from app.store.runs import FencingToken
+from app.store.turns import Part, State, Ticket
+from app.upstream.protocol import Earlier, Threads, TurnInput, UnknownThread
+from app.workload import Cancelled, HandedOver, Interrupted
+from muster.run.journal import Step, recorded_messages
+from muster.teams.messages import ThreadMessage, for_thread
+from muster.teams.notices import Notice, Notices, failure_message
+from muster.teams.turns import Ending, TeamTurn
+from muster.teams.wording import WORDING, Wording
+from muster.usage import Usage
+
+SINGLE_TURN = "turn"
+"""The scope of the steps of a turn that is in no run."""
+_LOST = Interrupted("The server stopped while this turn was under way. Send it again.")
+
+
+class Superseded(Interrupted):
+    def __init__(self) -> None:
+        super().__init__("This turn's thread was deleted, or the turn was given up for lost. Its answer was not kept.")
+
+
+class Report(TypedDict):
+    """Whom to tell if a specialist's turn fails. It is stored with the turn, so that it outlives the process."""
+
+    task: str
+    thread_ids: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A turn that has been asked for."""
+
+    caller: Caller
+    given: TurnInput
+    agent: str
+    part: Part
+    for_team: tuple[TeamTurn, Notices] | None = None
+    """None for a plain turn, which has no team."""
+    waits_for: Sequence[str] = ()
+    """Threads whose turns now in flight must end first."""
+    report: Report | None = None
+    token: FencingToken | None = None
+    """The fencing token of the parent run. None for a single turn."""
+
+    @property
+    def id(self) -> str:
+        return self.given.id
+
+    @property
+    def thread_id(self) -> str:
+        return self.given.thread_id
+
+    @property
+    def thread_ids(self) -> list[str]:
+        """Its own thread, and those that its notices may go to."""
+        return list(self.for_team[1].team.threads.values()) if self.for_team else [self.thread_id]
+
+    @property
+    def ticket(self) -> Ticket:
+        return Ticket(self.id, self.token.attempt_no if self.token else 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """How a turn has failed, and what it had done by then."""
+
+    error: str
+    detail: str
+    text: str = ""
+    usage: Usage = field(default_factory=Usage)
+    steps: Mapping[str, Step] = field(default_factory=dict)
+    language: str | None = None
+
+    @classmethod
+    def of(cls, error: GatewayError, **more: Any) -> "Failure":
+        return cls(error.phrase, str(error), **more)
+
+
+class TurnStore:
+    def __init__(self, threads: Threads, language: str, process: str) -> None:
+        self._threads = threads
+        self._language = language
+        self._process = process
+
+    def words(self, language: str | None = None) -> Wording:
+        return WORDING[language or self._language]
+
+    def post(
+        self,
+        db: Connection,
+        owner: str,
+        notices: Sequence[Notice],
+        freed: Collection[str] = (),
+        answer: Quotable | None = None,
+    ) -> None:
+        """Store notices, and deliver them to every idle thread. `freed` threads get what was held back for them."""
+        if recipients := inbox.post(db, owner, notices, answer) | set(freed):
+            self._threads.deliver(db, owner, recipients)
+
+    def enqueue(self, db: Connection, order: Order) -> tuple[str | None, Earlier | None]:
+        """Add the turn, and give it its thread if it can have it.
+
+        Returns a turn that it must wait for, if any, and the earlier attempt that held the thread, if there was one.
+        """
+        if order.token and not runs.is_held(db, order.token):
+            raise HandedOver
+        if order.token and (row := turns.get(db, order.id)):  # It keeps the place that it had.
+            turns.change(
+                db, order.ticket, process=self._process, state=State.WAITING if row.state == State.PAUSED else row.state
+            )
+            return self.advance(db, order), Earlier(row.upstream_run_id) if row.state == State.RUNNING else None
+
+        state, blocker = _standing(db, order, State.WAITING, seq=None)
+        turns.add(
+            db,
+            order.ticket,
+            owner=order.caller.id,
+            thread_id=order.thread_id,
+            agent=order.agent,
+            part=order.part,
+            state=state,
+            process=self._process,
+            report=order.report,
+            run_id=order.token and order.token.run_id,
+        )
+        return blocker, None
+
+    def advance(self, db: Connection, order: Order) -> str | None:
+        """Give a waiting turn its thread if it can have it now. Otherwise returns a turn that it must wait for."""
+        own = next((row for row in turns.in_flight(db, [order.thread_id]) if row.id == order.id), None)
+        if own is None:
+            raise Superseded
+        if own.state == State.RUNNING:
+            return None
+        state, blocker = _standing(db, order, own.state, own.seq)
+        if state != own.state and not turns.change(db, order.ticket, state=state):
+            raise Superseded
+        return blocker
+
+    def accept(
+        self, db: Connection, order: Order, run_id: str, messages: Sequence[ThreadMessage], notices: Sequence[Notice]
+    ) -> None:
+        """Store the input that the upstream has accepted as that run."""
+        if not turns.note_run(db, order.ticket, run_id):
+            row = turns.get(db, order.id)
+            raise HandedOver if row and not row.ended_at and row.upstream_run_id == run_id else Superseded
+        self._threads.record(db, order.caller.id, order.thread_id, messages)
+        self.post(db, order.caller.id, notices)
+
+    def keep(self, db: Connection, order: Order, messages: Sequence[ThreadMessage]) -> None:
+        """Store a leader's answer that is to be corrected."""
+        self._change(db, order, upstream_run_id=None)
+        self._threads.record(db, order.caller.id, order.thread_id, messages)
+
+    def put_steps(self, db: Connection, order: Order, steps: Mapping[str, Step]) -> None:
+        """Store steps of a single turn. A run's journal stores those of its turns."""
+        self._change(db, order, seen_at=time.time())
+        journal.put_steps(db, order.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
+
+    def pause(self, db: Connection, order: Order) -> None:
+        self._change(db, order, state=State.PAUSED)
+        self.post(db, order.caller.id, (), freed=[order.thread_id])
+
+    def succeed(self, db: Connection, order: Order, ending: Ending, last_frame: object, usage: Usage) -> None:
+        if not turns.end(db, order.ticket, State.SUCCEEDED, last_frame, usage=asdict(usage)):
+            raise Superseded
+        answer = self._threads.record(db, order.caller.id, order.thread_id, ending.outcome.messages)
+        self.post(db, order.caller.id, ending.notices, [order.thread_id], answer)
+
+    def fail(self, db: Connection, row: Row[Any], failure: Failure) -> bool:
+        """End a turn. Its finished tool calls stay in its thread. False where it had ended already."""
+        state = State.CANCELLED if failure.error == Cancelled.phrase else State.FAILED
+        kept = {"usage": asdict(failure.usage), "progress": {"text": failure.text} if failure.text else None}
+        if not turns.end(
+            db, Ticket(row.id, row.attempt), state, {"error": failure.error, "message": failure.detail}, **kept
+        ):
+            return False
+
+        messages = [for_thread(*each) for each in recorded_messages(failure.steps)]
+        if row.state == State.RUNNING:
+            with suppress(UnknownThread):
+                self._threads.record(db, row.owner, row.thread_id, messages)
+        else:  # Another turn may hold the thread.
+            self.post(db, row.owner, [Notice(message, [row.thread_id]) for message in messages])
+        notices = [self.failure_notice(row.id, row.agent, row.report, failure)] if row.report else []
+        self.post(db, row.owner, notices, freed=[row.thread_id])
+        return True
+
+    def fail_unattended(self, db: Connection, since: float, ours: Collection[str]) -> list[Row[Any]]:
+        """Fail the turns that nobody will end, and return them. `ours` are those that this process has."""
+        lost = turns.unattended(db, since, self._process, ours)
+        for row in lost:
+            self.fail(db, row, Failure.of(_LOST, steps=journal.steps(db, row.id)[SINGLE_TURN]))
+            journal.drop_steps(db, row.id)
+        return lost
+
+    def failure_notice(self, source: str, agent: str, report: Report, failure: Failure) -> Notice:
+        message = failure_message(
+            self.words(failure.language), source, agent, report["task"], failure.detail, failure.steps
+        )
+        return Notice(message, report["thread_ids"])
+
+    def _change(self, db: Connection, order: Order, **columns: Any) -> None:
+        if not turns.change(db, order.ticket, **columns):
+            raise Superseded
+
+
+def _standing(db: Connection, order: Order, state: State, seq: int | None) -> tuple[State, str | None]:
+    """The state that a turn at place `seq` may now have, and the last of the turns in its way.
+
+    It waits only for turns that came before it or are running, so no two can wait for each other.
+    """
+    rows = turns.in_flight(db, [order.thread_id, *(order.waits_for if state == State.WAITING else ())])
+    earlier = [row for row in rows if seq is None or row.seq < seq]
+    if team := [row for row in earlier if row.thread_id != order.thread_id]:
+        return State.WAITING, team[-1].id
+    ahead = [row for row in rows if row.thread_id == order.thread_id and row.state == State.RUNNING]
+    ahead += [row for row in earlier if row.state == State.QUEUED]
+    return (State.QUEUED, ahead[-1].id) if ahead else (State.RUNNING, None)

@@ -1,0 +1,201 @@
+"""Turns on threads: each waits for its thread, holds it while the upstream answers, and can be stopped from outside."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from app.errors import GatewayError, ShuttingDown, UpstreamError, presentable
+from app.heartbeat import Heartbeat
+from app.observing import ids
+from app.periodic import every
+from app.settings import Limits
+from app.store import briefings, turns
+from app.store.database import Database
+from app.teams.store import Order, TurnStore
+from app.upstream.protocol import Earlier, Upstream, UpstreamOutcome
+from app.workload import Cancelled, HandedOver, Stopper, Workload
+from muster import telemetry
+from muster.run.context import ProviderOutage, Turn
+from muster.teams.notices import Outcome
+from muster.teams.turns import Ending, Exchange, InvalidDispatch, TeamTurn, take_team_turn
+
+_POLL_SECONDS = 0.2
+"""How often we look at a turn of another process, which has no way to wake us."""
+_CANCELLED = "The turn was cancelled on request."
+
+
+class TurnRunner:
+    """Knows this process's turns. The rows in `turns` are the queue, so processes also wait for each other's."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        database: Database,
+        workload: Workload,
+        heartbeat: Heartbeat,
+        store: TurnStore,
+        upstream: Upstream,
+    ) -> None:
+        self.limits = limits
+        self.database = database
+        self.workload = workload
+        self.store = store
+        self.upstream = upstream
+        self.in_flight: dict[str, ThreadTurn] = {}
+        self._heartbeat = heartbeat
+
+    async def cancel(self, turn_id: str) -> None:
+        """Stop a turn, in whichever process it runs."""
+        if turn := self.in_flight.get(turn_id):
+            turn.stop(Cancelled(_CANCELLED))
+        else:
+            await self.database.write(turns.request_cancel, turn_id)
+
+    async def wait_for(self, turn_id: str) -> None:
+        """Return once that turn has ended or paused, or has left this process."""
+        if turn := self.in_flight.get(turn_id):
+            await turn.released.wait()
+            return
+        while await self.database.read(turns.is_in_flight, turn_id):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def check_ready(self) -> None:
+        """Raise `Unavailable` unless a turn could be taken now."""
+        if self.workload.draining:
+            raise ShuttingDown
+        await self.database.check_ready()
+        await self.database.read(turns.is_in_flight, "")  # The queue itself.
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return every(self.limits.check_seconds, self._check)
+
+    async def _check(self) -> None:
+        """Stop our turns that another process was asked to cancel, and fail those whose process has died."""
+        heartbeat = self._heartbeat
+        for turn_id in await self.database.read(turns.cancel_requests, heartbeat.id) if self.in_flight else ():
+            if turn := self.in_flight.get(turn_id):
+                turn.stop(Cancelled(_CANCELLED))
+        lost = await self.database.read(turns.unattended, heartbeat.since, heartbeat.id, set(self.in_flight))
+        if lost and heartbeat.is_steady:
+            for row in await self.database.write(self.store.fail_unattended, heartbeat.since, set(self.in_flight)):
+                self.upstream.threads.abandon(row.owner, row.thread_id)
+
+
+class ThreadTurn(ABC):
+    """A turn in flight in this process. It is the `HeldThread` of the team's logic, and the `Relay` of its upstream."""
+
+    def __init__(self, runner: TurnRunner, order: Order, turn: Turn) -> None:
+        self.runner = runner
+        self.order = order
+        self.turn = turn
+        self.released = asyncio.Event()
+        self.closing_frames = b""
+        self._stopper = Stopper()
+        self._earlier: Earlier | None = None
+        self._exchange = Exchange(order.id, order.given.messages)
+        runner.in_flight[order.id] = self
+
+    def stop(self, reason: GatewayError) -> None:
+        """Fail the turn with `reason`, unless it has its answer already and is only storing it."""
+        self._stopper.stop(reason)
+
+    def release(self) -> None:
+        """Wake those who wait for this turn. Its end must be stored by now, unless another process will store it."""
+        if self.runner.in_flight.get(self.order.id) is self:
+            del self.runner.in_flight[self.order.id]
+        self.released.set()
+
+    async def play(self) -> Ending:
+        """Wait for the thread, and have the agent answer. Raises `GatewayError` or `ProviderOutage`."""
+        order = self.order
+        telemetry.describe({"gen_ai.conversation.id": order.thread_id, "muster.turn.id": order.id})
+        with ids.meanwhile(turn=order.id):
+            try:
+                async with self._stopper.stoppable():
+                    await self._take_place()
+                    # After the thread, so that no turn holds a slot while it waits for one that needs it.
+                    async with self.slot():
+                        return await self._answer()
+            except ProviderOutage:
+                raise
+            except InvalidDispatch as error:
+                raise UpstreamError(str(error), phrase=error.phrase) from None
+            except Exception as error:
+                raise self._stopper.reason or presentable(error) from None
+
+    def last_frame(self, ending: Ending) -> dict[str, Any] | None:
+        """A plain turn has none."""
+        if not self.order.for_team:
+            return None
+        (asked, notices), outcome = self.order.for_team, ending.outcome
+        status = (
+            list(map(list, ending.dispatches)) if asked.leads else notices.status(asked.agent, asked.message, outcome)
+        )
+        marks = {"stopped_on": outcome.stopped_on, "truncated": outcome.truncated, "question": outcome.question}
+        return {"status": status} | {name: mark for name, mark in marks.items() if mark}
+
+    async def send(self, exchange: Exchange) -> UpstreamOutcome:
+        order, earlier = self.order, self._earlier
+        self._exchange, self._earlier = exchange, None
+        given = replace(
+            order.given, id=exchange.id, messages=exchange.messages, instruction=exchange.instruction, earlier=earlier
+        )
+        outcome = await self.runner.upstream.run_turn(order.caller, given, self)
+        self.closing_frames = outcome.closing_frames
+        if outcome.summarised and given.leading:
+            await self.runner.database.write(briefings.forget, order.thread_id)  # It is briefed again at its next turn.
+        return outcome
+
+    async def begin(self, run_id: str, metadata_frame: bytes) -> None:
+        runner, order, exchange = self.runner, self.order, self._exchange
+        try:
+            await runner.database.write(runner.store.accept, order, run_id, exchange.messages, exchange.notices)
+        except HandedOver as successor_has_it:
+            self.stop(successor_has_it)
+            raise
+        if exchange.notices:
+            runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
+
+    @property
+    def handed_over(self) -> bool:
+        return isinstance(self._stopper.reason, HandedOver)
+
+    def slot(self) -> AbstractAsyncContextManager[object]:
+        """Return what the turn holds while its agent answers."""
+        return nullcontext()
+
+    @abstractmethod
+    async def for_leader(self, asked: TeamTurn) -> TeamTurn:
+        """Add to a leader's turn what can be known only once it holds its thread."""
+
+    @abstractmethod
+    async def keep(self, outcome: Outcome) -> None: ...
+
+    @abstractmethod
+    def relay(self, frames: bytes) -> None: ...
+
+    async def _take_place(self) -> None:
+        runner = self.runner
+        blocker, self._earlier = await runner.database.write(runner.store.enqueue, self.order)
+        while blocker:
+            await runner.wait_for(blocker)
+            blocker = await runner.database.write(runner.store.advance, self.order)
+
+    async def _answer(self) -> Ending:
+        limits = self.runner.limits
+        self.turn.watch.start()
+        limit = asyncio.get_running_loop().call_later(limits.turn_seconds, self._time_out)
+        try:
+            if not self.order.for_team:
+                return Ending(await self.send(self._exchange))
+            asked, notices = self.order.for_team
+            asked = await self.for_leader(asked) if asked.leads else asked
+            return await take_team_turn(self, notices, asked, self.turn, limits.plan_tasks)
+        finally:
+            limit.cancel()
+
+    def _time_out(self) -> None:
+        ran = f"The turn ran for its whole limit of {self.runner.limits.turn_seconds:g} s."
+        self.stop(UpstreamError(f"{ran} Ask for less, or raise limits.turn_seconds.", phrase="timeout"))

@@ -1,0 +1,190 @@
+"""The upstream that needs no other server: threads in our own database, and agents in this process."""
+
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.agents.resolver import AgentResolver
+from app.agents.roster import AgentProfile
+from app.auth.caller import Caller
+from app.errors import GatewayError, UpstreamError
+from app.settings import Settings
+from app.store import inbox, threads
+from app.store import messages as bodies
+from app.store.database import Database
+from app.store.messages import Quotable
+from app.upstream.protocol import (
+    END_FRAME,
+    Finding,
+    Relay,
+    Thread,
+    TurnInput,
+    UpstreamOutcome,
+    check_references,
+    configured_models,
+    configured_skills,
+    metadata_frame,
+    owned,
+    thread_of,
+)
+from muster import sse
+from muster.agents.agent import Agent
+from muster.exceptions import AgentError, ProviderError
+from muster.messages import ORCHESTRATION
+from muster.run.context import ProviderOutage, Turn
+from muster.security import error_text, masked
+from muster.teams.messages import ThreadMessage
+from muster.teams.notices import Outcome
+from muster.teams.turns import answer_on_thread
+
+
+class EmbeddedUpstream:
+    is_embedded = True
+    directory = None
+
+    def __init__(self, settings: Settings, database: Database, agents: AgentResolver) -> None:
+        self.catalog = EmbeddedCatalog(settings, agents)
+        self.threads = EmbeddedThreads(database)
+        self._settings = settings
+        self._agents = agents
+
+    def running(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+        agent = await self._agents.for_thread(caller, turn.agent, turn.model, leads=turn.leading)
+        history = await self.threads.read(caller, turn.thread_id)
+        if turn.in_run:
+            given = {message["id"] for message in (*turn.messages, *filter(None, [turn.instruction]))}
+            history = [message for message in history if message["id"] not in given]
+        known = {message["id"] for message in history}
+        new = [message for message in turn.messages if message["id"] not in known]
+
+        relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
+        prompted = [*new, *filter(None, [turn.instruction])]
+        outcome = await answer(self._settings, agent, history, prompted, turn, relay.turn)
+        state = {"messages": [*history, *new, *outcome.messages]}
+        return UpstreamOutcome(
+            outcome.messages,
+            outcome.text,
+            outcome.truncated,
+            outcome.stopped_on,
+            run_id=turn.id,
+            closing_frames=(sse.encode("values", state) if turn.sends_values else b"") + END_FRAME,
+        )
+
+    async def check_ready(self) -> None:
+        """It is ready whenever the database is."""
+
+    async def examine(self) -> AsyncIterator[Finding]:
+        yield Finding("ok", "upstream", "embedded")
+
+
+async def answer(
+    settings: Settings,
+    agent: Agent,
+    history: Sequence[ThreadMessage],
+    new: Sequence[ThreadMessage],
+    given: TurnInput,
+    turn: Turn,
+) -> Outcome:
+    """Have an agent answer on a thread, here or in our LangGraph graph. Raises `UpstreamError` or `ProviderOutage`."""
+    skill = settings.skills[ORCHESTRATION].body if given.leading else None
+    try:
+        return await answer_on_thread(agent, history, new, turn, skill, given.stop_skills)
+    except (ProviderOutage, GatewayError):
+        raise
+    except (AgentError, ProviderError) as error:
+        raise UpstreamError(str(error)) from error
+    except Exception as error:
+        if agent.handler is None:
+            raise
+        raise UpstreamError(f"Agent {agent.name!r} failed: {masked(error_text(error))}") from error
+
+
+class EmbeddedCatalog:
+    def __init__(self, settings: Settings, agents: AgentResolver) -> None:
+        self._settings = settings
+        self._resolver = agents
+        self._roster = agents.roster
+
+    async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
+        return await self._roster.find(caller, names)
+
+    async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
+        found = await self.agents(caller, names)
+        return found | await self._resolver.registered_profiles(caller, set(names) - found.keys())
+
+    async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
+        await check_references(self, caller, profile.model, profile.skills)
+        await self._roster.create(caller, profile)
+        return profile
+
+    async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
+        await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
+        return await self._roster.change(caller, name, changes)
+
+    async def delete_agent(self, caller: Caller, name: str) -> None:
+        await self._roster.delete(caller, name)
+
+    async def models(self, caller: Caller) -> Mapping[str, str]:
+        return configured_models(self._settings)
+
+    async def skills(self, caller: Caller) -> Mapping[str, str]:
+        return configured_skills(self._settings)
+
+
+class EmbeddedThreads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
+        rows = await self._database.write(threads.create, caller.id, metadata_by_id)
+        return list(owned(caller.id, metadata_by_id, rows).values())
+
+    async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
+        return owned(caller.id, ids, await self._database.read(threads.find, ids))
+
+    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+        def page(db: Connection) -> list[Thread]:
+            matches = filter(wanted, map(thread_of, threads.newest_first(db, caller.id)))
+            return list(islice(matches, offset, offset + limit))
+
+        return await self._database.read(page)
+
+    async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]:
+        return await self._database.read(threads.read, caller.id, thread_id)
+
+    async def delete(self, caller: Caller, thread_id: str) -> None:
+        def remove(db: Connection) -> None:
+            owned(caller.id, [thread_id], threads.find(db, [thread_id]))
+            threads.remove(db, thread_id)
+
+        await self._database.write(remove)
+
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
+        placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
+        if not threads.append(db, placements):
+            # Either some id was there already, or the thread was deleted as the turn began.
+            owned(owner, [thread_id], threads.find(db, [thread_id]))
+            return None
+        text = messages[-1]["content"] if messages else None
+        return Quotable(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
+
+    def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
+        threads.append(db, inbox.take(db, thread_ids))
+        # Every turn ends in a delivery to its own thread, so this covers what `record` has added too.
+        threads.touch(db, owner, thread_ids)
+
+    async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """`deliver` leaves nothing for an idle thread."""
+
+    def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
+        """See `flush`."""
+
+    def abandon(self, owner: str, thread_id: str) -> None:
+        """It has died with its process."""

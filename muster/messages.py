@@ -1,0 +1,122 @@
+"""Messages, as a model is sent them and as it replies. Each is a role and a sequence of typed parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Literal
+
+from muster.usage import Usage
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+ORCHESTRATION = "agent_orchestration"
+"""The name of a leader's skill, of its tool, and of its fenced block. We bring it along to every upstream."""
+INTERRUPTED_CALL = "This call was interrupted, and has no result. It may have acted: check before you repeat it."
+"""What a model is told in place of the result of a tool call that was in flight when its turn stopped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    text: str
+    type: Literal["thinking"] = "thinking"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be valid JSON."""
+    extra_content: Any = None
+    """Opaque data that Gemini wants back with the call."""
+    type: Literal["tool_call"] = "tool_call"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """Marks a message as the result of a call. The result itself is in the message's other parts."""
+
+    call_id: str
+    tool: str = ""
+    failed: bool = False
+    type: Literal["tool_result"] = "tool_result"
+
+
+Part = Text | Thinking | ToolCall | ToolResult
+
+
+class Keep(StrEnum):
+    """How a message fares when the history outgrows the model's window."""
+
+    ALWAYS = "always"
+    IN_PART = "in part"
+    """The answer depends on it, so it is shortened rather than dropped."""
+    WHILE_ROOM = "while room"
+    LEAST = "least"
+    """It was merely overheard, and is dropped first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    parts: tuple[Part, ...]
+    keep: Keep = Keep.WHILE_ROOM
+    id: str = ""
+    """Its id in a thread. Empty for a message that no thread holds."""
+    given: Mapping[str, Any] | None = None
+    """The message as a user of the library wrote it, with whatever else it holds."""
+
+    @classmethod
+    def of(cls, role: Role, text: str, *more: Part, keep: Keep = Keep.WHILE_ROOM, id: str = "") -> "Message":  # noqa: A002
+        return cls(role, (Text(text), *more), keep, id)
+
+    @classmethod
+    def from_chat(cls, given: Mapping[str, Any]) -> "Message":
+        """Read a message in the chat-completions form."""
+        return cls(given["role"], (Text(str(given.get("content") or "")),), given=given)
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Text])
+
+    @property
+    def thinking(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Thinking])
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([part for part in self.parts if type(part) is ToolCall])
+
+    @property
+    def result(self) -> ToolResult | None:
+        """The call that this message answers, if its role is `tool`."""
+        return next((part for part in self.parts if type(part) is ToolResult), None)
+
+    def with_text(self, text: str) -> "Message":
+        return replace(self, parts=(Text(text), *(part for part in self.parts if type(part) is not Text)))
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The whole answer to one model call. It has text or tool calls: an empty answer is an error."""
+
+    message: Message
+    usage: Usage
+    truncated: bool = False
+    """Whether the model stopped at its length limit."""
+    cached: bool = False
+    """Whether it came from a cache, and so cost nothing."""

@@ -1,0 +1,189 @@
+"""The events of a run. Every stream and protocol is an encoding of these.
+
+Those in `LogEvent` are stored as they are sent, so a field may be added to them, and none changed or removed.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from muster.messages import Message, Reply
+from muster.run.budget import TIMEOUT, Budget
+from muster.run.views import PlannedTask, ProviderWait, RunView, StopReason, TurnLabels, TurnUsage, View, optional
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Timed(View):
+    at: datetime = Field(default_factory=now)
+
+
+class Said(BaseModel, frozen=True):
+    """One message of a conversation that was held elsewhere."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class RunStarted(_Timed):
+    """Holds all that the run was asked, for any process to go on from."""
+
+    type: Literal["run.started"] = "run.started"
+    run_id: str
+    message: str
+    history: list[Said] = []
+    team: str | None = None
+    strategy: str
+    agent_names: list[str]
+    main_agent_name: str | None = None
+    thread_ids: dict[str, str] = {}
+    model: str | None
+    specialist_model: str | None
+    max_rounds: int
+    budget: Budget
+    approve_plans: bool
+    options: dict[str, Any] = {}
+    trace: dict[str, str] = Field({}, description="The `traceparent` that its spans have, in whichever process.")
+    warnings: list[str] = []
+    conversation_id: str = optional("", "Runs on the same threads share it, as do those that continue each other.")
+    continues: str | None = optional(None, "The run whose conversation this one continues.")
+    retry_of: str | None = optional(None, "The run that this one retries.")
+    metadata: dict[str, str] = optional({}, "As the request gave it.")
+    language: str | None = optional(None, "Of its notices. Default: the config's.")
+
+
+class TurnEvent(_Timed):
+    turn_id: str
+    agent: str
+    attempt: int = Field(description="From 1. A new attempt replaces the text of the one before.")
+
+
+class TurnStarted(TurnEvent, TurnLabels):
+    type: Literal["turn.started"] = "turn.started"
+    message: str
+    leads: bool = False
+    stop_reason: StopReason | None = Field(None, description="Why this is the leader's last call, where it is.")
+    limit: str | None = optional(None, "The limit of the budget that makes this the leader's last call.")
+    key: str = optional("", "Names the turn by what it is for. It is the same in every attempt, and in a retry.")
+    refused: bool = optional(False, "The budget has no room for it, so it fails without a call.")
+
+
+class TurnDelta(TurnEvent):
+    type: Literal["turn.delta"] = "turn.delta"
+    text: str
+    waiting: ProviderWait | None = optional(None, "With empty `text`: the turn waits for its model's provider.")
+
+
+class _ToolEvent(TurnEvent):
+    call: int = Field(description="From 1, within the attempt.")
+    tool: str
+    call_id: str = Field("", exclude=True)
+    """The provider's id for the call."""
+
+
+class ToolStarted(_ToolEvent):
+    type: Literal["tool.started"] = "tool.started"
+    arguments: str = Field(description="As the model wrote them, up to 2,000 characters.")
+
+
+class ToolFinished(_ToolEvent):
+    type: Literal["tool.finished"] = "tool.finished"
+    result: str = Field(description="Up to 2,000 characters.")
+    failed: bool
+    interrupted: bool = optional(False, "It was in flight when the turn was interrupted, and was not made again.")
+
+
+class TurnFinished(TurnEvent):
+    type: Literal["turn.finished"] = "turn.finished"
+    text: str
+    value: Any = Field(None, description="The reply, where it is not text.")
+    dispatches: list[PlannedTask] = []
+    truncated: bool = False
+    question: bool = False
+    cached: bool = False
+    limit: str | None = optional(None, "The limit of the budget that ended its rounds of tools.")
+    usage: TurnUsage = TurnUsage()
+
+
+class TurnFailed(TurnEvent):
+    type: Literal["turn.failed"] = "turn.failed"
+    error: str
+    detail: str
+    text: str = Field("", description="What had come so far.")
+    limit: str | None = optional(None, "The limit of the budget that refused or stopped it.")
+
+    @property
+    def summary(self) -> str:
+        """The error as the library reports it: one word where a limit has stopped the turn."""
+        return {OUT_OF_TIME: TIMEOUT, REFUSED: REFUSED}.get(self.error, self.detail)
+
+    usage: TurnUsage = TurnUsage()
+
+
+class PlanProposed(_Timed):
+    type: Literal["plan.proposed"] = "plan.proposed"
+    round: int
+    dispatches: list[PlannedTask]
+    agents: list[str] = Field(description="Those that an edited plan may name.")
+    waiting: bool = Field(description="Whether the run waits for a decision.")
+
+
+class PlanDecided(_Timed):
+    type: Literal["plan.decided"] = "plan.decided"
+    round: int
+    decision: Literal["approve", "reject"]
+    dispatches: list[PlannedTask] = Field(description="Those that will be done.")
+    feedback: str | None = None
+    warnings: list[str] = optional([], "About fields of the decision that were ignored.")
+
+
+class RunFinished(_Timed, RunView):
+    type: Literal["run.finished"] = "run.finished"
+
+
+@dataclass(frozen=True, slots=True)
+class TextChunk:
+    """More of a reply, as it arrives. A log joins these into `turn.delta` events."""
+
+    turn_id: str
+    message_id: str
+    text: str
+    thinking: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageAdded:
+    """A reply or a tool's result is complete. `reply` is given where a model wrote the message."""
+
+    turn_id: str
+    message: Message
+    reply: Reply | None = None
+
+
+TurnEnd = TurnFinished | TurnFailed
+LogEvent = (
+    RunStarted
+    | TurnStarted
+    | TurnDelta
+    | ToolStarted
+    | ToolFinished
+    | TurnEnd
+    | PlanProposed
+    | PlanDecided
+    | RunFinished
+)
+
+Event = LogEvent | TextChunk | MessageAdded
+read_event = TypeAdapter[LogEvent](Annotated[LogEvent, Field(discriminator="type")]).validate_json
+
+REFUSED = "budget exceeded"
+"""The `error` of a turn that the budget had no room for, and that made no call."""
+OUT_OF_TIME = "out of time"
+CANCELLED = "cancelled"
+UPSTREAM_ERROR = "upstream error"
+TASK = "task"
+"""The `part` of a turn that does a task of a plan."""

@@ -1,0 +1,170 @@
+"""A leader hands out tasks, its specialists do them at once, and so on until the leader answers.
+
+Every agent has a thread, in which it hears what the others do.
+"""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from typing import Literal, cast
+
+from muster.agents.skills import BUNDLED_SKILLS, read_skills
+from muster.exceptions import StrategyError
+from muster.messages import ORCHESTRATION
+from muster.run.budget import NO_RESERVE, Reserve, RunLimits, over_budget
+from muster.run.context import Response, TurnSpec
+from muster.run.events import TASK, PlanDecided, TurnFailed, TurnFinished
+from muster.run.state import numbered
+from muster.run.views import PlannedTask, StopReason
+from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, together
+from muster.teams import wording
+from muster.teams.dispatch import Dispatch
+from muster.teams.messages import as_type, typed
+from muster.teams.threads import MemoryThreads, TeamThreads
+from muster.teams.turns import TeamTurn
+
+LEADER = "leader"
+DEFAULT_LEADER = "main-agent"
+_SHARE_KEPT = 0.2
+
+
+class Leader(Strategy):
+    name = LEADER
+    reads_memory = True
+
+    leader: str | None = None
+    max_rounds: Rounds | None = None
+    language: Literal["zh", "en"] = "en"
+
+    def check(self, team: Collection[str], limits: RunLimits) -> None:
+        check_names("leader", [self.leader], team)
+        check_rounds(self.max_rounds or 1, limits, "max_rounds")
+        if len(team) < 2:
+            raise StrategyError("The strategy leader needs at least one specialist besides the leader.")
+
+    async def play(self, run: Run) -> Verdict:
+        threads = run.threads or await self._memory_threads(run)
+        last_round = self.max_rounds or min(run.max_plans, run.limits.rounds)
+        asked = TeamTurn(threads.leader, run.prompt, leads=True)
+        done: list[set[PlannedTask]] = []
+        stop: StopReason | None = None
+        for number in count(1):
+            led = await _lead(run, threads, asked, number, stop)
+            stop, end = led.turn.start.stop_reason, led.turn.end
+            if stop or not (isinstance(end, TurnFinished) and end.dispatches):
+                break
+
+            asked = TeamTurn(threads.leader, "", leads=True)
+            if set(end.dispatches) in done:
+                stop = "repeated"
+            elif number not in run.context.journal.state.plans and _limit_near(run):
+                stop = "budget"
+            else:
+                decided = await run.propose(number, end.dispatches, threads.specialists)
+                work = await _hand_out(run, threads, decided.dispatches, number)
+                asked = _after_plan(asked, decided, end.dispatches, work)
+                # Trying a failed task again is no repeat.
+                if not any(response.error for response in work):
+                    done.append(set(decided.dispatches))
+                stop = "max_rounds" if number == last_round else None
+        return _verdict(run, led, stop)
+
+    async def _memory_threads(self, run: Run) -> TeamThreads:
+        if limit := run.context.budget.limit_reached(NO_RESERVE):
+            raise over_budget(limit, f"The budget is spent: {limit} leaves the leader no call. Raise it.")
+        leader = chosen(self.leader, LEADER if LEADER in run.team else DEFAULT_LEADER, run.team)
+        history = (
+            typed(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
+            for place, said in enumerate(run.transcript.to_chat()[:-1])
+        )
+        skill, words = await asyncio.to_thread(_leader_skill), wording.WORDING[self.language]
+        return MemoryThreads(run.context, run.team, leader, history, words, skill, run.limits.plan_tasks)
+
+
+@cache
+def _leader_skill() -> str:
+    return read_skills(BUNDLED_SKILLS)[ORCHESTRATION].body
+
+
+async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, stop: StopReason | None) -> Response:
+    """Take the leader's turn of that round. It is the last where there is a `stop`, or the budget is near its end."""
+    spec = TurnSpec(threads.leader, "", "lead", number, reserve=None)
+    if begun := run.context.journal.state.find(spec.key):
+        stop, limit = begun.start.stop_reason, begun.start.limit  # By now more has been spent than when it began.
+    else:
+        limit = _limit_near(run) if stop in (None, "budget") else None
+        stop = "budget" if limit else stop
+    asked = replace(asked, instruction=wording.LAST_CALL) if stop else asked
+    shown = "\n\n".join(filter(None, (asked.message, asked.note, asked.instruction)))
+    response = await threads.take_turn(replace(spec, message=shown, stop_reason=stop, limit=limit), asked)
+
+    tasks = response.turn.end.dispatches if isinstance(response.turn.end, TurnFinished) else []
+    record = {"round": number, "kind": "lead", "agent": threads.leader, "response": response.value}
+    run.record(record | {"dispatches": [task.model_dump() for task in tasks]}, [response], remember=not tasks)
+    return response
+
+
+async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], number: int) -> list[Response]:
+    """The team hears of the tasks now, and not with the leader's turn: not every plan is carried out."""
+    if not tasks:
+        return []
+    if not run.context.journal.state.tasks_of(number):
+        threads.announce(number, [Dispatch(task.agent, task.task) for task in tasks])
+    reserve = _reserve(run)
+    work = await together(
+        threads.take_turn(
+            TurnSpec(task.agent, task.task, TASK, number, task_id, reserve),
+            TeamTurn(task.agent, task.task, leads=False),
+        )
+        for task_id, task in numbered(tasks)
+    )
+    results = [task.model_dump() | {"response": response.value} for task, response in zip(tasks, work, strict=True)]
+    run.record({"round": number, "kind": "work", "tasks": results}, work, remember=False)
+    ends = (response.turn.end for response in work)
+    run.warnings += (f"A task of {end.agent} was not done: {end.error}." for end in ends if isinstance(end, TurnFailed))
+    return work
+
+
+def _after_plan(asked: TeamTurn, decided: PlanDecided, plan: list[PlannedTask], work: list[Response]) -> TeamTurn:
+    """Add what the leader must know of a decision to its next turn."""
+    notes = [wording.FEEDBACK.format(feedback=decided.feedback)] if decided.feedback else []
+    if decided.decision == "reject":
+        notes.insert(0, wording.REJECTED)
+    elif decided.dispatches != plan:
+        notes.insert(
+            0, wording.EDITED.format(tasks="\n".join(f"- {each.agent}: {each.task}" for each in decided.dispatches))
+        )
+    return replace(
+        asked,
+        all_reported=bool(work) and not any(response.turn.start.refused for response in work),
+        note="\n\n".join(notes),
+        feedback=decided.feedback or "",
+        instruction=wording.ASK_AGAIN if work else "",
+    )
+
+
+def _verdict(run: Run, led: Response, stop: StopReason | None) -> Verdict:
+    if isinstance(end := led.turn.end, TurnFailed):
+        return Verdict(str(led.value), end.detail, stop_reason=stop, error=end.error)
+    if cast(TurnFinished, end).dispatches:
+        remedy = " Continue with its thread_ids." if run.threads else ""
+        failure = f"The leader handed out tasks in its last call, and gave no answer.{remedy}"
+        return Verdict(str(led.value), failure, stop_reason=stop, error="no answer")
+    return Verdict.by(led, "It led the team.")._replace(stop_reason=stop)
+
+
+def _reserve(run: Run) -> Reserve:
+    """Keep back for the last call a fifth of the time, and of tokens and cost a fifth or the leader's dearest turn."""
+    context = run.context
+    led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
+    tokens = max([(context.budget.max_tokens or 0) * _SHARE_KEPT, *(usage.total_tokens for usage in led)])
+    cost = max([(context.budget.max_cost or 0) * _SHARE_KEPT, *(usage.cost for usage in led)])
+    return Reserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
+
+
+def _limit_near(run: Run) -> str | None:
+    """Name the limit of which only the reserve is left."""
+    reserve = _reserve(run)
+    return "max_seconds" if run.context.seconds_left(reserve) <= 0 else run.context.budget.limit_reached(reserve)

@@ -1,0 +1,174 @@
+"""Messages as threads hold them, which is LangChain's shape on every upstream, and as models take them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import StrEnum
+from typing import Any, Literal
+
+import orjson
+
+from muster.messages import Keep, Message, Reply, Thinking, ToolCall, ToolResult
+from muster.plain_json import read_models_json
+from muster.run.events import MessageAdded, TextChunk
+
+ThreadMessage = dict[str, Any]
+"""`{type, content, id}` and more. `type` is `human`, `ai`, `system` or `tool`."""
+
+_TYPES_OF_ROLES = {"user": "human", "assistant": "ai", "developer": "system", "AIMessageChunk": "ai"}
+
+
+class Kind(StrEnum):
+    """Why we put a message into a thread. What a person typed has no kind."""
+
+    BRIEFING = "briefing"
+    REQUEST = "request"
+    DISPATCH = "dispatch"
+    RESULT = "result"
+    FAILURE = "failure"
+    REMINDER = "reminder"
+    CORRECTION = "correction"
+
+
+def typed(message_id: str, text: str) -> ThreadMessage:
+    return {"type": "human", "content": text, "id": message_id, "additional_kwargs": {}}
+
+
+def announced(message_id: str, text: str, kind: Kind, sender: str) -> ThreadMessage:
+    marks: dict[str, Any] = {"kind": kind.value, "sender": sender}
+    if kind in (Kind.REMINDER, Kind.CORRECTION):
+        marks["hide_from_ui"] = True
+    return typed(message_id, text) | {"additional_kwargs": marks}
+
+
+def kind_of(message: ThreadMessage) -> Any:
+    return message.get("additional_kwargs", {}).get("kind")
+
+
+def text_of(message: ThreadMessage) -> str:
+    """Its content, which is a string or a list of parts."""
+    content = message["content"]
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def as_type(role: Any) -> Any:
+    """LangChain's word for a role that may be given in OpenAI's."""
+    return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
+
+
+def in_our_shape(message: Any, place: int) -> ThreadMessage:
+    """A graph keeps whatever its code put into `messages`: also OpenAI's shape, a pair, or bare text."""
+    if not isinstance(message, dict):
+        role, content = message if isinstance(message, list) and len(message) == 2 else ("human", message)
+        message = {"type": role, "content": content}
+    return {
+        **message,
+        "type": as_type(message.get("type") or message.get("role")),
+        "content": content if isinstance(content := message.get("content") or "", str | list) else str(content),
+        "id": str(message.get("id") or f"message-{place}"),
+    }
+
+
+_ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
+    "system": "system",
+    "human": "user",
+    "ai": "assistant",
+    "tool": "tool",
+}
+_REPORTS = (Kind.RESULT, Kind.FAILURE)
+_OVERHEARD = (Kind.REQUEST, Kind.DISPATCH, Kind.BRIEFING, *_REPORTS)
+
+
+def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
+    """The thread, each message marked with how it should fare when the window is full."""
+    thread = [*history, *new]
+    briefing = max((at for at, message in enumerate(thread) if kind_of(message) == Kind.BRIEFING), default=None)
+    question = _question_at(thread) if leading else len(thread)
+
+    def keep(at: int, message: ThreadMessage) -> Keep:
+        if at == briefing or at >= len(history):
+            return Keep.ALWAYS
+        if at == question or (at > question and kind_of(message) in _REPORTS):
+            return Keep.IN_PART
+        return Keep.LEAST if kind_of(message) in _OVERHEARD else Keep.WHILE_ROOM
+
+    return [_message(message, keep(at, message)) for at, message in enumerate(thread)]
+
+
+def _question_at(thread: Sequence[ThreadMessage]) -> int:
+    """Where the leader's present job began, or -1. What is typed straight after results only asks it to go on."""
+    for at in reversed(range(len(thread))):
+        is_typed = thread[at]["type"] == "human" and kind_of(thread[at]) is None
+        if is_typed and not (at and kind_of(thread[at - 1]) in (Kind.REMINDER, *_REPORTS)):
+            return at
+    return -1
+
+
+def _message(stored: ThreadMessage, keep: Keep) -> Message:
+    parts: list[Thinking | ToolCall | ToolResult] = []
+    if stored["type"] == "ai":
+        if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):
+            parts.append(Thinking(str(thinking)))
+        parts += map(_call, (*stored.get("tool_calls", ()), *stored.get("invalid_tool_calls", ())))
+    elif stored["type"] == "tool":
+        parts.append(ToolResult(stored.get("tool_call_id") or ""))
+    return Message.of(_ROLES[stored["type"]], text_of(stored), *parts, keep=keep, id=stored.get("id") or "")
+
+
+def _call(stored: dict[str, Any]) -> ToolCall:
+    arguments = stored["args"] if isinstance(stored["args"], str) else orjson.dumps(stored["args"]).decode()
+    return ToolCall(stored["id"], stored["name"], arguments, stored.get("extra_content"))
+
+
+def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
+    if result := message.result:
+        of_call = {"tool_call_id": result.call_id, "name": result.tool}
+        status = "error" if result.failed else "success"
+        return {"type": "tool", "content": message.text, "id": message.id, **of_call, "status": status}
+    calls = [_stored_call(call) for call in message.tool_calls]
+    stored: ThreadMessage = {
+        "type": "ai",
+        "content": message.text,
+        "id": message.id,
+        "additional_kwargs": {"reasoning_content": message.thinking} if message.thinking else {},
+        "tool_calls": [call for call in calls if isinstance(call["args"], dict)],
+    }
+    if unreadable := [call for call in calls if isinstance(call["args"], str)]:
+        stored["invalid_tool_calls"] = unreadable
+    if reply:
+        usage = reply.usage
+        finish = "length" if reply.truncated else "tool_calls" if calls else "stop"
+        stored["response_metadata"] = {"finish_reason": finish} | ({"usage_estimated": True} if usage.estimated else {})
+        stored["usage_metadata"] = {
+            "input_tokens": usage.prompt_tokens,
+            "output_tokens": usage.completion_tokens,
+            "total_tokens": usage.total_tokens,
+        } | ({"input_token_details": {"cache_read": usage.cached_tokens}} if usage.cached_tokens else {})
+    return stored
+
+
+def _stored_call(call: ToolCall) -> dict[str, Any]:
+    """`args` is an object where the model wrote one, and otherwise the text that it wrote."""
+    stored: dict[str, Any] = {"name": call.name, "args": call.arguments, "id": call.id}
+    with suppress(ValueError):
+        if isinstance(arguments := read_models_json(call.arguments or "{}"), dict):
+            stored["args"] = arguments
+    return stored | {"extra_content": call.extra_content} if call.extra_content else stored
+
+
+def as_streamed(event: TextChunk | MessageAdded) -> ThreadMessage:
+    """Encode an event as a LangGraph server streams it: an `AIMessageChunk`, or a whole `tool` message."""
+    if isinstance(event, TextChunk):
+        chunk: ThreadMessage = {"type": "AIMessageChunk", "content": event.text, "id": event.message_id}
+        return chunk | {"additional_kwargs": {"reasoning_content": event.thinking}} if event.thinking else chunk
+    stored = for_thread(event.message, event.reply)
+    if stored["type"] == "tool":
+        return stored
+    # A client adds up the chunks of one id, so the last brings only what the others have not.
+    calls = [
+        {"name": call.name, "args": call.arguments, "id": call.id, "index": index, "type": "tool_call_chunk"}
+        for index, call in enumerate(event.message.tool_calls)
+    ]
+    return stored | {"type": "AIMessageChunk", "content": "", "additional_kwargs": {}, "tool_call_chunks": calls}

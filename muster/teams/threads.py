@@ -1,0 +1,119 @@
+"""The threads that the strategy `leader` works on, and their form in memory for a program with no server."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from muster.agents.agent import Agent
+from muster.run.context import Answer, Response, RunContext, Turn, TurnSpec
+from muster.run.events import TurnFailed
+from muster.run.journal import recorded_messages
+from muster.teams.dispatch import Dispatch
+from muster.teams.messages import ThreadMessage, for_thread
+from muster.teams.notices import Notice, Notices, Outcome, Team, failure_message
+from muster.teams.turns import Exchange, TeamTurn, answer_on_thread, take_team_turn
+from muster.teams.wording import Wording
+from muster.usage import Usage
+
+
+class TeamThreads(Protocol):
+    @property
+    def leader(self) -> str: ...
+
+    @property
+    def specialists(self) -> list[str]: ...
+
+    async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
+        """Take a turn of the run on its agent's thread. The team hears of its result, and the leader of its failure."""
+
+    def announce(self, number: int, dispatches: Sequence[Dispatch]) -> None:
+        """Tell the team that the plan of that round is being carried out."""
+
+
+def likely_usage(run: RunContext) -> Usage:
+    """Estimate a turn on a thread, whose prompt is not known yet: as much as the dearest turn so far."""
+    spent = (turn.usage for turn in run.journal.state.calls)
+    return max(spent, key=lambda usage: (usage.cost, usage.total_tokens), default=Usage())
+
+
+@dataclass(slots=True)
+class _Thread:
+    messages: list[ThreadMessage] = field(default_factory=list)
+    inbox: list[ThreadMessage] = field(default_factory=list)
+    """Notices wait here for the thread's next turn."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class MemoryThreads:
+    """`TeamThreads` that last as long as one run. `history` opens the leader's."""
+
+    def __init__(
+        self,
+        run: RunContext,
+        agents: Mapping[str, Agent],
+        leader: str,
+        history: Iterable[ThreadMessage],
+        words: Wording,
+        leader_skill: str,
+        most_tasks: int,
+    ) -> None:
+        self.run, self.agents, self.leader = run, agents, leader
+        self.leader_skill, self.most_tasks = leader_skill, most_tasks
+        self.notices = Notices(words, Team({name: name for name in agents}))
+        self.specialists = self.notices.team.without(leader)
+        self.threads = {name: _Thread() for name in agents}
+        duties = {name: agents[name].description or agents[name].role or "" for name in self.specialists}
+        self.post(self.notices.briefings(run.id, leader, duties))
+        self.threads[leader].inbox += history
+
+    async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
+        return await self.run.take_turn(spec, _MemoryTurn(self, asked, self.threads[asked.agent]))
+
+    def announce(self, number: int, dispatches: Sequence[Dispatch]) -> None:
+        self.post(self.notices.dispatches(f"{self.run.id}-plan-{number}", self.leader, dispatches))
+
+    def post(self, notices: Iterable[Notice]) -> None:
+        for message, thread_ids in notices:
+            for thread_id in thread_ids:
+                self.threads[thread_id].inbox.append(message)
+
+
+@dataclass(slots=True)
+class _MemoryTurn:
+    team: MemoryThreads
+    asked: TeamTurn
+    thread: _Thread
+    turn: Turn = field(init=False)
+
+    def estimate(self, turn: Turn) -> Usage:
+        return likely_usage(turn.run)
+
+    async def answer(self, turn: Turn) -> Answer:
+        self.turn, thread = turn, self.thread
+        async with thread.lock:
+            thread.messages, thread.inbox = thread.messages + thread.inbox, []
+            try:
+                ending = await take_team_turn(self, self.team.notices, self.asked, turn, self.team.most_tasks)
+            except BaseException:
+                thread.messages += (for_thread(*each) for each in recorded_messages(turn.steps))
+                raise
+            await self.keep(ending.outcome)
+        self.team.post(ending.notices)
+        return ending.answer()
+
+    async def settle(self, turn: Turn) -> None:
+        if isinstance(end := turn.state.end, TurnFailed) and not self.asked.leads:
+            words, asked = self.team.notices.wording, self.asked
+            failure = failure_message(words, turn.id, asked.agent, asked.message, end.detail, turn.steps)
+            self.team.post([Notice(failure, [self.team.leader])])
+
+    async def send(self, exchange: Exchange) -> Outcome:
+        history, new = list(self.thread.messages), [*exchange.messages, *filter(None, [exchange.instruction])]
+        self.thread.messages += exchange.messages
+        self.team.post(exchange.notices)
+        skill = self.team.leader_skill if self.asked.leads else None
+        return await answer_on_thread(self.team.agents[self.asked.agent], history, new, self.turn, skill)
+
+    async def keep(self, outcome: Outcome) -> None:
+        self.thread.messages += outcome.messages

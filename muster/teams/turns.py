@@ -1,0 +1,144 @@
+"""What a leader and a specialist each do in a turn on their thread, wherever that thread is kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from muster.agents.agent import Agent
+from muster.agents.backend import Prompt
+from muster.exceptions import AgentError, error_in
+from muster.run.context import Answer, Turn
+from muster.run.views import PlannedTask
+from muster.teams import wording
+from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
+from muster.teams.messages import Kind, ThreadMessage, announced, for_model, for_thread, typed
+from muster.teams.notices import Notice, Notices, Outcome
+
+
+class InvalidDispatch(AgentError):
+    phrase = "invalid dispatch"
+
+
+@dataclass(frozen=True, slots=True)
+class TeamTurn:
+    """What one member of a team is asked."""
+
+    agent: str
+    message: str
+    """A specialist's task, or the user's words for a leader. Empty where a run only asks its leader to go on."""
+    leads: bool
+    all_reported: bool = False
+    """Whether all the tasks that the leader handed out have ended."""
+    note: str = ""
+    """What a run tells its leader, such as that the plan was rejected. Its thread keeps this, hidden from people."""
+    feedback: str = ""
+    """The user's own words within `note`, which the specialists hear too."""
+    instruction: str = ""
+    """What a run asks of its leader in this turn alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """Messages for an agent to answer. Most turns have one exchange, and a leader that is corrected has two."""
+
+    id: str
+    messages: Sequence[ThreadMessage]
+    instruction: ThreadMessage | None = None
+    """Follows the messages, and is kept out of the thread wherever that is possible."""
+    notices: Sequence[Notice] = ()
+    """Posted once the exchange is accepted, so that a turn which is refused leaves no trace."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What a turn that went well leaves behind."""
+
+    outcome: Outcome
+    notices: Sequence[Notice] = ()
+    dispatches: Sequence[Dispatch] = ()
+
+    def answer(self) -> Answer:
+        outcome, tasks = self.outcome, [PlannedTask(agent=agent, task=task) for agent, task in self.dispatches]
+        text, asks = outcome.question or outcome.text, bool(outcome.question)
+        return Answer(text, truncated=outcome.truncated, cached=outcome.cached, question=asks, dispatches=tasks)
+
+
+class HeldThread(Protocol):
+    """An agent's thread, while a turn holds it."""
+
+    async def send(self, exchange: Exchange) -> Outcome:
+        """Store the exchange's messages, and have the agent answer them."""
+
+    async def keep(self, outcome: Outcome) -> None:
+        """Store an answer before the turn's end, for the next exchange to see."""
+
+
+async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int) -> Ending:
+    """The notices of a leader's dispatches are left to whoever carries them out."""
+    if not asked.leads:
+        outcome = await thread.send(Exchange(turn.id, [typed(f"{turn.origin}-message", asked.message)]))
+        return Ending(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
+
+    specialists = notices.team.without(asked.agent)
+    if "correction" not in turn.steps:
+        outcome = await thread.send(_question(notices, asked, turn))
+        try:
+            return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
+        except BadDispatch as problem:
+            turn.run.journal.put(turn.key, "correction", str(problem))
+            await thread.keep(outcome)
+
+    turn.begin_exchange("corrected")
+    text = wording.correction(str(turn.steps["correction"]), specialists)
+    correction = announced(f"{turn.id}-correction", text, Kind.CORRECTION, asked.agent)
+    last_call = _instruction(asked, f"{turn.id}-last-call") if turn.spec.stop_reason else None
+    outcome = await thread.send(Exchange(f"{turn.id}-corrected", [correction], last_call))
+    try:
+        return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
+    except BadDispatch as again:
+        raise InvalidDispatch(
+            f"The leader's dispatch could not be used, also after a correction: {again}. "
+            "Ask again, or give it a stronger model."
+        ) from None
+
+
+def _question(notices: Notices, asked: TeamTurn, turn: Turn) -> Exchange:
+    # Without the first, small models meet their results by handing the same tasks out again.
+    reminders = {"reminder": wording.ALL_REPORTED if asked.all_reported else "", "note": asked.note}
+    messages = [_reminder(asked, f"{turn.origin}-{name}", text) for name, text in reminders.items() if text]
+    messages += [typed(f"{turn.origin}-message", asked.message)] if asked.message else []
+    # A remote upstream's run is found again by the id of its last message, which release 0.1.0 always gave so.
+    instruction = _instruction(asked, f"{turn.id}-instruction" if asked.message else f"{turn.id}-message")
+    said = asked.message or asked.feedback
+    return Exchange(turn.id, messages, instruction, [notices.request(turn.origin, asked.agent, said)] if said else [])
+
+
+def _instruction(asked: TeamTurn, message_id: str) -> ThreadMessage | None:
+    return _reminder(asked, message_id, asked.instruction) if asked.instruction else None
+
+
+def _reminder(asked: TeamTurn, message_id: str, text: str) -> ThreadMessage:
+    return announced(message_id, text, Kind.REMINDER, asked.agent)
+
+
+async def answer_on_thread(
+    agent: Agent,
+    history: Sequence[ThreadMessage],
+    new: Sequence[ThreadMessage],
+    turn: Turn,
+    leader_skill: str | None = None,
+    stop_skills: frozenset[str] = frozenset(),
+) -> Outcome:
+    """Have `agent` answer `new` after `history`. With the text of the leader's skill, it leads."""
+    leads = leader_skill is not None
+    prompt = Prompt(
+        for_model(history, new, leading=leads), leader_skill or "", DISPATCH_TOOL if leads else None, stop_skills
+    )
+    answer = await agent.answer(prompt, turn)
+    if failure := error_in(answer.value):
+        raise AgentError(f"Agent {agent.name!r} failed: {failure}")
+    is_empty = answer.value is None or not str(answer.value).strip()
+    if is_empty and not agent.calls_model and not answer.usage.total_tokens:
+        raise AgentError(f"Agent {agent.name!r} gave an empty answer.")
+    written = [for_thread(message, reply) for message, reply in turn.messages.values()]
+    return Outcome(written, str(answer.value), answer.truncated, answer.stopped_on, cached=answer.cached)
