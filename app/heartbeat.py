@@ -18,7 +18,7 @@ _LAST_BEAT_SECONDS = 1
 
 
 class Heartbeat:
-    """It has a thread and a connection of its own, so that neither a busy event loop nor a backlog of writes delays it."""
+    """It has its own thread and connection, so that neither a busy event loop nor a backlog of writes delays it."""
 
     def __init__(self, database: Database, lost_after_seconds: float) -> None:
         self.id = str(uuid.uuid4())

@@ -75,7 +75,7 @@ class SqlJournal:
         self.state = state
         self.steps = steps
         self.stopper = Stopper()
-        """Stops the attempt. `HandedOver` leaves the run as it is, `Cancelled` follows its end, and all else fails it."""
+        """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
         self._database = database
         self._readers = readers
         self._owner: str = row.owner

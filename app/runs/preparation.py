@@ -171,7 +171,7 @@ _AS_ASKED = (
 
 def with_the_team_of(request: RunRequest, earlier: RunStarted) -> RunRequest:
     """Fill in a request that `continues` a run. A request that names another team or other agents keeps them."""
-    given = request.model_fields_set
+    given = {name for name in request.model_fields_set if getattr(request, name) not in ([], {})}
     taken: dict[str, Any] = {"language": earlier.language}
     if "thread_ids" not in given and name_key(request.team or "") in ("", name_key(earlier.team or "")):
         taken |= {

@@ -65,7 +65,8 @@ class _Checked(Body):
                 remedy = f"Did you mean {field}?" if field in cls.model_fields else "This version has no typed answers."
                 raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. {remedy}".rstrip("."))
         names = [*cls.model_fields, *(f"budget.{each}" for each in Budget.model_fields if "budget" in cls.model_fields)]
-        return f"The field {name!r} is unknown, and was ignored. The nearest is {get_close_matches(name.lower(), names, 1, 0)[0]}."
+        [nearest] = get_close_matches(name.lower(), names, n=1, cutoff=0)
+        return f"The field {name!r} is unknown, and was ignored. The nearest is {nearest}."
 
     @property
     def warnings(self) -> list[str]:

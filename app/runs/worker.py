@@ -1,4 +1,4 @@
-"""Executes runs in this process, replaying their finished steps from the journal, and notices those that have lost theirs."""
+"""Executes runs in this process, replaying their finished steps, and notices runs whose process is lost."""
 
 import asyncio
 import logging
@@ -79,7 +79,7 @@ class RunWorker:
         return self._jobs_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
     def schedule(self, job: Job, due_at: float | None = None, *, is_behind: bool = False) -> None:
-        """Start a stored run here and now if there is room, and otherwise queue it. Should that fail, a sweep does it."""
+        """Start a stored run here if there is room, and otherwise queue it. Should that fail, a sweep does it."""
         if is_behind and self.durable:
             return  # The end of the run ahead of it schedules it.
         delay = max((due_at or 0) - time.time(), 0)
@@ -264,7 +264,7 @@ class RunWorker:
         journal.also(partial(self._records.store_end, end=end), partial(self.after_end, end, caller), **end.columns)
 
     def _wait_for_decision(self, job: Job, journal: SqlJournal) -> None:
-        """The run gives up its place on its threads. Its plan is stored with this, so a reader of that finds it waiting."""
+        """Give up the run's place on its threads, and store its plan and its status together."""
         next_runs: list[Row[Any]] = []
 
         def give_way(db: Connection) -> None:

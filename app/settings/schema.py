@@ -171,7 +171,7 @@ class Logging(Section):
 
 class History(Section):
     file: UserPath | None = None
-    """`muster serve` and `muster mcp` add a JSON line here for each `POST /run` that gave an answer. It is never trimmed."""
+    """`muster serve` and `muster mcp` add a JSON line here for each answered `POST /run`. It is never trimmed."""
     durable_runs: bool = False
     """Whether the runs of `/api/multi-agent/runs` are added too."""
     prompt_limit: NonNegativeInt | None = None

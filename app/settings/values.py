@@ -24,7 +24,7 @@ def without_empties(section: Any) -> Any:
 
 def from_home(path: Path | str) -> Path:
     # Unlike pathlib's, this takes a `~name` that is nobody's for a plain name, as shells do.
-    return Path(os.path.expanduser(path))
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _as_list(written: Any) -> Any:

@@ -242,7 +242,7 @@ def _newest(owner: str, before: int | None, limit: int | None) -> Select[Any]:
 
 
 def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
-    """Return the condition that a run's question holds each of `words`, anywhere: Chinese has no spaces between them."""
+    """Return the condition that a run's question holds each of `words` anywhere, as Chinese has no spaces."""
     holds = [questions.c.words.contains(word, autoescape=True) for word in _searchable(words).split()]
     return [exists().where(questions.c.run_id == run_id, *holds)] if holds else []
 

@@ -1,4 +1,4 @@
-"""A single turn, which a client asks for and reads as LangGraph frames. It belongs to the server, not to a connection."""
+"""A single turn, which a client asks for and reads as LangGraph frames. It outlives the connection."""
 
 import asyncio
 import logging

@@ -91,7 +91,7 @@ class HandlerBackend:
 
 
 async def answer_alone(agent: str, answer: Callable[[Prompt, Turn], Awaitable[Answer]], prompt: Prompt) -> Answer:
-    """Take a turn outside any strategy. Inside a handler, it has the settings of that run and its tokens count there."""
+    """Take a turn outside any strategy. Inside a handler, it has that run's settings, and its tokens count there."""
     run = RunContext(secrets.token_hex(16))
     outer, inner = _calling.get((run, []))
     run.caller, run.metadata, run.cache, run.cache_scope = outer.caller, outer.metadata, outer.cache, outer.cache_scope

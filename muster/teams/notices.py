@@ -111,7 +111,8 @@ def failure_message(
         step.id: step.text for step in steps.values() if isinstance(step, Message) and step.text != INTERRUPTED_CALL
     }
     calls = [
-        f"\n- {intent.tool} {_shown(intent.arguments)} => {_shown(results.get(intent.result_id, words.call_interrupted))}"
+        f"\n- {intent.tool} {_shown(intent.arguments)} => "
+        + _shown(results.get(intent.result_id, words.call_interrupted))
         for intent in steps.values()
         if isinstance(intent, ToolIntent)
     ]

@@ -188,6 +188,11 @@ class Run:
     async def cancel(self):
         return await self.client.ok("POST", f"{self.path}/cancel")
 
+    async def retry(self, **fields):
+        response = await self.client.post(f"{self.path}/retry", json=fields)
+        assert response.status_code == 202, response.text
+        return Run(self.client, response.json()["run_id"], self.team)
+
     async def follow(self):
         """Each new event. Ids must rise one by one, also from one connection to the next."""
         headers = {"last-event-id": str(len(self.events))} if self.events else {}

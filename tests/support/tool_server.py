@@ -20,7 +20,7 @@ def stock(item: str) -> str:
 @server.tool(name="till.open")
 def open_till() -> str:
     """Opens the till."""
-    with open("till-opened", "a"):
+    with open("till-opened", "a"):  # noqa: PTH123
         return "The till is open"
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.support.client import LEADER
+from tests.support.client import LEADER, RUNS
 from tests.support.scripted_model import dispatches, dispatches_in_text, says
 
 pytestmark = pytest.mark.databases
@@ -122,3 +122,43 @@ async def test_a_supervisor_whose_plans_are_all_rejected_fails(start, model):
     await run.decide("reject")
     done = await run.outcome()
     assert (done["status"], done["stop_reason"], done["final"]) == ("failed", "max_rounds", None)
+
+
+async def test_a_cancel_just_after_approval_tells_the_leader_that_its_tasks_were_not_done(ada, model):
+    go = asyncio.Event()
+    model.script(dispatches(writer="Draft"), says("Aside", after=go))
+    run = await ada.start("writer", approve_plans=True)
+    await run.until("plan.proposed")
+    ahead = await ada.start(thread_ids=run.team.threads)  # It keeps the approved run from starting its tasks.
+    await run.decide()
+    cancelled = await run.cancel()
+    go.set()
+    await ahead.outcome()
+    assert [(task["task"], task["reason"]) for task in cancelled["tasks_not_run"]] == [
+        ("Draft", "The run was cancelled first.")
+    ]
+    assert await run.team.notices(LEADER, "failure") == [
+        "子智能体 writer 执行 Draft 工作失败, 原因为: The run was cancelled on request."
+    ]
+
+
+async def test_a_slip_in_a_field_that_protects_the_user_is_refused_and_any_other_is_a_warning(ada, model):
+    slips = {
+        "approve_plan": "approve_plans",
+        "approvePlans": "approve_plans",
+        "budgets": "budget",
+        "output_shema": "safe",
+    }
+    for name, said in slips.items():
+        response = await ada.post(RUNS, json={"message": "Why?", "agent_names": ["writer"], name: True})
+        assert (response.status_code, said in response.json()["detail"]) == (400, True), response.text
+
+    model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
+    run = await ada.start("writer", approve_plans=True, max_round=3, max_tokens=5, unset=None)
+    await run.until("plan.proposed")
+    for name in ("tasks", "dispatch", "Dispatches"):
+        status, body = await run.decide(**{name: [["writer", "Edited"]]})
+        assert (status, "Did you mean dispatches?" in body["detail"]) == (400, True), body
+    await run.decide(feedbak="Be brief")
+    nearest = [warning.rpartition(" ")[2] for warning in (await run.outcome())["warnings"]]
+    assert nearest == ["max_rounds.", "budget.max_tokens.", "feedback."]

@@ -141,3 +141,29 @@ async def test_a_runs_own_turns_wait_at_the_limit_and_other_work_is_refused(star
     assert (refused.status_code, refused.headers["retry-after"], len(model.calls)) == (429, "1", 2)
     go.set()
     assert [turn["status"] for turn in (await run.outcome())["turns"]] == ["succeeded"] * 5
+
+
+async def test_an_answer_that_is_json_with_an_agent_and_a_task_runs_nothing(start, model):
+    ticket = '{"ticket":17,"agent":"support","task":"refund order A1"}'
+    model.script(says(ticket))
+    done = await (await (await start(specialists=["support"])).client().start("support")).outcome()
+    assert (done["final"], done["plan"]) == (ticket, None)
+
+
+@pytest.mark.contract
+async def test_threads_hear_as_the_users_only_what_the_user_wrote(ada, model, upstream):
+    model.script(dispatches_in_text(writer="A"), dispatches_in_text(writer="B"), says("42"), writer=says("Text"))
+    run = await ada.start("writer", approve_plans=True, max_rounds=2)
+    await run.until("plan.proposed")
+    await run.decide("reject", feedback="Think again")
+    await run.until("plan.proposed")
+    await run.decide()
+    await run.outcome()
+    assert await run.team.notices("writer", "request") == [
+        f"总控智能体收到用户消息: {said}" for said in ("Why?", "Think again")
+    ]
+    thread = await run.team.messages(LEADER)
+    assert [
+        each["content"] for each in thread if each["type"] == "human" and "kind" not in each["additional_kwargs"]
+    ] == ["Why?"]
+    assert (LAST_CALL in str(thread)) == (upstream.settings.get("kind", "embedded") != "embedded")

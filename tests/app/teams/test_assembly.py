@@ -5,8 +5,6 @@ import pytest
 from tests.support.client import LEADER, Team
 from tests.support.scripted_model import dispatches_in_text, says
 
-pytestmark = pytest.mark.databases
-
 pytestmark = pytest.mark.contract
 
 INIT = "/api/multi-agent/init"
@@ -92,3 +90,22 @@ async def test_the_team_is_exactly_the_map_sent(ada, team, model):
     assert (await subset.turn(LEADER)).status == [["writer", "Draft"]]
     assert "researcher" not in (await team.notices(LEADER, "briefing"))[-1]
     assert await team.contents("researcher") == []
+
+
+async def test_a_team_finds_a_registered_agent_where_no_other_has_its_name(gateway, ada, model):
+    await ada.ok("POST", "/api/agents", {"name": "poet", "soul": "I am poet."})
+    entries = [
+        {"name": name, "kind": "model", "system_prompt": "I am registered."} for name in ("Critic", "writer", "poet")
+    ]
+    assert (await gateway.client("root").register(*entries))[0] == 200
+    team = await ada.init("critic", "writer", "poet")
+    for name, answers_as in (("critic", "registered"), ("writer", "writer"), ("poet", "poet")):
+        model.script(**{answers_as: says(name)})
+        assert (await team.turn(name)).text == name
+    assert "critic" not in [agent["name"] for agent in (await ada.ok("GET", "/api/agents"))["agents"]]
+
+
+@pytest.mark.contract("embedded")
+async def test_a_registered_agent_of_any_kind_can_join_a_team(gateway, ada):
+    await gateway.client("root").register({"name": "parrot", "kind": "echo"})
+    assert (await (await ada.init("parrot")).turn("parrot")).text == "parrot echo: Go."

@@ -84,6 +84,14 @@ async def test_every_sample_reply_gives_its_list_or_a_correction(start, model):
         ('```py\nrows = [["name", age], ["writer", x]]\n```', []),
         (f'agent_orchestration\n{{"dispatches": [{ENTRY}]\n\nThe writer will see to it.', [A]),
         ("👍", []),
+        ('{"ticket": 17, "agent": "writer", "task": "A"}', []),
+        ('```json\n[{"id": 17, "agent": "writer", "task": "A"}]\n```', []),
+        ('{"agent": "writer", "task": "A", "urgency": "high"}', []),
+        (f'{{"ticket": 17, "route": {ENTRY}}}', []),
+        (f'Classified: {{"ticket": {{"id": 17}}, "tasks": [{ENTRY}, {OTHER}]}}', []),
+        (f'{{"tickets": [{ENTRY}]}}', []),
+        (f'{{"plan": [{ENTRY}, {OTHER}]}}', [A, B]),
+        (fenced('{"ticket": 17, "agent": "writer", "task": "A"}'), [A]),
     ],
 )
 def test_other_spellings_of_a_plan_and_answers_that_resemble_one(text, expected):

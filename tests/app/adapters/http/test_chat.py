@@ -105,7 +105,7 @@ async def test_a_failed_run_raises_and_is_not_tried_again(client, model):
 async def test_a_stream_that_fails_raises_and_has_had_no_content(client, model):
     model.script(Reply([chunk(content="Half an ans"), 0.2, HANG_UP]))
     chunks = []
-    with pytest.raises(openai.APIError, match="broke off"):
+    with pytest.raises(openai.APIError, match="broke off"):  # noqa: PT012
         async for each in await ask(client, stream=True):
             chunks += [each]
     assert (joined(chunks, "content"), chunks[-1].choices[0].finish_reason) == ("", None)
