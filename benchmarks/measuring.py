@@ -42,7 +42,7 @@ async def listening(command: list[str], port: int, log: Path, source: Path = ROO
     finally:
         if process.poll() is None:
             process.terminate()
-        process.wait()
+        await asyncio.to_thread(process.wait)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import socket
 import sys
 import time
 from typing import Any
-from urllib.parse import urlsplit
 
 import orjson
 
@@ -76,14 +75,7 @@ async def stalling_reader(gateway: Served) -> socket.socket:
     """It reads nothing of a long answer, and keeps its connection."""
     turn = {"agent_type": "special", "agent_name": SPECIALISTS[0], "new_message": asking_for(STALLED_BYTES)}
     body = orjson.dumps(turn | {"d_agent_thread_id": await gateway.team()})
-    head = f"POST /api/multi-agent/run/stream HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n"
-    reader = socket.socket()
-    # As on a slow link. On loopback the kernel's buffers would take megabytes.
-    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-    reader.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 500)
-    reader.connect(("127.0.0.1", urlsplit(gateway.url).port))
-    reader.sendall(f"{head}authorization: {gateway.http.headers['authorization']}\r\n\r\n".encode() + body)
-    return reader
+    return gateway.stalled_request("POST", "/api/multi-agent/run/stream", body)
 
 
 async def at_rest(gateway: Served) -> tuple[float, int, int, int]:

@@ -1,6 +1,7 @@
 """A gateway beside the scripted model, each a process of its own, and a client's ways of using it."""
 
 import asyncio
+import socket
 import sys
 import tempfile
 import time
@@ -9,6 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 import psutil
@@ -56,6 +58,17 @@ class Served:
                 last = last[-1000 - len(message) :] + chunk  # The last frame repeats the task.
         check(b'data: {"status"' in last and first > 0, f"a turn ended in {last[-200:]!r}")
         return first, time.perf_counter() - start
+
+    def stalled_request(self, method: str, path: str, body: bytes = b"") -> socket.socket:
+        """A connection that has sent a request, and reads nothing of the answer."""
+        head = f"{method} {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n"
+        reader = socket.socket()
+        # As on a slow link. On loopback the kernel's buffers would take megabytes.
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        reader.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 500)
+        reader.connect(("127.0.0.1", urlsplit(self.url).port))
+        reader.sendall(f"{head}authorization: {self.http.headers['authorization']}\r\n\r\n".encode() + body)
+        return reader
 
     async def log_in(self, username: str) -> str:
         async with self.http.post("/api/v1/auth/login/username", json={"username": username}) as response:
