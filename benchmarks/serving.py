@@ -77,7 +77,8 @@ class Served:
 
 def client_of(url: str) -> aiohttp.ClientSession:
     """The peer's stock uvicorn closes an idle connection after 5 s, perhaps just as we send on it."""
-    return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4))
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    return aiohttp.ClientSession(url, connector=connector, timeout=aiohttp.ClientTimeout(total=900))
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -22,9 +23,10 @@ from app.store import journal, runs
 from app.store.turns import Part
 from app.teams.assembly import check_size
 from app.teams.router import Router
+from app.workload import HandedOver
 from muster.run.budget import Budget, BudgetManager
 from muster.run.context import RunContext, Turn
-from muster.run.events import RunStarted, Said
+from muster.run.events import CANCELLED, RunStarted, Said
 from muster.run.views import Conclusion, Status
 from muster.strategies.execution import Execution
 from muster.strategies.leader import DEFAULT_LEADER, LEADER, Leader
@@ -77,7 +79,6 @@ class Preparation:
         strategy: Strategy
         if started.strategy == LEADER:
             context = RunContext(row.id, caller=caller.id, budget=BudgetManager(**dict(started.budget)), cache=False)
-            context.on_turn_end = _tell_of_turn
             threads = RunThreads(self.router, self.records, caller, context, journal)
             if not state.turns:
                 history = [*_exchanges(earlier, started), *_given_history(started, threads.origin)]
@@ -94,6 +95,7 @@ class Preparation:
         run.approve_plans, run.max_plans = started.approve_plans, started.max_rounds
         context.id, context.journal, context.metadata, context.streams = row.id, journal, started.metadata, True
         context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
+        context.on_turn_end = partial(_tell_of_turn, journal)
         context.budget.carry_over((turn.usage for turn in state.calls), state.seconds_elapsed - row.queued_seconds)
         if (seconds_left := context.budget.seconds_left) is not None:
             context.max_seconds, context.deadline = context.budget.max_seconds, time.monotonic() + seconds_left
@@ -213,5 +215,8 @@ def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
     return [(f"{source}-said-{place}", said) for place, said in enumerate(started.history)]
 
 
-def _tell_of_turn(turn: Turn, outcome: str, result: object) -> None:
-    activity.turn_ended(Part.LEADER if turn.state.start.leads else Part.SPECIALIST, turn, outcome, result)
+def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
+    if outcome == CANCELLED and isinstance(reason := journal.stopper.reason, HandedOver):
+        outcome, result = "handed_over", reason
+    on_thread = Part.LEADER if turn.state.start.leads else Part.SPECIALIST
+    activity.turn_ended(on_thread if journal.state.started.strategy == LEADER else "call", turn, outcome, result)

@@ -107,7 +107,7 @@ class DbosQueue:
 
     async def sweep(self) -> None:
         if self._workflows:
-            await self._workflows.sweep(lambda: self._database.read(runs.runnable))
+            await self._workflows.sweep(lambda: self._database.read(runs.runnable), self._process)
 
     async def close(self) -> None:
         if self._launching:

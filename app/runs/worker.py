@@ -90,8 +90,9 @@ class RunWorker:
             try:
                 await (self.queue.start(job) if starts_here else self.queue.enqueue(job, delay))
             except Exception as error:
-                self._discount(job)
-                logger.error("Run %s has not started yet: %s", job.run_id, " ".join(str(error).split()))
+                if job.run_id not in self._executing:
+                    self._discount(job)
+                logger.error("Run %s has no workflow yet: %s", job.run_id, " ".join(str(error).split()))
 
         # In a context of its own, as DBOS reads from that whether it is called inside a workflow.
         task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())

@@ -45,7 +45,8 @@ class Workflows:
     """DBOS is one per process."""
 
     def __init__(self, execute: Callable[[Job], Coroutine[Any, Any, bool]], engine: Engine) -> None:
-        self.execute = execute
+        self._execute = execute
+        self._attempts: dict[Job, asyncio.Task[bool]] = {}
         self.loop = asyncio.get_running_loop()
         self._engine = engine
         self._may_have_queued = False
@@ -69,8 +70,19 @@ class Workflows:
         return workflows
 
     async def start(self, job: Job) -> None:
+        """The attempt begins at once, and its workflow joins it. DBOS may be busy with other callers' jobs."""
+        self._attempt_at(job)
         with SetWorkflowID(_id_of(job)):
             await DBOS.start_workflow_async(_workflow, *job)
+
+    async def execute(self, job: Job) -> bool:
+        return await asyncio.shield(self._attempt_at(job))
+
+    def _attempt_at(self, job: Job) -> asyncio.Task[bool]:
+        if job not in self._attempts:
+            self._attempts[job] = asyncio.create_task(self._execute(job), context=Context())
+            self._attempts[job].add_done_callback(lambda _: self._attempts.pop(job))
+        return self._attempts[job]
 
     async def enqueue(self, job: Job, delay: float) -> None:
         """A job that has a workflow already keeps that one."""
@@ -86,13 +98,13 @@ class Workflows:
         """Queue those of these runs that have no workflow under way. A run is stored first, and queued afterwards."""
         active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
         for row in rows:
-            if _id_of(job := Job.of(row)) not in active:
+            if _id_of(job := Job.of(row)) not in active and job not in self._attempts:
                 known = await DBOS.get_workflow_status_async(_id_of(job))
                 if known and known.status not in _ACTIVE:
                     await DBOS.delete_workflow_async(_id_of(job))
                 await self.enqueue(job, max((row.due_at or 0) - time.time(), 0))
 
-    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row[Any]]]]) -> None:
+    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row[Any]]]], process: str) -> None:
         # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
         for wanted in ({"name": _NAME, "status": _ENDED}, {"name": "leg"}):
             while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):
@@ -102,8 +114,9 @@ class Workflows:
         # Such as that of a run which was cancelled while no process had it.
         if abandoned := old - {_id_of(Job.of(row)) for row in rows}:
             await DBOS.delete_workflows_async(list(abandoned))
-        # One that was stored a moment ago is being queued by its own process.
-        await self.enqueue_missing([row for row in rows if (row.due_at or 0) < time.time() - _MISSED_SECONDS])
+        # Each process answers for its own runs. One that was stored a moment ago is still being queued.
+        late = time.time() - _MISSED_SECONDS
+        await self.enqueue_missing([row for row in rows if row.process == process and (row.due_at or 0) < late])
 
     def wake(self) -> None:
         """A job has ended here, so there may be room for one from the queue."""

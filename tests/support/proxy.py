@@ -1,7 +1,7 @@
 """A TCP relay in front of a server, which a test can make fail."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from urllib.parse import urlsplit
 
 _PAGE = b"<html><body>nginx at /etc/nginx/sites/secret</body></html>"
@@ -16,6 +16,8 @@ class Proxy:
         self._listener = None
         self._port = 0
         self._relays = set()
+        self._thawed = asyncio.Event()
+        self._thawed.set()
 
     @property
     def url(self):
@@ -38,6 +40,15 @@ class Proxy:
         await asyncio.gather(*self._relays, return_exceptions=True)
         await asyncio.sleep(0.05)  # For the other side to notice.
 
+    @contextmanager
+    def frozen(self):
+        """Meanwhile connections stay open and new ones are taken, and nothing passes: as to a stopped process."""
+        self._thawed.clear()
+        try:
+            yield
+        finally:
+            self._thawed.set()
+
     def _accept(self, reader, writer):
         relay = asyncio.create_task(self._relay(reader, writer))
         self._relays.add(relay)
@@ -49,7 +60,9 @@ class Proxy:
             if self._fault is None:
                 from_server, to_server = await asyncio.open_connection(self._target.hostname, self._target.port)
                 try:
-                    await asyncio.gather(_copy(reader, to_server, self.sent), _copy(from_server, writer, self.received))
+                    await asyncio.gather(
+                        self._copy(reader, to_server, self.sent), self._copy(from_server, writer, self.received)
+                    )
                 finally:
                     to_server.close()
             elif self._fault == "silent":
@@ -60,12 +73,12 @@ class Proxy:
                 writer.write(head % (self._fault, len(_PAGE)) + _PAGE)
                 await reader.read()
 
-
-async def _copy(reader, writer, record):
-    while data := await reader.read(2**16):
-        record += data
-        writer.write(data)
-    writer.close()
+    async def _copy(self, reader, writer, record):
+        while data := await reader.read(2**16):
+            await self._thawed.wait()
+            record += data
+            writer.write(data)
+        writer.close()
 
 
 @asynccontextmanager

@@ -1,15 +1,18 @@
 """A database that is full, locked, lost or damaged, under a server that has a turn and a run in flight."""
 
 import asyncio
+import re
 import resource
 import sqlite3
 from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
 from app.store import engines
 from tests.support.client import LEADER, RUNS, Team, eventually, read
+from tests.support.proxy import proxy_to
 from tests.support.scripted_model import dispatches, says
 
 LIMITS = {"lost_after_seconds": 0.6}
@@ -67,6 +70,13 @@ def away(gateway, database):
         yield "cannot be reached"
 
 
+async def until_ready(client):
+    async def is_ready():
+        return (await client.get("/ready")).status_code == 200
+
+    await eventually(is_ready)
+
+
 async def live_through(fault, gateway, database, model, home):
     """Returns the team, whose writer has answered once before the fault and once after it."""
     ada, go = gateway.client(), asyncio.Event()
@@ -96,10 +106,7 @@ async def live_through(fault, gateway, database, model, home):
             assert not [private for private in (home.name, "127.0.0.1", "test_") if private in str(error)]
         assert (await ada.get("/health")).status_code == 200
 
-    async def is_ready():
-        return (await ada.get("/ready")).status_code == 200
-
-    await eventually(is_ready)
+    await until_ready(ada)
     assert (await run.outcome())["final"] == "42"
     assert (await team.turn("writer", "Third")).status
     assert len(await team.notices(LEADER, "failure")) == 1
@@ -125,3 +132,20 @@ async def test_a_database_that_is_locked_or_away_refuses_work_and_loses_none(sta
     for fault in (locked, away) if database.url else (locked,):
         team = await live_through(fault, gateway, database, model, home)
         assert await team.contents("writer") == ["First", "Before", "Second", "Third", "After"]
+
+
+@pytest.mark.databases("postgresql")
+async def test_a_postgresql_that_is_frozen_gives_a_503_and_loses_nothing(start, stack, database, model, monkeypatch):
+    proxy = await stack.enter_async_context(proxy_to(database.url))
+    monkeypatch.setenv("MUSTER_DATABASE_URL", re.sub(r":\d+/", f":{urlsplit(proxy.url).port}/", database.url))
+    ada, go = (await start()).client(), asyncio.Event()
+    model.script(dispatches(writer="Draft"), says("42"), writer=says("Text", after=go))
+    run = await ada.start("writer")
+    await run.until("turn.delta", agent="writer")
+
+    with proxy.frozen():
+        go.set()
+        refusals = await asyncio.gather(ada.get(run.path), *(ada.post("/api/threads", json={}) for _ in range(10)))
+        assert {(each.status_code, each.json()["error"]) for each in refusals} == {(503, "database unavailable")}
+    await until_ready(ada)
+    assert (await run.outcome())["final"] == "42"
