@@ -25,7 +25,7 @@ export class Lanes {
       case "turn.started":
         return this.#begin(event, turn);
       case "turn.delta":
-        return turn.write(event.text);
+        return event.waiting ? turn.wait(event.waiting) : turn.write(event.text);
       case "tool.started":
         return turn.callTool(event);
       case "tool.finished":
@@ -78,6 +78,7 @@ class Lane {
 
 class Turn {
   #block = null;
+  #waiting = null;
   #written = "";
   #calls = new Map();
 
@@ -86,7 +87,13 @@ class Turn {
     this.element = h("div", { class: "turn running" }, task, attempt > 1 && h("small", {}, t("lane.again")));
   }
 
+  wait({ reason }) {
+    this.#waiting?.remove();
+    this.#waiting = this.element.appendChild(h("small", {}, t("lane.waiting", { reason })));
+  }
+
   write(text) {
+    this.#waiting?.remove();
     this.#written += text;
     for (let rest = text; rest; ) {
       this.#block ??= this.element.appendChild(h("div", { class: "text" })).appendChild(new Text());
@@ -113,6 +120,7 @@ class Turn {
 
   end(event) {
     this.element.classList.remove("running");
+    this.#waiting?.remove();
     for (const call of this.#calls.keys()) this.#settle(call, "cancelled");
     // The end has the text that counts. It differs where an upstream has rewritten what it streamed.
     if (!this.#written.includes(event.text.trim())) {

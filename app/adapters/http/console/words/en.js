@@ -109,6 +109,7 @@ export default {
   "stop.repeated": "It was stopped, as the leader repeated a plan.",
   "stop.budget": "Its budget ran out.",
   "lane.thread": "Thread",
+  "lane.waiting": "Waiting for the provider. {reason}",
   "lane.again": "Interrupted, and started again.",
   "lane.truncated": "Cut off at the model's length limit.",
 

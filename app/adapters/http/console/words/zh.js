@@ -109,6 +109,7 @@ export default {
   "stop.repeated": "总控重复了同一计划，任务已停止。",
   "stop.budget": "预算已用完。",
   "lane.thread": "会话",
+  "lane.waiting": "正在等待模型服务商。{reason}",
   "lane.again": "曾被中断，已重新开始。",
   "lane.truncated": "已达到模型的长度上限，内容被截断。",
 
