@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -36,7 +37,7 @@ class _TurnJournal(MemoryJournal):
 
     def __init__(self, owner: "SingleTurn") -> None:
         super().__init__(owner.hear)
-        self._owner = owner
+        self._owner: SingleTurn = weakref.proxy(owner)
         self._unsaved: dict[str, Step] = {}
 
     def put(self, scope: str, name: str, step: Step) -> None:
@@ -130,6 +131,7 @@ class SingleTurn(ThreadTurn):
             threads.flush_soon(order.caller, order.thread_ids)
         capacity.release(order.caller.id)
         self._finish(result)
+        self._journal.listener = None  # As a cycle, the turn would keep its text until the next garbage collection.
         if isinstance(result, Ending):
             activity.turn_ended(order.part, self.turn, "succeeded", result.answer().value)
         else:

@@ -91,7 +91,7 @@ class ReplyBuilder:
             usage = Usage(self._request_bytes // 3, estimate_tokens(written), estimated=True)
         return self._model.priced(usage)
 
-    def reply(self) -> Reply:
+    def reply(self, usage: Usage) -> Reply:
         """The finished answer. Raises where the stream was cut, withheld or empty."""
         # Some servers write the reason in capitals, or add a detail after a colon.
         name, finish = self._model.name, str(self.finish_reason or "").partition(":")[0].lower()
@@ -119,7 +119,7 @@ class ReplyBuilder:
             raise EmptyReply(f"Model {name!r} gave an empty answer. Try again.")
         thinking = "".join(self._reasoning) + thinking
         message = Message.of("assistant", text, *([Thinking(thinking)] if thinking else []), *calls)
-        return Reply(message, self.usage(), truncated)
+        return Reply(message, usage, truncated)
 
     def too_long(self) -> ProviderError:
         return ProviderError(

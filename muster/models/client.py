@@ -107,8 +107,8 @@ class _Call:
         finally:
             # A provider that we stop waiting for may well charge for the prompt.
             if self._accepted or abandoned:
-                self._listener.spent(builder.usage())
-        reply = builder.reply()
+                self._listener.spent(usage := builder.usage())
+        reply = builder.reply(usage)
         self._tell(*builder.news(last=True))
         return reply
 

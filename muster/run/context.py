@@ -185,8 +185,8 @@ class RunContext:
 
     async def take_turn(self, spec: TurnSpec, handler: TurnHandler) -> Response:
         """Return how the turn ends, or has ended. No failure of its agent is raised, and cancelling this stops it."""
-        self._asked[spec.key] += 1
-        key = spec.key if self._asked[spec.key] == 1 else f"{spec.key}#{self._asked[spec.key]}"
+        self._asked[key := spec.key] += 1
+        key = key if self._asked[key] == 1 else f"{key}#{self._asked[key]}"
         earlier = self.journal.state.find(key)
         if earlier and earlier.end:
             return Response.replayed(earlier, spec)
@@ -219,7 +219,7 @@ class RunContext:
         await self._wait_for_successor()
         try:
             async with (
-                within(None if reserve is None or self.deadline is None else self.seconds_left(reserve)),
+                nullcontext() if reserve is None or self.deadline is None else within(self.seconds_left(reserve)),
                 self.slots,
             ):
                 self._check_size()
@@ -443,7 +443,8 @@ class Turn(Listener):
         async def work() -> Reply:
             reply = await call()
             await self.accept()
-            return replace(reply, message=replace(reply.message, id=f"{self.id}-{self._call}"))
+            message = Message("assistant", reply.message.parts, id=f"{self.id}-{self._call}")
+            return Reply(message, reply.usage, reply.truncated, reply.cached)
 
         reply = await self.run.step(self.key, f"model/{self._call}", work, keep)
         self._add(reply.message, reply)

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from urllib.parse import quote
 
-from sse_starlette.sse import AppStatus, EventSourceResponse, SendTimeoutError
+from sse_starlette.sse import AppStatus, EventSourceResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from app.adapters.http.prefix import address
@@ -14,6 +15,9 @@ from app.observing import ids
 from app.settings import Limits
 from app.teams.single import SingleTurn
 from app.workload import Cancelled
+from muster.deadline import deadline_in
+
+_Handler = Callable[[Message], Awaitable[None]]
 
 HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
@@ -32,24 +36,28 @@ class FrameStream(EventSourceResponse):
     slices. The library's pings are off, as one could land between two slices: heartbeats come among the `batches`.
     """
 
-    def __init__(self, batches: AsyncGenerator[bytes], limits: Limits) -> None:
-        stall = limits.reader_stall_seconds
+    def __init__(self, batches: AsyncGenerator[bytes], limits: Limits, on_disconnect: _Handler | None = None) -> None:
+        self._stall_seconds = limits.reader_stall_seconds
         super().__init__(
             _sliced(batches),
             headers=_HEADERS,
             ping=0,
             sep="\n",
-            send_timeout=stall,
-            client_close_handler_callable=self.left,
+            send_timeout=self._stall_seconds,
+            client_close_handler_callable=on_disconnect,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Front ends that never read a specialist's body are normal, and worth no stack trace.
-        with suppress(SendTimeoutError):
-            await super().__call__(scope, receive, send)
+        with suppress(TimeoutError):
+            async with deadline_in(math.inf) as self._stall:
+                await super().__call__(scope, receive, send)
 
-    async def left(self, _disconnect: Message) -> None:
-        """The client has gone before the end."""
+    async def _send_with_timeout(self, send: Send, message: Message) -> None:
+        """The library's own opens a cancel scope and a timer for each frame, which is a tenth of a stream's CPU."""
+        self._stall.set(self._stall_seconds)
+        await send(message)
+        self._stall.set(math.inf)
 
 
 async def _sliced(batches: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
@@ -61,10 +69,12 @@ async def _sliced(batches: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
 
 class TurnStream(FrameStream):
     def __init__(self, turn: SingleTurn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
-        super().__init__(turn.feed.read(), limits)
+        async def cancel(_disconnect: Message) -> None:
+            turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
+
+        super().__init__(turn.feed.read(), limits, cancel if cancel_on_disconnect else None)
         self._turn = turn
         self._heartbeat_seconds = limits.heartbeat_seconds
-        self._cancel_on_disconnect = cancel_on_disconnect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         order, prefix = self._turn.order, address(scope)
@@ -75,10 +85,6 @@ class TurnStream(FrameStream):
             await super().__call__(scope, receive, send)
         finally:
             self._next_beat.cancel()
-
-    async def left(self, _disconnect: Message) -> None:
-        if self._cancel_on_disconnect:
-            self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
 
     def _beat_later(self) -> None:
         def beat() -> None:
