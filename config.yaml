@@ -17,10 +17,22 @@ models:
     model: glm-4-plus
     api_key: ${GLM_API_KEY}
 
+  - name: gpt-6.1-terra
+    provider: openai
+    api_key: ${OPENAI_API_KEY}
+
+  - name: claude-sonnet-5-6
+    provider: anthropic
+
+  - name: gemini-3.8-flash
+    provider: google
+
+  # OpenAI retires this one on 2027-01-14. From then on its name stands for gpt-6.1-terra.
   - name: gpt-4o
     provider: openai
     api_key: ${OPENAI_API_KEY}
 
+  # docs/models.md lists more providers.
   # A local server (Ollama, vLLM, llama.cpp) needs no key.
   # - name: local
   #   model: qwen3:8b

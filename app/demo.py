@@ -3,11 +3,11 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any
 
 import orjson
-from pydantic import SecretStr
+from pydantic import HttpUrl
 
 from app.observing import metrics
 from app.settings import Settings
@@ -34,7 +34,9 @@ def with_demo_models(settings: Settings) -> Settings:
 
 
 def _scripted(model: ModelConfig) -> ModelConfig:
-    return model.model_copy(update={"api_key": SecretStr("demo"), "tool_calls": True, "price": None})
+    return ModelConfig(
+        name=model.name, base_url=HttpUrl("http://scripted.invalid"), context_tokens=model.context_tokens
+    )
 
 
 @asynccontextmanager
@@ -43,14 +45,18 @@ async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
     if settings.demo:
         yield _DemoClient(_DemoTransport())
     else:
-        async with await open_http() as http:
-            yield ModelClient(http, lambda model: metrics.provider_errors.labels(metrics.model_label(model.name)).inc())
+        async with await open_http() as http, aclosing(ModelClient(http, _count_failure)) as client:
+            yield client
+
+
+def _count_failure(model: ModelConfig) -> None:
+    metrics.provider_errors.labels(metrics.model_label(model.name)).inc()
 
 
 class _DemoClient(ModelClient):
-    def model(self, config: ModelConfig) -> Model:
+    async def model(self, config: ModelConfig) -> Model:
         """An agent with a provider of its own needs no key either."""
-        return super().model(_scripted(config))
+        return await super().model(_scripted(config))
 
 
 class _DemoTransport:

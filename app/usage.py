@@ -19,8 +19,9 @@ class Spent(BaseModel):
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
+    cache_write_tokens: int
     total_tokens: int
-    cost: float = Field(description="By the model's `price` at the time; 0 where it had none.")
+    cost: float = Field(description="By the model's own or listed price at the time; 0 where it had none.")
 
 
 class DailyUsage(Spent):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
+from muster.plain_json import read_models_json
 from muster.usage import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -37,6 +38,13 @@ class ToolCall:
     """Opaque data that Gemini wants back with the call."""
     type: Literal["tool_call"] = "tool_call"
 
+    def read_arguments(self) -> Any:
+        """Return the arguments, also where they are encoded twice, and `{}` for none. Raises `ValueError`."""
+        value = read_models_json(self.arguments.strip() or "{}")
+        if isinstance(value, str) and value.lstrip()[:1] in ("{", ""):
+            value = read_models_json(value.strip() or "{}")
+        return {} if value is None else value
+
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
@@ -48,7 +56,23 @@ class ToolResult:
     type: Literal["tool_result"] = "tool_result"
 
 
-Part = Text | Thinking | ToolCall | ToolResult
+@dataclass(frozen=True, slots=True)
+class Image:
+    url: str
+    """A `data:` URL, or an address that the provider can fetch."""
+    type: Literal["image"] = "image"
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderState:
+    """What a server wants back with its own reply, such as the signature of its thinking. No other server gets it."""
+
+    server: str
+    data: Any
+    type: Literal["provider_state"] = "provider_state"
+
+
+Part = Text | Image | Thinking | ToolCall | ToolResult | ProviderState
 
 
 class Keep(StrEnum):
@@ -79,10 +103,14 @@ class Message:
     @classmethod
     def from_chat(cls, given: Mapping[str, Any]) -> "Message":
         """Read a message in the chat-completions form."""
-        return cls(given["role"], (Text(str(given.get("content") or "")),), given=given)
+        content: Any = given.get("content") or ""
+        is_in_parts = isinstance(content, list) and all(isinstance(each, dict) and "type" in each for each in content)
+        return cls(given["role"], tuple(map(_part_of, content)) if is_in_parts else (Text(str(content)),), given=given)
 
     @property
     def text(self) -> str:
+        if len(self.parts) == 1 and type(first := self.parts[0]) is Text:  # As nearly all of a long thread's are.
+            return first.text
         return "".join([part.text for part in self.parts if type(part) is Text])
 
     @property
@@ -98,8 +126,22 @@ class Message:
         """The call that this message answers, if its role is `tool`."""
         return next((part for part in self.parts if type(part) is ToolResult), None)
 
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple([part for part in self.parts if type(part) is Image])
+
+    @property
+    def provider_state(self) -> ProviderState | None:
+        return next((part for part in self.parts if type(part) is ProviderState), None)
+
     def with_text(self, text: str) -> "Message":
         return replace(self, parts=(Text(text), *(part for part in self.parts if type(part) is not Text)))
+
+
+def _part_of(given: Mapping[str, Any]) -> Text | Image:
+    if image := given.get("image_url"):
+        return Image(str(image.get("url") if isinstance(image, Mapping) else image))
+    return Text(str(given.get("text", given)))
 
 
 @dataclass(frozen=True, slots=True)

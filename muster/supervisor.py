@@ -76,12 +76,20 @@ def _json_in(text: str) -> Iterator[Any]:
 
 def _entries_in(value: Any) -> list[tuple[int, dict[str, Any]]]:
     """Those that describe a task, each with its position."""
-    listed = value
+    listed = value = _decoded(value)
     if isinstance(value, dict):  # A model may wrap the plan, or give its list another name.
         wrapped = next(iter(value.values())) if len(value) == 1 else None
         listed = value.get("tasks") or (wrapped.get("tasks") if isinstance(wrapped, dict) else wrapped)
+    listed = _decoded(listed)
     numbered = enumerate(listed if isinstance(listed, list) else (), 1)
     return [(position, entry) for position, entry in numbered if isinstance(entry, dict) and _description(entry)]
+
+
+def _decoded(value: Any) -> Any:
+    """Some models encode a plan, or its list, a second time."""
+    with suppress(ValueError):
+        return read_json(value) if isinstance(value, str) else value
+    return value
 
 
 def _lines_in(text: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, NonNegativeFloat
 
+_MAX_TOKENS = 10**8
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:
@@ -19,6 +21,8 @@ class Usage:
     """What the provider's total holds besides prompt and completion. Gemini counts thinking there."""
     model: str = field(default="", compare=False)
     """Its name in the config. A sum has the first one's."""
+    cache_write_tokens: int = 0
+    """The part of `prompt_tokens` that the provider has put into its cache, which may cost more than the rest."""
 
     @property
     def total_tokens(self) -> int:
@@ -37,7 +41,17 @@ class Usage:
             self.estimated or other.estimated,
             self.other_tokens + other.other_tokens,
             self.model or other.model,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
+
+
+def reported_usage(prompt: int, completion: int, total: int, cache_read: int, cache_write: int) -> Usage | None:
+    """None for counts that cannot be true. They would refund a budget, or overflow a column."""
+    if not all(0 <= count <= _MAX_TOKENS for count in (prompt, completion, total)):
+        return None
+    read, other = min(max(cache_read, 0), prompt), max(total - prompt - completion, 0)
+    written = min(max(cache_write, 0), prompt - read)
+    return Usage(prompt, completion, read, other_tokens=other, cache_write_tokens=written)
 
 
 class Price(BaseModel, frozen=True):
@@ -46,12 +60,14 @@ class Price(BaseModel, frozen=True):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
-    """None means the same as `input`."""
+    cache_write: NonNegativeFloat | None = None
+    """For this and `cached_input`, None means the same as `input`."""
 
     def of(self, usage: Usage) -> float:
-        cached_rate = self.input if self.cached_input is None else self.cached_input
-        fresh, written = usage.prompt_tokens - usage.cached_tokens, usage.total_tokens - usage.prompt_tokens
-        return (fresh * self.input + usage.cached_tokens * cached_rate + written * self.output) / 1e6
+        read, write = (self.input if rate is None else rate for rate in (self.cached_input, self.cache_write))
+        fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
+        prompt = fresh * self.input + usage.cached_tokens * read + usage.cache_write_tokens * write
+        return (prompt + (usage.total_tokens - usage.prompt_tokens) * self.output) / 1e6
 
 
 def estimate_tokens(text: str) -> int:

@@ -46,9 +46,17 @@ limits:
   muster.models:CONNECT_SECONDS: Seconds for connecting to a provider.
   muster.models:MAX_WAIT_SECONDS: Seconds before a quick retry, whatever `Retry-After` asks. A run that has paid for work waits in full.
   muster.models:MAX_ERROR_BYTES: Bytes that are read of a provider's error.
-  muster.models.chunks:MAX_TOKENS: Tokens that a provider may claim for one call. A higher count is not believed.
+  muster.usage:MAX_TOKENS: Tokens that a provider may claim for one call. A higher count is not believed.
   muster.models:MAX_REPLY_BYTES: Bytes in the reply of an `http` or `cli` agent. A longer one fails.
   muster.agents:MAX_DEFAULT_RESERVE: Tokens of a window that are kept for the answer, without `max_tokens`.
+  muster.models:DOWN_SECONDS: Seconds for which a model that has failed is tried only after its fallbacks.
+  muster.models:MAX_DOWN_SECONDS: Seconds to which its `Retry-After` can raise that.
+  muster.agents:MAX_SHORTENINGS: Times that a prompt is shortened for a server that finds it too long. The call then fails.
+  muster.agents.calls:MAX_CALLS: Tool calls that are read from a reply's text.
+  muster.agents.calls:MAX_CHARS: Characters of such calls. With more, the model is told to make them properly.
+  muster.agents:MAX_FILES: Files of one skill. The rest cannot be read.
+  muster.agents:FILES_LISTED: Files that are named to an agent which loads a skill.
+  muster.agents:MAX_FILE_BYTES: Bytes in a skill's file. A larger one cannot be read.
   muster.tools:MAX_PAGES: Pages in a tool server's list of tools. With more, the server fails.
   muster.tools:MAX_NAME: Characters in a tool's name as a model sees it. A longer one is shortened.
   app.upstream:RECURSION_LIMIT: Steps of DeerFlow's graph in one turn.
@@ -91,4 +99,5 @@ limits:
 
 # Tuning that no user can run into, and a setting's default under another name.
 internal:
+  - muster.models:MAX_WRAPPINGS
   - muster.supervisor:MAX_TASKS

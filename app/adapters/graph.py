@@ -39,7 +39,10 @@ def _push(event: Event) -> None:
 
 async def _answer(state: MessagesState, runtime: Runtime[Context]) -> dict[str, list[AnyMessage]]:
     context, thread = runtime.context or Context(), list(map(_from_state, state["messages"]))
-    turn = Turn(RunContext(str(uuid.uuid4()), MemoryJournal(_push), cache=False), TurnSpec(context.name, ""))
+    turn = Turn(
+        RunContext(str(uuid.uuid4()), MemoryJournal(_push), cache=False, replaces_text=False),
+        TurnSpec(context.name, ""),
+    )
     turn.begin()
     given = TurnInput(
         turn.id, "", context.name, [], None, frozenset(map(name_key, context.stop_skills)), context.leading

@@ -15,8 +15,9 @@ from muster.coordinator import AgentCoordinator
 from muster.exceptions import ConfigError
 from muster.history import RunHistory
 from muster.messages import ORCHESTRATION
+from muster.models import catalog
 from muster.models.client import ModelClient
-from muster.models.config import ModelConfig, choose_model
+from muster.models.config import ModelConfig, choose_model, how_to_set
 from muster.tools.grants import ToolServers
 
 
@@ -40,6 +41,8 @@ async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator
     """Leaving this stops the tool servers."""
     entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
     metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
+    if any(model.is_hosted and not model.unset_variable() for model in settings.models):
+        await catalog.load()
     builder = builder_for(settings, client)
     async with aclosing(builder.tool_servers):
         yield builder
@@ -54,7 +57,7 @@ def model_named(settings: Settings, name: str | None) -> ModelConfig:
         raise UnknownModel(str(name), [model.name for model in models]) from None
     if not name and model.unset_variable():
         variables = dict.fromkeys(str(model.unset_variable()) for model in models)
-        raise UpstreamError(f"No model has a key. Set one of {', '.join(variables)} in the environment or in .env.")
+        raise UpstreamError(f"No model has a key. {how_to_set('one of ' + ', '.join(variables))}")
     return model
 
 

@@ -15,7 +15,6 @@ _MAX_SUBJECT = 255
 """Characters in the `sub` of an outside issuer's token."""
 _CHECKS = {
     # python-jose passes a token that lacks a claim, unless that is required.
-    "require_aud": True,
     "require_exp": True,
     "require_sub": True,
     # It is the hash of another token, which we are not sent.
@@ -45,13 +44,18 @@ class Issuer:
             )
         keys = await self._keys.matching(algorithm, header.get("kid"))
         try:
-            claims = jwt.decode(bearer, {"keys": keys}, [algorithm], _CHECKS, settings.audience, settings.issuer)
+            checks = _CHECKS | dict.fromkeys(("require_aud", "verify_aud"), settings.audience_claim == "aud")
+            claims = jwt.decode(bearer, {"keys": keys}, [algorithm], checks, settings.audience, settings.issuer)
         except ExpiredSignatureError:
             raise ExpiredToken from None
         except JWTClaimsError as error:
             raise Unauthorized(f"This token is not for here and now: {str(error).rstrip('.')}.") from None
         except (JOSEError, TypeError, OverflowError):
-            raise Unauthorized("This token lacks its issuer's signature, or one of sub, aud and exp.") from None
+            wanted = f"sub, {settings.audience_claim} and exp"
+            raise Unauthorized(f"This token lacks its issuer's signature, or one of {wanted}.") from None
+        audience = claims.get(settings.audience_claim)
+        if settings.audience not in (audience if isinstance(audience, list) else [audience]):
+            raise Unauthorized(f"This token is not for here: its {settings.audience_claim} is not auth.jwt.audience.")
         if not (0 < len(subject := claims["sub"]) <= _MAX_SUBJECT and subject.isprintable()):
             raise Unauthorized(f"This token's sub must be printable text of 1 to {_MAX_SUBJECT} characters.")
         return Caller(Source.JWT, subject, self._role(claims))

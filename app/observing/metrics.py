@@ -65,7 +65,8 @@ def model_label(name: str) -> str:
 def count_spending(bills: Iterable[Usage]) -> None:
     for bill in bills:
         model, written = model_label(bill.model), bill.total_tokens - bill.prompt_tokens
-        for kind, count in (("input", bill.prompt_tokens), ("output", written), ("cached", bill.cached_tokens)):
+        cached = ("cached", bill.cached_tokens), ("cache_write", bill.cache_write_tokens)
+        for kind, count in (("input", bill.prompt_tokens), ("output", written), *cached):
             if count > 0:
                 tokens.labels(model, kind).inc(count)
         if bill.cost > 0:

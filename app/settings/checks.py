@@ -11,8 +11,9 @@ from app.run_options import STRATEGIES
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings
 from app.settings.spelling import unfilled_variables
 from muster.agents.builder import Builder
-from muster.agents.kinds import AgentConfig, used_options
+from muster.agents.kinds import UNINTENDED_MOCK, AgentConfig, is_unintended_mock, used_options
 from muster.exceptions import ConfigError
+from muster.models.config import fallbacks_of
 from muster.tools.grants import ToolServers
 from muster.validation import name_key
 
@@ -85,9 +86,8 @@ def ignored_options(agents: Any) -> Iterator[str]:
             continue
         used = used_options(entry)
         ignored = [key for key, value in entry.items() if value and key in AgentConfig.model_fields and key not in used]
-        if used["kind"] == "mock" and not entry.get("kind") and {"model", "system_prompt"} & {*ignored}:
-            name = entry.get("name")
-            yield f"agents[{index}] ({name}) has no kind, so it is a mock and calls no model. Add `kind: model`."
+        if is_unintended_mock(entry):
+            yield f"agents[{index}] ({entry.get('name')}) {UNINTENDED_MOCK}"
         else:
             yield from (f"agents[{index}].{key} is ignored, as its kind is {used['kind']}." for key in ignored)
 
@@ -95,8 +95,11 @@ def ignored_options(agents: Any) -> Iterator[str]:
 def _unbuildable(config: Config) -> Iterator[str]:
     # An agent's own model has a check of its own, as it may be one of the upstream's.
     agents = [agent.model_copy(update={"model": None}) for agent in config.agents]
-    key = "tool_servers"
+    key = "models"
     try:
+        for model in config.models:
+            fallbacks_of(model, config.models)
+        key = "tool_servers"
         servers, key = ToolServers.of(config.tool_servers), "agents"
         Builder(config.models, tool_servers=servers).build_all(agents)
     except ConfigError as error:

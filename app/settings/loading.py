@@ -15,8 +15,11 @@ from app.settings.spelling import misspelt_variables, unfilled_variables, unknow
 from app.settings.values import from_home
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import BUNDLED_SKILLS, read_skills
+from muster.config.dialects import in_our_words
 from muster.config.file import load_config, without_blanks
 from muster.exceptions import ConfigError
+from muster.messages import ORCHESTRATION
+from muster.validation import name_key
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +46,7 @@ def load_settings(
     folder = chosen.parent if chosen else Path()
     try:
         read_dotenv(folder / ".env")
-        written = load_config(file)
-        skills = read_skills(BUNDLED_SKILLS, *([folder / "skills"] if chosen else []))
+        written = in_our_words(load_config(file))
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
 
@@ -56,6 +58,8 @@ def load_settings(
     if not content.get("models"):
         content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
     checked = _validated(content, file)
+    needed = {ORCHESTRATION, *(name_key(skill) for agent in checked.agents for skill in agent.skills)}
+    skills = read_skills(BUNDLED_SKILLS, *([folder / "skills"] if chosen else []), needed=needed)
     _refuse(file, wrong_references(checked, skills))
     for doubt in (*doubtful_entries(checked), *ignored_options(content.get("agents"))):
         logger.warning("%s: %s", file, doubt)

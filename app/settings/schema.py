@@ -61,6 +61,8 @@ class Jwt(Section):
     """A token's `iss` must be exactly this."""
     audience: str = Field(min_length=1)
     """A token's `aud` must hold this."""
+    audience_claim: str = Field("aud", min_length=1)
+    """The claim that holds the audience in its place. Cognito's access tokens have it in `client_id`."""
     jwks_url: HttpUrl
     """The issuer's public keys."""
     # No HS256: with that, anyone who has the public key could sign.
@@ -210,7 +212,7 @@ class Config(Section, BaseSettings):
     default_model: str | None = None
     """For an agent that names none. Default: the first that has its key, or needs none. On DeerFlow, DeerFlow's."""
     models: list[ModelConfig] = []
-    """What agents can call. Default: the packaged three."""
+    """What agents can call. Default: the packaged ones."""
     tool_servers: list[ToolServerConfig] = []
     """MCP servers, whose tools agents can be given."""
     agents: list[AgentConfig] = []

@@ -51,5 +51,6 @@ def between(db: Connection, first: date, last: date, owner: str | None) -> Seque
 
 def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:
     total = sum(calls, Usage())
-    counted = {"calls": len(calls), "cached_tokens": total.cached_tokens, "cost": total.cost} | total.counts()
+    counted = {"calls": len(calls), "cost": total.cost} | total.counts()
+    counted |= {"cached_tokens": total.cached_tokens, "cache_write_tokens": total.cache_write_tokens}
     return {"owner": owner, "day": today().isoformat(), "model": model} | counted

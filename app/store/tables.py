@@ -308,4 +308,5 @@ spending = Table(
         for name in ("calls", "prompt_tokens", "completion_tokens", "cached_tokens", "total_tokens")
     ),
     _required("cost", Double),
+    Column("cache_write_tokens", BigInteger, nullable=False, server_default="0"),
 )

@@ -58,7 +58,7 @@ class SingleTurn(ThreadTurn):
     def __init__(self, runner: TurnRunner, order: Order) -> None:
         self._journal = _TurnJournal(self)
         message = order.for_team[0].message if order.for_team else text_of(order.given.messages[-1])
-        run = RunContext(order.id, self._journal, order.caller.id, cache=False)
+        run = RunContext(order.id, self._journal, order.caller.id, cache=False, replaces_text=False)
         spec = TurnSpec(order.agent, message, reserve=None if order.given.leading else NO_RESERVE)
         super().__init__(runner, order, Turn(run, spec, SINGLE_TURN))
         self.feed = Feed(runner.limits.reader_buffer_bytes)

@@ -14,7 +14,8 @@ from muster.exceptions import AgentError
 from muster.memory import MessageStore
 from muster.messages import Message
 from muster.models.client import ModelClient
-from muster.models.config import PROVIDERS, ModelConfig
+from muster.models.config import ModelConfig
+from muster.models.providers import PROVIDERS, provider_named
 from muster.run.context import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.functions import FunctionTool
@@ -56,16 +57,18 @@ class Agent:
         tools: Iterable[Callable[..., Any] | ToolSource] = (),
         tool_limits: ToolLimits | Mapping[str, float] = _TOOL_LIMITS,
         client: ModelClient | None = None,
+        fallbacks: Sequence[ModelConfig] = (),
     ) -> None:
-        if provider is not None and provider.lower() not in PROVIDERS:
-            raise ValueError(f"Unknown provider {provider!r}. Use one of: {', '.join(PROVIDERS)}.")
+        provider = None if provider is None else provider_named(provider)
+        if provider and not (model or PROVIDERS[provider].default_model):
+            raise ValueError(f"Agent {name!r} needs a model, as the provider {provider} has no default one.")
         if handler is not None and (provider or isinstance(model, ModelConfig)):
             raise ValueError(f"Agent {name!r} has one backend: give it a handler or a provider, not both.")
         self.name = name
         self.handler = handler
         self.role = role
         self.system_prompt = system_prompt
-        self.provider = provider.lower() if provider else None
+        self.provider = provider
         self.model = model or (PROVIDERS[self.provider].default_model if self.provider else None)
         self.temperature = temperature
         self.max_tokens = max_tokens
@@ -89,6 +92,7 @@ class Agent:
         if len(set(names)) < len(names):
             raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
+        self._fallbacks = fallbacks
         self._checked: tuple[dict[str, Any], ModelConfig] | None = None
         self._usage = Usage()
 
@@ -161,7 +165,7 @@ class Agent:
         if self.handler is not None:
             return HandlerBackend(self.handler)
         return ModelBackend(
-            self._model(),
+            [self._model(), *(self._with_own(each, "temperature", "max_tokens") for each in self._fallbacks)],
             self.system_prompt or "",
             self.skills,
             self._tools,
@@ -173,15 +177,18 @@ class Agent:
         )
 
     def _model(self) -> ModelConfig:
-        own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
-        own = {key: value for key, value in own.items() if value is not None}
         if isinstance(self.model, ModelConfig):
-            return self.model.model_copy(update=own) if own else self.model
+            return self._with_own(self.model, "temperature", "max_tokens", "price")
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
+        own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
         fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
         # Its attributes may be changed at any time, and checking them takes a twentieth of a call.
         if not (self._checked and self._checked[0] == fields):
             self._checked = fields, ModelConfig(**fields)
         return self._checked[1]
+
+    def _with_own(self, model: ModelConfig, *options: str) -> ModelConfig:
+        own = {key: value for key in options if (value := getattr(self, key)) is not None}
+        return model.model_copy(update=own) if own else model

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any
 
 from muster.agents.agent import Agent
+from muster.agents.backend import Prompt
 from muster.agents.fallback import FallbackAgent, ends_of
-from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
+from muster.agents.kinds import PROVIDER_KINDS, UNINTENDED_MOCK, AgentConfig
 from muster.agents.skills import Skill
 from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
-from muster.models.config import PROVIDERS, ModelConfig, choose_model
+from muster.models.config import ModelConfig, choose_model, fallbacks_of
+from muster.models.providers import PROVIDERS
+from muster.run.context import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.grants import ToolServers
 
@@ -19,6 +22,12 @@ MAX_CHAIN = 32
 """Agents that one fallback may come to try, and how deep fallbacks may nest."""
 
 Named = Callable[[str], Agent | None]
+
+
+class _UnintendedMock(Agent):
+    async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        turn.warnings.append(f"{self.name} {UNINTENDED_MOCK}")
+        return await super().answer(prompt, turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +83,8 @@ class Builder:
             options |= {"tools": self._tools(config), "tool_limits": self.tool_limits}
         else:
             options = {"handler": config.make_handler()}
-        return Agent(config.name, capabilities=config.capabilities, **labels, **options)
+        build = _UnintendedMock if config.is_unintended_mock else Agent
+        return build(config.name, capabilities=config.capabilities, **labels, **options)
 
     def _fallback(self, config: AgentConfig, named: Named, labels: dict[str, Any]) -> Agent:
         backends = []
@@ -96,7 +106,7 @@ class Builder:
             raise ConfigError(f"Agent {config.name!r} needs a model from the config's `models`: {known}.") from None
         # A skill may have left the folder since the agent was created.
         skills = [skill for name in config.skills if (skill := self.skills.get(name.strip().lower()))]
-        return {"model": model, "skills": skills, "price": config.price}
+        return {"model": model, "fallbacks": fallbacks_of(model, self.models), "skills": skills, "price": config.price}
 
     def _tools(self, config: AgentConfig) -> list[object]:
         granted = self.tool_servers.grants(entry for entry in config.tools if isinstance(entry, str))

@@ -1,7 +1,7 @@
 """An agent as a config file or a request describes it."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,9 +12,11 @@ from pydantic import (
     Field,
     HttpUrl,
     InstanceOf,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     Tag,
     WithJsonSchema,
@@ -40,6 +42,7 @@ class KindRules(NamedTuple):
 
 
 PROVIDER_KINDS = ("deepseek", "openai")
+UNINTENDED_MOCK = "has no kind, so it is a mock and calls no model. Add `kind: model`."
 _OF_ANY_KIND = "name kind description role capabilities"
 _OF_MODELS = "model system_prompt temperature max_tokens cache price tools"
 
@@ -75,6 +78,13 @@ def used_options(entry: Any) -> Any:
     if isinstance(backends := options.get("backends"), list):
         options["backends"] = list(map(used_options, backends))
     return options
+
+
+def is_unintended_mock(entry: dict[str, Any]) -> bool:
+    """Whether an entry describes an agent that does real work, and is a mock only for want of a kind."""
+    given = {key for key, value in entry.items() if value}
+    describes_work = given & {"description", "model", "system_prompt", "skills", "tools"}
+    return bool(describes_work) and not given & {"kind", "handler", "message_template"}
 
 
 def _is_an_encoding(name: str) -> str:
@@ -158,10 +168,19 @@ class AgentConfig(BaseModel):
     backends: list[_Backend] = []
     """Names of other agents, or entries."""
 
-    @model_validator(mode="before")
+    _is_unintended_mock: bool = PrivateAttr(False)
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _as_people_write_it(cls, entry: Any) -> Any:
-        return used_options(entry)
+    def _as_people_write_it(cls, entry: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        config = validate(used_options(entry))
+        if isinstance(entry, dict):
+            config._is_unintended_mock = is_unintended_mock(entry)
+        return config
+
+    @property
+    def is_unintended_mock(self) -> bool:
+        return self._is_unintended_mock
 
     @model_validator(mode="after")
     def _is_complete(self) -> "AgentConfig":

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from muster.agents.asking import Asking, StartAgain
 from muster.agents.backend import Prompt
-from muster.agents.shaping import shape
-from muster.agents.skills import LOAD_SKILL, Skill, introduce, requested_skill
+from muster.agents.calls import as_meant, markup_in
+from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
-from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, Tool, ToolCall, ToolResult
+from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, ToolCall, ToolResult
 from muster.models.client import ModelClient, shared_client
 from muster.models.config import ModelConfig
-from muster.models.failures import ToolsRefused
-from muster.models.model import CachedModel, Model, Request
 from muster.run.context import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.toolbox import Toolbox, ToolFailed, ToolSource
@@ -29,7 +28,8 @@ _TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say
 class ModelBackend:
     """A model as an agent's backend."""
 
-    config: ModelConfig
+    models: Sequence[ModelConfig]
+    """The agent's own, and then its fallbacks."""
     system_prompt: str
     skills: Sequence[Skill]
     tools: Sequence[ToolSource]
@@ -41,19 +41,38 @@ class ModelBackend:
     """This and `caches` hold for a turn that leaves the choice to the agent."""
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        model = (self.client or await shared_client()).model(self.config)
-        if self.caches if turn.run.cache is None else turn.run.cache:
-            model = CachedModel(model, self.cache, turn.run.cache_scope)
-        toolbox = await Toolbox.open(self.tools, self.limits)
+        files = (
+            [SkillFiles(self.skills, self.limits.tool_result_chars)]
+            if any(skill.files for skill in self.skills)
+            else []
+        )
+        toolbox = await Toolbox.open([*self.tools, *files], self.limits)
         if toolbox.missing:
+            turn.warnings += (f"{turn.spec.agent} lacked some of its tools. {cause}" for cause in toolbox.missing)
             prompt = replace(
                 prompt, instructions="\n".join([prompt.instructions, _TOOLS_MISSING, *toolbox.missing]).strip()
             )
-        return await _Loop(self, model, toolbox, prompt, turn).run()
+        asking = Asking(
+            self.client or await shared_client(),
+            self.models,
+            self.cache if (self.caches if turn.run.cache is None else turn.run.cache) else None,
+            self.system_prompt,
+            self.skills,
+            needs_tools=bool(self.tools),
+            verbatim=self.verbatim if prompt.verbatim is None else prompt.verbatim,
+            prompt=prompt,
+            turn=turn,
+        )
+        while True:
+            try:
+                return await _Loop(self, asking, toolbox, prompt, turn).run()
+            except StartAgain:
+                turn.begin()
 
     def estimate(self, prompt: Prompt) -> Usage:
         texts = (self.system_prompt, *(message.text for message in prompt.messages))
-        return self.config.priced(Usage(sum(map(estimate_tokens, texts)), self.config.max_tokens or _LONG_REPLY_TOKENS))
+        config = self.models[0]
+        return config.priced(Usage(sum(map(estimate_tokens, texts)), config.max_tokens or _LONG_REPLY_TOKENS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +80,7 @@ class _Loop:
     """It always starts from the first call. Those that the turn has made already, with any backend, are replayed."""
 
     agent: ModelBackend
-    model: Model
+    asking: Asking
     toolbox: Toolbox
     prompt: Prompt
     turn: Turn
@@ -86,37 +105,18 @@ class _Loop:
             history = [*(message for message in history if message.id not in added), *added.values()]
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
-        reply = await self._complete([*history, _ANSWER_NOW] if must_answer else history)
+        own = (self.prompt.ending_tool, LOAD_SKILL if self.agent.skills else None)
+        tools = [*filter(None, own), *(offer.tool for offer in self.toolbox.offers.values())]
+        reply = await self.asking.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
+        if tools:
+            reply = as_meant(reply, [*(tool.name for tool in tools), *(skill.name for skill in self.agent.skills)])
+        elif markup_in(reply.message.text.lstrip()[:100]) == 0:
+            self.turn.warnings.append(f"A reply of {self.turn.spec.agent} is a tool call, and that agent has no tools.")
         if must_answer and not self._is_last(reply.message.tool_calls):
             limits = f"{self.toolbox.limits.tool_rounds} rounds, or of its budget"
-            raise AgentError(
-                f"Model {self.model.config.name!r} called tools past the limit of {limits}, and gave no answer."
-            )
+            name = self.agent.models[0].name
+            raise AgentError(f"Model {name!r} called tools past the limit of {limits}, and gave no answer.")
         return reply
-
-    async def _complete(self, history: Sequence[Message]) -> Reply:
-        own = (self.prompt.ending_tool, LOAD_SKILL if self.agent.skills else None)
-        offered = [*filter(None, own), *(offer.tool for offer in self.toolbox.offers.values())]
-        if offered and self.model.takes_tools:
-            try:
-                return await self.model.complete(self._request(history, offered), self.turn)
-            except ToolsRefused:
-                pass
-        if offered and self.agent.tools:
-            raise AgentError(
-                f"Model {self.model.config.name!r} takes no tools, and this agent has some. Use another model."
-            )
-        return await self.model.complete(self._request(history, ()), self.turn)
-
-    def _request(self, history: Sequence[Message], tools: Sequence[Tool]) -> Request:
-        agent, prompt = self.agent, self.prompt
-        parts = (agent.system_prompt, prompt.instructions, introduce(agent.skills, loadable=bool(tools)))
-        system = "\n\n".join(part for part in parts if part)
-        if agent.verbatim if prompt.verbatim is None else prompt.verbatim:
-            head = [Message.of("system", system)] if system else []
-            return Request([*head, *history], tools, stream=False, response_format=prompt.response_format)
-        schemas = estimate_tokens(str(tools)) if agent.tools else 0
-        return Request(shape(system, history, self.model.config, with_tools=bool(tools), reserved=schemas), tools)
 
     async def _results(self, reply: Reply) -> list[Message]:
         """Tools run at the same time."""
@@ -156,9 +156,10 @@ class _Loop:
         if offer:
             return await self.turn.call_tool(reply, place, partial(self.toolbox.call, call))
         if skill := requested_skill(call, self.agent.skills):
-            return skill.body or "(The skill is empty.)"
+            return skill.instructions
         skills = ", ".join(skill.name for skill in self.agent.skills) or "none"
-        raise ToolFailed(f"there is no such tool or skill. Skills that you can load: {skills}.")
+        tools = f" Your tools: {', '.join(self.toolbox.offers)}." if self.toolbox.offers else ""
+        raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
 
     def _is_a_step(self, reply: Reply) -> bool:
         """A reply that ends the turn is recorded with that end, unless a tool is called for it first."""

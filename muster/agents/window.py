@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.messages import Keep, Message, Part, Text, Thinking, ToolCall
+from muster.messages import Image, Keep, Message, Part, Text, Thinking, ToolCall
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens
 
 _MESSAGE_OVERHEAD = 4
 _MAX_DEFAULT_RESERVE = 8192
 _SHORTEST_USEFUL = 48
+_IMAGE_TOKENS = 1600
+_WRITTEN = (Text, Thinking)
 _CUT = "\n[... cut to fit ...]\n"
 
 
@@ -26,22 +28,24 @@ class _Item:
     keep: Keep
 
 
-def fit(messages: Sequence[Message], model: ModelConfig, reserved: int = 0) -> list[Message]:
-    """`messages`, less whatever leaves no room for a reply and for `reserved` tokens.
+def fit(
+    messages: Sequence[Message], model: ModelConfig, reserved: int = 0, at_most: int | None = None
+) -> list[Message]:
+    """`messages`, less whatever leaves no room for a reply and for `reserved` tokens, or takes them past `at_most`.
 
     What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
     What it has overheard since it last spoke, and what it needs in part, may claim three quarters of the room.
     """
-    items = _items(messages)
-    budget = model.context_tokens - min(model.max_tokens or _MAX_DEFAULT_RESERVE, model.context_tokens // 4) - reserved
+    items, window = _items(messages), model.window
+    budget = min(window - min(model.max_tokens or _MAX_DEFAULT_RESERVE, window // 4), at_most or window) - reserved
     if _size(items) <= budget:
         return list(messages)
 
     essential = _size([item for item in items if item.keep is Keep.ALWAYS])
-    if essential > model.context_tokens:
+    if essential > window:
         raise ProviderError(
             f"The message and its instructions take about {essential} tokens, and model {model.name!r} holds "
-            f"{model.context_tokens}. Shorten the message, or raise the model's context_tokens."
+            f"{window}. Shorten the message, or raise the model's context_tokens."
         )
     room = max(budget - essential, 0)
     spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
@@ -64,6 +68,10 @@ def fit(messages: Sequence[Message], model: ModelConfig, reserved: int = 0) -> l
     return [message for item in items for message in item.messages]
 
 
+def size_of(messages: Sequence[Message]) -> int:
+    return _size(_items(messages))
+
+
 def _items(messages: Sequence[Message]) -> list[_Item]:
     items: list[_Item] = []
     for message in messages:
@@ -77,9 +85,11 @@ def _items(messages: Sequence[Message]) -> list[_Item]:
 
 
 def _part_size(part: Part) -> int:
-    if isinstance(part, Text | Thinking):
+    if isinstance(part, _WRITTEN):
         return estimate_tokens(part.text)
-    return estimate_tokens(part.arguments) if isinstance(part, ToolCall) else 0
+    if isinstance(part, ToolCall):
+        return estimate_tokens(part.arguments)
+    return _IMAGE_TOKENS if isinstance(part, Image) else 0
 
 
 def _is_earlier_reply(item: _Item) -> bool:
@@ -127,7 +137,8 @@ def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
         each = tokens // 2 // (len(results) + 1) - _MESSAGE_OVERHEAD
         calls = (_with_less(call, each) for call in first.tool_calls)
         thinking = [Thinking(_CUT)] if first.thinking else []
-        first = replace(first, parts=(Text(_shortened(first.text, each)), *thinking, *calls))
+        state = [first.provider_state] if first.provider_state else []
+        first = replace(first, parts=(Text(_shortened(first.text, each)), *thinking, *calls, *state))
     each = (tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD
     return [first, *(result.with_text(_shortened(result.text, each)) for result in results)]
 

@@ -13,6 +13,9 @@ from muster.models.config import VARIABLE
 from muster.plain_json import without_repeats
 
 _NOT_DECIMAL = re.compile(r"[-+]?0[\d_]|.*:")
+_CREDENTIAL = re.compile(r"(api_?key|api_base|url|endpoint|headers|^env)$", re.I)
+_OTHERS_VARIABLE = re.compile(r"^(\w+ )?(?:\$|\$\{env:|os\.environ/)([A-Z_][A-Z0-9_]*)\}?$")
+"""How DeerFlow, VS Code and LiteLLM name a variable. It counts only in those keys, as a password may begin so."""
 
 
 class _AsWritten:
@@ -95,13 +98,16 @@ def _describe(error: Exception) -> str:
     return f"{error}."
 
 
-def _filled(value: object) -> object:
+def _filled(value: object, *, is_credential: bool = False) -> object:
     if isinstance(value, str):
-        return VARIABLE.sub(_variable, value)
+        return VARIABLE.sub(_variable, _OTHERS_VARIABLE.sub(r"\1${\2}", value) if is_credential else value)
     if isinstance(value, list):
         return [_filled(item) for item in value]
     if isinstance(value, dict):
-        return {key: _filled(item) for key, item in value.items()}
+        return {
+            key: _filled(item, is_credential=is_credential or bool(_CREDENTIAL.search(str(key))))
+            for key, item in value.items()
+        }
     return value
 
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, Posit
 from muster.agents.builder import Builder
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
+from muster.config.dialects import in_our_words
 from muster.config.file import load_config, without_blanks
 from muster.context import ContextConfig, ContextPolicy
 from muster.coordinator.coordinator import MEMORY_CHARS, MEMORY_MESSAGES, AgentCoordinator
@@ -75,10 +76,10 @@ def build_coordinator(
 ) -> AgentCoordinator:
     """From `config`, else from the file at `path` and the `skills/` beside it, else empty. Unknown keys are ignored."""
     file = Path(path) if config is None and path is not None else None
-    written = without_blanks(dict(load_config(file) if file else config or {}))
+    written = without_blanks(in_our_words(load_config(file) if file else config or {}))
     checked = validated(_Config, written, lambda problem: ConfigError(f"{file}: {problem}" if file else problem))
     wanted = {name.strip().lower() for agent in checked.agents if agent.kind == "model" for name in agent.skills}
-    skills = read_skills(file.parent / "skills") if file and wanted else {}
+    skills = read_skills(file.parent / "skills", needed=wanted) if file and wanted else {}
     if unknown := wanted - skills.keys():
         raise ConfigError(f"Unknown skills: {', '.join(sorted(unknown))}. Put them in skills/, beside the config file.")
     servers = ToolServers.of(checked.tool_servers)

@@ -13,7 +13,7 @@ from muster.agents.fallback import ends_of
 from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
 from muster.agents.program import Program
 from muster.exceptions import ConfigError, EventError
-from muster.models.config import PROVIDERS
+from muster.models.providers import PROVIDERS
 from muster.validation import validated
 
 MAX_ENTRIES = 100
@@ -46,7 +46,7 @@ class Registrar:
 
     def __init__(self, builder: Builder, allowed_hosts: Iterable[str] = ()) -> None:
         self.builder = builder
-        providers = (str(HttpUrl(provider.base_url).host) for provider in PROVIDERS.values())
+        providers = (str(_address_of(name).host) for name in (*PROVIDER_KINDS, "glm"))
         self._hosts = {host.lower().replace("[", "[[]") for host in (*providers, *allowed_hosts)}
 
     def read(self, entry: object) -> AgentConfig:
@@ -71,7 +71,7 @@ class Registrar:
         if config.kind == "http" and config.url:
             self._check_host(config.url)
         if config.kind in PROVIDER_KINDS and config.base_url:
-            if not config.api_key and _origin(config.base_url) != _origin(HttpUrl(PROVIDERS[config.kind].base_url)):
+            if not config.api_key and _origin(config.base_url) != _origin(_address_of(config.kind)):
                 raise ConfigError(
                     f"Agent {config.name!r} has a base_url of its own, so it needs an api_key of its own. "
                     "The server's key goes only to its provider."
@@ -94,6 +94,10 @@ def harmless(team: Callable[[str], Agent | None]) -> Callable[[str], Agent | Non
         return agent
 
     return named
+
+
+def _address_of(provider: str) -> HttpUrl:
+    return HttpUrl(str(PROVIDERS[provider].base_url))
 
 
 def _origin(url: HttpUrl) -> tuple[str, str | None, int | None]:

@@ -1,1 +1,1 @@
-"""The `Model` protocol, the client for OpenAI-compatible servers, and the wrappers that retry and cache."""
+"""The `Model` protocol, with our client for chat completions and pydantic-ai for other wire formats."""

@@ -1,30 +1,20 @@
-"""Puts a reply together from a provider's chunks, and decides whether it is an answer."""
+"""Reads the chunks of a chat completion, in the many shapes that servers give them."""
 
-import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
-from muster.exceptions import ProviderError
-from muster.messages import Message, Reply, Thinking, ToolCall
+from muster.messages import ToolCall
 from muster.models.config import ModelConfig
-from muster.models.failures import NOT_A_COMPLETION, EmptyReply, NoCompletion, TransientError, quote
-from muster.models.thinking import ThinkingSplitter, split_thinking
+from muster.models.failures import NOT_A_COMPLETION, NoCompletion, TransientError, failure_in_reply
+from muster.models.reply import BYTES_A_CALL, ReplyBuilder
+from muster.models.thinking import TAGS, THINK, Tags
 from muster.plain_json import read_json
-from muster.usage import Usage, estimate_tokens
+from muster.usage import Usage, reported_usage
 
-_MAX_TOKENS = 10**8
-_LENGTH_FINISHES = {"length", "max_tokens", "model_context_window_exceeded"}
-_FAILED_FINISHES = {
-    "insufficient_system_resource",
-    "aborted",
-    "abort",
-    "network_error",
-    "error",
-    "function_call_filter",
-}
-FILTERED_FINISHES = {"sensitive", "content_filter", "safety", "recitation", "refusal"}
+_JOINED_DETAILS = ("text", "summary")
 
 
 @dataclass(slots=True)
@@ -35,146 +25,144 @@ class _OpenCall:
     arguments: list[str] = field(default_factory=list)
     extra_content: Any = None
 
+    def is_continued_by(self, name: str, arguments: object) -> bool:
+        """Whether a piece that has this call's index and another id belongs to it all the same."""
+        if not name:
+            return True
+        if name != self.name or not arguments:
+            return False
+        if self.arguments and self.arguments[-1].rstrip().endswith("}"):
+            with suppress(ValueError):
+                orjson.loads("".join(self.arguments))
+                return False
+        return True
 
-class ReplyBuilder:
-    """One attempt's reply so far."""
 
-    def __init__(self, model: ModelConfig, key: str, request_bytes: int) -> None:
-        self._model = model
-        self._key = key
-        self._request_bytes = request_bytes
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls: list[_OpenCall] = []
-        self._usage: Usage | None = None
+class ChunkReader(ReplyBuilder):
+    def __init__(self, model: ModelConfig, request_bytes: int, tags: Tags = TAGS) -> None:
+        super().__init__(model, request_bytes, tags)
+        self._open_calls: list[_OpenCall] = []
         self._refused = False
-        self._splitter = ThinkingSplitter()
-        self._text_shown = 0
-        self._reasoning_shown = 0
-        self.finish_reason: str | None = None
-        self.size = 0
-        """Bytes that the model has written. Keep-alives add none, so this is the measure of progress."""
+        self._reasoning_field: str | None = None
+        self._details: list[dict[str, Any]] = []
 
     def add(self, data: bytes, *, whole: bool = False) -> None:
         """Take one chunk of a stream or, with `whole`, the body of a plain reply."""
         try:
             chunk = orjson.loads(data)
             if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
-                raise TransientError(f"Model {self._model.name!r} failed: {quote(error, self._key) or 'no reason'}.")
+                raise failure_in_reply(self._model, error)
             if usage := chunk.get("usage"):
                 self._usage = _usage(usage)
             if whole and not (chunk.get("choices") and "message" in chunk["choices"][0]):
                 raise NoCompletion(self._model.name, chunk, self._usage or Usage())
             for choice in (chunk.get("choices") or ())[:1]:
                 self._add_delta(choice.get("message" if whole else "delta") or {}, whole)
-                self.finish_reason = choice.get("finish_reason") or ("stop" if whole else self.finish_reason)
+                if finish := choice.get("finish_reason") or (whole and "stop"):
+                    self.finish_reason = "refusal" if self._refused else finish
         except (ValueError, TypeError, AttributeError, KeyError):
             raise TransientError(NOT_A_COMPLETION.format(self._model.name)) from None
         if self.size > self._model.max_reply_bytes:
             raise self.too_long()
 
-    def news(self, *, last: bool = False) -> tuple[str, str]:
-        """The (text, reasoning) that arrived since this was last asked."""
-        text, thinking = self._splitter.feed("".join(self._text[self._text_shown :]))
-        reasoning = "".join(self._reasoning[self._reasoning_shown :]) + thinking
-        self._text_shown, self._reasoning_shown = len(self._text), len(self._reasoning)
-        if last:
-            held_text, held_thinking = self._splitter.rest()
-            return text + held_text, reasoning + held_thinking
-        return text, reasoning
+    def _calls(self) -> list[ToolCall]:
+        return [ToolCall(call.id, call.name, "".join(call.arguments), call.extra_content) for call in self._open_calls]
 
-    def usage(self) -> Usage:
-        """The provider's count where it finished and gave one, else ours."""
-        usage = self._usage if self.finish_reason else None
-        if usage is None or not usage.total_tokens:
-            written = "".join([*self._text, *self._reasoning, *(p for call in self._calls for p in call.arguments)])
-            usage = Usage(self._request_bytes // 3, estimate_tokens(written), estimated=True)
-        return self._model.priced(usage)
-
-    def reply(self, usage: Usage) -> Reply:
-        """The finished answer. Raises where the stream was cut, withheld or empty."""
-        # Some servers write the reason in capitals, or add a detail after a colon.
-        name, finish = self._model.name, str(self.finish_reason or "").partition(":")[0].lower()
-        if not finish:
-            raise TransientError(f"The answer of model {name!r} broke off before its end. Try again.")
-        if finish in _FAILED_FINISHES:
-            raise TransientError(f"Model {name!r} gave up on its answer ({finish}). Try again.")
-        if self._refused:
-            finish = "refusal"
-        if finish in FILTERED_FINISHES:
-            raise ProviderError(f"The provider of model {name!r} withheld its answer ({finish}). Reword the request.")
-
-        text, thinking = split_thinking("".join(self._text))
-        # Whether there are calls is told by the calls: Gemini finishes with `stop` either way.
-        calls = tuple(
-            ToolCall(call.id or f"call_{secrets.token_hex(6)}", call.name, "".join(call.arguments), call.extra_content)
-            for call in self._calls
-        )
-        truncated = finish in _LENGTH_FINISHES
-        if not (text.strip() or calls):
-            if truncated:
-                raise ProviderError(
-                    f"Model {name!r} gave an empty answer. It ran out of tokens first: raise max_tokens."
-                )
-            raise EmptyReply(f"Model {name!r} gave an empty answer. Try again.")
-        thinking = "".join(self._reasoning) + thinking
-        message = Message.of("assistant", text, *([Thinking(thinking)] if thinking else []), *calls)
-        return Reply(message, usage, truncated)
-
-    def too_long(self) -> ProviderError:
-        return ProviderError(
-            f"Model {self._model.name!r} sent more than {self._model.max_reply_bytes} bytes in one reply. "
-            "Set its max_tokens, or raise its max_reply_bytes."
+    def _state(self, thinking_in_tags: str) -> object:
+        """`request_body` gives thinking back in the form that this names."""
+        if self._details:
+            return {"field": "reasoning_details", "details": self._details}
+        if thinking_in_tags and not self._reasoning:
+            return {"field": THINK if "".join(self._text).lstrip().startswith(THINK) else None}
+        return (
+            {"field": self._reasoning_field}
+            if self._reasoning_field and (self._reasoning or self._open_calls)
+            else None
         )
 
     def _add_delta(self, delta: dict[str, Any], whole: bool) -> None:
-        if text := delta.get("content"):
-            self._write(self._text, text)
-        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._write(self._reasoning, reasoning)
+        if content := delta.get("content"):
+            self._add_content(content)
+        for name in ("reasoning_content", "reasoning"):
+            if (reasoning := delta.get(name)) is not None and not (self._reasoning and name != self._reasoning_field):
+                self._reasoning_field = name
+                if reasoning:
+                    self._write(self._reasoning, reasoning)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
         if delta.get("refusal"):  # OpenAI's, in place of the content.
             self._refused = True
         for piece in delta.get("tool_calls") or ():
-            call = self._call_for(piece, whole)
-            function = piece.get("function") or {}
-            if not call.name:
-                call.name = str(function.get("name") or "")
-                self.size += len(call.name)
-            if extra_content := piece.get("extra_content"):
-                self.size += len(written := orjson.dumps(extra_content))
-                call.extra_content = read_json(written)
-            if arguments := function.get("arguments"):
-                self._write(
-                    call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
-                )
+            self._add_to_call(piece, whole)
+        if function := delta.get("function_call"):  # The API's first form of a call.
+            self._add_to_call({"function": function}, whole)
 
-    def _call_for(self, piece: dict[str, Any], whole: bool) -> _OpenCall:
-        """A new id opens a call. Otherwise the piece extends the call at its index, else the last one."""
-        call_id, index = str(piece.get("id") or ""), piece.get("index")
-        index = None if index is None else int(index)
-        named = bool((piece.get("function") or {}).get("name"))
-        if not whole:
-            for call in reversed(self._calls):
-                if call.id == call_id if call_id else index is not None and call.index == index:
-                    return call
-            # With no ids at all, only a name at a new index can tell a second call from the first.
-            if self._calls and not call_id and not (named and index is not None):
-                return self._calls[-1]
-        self._calls.append(_OpenCall(call_id, index))
-        self.size += 4096 + len(call_id)  # What bounds the reply's size then bounds the number of calls too.
-        return self._calls[-1]
+    def _add_content(self, content: Any) -> None:
+        if not isinstance(content, list):
+            self._write(self._text, content)
+            return
+        for part in content:
+            if isinstance(part, str):
+                self._write(self._text, part)
+            elif part.get("type") in ("thinking", "reasoning"):
+                self._reasoning_field = "content"
+                self._write(self._reasoning, _text_in(part.get("thinking") or part.get("summary") or part))
+            elif part.get("type") == "refusal":
+                self._refused = True
+            else:
+                self._write(self._text, _text_in(part))
 
-    def _write(self, pieces: list[str], piece: str) -> None:
-        self.size += len(piece.encode())
-        pieces.append(piece)
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block of thinking in pieces, and its provider checks the signature of the whole."""
+        self.size += len(written := orjson.dumps(detail))
+        detail, last = read_json(written), self._details[-1] if self._details else {}
+        is_same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and "data" not in detail
+        if last and is_same and not last.get("signature"):
+            joined = {key: (last.get(key) or "") + detail[key] for key in _JOINED_DETAILS if detail.get(key)}
+            last |= {key: value for key, value in detail.items() if value} | joined
+        else:
+            self._details.append(dict(detail))
+
+    def _add_to_call(self, piece: dict[str, Any], whole: bool) -> None:
+        function = piece.get("function") or {}
+        name, arguments = str(function.get("name") or ""), function.get("arguments")
+        call_id, index = str(piece.get("id") or ""), None if piece.get("index") is None else int(piece["index"])
+        if whole or not (call := self._continued(call_id, index, name, arguments)):
+            self._open_calls.append(call := _OpenCall(call_id, index))
+            self.size += BYTES_A_CALL + len(call_id)
+        if not call.name:
+            call.name = name
+            self.size += len(name)
+        if extra_content := piece.get("extra_content"):
+            self.size += len(written := orjson.dumps(extra_content))
+            call.extra_content = read_json(written)
+        if arguments:
+            if call.arguments == ["{}"]:  # Some servers open a call with this, and then send its arguments.
+                call.arguments.clear()
+            self._write(call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
+
+    def _continued(self, call_id: str, index: int | None, name: str, arguments: object) -> _OpenCall | None:
+        """Return the call that a piece extends. Servers leave out the id or the index, or repeat or renew either."""
+        for call in reversed(self._open_calls):
+            if call_id and call.id == call_id and (index is None or call.index in (None, index) or not name):
+                return call
+            if index is not None and call.index == index:
+                return call if not call_id or call.is_continued_by(name, arguments) else None
+        last = self._open_calls[-1] if self._open_calls else None
+        if not last or (name and index is not None):
+            return None
+        return last if not call_id or last.is_continued_by(name, arguments) else None
+
+
+def _text_in(part: Any) -> str:
+    if isinstance(part, list):
+        return "".join([each if isinstance(each, str) else each.get("text") or "" for each in part])
+    return part if isinstance(part, str) else part.get("text") or ""
 
 
 def _usage(wire: dict[str, Any]) -> Usage | None:
-    """None for counts that cannot be true. They would refund a budget, or overflow a column."""
-    cached = wire.get("prompt_cache_hit_tokens") or (wire.get("prompt_tokens_details") or {}).get("cached_tokens")
+    details = wire.get("prompt_tokens_details") or {}
+    read = wire.get("prompt_cache_hit_tokens") or details.get("cached_tokens")
+    written = details.get("cache_write_tokens") or wire.get("cache_creation_input_tokens")
     prompt, completion, total = (int(wire.get(f"{part}_tokens") or 0) for part in ("prompt", "completion", "total"))
-    if not all(0 <= count <= _MAX_TOKENS for count in (prompt, completion, total)):
-        return None
-    return Usage(
-        prompt, completion, min(max(int(cached or 0), 0), prompt), other_tokens=max(total - prompt - completion, 0)
-    )
+    return reported_usage(prompt, completion, total, int(read or 0), int(written or 0))

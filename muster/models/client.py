@@ -1,28 +1,41 @@
-"""The chat-completions client: it sends a request, and reads the reply as it comes."""
+"""Gives the `Model` for a config, and remembers what each model's server has shown about itself."""
 
 import asyncio
-import math
+import importlib
+import time
 from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import orjson
 from cachetools import LRUCache
 
-from muster import sse, telemetry
-from muster.deadline import Deadline, deadline_in
 from muster.exceptions import ProviderError
 from muster.messages import Reply
-from muster.models.chunks import ReplyBuilder
+from muster.models import catalog
+from muster.models.chat import ChatModel
 from muster.models.config import ModelConfig
-from muster.models.failures import ToolsRefused, TransientError, refusal
-from muster.models.http import NetworkError, Response, Transport, open_http, read_up_to
+from muster.models.failures import EmptyReply, ModelUnusable, ToolsRefused, TransientError
+from muster.models.http import Transport, open_http
 from muster.models.model import Listener, Model, Request, RetryingModel
-from muster.models.request import request_body
 
-_MAX_ERROR_BYTES = 64 * 1024
-_LARGE_CHUNK_BYTES = 16 * 1024
-_USAGE_WAIT_SECONDS = 2.0
-"""How long a finished answer waits for the chunk that counts its tokens."""
+if TYPE_CHECKING:
+    from muster.models.library.connections import Connections
+
+DOWN_SECONDS = 30
+"""For this long after a model has failed, or for its `Retry-After`, its fallbacks are tried before it."""
+_MAX_DOWN_SECONDS = 600
+
+
+@dataclass(slots=True)
+class Experience:
+    """What calls of one model have shown since this process started."""
+
+    refuses_tools: bool = False
+    down_until: float = 0
+    """A value of `time.monotonic()`."""
+    longest_prompt: int | None = None
+    """In estimated tokens, where the server has refused a prompt that the model's window should have held."""
 
 
 class ModelClient:
@@ -31,148 +44,60 @@ class ModelClient:
     def __init__(self, http: Transport, on_failure: Callable[[ModelConfig], object] = lambda config: None) -> None:
         """`on_failure` hears of each try that fails."""
         self.http = http
-        self.on_failure = on_failure
-        self.refused_tools: LRUCache[tuple[str, str], bool] = LRUCache(maxsize=256)
+        self._on_failure = on_failure
+        self._experience: LRUCache[tuple[str, str], Experience] = LRUCache(maxsize=256)
+        self._library: Connections | None = None
 
-    def model(self, config: ModelConfig) -> Model:
+    async def model(self, config: ModelConfig) -> Model:
         """Return the model that `config` describes, with its retries."""
-        return RetryingModel(ChatModel(config, self))
+        if config.is_hosted:
+            await catalog.load()
+        model = await self._from_library(config) if config.uses_library else ChatModel(config, self.http)
+        return RetryingModel(_ObservedModel(model, self.experience(config), self._on_failure))
+
+    def experience(self, config: ModelConfig) -> Experience:
+        if (known := self._experience.get(key := (config.url, config.name))) is None:
+            known = self._experience[key] = Experience()
+        return known
+
+    async def aclose(self) -> None:
+        if self._library:
+            await self._library.aclose()
+
+    async def _from_library(self, config: ModelConfig) -> Model:
+        key = config.key()  # First, as the import takes seconds.
+        if not self._library:
+            module = await asyncio.to_thread(importlib.import_module, "muster.models.library.connections")
+            self._library = self._library or module.Connections()
+        return await self._library.model(config, key)
 
 
 @dataclass(frozen=True, slots=True)
-class ChatModel:
-    """A `Model` on a server that speaks chat completions."""
-
-    config: ModelConfig
-    client: ModelClient
+class _ObservedModel:
+    wrapped: Model
+    experience: Experience
+    on_failure: Callable[[ModelConfig], object]
 
     @property
-    def takes_tools(self) -> bool:
-        return self.config.tool_calls and (self.config.url, self.config.name) not in self.client.refused_tools
+    def config(self) -> ModelConfig:
+        return self.wrapped.config
 
     def fingerprint(self, request: Request) -> object:
-        return self.config.url, request_body(self.config, request)
+        return self.wrapped.fingerprint(request)
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
-        call = _Call(self.client.http, self.config, orjson.dumps(request_body(self.config, request)), listener)
         try:
-            return await call.attempt()
+            reply = await self.wrapped.complete(request, listener)
         except ProviderError as error:
-            self.client.on_failure(self.config)
+            self.on_failure(self.config)
             if isinstance(error, ToolsRefused) and request.tools:
-                self.client.refused_tools[self.config.url, self.config.name] = True
-            if isinstance(error, TransientError) and call.heard:
-                error.retry_now = False
+                self.experience.refuses_tools = True
+            elif isinstance(error, TransientError | ModelUnusable) and not isinstance(error, EmptyReply):
+                asked_for = min(error.retry_after, _MAX_DOWN_SECONDS) if isinstance(error, TransientError) else 0
+                self.experience.down_until = time.monotonic() + max(DOWN_SECONDS, asked_for)
             raise
-
-
-class _Call:
-    """One request and its reply."""
-
-    def __init__(self, http: Transport, model: ModelConfig, body: bytes, listener: Listener) -> None:
-        self._http = http
-        self._model = model
-        self._key = model.key()
-        self._body = body
-        self._listener = listener
-        self._accepted = False
-        self.heard = False
-
-    async def attempt(self) -> Reply:
-        model = self._model
-        builder = ReplyBuilder(model, self._key, len(self._body))
-        abandoned = False
-        try:
-            # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
-            async with deadline_in(model.timeout) as deadline:
-                await self._exchange(builder, deadline)
-        except asyncio.CancelledError:
-            abandoned = True
-            raise
-        except NetworkError as error:
-            # Once accepted, the finish reason decides whether the answer is whole.
-            if not self._accepted:
-                raise TransientError(
-                    f"Model {model.name!r} cannot be reached ({type(error).__name__}). "
-                    "Check its base_url, and that its server is running."
-                ) from None  # aiohttp's error quotes the URL and what the server sent.
-        except TimeoutError:
-            abandoned = True
-            if not builder.finish_reason:
-                raise TransientError(
-                    f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
-                ) from None
-        except sse.FrameTooLarge:
-            raise builder.too_long() from None
-        finally:
-            # A provider that we stop waiting for may well charge for the prompt.
-            if self._accepted or abandoned:
-                self._listener.spent(usage := builder.usage())
-        reply = builder.reply(usage)
-        self._tell(*builder.news(last=True))
+        self.experience.down_until = 0
         return reply
-
-    async def _exchange(self, builder: ReplyBuilder, deadline: Deadline) -> None:
-        headers = {"content-type": "application/json", **telemetry.trace_headers()}
-        if self._key:
-            headers["authorization"] = f"Bearer {self._key}"
-        async with self._http.request("POST", self._model.address("chat/completions"), headers, self._body) as response:
-            if response.status >= 300:
-                body = await read_up_to(response, _MAX_ERROR_BYTES)
-                raise refusal(self._model.name, response.status, response.headers, body, self._key)
-            if "text/event-stream" in response.headers.get("content-type", ""):
-                await self._accept()
-                await self._read_stream(response, builder, deadline)
-                return
-            body = await read_up_to(response, self._model.max_reply_bytes)
-        if len(body) > self._model.max_reply_bytes:
-            raise builder.too_long()
-        builder.add(body, whole=True)
-        deadline.set(math.inf)
-        await self._accept()
-
-    async def _read_stream(self, response: Response, builder: ReplyBuilder, deadline: Deadline) -> None:
-        frames = sse.FrameReader(self._model.max_reply_bytes)
-        ended = False
-        while chunk := await response.content.readany():
-            size = builder.size
-            try:
-                done = _assemble(frames.feed(chunk), builder)
-            finally:
-                self._tell(*builder.news())
-            if done:
-                # Reading on to the body's end lets the connection be used again.
-                deadline.set(0.1)
-                await read_up_to(response, _LARGE_CHUNK_BYTES)
-                return
-            if builder.finish_reason and not ended:
-                ended = True
-                deadline.set(_USAGE_WAIT_SECONDS)
-            elif builder.size > size:
-                deadline.set(self._model.timeout)
-            if len(chunk) > _LARGE_CHUNK_BYTES:
-                # A compressed body can give a thousand such chunks without one wait for the network.
-                await asyncio.sleep(0)
-        _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
-
-    async def _accept(self) -> None:
-        self._accepted = True
-        await self._listener.accepted()
-
-    def _tell(self, text: str, thinking: str) -> None:
-        if text or thinking:
-            self.heard = True
-            self._listener.wrote(text, thinking)
-
-
-def _assemble(frames: list[bytes], builder: ReplyBuilder) -> bool:
-    """Add frames to the reply. True once the provider says that it is done."""
-    for frame in frames:
-        if (event := sse.parse(frame)) and (data := event.data.strip()):
-            if data == b"[DONE]":
-                return True
-            builder.add(data)
-    return False
 
 
 _shared: dict[asyncio.AbstractEventLoop, tuple[asyncio.Future[ModelClient], AsyncGenerator[ModelClient]]] = {}
@@ -191,7 +116,7 @@ async def shared_client() -> ModelClient:
 async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelClient]:
     # A loop closes its unfinished generators as it shuts down, which is the one hook that it offers for this.
     try:
-        async with await open_http() as http:
-            yield ModelClient(http)
+        async with await open_http() as http, aclosing(ModelClient(http)) as client:
+            yield client
     finally:
         del _shared[loop]

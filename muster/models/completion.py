@@ -50,7 +50,7 @@ def chat_completion(
 
 
 async def _complete(config: ModelConfig, request: Request, cache: ResponseCache | None) -> Reply:
-    model = (await shared_client()).model(config)
+    model = await (await shared_client()).model(config)
     try:
         return await (model if cache is None else CachedModel(model, cache)).complete(request, Listener())
     except NoCompletion as other:

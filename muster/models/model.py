@@ -10,6 +10,7 @@ from muster.cache import ResponseCache, request_fingerprint
 from muster.messages import Message, Reply, Tool
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, wait_before_retry
+from muster.models.thinking import Tags, tags_after
 from muster.usage import Usage
 
 
@@ -20,6 +21,11 @@ class Request:
     stream: bool = True
     """Only a request that is not streamed sends messages as they were given: the others' have been reshaped."""
     response_format: Mapping[str, Any] | None = None
+
+    def thinking_tags(self) -> Tags:
+        """Return the tags that set thinking apart in the reply."""
+        asked = [message for message in self.messages if message.role == "user"][-1:]
+        return tags_after("".join(each.text for each in (*self.messages[:1], *asked)))
 
 
 class Listener:
@@ -45,10 +51,6 @@ class Model(Protocol):
     @property
     def config(self) -> ModelConfig: ...
 
-    @property
-    def takes_tools(self) -> bool:
-        """False where the config says so, or the model has refused tools before."""
-
     def fingerprint(self, request: Request) -> object:
         """Return all that shapes the reply to `request`, as a value that JSON can hold."""
 
@@ -64,10 +66,6 @@ class _Wrapper:
     def config(self) -> ModelConfig:
         return self.wrapped.config
 
-    @property
-    def takes_tools(self) -> bool:
-        return self.wrapped.takes_tools
-
     def fingerprint(self, request: Request) -> object:
         return self.wrapped.fingerprint(request)
 
@@ -81,7 +79,7 @@ class RetryingModel(_Wrapper):
         while True:
             await listener.calling(config, request)
             try:
-                with telemetry.model_span(config.model or config.name, config.provider) as span:
+                with telemetry.model_span(config.served_name, config.provider) as span:
                     reply = await self.wrapped.complete(request, listener)
                     telemetry.note_tokens(span, reply.usage.prompt_tokens, reply.usage.total_tokens)
                     return reply

@@ -3,60 +3,79 @@
 import re
 from typing import Any
 
-from muster.messages import Message, Tool, ToolCall
-from muster.models.config import PROVIDERS, ModelConfig
+from muster.messages import Message, Text, Tool, ToolCall
+from muster.models.config import ModelConfig
 from muster.models.model import Request
+from muster.models.reply import state_for
 
 _OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 
 
 def request_body(config: ModelConfig, request: Request) -> dict[str, Any]:
     """An option is sent only when set: some models refuse even its default value."""
+    name = config.served_name
     body: dict[str, Any] = {
-        "model": config.model or config.name,
-        "messages": [_message(message, request) for message in request.messages],
+        "model": name,
+        "messages": [_message(config, message, request) for message in request.messages],
         "response_format": request.response_format,
+        "temperature": config.temperature,
+        "max_tokens": config.max_tokens,
     }
     if request.stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if request.tools:
         # No `tool_choice`: a model that thinks refuses a forced one.
         body["tools"] = [_tool(tool) for tool in request.tools]
-    if config.temperature is not None:
-        body["temperature"] = config.temperature
-    if config.max_tokens is not None:
-        body["max_tokens"] = config.max_tokens
-    adapt(body, config.provider, config.url)
+    if name == "deepseek-flash" and (config.model or config.name) == "deepseek-chat":
+        body["thinking"] = {"type": "disabled"}  # The retired model did not think, and its successor would.
+    if config.thinking is not None:
+        body |= _thinking(config)
+    if _OPENAI_REASONING_MODEL.match(name) and (config.provider == "openai" or config.is_at("openai")):
+        # These refuse both fields. Other servers silently ignore `max_completion_tokens`, so only these get it.
+        body |= {"temperature": None, "max_tokens": None, "max_completion_tokens": config.max_tokens}
     return {key: value for key, value in (body | config.extra_body).items() if value is not None}
 
 
-def adapt(body: dict[str, Any], provider: str | None, base_url: str) -> None:
-    """Rewrite a request's body, in place, into what its provider accepts."""
-    if body["model"] == "deepseek-chat" and base_url.removesuffix("/v1") == PROVIDERS["deepseek"].base_url:
-        # DeepSeek retired this name. Its successor thinks unless told not to.
-        body["model"] = "deepseek-flash"
-        body["thinking"] = {"type": "disabled"}
-
-    is_openai = provider == "openai" or base_url == PROVIDERS["openai"].base_url
-    if is_openai and _OPENAI_REASONING_MODEL.match(body["model"]):
-        # These refuse both fields. Other servers silently ignore `max_completion_tokens`, so only these get it.
-        body.pop("temperature", None)
-        if "max_tokens" in body:
-            body["max_completion_tokens"] = body.pop("max_tokens")
+def _thinking(config: ModelConfig) -> dict[str, Any]:
+    if config.provider in ("deepseek", "glm"):
+        return {"thinking": {"type": "enabled" if config.thinking else "disabled"}}
+    return {"reasoning_effort": "medium" if config.thinking is True else config.thinking or "none"}
 
 
-def _message(message: Message, request: Request) -> dict[str, Any]:
+def _message(config: ModelConfig, message: Message, request: Request) -> dict[str, Any]:
     if message.given and not request.stream:
         return dict(message.given)
     wire: dict[str, Any] = {"role": message.role, "content": message.text}
+    if len(message.parts) == 1 and type(message.parts[0]) is Text:
+        return wire
+    if images := message.images:
+        shown = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+        wire["content"] = [*([{"type": "text", "text": message.text}] if message.text else []), *shown]
     if calls := message.tool_calls:
         wire["tool_calls"] = [_tool_call(call) for call in calls]
     if message.role == "tool" and (result := message.result):
         wire["tool_call_id"] = result.call_id
-    if request.tools and (thinking := message.thinking):
-        # DeepSeek refuses a request with tools that leaves its earlier thinking out.
-        wire["reasoning_content"] = thinking
-    return wire
+    return wire | _earlier_thinking(config, message) if request.tools and message.role == "assistant" else wire
+
+
+def _earlier_thinking(config: ModelConfig, message: Message) -> dict[str, Any]:
+    """With tools, a server refuses a request that leaves out its earlier thinking, or has it in another's form."""
+    thinking, state = message.thinking, state_for(config, message)
+    if not state:
+        # Release 0.1.0 kept no state. DeepSeek wants this field also where another model has made the calls.
+        is_wanted = (thinking and not message.provider_state) or (message.tool_calls and config.is_at("deepseek"))
+        return {"reasoning_content": thinking} if is_wanted else {}
+    match state.data:
+        case {"field": "reasoning_details", "details": details}:
+            return {"reasoning_details": details}
+        case {"field": "reasoning" | "reasoning_content" as field}:
+            return {field: thinking}
+        case {"field": "content"}:
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+            return {"content": [thought, *([{"type": "text", "text": message.text}] if message.text else [])]}
+        case {"field": "<think>"} if message.tool_calls:
+            return {"content": f"<think>\n{thinking}\n</think>\n\n{message.text}"}
+    return {}
 
 
 def _tool(tool: Tool) -> dict[str, Any]:

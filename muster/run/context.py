@@ -143,6 +143,8 @@ class RunContext:
     """Held for each turn too, where other runs draw on the same slots."""
     streams: bool = False
     """Whether somebody follows the run, so that every model should stream."""
+    replaces_text: bool = True
+    """Whether its readers drop a turn's text when that turn begins again."""
     cache: bool | None = None
     """Whether agents use their cache. None leaves that to each agent."""
     cache_scope: str = ""
@@ -278,6 +280,7 @@ class RunContext:
             )
         else:
             told |= {name: getattr(outcome, name) for name in ("truncated", "cached", "question", "dispatches")}
+            told["warnings"] = tuple(dict.fromkeys(turn.warnings))
             end = TurnFinished(
                 **told, text=str(value), value=None if isinstance(value, str) else value, limit=turn.limit
             )
@@ -360,6 +363,8 @@ class Turn(Listener):
         """One for each model call that this process has made."""
         self.limit: str | None = None
         """The limit of the budget that has ended its rounds of tools."""
+        self.warnings: list[str] = []
+        """What its answer lacks, for the run to pass on."""
         self.watch = Stopwatch()
         self.messages: dict[str, tuple[Message, Reply | None]] = {}
         """What the agent and its tools have written in the present exchange, by id."""
@@ -369,7 +374,8 @@ class Turn(Listener):
         """Awaited once, when a backend has taken the request and before any text."""
         self._exchange = ""
         self._call = ""
-        self._is_half_written = False
+        self.is_half_written = False
+        """Whether text has been sent of a reply that has not come whole."""
         self._tool_numbers: dict[str, tuple[int, str]] = {}
 
         if isinstance(spending := self.steps.get("spending"), Spending):
@@ -399,12 +405,12 @@ class Turn(Listener):
     def begin(self, turn_id: str | None = None, *, refused: bool = False) -> None:
         """Begin an attempt. After a wait in memory the last one goes on, unless it has half a reply to replace."""
         self.watch.start()
-        if self.attempts and not self._is_half_written:
+        if self.attempts and not self.is_half_written:
             return
         spec, turns = self.spec, self.run.journal.state.turns
         self.id = self.id or turn_id or f"{self.run.id}-{len(turns) + 1}"
         self.attempts += 1
-        self.messages, self._is_half_written = {}, False
+        self.messages, self.is_half_written = {}, False
         self.run.emit(
             events.TurnStarted(
                 turn_id=self.id,
@@ -501,9 +507,9 @@ class Turn(Listener):
         if message.id in self.messages:  # It is replayed for another backend, or after a wait.
             return
         self.messages[message.id] = message, reply
-        if message.role == "assistant" and not self._is_half_written and (message.text or message.thinking):
+        if message.role == "assistant" and not self.is_half_written and (message.text or message.thinking):
             self.run.emit(events.TextChunk(self.id, message.id, message.text, message.thinking))
-        self._is_half_written = False
+        self.is_half_written = False
         self.run.emit(events.MessageAdded(self.id, message, reply))
         self.tool_finished(message.id, message)
         for place, call in enumerate(message.tool_calls):
@@ -520,7 +526,7 @@ class Turn(Listener):
         if journal.durable:
             tokens = sum(estimate_tokens(message.text) for message in request.messages)
             prompt = Usage(tokens, estimated=True, model=config.name)
-            journal.put(self.key, "spending", Spending(self.usage, prompt, config.price, len(self.state.text)))
+            journal.put(self.key, "spending", Spending(self.usage, prompt, config.rates, len(self.state.text)))
         await journal.flush()
 
     async def accepted(self) -> None:
@@ -535,7 +541,7 @@ class Turn(Listener):
     def wrote(self, text: str, thinking: str) -> None:
         self.watch.hear_token()
         if not self.holds_text:
-            self._is_half_written = True
+            self.is_half_written = True
             self.run.emit(events.TextChunk(self.id, f"{self.id}-{self._call}", text, thinking))
 
     def spent(self, usage: Usage) -> None:
@@ -572,4 +578,4 @@ class Turn(Listener):
 
 
 def _retry_after_step(config: ModelConfig) -> str:
-    return f"retry-after/{request_fingerprint(url=config.url, model=config.model or config.name)}"
+    return f"retry-after/{request_fingerprint(url=config.url or config.provider, model=config.model or config.name)}"

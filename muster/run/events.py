@@ -106,6 +106,7 @@ class TurnFinished(TurnEvent):
     question: bool = False
     cached: bool = False
     limit: str | None = optional(None, "The limit of the budget that ended its rounds of tools.")
+    warnings: tuple[str, ...] = optional((), "What the answer lacks, such as tools that could not be reached.")
     usage: TurnUsage = TurnUsage()
 
 

@@ -40,23 +40,26 @@ class Tokens(View):
 
 class TurnUsage(Tokens):
     cached_tokens: int = 0
+    cache_write_tokens: int = optional(0, "The part of `prompt_tokens` that the provider has put into its cache.")
     cost: float = 0
     estimated: bool = False
 
     @classmethod
     def of(cls, usage: Usage) -> Self:
-        return cls(**usage.counts(), cached_tokens=usage.cached_tokens, cost=usage.cost, estimated=usage.estimated)
+        cached = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+        return cls(**usage.counts() | cached, cost=usage.cost, estimated=usage.estimated)
 
     def as_usage(self) -> Usage:
         other = self.total_tokens - self.prompt_tokens - self.completion_tokens
-        return Usage(self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.cost, self.estimated, other)
+        counts = self.prompt_tokens, self.completion_tokens, self.cached_tokens
+        return Usage(*counts, self.cost, self.estimated, other, cache_write_tokens=self.cache_write_tokens)
 
 
 class RunUsage(View):
     total: Tokens
     agents: dict[str, Tokens]
     cache_hits: int
-    cost: float = Field(description="By the models' `price`; 0 where they have none.")
+    cost: float = Field(description="By the models' own or listed prices; 0 where they have none.")
     estimated: bool = Field(description="Whether we counted some tokens, for want of the provider's figure.")
 
 

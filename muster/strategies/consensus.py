@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from muster.context import keep_end
 from muster.run.budget import RunLimits
-from muster.run.context import Response
 from muster.run.views import Winner
 from muster.strategies.strategy import Run, Strategy, Verdict, by_agent, check_names, chosen, statements, successes
 
@@ -17,6 +16,13 @@ _VOTE = (
     'Your whole reply must be vote:<agent_name>, with that name filled in. Begin it with "vote:".'
 )
 _DECIDE = "The vote on these proposals has no winner. As the judge, weigh them, and write the final answer."
+_PICKS = (
+    r"(?:vot(?:e|es|ing)\s(?:for|goes to|is(?: for)?)|choose|pick|prefer|select|(?:choice|winner|best) is"
+    r"|投票?给|选择?)[:：]?"
+)
+_PRAISES = r"\s?(?:is (?:the )?(?:best|better|strongest|winner)|wins|gets my vote|最好|更好)"
+_NEGATED = re.compile(r"(?:\b(?:never|not|cannot|than|instead of)\b|n['’]t|不)[^.,;:!?。，；\n]{0,20}$")
+_WORD_GOES_ON = re.compile(r"['’](?!s\b)|\s(?!(?:is|has|was|and|or|over|because|as|since|for|wins|gets)\b)[a-z]")
 
 
 class Consensus(Strategy):
@@ -38,7 +44,7 @@ class Consensus(Strategy):
         votes = await run.ask_all(f"{ballot}\n\n{question}", part="vote")
         run.record({"step": "vote", "votes": by_agent(votes)}, votes, remember=False)
 
-        choices = _choices(successes(votes), run.team)
+        choices = {vote.agent: choice_in(str(vote.value), run.team) for vote in successes(votes)}
         counted = Counter(choices.values())
         tally = {name: counted[name] for name in run.team if counted[name]}
         count: dict[str, Any] = {"votes": tally, "unreadable_votes": [voter for voter in choices if not choices[voter]]}
@@ -62,14 +68,24 @@ class Consensus(Strategy):
         return Verdict.by(ruling, f"It judged the proposals, as {why}.", **count)
 
 
-def _choices(votes: Iterable[Response], candidates: Collection[str]) -> dict[str, str | None]:
-    """Return the candidate of each voter, or None for a vote that names none."""
+def choice_in(ballot: str, candidates: Collection[str]) -> str | None:
+    """Return the one candidate that a ballot names or, of several, the one that it clearly picks."""
+    text, by_key = ballot.strip().casefold(), {name.casefold(): name for name in reversed(list(candidates))}
     # The longest name that fits is the one meant. Chinese goes on without a space, so only ASCII can extend a name.
-    names = "|".join(re.escape(name.casefold()) for name in sorted(candidates, key=len, reverse=True))
-    mention = re.compile(rf"vote[:：][\s*`\"'<\[]{{0,8}}?({names})(?![-.]?[a-z0-9_])")
-    choices = {}
-    for vote in votes:
-        text = str(vote.value).strip().casefold()
-        meant = {text, *mention.findall(text)}
-        choices[vote.agent] = next((name for name in candidates if name.casefold() in meant), None)
-    return choices
+    names = "|".join(map(re.escape, sorted(by_key, key=len, reverse=True)))
+    name = rf"(?<![a-z0-9_])(?<![a-z0-9_][-.'’])({names})(?![-.]?[a-z0-9_])"
+    marked = r"""[\s*`"'<\[@]{0,8}?(?:agent\s)?"""
+
+    def picked_by(pattern: str) -> set[str]:
+        found = (each for each in re.finditer(pattern, text) if not _NEGATED.search(text[: each.start()][-60:]))
+        return {each[1] for each in found if not (each[1] == "a" and "vote:" not in each[0] and _is_a_word(each))}
+
+    named = {each[1] for each in re.finditer(name, text) if not _is_a_word(each)}
+    picks = (rf"vote\s?[:：]{marked}{name}", rf"{_PICKS}{marked}{name}", rf"{name}{marked}(?:['’]s \w+)?{_PRAISES}")
+    chosen = next(filter(None, map(picked_by, picks)), named)
+    return by_key[chosen.pop()] if len(chosen) == 1 else None
+
+
+def _is_a_word(mention: re.Match[str]) -> bool:
+    """Agents may be named `a` and `i`, which inside a sentence are also English."""
+    return mention[1] in ("a", "i") and bool(_WORD_GOES_ON.match(mention.string, mention.end(1)))

@@ -129,6 +129,7 @@ class Run:
         found = [*self.omissions, *self.warnings]
         for turn in state.turns.values():
             name = turn.start.agent
+            found += turn.end.warnings if isinstance(turn.end, TurnFinished) else ()
             if isinstance(turn.end, TurnFinished) and turn.end.truncated:
                 found.append(f"A reply of {name} ends at its model's length limit.")
             elif isinstance(turn.end, TurnFinished) and turn.end.question:

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import orjson
 
-from muster.messages import Keep, Message, Reply, Thinking, ToolCall, ToolResult
-from muster.plain_json import read_models_json
+from muster.messages import Keep, Message, Part, ProviderState, Reply, Thinking, ToolCall, ToolResult
 from muster.run.events import MessageAdded, TextChunk
 
 ThreadMessage = dict[str, Any]
@@ -107,11 +106,14 @@ def _question_at(thread: Sequence[ThreadMessage]) -> int:
 
 
 def _message(stored: ThreadMessage, keep: Keep) -> Message:
-    parts: list[Thinking | ToolCall | ToolResult] = []
+    parts: list[Part] = []
     if stored["type"] == "ai":
         if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):
             parts.append(Thinking(str(thinking)))
         parts += map(_call, (*stored.get("tool_calls", ()), *stored.get("invalid_tool_calls", ())))
+        match stored.get("additional_kwargs", {}).get("provider_state"):
+            case {"server": str(server), "data": data}:
+                parts.append(ProviderState(server, data))
     elif stored["type"] == "tool":
         parts.append(ToolResult(stored.get("tool_call_id") or ""))
     return Message.of(_ROLES[stored["type"]], text_of(stored), *parts, keep=keep, id=stored.get("id") or "")
@@ -135,6 +137,8 @@ def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
         "additional_kwargs": {"reasoning_content": message.thinking} if message.thinking else {},
         "tool_calls": [call for call in calls if isinstance(call["args"], dict)],
     }
+    if state := message.provider_state:
+        stored["additional_kwargs"]["provider_state"] = {"server": state.server, "data": state.data}
     if unreadable := [call for call in calls if isinstance(call["args"], str)]:
         stored["invalid_tool_calls"] = unreadable
     if reply:
@@ -145,7 +149,10 @@ def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
             "input_tokens": usage.prompt_tokens,
             "output_tokens": usage.completion_tokens,
             "total_tokens": usage.total_tokens,
-        } | ({"input_token_details": {"cache_read": usage.cached_tokens}} if usage.cached_tokens else {})
+        }
+        cached = {"cache_read": usage.cached_tokens, "cache_creation": usage.cache_write_tokens}
+        if details := {kind: tokens for kind, tokens in cached.items() if tokens}:
+            stored["usage_metadata"]["input_token_details"] = details
     return stored
 
 
@@ -153,7 +160,7 @@ def _stored_call(call: ToolCall) -> dict[str, Any]:
     """`args` is an object where the model wrote one, and otherwise the text that it wrote."""
     stored: dict[str, Any] = {"name": call.name, "args": call.arguments, "id": call.id}
     with suppress(ValueError):
-        if isinstance(arguments := read_models_json(call.arguments or "{}"), dict):
+        if isinstance(arguments := call.read_arguments(), dict):
             stored["args"] = arguments
     return stored | {"extra_content": call.extra_content} if call.extra_content else stored
 

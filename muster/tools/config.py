@@ -1,6 +1,5 @@
 """Tool servers and the limits on tools, as a config file gives them."""
 
-import re
 from typing import Annotated, Self
 
 from pydantic import (
@@ -12,14 +11,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    field_validator,
     model_validator,
 )
 
+from muster.models.config import Headers
 from muster.security import Role, without_secrets
 from muster.validation import split_commas
-
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 
 
 class ToolLimits(BaseModel, frozen=True):
@@ -34,7 +31,7 @@ class ToolLimits(BaseModel, frozen=True):
 
 
 class ToolServerConfig(BaseModel):
-    """One entry of `tool_servers`: an MCP server, on standard input and output or on streamable HTTP."""
+    """One entry of `tool_servers`: an MCP server, on standard input and output or on HTTP."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
@@ -45,20 +42,12 @@ class ToolServerConfig(BaseModel):
     env: dict[str, SecretStr] = {}
     cwd: str | None = None
     url: HttpUrl | None = None
-    headers: dict[str, SecretStr] = {}
+    headers: Headers = {}
     timeout: PositiveFloat | None = None
     role: Role = Role.ADMIN
     """Of the callers who may give its tools to an agent that they create."""
     repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
-        for name, value in headers.items():
-            if not _HEADER.fullmatch(f"{name}\n{value.get_secret_value().strip()}"):
-                raise ValueError("A header is a name with no space or colon, and one line of ASCII. Paste it again")
-        return headers
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

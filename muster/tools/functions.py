@@ -11,6 +11,7 @@ from muster.blocking import call_either
 from muster.exceptions import ConfigError
 from muster.messages import Tool
 from muster.plain_json import as_json, without_surrogates
+from muster.tools.schemas import portable
 from muster.tools.toolbox import Offer, ToolContext, ToolFailed, wire_name
 from muster.validation import problem_text
 
@@ -41,7 +42,7 @@ class FunctionTool:
         if schema.get("type") != "object":
             raise ConfigError(f"The tool {function.__name__} needs parameters that can be given by name.")
         self._function = function
-        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", schema)
+        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable(schema))
 
     async def offers(self, timeout: float) -> Sequence[Offer]:
         return [Offer(self.tool, self._call)]

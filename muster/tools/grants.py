@@ -9,6 +9,7 @@ from functools import partial
 from muster.exceptions import ConfigError
 from muster.messages import Tool
 from muster.tools.config import ToolServerConfig
+from muster.tools.schemas import portable
 from muster.tools.server import ToolServer
 from muster.tools.toolbox import Offer, ToolFailed, wire_name
 
@@ -31,7 +32,7 @@ class Grant:
             raise ToolFailed(f"The tool server {config.name} has none of the tools that this agent lists.")
         return [
             Offer(
-                Tool(wire_name(f"{config.name}__{tool.name}"), tool.description, tool.parameters),
+                Tool(wire_name(f"{config.name}__{tool.name}"), tool.description, portable(tool.parameters)),
                 partial(self.server.call, tool.name),
                 config.timeout,
                 tool.repeatable,

@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import re
 from contextvars import ContextVar
+from functools import partial
 
 import httpx2
 
+from muster.models.bounded import BoundedStream
 from muster.models.config import MAX_REPLY_BYTES
 from muster.tools.config import ToolServerConfig
 
 TOO_LONG = f"it sent more than {MAX_REPLY_BYTES} bytes in one answer"
 
+_SESSION_LOST = re.compile(rb"session.?id|session (not found|expired)|(invalid|unknown) session|not initialized", re.I)
 _server: ContextVar[ToolServerConfig] = ContextVar("server")
 
 
@@ -36,23 +39,10 @@ async def _vet(response: httpx2.Response) -> None:
     if response.headers.get("content-encoding", "identity").lower() != "identity":
         raise AnswerRefused("it compressed its answer, though it was asked not to")
     if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Limited(response.stream)
-
-
-class _Limited(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
-        self._body = body
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise AnswerRefused(TOO_LONG)
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
+        response.stream = BoundedStream(response.stream, MAX_REPLY_BYTES, partial(AnswerRefused, TOO_LONG))
+        is_of_a_session = response.status_code == 400 and "mcp-session-id" in response.request.headers
+        if is_of_a_session and _SESSION_LOST.search(await response.aread()):
+            response.status_code = 404  # What the protocol prescribes, and servers made from its examples do not send.
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
@@ -62,4 +52,5 @@ def _hide_secrets(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("mcp.client.streamable_http").addFilter(_hide_secrets)
+for _transport in ("streamable_http", "sse"):
+    logging.getLogger(f"mcp.client.{_transport}").addFilter(_hide_secrets)

@@ -37,6 +37,10 @@ class _Link:
             raise ToolFailed(_cause(opened))
         return opened
 
+    @property
+    def is_open(self) -> bool:
+        return self._opened.done() and not isinstance(self._opened.result(), BaseException)
+
     def drop(self) -> None:
         # Once only: a second cancellation would break off the SDK's stopping of the process.
         if not self.is_dropped:
@@ -78,21 +82,19 @@ class ToolServer:
                 async with self._using(link := self._link()) as connection:
                     return await connection.tools()
         except Exception as error:
-            if isinstance(error, TimeoutError) and not link.calls:
-                link.drop()
+            if (isinstance(error, TimeoutError) or link.is_open) and not link.calls:
+                link.drop()  # Whatever is wrong with it, the next turn gets a new one.
             raise self._failure("cannot be used", error) from None
 
     async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> str:
-        """Never made a second time: the server may have acted before it died."""
-        link = self._link()
-        link.calls += 1
+        """Made a second time only where the server has turned it away: it may have acted before it died."""
         try:
-            async with self._using(link) as connection:
-                text, failed = await connection.call(name, arguments, context)
+            try:
+                text, failed = await self._call(name, arguments, context)
+            except ConnectionRefusedError:
+                text, failed = await self._call(name, arguments, context)
         except Exception as error:
             raise self._failure("gave no result", error) from None
-        finally:
-            link.calls -= 1
         if failed:
             raise ToolFailed(self.config.without_secrets(text) or "The tool failed.")
         return text
@@ -102,6 +104,15 @@ class ToolServer:
         for link in ours:
             link.drop()
         await asyncio.gather(*(link.task for link in ours), return_exceptions=True)
+
+    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> tuple[str, bool]:
+        link = self._link()
+        link.calls += 1
+        try:
+            async with self._using(link) as connection:
+                return await connection.call(name, arguments, context)
+        finally:
+            link.calls -= 1
 
     def _link(self) -> _Link:
         running = asyncio.get_running_loop()

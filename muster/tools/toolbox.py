@@ -9,9 +9,10 @@ from typing import Any, Protocol, runtime_checkable
 
 from muster.exceptions import BudgetExceeded, DSMAError
 from muster.messages import Tool, ToolCall
-from muster.plain_json import read_models_json, without_surrogates
+from muster.plain_json import without_surrogates
 from muster.security import without_secrets
 from muster.tools.config import ToolLimits
+from muster.tools.schemas import fitted
 
 _MAX_NAME = 64
 
@@ -85,7 +86,10 @@ class Toolbox:
         seconds = offer.timeout or self.limits.tool_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return _within(await offer.call(_arguments(call), context), most) or "(The result is empty.)"
+                return (
+                    _within(await offer.call(fitted(_arguments(call), offer.tool.parameters), context), most)
+                    or "(The result is empty.)"
+                )
         except BudgetExceeded:
             raise
         except Exception as error:
@@ -103,9 +107,11 @@ class Toolbox:
 
 def _arguments(call: ToolCall) -> dict[str, object]:
     try:
-        arguments = read_models_json(call.arguments.strip() or "{}")
+        arguments = call.read_arguments()
     except ValueError as error:
-        raise ToolFailed(f"The arguments are not JSON: {error}. Call again with one JSON object.") from None
+        raise ToolFailed(
+            f"The arguments are not JSON: {error}. Call again with one JSON object, and not in your text."
+        ) from None
     if not isinstance(arguments, dict):
         raise ToolFailed("The arguments are no JSON object. Call again with one.")
     return arguments

@@ -52,7 +52,7 @@ def test_what_looks_like_a_number_or_a_date_is_as_written_where_text_is_wanted(h
 
 def test_a_skills_name_and_description_are_as_written(home):
     (home / "SKILL.md").write_text("\ufeff---\nname: 1.10\ndescription: no\n---\nA\nB\n", "utf-8", newline="\r\n")
-    assert read_skills(home) == {"1.10": Skill("1.10", "no", "A\nB")}
+    assert read_skills(home) == {"1.10": Skill("1.10", "no", "A\nB", home)}
 
 
 def test_a_dict_beats_a_path_and_its_variables_stay_as_written():

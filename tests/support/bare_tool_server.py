@@ -34,6 +34,14 @@ TOOLS = {
     "die": lambda: os._exit(1),
     "flood": flood,
     "leak": leak,
+    "typed": lambda result: result,
+}
+TYPED = {
+    "inputSchema": {
+        "type": "object",
+        "anyOf": [{"properties": {"result": {}}}, {"properties": {"tags": {"type": "array"}}}],
+    },
+    "outputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]},
 }
 
 
@@ -41,6 +49,7 @@ def listing(page, style):
     """An empty page, and then one of all the tools. In another style there is no last page."""
     padding, schema = " " * 2**18 * (style == "heavy"), {"type": "object"}
     tools = [{"name": name, "description": f"About {name}.{padding}", "inputSchema": schema} for name in TOOLS if page]
+    tools = [tool | TYPED if tool["name"] == "typed" else tool for tool in tools]
     return {"tools": tools} | ({} if page and style == "paged" else {"nextCursor": str(page + 1)})
 
 

@@ -15,6 +15,7 @@ HANG_UP = object()
 """A step that drops the connection."""
 TITLE = "A scripted title"
 
+_WIRE = web.RequestKey("wire", object)
 _PERSONA = re.compile(r"(?:\A|<soul>\n)I am ([^.]+)")
 _ASIDE = re.compile(r"Generate a concise title|<role>\s*Context Extraction")
 """DeerFlow's own calls, for a thread's title and its summary."""
@@ -104,6 +105,8 @@ class Call:
     body: dict
     headers: dict
     peer: object = None
+    sent: dict = None
+    """The body in its own wire format. `body` is always a chat completion's."""
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -137,6 +140,10 @@ class ScriptedModel:
         """For many jobs at once: each rule makes an agent's reply from the call."""
         self._repeated |= rules
 
+    def url_as(self, vendor):
+        """Where it speaks that vendor's wire format, and holds requests to that vendor's rules."""
+        return f"{self.url.removesuffix('/v1')}/as/{vendor}"
+
     def calls_of(self, agent):
         return [call for call in self.calls if call.agent == agent]
 
@@ -153,6 +160,7 @@ class ScriptedModel:
     async def serving(self, port=0):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._answer)
+        app.router.add_post("/as/{vendor}/{path:.*}", self._answer)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", port).start()
@@ -163,13 +171,21 @@ class ScriptedModel:
             await runner.cleanup()
 
     async def _answer(self, request):
-        body = await request.json()
-        opening = body["messages"][0]["content"]
+        body = sent = await request.json()
+        if vendor := request.match_info.get("vendor"):
+            from tests.support.vendors import VENDORS, Refused  # Their SDKs take seconds to import.
+
+            wire = request[_WIRE] = VENDORS[vendor](request, sent)
+            try:
+                body = wire.as_chat()
+            except Refused as broken:
+                return web.json_response(wire.error(400, str(broken)), status=400)
+        opening = str(body["messages"][0]["content"])
         if _ASIDE.match(opening):
             return await _respond(says(TITLE), request, Call("title", body, {}))
         agent = persona[1] if (persona := _PERSONA.search(opening)) else "leader"
         headers = {name.lower(): value for name, value in request.headers.items()}
-        call = Call(agent, body, headers, request.transport and request.transport.get_extra_info("peername"))
+        call = Call(agent, body, headers, request.transport and request.transport.get_extra_info("peername"), sent)
         async with self._called:
             self.calls.append(call)
             self._called.notify_all()
@@ -181,6 +197,7 @@ class ScriptedModel:
 
 
 async def _respond(reply, request, call):
+    reply = request[_WIRE].translated(reply) if _WIRE in request else reply
     response = web.StreamResponse(status=reply.status, headers=reply.headers)
     try:
         with suppress(ConnectionError):

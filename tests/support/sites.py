@@ -7,9 +7,9 @@ from aiohttp import web
 
 @asynccontextmanager
 async def site(handle):
-    """Gives its URL. `handle` answers a POST to any path."""
+    """Gives its URL. `handle` answers a request to any path."""
     app = web.Application()
-    app.router.add_post("/{path:.*}", handle)
+    app.router.add_route("*", "/{path:.*}", handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

@@ -168,7 +168,7 @@ list_models:
   response:
     token_usage: {enabled: true}
     models:
-      - {name: gpt-4o, model: gpt-4o, display_name: gpt-4o, description: null, supports_thinking: false, supports_reasoning_effort: false}
+      - {name: gpt-6.1-terra, model: gpt-6.1-terra, display_name: gpt-6.1-terra, description: null, supports_thinking: false, supports_reasoning_effort: false}
 list_skills:
   response: {skills: [{name: haiku, description: Writes a haiku., license: null, category: public, enabled: true}]}
 list_tools:
@@ -178,8 +178,8 @@ get_usage:
   response:
     since: "2026-01-05"
     until: "2026-01-05"
-    total: &spent {<<: *tokens, calls: 1, cached_tokens: 0, cost: 0.0001}
-    usage: [{<<: *spent, caller: "user:ada", day: "2026-01-05", model: gpt-4o}]
+    total: &spent {<<: *tokens, calls: 1, cached_tokens: 0, cache_write_tokens: 0, cost: 0.0001}
+    usage: [{<<: *spent, caller: "user:ada", day: "2026-01-05", model: gpt-6.1-terra}]
 render_markdown:
   request: {text: "**Blue** <script>"}
   response: {html: "<p><strong>Blue</strong> &lt;script&gt;</p>\n"}
@@ -222,7 +222,7 @@ register_agents:
 describe_agents:
   response:
     agents:
-      - {name: writer, role: null, provider: openai, model: gpt-4o, capabilities: [], has_handler: false, total_usage: *tokens, cache: false, cache_hits: 0}
+      - {name: writer, role: null, provider: openai, model: gpt-6.1-terra, capabilities: [], has_handler: false, total_usage: *tokens, cache: false, cache_hits: 0}
 unregister_agent: {path: {name: parrot}, response: {deleted: parrot}}
 get_status:
   response:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
+from muster.models.config import ModelConfig
 from muster.teams.messages import ThreadMessage
-from muster.usage import Price, Usage
+from muster.usage import Usage
 
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -17,6 +17,7 @@ class _Counted(BaseModel):
     input_tokens: _Count = 0
     output_tokens: _Count = 0
     cached: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_read"))
+    written: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_creation"))
 
 
 class _About(BaseModel):
@@ -25,7 +26,7 @@ class _About(BaseModel):
     """It becomes a key in the database."""
 
 
-def bills_in(written: Sequence[ThreadMessage], model: str | None, prices: Mapping[str, Price]) -> Iterator[Usage]:
+def bills_in(written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]) -> Iterator[Usage]:
     """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
     for message in (each for each in written if each["type"] == "ai"):
         counted, about = _Counted(), _About()
@@ -33,11 +34,13 @@ def bills_in(written: Sequence[ThreadMessage], model: str | None, prices: Mappin
             counted = _Counted.model_validate(message.get("usage_metadata"))
         with suppress(ValidationError):
             about = _About.model_validate(message.get("response_metadata"))
+        cached = min(counted.cached or 0, counted.input_tokens)
         usage = Usage(
             counted.input_tokens,
             counted.output_tokens,
-            counted.cached or 0,
+            cached,
+            cache_write_tokens=min(counted.written or 0, counted.input_tokens - cached),
             estimated=about.usage_estimated,
             model=model or about.model_name,
         )
-        yield replace(usage, cost=price.of(usage)) if (price := prices.get(usage.model)) else usage
+        yield config.priced(usage) if (config := models.get(usage.model)) else usage

@@ -8,6 +8,7 @@ import orjson
 
 from app.errors import UpstreamError
 from muster.models.failures import quote
+from muster.security import without_secrets
 
 _ADDRESS = re.compile(
     r"""\b[a-z][\w+]*://[^\s'"]+           # a URL
@@ -48,7 +49,7 @@ def may_pass(error: UpstreamError) -> bool:
 
 def presentable_text(text: object) -> str:
     """A server's own words, shortened, without its paths and addresses or a provider's key."""
-    return quote(_ADDRESS.sub("...", text[:2000]), "") if isinstance(text, str) else ""
+    return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
 
 
 def refusal(server: str, code: int, body: bytes) -> UpstreamError:

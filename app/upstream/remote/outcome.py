@@ -9,7 +9,7 @@ from app.upstream.protocol import END_FRAME, TurnInput, UpstreamOutcome
 from app.upstream.remote.run import Run
 from app.upstream.remote.server import Server, State
 from muster.messages import ORCHESTRATION
-from muster.models.chunks import FILTERED_FINISHES
+from muster.models.reply import FILTERED_FINISHES
 from muster.models.thinking import split_thinking
 from muster.teams.messages import ThreadMessage, text_of
 

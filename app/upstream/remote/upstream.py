@@ -40,7 +40,7 @@ class RemoteUpstream(ABC):
         self.courier = Courier(database, servers, settings.limits)
         self.threads = RemoteThreads(database, servers, self.courier)
         self._servers = servers
-        self._prices = {model.name: model.price for model in settings.models if model.price}
+        self._models = {model.name: model for model in settings.models}
 
     def running(self) -> AbstractAsyncContextManager[object]:
         return self.courier.running()
@@ -140,7 +140,7 @@ class RemoteUpstream(ABC):
             raise
 
     def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: Relay) -> None:
-        for bill in bills_in(written, turn.model, self._prices):
+        for bill in bills_in(written, turn.model, self._models):
             relay.turn.spent(bill)
 
 

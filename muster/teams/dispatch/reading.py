@@ -8,7 +8,7 @@ from typing import Any
 
 from muster.loose_json import read_values
 from muster.messages import ORCHESTRATION
-from muster.models.thinking import split_thinking
+from muster.models.thinking import TAGS, split_thinking
 from muster.teams.dispatch.payload import (
     BadDispatch,
     Dispatch,
@@ -32,8 +32,12 @@ _FENCE = r"(?:```|~~~)[ ]?"
 # What chat templates and Markdown put between a tool's name and its arguments.
 _MARKUP = r"""(?:\s++|[`"'*>:,(=]|<[^<>]{0,80}>|json|dispatches|arguments|parameters){0,30}?"""
 _ENTRY = r"""(?:\[\s*+)?\{(?:[^{}]{0,200}?,)??\s*+["']?(?:agent|agent_name|specialist|assignee|task)["']?\s*+:"""
+_THOUGHT = "|".join(
+    rf"{opening}(?:(?!{opening}|{closing}).)*+{closing}"
+    for opening, closing in (map(re.escape, pair) for pair in TAGS.items())
+)
 _SIGNS = re.compile(
-    rf"""(?P<thinking><think>(?:(?!</?think>).)*+</think>)
+    rf"""(?P<thinking>{_THOUGHT})
       | (?P<tagged>(?:{_FENCE})?{_TAG}{_MARKUP}{_VALUE})
       | (?P<garbled>{_FENCE}{_TAG})
       | (?P<keyed>(?:["'“]|[{{,]\s*+)dispatches["'”]?\s*+[:：]\s*+(?:{_VALUE}|\Z))

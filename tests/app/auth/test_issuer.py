@@ -156,3 +156,9 @@ async def test_a_shared_secret_algorithm_cannot_be_pinned(configure):
     configure(auth={"jwt": {"issuer": ISSUER, "audience": "a", "jwks_url": f"{ISSUER}/keys", "algorithms": ["HS256"]}})
     with pytest.raises(ConfigError, match=r"auth.jwt.algorithms\[0\]"):
         load_settings()
+
+
+async def test_the_audience_may_be_in_another_claim_as_in_cognitos_access_tokens(issuer):
+    me = await issuer.trusted(audience_claim="client_id")
+    tokens = (token(aud=None, client_id="muster"), token(aud=None, client_id="other"), token(), token(aud=None))
+    assert [(await me(each)).status_code for each in tokens] == [200, 401, 401, 401]

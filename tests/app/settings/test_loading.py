@@ -20,6 +20,9 @@ def test_with_no_file_the_packaged_config_serves_and_pins_no_model(home):
     assert {model.name: model.unset_variable() for model in settings.models} == {
         "deepseek-chat": "DEEPSEEK_API_KEY",
         "glm-4": "GLM_API_KEY",
+        "gpt-6.1-terra": None,
+        "claude-sonnet-5-6": "ANTHROPIC_API_KEY",
+        "gemini-3.8-flash": "GOOGLE_API_KEY",
         "gpt-4o": None,
     }
     assert [(agent.kind, agent.model) for agent in settings.agents] == [("model", None)] * 3
@@ -29,7 +32,7 @@ def test_with_no_file_the_packaged_config_serves_and_pins_no_model(home):
 @pytest.mark.parametrize("text", ["", "models:\nagents:\nauth:\n  tokens:\nlimits:\nupstream:\ndatabase_url: null\n"])
 def test_a_file_without_models_gets_the_packaged_ones_and_never_their_agents(text):
     settings = load(text)
-    assert (len(settings.models), settings.agents) == (3, [])
+    assert (len(settings.models), settings.agents) == (6, [])
 
 
 def test_the_flag_beats_the_variable_which_beats_the_working_folder(home):
@@ -226,4 +229,4 @@ def test_a_broken_skill_is_named(home, content):
     (home / "skills/a").mkdir(parents=True)
     (home / "skills/a/SKILL.md").write_bytes(content)
     with pytest.raises(ConfigError, match=r"SKILL\.md: "):
-        load("")
+        load("agents: [{name: poet, kind: model, skills: [a]}]")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.models.chunks import ReplyBuilder
+from muster.models.chunks import ChunkReader
 from muster.models.config import ModelConfig
 from muster.models.model import Request
 from muster.models.request import request_body
@@ -23,12 +23,12 @@ JUNK = st.sampled_from([None, True, -1, 2**63, 1e300, "", "x", [], [0], [[]], {}
 
 def assembled(chunks, whole=False):
     """The reply, and the text and reasoning that were told on the way."""
-    assembly, told = ReplyBuilder(MODEL, "key", 30), []
+    assembly, told = ChunkReader(MODEL, 30), []
     for each in chunks:
         assembly.add(json.dumps(each).encode(), whole=whole)
         told.append(assembly.news())
     told.append(assembly.news(last=True))
-    return assembly.reply(), ["".join(part).strip() for part in zip(*told, strict=True)]
+    return assembly.reply(assembly.usage()), ["".join(part).strip() for part in zip(*told, strict=True)]
 
 
 def pieces(text, size):

@@ -49,7 +49,7 @@ async def complete(model, heard):
             served = ModelConfig(
                 **{"name": "m", "base_url": model.url, "api_key": KEY, "retries": 0} | settings, backoff=0.001
             )
-            return await ModelClient(http).model(served).complete(Request(messages, tools), heard)
+            return await (await ModelClient(http).model(served)).complete(Request(messages, tools), heard)
 
         yield call
 
@@ -91,9 +91,9 @@ async def test_extra_body_adds_fields_and_null_removes_one(complete, model):
             {"model": "o3", "max_completion_tokens": 9},
         ),
         (
-            {"name": "gpt-4o", "provider": "openai"},
+            {"name": "gpt-4-turbo", "provider": "openai"},
             "https://api.openai.com/v1",
-            {"model": "gpt-4o", "temperature": 1, "max_tokens": 9},
+            {"model": "gpt-4-turbo", "temperature": 1, "max_tokens": 9},
         ),
     ],
 )
@@ -103,7 +103,7 @@ async def test_each_hosted_provider_gets_what_it_accepts(settings, url, sent):
     response.content.readany = mock.AsyncMock(side_effect=[b'{"choices": [{"message": {"content": "Hi"}}]}', b""])
     transport = mock.Mock(**{"request.return_value": nullcontext(response)})
     served = ModelConfig(**settings, api_key=KEY, temperature=1, max_tokens=9)
-    await ModelClient(transport).model(served).complete(Request(HELLO, stream=False), Listener())
+    await (await ModelClient(transport).model(served)).complete(Request(HELLO, stream=False), Listener())
     _, address, _, body = transport.request.call_args.args
     assert address == f"{url}/chat/completions"
     assert json.loads(body) == {"messages": [{"role": "user", "content": "Hello"}]} | sent
@@ -278,7 +278,10 @@ async def test_other_failures_are_not(complete, model, failure):
 )
 def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, seconds):
     monkeypatch.setattr(time, "time", lambda: 1_000_000)
-    assert failures.wait_before_retry(failures.refusal("m", 429, headers, b"", ""), 0, 0) == seconds
+    assert (
+        failures.wait_before_retry(failures.refusal(ModelConfig(name="m", provider="glm"), 429, headers, b""), 0, 0)
+        == seconds
+    )
 
 
 @pytest.mark.parametrize(
@@ -289,7 +292,7 @@ def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, se
     ],
 )
 def test_a_fault_in_one_tool_is_not_taken_for_a_model_without_tools(said, takes_none):
-    refusal = failures.refusal("m", 400, {}, json.dumps({"error": said}).encode(), "")
+    refusal = failures.refusal(ModelConfig(name="m", provider="glm"), 400, {}, json.dumps({"error": said}).encode())
     assert isinstance(refusal, failures.ToolsRefused) == takes_none
 
 

@@ -155,12 +155,12 @@ def test_the_judge_decides_where_the_vote_does_not(votes, proposals, tally):
     [
         ("agent1", "agent1"),
         ("I say vote:agent10.", "agent10"),
-        ("vote: agent10, or else vote: agent1", "agent1"),
+        ("vote: agent10, or else vote: agent1", None),
         ("**Vote:** <agent10>", "agent10"),
         ("我的选择是vote：研究员因为更好", "研究员"),
         ("vote:agent100", None),
         ("vote:agent1-b", None),
-        ("agent1 is best", None),
+        ("agent1 is best", "agent1"),
     ],
 )
 def test_a_vote_counts_for_a_whole_name(vote, winner):

@@ -1,7 +1,9 @@
 """What the protocol allows a tool server, and what it does not."""
 
 import asyncio
+import json
 import sys
+import uuid
 from contextlib import aclosing
 
 import pytest
@@ -12,7 +14,9 @@ from muster.tools.server import ToolServer
 from muster.tools.toolbox import ToolContext, ToolFailed
 from tests.support import bare_tool_server as bare
 from tests.support.client import eventually
+from tests.support.scripted_model import says
 from tests.support.sites import site
+from tests.support.tools import with_tools
 
 CONTEXT = ToolContext(None, "clerk", "run", {}, "key")
 
@@ -82,3 +86,88 @@ async def test_a_server_on_http_says_why_it_failed_without_its_secrets(caplog, r
             with pytest.raises(ToolFailed, match=cause) as raised:
                 await server.tools(30)
     assert "canary" not in f"{raised.value} {caplog.text}"
+
+
+@pytest.mark.parametrize(
+    ("result", "text"),
+    [
+        (bare.text("3 rows") | {"structuredContent": {"rows": [1, 2, 3]}}, '3 rows\n{"rows":[1,2,3]}'),
+        (bare.text('{"n": 7}') | {"structuredContent": {"n": 7}}, '{"n": 7}'),
+        (bare.text("Hi") | {"structuredContent": {"result": "Hi"}}, "Hi"),
+        (bare.text("Only text"), "Only text"),
+        ({"content": [], "structuredContent": {"n": "seven"}}, '{"n":"seven"}'),
+        ({"content": "Not in a list"}, "Not in a list"),
+        ({"content": [{"text": "No type"}]}, '{"text":"No type"}'),
+        ({"answer": 42}, '{"answer":42}'),
+    ],
+)
+async def test_what_a_tool_returns_reaches_the_model_whatever_its_server_promised(result, text):
+    async with program() as server:
+        await server.tools(30)
+        assert await server.call("typed", {"result": result}, CONTEXT) == text
+
+
+async def test_a_schema_is_offered_as_strict_servers_take_it(start, model):
+    entry = {"name": "bare", "command": sys.executable, "args": ["-S", bare.__file__]}
+    model.script(clerk=says("Done"))
+    await (await (await start(**with_tools([entry], clerk=["bare"]))).client().init("clerk")).turn("clerk")
+    schemas = {each["function"]["name"]: each["function"]["parameters"] for each in model.calls[0].body["tools"]}
+    assert schemas["bare__nothing"] == {"type": "object", "properties": {}}
+    assert schemas["bare__typed"] == {
+        "type": "object",
+        "properties": {"result": {}, "tags": {"type": "array", "items": {}}},
+    }
+
+
+async def test_a_server_that_has_restarted_and_answers_400_to_the_old_session_is_joined_again():
+    sessions, made = [], []
+
+    async def answer(request):
+        if request.method != "POST":
+            return web.Response(status=405)
+        if (body := await request.json())["method"] == "initialize":
+            sessions.append(uuid.uuid4().hex)
+        elif request.headers.get("mcp-session-id") not in sessions:
+            error = {"code": -32000, "message": "Bad Request: No valid session ID provided"}
+            return web.json_response({"jsonrpc": "2.0", "error": error, "id": None}, status=400)
+        made.extend([body["params"]["name"]] if body["method"] == "tools/call" else [])
+        reply = bare.answer(body)
+        return web.json_response(reply, headers={"mcp-session-id": sessions[-1]}) if reply else web.Response(status=202)
+
+    async with site(answer) as url, aclosing(ToolServer(ToolServerConfig(name="web", url=url))) as server:
+        for _ in range(2):
+            assert len(await server.tools(30)) == len(bare.TOOLS)
+            sessions.clear()
+            assert await server.call("data", {}, CONTEXT) == '{"count":7}'
+            sessions.clear()
+    assert made == ["data"] * 2
+
+
+async def test_a_server_on_the_older_sse_transport_works_and_is_joined_again():
+    replies = asyncio.Queue()
+
+    async def answer(request):
+        if request.path == "/messages":
+            if reply := bare.answer(await request.json()):
+                replies.put_nowait(reply)
+            return web.Response(status=202)
+        if request.method != "GET":
+            return web.Response(status=404, text="Cannot POST /sse")
+        await (stream := web.StreamResponse(headers={"content-type": "text/event-stream"})).prepare(request)
+        await stream.write(b"event: endpoint\ndata: /messages\n\n")
+        while reply := await replies.get():
+            await stream.write(f"event: message\ndata: {json.dumps(reply)}\n\n".encode())
+        return stream
+
+    async with site(answer) as url, aclosing(ToolServer(ToolServerConfig(name="old", url=url))) as server:
+        for _ in range(2):
+            assert len(await server.tools(30)) == len(bare.TOOLS)
+            assert await server.call("data", {}, CONTEXT) == '{"count":7}'
+            replies.put_nowait(None)
+
+
+async def test_a_run_warns_of_tools_that_were_missing(start, model):
+    model.script(clerk=says("I cannot look that up."))
+    ada = (await start(**with_tools([{"name": "gone", "command": "/no/such/program"}], clerk=["gone"]))).client()
+    [warning] = (await (await ada.start(strategy="broadcast")).outcome())["warnings"]
+    assert warning.startswith("clerk lacked some of its tools. The tool server gone cannot be used")

@@ -54,11 +54,18 @@ def serve(
 
 
 @commands.command()
-def doctor(config: Config = None, data_dir: DataDir = None, demo: Demo = False) -> None:
+def doctor(
+    config: Config = None,
+    data_dir: DataDir = None,
+    demo: Demo = False,
+    call: Annotated[
+        bool, typer.Option("--call", help="Have each model that has a key call a tool. This costs tokens.")
+    ] = False,
+) -> None:
     """Check the config, database, model keys, upstream and skill, and say how to mend what fails."""
     from app.adapters.cli.operating.doctor import check_all, report
 
-    if not asyncio.run(report(check_all(config, data_dir, demo=demo))):
+    if not asyncio.run(report(check_all(config, data_dir, demo=demo, call=call))):
         raise typer.Exit(1)
 
 

@@ -8,6 +8,7 @@ import yaml
 from aiohttp import web
 
 from tests.support.processes import run_muster
+from tests.support.scripted_model import calls, refuses, says
 
 KEY = "canary-0123456789"
 HTML = "<!DOCTYPE html><title>Welcome</title>"
@@ -286,3 +287,23 @@ async def test_a_fault_of_the_upstream_is_one_failure(doctor, serve, kind, route
     report = await doctor(upstream=at(kind, await serve(answering(routes))))
     [failure] = report.said("FAIL")
     assert (f"FAIL {subject}" in report.verdicts, said in failure, failure.isprintable()) == (True, True, True)
+
+
+async def test_on_request_each_model_that_has_a_key_is_given_a_tool_to_call(doctor, model):
+    def reply(call):
+        name, last = call.body["model"], call.messages[-1]
+        if name == "locked" or (name == "toolless" and "tools" in call.body):
+            return refuses(401 if name == "locked" else 400, f"Tools are not supported for {KEY}")
+        if name == "good":
+            return says(last["content"]) if last["role"] == "tool" else calls("door_code", {"door": "front"})
+        return says("It is 1.")
+
+    model.script_by_rule(leader=reply)
+    served = [{"name": name, "base_url": model.url, "api_key": KEY} for name in ("good", "lazy", "toolless", "locked")]
+    models = [*served, {"name": "claude", "provider": "anthropic"}]
+    await doctor(models=models)
+    assert model.calls == []
+    report = await doctor("--call", models=models)
+    assert "calls a tool, and answers from its result" in report.said("ok", "model")[0]
+    causes = ("did not call the tool", "takes no tools", "Check its key", "Set ANTHROPIC_API_KEY")
+    assert all(cause in text for cause, text in zip(causes, report.said("warn", "model"), strict=True))

@@ -25,7 +25,7 @@ _PAYLOAD = '{"dispatches": [{"agent": "<name>", "task": "<text>"}]}'
 _PAYLOAD_KEYS = [re.compile(rf"""\b{key}["'`:]""") for key in ("dispatches", "agent", "task")]
 
 
-async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool) -> AsyncIterator[Finding]:
+async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool, call: bool) -> AsyncIterator[Finding]:
     """Takes a command's flags. Only a broken config ends it early, since every other check reads the config."""
     settings, findings = _check_config(config, data_dir, demo)
     for finding in findings:
@@ -34,7 +34,7 @@ async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool) -
         yield Finding("warn", "the rest", "not checked, as it depends on the config. Mend that, and run this again.")
         return
     yield await _check_database(settings)
-    for finding in await check_models(settings):
+    for finding in await check_models(settings, call=call):
         yield finding
     with _log_kept():
         findings = await check_tools(settings)

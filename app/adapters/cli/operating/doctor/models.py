@@ -1,24 +1,29 @@
 """Says of each configured model whether it can be called, and how much it matters if not."""
 
 import asyncio
+from contextlib import aclosing
 
 from app.adapters.cli.operating.doctor.probe import probe
+from app.adapters.cli.operating.doctor.trial import try_out
 from app.agents.factory import model_named
 from app.errors import UpstreamError
 from app.settings import Settings
 from app.upstream.protocol import Finding
+from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.http import open_http
 
 
-async def check_models(settings: Settings) -> list[Finding]:
+async def check_models(settings: Settings, *, call: bool) -> list[Finding]:
     """A model that cannot be called is a failure only where a job would call it without being asked to."""
     if settings.demo:
         return [Finding("ok", "models", "the demo's scripted model needs no key")]
     if settings.upstream.kind == "deerflow":
         return [Finding("ok", "models", "DeerFlow calls its own, so no key is needed here")]
-    async with await open_http() as http:
-        findings = await asyncio.gather(*(probe(http, model) for model in settings.models))
+    async with await open_http() as http, aclosing(ModelClient(http)) as client:
+        findings = await asyncio.gather(
+            *(try_out(client, each) if call else probe(http, each) for each in settings.models)
+        )
     probed = zip(settings.models, findings, strict=True)
     if settings.upstream.kind == "langgraph":
         return [_for_graph(model, finding) for model, finding in probed]

@@ -9,7 +9,7 @@ from muster.exceptions import ProviderError
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal
 from muster.models.http import NetworkError, Response, Transport, read_up_to
-from muster.models.request import adapt
+from muster.models.providers import PROVIDERS
 
 _MAX_SECONDS = 10
 _MAX_BYTES = 8 * 2**20
@@ -29,13 +29,15 @@ async def probe(http: Transport, model: ModelConfig) -> Finding:
     """`FAIL` where calls to the model would fail, and `warn` where its server leaves that open."""
     try:
         key = model.key()
+        if model.provider and PROVIDERS[model.provider].in_library:
+            return Finding("ok", "model", f"Model {model.name!r} is set up, and untried. Add --call to try it")
         response, body = await _ask(http, model, key)
     except ProviderError as error:
         return Finding("FAIL", "model", str(error))
     if response.status < 300:
         return _read_listing(model, key, body)
     status = response.status
-    refused = refusal(model.name, status, response.headers, body, key)
+    refused = refusal(model, status, response.headers, body)
     if _holds_for_calls(status, refused):
         return Finding("FAIL", "model", str(refused))
     return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
@@ -43,6 +45,7 @@ async def probe(http: Transport, model: ModelConfig) -> Finding:
 
 async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[Response, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
+    headers |= model.extra_headers()
     seconds = min(model.timeout, _MAX_SECONDS)
     try:
         async with asyncio.timeout(seconds), http.request("GET", model.address("models"), headers) as response:
@@ -71,13 +74,11 @@ def _read_listing(model: ModelConfig, key: str, body: bytes) -> Finding:
         listed = {_bare(entry.id) for entry in _Listing.model_validate_json(body).data or ()}
     except ValidationError:
         return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave no list. {_UNTRIED}")
-    sent = {"model": model.model or model.name}
-    adapt(sent, model.provider, model.url)
     answers = f"Model {model.name!r}: its server {'accepts the key' if key else 'answers without a key'}"
-    if _bare(sent["model"]) in listed:
+    if _bare(model.served_name) in listed:
         return Finding("ok", "model", answers)
     # Not a failure: many servers also answer to names that they do not list.
-    return Finding("warn", "model", f"{answers}, but does not list {sent['model']!r}. Check that name.")
+    return Finding("warn", "model", f"{answers}, but does not list {model.served_name!r}. Check that name.")
 
 
 def _bare(name: str) -> str:

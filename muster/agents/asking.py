@@ -1,0 +1,106 @@
+"""One model call of an agent: which model gets it, what that model is sent, and what is tried when it fails."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from muster.agents.backend import Prompt
+from muster.agents.shaping import shape, without_images
+from muster.agents.skills import Skill, introduce
+from muster.agents.window import size_of
+from muster.cache import ResponseCache
+from muster.exceptions import AgentError, ProviderError
+from muster.messages import Message, Reply, Tool
+from muster.models.client import ModelClient
+from muster.models.config import ModelConfig
+from muster.models.failures import ContextOverflow, ToolsRefused
+from muster.models.model import CachedModel, Model, Request
+from muster.run.context import ProviderOutage, Turn
+from muster.usage import estimate_tokens
+
+_MAX_SHORTENINGS = 4
+
+
+class StartAgain(Exception):
+    """A model has failed with half a reply written. The turn begins again, so that a fallback's text replaces it."""
+
+
+@dataclass(slots=True)
+class Asking:
+    """The model calls of one turn."""
+
+    client: ModelClient
+    models: Sequence[ModelConfig]
+    """The agent's own, and then its fallbacks."""
+    cache: ResponseCache | None
+    system_prompt: str
+    skills: Sequence[Skill]
+    needs_tools: bool
+    verbatim: bool
+    prompt: Prompt
+    turn: Turn
+    broke_off: tuple[ModelConfig, ...] = ()
+
+    async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        if not self.models[1:]:
+            return await self._reply_of(self.models[0], history, tools)
+        now, failures = time.monotonic(), []
+        untried = [each for each in self.models if each not in self.broke_off]
+        untried.sort(key=lambda each: self.client.experience(each).down_until > now)
+        while untried:
+            try:
+                return await self._reply_of(config := untried.pop(0), history, tools)
+            except (ProviderError, AgentError) as error:
+                if self.turn.is_half_written:
+                    if not (untried and self.turn.run.replaces_text):
+                        raise
+                    self.broke_off += (config,)
+                    raise StartAgain from None
+                failures.append(error)
+        reason = f"Model {self.models[0].name!r} and its fallbacks have failed. {' '.join(map(str, failures))}"
+        if outages := [error.outage for error in failures if isinstance(error, ProviderOutage)]:
+            raise ProviderOutage(replace(min(outages, key=lambda outage: outage.retry_at), reason=reason))
+        raise ProviderError(reason)
+
+    async def _reply_of(self, config: ModelConfig, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        model = await self.client.model(config)
+        if self.cache is not None:
+            model = CachedModel(model, self.cache, self.turn.run.cache_scope)
+        history = history if config.vision else list(map(without_images, history))
+        if tools and config.tool_calls and not self.client.experience(config).refuses_tools:
+            try:
+                return await self._fitted_reply(model, history, tools)
+            except ToolsRefused:
+                pass
+        if tools and self.needs_tools:
+            raise AgentError(f"Model {config.name!r} takes no tools, and this agent has some. Use another model.")
+        return await self._fitted_reply(model, history, ())
+
+    async def _fitted_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        """Where the server says that the prompt is too long, shorten it and ask again."""
+        parts = (self.system_prompt, self.prompt.instructions, introduce(self.skills, loadable=bool(tools)))
+        system = "\n\n".join(part for part in parts if part)
+        if self.verbatim:
+            head = [Message.of("system", system)] if system else []
+            request = Request([*head, *history], tools, stream=False, response_format=self.prompt.response_format)
+            return await model.complete(request, self.turn)
+
+        config, experience = model.config, self.client.experience(model.config)
+        schemas = estimate_tokens(str(tools)) if self.needs_tools else 0
+        most, tries = experience.longest_prompt, 0
+        messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
+        while True:
+            try:
+                reply = await model.complete(Request(messages, tools), self.turn)
+            except ContextOverflow as overflow:
+                refused, tries = size_of(messages), tries + 1
+                most = int((refused + schemas) * overflow.share_that_fits)
+                messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
+                if tries > _MAX_SHORTENINGS or size_of(messages) >= refused:
+                    raise ProviderError(
+                        f"{overflow} Shorten the message, or use a model with a larger window."
+                    ) from None
+            else:
+                if tries:
+                    experience.longest_prompt = most
+                return reply

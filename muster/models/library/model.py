@@ -1,0 +1,222 @@
+"""A `Model` on pydantic-ai's model layer, under our deadline, limits, retries and errors."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import orjson
+from pydantic_ai import exceptions as failures
+from pydantic_ai import messages as library
+from pydantic_ai import models
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from muster import telemetry
+from muster.deadline import deadline_in
+from muster.exceptions import ProviderError
+from muster.messages import Reply, ToolCall
+from muster.models.config import ModelConfig
+from muster.models.failures import (
+    ContextOverflow,
+    EmptyReply,
+    ModelUnusable,
+    TransientError,
+    failure_in_reply,
+    quote,
+    refusal,
+    silent,
+    unreachable,
+)
+from muster.models.library.messages import as_library_messages, state_of
+from muster.models.model import Listener, Request
+from muster.models.reply import BYTES_A_CALL, ReplyBuilder
+from muster.usage import reported_usage
+
+
+class Oversized(Exception):
+    """A body or an event is past the limit, or is compressed and so may be."""
+
+
+class Redirected(Exception):
+    """Its argument is the status."""
+
+
+@dataclass(frozen=True, slots=True)
+class LibraryModel:
+    config: ModelConfig
+    model: models.Model
+
+    def fingerprint(self, request: Request) -> object:
+        config = self.config
+        options = config.model_dump(mode="json", include={"temperature", "max_tokens", "thinking", "extra_body"})
+        said = [(message.role, repr(message.parts)) for message in request.messages]
+        return (
+            config.provider,
+            config.url,
+            config.served_name,
+            options,
+            said,
+            repr(request.tools),
+            request.response_format,
+        )
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """The reply is always streamed: Anthropic refuses a long one otherwise."""
+        config = self.config
+        size = sum(len(message.text.encode()) for message in request.messages) + len(str(request.tools))
+        reader = _EventReader(config, size, request.thinking_tags())
+        may_be_charged = heard = is_listening = False
+        try:
+            async with (
+                deadline_in(config.timeout) as deadline,
+                model_request_stream(
+                    self.model,
+                    as_library_messages(config, request.messages),
+                    model_settings=self._settings(request),
+                    model_request_parameters=_parameters(request),
+                    instrument=False,
+                ) as stream,
+            ):
+                may_be_charged = is_listening = True
+                await listener.accepted()
+                is_listening = False
+                async for event in stream:
+                    reader.add(event)
+                    deadline.set(config.timeout)
+                    if any(news := reader.news()):
+                        heard = True
+                        listener.wrote(*news)
+                reader.end(stream.get())
+        except asyncio.CancelledError:
+            may_be_charged = True
+            raise
+        except Exception as raised:
+            if is_listening and not isinstance(raised, TimeoutError):
+                raise
+            may_be_charged |= isinstance(raised, TimeoutError)
+            error = _ours(config, raised, reader)
+            if isinstance(error, TransientError):
+                error.retry_now &= not heard
+            raise error from None
+        finally:
+            if may_be_charged:
+                listener.spent(usage := reader.usage())
+        try:
+            reply = reader.reply(usage)
+        except TransientError as error:
+            error.retry_now &= not heard
+            raise
+        if any(news := reader.news(last=True)):
+            listener.wrote(*news)
+        return reply
+
+    def _settings(self, request: Request) -> ModelSettings:
+        config = self.config
+        wanted: dict[str, Any] = config.model_dump(include={"temperature", "max_tokens", "thinking"}) | {
+            "max_retries": 0,
+            # Writing to a cache costs extra, so it is asked for only where the prompt's start will be sent again.
+            "cache": bool(request.stream or request.tools),
+            "openai_store": False if config.uses_responses else None,
+            "extra_headers": (telemetry.trace_headers() | config.extra_headers()) or None,
+        }
+        settings = {key: value for key, value in wanted.items() if key not in self.model.unsupported_settings}
+        # The library warns where it cannot send this.
+        settings["extra_body"] = {key: value for key, value in config.extra_body.items() if value is not None} or None
+        return cast(ModelSettings, {key: value for key, value in settings.items() if value is not None})
+
+
+def _parameters(request: Request) -> models.ModelRequestParameters:
+    tools = [
+        ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=dict(tool.parameters))
+        for tool in request.tools
+    ]
+    return models.ModelRequestParameters(function_tools=tools, **_output(request.response_format or {}))
+
+
+def _output(response_format: Mapping[str, Any]) -> dict[str, Any]:
+    if response_format.get("type") not in ("json_object", "json_schema"):
+        return {}
+    wanted = response_format.get("json_schema") or {}
+    schema = wanted.get("schema")
+    output = OutputObjectDefinition(schema or {"type": "object"}, wanted.get("name"), strict=wanted.get("strict"))
+    return {"output_mode": "native" if schema else "prompted", "output_object": output}
+
+
+class _EventReader(ReplyBuilder):
+    _response = library.ModelResponse([])
+
+    def add(self, event: library.ModelResponseStreamEvent) -> None:
+        piece = event.part if isinstance(event, library.PartStartEvent) else getattr(event, "delta", None)
+        match piece:
+            case library.TextPart(content=text) | library.TextPartDelta(content_delta=text):
+                self._write(self._text, text)
+            case library.ThinkingPart(content=thought) | library.ThinkingPartDelta(content_delta=thought):
+                self._write(self._reasoning, thought or "")
+                self.size += 1
+            case library.ToolCallPart(args=arguments):
+                self.size += BYTES_A_CALL + len(str(arguments))
+            case library.ToolCallPartDelta(args_delta=arguments):
+                self.size += len(str(arguments))
+        if self.size > self._model.max_reply_bytes:
+            raise self.too_long()
+
+    def end(self, response: library.ModelResponse) -> None:
+        self._response, usage = response, response.usage
+        self.finish_reason = response.finish_reason if response.state == "complete" else None
+        counts = usage.input_tokens, usage.output_tokens, 0, usage.cache_read_tokens, usage.cache_write_tokens
+        self._usage = reported_usage(*counts)
+
+    def _calls(self) -> list[ToolCall]:
+        return [
+            ToolCall(
+                part.tool_call_id,
+                part.tool_name,
+                part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode(),
+            )
+            for part in self._response.parts
+            if isinstance(part, library.ToolCallPart)
+        ]
+
+    def _state(self, thinking_in_tags: str) -> object:
+        return state_of(self._response)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
+    """The library's messages hold the provider's whole answer, so only a masked line of them is kept."""
+    for cause in _causes(error):  # An SDK takes these two for failures of the connection.
+        if isinstance(cause, Oversized | Redirected):
+            return reader.too_long() if isinstance(cause, Oversized) else refusal(config, cause.args[0], {}, None)
+    name, body = config.name, getattr(error, "body", None)
+    said = quote(body, config.without_secrets) or quote(str(error), config.without_secrets) or type(error).__name__
+    match error:
+        case ProviderError():
+            return error
+        case TimeoutError():
+            return silent(config)
+        case failures.ModelContextWindowExceededError():
+            return ContextOverflow(f"Model {name!r} refused the prompt: {said}.")
+        case failures.ModelQuotaExceededError():
+            return ModelUnusable(f"Model {name!r} refused the call: {said}. Check the account's balance.")
+        case failures.ModelHTTPError():
+            found = refusal(config, error.status_code, {}, body.encode() if isinstance(body, str) else body)
+            if isinstance(found, TransientError):
+                found.retry_after = error.retry_after or 0
+            return found
+        case failures.ContentFilterError():
+            return ProviderError(f"The provider of model {name!r} withheld its answer. Reword the request.")
+        case failures.ModelEmptyResponseError():
+            return EmptyReply(f"Model {name!r} gave an empty answer. Try again.")
+        case failures.ModelConnectionError():
+            return unreachable(config, error.__cause__ or error)
+        case failures.ModelRequestRejectedError() | failures.UserError() | Warning():
+            return ProviderError(f"Model {name!r} cannot take this request: {said}.")
+    return failure_in_reply(config, body or said)
