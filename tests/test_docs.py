@@ -44,7 +44,7 @@ CLAIMED = {
     ("deployment.md", "dotenv"): (3, "deploy/test_compose.py"),
     ("deployment.md", "nginx"): (1, "test_docs.py"),
     ("observing.md", "yml"): (1, "app/observing/test_metrics.py"),
-    ("runs.md", "bash"): (2, "test_docs.py"),
+    ("runs.md", "bash"): (3, "test_docs.py"),
     ("upstreams.md", "json"): (1, "test_docs.py"),
 }
 """The examples that have tests of their own: how many a page has in a language, and where to start looking.

@@ -130,6 +130,8 @@ class ChunkReader(ReplyBuilder):
         if whole or not (call := self._continued(call_id, index, name, arguments)):
             self._open_calls.append(call := _OpenCall(call_id, index))
             self.size += BYTES_A_CALL + len(call_id)
+        elif call_id and call_id != call.id and not arguments:  # Or a stream of nothing but ids would have no end.
+            self.size += BYTES_A_CALL + len(call_id)
         if not call.name:
             call.name = name
             self.size += len(name)

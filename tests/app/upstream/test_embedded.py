@@ -26,7 +26,7 @@ async def test_a_leader_dispatches_by_its_tool_and_each_request_extends_the_one_
     assert answer.data_of("values") == [{"messages": await team.messages(LEADER)}]
     first, second = model.calls_of("leader")
     assert "You lead a team" in first.messages[0]["content"]
-    assert [message["role"] for message in second.messages] == ["system", "user", "assistant", "tool", "user"]
+    assert " ".join(message["role"] for message in second.messages) == "system user assistant tool assistant user"
     assert second.messages[:2] == first.messages
     assert "tools" not in model.calls_of("writer")[0].body
 
