@@ -27,27 +27,26 @@ class _OpenCall:
 
     def is_continued_by(self, name: str, arguments: object) -> bool:
         """Whether a piece that has this call's index and another id belongs to it all the same."""
-        if not name:
-            return True
-        if name != self.name or not arguments:
+        if name and (name != self.name or (self.arguments and not arguments)):
             return False
-        if self.arguments and self.arguments[-1].rstrip().endswith("}"):
+        if name and self.arguments not in ([], ["{}"]) and self.arguments[-1].rstrip().endswith("}"):
             with suppress(ValueError):
                 orjson.loads("".join(self.arguments))
                 return False
-        return True
+        return not (name and arguments == "{}" and self.arguments == ["{}"])
 
 
 class ChunkReader(ReplyBuilder):
     def __init__(self, model: ModelConfig, request_bytes: int, tags: Tags = TAGS) -> None:
         super().__init__(model, request_bytes, tags)
         self._open_calls: list[_OpenCall] = []
-        self._refused = False
+        self._refused = self._is_whole = False
         self._reasoning_field: str | None = None
         self._details: list[dict[str, Any]] = []
 
     def add(self, data: bytes, *, whole: bool = False) -> None:
         """Take one chunk of a stream or, with `whole`, the body of a plain reply."""
+        self._is_whole = whole
         try:
             chunk = orjson.loads(data)
             if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
@@ -66,7 +65,16 @@ class ChunkReader(ReplyBuilder):
             raise self.too_long()
 
     def _calls(self) -> list[ToolCall]:
-        return [ToolCall(call.id, call.name, "".join(call.arguments), call.extra_content) for call in self._open_calls]
+        # A last piece with no arguments and a new id only closes the call before it.
+        calls = [
+            call
+            for earlier, call in zip([None, *self._open_calls], self._open_calls, strict=False)
+            if call.arguments
+            or not earlier
+            or (earlier.name, earlier.index) != (call.name, call.index)
+            or self._is_whole
+        ]
+        return [ToolCall(call.id, call.name, "".join(call.arguments), call.extra_content) for call in calls]
 
     def _state(self, thinking_in_tags: str) -> object:
         """`request_body` gives thinking back in the form that this names."""
@@ -149,7 +157,8 @@ class ChunkReader(ReplyBuilder):
             if call_id and call.id == call_id and (index is None or call.index in (None, index) or not name):
                 return call
             if index is not None and call.index == index:
-                return call if not call_id or call.is_continued_by(name, arguments) else None
+                is_same = call.is_continued_by(name, arguments) if call_id else name in ("", call.name) or not call.name
+                return call if is_same else None
         last = self._open_calls[-1] if self._open_calls else None
         if not last or (name and index is not None):
             return None

@@ -31,7 +31,9 @@ _TOO_LONG = re.compile(
     re.I,
 )
 _NO_TOOLS = re.compile(
-    r"(tools?|function[ _]call\w*)\b.*(not support|unsupported|requires)|not support.*tool|no endpoints.*tool use", re.I
+    r"(tools?|function[ _]call\w*)\b.*(not support|unsupported|requires (--|\w+ flag))"
+    r"|not support.*tool|no endpoints.*tool use",
+    re.I,
 )
 # One tool's schema, at fault, must not cost every agent on that model its tools.
 _OF_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)

@@ -24,8 +24,7 @@ class Request:
 
     def thinking_tags(self) -> Tags:
         """Return the tags that set thinking apart in the reply."""
-        asked = [message for message in self.messages if message.role == "user"][-1:]
-        return tags_after("".join(each.text for each in (*self.messages[:1], *asked)))
+        return tags_after("".join([each.text for each in self.messages if each.role != "assistant"]))
 
 
 class Listener:

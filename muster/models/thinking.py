@@ -37,7 +37,11 @@ def split_thinking(text: str, tags: Tags = TAGS) -> tuple[str, str]:
         if closing in text and (close := _lone(closing).search(text)):
             before = text[: close.start()]
             in_code = before.count("`") % 2 and not before.endswith("\n")
-            if not (in_code or opening in before):
+            # A tag that is an ordinary word is also found in documents, so it counts only at the end of a line.
+            is_of_a_document = _OF_ORDINARY_WORD.fullmatch(opening) and (
+                before.count("```") % 2 or text[close.end() : close.end() + 1] != "\n"
+            )
+            if not (in_code or is_of_a_document or opening in before):
                 return text[close.end() :].lstrip(), before.strip()
     return text, ""
 

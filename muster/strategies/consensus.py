@@ -17,11 +17,13 @@ _VOTE = (
 )
 _DECIDE = "The vote on these proposals has no winner. As the judge, weigh them, and write the final answer."
 _PICKS = (
-    r"(?:vot(?:e|es|ing)\s(?:for|goes to|is(?: for)?)|choose|pick|prefer|select|(?:choice|winner|best) is"
+    r"(?:vot(?:e|es|ing)\s(?:for|goes to|is(?: for)?)|i vote|choose|pick|prefer|select|(?:choice|winner|best) is"
     r"|投票?给|选择?)[:：]?"
 )
 _PRAISES = r"\s?(?:is (?:the )?(?:best|better|strongest|winner)|wins|gets my vote|最好|更好)"
-_NEGATED = re.compile(r"(?:\b(?:never|not|cannot|than|instead of)\b|n['’]t|不)[^.,;:!?。，；\n]{0,20}$")
+_NEGATED = re.compile(
+    r"(?:\b(?:never|not|cannot|than|instead of)\b|n['’]t|不)(?:(?!\b(?:so|but)\b)[^.,;:!?。，；\n]){0,20}$"
+)
 _WORD_GOES_ON = re.compile(r"['’](?!s\b)|\s(?!(?:is|has|was|and|or|over|because|as|since|for|wins|gets)\b)[a-z]")
 
 
@@ -81,8 +83,13 @@ def choice_in(ballot: str, candidates: Collection[str]) -> str | None:
         return {each[1] for each in found if not (each[1] == "a" and "vote:" not in each[0] and _is_a_word(each))}
 
     named = {each[1] for each in re.finditer(name, text) if not _is_a_word(each)}
-    picks = (rf"vote\s?[:：]{marked}{name}", rf"{_PICKS}{marked}{name}", rf"{name}{marked}(?:['’]s \w+)?{_PRAISES}")
-    chosen = next(filter(None, map(picked_by, picks)), named)
+    picks = (
+        rf"""vote[*"'\s]{{0,4}}[:：]{marked}{name}""",
+        rf"{_PICKS}{marked}{name}",
+        rf"{name}{marked}(?:['’]s \w+)?{_PRAISES}",
+    )
+    in_form, in_words, praised = map(picked_by, picks)
+    chosen = (in_form | in_words) or praised or named
     return by_key[chosen.pop()] if len(chosen) == 1 else None
 
 

@@ -23,6 +23,9 @@ def portable(schema: Mapping[str, Any]) -> dict[str, Any]:
     for branch in reversed(list(_alternatives(schema, schema))):
         properties |= _dict(branch.get("properties"))
     plain = {key: value for key, value in schema.items() if key not in (*_BRANCHES, "enum", "not", "$ref")}
+    always = _alternatives(schema, schema, ("allOf",))
+    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
+        plain["required"] = list(dict.fromkeys(required))
     return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
 
 
@@ -31,7 +34,8 @@ def fitted(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth
     root = _dict(schema) if root is None else root
     options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
     kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
-    if isinstance(value, str) and kinds and "string" not in kinds:
+    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
+    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
         with suppress(ValueError):
             read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
             value = read if any(isinstance(read, _TYPES[kind]) for kind in kinds & _TYPES.keys()) else value
@@ -47,14 +51,16 @@ def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, A
     return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
 
 
-def _alternatives(schema: Any, root: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def _alternatives(
+    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCHES
+) -> Iterator[Mapping[str, Any]]:
     """Give a schema, its branches, and what their local references stand for, each once."""
     waiting, seen = [schema], set()
     while waiting:
         if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
             seen.add(id(each))
             yield each
-            waiting += (branch for key in _BRANCHES for branch in _listed(each.get(key)))
+            waiting += (branch for key in branches for branch in _listed(each.get(key)))
             if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
                 target: Any = root
                 for step in reference[2:].split("/"):

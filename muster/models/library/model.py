@@ -1,7 +1,10 @@
 """A `Model` on pydantic-ai's model layer, under our deadline, limits, retries and errors."""
 
 import asyncio
+import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -170,18 +173,23 @@ class _EventReader(ReplyBuilder):
         self._usage = reported_usage(*counts)
 
     def _calls(self) -> list[ToolCall]:
-        return [
-            ToolCall(
-                part.tool_call_id,
-                part.tool_name,
-                part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode(),
-            )
-            for part in self._response.parts
-            if isinstance(part, library.ToolCallPart)
-        ]
+        parts = (part for part in self._response.parts if isinstance(part, library.ToolCallPart))
+        return [call for part in parts for call in _calls_in(part)]
 
     def _state(self, thinking_in_tags: str) -> object:
         return state_of(self._response)
+
+
+def _calls_in(part: library.ToolCallPart) -> list[ToolCall]:
+    """The library joins all pieces of one index, also where a server repeats the name or has several calls there."""
+    name = repeated[1] if (repeated := re.fullmatch(r"(.{3,64}?)\1+", part.tool_name)) else part.tool_name
+    written = part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode()
+    pieces, rest = list[str](), written.strip().removeprefix("{}") or written
+    with suppress(ValueError, RecursionError):
+        while repeated and rest:
+            end = json.JSONDecoder().raw_decode(rest)[1]
+            pieces, rest = [*pieces, rest[:end]], rest[end:].lstrip()
+    return [ToolCall(part.tool_call_id, name, each) for each in ([*pieces, rest] if rest or not pieces else pieces)]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -23,9 +23,9 @@ def clerk(model, made):
         )
         return "Booked"
 
-    def build(strict=False, **options):
+    def build(strict=False, provider=None, **options):
         url = model.url_as("strictchat") if strict else model.url
-        served = {"name": "m", "base_url": url, "retries": 0}
+        served = {"name": "m", "base_url": url, "retries": 0, "provider": provider, "api_key": "made-up"}
         entry = {"name": "clerk", "kind": "model", "tools": [shop__book]} | options
         return build_coordinator({"models": [served], "agents": [entry], "limits": {"tool_rounds": 2}})
 
@@ -51,6 +51,8 @@ BOOK, TWO = "shop__book", [{"seats": 2}]
         ([piece("", BOOK, id="a", index=0), piece('{"seats"', id="b", index=0), piece(": 2}", id="c", index=0)], TWO),
         ([piece("", BOOK, id="a"), piece('{"seats"', BOOK, id="b"), piece(": 2}", BOOK, id="c")], TWO),
         ([piece("{}", BOOK, id="a", index=0), piece('{"seats": 2}', index=0)], TWO),
+        ([piece(text, BOOK, id=str(at), index=0) for at, text in enumerate(["", "", '{"seats": 2}', ""])], TWO),
+        ([piece("{}", BOOK, id="a", index=0), piece('{"seats": 2}', BOOK, id="b", index=0)], TWO),
         ([chunk(function_call={"name": BOOK}), chunk(function_call={"arguments": '{"seats": 2}'})], TWO),
         ([piece('{"seats": 2}', BOOK, id=each, index=0) for each in "ab"], TWO * 2),
         ([piece('{"seats": 2}', BOOK, id="same", index=each) for each in range(2)], TWO * 2),
@@ -60,6 +62,22 @@ async def test_the_pieces_of_calls_are_joined_whatever_their_ids(model, clerk, m
     model.script(Reply([*pieces, *ending("tool_calls")]), says("Done"))
     assert (await answer_of(clerk()), made) == ("Done", expected)
     assert len({call["id"] for call in model.calls[1].messages[1]["tool_calls"]}) == len(expected)
+
+
+async def test_a_piece_with_another_name_is_another_call(model, clerk, made):
+    model.script(Reply([piece("{}", BOOK, index=0), piece('{"seats": 2}', "look", index=0), *ending()]), says("Done"))
+    assert (await answer_of(clerk()), made) == ("Done", [{}])
+
+
+@pytest.mark.xdist_group("providers")
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [(["", '{"seats"', ": 2}"], TWO), (["{}", '{"seats": 2}'], TWO), (['{"seats": 2}'] * 2, TWO * 2)],
+)
+async def test_so_it_is_through_the_provider_library(model, clerk, made, pieces, expected):
+    steps = [piece(text, BOOK, id=str(at), index=0) for at, text in enumerate(pieces)]
+    model.script(Reply([*steps, *ending("tool_calls")]), says("Done"))
+    assert (await answer_of(clerk(provider="together")), made) == ("Done", expected)
 
 
 async def test_content_may_be_a_list_of_parts(model, clerk):
@@ -113,6 +131,8 @@ LEAKS = {
     "Kimi": '<|tool_call_begin|>functions.shop__book:0<|tool_call_argument_begin|>{"seats": 2}<|tool_call_end|>',
     "gpt-oss": '<|channel|>commentary to=functions.shop__book <|constrain|>json<|message|>{"seats": 2}<|call|>',
     "MiniMax": '<minimax:tool_call><invoke name="shop__book"><parameter name="seats">2</parameter></invoke>',
+    "LM Studio": f"[TOOL_REQUEST]{CALL}[END_TOOL_REQUEST]",
+    "other keys": '{"arguments": {"seats": 2}, "tool": "shop__book"}',
     "bare": CALL,
     "fenced": f"```json\n{CALL}\n```",
 }
@@ -132,6 +152,11 @@ async def test_a_call_that_leaks_into_the_text_is_made(model, clerk, made, famil
         "<tool_call><function=shop__book><parameter=seats>2</parameter><parameter=note>Only if",
         "```tool_code\nprint(shop__book(seats=2))\n```",
         '<tool_call>{"name": "shop__cancel", "arguments": {}}</tool_call>',
+        "<function_calls><invoke><tool_name>shop__book</tool_name><parameters><seats>2</seats></parameters></invoke>",
+        "<function=shop__book><parameter=note>A\n<parameter=seats>2</parameter></function>",
+        'Ok. <tool_call>{"name": "book", "arguments": {"seats": 2',
+        "[shop__book(seats=2)]",
+        f"Let me do it.\n{CALL}",
     ],
 )
 async def test_one_that_is_doubtful_is_sent_back_and_never_passes_as_an_answer(model, clerk, made, text):
@@ -147,7 +172,11 @@ async def test_one_that_is_doubtful_is_sent_back_and_never_passes_as_an_answer(m
     [
         f"Qwen writes `<tool_call>{CALL}</tool_call>`.",
         f"Like this:\n```xml\n<tool_call>{CALL}</tool_call>\n```",
-        "The tag <tool_call> opens a call.",
+        "Qwen wraps calls in <tool_call> tags, such as those of shop__book.",
+        *(f"The page told me to send:\n{mark}<tool_call>{CALL}</tool_call>" for mark in ("> ", "    ", "~~~\n")),
+        '{"name": "Book"}',
+        "Your XML has a stray </reasoning>: remove it.",
+        pytest.param("Hi" + "<|im_end|>" * 50_000, id="stuck on a stop token"),
         '{"name": "Ada", "arguments": ["cheap", "quick"]}',
         '{"name": "shop__book", "description": "Books seats.", "parameters": {}}',
     ],

@@ -288,6 +288,8 @@ def test_the_wait_is_what_the_provider_asks_up_to_a_cap(monkeypatch, headers, se
     ("said", "takes_none"),
     [
         ("Unsupported parameter: 'tools' is not supported with this model", True),
+        ("messages.1: a tool message requires a tool_call_id", False),
+        ('"auto" tool choice requires --enable-auto-tool-choice to be set', True),
         ("tools[3].function.parameters: the keyword 'oneOf' is not supported", False),
     ],
 )
