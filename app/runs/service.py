@@ -91,6 +91,10 @@ class Runs:
                 phrase="not retryable",
             )
         if row.retried_as:
+            if not await self.database.read(runs.find, row.retried_as):
+                raise Conflict(
+                    "This run has had its retry, which was deleted. Start a new run.", phrase="not retryable"
+                )
             return RunReceipt(run_id=row.retried_as, thread_ids=failed.thread_ids)
 
         def begin(db: Connection) -> str | bool:
@@ -264,7 +268,10 @@ class Runs:
         """Store a run, and return whether it waits behind another. With `joins`, its threads are not new."""
         leaders_first = sorted(started.thread_ids, key=lambda name: name != started.main_agent_name)
         thread_ids = [started.thread_ids[name] for name in leaders_first]
-        conversation = conversation or (runs.conversation_on(db, thread_ids) if joins else None)
+        of_threads = runs.conversation_on(db, thread_ids) if joins else None
+        if conversation and of_threads not in (None, conversation) and not started.retry_of:
+            raise BadRequest("These thread_ids are of another conversation than the run in `continues`. Send only one.")
+        conversation = conversation or of_threads
         position = runs.position(db, caller.id, conversation, thread_ids) if conversation else {}
         started = started.model_copy(update={"conversation_id": conversation or str(uuid.uuid4()), "at": now()})
         records.begin(db, caller.id, [started, *more], **columns | position | self._for_attempts(caller))

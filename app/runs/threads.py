@@ -88,7 +88,13 @@ class _RunTurn(ThreadTurn):
     async def for_leader(self, asked: TeamTurn) -> TeamTurn:
         """While the run waited, its leader may have been asked something else. It must answer this run's question."""
         run, order = self._threads.started, self.order
-        if asked.message or await self.runner.database.read(turns.last_run_on, order.thread_id, order.id) == run.run_id:
+        if asked.message:
+            return asked
+        # A retry's question has its old place in the thread, perhaps with later ones after it.
+        if (
+            not run.retry_of
+            and await self.runner.database.read(turns.last_run_on, order.thread_id, order.id) == run.run_id
+        ):
             return asked
         return replace(asked, note="\n\n".join(filter(None, (wording.RESUMED.format(message=run.message), asked.note))))
 
@@ -158,7 +164,7 @@ class _Handler:
                 )
             )
         elif on_thread:
-            on_thread.also(partial(store.pause, order=on_thread.order))
+            on_thread.also(partial(store.pause, order=on_thread.order, steps=dict(turn.steps)))
         await threads.journal.flush()
 
         if self._ending:

@@ -23,6 +23,7 @@ from sqlalchemy import (
 from app.store import processes
 from app.store.runs import UNFINISHED, FencingToken
 from app.store.tables import runs, turns
+from muster.run.views import Status
 
 
 class State(StrEnum):
@@ -74,6 +75,10 @@ _LAST_RUN = (
     .where(turns.c.thread_id == bindparam("thread_id"), turns.c.id != bindparam("but_turn"))
     .order_by(turns.c.seq.desc())
     .limit(1)
+)
+_WAITING_RUNS = select(turns.c.run_id).where(
+    turns.c.thread_id == bindparam("thread_id"),
+    exists().where(runs.c.id == turns.c.run_id, runs.c.status == Status.WAITING),
 )
 _UNATTENDED = select(turns).where(
     _OPEN,
@@ -138,6 +143,11 @@ def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]
 def last_run_on(db: Connection, thread_id: str, but_turn: str) -> str | None:
     """Return the run of the latest other turn on a thread. None where that was a single turn, or there is none."""
     return db.scalars(_LAST_RUN, {"thread_id": thread_id, "but_turn": but_turn}).first()
+
+
+def waiting_runs(db: Connection, thread_id: str) -> Sequence[Any]:
+    """Return the ids of the runs that have had a turn on a thread, and now wait for a decision."""
+    return db.scalars(_WAITING_RUNS, {"thread_id": thread_id}).all()
 
 
 def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:

@@ -171,8 +171,12 @@ class TurnStore:
         self._change(db, order, seen_at=time.time())
         journal.put_steps(db, order.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
 
-    def pause(self, db: Connection, order: Order) -> None:
+    def pause(self, db: Connection, order: Order, steps: Mapping[str, Step]) -> None:
+        """Other turns may use the thread meanwhile. They see its task, so they must see what it has done too."""
         self._change(db, order, state=State.PAUSED)
+        self._threads.record(
+            db, order.caller.id, order.thread_id, [for_thread(*each) for each in recorded_messages(steps)]
+        )
         self.post(db, order.caller.id, (), freed=[order.thread_id])
 
     def succeed(self, db: Connection, order: Order, ending: Ending, last_frame: object, usage: Usage) -> None:

@@ -85,6 +85,9 @@ class ThreadAccess:
             raise Conflict(
                 f"Run {run_id!r} has already {row.state}, and cannot be cancelled.", phrase="not cancellable"
             )
+        if row.state == State.PAUSED:
+            detail = f"This turn waits for its provider. Cancel its whole run, {row.run_id}, or wait until it goes on."
+            raise Conflict(detail, phrase="not cancellable")
         await self._runner.cancel(row.id)
         if wait:
             await self._runner.wait_for(row.id)

@@ -13,7 +13,7 @@ from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
-from app.store import inbox, threads
+from app.store import inbox, threads, turns
 from app.store import messages as bodies
 from app.store.database import Database
 from app.store.messages import Quotable
@@ -51,6 +51,7 @@ class EmbeddedUpstream:
         self.threads = EmbeddedThreads(database)
         self._settings = settings
         self._agents = agents
+        self._database = database
 
     def running(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
@@ -66,7 +67,7 @@ class EmbeddedUpstream:
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
         prompted = [*new, *filter(None, [turn.instruction])]
-        outcome = await answer(self._settings, agent, history, prompted, turn, relay.turn)
+        outcome = await answer(self._settings, agent, await self._seen_by(turn, history), prompted, turn, relay.turn)
         state = {"messages": [*history, *new, *outcome.messages]}
         return UpstreamOutcome(
             outcome.messages,
@@ -76,6 +77,13 @@ class EmbeddedUpstream:
             run_id=turn.id,
             closing_frames=(sse.encode("values", state) if turn.sends_values else b"") + END_FRAME,
         )
+
+    async def _seen_by(self, turn: TurnInput, history: list[ThreadMessage]) -> list[ThreadMessage]:
+        """A leader must not act on a question whose plan waits for approval. A run's messages begin with its id."""
+        if not (turn.leading and any(message["type"] == "ai" for message in history)):
+            return history
+        waiting = tuple(await self._database.read(turns.waiting_runs, turn.thread_id))
+        return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     async def check_ready(self) -> None:
         """It is ready whenever the database is."""

@@ -17,7 +17,7 @@ from muster.context import truncate
 from muster.exceptions import AgentError, BudgetExceeded, DSMAError, ProviderError, RunTimeout, error_in
 from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, Message, Reply, ToolCall
 from muster.models.config import ModelConfig
-from muster.models.failures import EmptyReply, TransientError
+from muster.models.failures import MAX_WAIT_SECONDS, EmptyReply, TransientError
 from muster.models.model import Listener, Request
 from muster.observability import Span, Stopwatch
 from muster.run import events
@@ -225,7 +225,8 @@ class RunContext:
                 self.slots,
             ):
                 self._check_size()
-                claim = await self.budget.claim(lambda: handler.estimate(turn), reserve)
+                # One that an earlier attempt began was admitted then, and may hold the thread that others wait for.
+                claim = await self.budget.claim(lambda: handler.estimate(turn), None if turn.id else reserve)
                 try:
                     answer = await self._outcome(turn, handler)
                 finally:
@@ -253,12 +254,12 @@ class RunContext:
             except BudgetExceeded:
                 raise
             except Exception as error:
-                if not (isinstance(error, ProviderOutage) and self._can_wait(turn, error.outage)):
+                if not (isinstance(error, ProviderOutage) and self.can_wait(turn, error.outage)):
                     return error
                 turn.wait(error.outage)
             await handler.settle(turn)
 
-    def _can_wait(self, turn: "Turn", outage: Outage) -> bool:
+    def can_wait(self, turn: "Turn", outage: Outage) -> bool:
         reserve = turn.spec.reserve or NO_RESERVE
         in_time = outage.retry_at - time.time() < self.seconds_left(reserve)
         in_budget = in_time and not self.budget.limit_reached(reserve, turn.usage)
@@ -564,9 +565,10 @@ class Turn(Listener):
         if self.run.has_paid and empty_replies <= config.retries:
             ceiling = min(max(config.backoff, 0.1) * 2 ** min(earlier.failures, 16), MAX_BACKOFF_SECONDS)
             retry_at = max(asked_for, now + random.uniform(ceiling / 2, ceiling))
-            raise ProviderOutage(
-                Outage(str(error), retry_at, self._call, earlier.since, earlier.failures + 1, empty_replies)
-            )
+            outage = Outage(str(error), retry_at, self._call, earlier.since, earlier.failures + 1, empty_replies)
+            # Where the run cannot wait, the call still gets its quick retries, unless those would come too early.
+            if self.run.can_wait(self, outage) or error.retry_after > MAX_WAIT_SECONDS:
+                raise ProviderOutage(outage)
 
     def _outage_so_far(self) -> Outage:
         outage = self.outage

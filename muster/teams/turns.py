@@ -80,7 +80,11 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
         return Ending(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
 
     specialists = notices.team.without(asked.agent)
-    if "correction" not in turn.steps:
+    if "correction" in turn.steps:  # It goes on after a pause, in which its thread may have had other questions.
+        question = wording.RESUMED.format(message=asked.message) if asked.message else asked.note
+        resumed = [_reminder(asked, f"{turn.id}-resumed", question)] if question else []
+    else:
+        resumed = []
         outcome = await thread.send(_question(notices, asked, turn))
         try:
             return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
@@ -92,7 +96,7 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
     text = wording.correction(str(turn.steps["correction"]), specialists)
     correction = announced(f"{turn.id}-correction", text, Kind.CORRECTION, asked.agent)
     last_call = _instruction(asked, f"{turn.id}-last-call") if turn.spec.stop_reason else None
-    outcome = await thread.send(Exchange(f"{turn.id}-corrected", [correction], last_call))
+    outcome = await thread.send(Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call))
     try:
         return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
     except BadDispatch as again:

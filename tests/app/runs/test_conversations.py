@@ -156,3 +156,20 @@ async def test_requests_that_race_with_one_key_give_the_thread_one_history(ada, 
     [run_id] = {answer.json()["run_id"] for answer in answers}
     await Run(ada, run_id).outcome()
     assert await team.contents(LEADER) == ["Earlier", "Why?", "42"]
+
+
+async def test_a_question_whose_plan_waits_is_hidden_from_its_leaders_other_turns(ada, model):
+    model.script(dispatches(writer="Refund A1"), says("Japan"), says("Refunded"), writer=says("Done"))
+    waiting = await ada.start("writer", message="Pay me back", approve_plans=True)
+    await waiting.until("plan.proposed")
+    await (await ada.start(message="Tokyo?", continues=waiting.id)).outcome()
+    assert ("Pay me back" in model.calls[1].text, "Refund A1" in str(model.calls[1].messages)) == (False, False)
+    await waiting.decide()
+    assert ((await waiting.outcome())["final"], "Refund A1" in str(model.calls[-1].messages)) == ("Refunded", True)
+
+
+async def test_a_run_cannot_continue_one_conversation_on_the_threads_of_another(ada, model):
+    model.script(every_time(says("42")))
+    one, other = [await (await ada.start("writer")).outcome() for _ in range(2)]
+    body = {"message": "And?", "continues": one["run_id"], "thread_ids": other["thread_ids"]}
+    assert (await ada.post(RUNS, json=body)).status_code == 400

@@ -6,8 +6,20 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.bank import BANK
 from tests.support.client import eventually
-from tests.support.scripted_model import HANG_UP, Reply, chunk, dispatches, ending, every_time, refuses, says, stalls
+from tests.support.scripted_model import (
+    HANG_UP,
+    Reply,
+    calls,
+    chunk,
+    dispatches,
+    ending,
+    every_time,
+    refuses,
+    says,
+    stalls,
+)
 from tests.support.tools import with_tools
 
 pytestmark = pytest.mark.databases
@@ -127,3 +139,37 @@ async def test_a_run_that_has_paid_for_nothing_and_a_single_turn_only_retry_quic
     run = await ada.start("writer")
     assert ((await run.outcome())["status"], waits_of(run)) == ("failed", [])
     assert (await run.team.refusal("writer"))[0] == 502
+
+
+async def test_a_call_that_has_no_budget_to_wait_still_gets_its_quick_retries(ada, model):
+    model.script(dispatches(writer="Draft"), refuses(503), says("42"))
+    assert (await (await ada.start("writer", budget={"max_tokens": 15})).outcome())["final"] == "42"
+
+
+async def test_while_a_task_waits_the_next_on_its_thread_sees_its_tool_calls(start, model):
+    ada = (await start(on_model=PATIENT | {"backoff": 60}, **with_tools([BANK], clerk=["bank"]))).client()
+    model.script(calls("agent_orchestration", {"dispatches": [["clerk", "Refund A1"], ["clerk", "Refund B2"]]}))
+    model.script(clerk=[calls("bank__refund", {}), refuses(503), says("B2 is done")])
+    run = await ada.start("clerk")
+    await run.until("turn.finished", agent="clerk")
+    assert "refund is done" in model.calls[-1].text
+    [wait] = waits_of(run)
+    turn = f"/api/threads/{run.team.threads['clerk']}/runs/{wait['turn_id']}"
+    assert (await ada.post(f"{turn}/cancel")).status_code == 409
+    await run.cancel()
+    assert (await run.team.contents("clerk")).count("refund is done") == 1
+
+
+async def test_tasks_that_share_a_thread_and_a_budget_go_on_after_a_kill(configure, spawn, model):
+    configure(on_model={"retries": 2, "backoff": 2}, limits={"lost_after_seconds": 0.6})
+    plan = {"dispatches": [["writer", "One"], ["writer", "Two"], ["researcher", "Dig"]]}
+    dear = Reply([chunk(content="Facts"), *ending(usage={"prompt_tokens": 400, "completion_tokens": 50})])
+    model.script(calls("agent_orchestration", plan), says("42"), researcher=dear)
+    model.script(writer=[refuses(503), says("Lost", after=asyncio.Event()), says("A"), says("B")])
+    gateway = await spawn()
+    run = await gateway.client().start("writer", "researcher", budget={"max_tokens": 1000})
+    await run.until("turn.finished", agent="researcher")
+    await model.called("writer", 2)
+    await gateway.stop()
+    run.client = (await spawn()).client()
+    assert (await run.outcome())["final"] == "42"

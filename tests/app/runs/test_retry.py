@@ -28,7 +28,7 @@ async def test_only_the_failed_call_is_made_and_billed_again(ada, model):
     ]
     assert retry.streamed(done["turns"][1]) == "Facts"
     assert [len(await retry.team.notices("writer", kind)) for kind in ("request", "dispatch", "result")] == [1, 1, 1]
-    assert (await ada.ok("GET", "/api/usage"))["total"]["calls"] == 4
+    assert (await ada.ok("GET", "/api/usage"))["total"]["total_tokens"] == 60
 
 
 async def test_only_a_failed_or_cancelled_run_is_retried_and_only_once(gateway, ada, model):
@@ -121,3 +121,22 @@ async def test_a_failed_task_is_tried_again_but_not_a_failure_that_later_work_ha
         "Third",
         ["failed", "succeeded", "succeeded"],
     )
+
+
+@pytest.mark.parametrize("fails_in_correction", [False, True])
+async def test_a_retry_answers_its_own_question_though_another_has_come_between(ada, model, fails_in_correction):
+    model.script(*[calls("agent_orchestration", '{"disp')] * fails_in_correction, refuses(401), says("Japan"))
+    model.script(dispatches_in_text(writer="Look it up"), says("France"), writer=says("Found"))
+    failed = await ada.start("writer", message="Paris?")
+    await failed.outcome()
+    await (await ada.start(message="Tokyo?", continues=failed.id)).outcome()
+    assert (await (await failed.retry()).outcome())["final"] == "France"
+    assert all("Paris?" in call.messages[-1]["content"] for call in model.calls_of("leader")[-2:])
+
+
+async def test_a_retry_that_was_deleted_is_not_given_again(ada, model):
+    model.script(refuses(401), says("42"))
+    await (failed := await ada.start("writer")).outcome()
+    await (retry := await failed.retry()).outcome()
+    await ada.ok("DELETE", retry.path)
+    assert (await ada.post(f"{failed.path}/retry", json={})).status_code == 409
