@@ -3,7 +3,9 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints, model_validator
+
+from muster.files.store import MAX_FILES
 
 
 class Body(BaseModel):
@@ -17,10 +19,6 @@ class Body(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-def folded(word: Any) -> Any:
-    return word.strip().lower() if isinstance(word, str) else word
-
-
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("This must not be blank")
@@ -31,6 +29,9 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
 """Empty, as a form's unset choice is, means the default."""
+FileIds = Annotated[
+    list[Name], Field(max_length=MAX_FILES, description="From `POST /api/files`. They then belong to the conversation.")
+]
 
 
 def timestamp(seconds: float) -> str:

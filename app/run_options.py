@@ -4,10 +4,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from app.bodies import Body, ModelName, Name, folded
+from app.bodies import Body, ModelName, Name
+from muster.json_schema import checked_schema
 from muster.run.budget import Budget
 from muster.strategies.choice import NAMES
 from muster.strategies.leader import LEADER
+from muster.validation import folded
 
 STRATEGIES = tuple(dict.fromkeys((LEADER, *NAMES)))
 
@@ -44,6 +46,8 @@ class RunOptions(StrategyOptions):
     budget: CountableBudget = Budget()
     run_timeout: float | None = Field(None, ge=0, allow_inf_nan=False, description="The same as `budget.max_seconds`.")
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
+    ask_user: bool = Field(False, description="Let agents put questions to the user, and wait for the answers.")
+    output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema. The run's `output` then meets it.")
 
 
 class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):
@@ -52,3 +56,4 @@ class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):
     name: Name
     description: str = ""
     agent_names: list[Name] = Field(min_length=1)
+    output_schema: Annotated[dict[str, Any], AfterValidator(checked_schema)] | None = None

@@ -12,7 +12,9 @@ from app.auth.tokens import Tokens
 from app.capacity import Capacity
 from app.coordination.service import Coordination, open_coordination
 from app.demo import open_model_client, with_demo_models
+from app.files import Files
 from app.heartbeat import Heartbeat
+from app.runs.people import People
 from app.runs.preparation import Preparation
 from app.runs.records import Records
 from app.runs.service import Runs
@@ -54,6 +56,8 @@ class Services:
     threads: ThreadAccess
     coordination: Coordination
     runs: Runs
+    people: People
+    files: Files
     upkeep: Upkeep
     tools: ToolCatalog
 
@@ -94,7 +98,8 @@ async def open_services(
         logins = Logins(settings, tokens, upstream.directory)
 
         turn_store = TurnStore(upstream.threads, settings.language, heartbeat.id)
-        runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream)
+        files = Files(settings, database)
+        runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream, files)
         assembly = Assembly(settings, upstream, database, turn_store)
         router = Router(assembly, runner, capacity)
         threads = ThreadAccess(runner, capacity)
@@ -105,8 +110,8 @@ async def open_services(
         )
         history = coordination.history_writer if settings.history.durable_runs else HistoryWriter()
         worker = RunWorker(preparation, heartbeat, sealer, history, durable=durable)
-        runs = Runs(limits, database, capacity, sealer, preparation, worker, threads)
-        upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs)
+        runs = Runs(limits, database, capacity, files, preparation, worker, threads)
+        upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs, files)
         await enter(worker.running())
         opened.push_async_callback(workload.close)  # Before anything that the work needs is closed.
         yield Services(
@@ -124,6 +129,8 @@ async def open_services(
             threads,
             coordination,
             runs,
+            People(limits, database, capacity, worker, upstream.is_embedded),
+            files,
             upkeep,
             ToolCatalog(settings, builder.tool_servers),
         )

@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 
 from app.auth.caller import Caller
 from app.errors import GatewayError, NotFound
+from app.files import Files
 from app.runs.service import Runs
 from app.settings import Retention
-from app.store import callers, runs, threads, turns
+from app.store import callers, files, runs, threads, turns
 from app.store.database import Database
 from app.teams.threads import ThreadAccess
 from app.upstream.protocol import Catalog
@@ -31,6 +32,7 @@ class Upkeep:
     catalog: Catalog
     threads: ThreadAccess
     runs: Runs
+    files: Files
 
     @property
     def pause(self) -> float:
@@ -43,6 +45,9 @@ class Upkeep:
                 pass
         if days := self.retention.thread_days:
             await self._expire_threads(time.time() - days * _DAY_SECONDS)
+        if days := self.retention.file_days:
+            await self.database.write(files.discard_unused, time.time() - days * _DAY_SECONDS)
+        await self.files.purge()
 
     async def forget(self, caller: Caller) -> None:
         """Its work in flight is stopped first. Where this fails, it can be done again."""
@@ -58,6 +63,7 @@ class Upkeep:
             with suppress(NotFound):
                 await self.catalog.delete_agent(caller, name)
         await self.database.write(callers.remove, caller.id)
+        await self.files.purge()
 
     async def _expire_threads(self, since: float) -> None:
         after = ""

@@ -18,9 +18,12 @@ from muster.exceptions import (
     StrategyError,
     TaskError,
 )
+from muster.files.reading import FileError
+from muster.files.store import File
 from muster.history import RunHistory
 from muster.memory import MessageStore
 from muster.observability import RunRegistry, Span, Task, Trace
+from muster.run.views import Pending
 from muster.runtime import BudgetManager
 from muster.sessions import SessionManager
 
@@ -38,7 +41,10 @@ __all__ = [
     "DSMAError",
     "DeepseekAdapter",
     "FallbackAgent",
+    "File",
+    "FileError",
     "MessageStore",
+    "Pending",
     "PlanError",
     "ProviderError",
     "ResponseCache",

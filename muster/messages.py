@@ -12,6 +12,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 ORCHESTRATION = "agent_orchestration"
 """The name of a leader's skill, of its tool, and of its fenced block. We bring it along to every upstream."""
+ASK_USER = "ask_user"
+"""The name of the tool with which an agent asks the user."""
 INTERRUPTED_CALL = "This call was interrupted, and has no result. It may have acted: check before you repeat it."
 """What a model is told in place of the result of a tool call that was in flight when its turn stopped."""
 
@@ -64,6 +66,16 @@ class Image:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """Names a file of the conversation. If that is an image, it is fetched for each model that can see it."""
+
+    file_id: str
+    is_new: bool = False
+    """Whether the tool call that this message answers has produced it."""
+    type: Literal["attachment"] = "attachment"
+
+
+@dataclass(frozen=True, slots=True)
 class ProviderState:
     """What a server wants back with its own reply, such as the signature of its thinking. No other server gets it."""
 
@@ -72,7 +84,7 @@ class ProviderState:
     type: Literal["provider_state"] = "provider_state"
 
 
-Part = Text | Image | Thinking | ToolCall | ToolResult | ProviderState
+Part = Text | Image | Attachment | Thinking | ToolCall | ToolResult | ProviderState
 
 
 class Keep(StrEnum):
@@ -129,6 +141,10 @@ class Message:
     @property
     def images(self) -> tuple[Image, ...]:
         return tuple([part for part in self.parts if type(part) is Image])
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return tuple([part for part in self.parts if type(part) is Attachment])
 
     @property
     def provider_state(self) -> ProviderState | None:

@@ -86,5 +86,6 @@ def _recorded(name: str, attributes: Attributes, kind: SpanKind) -> Iterator[Spa
         try:
             yield current
         except BaseException as error:
-            note_failure(current, getattr(error, "phrase", type(error).__name__))
+            if phrase := getattr(error, "phrase", type(error).__name__):  # A pause has none, and is no failure.
+                note_failure(current, phrase)
             raise

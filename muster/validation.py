@@ -39,6 +39,10 @@ def split_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def folded(word: Any) -> Any:
+    return word.strip().lower() if isinstance(word, str) else word
+
+
 def name_key(name: str) -> str:
     """Return the form in which the names of agents and skills are stored and compared."""
     return unicodedata.normalize("NFC", name).strip().lower()

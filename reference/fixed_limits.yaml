@@ -54,7 +54,7 @@ limits:
   muster.agents:MAX_SHORTENINGS: Times that a prompt is shortened for a server that finds it too long. The call then fails.
   muster.agents.calls:MAX_CALLS: Tool calls that are read from a reply's text.
   muster.agents.calls:MAX_CHARS: Characters of such calls. With more, the model is told to make them properly.
-  muster.agents:MAX_FILES: Files of one skill. The rest cannot be read.
+  muster.agents.skills:MAX_FILES: Files of one skill. The rest cannot be read.
   muster.agents:FILES_LISTED: Files that are named to an agent which loads a skill.
   muster.agents:MAX_FILE_BYTES: Bytes in a skill's file. A larger one cannot be read.
   muster.tools:MAX_PAGES: Pages in a tool server's list of tools. With more, the server fails.
@@ -79,6 +79,29 @@ limits:
   muster.teams:MAX_CALL_CHARS: Characters there of each call's arguments, and of its result.
   app.teams:MAX_KEPT_FRAME_BYTES: Bytes of a remote upstream's frames from which a failed turn's `partial_text` is read.
   app.runs:MOST_INTERRUPTIONS: Times that a run may lose its process. It then fails.
+  # People, files and schemas
+  app.runs:MAX_ADDED_CHARS: Characters in an answer, in feedback on a pending entry, or in a message that steers a run. More is a 400.
+  app.runs:MAX_MESSAGES: Messages that steer one run. More is a 409.
+  app.runs:MAX_RUNS_SEARCHED: Waiting runs of a caller among which a chat's question is looked for.
+  muster.agents:MAX_OPTIONS: Options that `ask_user` shows. The rest are dropped.
+  muster.tools:MAX_ROUNDS: Times that one MCP call may ask for input. It then fails.
+  muster.tools:MAX_FIELDS: Fields in the form of an MCP elicitation. With more, it is declined.
+  muster.files:MAX_FILES: Files in one conversation, artifacts included. More is a 400.
+  app.files:MAX_UPLOADS: Uploads of one caller at once, in one process. More is a 429.
+  app.adapters.http:MAX_FORM_BYTES: Bytes in an upload's form, beside its file.
+  muster.files:MAX_NAME_BYTES: Bytes in a file's name. A longer one is shortened.
+  muster.files:MAX_CONVERSIONS: Documents that one process turns into text at once. The rest wait.
+  muster.files:MAX_LINE_CHARS: Characters in a line of a file's text. A longer one is broken.
+  muster.files:MAX_WORDS: Words of a search in files that count.
+  muster.agents:MAX_SMALL_BYTES: Bytes of text in a file that goes into the prompt whole.
+  muster.agents:MAX_PROMPT_BYTES: Bytes of all files' text in a prompt, or a quarter of the model's window if that is less.
+  muster.agents:MAX_IMAGE_BYTES: Bytes in an image that a model is shown. A larger one gives a warning.
+  muster.agents:MAX_IMAGES: Images in one model call. The latest count, and `read_file` shows any other.
+  muster.agents.tool_use:MAX_FILES: Files that are kept of one tool result.
+  app.upstream:MAX_PRESENTED: Files that are fetched from DeerFlow after one turn.
+  muster.json_schema:MAX_SCHEMA_BYTES: Bytes in an `output_schema`. More is a 400.
+  muster.json_schema:MAX_VALIDATION_SECONDS: Seconds for checking one value against a schema. The run then fails.
+  muster.strategies:MAX_CORRECTIONS: Corrections of an answer that breaks its schema. The run then fails.
   # What is stored and logged
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
   app.store:MAX_LOCK_SECONDS: Seconds that a statement waits for a lock. Then it is a 503.

@@ -9,8 +9,10 @@ import sys
 from collections import Counter
 
 import pytest
+import typer
 
 import muster
+from app.adapters.cli.root import cli
 from app.auth.passwords import hash_password
 from app.settings import UpstreamSettings, load_settings
 from app.upstream.langgraph.context import Context
@@ -43,6 +45,7 @@ CLAIMED = {
     ("deployment.md", "bash"): (2, "deploy/test_compose.py"),
     ("deployment.md", "dotenv"): (3, "deploy/test_compose.py"),
     ("deployment.md", "nginx"): (1, "test_docs.py"),
+    ("files.md", "bash"): (1, "test_docs.py"),
     ("observing.md", "yml"): (1, "app/observing/test_metrics.py"),
     ("runs.md", "bash"): (3, "test_docs.py"),
     ("upstreams.md", "json"): (1, "test_docs.py"),
@@ -155,6 +158,18 @@ async def test_the_doctor_prints_what_is_shown(home):
     assert (await run_muster(*command.split()[2:])).stdout.splitlines() == shown
 
 
+def test_the_commands_that_are_shown_as_text_can_be_parsed():
+    shown = (line for page in PAGES for block in blocks(page, "text") for line in block.splitlines())
+    commands = [shlex.split(line)[1:] for line in shown if line.startswith(("muster ask ", "muster runs "))]
+    for words in commands:
+        command = typer.main.get_command(cli)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= flags, words
+    assert commands
+
+
 def test_the_assistants_context_and_the_included_file_are_real():
     [assistant] = map(json.loads, blocks("docs/upstreams.md", "json"))
     assert assistant["graph_id"] == UpstreamSettings().graph
@@ -170,10 +185,11 @@ async def test_the_coordinators_first_call(spawn):
     assert (await run("bash", "-c", script.replace("http://127.0.0.1:8000", gateway.url))).stdout == shown
 
 
-async def test_the_examples_of_runs_follow_one_and_approve_another(spawn):
+@pytest.mark.parametrize("page", ["docs/runs.md", "docs/files.md"])
+async def test_a_pages_curl_examples_work_one_after_another(spawn, page):
     need("bash", "curl", "jq")
     gateway = await spawn("--demo", "--token", "secret")
-    scripts, shown = zip(*with_output("docs/runs.md", "bash"), strict=True)
+    scripts, shown = zip(*with_output(page, "bash"), strict=True)
     script = "".join(scripts).replace("http://127.0.0.1:8000", gateway.url)
     done = await run("bash", "-euc", script, env=os.environ | {"MUSTER_TOKEN": "secret"})
     assert (done.stdout, done.stderr) == ("".join(shown), "")
@@ -233,7 +249,7 @@ def test_every_key_that_has_no_generated_table_is_documented():
 
 
 async def test_every_route_is_documented(ada):
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "files.md"))
     paths = (await ada.ok("GET", "/openapi.json"))["paths"]
     routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
     assert [route for route in routes if route not in page] == []

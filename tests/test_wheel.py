@@ -1,21 +1,14 @@
-import os
 import sys
-import zipfile
 
 import pytest
 
-from tests.support.processes import ROOT, run
+from tests.support.processes import run
+from tests.support.wheel import use_wheel
 
 
 @pytest.fixture
 async def site(home):
-    """A wheel, unpacked where only the processes of this test find it."""
-    built = await run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(home), cwd=ROOT)
-    assert built.code == 0, built.stderr
-    with zipfile.ZipFile(next(home.glob("*.whl"))) as wheel:
-        wheel.extractall(home / "site")
-    os.environ["PYTHONPATH"] = str(home / "site")
-    return home / "site"
+    return await use_wheel(home)
 
 
 async def test_a_wheel_carries_all_that_the_demo_needs(site):

@@ -15,9 +15,10 @@ from app.upstream.embedded import answer
 from app.upstream.langgraph.context import FAILURE, STOPPED_ON, Context
 from app.upstream.protocol import TurnInput
 from muster.agents.kinds import AgentConfig
-from muster.run.context import RunContext, Turn, TurnSpec
+from muster.run.context import RunContext
 from muster.run.events import Event, MessageAdded, TextChunk
 from muster.run.journal import MemoryJournal
+from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import ThreadMessage, as_streamed
 
 _CALL_EXTRAS = "tool_call_extras"

@@ -69,6 +69,7 @@ class AgentResolver:
         self.shared = (
             configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
         )
+        self.tool_servers = builder.tool_servers
         self._settings = settings
         self._database = database
         self._builder = builder
@@ -184,6 +185,7 @@ class AgentResolver:
                 system_prompt=profile.soul,
                 skills=list(profile.skills),
                 tools=list(profile.tools),
+                write_files=profile.write_files,
             )
             for name, profile in (await self.roster.find(caller, names)).items()
         }

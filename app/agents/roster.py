@@ -47,6 +47,7 @@ class AgentProfile:
     tools: Sequence[str] = ()
     creator: str | None = None
     """The caller's id, of an agent that is stored here."""
+    write_files: bool = False
 
 
 class Roster:
@@ -113,7 +114,7 @@ def _check_name(name: str) -> None:
 
 
 def _fields(profile: AgentProfile) -> dict[str, Any]:
-    return {name: getattr(profile, name) for name in ("description", "model", "skills", "soul", "tools")}
+    return {name: getattr(profile, name) for name in ("description", "model", "skills", "soul", "tools", "write_files")}
 
 
 def _stored_profile(row: Row[Any]) -> AgentProfile:
@@ -131,4 +132,5 @@ def profile_of(agent: AgentConfig) -> AgentProfile:
         model_backed=agent.kind == "model",
         sampling=agent.model_dump(include={"temperature", "max_tokens"}, exclude_none=True),
         tools=list(map(str, agent.tools)),
+        write_files=agent.write_files,
     )

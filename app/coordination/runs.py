@@ -1,5 +1,6 @@
 """The runs of `POST /run`, which last only as long as their request, and what each leaves in the database."""
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -61,7 +62,10 @@ class BlockingRuns:
         async with self._admission(owner):
             place = await self._sessions.enter(owner, events.session_of(event))
             coordinator = self._agents.coordinator(place)
-            execution = events.prepare_run(coordinator, event)
+            if event.get("output_schema") is None:
+                execution = events.prepare_run(coordinator, event)
+            else:  # Checking a schema takes a while.
+                execution = await asyncio.to_thread(events.prepare_run, coordinator, event)
             if execution.strategy.reads_memory:
                 coordinator.memory.extend(await self._database.read(memories.read, place.scope))
             return await self._traced(execution, place)

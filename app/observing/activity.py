@@ -3,7 +3,7 @@
 import logging
 
 from app.observing import metrics
-from muster.run.context import Turn
+from muster.run.turn import Turn
 
 logger = logging.getLogger("activity")
 texts = logging.getLogger("activity.texts")

@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ from sqlalchemy import Connection, Row
 
 from app.errors import GatewayError, presentable
 from app.runs.readers import Readers
-from app.store import journal, runs, spending
+from app.store import inputs, journal, runs, spending
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, FencingToken
@@ -22,8 +23,10 @@ from app.workload import Cancelled, HandedOver, Stopper
 from muster.context import truncate
 from muster.plain_json import as_json
 from muster.run import events
+from muster.run.events import Input
 from muster.run.journal import Spending, Step, Steps
 from muster.run.state import RunState
+from muster.run.views import Pending
 from muster.usage import Usage
 
 _TEXT_SECONDS = 0.08
@@ -58,6 +61,9 @@ class _Batch:
     columns: dict[str, Any] = field(default_factory=dict)
     changes: list[Callable[[Connection], object]] = field(default_factory=list)
     after: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    inputs_read: int = 0
+    news: Mapping[int, Input] = field(default_factory=dict)
+    """The inputs that its transaction has found waiting."""
     stored: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -76,6 +82,10 @@ class SqlJournal:
         self.steps = steps
         self.stopper = Stopper()
         """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
+        self.on_input: Callable[[], None] | None = None
+        """Hears that a decision or a message has entered the state."""
+        self.inputs_read = 0
+        self._is_closed = False
         self._database = database
         self._readers = readers
         self._owner: str = row.owner
@@ -103,7 +113,26 @@ class SqlJournal:
                 self._before_end(event)
             self._append(event := _as_logged(event))
             self.state.add(event)
+            self._index(event)
             self._write_now()
+
+    def receive(self, news: Mapping[int, Input], count: int) -> None:
+        """Log what people have sent, given by number. `count` is how many inputs the run has had, with these."""
+        if count <= self.inputs_read or self._is_closed or self.stopper.reason:
+            return
+        for number, event in news.items():
+            # A request may have been withdrawn here while somebody decided it.
+            if number > self.inputs_read and event.id not in self.state.received:
+                self.emit(event)
+        self.inputs_read = count
+        if news:
+            self.also(partial(inputs.drop, run_id=self.token.run_id, up_to=count))
+        if self.on_input:
+            self.on_input()
+
+    def close(self) -> None:
+        """The attempt has come to its end. Should an input arrive before that is stored, another attempt begins."""
+        self._is_closed, self.on_input = True, None
 
     def emit_request(self) -> None:
         """Log the plan that the run waits with. It is held back until now, to be stored with the run's status."""
@@ -152,6 +181,15 @@ class SqlJournal:
     def suspend(self, until: float) -> None:
         self.stopper.stop(Suspended(until))
 
+    def _index(self, event: events.LogEvent) -> None:
+        """Keep the list of what waits for a person in step with the log."""
+        run_id = self.token.run_id
+        if isinstance(event, events.InputReceived):
+            self.also(partial(inputs.unlist_pending, run_id=run_id, ids=[event.id]))
+        elif isinstance(event, events.InputRequested) or event is self._request:
+            entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
+            self.also(partial(inputs.list_pending, run_id=run_id, owner=self._owner, entry=entry))
+
     def _hear(self, chunk: events.TextChunk) -> None:
         self.state.add(chunk)
         self._chars[chunk.turn_id] += len(chunk.text)
@@ -196,6 +234,7 @@ class SqlJournal:
                 self._timer.cancel()
             self._append()
             batch, self._batch, self._timer, self._timer_at = self._batch, _Batch(), None, math.inf
+            batch.inputs_read = self.inputs_read
             if not (self._loss or batch.is_empty):
                 await self._write(batch)
             batch.stored.set()
@@ -212,6 +251,8 @@ class SqlJournal:
             self.stopper.stop(self._loss)
             return
         self._version += 1
+        if batch.news:
+            self.receive(batch.news, max(batch.news))
         for after in batch.after:
             await after()
         if batch.events:
@@ -220,11 +261,13 @@ class SqlJournal:
     def _store(self, db: Connection, batch: _Batch) -> GatewayError | None:
         run_id = self.token.run_id
         columns = batch.columns | ({"last_event": batch.events[-1].id} if batch.events else {})
-        if not runs.change(db, self.token, self._version, **columns):
+        count = runs.change(db, self.token, self._version, batch.inputs_read, **columns)
+        if count is None:
             row = runs.find(db, run_id)
             # This very batch is there, where the answer to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
             return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else why_lost(row)
+        batch.news = inputs.after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
         journal.add_events(db, run_id, batch.events)
         journal.put_steps(db, run_id, batch.steps)
         for change in batch.changes:

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 from app.store import turns
 from muster.context import truncate
 from muster.run import events
-from muster.run.context import MESSAGE_SHOWN, TurnSpec
 from muster.run.events import REFUSED, TASK, LogEvent, TurnFailed, TurnFinished, TurnStarted
 from muster.run.state import RunState, numbered
+from muster.run.turn import MESSAGE_SHOWN, TurnSpec
 from muster.run.views import PlannedTask, TurnUsage
 from muster.strategies.leader import LEADER
 from muster.usage import Usage

@@ -1,5 +1,6 @@
 """From a request to the `run.started` that holds all it asks, and from that to a strategy which is ready to play."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,23 +14,27 @@ from app.agents.factory import UnknownModel
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.errors import BadRequest, as_gateway_errors
+from app.files import ConversationFiles
 from app.observing import activity
 from app.run_options import STRATEGIES, NamedTeam, StrategyOptions
 from app.runs.journal import SqlJournal
 from app.runs.records import Records
 from app.runs.requests import RunRequest, with_its_team
 from app.runs.threads import RunThreads
-from app.store import journal, runs
+from app.store import files, journal, runs
 from app.store.turns import Part
 from app.teams.assembly import check_size
 from app.teams.router import Router
 from app.workload import HandedOver
+from muster.json_schema import checked_schema
 from muster.run.budget import Budget, BudgetManager
-from muster.run.context import RunContext, Turn
+from muster.run.context import RunContext
 from muster.run.events import CANCELLED, RunStarted, Said
-from muster.run.views import Conclusion, Status
+from muster.run.turn import Turn
+from muster.run.views import Conclusion, FileView, Status
 from muster.strategies.execution import Execution
 from muster.strategies.leader import DEFAULT_LEADER, LEADER, Leader
+from muster.strategies.output import OutputSchema
 from muster.strategies.strategy import MAX_PLANS, Run, Strategy
 from muster.strategies.supervisor import Supervisor
 from muster.teams.messages import as_type, typed
@@ -56,6 +61,11 @@ class Preparation:
             raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
         if (request.max_rounds or 0) > limits.rounds:
             raise BadRequest(f"max_rounds: at most {limits.rounds}. Ask for fewer, or raise limits.rounds.")
+        if request.output_schema is not None:
+            try:
+                await asyncio.to_thread(checked_schema, request.output_schema)
+            except ValueError as error:
+                raise BadRequest(f"output_schema: {error}.") from None
         started = RunStarted(
             **{name: getattr(request, name) for name in _AS_ASKED},
             run_id=str(uuid.uuid4()),
@@ -65,6 +75,7 @@ class Preparation:
             budget=request.budget.under(Budget(max_seconds=request.run_timeout)),
             options=request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True),
             trace=trace_headers(),
+            files=list(map(FileView.of, await self.router.runner.files.find(caller.id, request.files))),
         )
         settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
         return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
@@ -96,6 +107,12 @@ class Preparation:
         context.id, context.journal, context.metadata, context.streams = row.id, journal, started.metadata, True
         context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
         context.on_turn_end = partial(_tell_of_turn, journal)
+        context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
+        run.output = None if started.output_schema is None else OutputSchema(started.output_schema)
+        listed = await runner.database.read(files.of_conversation, row.conversation_id)
+        context.files = ConversationFiles(runner.files, caller.id, listed, lambda _: row.conversation_id)
+        kept = {file.id for file in listed}
+        run.warnings += (f"{file.name} has been deleted." for file in started.files if file.id not in kept)
         context.budget.carry_over((turn.usage for turn in state.calls), state.seconds_elapsed - row.queued_seconds)
         if (seconds_left := context.budget.seconds_left) is not None:
             context.max_seconds, context.deadline = context.budget.max_seconds, time.monotonic() + seconds_left
@@ -114,13 +131,30 @@ class Preparation:
             team, leader = await assembly.reassemble(
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
+            await self._check_approvals(caller, list(team.threads))
         else:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
+            await self._check_approvals(caller, [leader, *request.agent_names])
             # Without the model, which is this run's alone and would stay with a leader that is created now.
             team = await assembly.assemble(caller, request.agent_names, leader, None, request.language)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
         return members | {"options": {}, "warnings": ignored}
+
+    async def _check_approvals(self, caller: Caller, names: Sequence[str]) -> None:
+        """A remote upstream calls its agents' tools itself, so nobody could be asked first."""
+        upstream, servers = self.router.runner.upstream, self.agents.tool_servers
+        if upstream.is_embedded or not any(server.config.approve for server in servers.by_name.values()):
+            return
+        for name, profile in (await upstream.catalog.specialists(caller, list(map(name_key, names)))).items():
+            with as_gateway_errors():
+                guarded = [grant.server.config.name for grant in servers.grants(profile.tools) if grant.needs_approval]
+            if guarded:
+                raise BadRequest(
+                    f"{name} has a tool of {guarded[0]} that needs approval, and on the upstream server its calls "
+                    f"cannot wait for one. Use a strategy other than {LEADER}, or the embedded upstream.",
+                    phrase="cannot approve",
+                )
 
     async def _for_other(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
         self.agents.require_access(caller)
@@ -168,6 +202,8 @@ _AS_ASKED = (
     "continues",
     "metadata",
     "language",
+    "ask_user",
+    "output_schema",
 )
 
 

@@ -8,8 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from app.agents.resolver import AgentResolver
+from app.auth.caller import Caller
+from app.errors import NotFound
 from app.runs import legacy
-from app.store import journal, runs, spending, tallies, traces, turns
+from app.store import inputs, journal, runs, spending, tallies, traces, turns
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
 from app.teams.store import Failure, Report, TurnStore
@@ -19,10 +21,20 @@ from muster.run import events
 from muster.run.events import LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
 from muster.run.journal import Spending, Steps
 from muster.run.state import RunState, TurnState, numbered
+from muster.run.turn import steering_message
 from muster.run.views import Conclusion, RunView, Status, TurnUsage
+from muster.teams.messages import for_thread
+from muster.teams.notices import Notice
 from muster.usage import Usage, estimate_tokens
 
 _MESSAGE_SHOWN = 200
+
+
+def owned_run(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
+    row = runs.find(db, run_id)
+    if row is None or row.owner != caller.id:
+        raise NotFound(f"You have no run {run_id!r}. GET /api/multi-agent/runs lists yours.", phrase="run not found")
+    return row
 
 
 def read_log(db: Connection, row: Row[Any]) -> dict[int, LogEvent]:
@@ -49,10 +61,24 @@ def read_state(db: Connection, row: Row[Any]) -> RunState:
     return state
 
 
+def read_latest(db: Connection, row: Row[Any]) -> RunState:
+    """Return the state with the decisions and messages that are accepted, and not yet in the log."""
+    state = read_state(db, row)
+    _add_inputs(db, row, state)
+    return state
+
+
+def _add_inputs(db: Connection, row: Row[Any], state: RunState) -> list[events.Input]:
+    added = [each for each in inputs.after(db, row.id).values() if each.id not in state.received] if row.inputs else []
+    for event in added:
+        state.add(event)
+    return added
+
+
 def read_view(db: Connection, row: Row[Any]) -> RunView:
     if row.status in FINISHED:
         return RunView.model_validate_json(journal.event(db, row.id, row.last_event))
-    return read_state(db, row).view(Conclusion(status=row.status))
+    return read_latest(db, row).view(Conclusion(status=row.status))
 
 
 def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -> None:
@@ -75,7 +101,7 @@ def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -
 def break_in(db: Connection, row: Row[Any], log: Iterable[LogEvent], **columns: Any) -> None:
     """Append from outside the run's attempt, which can store nothing after this."""
     stored = journal.numbered(log, row.last_event)
-    runs.set_columns(db, row.id, attempt=row.attempt + 1, last_event=stored[-1].id, **columns)
+    runs.set_columns(db, row.id, **{"attempt": row.attempt + 1, "last_event": stored[-1].id} | columns)
     journal.add_events(db, row.id, stored)
 
 
@@ -132,12 +158,13 @@ class Records:
     def conclude(self, db: Connection, row: Row[Any], conclusion: Conclusion) -> RunEnd:
         """End an unfinished run from outside its attempt."""
         state, steps = read_state(db, row), journal.steps(db, row.id)
-        cut_short = state.open_turns
+        unlogged, cut_short = _add_inputs(db, row, state), state.open_turns
         failures, in_flight = failures_of(state, steps, conclusion)
         for failure in failures:
             state.add(failure)
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
-        break_in(db, row, [*failures, end.finished], **end.columns)
+        break_in(db, row, [*unlogged, *failures, end.finished], **end.columns)
+        inputs.drop(db, row.id, row.inputs)
         spending.add(db, row.owner, in_flight)
         self.store_end(db, end)
         return end
@@ -149,6 +176,11 @@ class Records:
             for turn in end.cut_short:
                 self.fail_turn(db, end.owner, started, turn, end.steps)
             self._report_tasks_not_done(db, end)
+            # Also for the agents that have had no turn since, as the conversation may go on.
+            added = (for_thread(steering_message(each), None) for each in state.steering)
+            self.turn_store.post(db, end.owner, [Notice(each, list(started.thread_ids.values())) for each in added])
+        if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:
+            inputs.unlist_pending(db, started.run_id, undecided)
         if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):
             journal.drop_steps(db, started.run_id)  # Any other run keeps them for its retry.
         summary, details = _trace(state, end.finished)
@@ -173,13 +205,11 @@ class Records:
     def _report_tasks_not_done(self, db: Connection, end: RunEnd) -> None:
         """The leader may be asked again, and must not wait for the tasks that it last handed out."""
         state = end.state
-        led = [turn for turn in state.turns.values() if turn.start.leads]
+        led = state.leads
         if not (led and isinstance(led[-1].end, TurnFinished)):
             return
-        tasks, begun = (
-            state.plan(len(led)) if len(led) in state.plans else led[-1].end.dispatches,
-            state.tasks_of(len(led)),
-        )
+        number = led[-1].start.round or 1
+        tasks, begun = state.plan(number) if number in state.plans else led[-1].end.dispatches, state.tasks_of(number)
         failure = Failure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
         for task_id, task in numbered(tasks):
             if task_id not in begun:

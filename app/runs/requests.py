@@ -1,5 +1,6 @@
-"""What a caller sends: a run to start or to retry, and a decision on its plan."""
+"""What a caller sends: a run to start or to retry, a decision on what it waits for, and a message for it."""
 
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -15,16 +16,17 @@ from pydantic import (
     model_validator,
 )
 
-from app.bodies import Body, ModelName, Name, Text, folded
+from app.bodies import Body, FileIds, ModelName, Name, Text
 from app.errors import NotFound
 from app.run_options import CountableBudget, NamedTeam, RunOptions
 from app.settings import name_key
 from muster.run.budget import Budget
 from muster.run.events import Said
+from muster.validation import folded
 
 MAX_HISTORY = 10_000
-
-
+MAX_ADDED_CHARS = 20_000
+"""In an answer, or in a message that steers a run."""
 MAX_METADATA = 32
 _NEAR = 0.75
 """How alike two names must be for one to count as a slip for the other."""
@@ -62,8 +64,7 @@ class _Checked(Body):
         plain = re.sub(r"[\W_]", "", name.lower())
         for field, others in cls.protective.items():
             if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_NEAR):
-                remedy = f"Did you mean {field}?" if field in cls.model_fields else "This version has no typed answers."
-                raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. {remedy}".rstrip("."))
+                raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. Did you mean {field}?")
         names = [*cls.model_fields, *(f"budget.{each}" for each in Budget.model_fields if "budget" in cls.model_fields)]
         [nearest] = get_close_matches(name.lower(), names, n=1, cutoff=0)
         return f"The field {name!r} is unknown, and was ignored. The nearest is {nearest}."
@@ -85,6 +86,7 @@ class RunRequest(RunOptions, _Checked):
     thread_ids: dict[Name, Name] = Field({}, description="Of an earlier run or of `/init`, to continue with that team.")
     history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
     continues: Name | None = Field(None, description="An earlier run. This is the next question of its conversation.")
+    files: FileIds = []
     metadata: Metadata = Field({}, description="Your own values. They are returned with the run, and given to tools.")
     language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
         None, description="Of this run's notices. Default: the config's."
@@ -112,7 +114,9 @@ class EditedTask(Body):
 
 
 class Decision(_Checked):
-    protective = {"dispatches": ("tasks", "task", "plans", "steps", "edits", "editedplan", "newplan", "assignments")}
+    protective: ClassVar[Mapping[str, Sequence[str]]] = {
+        "dispatches": ("tasks", "task", "plans", "steps", "edits", "editedplan", "newplan", "assignments")
+    }
 
     decision: Annotated[Literal["approve", "reject"], BeforeValidator(folded)]
     dispatches: list[EditedTask] | None = Field(
@@ -135,6 +139,31 @@ class Decision(_Checked):
         if self.decision == "approve" and self.dispatches == []:
             raise ValueError("dispatches is empty. Leave it out to approve the plan as it is, or reject the plan")
         return self
+
+
+def _as_text(answer: Any) -> Any:
+    return json.dumps(answer) if isinstance(answer, int | float) else answer
+
+
+class PendingDecision(Decision):
+    """For an entry of any kind. A field that its kind does not take is refused."""
+
+    protective = {**Decision.protective, "arguments": ("args", "params", "parameters", "input", "editedarguments")}
+
+    decision: Annotated[Literal["approve", "reject"] | None, BeforeValidator(folded)] = Field(  # type: ignore[assignment]
+        None, description="On a tool call or a plan. `reject` also declines to answer a question."
+    )
+    arguments: dict[str, Any] | None = Field(
+        None, description="With `approve`: what the tool gets, in place of its own."
+    )
+    answer: Annotated[Text | None, BeforeValidator(_as_text)] = Field(
+        None, max_length=MAX_ADDED_CHARS, description="To a question."
+    )
+    feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="For the agent.")
+
+
+class SteeringRequest(Body):
+    message: Text = Field(max_length=MAX_ADDED_CHARS)
 
 
 class UnknownTeam(NotFound):

@@ -1,10 +1,11 @@
 """Begins the journal of a retry with all that the failed run had finished and that still holds."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from muster.run import events
-from muster.run.events import TASK, LogEvent, TurnFailed, TurnFinished
+from muster.run.events import INVALID_OUTPUT, REVISION, TASK, LogEvent, TurnFailed, TurnFinished
 from muster.run.journal import RUN, Outage, Spending, Step, Steps, ToolIntent
 from muster.run.state import RunState, TurnState
 from muster.run.views import TurnUsage
@@ -22,18 +23,20 @@ def carry_over(
     for event in log:
         state.add(event)
     last = log[-1]
-    kept = _kept_turns(state, steps, gave_no_answer=isinstance(last, events.RunFinished) and last.error == "no answer")
+    kept = _kept_turns(state, steps, last.error if isinstance(last, events.RunFinished) else None)
     plans = {number for number in state.plans if _is_used(state, steps, kept, number)}
     return _renamed(log, kept, plans, run_id), _steps_to_replay(state, steps, kept, plans, own_threads)
 
 
-def _kept_turns(state: RunState, steps: Steps, *, gave_no_answer: bool) -> list[TurnState]:
+def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnState]:
     """A turn that failed, or that a budget cut short, is taken again unless later work has built on it."""
     turns = list(state.turns.values())
+    corrections = takewhile(lambda turn: turn.start.part == REVISION and not turn.tool_calls, reversed(turns))
+    to_blame = list(corrections) if error == INVALID_OUTPUT else turns[-1:] if error == "no answer" else []
 
     def is_sound(turn: TurnState) -> bool:
         was_forced = turn.start.stop_reason == "budget" or (turn.end and turn.end.limit)
-        return isinstance(turn.end, TurnFinished) and not was_forced and not (gave_no_answer and turn is turns[-1])
+        return isinstance(turn.end, TurnFinished) and not was_forced and turn not in to_blame
 
     def builds_on(later: TurnState, turn: TurnState) -> bool:
         if not (turn.end and later.start.at >= turn.end.at and later is not turn):
@@ -60,7 +63,8 @@ def _renamed(log: Sequence[LogEvent], kept: Sequence[TurnState], plans: set[int]
     renamed: list[LogEvent] = []
     for event in log:
         changes: dict[str, Any] = {"at": events.now()}
-        if isinstance(event, events.PlanProposed | events.PlanDecided) and event.round in plans:
+        is_of_used_plan = isinstance(event, events.PlanProposed | events.PlanDecided) and event.round in plans
+        if is_of_used_plan or isinstance(event, events.MessageReceived):
             renamed.append(event.model_copy(update=changes))
         elif isinstance(event, events.TurnEvent) and (turn_id := new_ids.get((event.turn_id, event.attempt))):
             changes |= {"turn_id": turn_id, "attempt": 1}

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 import uuid
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, suppress
@@ -14,11 +13,12 @@ from sqlalchemy import Connection, Row
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, GatewayError, NotFound, TooMany
+from app.files import Files, attach
 from app.observing import ids
-from app.runs import plans, records
+from app.runs import records
 from app.runs.preparation import Preparation, with_the_team_of
-from app.runs.records import RunEnd
-from app.runs.requests import Decision, RetryRequest, RunRequest, UnknownTeam, team_named
+from app.runs.records import RunEnd, owned_run
+from app.runs.requests import RetryRequest, RunRequest, UnknownTeam, team_named
 from app.runs.retry import carry_over
 from app.runs.views import Conversation, ConversationPage, RunPage, RunReceipt, RunSummary
 from app.runs.worker import RunWorker
@@ -27,7 +27,6 @@ from app.store import journal, runs
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, Job
-from app.store.sealing import Sealer
 from app.teams.threads import ThreadAccess
 from muster.run.events import CANCELLED, LogEvent, RunStarted, now, read_event
 from muster.run.views import Conclusion, RunView, Status
@@ -43,7 +42,7 @@ _RETRIED = {
     "model",
     "specialist_model",
 }
-_RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language"}
+_RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language", "ask_user", "output_schema"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,7 @@ class Runs:
     limits: Limits
     database: Database
     capacity: Capacity
-    sealer: Sealer
+    files: Files
     preparation: Preparation
     worker: RunWorker
     threads: ThreadAccess
@@ -98,7 +97,7 @@ class Runs:
             return RunReceipt(run_id=row.retried_as, thread_ids=failed.thread_ids)
 
         def begin(db: Connection) -> str | bool:
-            row = _owned(db, caller, run_id)
+            row = owned_run(db, caller, run_id)
             if row.retried_as:
                 return str(row.retried_as)
             runs.set_columns(db, run_id, retried_as=started.run_id)
@@ -134,11 +133,11 @@ class Runs:
         return RunPage(runs=list(map(RunSummary.of, rows[:limit])), next_cursor=_next_cursor(rows, limit))
 
     async def get(self, caller: Caller, run_id: str) -> RunView:
-        return await self.database.read(lambda db: records.read_view(db, _owned(db, caller, run_id)))
+        return await self.database.read(lambda db: records.read_view(db, owned_run(db, caller, run_id)))
 
     async def follow(self, caller: Caller, run_id: str, after: int) -> AsyncGenerator[Sequence[StoredEvent]]:
         """Return the events after that id, up to the run's last. An empty batch is due a heartbeat."""
-        row = await self.database.read(_owned, caller, run_id)
+        row = await self.database.read(owned_run, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
         return self.worker.readers.follow(run_id, after, self.limits.heartbeat_seconds)
@@ -158,42 +157,17 @@ class Runs:
 
     async def outcome(self, caller: Caller, run_id: str) -> RunView:
         """Return the run once it has finished."""
-        row = await self.database.read(_owned, caller, run_id)
+        row = await self.database.read(owned_run, caller, run_id)
         async with aclosing(await self.follow(caller, run_id, row.last_event)) as batches:
             async for _ in batches:
                 pass
         return await self.get(caller, run_id)
 
-    async def decide(self, caller: Caller, run_id: str, decision: Decision) -> RunView:
-        """The run rejoins the runs on its threads, behind those that are there."""
-
-        def store(db: Connection) -> tuple[Job, bool, RunView]:
-            row = _owned(db, caller, run_id)
-            if row.status != Status.WAITING:
-                raise plans.NotWaiting(f"This run waits for no decision: its status is {row.status}.")
-            state = records.read_state(db, row)
-            state.add(event := plans.decided(state, decision, self.limits.plan_tasks))
-            position = runs.position(db, caller.id, row.conversation_id, state.started.thread_ids.values())
-            going_on = {"status": Status.RUNNING, "leg": row.leg + 1, "due_at": time.time()}
-            records.break_in(db, row, [event], **going_on | position | self._for_attempts(caller))
-            return (
-                Job(run_id, row.leg + 1, caller.id),
-                bool(position["behind"]),
-                state.view(Conclusion(status=Status.RUNNING)),
-            )
-
-        async with self.capacity.admission(caller.id):
-            await self.worker.queue.open()
-            job, is_behind, view = await self.database.write(store)
-            self.worker.schedule(job, is_behind=is_behind)
-        self.worker.readers.tell(run_id)
-        return view
-
     async def cancel(self, caller: Caller, run_id: str) -> RunView:
         """One that has finished stays as it is."""
 
         def store(db: Connection) -> RunView | RunEnd:
-            row = _owned(db, caller, run_id)
+            row = owned_run(db, caller, run_id)
             return (
                 records.read_view(db, row)
                 if row.status in FINISHED
@@ -209,8 +183,9 @@ class Runs:
     async def delete(self, caller: Caller, run_id: str) -> None:
         """Its threads stay."""
         await self.database.write(
-            lambda db: _remove(db, [_owned(db, caller, run_id)], "This run has not finished. Cancel it first.")
+            lambda db: _remove(db, [owned_run(db, caller, run_id)], "This run has not finished. Cancel it first.")
         )
+        await self.files.purge()
 
     async def conversations(self, caller: Caller, cursor: int | None, limit: int, words: str) -> ConversationPage:
         found = await self.database.read(runs.conversations, caller.id, cursor, limit + 1, words)
@@ -244,6 +219,7 @@ class Runs:
             with suppress(NotFound):
                 await self.threads.delete(caller, thread_id)
         await self.database.write(lambda db: _remove(db, runs_in(db), unfinished))
+        await self.files.purge()
 
     async def _make_room(self, caller: Caller, *, may_wait: bool) -> None:
         """Refuse a run that would have to be queued while its caller's part of the queue is full."""
@@ -274,17 +250,15 @@ class Runs:
         conversation = conversation or of_threads
         position = runs.position(db, caller.id, conversation, thread_ids) if conversation else {}
         started = started.model_copy(update={"conversation_id": conversation or str(uuid.uuid4()), "at": now()})
-        records.begin(db, caller.id, [started, *more], **columns | position | self._for_attempts(caller))
+        records.begin(db, caller.id, [started, *more], **columns | position | self.worker.columns_for(caller))
+        if started.files:
+            attach(db, caller.id, started.conversation_id, [file.id for file in started.files])
         return bool(position.get("behind"))
 
     def _scheduled(self, caller: Caller, started: RunStarted, *, is_behind: bool) -> RunReceipt:
         ids.add(run=started.run_id)
         self.worker.schedule(Job(started.run_id, 1, caller.id), is_behind=is_behind)
         return RunReceipt(run_id=started.run_id, thread_ids=started.thread_ids)
-
-    def _for_attempts(self, caller: Caller) -> dict[str, Any]:
-        token = caller.upstream_token and self.sealer.seal(caller.upstream_token)
-        return {"durable": self.worker.durable, "process": self.worker.process, "upstream_token": token}
 
     def _of_known_team(self, started: RunStarted) -> RunStarted:
         """Its team may have left the config."""
@@ -305,18 +279,11 @@ class Runs:
             )
         if request.model:
             asked |= {"model": request.model} | ({} if failed.thread_ids else {"specialist_model": None})
-        return RunRequest.model_construct(**asked)
-
-
-def _owned(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
-    row = runs.find(db, run_id)
-    if row is None or row.owner != caller.id:
-        raise NotFound(f"You have no run {run_id!r}. GET /api/multi-agent/runs lists yours.", phrase="run not found")
-    return row
+        return RunRequest.model_construct(**asked, files=[file.id for file in failed.files])
 
 
 def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row[Any], RunStarted]:
-    return _owned(db, caller, run_id), RunStarted.model_validate_json(journal.event(db, run_id, 1))
+    return owned_run(db, caller, run_id), RunStarted.model_validate_json(journal.event(db, run_id, 1))
 
 
 def _check_finished(rows: Sequence[Row[Any]], detail: str) -> None:

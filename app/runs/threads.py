@@ -20,9 +20,10 @@ from app.teams.store import Order, Superseded
 from app.teams.turns import ThreadTurn
 from app.upstream.protocol import UnknownThread
 from app.workload import Cancelled, HandedOver
-from muster.run.context import Answer, ProviderOutage, Response, RunContext, Turn, TurnSpec
+from muster.run.context import Response, RunContext
 from muster.run.events import TurnFailed
 from muster.run.journal import RUN
+from muster.run.turn import Answer, ProviderOutage, Turn, TurnSpec
 from muster.teams import wording
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage

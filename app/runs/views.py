@@ -1,4 +1,4 @@
-"""Lists of runs and conversations, as their caller is shown them."""
+"""Lists of runs, of conversations and of what is pending, as their caller is shown them."""
 
 from datetime import datetime
 from typing import Any, Self
@@ -7,7 +7,7 @@ from pydantic import Field
 from sqlalchemy import Row
 
 from app.errors import Conflict, OverBudget, UpstreamError
-from muster.run.views import Conclusion, Status, StopReason, View
+from muster.run.views import Conclusion, Decided, Pending, Status, StopReason, View
 
 
 class RunSummary(View):
@@ -48,6 +48,20 @@ class Conversation(View):
 
 class ConversationPage(View):
     conversations: list[Conversation]
+    next_cursor: str | None = Field(description="The `cursor` for the next page, where there is one.")
+
+
+class RunPending(Pending):
+    run_id: str
+
+
+class RunDecided(Decided):
+    run_id: str
+    warnings: list[str] = Field([], description="About fields of the decision that were ignored.")
+
+
+class PendingPage(View):
+    pending: list[RunPending]
     next_cursor: str | None = Field(description="The `cursor` for the next page, where there is one.")
 
 

@@ -24,16 +24,17 @@ from app.runs.preparation import Preparation
 from app.runs.queue import DbosQueue, LocalQueue, RunQueue
 from app.runs.readers import Readers
 from app.runs.records import RunEnd
+from app.store import inputs, processes, runs, turns
 from app.store import journal as stored
-from app.store import processes, runs, turns
 from app.store.runs import FencingToken, Job
 from app.store.sealing import Sealer
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster import telemetry
 from muster.exceptions import BudgetExceeded, ConfigError
 from muster.history import HistoryWriter
-from muster.run.events import REFUSED
+from muster.run.events import REFUSED, Input
 from muster.run.views import Conclusion, Status
+from muster.strategies.finishing import play_out
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +76,11 @@ class RunWorker:
     def process(self) -> str:
         return self._heartbeat.id
 
+    def columns_for(self, owner: Caller) -> dict[str, Any]:
+        """Return what the row of a run needs for its attempts, once this process queues it."""
+        token = owner.upstream_token and self._sealer.seal(owner.upstream_token)
+        return {"durable": self.durable, "process": self.process, "upstream_token": token}
+
     def has_room_for(self, owner: str) -> bool:
         return self._jobs_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
@@ -102,6 +108,13 @@ class RunWorker:
         if journal := self._journals.get(run_id):
             with suppress(GatewayError, TimeoutError):
                 await asyncio.wait_for(journal.drain(), _FLUSH_SECONDS)
+
+    async def pass_inputs(self, run_id: str) -> None:
+        """Give an attempt of this process the decisions and messages that wait for it."""
+        if journal := self._journals.get(run_id):
+            with suppress(GatewayError):  # Its next write finds them too.
+                if news := await self._database.read(inputs.after, run_id, journal.inputs_read):
+                    journal.receive(news, max(news))
 
     async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
         """Do what follows once a run's end is stored."""
@@ -188,16 +201,19 @@ class RunWorker:
         finally:
             self._executing.pop(job.run_id).set()
 
-    def _claim(self, db: Connection, job: Job) -> tuple[Row[Any], SqlJournal, legacy.Unlogged] | None:
+    def _claim(self, db: Connection, job: Job) -> tuple[Row[Any], SqlJournal, legacy.Unlogged, dict[int, Input]] | None:
         if not (row := runs.claim(db, job.run_id, job.leg, self.process)):
             return None
         state, is_fresh = records.read_state(db, row), row.attempt == 1
         if not is_fresh:
             turns.pass_to(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
-        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged(db, state)
+        news = inputs.after(db, row.id) if row.inputs else {}
+        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged(db, state), news
 
-    async def _attempt(self, job: Job, row: Row[Any], journal: SqlJournal, unlogged: legacy.Unlogged) -> None:
+    async def _attempt(
+        self, job: Job, row: Row[Any], journal: SqlJournal, unlogged: legacy.Unlogged, news: dict[int, Input]
+    ) -> None:
         started = journal.state.started
         ids.begin(run=row.id, caller=row.owner)
         self._journals[row.id] = journal
@@ -205,6 +221,7 @@ class RunWorker:
             journal.emit(end)
         for key, problem in unlogged.corrections.items():
             journal.put(key, "correction", problem)
+        journal.receive(news, row.inputs)
         try:
             with (
                 self.readers.written_here(row.id),
@@ -212,6 +229,7 @@ class RunWorker:
                 telemetry.run_span(started.strategy, row.id) as span,
             ):
                 caller, outcome = await self._outcome(row, journal)
+                journal.close()
                 if isinstance(outcome, Conclusion):
                     self._conclude(caller, journal, outcome)
                     if outcome.error:
@@ -239,7 +257,7 @@ class RunWorker:
         try:
             async with journal.stopper.stoppable():
                 strategy, run = await self._preparation.load(caller, row, journal)
-                verdict = await strategy.play(run)
+                verdict = await play_out(strategy, run)
         except BudgetExceeded as stop:
             return caller, Conclusion(status=Status.FAILED, stop_reason="budget", error=REFUSED, detail=str(stop))
         except Exception as error:
@@ -251,7 +269,7 @@ class RunWorker:
         if verdict.failure:
             return caller, Conclusion(**told, status=Status.FAILED, error=verdict.error, detail=verdict.failure)
         told |= {"stop_reason": verdict.stop_reason or "answered", "winner": verdict.winner}
-        return caller, Conclusion(**told, status=Status.SUCCEEDED, final=verdict.final)
+        return caller, Conclusion(**told, status=Status.SUCCEEDED, final=verdict.final, output=verdict.output)
 
     def _conclude(self, caller: Caller, journal: SqlJournal, conclusion: Conclusion) -> None:
         state, cut_short = journal.state, journal.state.open_turns
@@ -277,7 +295,9 @@ class RunWorker:
                 self.schedule(Job.of(row))
 
         journal.emit_request()
-        journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None)
+        # The wait for a plan is known from its events. Any other is timed from here.
+        since = time.time() if journal.state.open_requests else None
+        journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
     def _requeue(self, job: Job, row: Row[Any], journal: SqlJournal, reason: GatewayError) -> None:
         """Store all that this attempt has, and have DBOS begin the next when it is due."""
@@ -314,6 +334,8 @@ class RunWorker:
                 row, journal = rows.get(token.run_id), self._journals.get(token.run_id)
                 if journal and journal.token == token and (row is None or row.attempt != token.attempt_no):
                     journal.stopper.stop(why_lost(row))
+                elif journal and row and row.inputs > journal.inputs_read:
+                    await self.pass_inputs(token.run_id)
         if self._workload.draining:
             return
 

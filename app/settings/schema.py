@@ -98,6 +98,9 @@ class Auth(Section):
 class Limits(Section, TeamLimits):
     body_bytes: PositiveInt = 8 * 2**20
     """Bytes in a request's body. More is a 413."""
+    file_bytes_per_caller: PositiveInt = 2**30
+    """Bytes in all of one caller's files, artifacts included. An upload past that is a 413. A file counts with its text
+    where that is longer, and for at least 4 KiB."""
     turns: PositiveInt = 2000
     """Turns and runs in flight in one process, queued ones included. More is a 429. As many calls of runs are made at
     once, and the rest wait."""
@@ -159,6 +162,9 @@ class Retention(Section):
     """Days for which a finished run is kept, with its events."""
     thread_days: PositiveFloat | None = None
     """Days for which a thread is kept after its last turn or notice through Muster, unless an unfinished run has it."""
+    file_days: PositiveFloat | None = None
+    """Days for which a file is kept after it was stored or last sent with a question, unless an unfinished run has it.
+    A conversation's files also go with the last of its runs and threads."""
 
 
 class Logging(Section):

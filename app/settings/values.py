@@ -9,8 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 from pydantic_settings import NoDecode
 
-from app.bodies import folded
-from muster.validation import split_commas
+from muster.validation import folded, split_commas
 
 T = TypeVar("T")
 

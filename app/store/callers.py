@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, func, select, union
 
-from app.store import runs, sessions
+from app.store import files, runs, sessions
 from app.store import tables as t
 
 _OWNED = {
     "runs": t.runs,
     "threads": t.threads,
+    "files": t.files,
     "agents": t.agents,
     "sessions": t.sessions,
     "traces": t.traces,
@@ -26,6 +27,7 @@ def known(db: Connection) -> Sequence[str]:
 def holdings(db: Connection, owner: str) -> Counter[str]:
     counts = {kind: select(func.count()).where(table.c.owner == owner) for kind, table in _OWNED.items()}
     counts["agents"] = counts["agents"].where(~t.agents.c.shared)
+    counts["files"] = counts["files"].where(t.files.c.is_whole)
     counts["remembered messages"] = select(func.count()).where(t.memories.c.scope == owner)
     return +Counter({kind: db.scalar(count) or 0 for kind, count in counts.items()})
 
@@ -42,6 +44,7 @@ def agent_names(db: Connection, owner: str) -> Sequence[str]:
 def remove(db: Connection, owner: str) -> None:
     """But for its threads and agents, which an upstream may have too."""
     runs.remove(db, select(t.runs.c.id).filter_by(owner=owner))
+    files.discard_all_of(db, owner)
     sessions.remove(db, db.execute(select(t.sessions).filter_by(owner=owner)).all())
     db.execute(delete(t.memories).filter_by(scope=owner))
     for table in (t.traces, t.spending):

@@ -2,6 +2,7 @@
 
 import time
 import unicodedata
+import uuid
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -21,11 +22,10 @@ from sqlalchemy import (
     update,
 )
 
-from app.store import processes
-from app.store.tables import questions, run_events, run_steps, runs, threads
-from muster.run.views import Status
+from app.store import files, processes
+from app.store.tables import pending, questions, run_events, run_inputs, run_steps, runs, threads
+from muster.run.views import UNFINISHED, Status
 
-UNFINISHED = (Status.RUNNING, Status.WAITING)
 FINISHED = tuple(status for status in Status if status not in UNFINISHED)
 
 
@@ -70,10 +70,11 @@ _CLAIM = (
     .returning(runs)
 )
 _IS_HELD = select(runs.c.seq).where(*_HELD, _RUNNING)
-_CHANGE = update(runs).where(*_HELD, runs.c.version == bindparam("at_version"))
+_CHANGE = update(runs).where(*_HELD, runs.c.version == bindparam("at_version")).returning(runs.c.inputs)
+_CHANGE_IF_ALL_READ = _CHANGE.where(runs.c.inputs == bindparam("inputs_read"))
 _SET = update(runs).where(_THIS)
 _PROGRESS = select(runs.c.id, runs.c.last_event).where(_AMONG)
-_ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status).where(_AMONG)
+_ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status, runs.c.inputs).where(_AMONG)
 _BEHIND = select(runs).where(runs.c.behind == bindparam("run_id"), runs.c.behind.is_not(None))
 _ORPHANS = select(runs).where(_RUNNING, or_(_FREE, ~runs.c.durable), ~processes.is_alive(runs.c.process))
 _ANY_DURABLE = select(exists().where(_RUNNING, runs.c.durable))
@@ -102,10 +103,12 @@ def set_columns(db: Connection, run_id: str, **columns: Any) -> None:
 
 
 def remove(db: Connection, run_ids: Collection[str] | Select[Any]) -> None:
-    """Remove runs with their journals."""
-    for table in (run_events, run_steps, questions):
+    """Remove runs with their journals, and with the files of any conversation that ends with them."""
+    for table in (run_events, run_steps, run_inputs, pending, questions):
         db.execute(delete(table).where(table.c.run_id.in_(run_ids)))
-    db.execute(delete(runs).where(runs.c.id.in_(run_ids)))
+    ended = db.scalars(delete(runs).where(runs.c.id.in_(run_ids)).returning(runs.c.conversation_id))
+    for conversation_id in set(ended):
+        files.release(db, conversation_id)
 
 
 # Attempts.
@@ -120,10 +123,16 @@ def is_held(db: Connection, token: FencingToken) -> bool:
     return db.execute(_IS_HELD, token._asdict()).first() is not None
 
 
-def change(db: Connection, token: FencingToken, version: int, **columns: Any) -> bool:
-    """Raise the row's version. False, with nothing changed, where the run has another attempt or another version."""
+def change(db: Connection, token: FencingToken, version: int, inputs_read: int, **columns: Any) -> int | None:
+    """Raise the row's version, and return its count of `inputs`.
+
+    None, with nothing changed, where the run has another attempt or another version. The same where it would stop
+    running with more inputs than have been read.
+    """
     values = token._asdict() | {"at_version": version, "version": version + 1} | columns
-    return db.execute(_CHANGE, values).rowcount == 1
+    if "status" in columns:
+        return db.scalars(_CHANGE_IF_ALL_READ, values | {"inputs_read": inputs_read}).first()
+    return db.scalars(_CHANGE, values).first()
 
 
 def attempts(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
@@ -194,6 +203,13 @@ def conversation_on(db: Connection, thread_ids: Sequence[str]) -> str | None:
 def join_conversation(db: Connection, thread_ids: Collection[str], conversation_id: str) -> None:
     if thread_ids:
         db.execute(_JOIN, {"thread_ids": list(thread_ids), "to": conversation_id})
+
+
+def conversation_for(db: Connection, thread_ids: Sequence[str]) -> str:
+    """Return the conversation of these threads. Threads that have none yet begin one."""
+    conversation_id = conversation_on(db, thread_ids) or str(uuid.uuid4())
+    join_conversation(db, thread_ids, conversation_id)
+    return conversation_id
 
 
 def conversation_threads(db: Connection, owner: str, conversation_id: str) -> Sequence[str]:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -116,6 +117,7 @@ threads = Table(
     _required("updated_at", Double),
     Column("conversation_id", Text),
     Index("threads_by_owner", "owner", "created_at"),
+    Index("threads_by_conversation", "conversation_id", **_only_where("conversation_id IS NOT NULL")),
 )
 """Whose each thread is, on any upstream. Only the embedded one keeps their messages here too."""
 
@@ -245,6 +247,7 @@ runs = Table(
     Column("place", Integer, nullable=False, server_default="0"),
     Column("version", Integer, nullable=False, server_default="0"),
     Column("queued_seconds", Double, nullable=False, server_default="0"),
+    Column("inputs", Integer, nullable=False, server_default="0"),
     Index("runs_by_conversation", "conversation_id", "seq"),
     Index("runs_behind", "behind", **_only_where("behind IS NOT NULL")),
     Index("runs_by_id", "id", unique=True),
@@ -257,6 +260,7 @@ runs = Table(
 `leg` counts the times that the run was queued, each as a workflow of its own. It may start at `due_at`, which is null
 once it has. `process` is the one that last queued or ran it. A run waits `behind` another of its conversation, and
 `place` is its order of arrival there. `upstream_token` is encrypted, and kept only while the run is running.
+`inputs` counts the rows that `run_inputs` has ever had for it.
 """
 
 run_events = Table(
@@ -280,6 +284,67 @@ run_steps = Table(
     Index("run_steps_once", "run_id", "scope", "name", unique=True),
 )
 """The model calls and tool calls that a replay or a retry needs. A turn outside any run stands in for its run here."""
+
+run_inputs = Table(
+    "run_inputs",
+    schema,
+    Column("run_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("data", Text),
+)
+"""Decisions and messages that a running run has accepted, as events. Its attempt moves them into its log."""
+
+pending = Table(
+    "pending",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("run_id", Text),
+    _required("id", Text),
+    _required("owner", Text),
+    Column("approver_role", Text),
+    Index("pending_once", "run_id", "id", unique=True),
+    Index("pending_by_decider", "approver_role", "owner"),
+)
+"""An index of what waits for a person. Each run's log has the entries themselves."""
+
+files = Table(
+    "files",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("id", Text),
+    _required("owner", Text),
+    _required("is_whole", Boolean),
+    _required("counted_bytes", BigInteger),
+    _required("used_at", Double),
+    _required("details", JSON),
+    Index("files_by_id", "id", unique=True),
+    Index("files_by_owner", "owner", "seq", "counted_bytes"),
+    Index("files_by_age", "is_whole", "used_at"),
+)
+"""A file is written and removed in many short transactions, and is hidden unless it `is_whole`.
+
+`used_at` is when it was stored, or last given to a conversation.
+"""
+
+file_parts = Table(
+    "file_parts",
+    schema,
+    Column("file_id", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("data", LargeBinary),
+)
+"""`kind` is `content` or `text`."""
+
+conversation_files = Table(
+    "conversation_files",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("conversation_id", Text),
+    _required("file_id", Text),
+    Index("conversation_files_once", "conversation_id", "file_id", unique=True),
+    Index("conversation_files_by_file", "file_id"),
+)
 
 questions = Table(
     "questions",

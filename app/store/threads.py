@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Text, bindparam, delete, exists, insert, select, update
 
-from app.store import messages
+from app.store import files, messages
 from app.store import tables as t
 from app.store.messages import Placement
 
@@ -81,4 +81,6 @@ def touch(db: Connection, owner: str, ids: Collection[str]) -> None:
 def remove(db: Connection, thread_id: str) -> None:
     held = delete(t.thread_messages).where(t.thread_messages.c.thread_id == thread_id)
     messages.purge(db, db.scalars(held.returning(t.thread_messages.c.message_seq)).all())
-    db.execute(delete(t.threads).where(t.threads.c.id == thread_id))
+    removal = delete(t.threads).where(t.threads.c.id == thread_id).returning(t.threads.c.conversation_id)
+    if conversation_id := db.scalar(removal):
+        files.release(db, conversation_id)

@@ -21,9 +21,9 @@ from sqlalchemy import (
 )
 
 from app.store import processes
-from app.store.runs import UNFINISHED, FencingToken
+from app.store.runs import FencingToken
 from app.store.tables import runs, turns
-from muster.run.views import Status
+from muster.run.views import UNFINISHED, Status
 
 
 class State(StrEnum):
@@ -32,7 +32,7 @@ class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
-    """Its run waits for a provider. Meanwhile it does not hold its thread, and nobody waits for it."""
+    """It waits for a provider or a person. Meanwhile it does not hold its thread, and nobody waits for it."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"

@@ -11,8 +11,8 @@ import orjson
 from app.errors import GatewayError
 from muster import sse
 from muster.messages import Message, ToolCall, ToolResult
-from muster.run.context import Turn
 from muster.run.events import MessageAdded, TextChunk
+from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, as_streamed, text_of
 
 MAX_CHARS = 4 * 2**20

@@ -4,8 +4,12 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sqlalchemy import Connection
+
 from app.auth.caller import Caller
 from app.capacity import Capacity
+from app.files import attach
+from app.store import runs
 from app.store.runs import FencingToken
 from app.store.turns import Part
 from app.teams.assembly import Assembly, chosen_model, is_leaders, member_of, team_of
@@ -35,6 +39,7 @@ class Router:
         asked: TeamTurn,
         model: str | None,
         stop_skills: Sequence[str],
+        file_ids: Sequence[str],
         *,
         wait_for_team: bool,
     ) -> SingleTurn:
@@ -44,6 +49,8 @@ class Router:
         order = await self.order(caller, Notices(self.runner.store.words(), team), asked, new_turn_id(), model)
         given = replace(order.given, stop_skills=frozenset(map(name_key, stop_skills)))
         order = replace(order, given=given, waits_for=order.waits_for if wait_for_team else ())
+        if file_ids:
+            order = replace(order, conversation_id=await self.runner.database.write(_attach, order, file_ids))
         return await SingleTurn.start(self.runner, self.capacity, order)
 
     async def order(
@@ -60,11 +67,18 @@ class Router:
         threads = await self.runner.upstream.threads.get(caller, team.threads.values())
         thread_id, others = team.threads[agent], team.threads_without(agent)
         given = TurnInput(turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token))
+        conversation = threads[thread_id].conversation_id
+        order = Order(caller, given, agent, Part.LEADER, (asked, notices), token=token, conversation_id=conversation)
         if not asked.leads:
             leaders = [other for other in others if is_leaders(threads[other])]
             report = Report(task=asked.message, thread_ids=leaders or others)
-            return Order(caller, given, agent, Part.SPECIALIST, (asked, notices), report=report, token=token)
+            return replace(order, part=Part.SPECIALIST, report=report)
 
         await self.assembly.ensure_briefed(caller, notices, agent)
         given = replace(given, model=model or chosen_model(threads[thread_id]), leading=True)
-        return Order(caller, given, agent, Part.LEADER, (asked, notices), waits_for=others, token=token)
+        return replace(order, given=given, waits_for=others)
+
+
+def _attach(db: Connection, order: Order, file_ids: Sequence[str]) -> str:
+    attach(db, order.caller.id, conversation_id := runs.conversation_for(db, order.thread_ids), file_ids)
+    return conversation_id

@@ -5,23 +5,27 @@ import logging
 import weakref
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
 from app.capacity import Capacity
 from app.errors import GatewayError, ShuttingDown, TooMany, presentable
+from app.files import ConversationFiles
 from app.observing import activity, ids, metrics
-from app.store import journal, spending, turns
+from app.store import files, journal, runs, spending, turns
 from app.teams.frames import Feed, FrameDecoder, encode_frame, error_frame
 from app.teams.store import SINGLE_TURN, Failure, Order
 from app.teams.turns import ThreadTurn, TurnRunner
 from app.upstream.protocol import metadata_frame
 from app.workload import Cancelled, Interrupted
 from muster import sse, telemetry
+from muster.files.reading import FileInfo
 from muster.run.budget import NO_RESERVE
-from muster.run.context import RunContext, Turn, TurnSpec
+from muster.run.context import RunContext
 from muster.run.events import Event, MessageAdded, TextChunk
 from muster.run.journal import MemoryJournal, Step
+from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import text_of
 from muster.teams.notices import Outcome
 from muster.teams.turns import Ending, TeamTurn
@@ -107,6 +111,23 @@ class SingleTurn(ThreadTurn):
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         await super().begin(run_id, metadata_frame)
         self._open_stream(metadata_frame)
+
+    async def take_place(self) -> bool:
+        """A turn that it has waited for may have written the conversation's first file."""
+        has_waited, order, runner = await super().take_place(), self.order, self.runner
+        listed = await runner.database.read(_files_on, order.thread_id) if has_waited or order.conversation_id else []
+        conversation = partial(runs.conversation_for, thread_ids=order.thread_ids)
+        self.turn.run.files = ConversationFiles(runner.files, order.caller.id, listed, conversation)
+        return has_waited
+
+    def last_frame(self, ending: Ending) -> dict[str, Any] | None:
+        """A turn that has met no file gets no more than the released fields."""
+        frame, turn = super().last_frame(ending), self.turn
+        if frame is None or not turn.run.files.listed:
+            return frame
+        artifacts = [each.model_dump() for each in (*self._journal.state.artifacts.values(), *turn.presented)]
+        added = {"artifacts": artifacts, "warnings": list(dict.fromkeys(turn.warnings))}
+        return frame | {name: listed for name, listed in added.items() if listed}
 
     async def for_leader(self, asked: TeamTurn) -> TeamTurn:
         others = [each for each in self.order.thread_ids if each != self.order.thread_id]
@@ -198,3 +219,8 @@ class SingleTurn(ThreadTurn):
                 self.feed.close(self.closing_frames + (sse.encode(None, last_frame) if last_frame else b""))
         except Exception as error:
             self.feed.close(error_frame(presentable(error)))
+
+
+def _files_on(db: Connection, thread_id: str) -> list[FileInfo]:
+    conversation_id = runs.conversation_on(db, [thread_id])
+    return files.of_conversation(db, conversation_id) if conversation_id else []

@@ -55,6 +55,8 @@ class Order:
     report: Report | None = None
     token: FencingToken | None = None
     """The fencing token of the parent run. None for a single turn."""
+    conversation_id: str | None = None
+    """That of its thread when it was asked for, if that had one."""
 
     @property
     def id(self) -> str:
@@ -66,8 +68,8 @@ class Order:
 
     @property
     def thread_ids(self) -> list[str]:
-        """Its own thread, and those that its notices may go to."""
-        return list(self.for_team[1].team.threads.values()) if self.for_team else [self.thread_id]
+        """Its own thread, and then those that its notices may go to."""
+        return [self.thread_id, *(self.for_team[1].team.threads_without(self.agent) if self.for_team else ())]
 
     @property
     def ticket(self) -> Ticket:
@@ -175,7 +177,7 @@ class TurnStore:
         """Other turns may use the thread meanwhile. They see its task, so they must see what it has done too."""
         self._change(db, order, state=State.PAUSED)
         self._threads.record(
-            db, order.caller.id, order.thread_id, [for_thread(*each) for each in recorded_messages(steps)]
+            db, order.caller.id, order.thread_id, [for_thread(*each) for each in recorded_messages(steps, paused=True)]
         )
         self.post(db, order.caller.id, (), freed=[order.thread_id])
 

@@ -61,15 +61,17 @@ class ThreadAccess:
                 await step(row.id)
         await self._upstream.threads.delete(caller, thread_id)
         await self._database.write(_forget, thread_id)
+        await self._runner.files.purge()
 
     async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> SingleTurn:
         """A plain turn: no team, no notices, no last frame."""
-        await self.get(caller, given.thread_id)
+        thread = await self.get(caller, given.thread_id)
         if not await self._upstream.catalog.agents(caller, [given.agent]):
             raise UnknownAgent(given.agent)
         if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
-        return await SingleTurn.start(self._runner, self._capacity, Order(caller, given, given.agent, Part.PLAIN))
+        order = Order(caller, given, given.agent, Part.PLAIN, conversation_id=thread.conversation_id)
+        return await SingleTurn.start(self._runner, self._capacity, order)
 
     async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row[Any]:
         await self.get(caller, thread_id)
@@ -86,7 +88,7 @@ class ThreadAccess:
                 f"Run {run_id!r} has already {row.state}, and cannot be cancelled.", phrase="not cancellable"
             )
         if row.state == State.PAUSED:
-            detail = f"This turn waits for its provider. Cancel its whole run, {row.run_id}, or wait until it goes on."
+            detail = f"This turn waits for its provider or for a person. Cancel its whole run, {row.run_id}."
             raise Conflict(detail, phrase="not cancellable")
         await self._runner.cancel(row.id)
         if wait:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from app.errors import GatewayError, ShuttingDown, UpstreamError, presentable
+from app.files import Files
 from app.heartbeat import Heartbeat
 from app.observing import ids
 from app.periodic import every
@@ -17,7 +18,7 @@ from app.teams.store import Order, TurnStore
 from app.upstream.protocol import Earlier, Upstream, UpstreamOutcome
 from app.workload import Cancelled, HandedOver, Stopper, Workload
 from muster import telemetry
-from muster.run.context import ProviderOutage, Turn
+from muster.run.turn import ProviderOutage, Turn
 from muster.teams.notices import Outcome
 from muster.teams.turns import Ending, Exchange, InvalidDispatch, TeamTurn, take_team_turn
 
@@ -37,12 +38,14 @@ class TurnRunner:
         heartbeat: Heartbeat,
         store: TurnStore,
         upstream: Upstream,
+        files: Files,
     ) -> None:
         self.limits = limits
         self.database = database
         self.workload = workload
         self.store = store
         self.upstream = upstream
+        self.files = files
         self.in_flight: dict[str, ThreadTurn] = {}
         self._heartbeat = heartbeat
 
@@ -114,7 +117,7 @@ class ThreadTurn(ABC):
         with ids.meanwhile(turn=order.id):
             try:
                 async with self._stopper.stoppable():
-                    await self._take_place()
+                    await self.take_place()
                     # After the thread, so that no turn holds a slot while it waits for one that needs it.
                     async with self.slot():
                         return await self._answer()
@@ -176,12 +179,15 @@ class ThreadTurn(ABC):
     @abstractmethod
     def relay(self, frames: bytes) -> None: ...
 
-    async def _take_place(self) -> None:
+    async def take_place(self) -> bool:
+        """Return once the turn holds its thread, and whether it has had to wait for that."""
         runner = self.runner
         blocker, self._earlier = await runner.database.write(runner.store.enqueue, self.order)
+        has_waited = bool(blocker)
         while blocker:
             await runner.wait_for(blocker)
             blocker = await runner.database.write(runner.store.advance, self.order)
+        return has_waited
 
     async def _answer(self) -> Ending:
         limits = self.runner.limits

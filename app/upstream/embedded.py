@@ -35,7 +35,7 @@ from muster import sse
 from muster.agents.agent import Agent
 from muster.exceptions import AgentError, ProviderError
 from muster.messages import ORCHESTRATION
-from muster.run.context import ProviderOutage, Turn
+from muster.run.turn import ProviderOutage, Turn
 from muster.security import error_text, masked
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Outcome

@@ -16,7 +16,7 @@ from app.settings import Settings, name_key
 from app.store.messages import Quotable
 from muster import sse
 from muster.messages import ORCHESTRATION
-from muster.run.context import Turn
+from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Outcome
 
@@ -40,6 +40,7 @@ class Thread:
     metadata: Mapping[str, Any]
     created_at: float
     updated_at: float
+    conversation_id: str | None = None
 
 
 class Earlier(NamedTuple):
@@ -201,7 +202,7 @@ def owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str,
 
 
 def thread_of(row: Row[Any]) -> Thread:
-    return Thread(row.id, row.metadata, row.created_at, row.updated_at)
+    return Thread(row.id, row.metadata, row.created_at, row.updated_at, row.conversation_id)
 
 
 def configured_models(settings: Settings) -> dict[str, str]:

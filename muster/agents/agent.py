@@ -16,7 +16,7 @@ from muster.messages import Message
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.providers import PROVIDERS, provider_named
-from muster.run.context import Answer, Turn
+from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.functions import FunctionTool
 from muster.tools.toolbox import ToolSource
@@ -31,6 +31,7 @@ class Agent:
     """Answers through a `handler`, a `provider`, or a `model` that is a whole `ModelConfig`.
 
     `role` and `description` are only labels. An agent with no backend can be built, and fails when it is called.
+    `approve` names those of its functions that a person must approve, or is true for all.
     """
 
     def __init__(
@@ -58,6 +59,8 @@ class Agent:
         tool_limits: ToolLimits | Mapping[str, float] = _TOOL_LIMITS,
         client: ModelClient | None = None,
         fallbacks: Sequence[ModelConfig] = (),
+        approve: bool | Iterable[str | Callable[..., Any]] = (),
+        write_files: bool = False,
     ) -> None:
         provider = None if provider is None else provider_named(provider)
         if provider and not (model or PROVIDERS[provider].default_model):
@@ -84,7 +87,8 @@ class Agent:
         self.description = description
         self.price = None if price is None else Price.model_validate(price)
         self.skills = skills
-        self._tools = [tool if isinstance(tool, ToolSource) else FunctionTool(tool) for tool in tools]
+        self.write_files = write_files
+        self._tools = _sources(name, list(tools), approve)
         self._tool_limits = ToolLimits.model_validate(tool_limits)
         if handler is not None and self._tools:
             raise ValueError(f"Agent {name!r} has a handler, and only a model can call tools.")
@@ -174,6 +178,7 @@ class Agent:
             self.response_cache,
             caches=self.cache,
             verbatim=not isinstance(self.model, ModelConfig),
+            writes_files=self.write_files,
         )
 
     def _model(self) -> ModelConfig:
@@ -192,3 +197,19 @@ class Agent:
     def _with_own(self, model: ModelConfig, *options: str) -> ModelConfig:
         own = {key: value for key in options if (value := getattr(self, key)) is not None}
         return model.model_copy(update=own) if own else model
+
+
+def _sources(
+    agent: str, tools: Sequence[Callable[..., Any] | ToolSource], approve: bool | Iterable[str | Callable[..., Any]]
+) -> list[ToolSource]:
+    functions = {getattr(tool, "__name__", "") for tool in tools if not isinstance(tool, ToolSource)}
+    listed = (functions if approve else ()) if isinstance(approve, bool) else split_commas(approve)
+    names = {getattr(each, "__name__", each) for each in listed}
+    if unknown := names - functions:
+        raise ValueError(f"Agent {agent!r} has no function {unknown.pop()!r} to approve. Name one of its tools.")
+    return [
+        tool
+        if isinstance(tool, ToolSource)
+        else FunctionTool(tool, needs_approval=getattr(tool, "__name__", "") in names)
+        for tool in tools
+    ]

@@ -1,10 +1,12 @@
 """One model call of an agent: which model gets it, what that model is sent, and what is tried when it fails."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from muster.agents.backend import Prompt
+from muster.agents.files import with_images
 from muster.agents.shaping import shape, without_images
 from muster.agents.skills import Skill, introduce
 from muster.agents.window import size_of
@@ -13,9 +15,10 @@ from muster.exceptions import AgentError, ProviderError
 from muster.messages import Message, Reply, Tool
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
-from muster.models.failures import ContextOverflow, ToolsRefused
+from muster.models.failures import ContextOverflow, ModelUnusable, RequestRefused, ToolsRefused
 from muster.models.model import CachedModel, Model, Request
-from muster.run.context import ProviderOutage, Turn
+from muster.models.request import schema_format
+from muster.run.turn import ProviderOutage, Turn
 from muster.usage import estimate_tokens
 
 _MAX_SHORTENINGS = 4
@@ -39,6 +42,8 @@ class Asking:
     verbatim: bool
     prompt: Prompt
     turn: Turn
+    own_tools: Sequence[str] = ()
+    """The names of Muster's own tools among the agent's. A model that takes no tools goes without them."""
     broke_off: tuple[ModelConfig, ...] = ()
 
     async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
@@ -66,32 +71,64 @@ class Asking:
         model = await self.client.model(config)
         if self.cache is not None:
             model = CachedModel(model, self.cache, self.turn.run.cache_scope)
-        history = history if config.vision else list(map(without_images, history))
+        history = list(map(without_images, history)) if config.vision is False else history
         if tools and config.tool_calls and not self.client.experience(config).refuses_tools:
             try:
-                return await self._fitted_reply(model, history, tools)
+                return await self._richest_reply(model, history, tools)
             except ToolsRefused:
                 pass
         if tools and self.needs_tools:
             raise AgentError(f"Model {config.name!r} takes no tools, and this agent has some. Use another model.")
-        return await self._fitted_reply(model, history, ())
+        if self.own_tools:
+            lacking = ", ".join(self.own_tools)
+            self.turn.warnings.append(f"{self.turn.spec.agent} lacked {lacking}: model {config.name!r} takes no tools.")
+        return await self._richest_reply(model, history, ())
 
-    async def _fitted_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+    async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        """Ask with the provider's structured output and with the files' images, and without what it then refuses."""
+        config, schema, turn = model.config, self.turn.spec.output_schema, self.turn
+        has_images = bool(turn.run.files.listed) and any(message.attachments for message in history)
+        if schema is None and not has_images:
+            return await self._fitted_reply(model, history, tools, self.prompt.response_format)
+
+        experience = self.client.experience(config)
+        is_native = schema != experience.refused_schema and (not tools or config.takes_schema_with_tools)
+        blind = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
+        tries = [(schema if is_native else None, blind), (None, blind)]
+        tries += [(None, f"model {config.name!r} refused it")] if has_images and not blind else []
+        while True:
+            native, refusal = tries.pop(0)
+            tries = [each for each in tries if each != (native, refusal)]
+            shown = await with_images(history, turn, refusal) if has_images else history
+            try:
+                reply = await self._fitted_reply(model, shown, tools, None if native is None else schema_format(native))
+            except ProviderError as error:
+                # OpenRouter answers 404 for what no endpoint of a model takes.
+                if not (tries and isinstance(error, RequestRefused | ModelUnusable | ToolsRefused)):
+                    raise
+            else:
+                if schema is not None and is_native and native is None and refusal == blind:
+                    experience.refused_schema = schema
+                return reply
+
+    async def _fitted_reply(
+        self, model: Model, history: Sequence[Message], tools: Sequence[Tool], reply_format: Mapping[str, Any] | None
+    ) -> Reply:
         """Where the server says that the prompt is too long, shorten it and ask again."""
         parts = (self.system_prompt, self.prompt.instructions, introduce(self.skills, loadable=bool(tools)))
         system = "\n\n".join(part for part in parts if part)
         if self.verbatim:
             head = [Message.of("system", system)] if system else []
-            request = Request([*head, *history], tools, stream=False, response_format=self.prompt.response_format)
+            request = Request([*head, *history], tools, stream=False, response_format=reply_format)
             return await model.complete(request, self.turn)
 
         config, experience = model.config, self.client.experience(model.config)
-        schemas = estimate_tokens(str(tools)) if self.needs_tools else 0
+        schemas = estimate_tokens(str(tools)) if self.needs_tools or self.own_tools else 0
         most, tries = experience.longest_prompt, 0
         messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
         while True:
             try:
-                reply = await model.complete(Request(messages, tools), self.turn)
+                reply = await model.complete(Request(messages, tools, response_format=reply_format), self.turn)
             except ContextOverflow as overflow:
                 refused, tries = size_of(messages), tries + 1
                 most = int((refused + schemas) * overflow.share_that_fits)

@@ -2,16 +2,19 @@
 
 import inspect
 import secrets
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from muster.agents.files import with_files
 from muster.blocking import call_either
 from muster.exceptions import error_in
 from muster.messages import Keep, Message, Tool
 from muster.plain_json import without_surrogates
-from muster.run.context import Answer, RunContext, Turn, TurnSpec
+from muster.run.context import RunContext
+from muster.run.turn import Answer, Turn, TurnSpec
 from muster.usage import Usage
 
 ChatMessages = Iterable[Mapping[str, Any]]
@@ -74,7 +77,13 @@ class HandlerBackend:
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         await turn.accepted()
         await turn.run.journal.flush()
+        added = await turn.hear(1, prompt.messages)
+        if added or turn.run.files.listed:
+            *earlier, last = await with_files(prompt.messages, turn, sys.maxsize)
+            prompt = replace(prompt, messages=[*earlier, *added, last])
         offered = {"context": prompt.context} if _takes_context(self.handler) else {}
+        if not offered and (added or any(not file.agent for file in turn.run.files.listed)):
+            turn.warnings.append(f"{turn.spec.agent} takes no context, so it got no file and no added message.")
         inner: list[Answer] = []
         outer = _calling.set((turn.run, inner))
         try:

@@ -14,7 +14,7 @@ from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig, choose_model, fallbacks_of
 from muster.models.providers import PROVIDERS
-from muster.run.context import Answer, Turn
+from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.grants import ToolServers
 
@@ -78,7 +78,7 @@ class Builder:
             return self._fallback(config, named, labels)
         if config.kind == "model" or config.kind in PROVIDER_KINDS:
             options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
-            shared = config.model_dump(include={"temperature", "max_tokens", "cache"})
+            shared = config.model_dump(include={"temperature", "max_tokens", "cache", "write_files"})
             options |= shared | {"system_prompt": config.system_prompt or None, "client": self.client}
             options |= {"tools": self._tools(config), "tool_limits": self.tool_limits}
         else:

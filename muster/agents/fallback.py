@@ -7,7 +7,7 @@ from typing import Any
 from muster.agents.agent import Agent
 from muster.agents.backend import Backend, Prompt
 from muster.exceptions import AgentError, BudgetExceeded, error_in
-from muster.run.context import Answer, ProviderOutage, Turn
+from muster.run.turn import Answer, ProviderOutage, Turn
 from muster.security import error_text
 from muster.usage import Usage
 

@@ -44,7 +44,7 @@ class KindRules(NamedTuple):
 PROVIDER_KINDS = ("deepseek", "openai")
 UNINTENDED_MOCK = "has no kind, so it is a mock and calls no model. Add `kind: model`."
 _OF_ANY_KIND = "name kind description role capabilities"
-_OF_MODELS = "model system_prompt temperature max_tokens cache price tools"
+_OF_MODELS = "model system_prompt temperature max_tokens cache price tools write_files"
 
 KINDS = {
     "mock": KindRules("message_template", handler=handlers.mock),
@@ -132,6 +132,8 @@ class AgentConfig(BaseModel):
     """The names of its skills."""
     tools: Annotated[list[str | Callable[..., Any]], BeforeValidator(split_commas)] = []
     """Each is `server`, `server.tool`, or in Python a function."""
+    write_files: bool = False
+    """Gives it the tool `write_file`, for reports and tables that the user downloads."""
     temperature: Temperature | None = None
     """As for a model."""
     max_tokens: PositiveInt | None = None

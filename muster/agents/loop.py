@@ -8,19 +8,22 @@ from functools import partial
 from muster.agents.asking import Asking, StartAgain
 from muster.agents.backend import Prompt
 from muster.agents.calls import as_meant, markup_in
+from muster.agents.files import FileTools, with_files
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
+from muster.agents.tool_use import ASKING_THE_USER, ToolUse
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
 from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, ToolCall, ToolResult
 from muster.models.client import ModelClient, shared_client
 from muster.models.config import ModelConfig
-from muster.run.context import Answer, Turn
+from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
-from muster.tools.toolbox import Toolbox, ToolFailed, ToolSource
+from muster.tools.toolbox import InputNeeded, Toolbox, ToolFailed, ToolOutput, ToolSource
 from muster.usage import Usage, estimate_tokens
 
 _LONG_REPLY_TOKENS = 4096
 _ANSWER_NOW = Message.of("user", "You can call no more tools. Answer now, from what you have.", keep=Keep.ALWAYS)
+_INTERRUPTED = ToolOutput(INTERRUPTED_CALL)
 _TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say so and do not guess."
 
 
@@ -39,6 +42,7 @@ class ModelBackend:
     caches: bool
     verbatim: bool
     """This and `caches` hold for a turn that leaves the choice to the agent."""
+    writes_files: bool = False
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         files = (
@@ -46,7 +50,10 @@ class ModelBackend:
             if any(skill.files for skill in self.skills)
             else []
         )
-        toolbox = await Toolbox.open([*self.tools, *files], self.limits)
+        toolbox = await Toolbox.open([*self.tools, *files] if turn.spec.offers_tools else (), self.limits)
+        own_tools = self._add_own_tools(toolbox, turn) if turn.spec.offers_tools else []
+        if turn.run.files.listed:
+            prompt = replace(prompt, messages=await with_files(prompt.messages, turn, self.models[0].window))
         if toolbox.missing:
             turn.warnings += (f"{turn.spec.agent} lacked some of its tools. {cause}" for cause in toolbox.missing)
             prompt = replace(
@@ -62,12 +69,29 @@ class ModelBackend:
             verbatim=self.verbatim if prompt.verbatim is None else prompt.verbatim,
             prompt=prompt,
             turn=turn,
+            own_tools=own_tools,
         )
         while True:
             try:
                 return await _Loop(self, asking, toolbox, prompt, turn).run()
             except StartAgain:
                 turn.begin()
+
+    def _add_own_tools(self, toolbox: Toolbox, turn: Turn) -> list[str]:
+        """Add Muster's tools for files and questions, and return their names. One of the agent's own beats ours."""
+        store, agent = turn.run.files, turn.spec.agent
+        if self.writes_files and not store.has_artifacts:
+            turn.warnings.append(f"{agent} could not write files here. Use a run of /api/multi-agent/runs.")
+        offers = FileTools(store, self.limits.tool_result_chars, turn.warnings).offers(
+            writes=self.writes_files and store.has_artifacts
+        )
+        added = []
+        for offer in (*offers, *([ASKING_THE_USER] if "question" in turn.run.waits_for else ())):
+            if toolbox.offers.setdefault(offer.tool.name, offer) is offer:
+                added.append(offer.tool.name)
+            else:
+                turn.warnings.append(f"{agent} has a tool named {offer.tool.name}, and so lacks Muster's.")
+        return added
 
     def estimate(self, prompt: Prompt) -> Usage:
         texts = (self.system_prompt, *(message.text for message in prompt.messages))
@@ -87,10 +111,13 @@ class _Loop:
 
     async def run(self) -> Answer:
         turn, history, usage, number = self.turn, list(self.prompt.messages), Usage(), 0
+        if added := {each.id for each in turn.run.journal.state.steering}:
+            history = [replace(each, keep=Keep.ALWAYS) if each.id in added else each for each in history]
         while True:
             turn.limit = turn.limit_reached() if number else None
             must_answer = number >= self.toolbox.limits.tool_rounds or turn.limit is not None
             number += 1
+            history = _with(history, await turn.hear(number, history))
             reply = await turn.call_model(number, partial(self._reply, history, must_answer), self._is_a_step)
             usage += reply.usage
             calls = reply.message.tool_calls
@@ -100,13 +127,12 @@ class _Loop:
 
             # A skill is needed whole. Tools' results are shortened where the window is full.
             keep = Keep.IN_PART if self._has_tool(calls) else Keep.ALWAYS
-            # The thread of a turn that is retried holds these messages already.
-            added = {message.id: replace(message, keep=keep) for message in (reply.message, *results)}
-            history = [*(message for message in history if message.id not in added), *added.values()]
+            history = _with(history, [replace(message, keep=keep) for message in (reply.message, *results)])
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
         own = (self.prompt.ending_tool, LOAD_SKILL if self.agent.skills else None)
         tools = [*filter(None, own), *(offer.tool for offer in self.toolbox.offers.values())]
+        tools = tools if self.turn.spec.offers_tools else []
         reply = await self.asking.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
         if tools:
             reply = as_meant(reply, [*(tool.name for tool in tools), *(skill.name for skill in self.agent.skills)])
@@ -119,44 +145,53 @@ class _Loop:
         return reply
 
     async def _results(self, reply: Reply) -> list[Message]:
-        """Tools run at the same time."""
-        calls, keep = reply.message.tool_calls, self._is_a_step(reply)
-        results = (
-            self.turn.add_result(reply, place, partial(self._result, reply, place, call), keep=keep)
-            for place, call in enumerate(calls)
-        )
+        """Tools run at the same time. Where some wait for a person, the others are finished first."""
+        calls, keep, awaited = reply.message.tool_calls, self._is_a_step(reply), list[str]()
+
+        async def result(place: int) -> Message | None:
+            try:
+                return await self.turn.add_result(reply, place, partial(self._result, reply, place), keep=keep)
+            except InputNeeded as needed:
+                awaited.extend(needed.ids)
+                return None
+
         if not self._has_tool(calls):
-            return [await result for result in results]
-        tasks = list(map(asyncio.create_task, results))
-        try:
-            return await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
+            results = [await result(place) for place in range(len(calls))]
+        else:
+            tasks = [asyncio.create_task(result(place)) for place in range(len(calls))]
+            try:
+                results = await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        if awaited:
+            raise InputNeeded(*awaited)
+        return [each for each in results if each]
 
-    async def _result(self, reply: Reply, place: int, call: ToolCall) -> Message:
+    async def _result(self, reply: Reply, place: int) -> Message:
+        call = reply.message.tool_calls[place]
         try:
-            text, failed = await self._result_text(reply, place, call), False
+            output = await self._output(reply, place, call)
+            failed = output is _INTERRUPTED
         except ToolFailed as failure:
-            text, failed = f"Error: {failure}", True
-        return Message.of("tool", text or INTERRUPTED_CALL, ToolResult(call.id, call.name, failed or not text))
+            output, failed = ToolOutput(f"Error: {failure}"), True
+        return Message.of("tool", output.text, ToolResult(call.id, call.name, failed), *output.attachments)
 
-    async def _result_text(self, reply: Reply, place: int, call: ToolCall) -> str | None:
-        """None stands for a call that was interrupted, and must not be made again."""
+    async def _output(self, reply: Reply, place: int, call: ToolCall) -> ToolOutput:
         if self._ends_turn(call):
-            return "Received."
+            return ToolOutput("Received.")
         if place >= (most := self.toolbox.limits.tool_calls):
             raise ToolFailed(f"This call was not made: a reply may have {most} at most.")
         if reply.truncated and place == len(reply.message.tool_calls) - 1:
             # Its arguments may look whole, and lack what would have narrowed it.
             raise ToolFailed("This call was not made: your reply was cut off in it, at your length limit.")
-        offer = self.toolbox.offers.get(call.name)
-        if self.turn.was_interrupted_in(place) and not (offer and offer.repeatable):
-            return None
+        offer, use = self.toolbox.offers.get(call.name), ToolUse(self.turn, reply, place)
+        if use.was_interrupted and not (offer and offer.repeatable):
+            return _INTERRUPTED
         if offer:
-            return await self.turn.call_tool(reply, place, partial(self.toolbox.call, call))
+            return await use.make(offer, self.toolbox)
         if skill := requested_skill(call, self.agent.skills):
-            return skill.instructions
+            return ToolOutput(skill.instructions)
         skills = ", ".join(skill.name for skill in self.agent.skills) or "none"
         tools = f" Your tools: {', '.join(self.toolbox.offers)}." if self.toolbox.offers else ""
         raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
@@ -178,3 +213,9 @@ class _Loop:
     def _stopping_skill(self, calls: Sequence[ToolCall]) -> str | None:
         invoked = (requested_skill(call, self.agent.skills) for call in calls if call.name not in self.toolbox.offers)
         return next((skill.name for skill in invoked if skill and skill.name.lower() in self.prompt.stop_skills), None)
+
+
+def _with(history: list[Message], more: Sequence[Message]) -> list[Message]:
+    """The thread of a turn that has paused, or is retried, holds some of `more` already. They move to the end."""
+    ids = {message.id for message in more}
+    return [*(message for message in history if message.id not in ids), *more] if more else history

@@ -162,7 +162,7 @@ class SkillFiles:
     result_chars: int
 
     async def offers(self, timeout: float) -> Sequence[Offer]:
-        return [Offer(_READ_FILE, lambda arguments, _: asyncio.to_thread(self._read, arguments), repeatable=True)]
+        return [Offer(_READ_FILE, lambda arguments, *_: asyncio.to_thread(self._read, arguments), repeatable=True)]
 
     def _read(self, arguments: dict[str, Any]) -> str:
         name, written = (str(arguments.get(key) or "").strip() for key in ("name", "path"))

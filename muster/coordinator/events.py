@@ -7,7 +7,7 @@ from muster.context import truncate
 from muster.coordinator.coordinator import AgentCoordinator
 from muster.exceptions import EventError
 from muster.strategies.choice import BY_NAME, pick_for
-from muster.strategies.execution import Execution, Switches
+from muster.strategies.execution import Execution
 
 Event = Mapping[str, Any]
 
@@ -16,7 +16,9 @@ DEFAULT_LIMIT, MAX_LIMIT = 20, 500
 TOO_MANY_RUNS = "too many concurrent runs"
 
 MAX_SESSION_ID = 256
-_RUN_OPTIONS = {*Switches.model_fields, *(name for each in BY_NAME.values() for name in each.model_fields)}
+_RUN_OPTIONS = {"timeout", "run_timeout", "cache", "context", "output_schema"}
+"""Those that an event may set. Never `files`, which names paths on this machine."""
+_RUN_OPTIONS |= {name for each in BY_NAME.values() for name in each.model_fields}
 
 
 def type_of(event: Event) -> str:
@@ -57,7 +59,9 @@ def prepare_run(coordinator: AgentCoordinator, event: Event) -> Execution:
     """The run that an event asks for. It can lower the coordinator's budget, and never raise it."""
     options = {name: event.get(name) for name in _RUN_OPTIONS}
     options |= {"budget": coordinator.fresh_budget(event.get("budget")), "session_id": session_of(event)}
-    return coordinator.prepare(prompt_of(event), event.get("strategy") or None, options)
+    execution = coordinator.prepare(prompt_of(event), event.get("strategy") or None, options)
+    execution.context.files.has_artifacts = False  # A reply to an event has no place for them.
+    return execution
 
 
 def status_of(coordinator: AgentCoordinator, runs: int) -> dict[str, Any]:

@@ -36,6 +36,8 @@ class Experience:
     """A value of `time.monotonic()`."""
     longest_prompt: int | None = None
     """In estimated tokens, where the server has refused a prompt that the model's window should have held."""
+    refused_schema: object = None
+    """The last schema that it would not take as its structured output."""
 
 
 class ModelClient:
@@ -90,7 +92,7 @@ class _ObservedModel:
             reply = await self.wrapped.complete(request, listener)
         except ProviderError as error:
             self.on_failure(self.config)
-            if isinstance(error, ToolsRefused) and request.tools:
+            if isinstance(error, ToolsRefused) and request.tools and not request.response_format:
                 self.experience.refuses_tools = True
             elif isinstance(error, TransientError | ModelUnusable) and not isinstance(error, EmptyReply):
                 asked_for = min(error.retry_after, _MAX_DOWN_SECONDS) if isinstance(error, TransientError) else 0

@@ -90,8 +90,9 @@ class ModelConfig(BaseModel):
     """Tokens in a model's window, into which each call's history is fitted. Default: as listed, or else 128,000."""
     tool_calls: bool = True
     """With `false` the leader dispatches in text, and skills are given in full."""
-    vision: bool = True
-    """Whether it takes images. With `false` it gets a note in place of each."""
+    vision: bool | None = None
+    """Whether it takes images. If not, it gets a note in place of each. Default: true at OpenAI, Azure, Anthropic and
+    Google."""
     thinking: bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     """`true`, `false`, or how hard the model thinks, from `minimal` to `max`. Sent only when set."""
     temperature: Temperature | None = None
@@ -149,6 +150,20 @@ class ModelConfig(BaseModel):
     @property
     def uses_library(self) -> bool:
         return self._provider.in_library or self.uses_responses
+
+    @property
+    def sees_images(self) -> bool:
+        return self._is_multimodal if self.vision is None else self.vision
+
+    @property
+    def takes_schema_with_tools(self) -> bool:
+        """Other servers hold the whole reply to the schema, so that the model can call no tool."""
+        return self._is_multimodal
+
+    @property
+    def _is_multimodal(self) -> bool:
+        """Whether its provider's current models all take images, and structured output beside tools."""
+        return self.provider in ("azure", "anthropic", "google") or self.uses_responses or self.is_at("openai")
 
     @property
     def is_hosted(self) -> bool:

@@ -70,6 +70,10 @@ class NoCompletion(ProviderError):
         self.usage = usage
 
 
+class RequestRefused(ProviderError):
+    """The provider does not take this request, and might take a plainer one."""
+
+
 class ToolsRefused(ProviderError):
     """The model takes no tools on this endpoint."""
 
@@ -104,7 +108,7 @@ def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: o
         return ToolsRefused(f"{message} Set tool_calls: false on it.")
     if 300 <= status < 400:
         return ModelUnusable(f"{message} A key follows no redirect: set base_url to the final address.")
-    return ModelUnusable(f"{message} {_REMEDIES[status]}") if status in _REMEDIES else ProviderError(message)
+    return ModelUnusable(f"{message} {_REMEDIES[status]}") if status in _REMEDIES else RequestRefused(message)
 
 
 def failure_in_reply(model: ModelConfig, error: object) -> ProviderError:

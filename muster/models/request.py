@@ -1,6 +1,7 @@
 """The body of a chat-completions request."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from muster.messages import Message, Text, Tool, ToolCall
@@ -34,6 +35,25 @@ def request_body(config: ModelConfig, request: Request) -> dict[str, Any]:
         # These refuse both fields. Other servers silently ignore `max_completion_tokens`, so only these get it.
         body |= {"temperature": None, "max_tokens": None, "max_completion_tokens": config.max_tokens}
     return {key: value for key, value in (body | config.extra_body).items() if value is not None}
+
+
+def schema_format(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `response_format` that asks for JSON of that schema."""
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": _is_closed(schema)}}
+
+
+def _is_closed(part: Any) -> bool:
+    """OpenAI enforces a schema only where each of its objects requires all its properties, and allows no others."""
+    if isinstance(part, list):
+        return all(map(_is_closed, part))
+    if not isinstance(part, Mapping):
+        return True
+    if part.get("type") == "object" and not (
+        part.get("additionalProperties") is False
+        and sorted(map(str, part.get("required", ()))) == sorted(part.get("properties", ()))
+    ):
+        return False
+    return all(map(_is_closed, part.values()))
 
 
 def _thinking(config: ModelConfig) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from muster.exceptions import AgentError, BudgetExceeded, ConfigError, RunTimeout
+from muster.files.reading import FileLimits
 from muster.usage import Usage
 from muster.validation import validated
 
@@ -52,7 +53,7 @@ class Budget(BaseModel):
         return Budget(**{name: min((v for v in pair if v is not None), default=None) for name, pair in both.items()})
 
 
-class RunLimits(BaseModel, frozen=True):
+class RunLimits(FileLimits, frozen=True):
     rounds: PositiveInt = 50
     """Rounds of a run, as `rounds` or `max_rounds`. More is a 400."""
     plan_tasks: PositiveInt = 200
@@ -166,6 +167,14 @@ class BudgetManager:
             finally:
                 self._record(spent.total_tokens, spent.cost)
 
+    def set_aside(self, claim: Usage) -> Usage:
+        """Return an empty claim in place of that of a call which waits for a person, so that no other waits for it."""
+        with self._lock:
+            self._claims.remove(claim)
+            self._claims.append(empty := Usage())
+        self._wake_waiters()
+        return empty
+
     def carry_over(self, calls: Iterable[Usage], seconds: float) -> None:
         """Count what the same run spent before this manager was made."""
         self._started -= seconds
@@ -192,6 +201,10 @@ class BudgetManager:
             self._calls += 1
             self._tokens += tokens
             self._cost += cost
+        self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        with self._lock:
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if waiter.set_running_or_notify_cancel():

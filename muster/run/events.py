@@ -5,13 +5,27 @@ Those in `LogEvent` are stored as they are sent, so a field may be added to them
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from muster.messages import Message, Reply
 from muster.run.budget import TIMEOUT, Budget
-from muster.run.views import PlannedTask, ProviderWait, RunView, StopReason, TurnLabels, TurnUsage, View, optional
+from muster.run.views import (
+    Artifact,
+    Decided,
+    FileView,
+    Pending,
+    PlannedTask,
+    ProviderWait,
+    RunView,
+    Steering,
+    StopReason,
+    TurnLabels,
+    TurnUsage,
+    View,
+    optional,
+)
 
 
 def now() -> datetime:
@@ -54,6 +68,9 @@ class RunStarted(_Timed):
     retry_of: str | None = optional(None, "The run that this one retries.")
     metadata: dict[str, str] = optional({}, "As the request gave it.")
     language: str | None = optional(None, "Of its notices. Default: the config's.")
+    files: list[FileView] = optional([], "Those that came with the question.")
+    output_schema: dict[str, Any] | None = optional(None, "The JSON Schema of its answer.")
+    ask_user: bool = optional(False, "Whether its agents may put questions to the user.")
 
 
 class TurnEvent(_Timed):
@@ -70,6 +87,7 @@ class TurnStarted(TurnEvent, TurnLabels):
     limit: str | None = optional(None, "The limit of the budget that makes this the leader's last call.")
     key: str = optional("", "Names the turn by what it is for. It is the same in every attempt, and in a retry.")
     refused: bool = optional(False, "The budget has no room for it, so it fails without a call.")
+    resumed: bool = optional(False, "It has waited for a person. This attempt shows its earlier text and calls again.")
 
 
 class TurnDelta(TurnEvent):
@@ -95,6 +113,7 @@ class ToolFinished(_ToolEvent):
     result: str = Field(description="Up to 2,000 characters.")
     failed: bool
     interrupted: bool = optional(False, "It was in flight when the turn was interrupted, and was not made again.")
+    artifacts: list[Artifact] = optional([], "The files that it has produced.")
 
 
 class TurnFinished(TurnEvent):
@@ -107,6 +126,8 @@ class TurnFinished(TurnEvent):
     cached: bool = False
     limit: str | None = optional(None, "The limit of the budget that ended its rounds of tools.")
     warnings: tuple[str, ...] = optional((), "What the answer lacks, such as tools that could not be reached.")
+    heard: int = optional(0, "How many of the run's `messages` its agent had when it answered.")
+    artifacts: list[Artifact] = optional([], "The files that an agent on a remote upstream has presented.")
     usage: TurnUsage = TurnUsage()
 
 
@@ -140,6 +161,22 @@ class PlanDecided(_Timed):
     dispatches: list[PlannedTask] = Field(description="Those that will be done.")
     feedback: str | None = None
     warnings: list[str] = optional([], "About fields of the decision that were ignored.")
+    decided_by: str | None = optional(None, "The caller, as `source:name`.")
+
+
+class InputRequested(_Timed, Pending):
+    """A tool call waits for approval, or a question for its answer."""
+
+    type: Literal["input.requested"] = "input.requested"
+
+
+class InputReceived(_Timed, Decided):
+    type: Literal["input.received"] = "input.received"
+    warnings: list[str] = optional([], "About fields of the decision that were ignored.")
+
+
+class MessageReceived(_Timed, Steering):
+    type: Literal["message.received"] = "message.received"
 
 
 class RunFinished(_Timed, RunView):
@@ -166,6 +203,8 @@ class MessageAdded:
 
 
 TurnEnd = TurnFinished | TurnFailed
+Input = InputReceived | MessageReceived
+"""What a person may send while the run is running."""
 LogEvent = (
     RunStarted
     | TurnStarted
@@ -175,10 +214,14 @@ LogEvent = (
     | TurnEnd
     | PlanProposed
     | PlanDecided
+    | InputRequested
+    | InputReceived
+    | MessageReceived
     | RunFinished
 )
 
 Event = LogEvent | TextChunk | MessageAdded
+EVENT_TYPES = frozenset(kind.model_fields["type"].default for kind in get_args(LogEvent))
 read_event = TypeAdapter[LogEvent](Annotated[LogEvent, Field(discriminator="type")]).validate_json
 
 REFUSED = "budget exceeded"
@@ -186,5 +229,8 @@ REFUSED = "budget exceeded"
 OUT_OF_TIME = "out of time"
 CANCELLED = "cancelled"
 UPSTREAM_ERROR = "upstream error"
+INVALID_OUTPUT = "invalid output"
+REVISION = "revision"
+"""The `part` of a turn that writes the answer again, for its schema or for a new message."""
 TASK = "task"
 """The `part` of a turn that does a task of a plan."""

@@ -111,10 +111,21 @@ class MemoryJournal:
         """Such a run waits in memory."""
 
 
-def recorded_messages(steps: Mapping[str, Step]) -> list[tuple[Message, Reply | None]]:
-    """Return the replies and the tool results among a turn's steps."""
-    return [
+def recorded_messages(steps: Mapping[str, Step], *, paused: bool = False) -> list[tuple[Message, Reply | None]]:
+    """Return the messages among a turn's steps, for its thread.
+
+    A reply of which no call has begun is left out. While the turn is `paused`, so is one of which a call still waits.
+    """
+    messages = [
         (step.message, step) if isinstance(step, Reply) else (step, None)
         for step in steps.values()
         if isinstance(step, Reply | Message)
     ]
+    answered = {message.id for message, _ in messages}
+    begun = answered | {step.result_id for step in steps.values() if isinstance(step, ToolIntent)}
+    hidden: set[str] = set()
+    for message, _ in messages:
+        results = {f"{message.id}-{place}" for place in range(len(message.tool_calls))}
+        if results - answered and (paused or not results & begun):
+            hidden |= {message.id, *results}
+    return [each for each in messages if each[0].id not in hidden]

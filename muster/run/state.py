@@ -6,17 +6,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from muster.messages import ASK_USER
 from muster.observability import Span, local_time
 from muster.run import events
 from muster.run.budget import TIMEOUT
 from muster.run.events import CANCELLED, OUT_OF_TIME, TASK, TurnFailed, TurnFinished, now
 from muster.run.views import (
+    Artifact,
     Conclusion,
+    Decided,
+    Pending,
     PlannedTask,
     ProviderWait,
     RunBudget,
     RunUsage,
     RunView,
+    Steering,
     TaskNotRun,
     Tokens,
     ToolCallView,
@@ -80,6 +85,12 @@ class RunState:
         """By id, in the order in which they first started."""
         self.plans: dict[int, events.PlanProposed] = {}
         self.decisions: dict[int, events.PlanDecided] = {}
+        self.requests: dict[str, events.InputRequested] = {}
+        self.received: dict[str, events.InputReceived] = {}
+        """By the id of the request."""
+        self.steering: list[events.MessageReceived] = []
+        self.artifacts: dict[tuple[str, str], Artifact] = {}
+        """The latest that each agent has produced under each name."""
         self._ids_by_key: dict[str, str] = {}
 
     def add(self, event: events.Event) -> None:
@@ -103,9 +114,17 @@ class RunState:
                 calls = self.turns[event.turn_id].tool_calls
                 outcome = {"result": event.result, "failed": event.failed, "interrupted": event.interrupted}
                 calls[event.call - 1] = calls[event.call - 1].model_copy(update=outcome)
+                self.artifacts |= {(each.agent, each.name): each for each in event.artifacts}
             case TurnFinished() | TurnFailed():
                 self.turns[event.turn_id].end = event
                 self.turns[event.turn_id].pieces.clear()
+                self.artifacts |= {(each.agent, each.name): each for each in getattr(event, "artifacts", ())}
+            case events.InputRequested():
+                self.requests[event.id] = event
+            case events.InputReceived():
+                self.received[event.id] = event
+            case events.MessageReceived():
+                self.steering.append(event)
             case events.PlanProposed():
                 self.plans[event.round] = event
             case events.PlanDecided():
@@ -122,13 +141,47 @@ class RunState:
         return [turn for turn in self.turns.values() if not turn.end]
 
     @property
+    def open_requests(self) -> list[events.InputRequested]:
+        undecided = (request for request in self.requests.values() if request.id not in self.received)
+        return [request for request in undecided if not self.turns[request.turn_id].end]
+
+    @property
+    def pending(self) -> list[Pending]:
+        """What waits for a person, unless the run has ended."""
+        plans = (self.plan_entry(number) for number, plan in self.plans.items() if plan.waiting)
+        undecided = [entry for entry in plans if entry.round not in self.decisions]
+        return [*(Pending(**vars(request)) for request in self.open_requests), *undecided]
+
+    @property
+    def decided(self) -> list[Decided]:
+        of_plans = (
+            self.plan_entry(number).decided(
+                each.decision, each.decided_by, decided_at=each.at, feedback=each.feedback, dispatches=self.plan(number)
+            )
+            for number, each in self.decisions.items()
+        )
+        others = (Decided(**vars(each)) for each in self.received.values())
+        return sorted((*of_plans, *others), key=lambda each: each.decided_at)
+
+    def plan_entry(self, number: int) -> Pending:
+        plan, starts = self.plans[number], (turn.start for turn in reversed(self.turns.values()))
+        start = next(each for each in starts if each.part in ("lead", "plan") and each.round == number)
+        about: dict[str, Any] = {"agent": start.agent, "turn_id": start.turn_id, "dispatches": plan.dispatches}
+        return Pending(id=plan_id(number), kind="plan", requested_at=plan.at, round=number, **about)
+
+    @property
+    def leads(self) -> list[TurnState]:
+        """The leader's turns. A round has several where a new message has overtaken one."""
+        return [turn for turn in self.turns.values() if turn.start.part == "lead"]
+
+    @property
     def calls(self) -> list[TurnState]:
         """The turns that have ended and count as calls of this run: neither refused nor reused."""
         return [turn for turn in self.turns.values() if turn.end and not (turn.start.refused or turn.start.reused)]
 
     @property
     def seconds_elapsed(self) -> float:
-        """Since the run began, less its waits for decisions."""
+        """Since the run began, less its waits for decisions on plans."""
         waits = ((decided.at - self.plans[number].at).total_seconds() for number, decided in self.decisions.items())
         return (now() - self.started.at).total_seconds() - sum(waits)
 
@@ -158,13 +211,14 @@ class RunState:
             f"A call of {call.tool} by {turn.start.agent} was interrupted, and may have acted."
             for turn in self.turns.values()
             for call in turn.tool_calls
-            if call.interrupted or (call.result is None and isinstance(turn.end, TurnFailed))
+            if call.interrupted or (call.result is None and isinstance(turn.end, TurnFailed) and call.tool != ASK_USER)
         ]
 
     def view(self, standing: Conclusion, ended_at: datetime | None = None) -> RunView:
         started, turns, by_agent = self.started, self.turns.values(), self.usage_by_agent()
         total = sum(by_agent.values(), Usage())
-        of_decisions = (warning for decided in self.decisions.values() for warning in decided.warnings)
+        of_decisions = [warning for decided in self.decisions.values() for warning in decided.warnings]
+        of_decisions += (warning for decided in self.received.values() for warning in decided.warnings)
         limits = (turn.start.limit or (turn.end and turn.end.limit) for turn in turns if not turn.start.reused)
         return RunView(
             **{name: getattr(standing, name) for name in Conclusion.model_fields if name != "warnings"},
@@ -189,6 +243,11 @@ class RunState:
             metadata=started.metadata,
             budget=RunBudget(**dict(started.budget), spent=next(filter(None, limits), None)),
             retry_of=started.retry_of,
+            pending=[] if ended_at else self.pending,
+            artifacts=list(self.artifacts.values()),
+            files=started.files,
+            decisions=self.decided,
+            messages=[Steering(id=each.id, message=each.message) for each in self.steering],
             tasks_not_run=list(self._tasks_not_run(standing if ended_at else None)),
         )
 
@@ -209,19 +268,26 @@ class RunState:
                 elif end and not turn:
                     yield _not_run(number, task_id, task, _why_skipped(task, turns, end))
 
-        for number, turn in enumerate((turn for turn in self.turns.values() if turn.start.leads), 1):
-            if end and number not in self.plans and isinstance(turn.end, TurnFinished):
-                reason = _NOT_PROPOSED.get(
-                    "last call" if turn.start.stop_reason else str(end.stop_reason), _ended_first(end)
-                )
+        latest = {turn.start.round: turn for turn in self.leads}
+        for turn in self.leads:
+            number, is_overtaken = turn.start.round or 1, latest[turn.start.round] is not turn
+            if end and (is_overtaken or number not in self.plans) and isinstance(turn.end, TurnFinished):
+                cause = "overtaken" if is_overtaken else "last call" if turn.start.stop_reason else str(end.stop_reason)
+                reason = _NOT_PROPOSED.get(cause, _ended_first(end))
                 yield from (_not_run(number, *each, reason) for each in numbered(turn.end.dispatches))
 
 
 _NOT_PROPOSED = {
+    "overtaken": "The user added a message before it was handed out.",
     "last call": "The leader handed it out in its last call.",
     "repeated": "The same plan had been done already.",
     "budget": "The budget had no room for it.",
 }
+
+
+def plan_id(number: int) -> str:
+    """Return the id that the plan of that round has as a pending entry."""
+    return f"plan-{number}"
 
 
 def numbered(tasks: list[PlannedTask]) -> list[tuple[str, PlannedTask]]:

@@ -1,12 +1,14 @@
 """A run as its caller is shown it."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from muster.files.reading import FileInfo
 from muster.run.budget import Budget
+from muster.security import Role
 from muster.usage import Usage
 
 StopReason = Literal["answered", "max_rounds", "repeated", "budget"]
@@ -15,10 +17,13 @@ StopReason = Literal["answered", "max_rounds", "repeated", "budget"]
 class Status(StrEnum):
     RUNNING = "running"
     WAITING = "waiting"
-    """For a decision on its plan. No process holds it meanwhile."""
+    """For a person: no agent can go on until something in `pending` is decided. No process holds it meanwhile."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
+
+
+UNFINISHED = (Status.RUNNING, Status.WAITING)
 
 
 class View(BaseModel):
@@ -68,6 +73,68 @@ class PlannedTask(View):
     task: str
     id: str | None = optional(None, "In a supervisor's plan.")
     depends_on: tuple[str, ...] = optional((), "Ids of other tasks.")
+
+
+class FileView(View):
+    id: str
+    name: str
+    media_type: str
+    size: int = Field(description="In bytes.")
+    warning: str | None = optional(None, "Why agents cannot read it, or all of it.")
+
+    @classmethod
+    def of(cls, file: FileInfo) -> Self:
+        return cls.model_validate(file, from_attributes=True)
+
+
+class Artifact(FileView):
+    """A file that an agent, or one of its tools, has produced."""
+
+    agent: str
+
+
+class Pending(View):
+    """Something that a run asks of a person."""
+
+    id: str
+    kind: Literal["tool", "question", "plan"]
+    agent: str
+    turn_id: str
+    requested_at: datetime
+    tool: str | None = optional(None, "Of a `tool`: its name, as the model calls it.")
+    arguments: dict[str, Any] | None = optional(None, "Of a `tool`: exactly those that it is to be called with.")
+    parameters: dict[str, Any] | None = optional(None, "Of a `tool`: the JSON Schema that edited arguments must meet.")
+    approver_role: Role | None = optional(None, "The role that decides, in place of the run's owner.")
+    question: str | None = optional(None, "Of a `question`.")
+    options: list[str] = optional([], "Of a `question`: likely answers. Any other is taken too.")
+    dispatches: list[PlannedTask] = optional([], "Of a `plan`.")
+    round: int | None = optional(None, "Of a `plan`.")
+
+    def decided(self, decision: str, by: str | None = None, **given: Any) -> "Decided":
+        """`given` is its `answer` or `feedback`, or edited `arguments` or `dispatches`."""
+        entry = {name: getattr(self, name) for name in Pending.model_fields if name != "parameters"}
+        return Decided.model_validate(
+            {"decided_at": datetime.now(UTC)} | entry | given | {"decision": decision, "decided_by": by}
+        )
+
+
+class Decided(Pending):
+    """A pending entry with its outcome, and with any edits."""
+
+    decision: Literal["approve", "reject", "answer", "withdraw"] = Field(
+        description="The run withdraws an entry that a new message has overtaken, or whose call has ended."
+    )
+    answer: str | None = optional(None, "To a question.")
+    feedback: str | None = optional(None, "For the agent.")
+    decided_by: str | None = Field(description="The caller, as `source:name`. Null where the run has withdrawn it.")
+    decided_at: datetime
+
+
+class Steering(View):
+    """A message that the user has added while the run was under way."""
+
+    id: str
+    message: str
 
 
 class ToolCallView(View):
@@ -143,6 +210,7 @@ class Conclusion(View):
     status: Status
     stop_reason: StopReason | None = None
     final: str | None = Field(None, description="The answer. Only a run that has succeeded has one.")
+    output: Any = Field(None, description="With an `output_schema`: the answer as a value. `final` is its JSON.")
     error: str | None = Field(None, description="Why it has none, as a phrase that stays the same between versions.")
     detail: str | None = None
     warnings: list[str] = []
@@ -166,6 +234,11 @@ class RunView(Conclusion):
     metadata: dict[str, str] = {}
     budget: RunBudget = Field(RunBudget(), description="The one in force.")
     retry_of: str | None = None
+    pending: list[Pending] = Field([], description="What waits for a person.")
+    artifacts: list[Artifact] = Field([], description="Download each from `/api/files/{id}/content`.")
+    files: list[FileView] = optional([], "Those that came with its question.")
+    decisions: list[Decided] = optional([], "What was pending, with who decided and when.")
+    messages: list[Steering] = optional([], "What the user has added since the question.")
     tasks_not_run: list[TaskNotRun] = optional(
         [], "Tasks that were planned and will not be done, each with the reason."
     )

@@ -19,7 +19,8 @@ class Broadcast(Strategy):
     async def play(self, run: Run) -> Verdict:
         message, context = run.prompt, None
         for number in range(1, self.rounds + 1):
-            responses = await run.ask_all(message, context, part="answer", round=number)
+            is_final = number == self.rounds and len(run.team) == 1
+            responses = await run.ask_all(message, context, part="answer", round=number, final=is_final)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
             if not successes(responses):
                 verdict = Verdict.nobody_answered(message, responses)
@@ -27,6 +28,6 @@ class Broadcast(Strategy):
             answers = successes(responses)
             reason = f"It is all the answers of round {number}."
             winner = Winner(agent=None if answers[1:] else answers[0].agent, decided_by="answer", reason=reason)
-            verdict = Verdict("\n\n".join(str(response.value) for response in answers), winner=winner)
+            verdict = Verdict("\n\n".join(str(response.value) for response in answers), winner=winner, given_by=answers)
             message, context = (verdict.final, None) if run.max_chars is None else run.cut(verdict.final)
         return verdict

@@ -37,7 +37,7 @@ class Consensus(Strategy):
         check_names("judge", [self.judge], team)
 
     async def play(self, run: Run) -> Verdict:
-        proposals = await run.ask_all(run.prompt, part="proposal")
+        proposals = await run.ask_all(run.prompt, part="proposal", final=True)
         run.record({"step": "propose", "responses": by_agent(proposals)}, proposals)
 
         ballot = f"{run.prompt}\n\n{keep_end(statements(proposals), run.max_chars)}"
@@ -54,11 +54,12 @@ class Consensus(Strategy):
         if len(leaders) == 1 and (winner := leaders[0]) in standing:
             run.record({"step": "final", "winner": winner, "votes": tally, "response": standing[winner]}, [])
             reason = f"Its proposal got {tally[winner]} of {sum(tally.values())} valid votes."
+            won = Winner(agent=winner, decided_by="vote", reason=reason, **count)
             return Verdict(
-                str(standing[winner]), winner=Winner(agent=winner, decided_by="vote", reason=reason, **count)
+                str(standing[winner]), winner=won, given_by=[each for each in proposals if each.agent == winner]
             )
         judge = chosen(self.judge, "judge", run.team)
-        ruling = await run.ask(judge, f"{ballot}\n\n{_DECIDE}", part="judge")
+        ruling = await run.ask(judge, f"{ballot}\n\n{_DECIDE}", part="judge", final=True)
         run.record({"step": "final", "judge": judge, "votes": tally, "response": ruling.value}, [ruling])
         why = (
             "no vote was valid"

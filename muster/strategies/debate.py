@@ -42,7 +42,7 @@ class Debate(Strategy):
             responses = await together(asked)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
         judge = chosen(self.judge, "judge", run.team)
-        ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT), part="judge")
+        ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT), part="judge", final=True)
         run.record({"step": "judge", "agent": judge, "response": ruling.value}, [ruling])
         return Verdict.by(ruling, "It judged the debate.")
 

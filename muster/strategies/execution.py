@@ -3,20 +3,26 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
+from pydantic import BaseModel, ConfigDict, InstanceOf, NonNegativeFloat, PositiveFloat
 
 from muster.agents.agent import Agent
 from muster.context import ContextPolicy
 from muster.exceptions import BudgetExceeded, StrategyError
+from muster.files.store import File, MemoryFiles
 from muster.memory import MessageStore
 from muster.observability import Trace
 from muster.run.budget import Budget, BudgetManager, RunLimits
+from muster.run.callbacks import Callbacks
 from muster.run.context import RunContext
+from muster.run.views import Pending
 from muster.security import error_text
 from muster.strategies.choice import choose
+from muster.strategies.finishing import play_out
+from muster.strategies.output import OutputSchema
 from muster.strategies.strategy import Run
 from muster.usage import Usage
 from muster.validation import validated
@@ -46,6 +52,10 @@ class Switches(BaseModel):
     cache: bool | None = None
     context: Any = None
     budget: Any = None
+    output_schema: Any = None
+    files: list[InstanceOf[File] | Path] = []
+    on_approval: Callable[[Pending], Any] | None = None
+    on_question: Callable[[Pending], Any] | None = None
 
 
 class Execution:
@@ -69,6 +79,11 @@ class Execution:
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
         self.run = Run(str(prompt), team, self.context, host.limits, _policy(switches.context, host), transcript)
+        self.run.output = None if switches.output_schema is None else OutputSchema.of(switches.output_schema)
+        self.context.files = self._files = MemoryFiles(host.limits, has_artifacts=True)
+        self._given = switches.files
+        callbacks = Callbacks(switches.on_approval, switches.on_question)
+        self.context.waits_for, self.context.decide = callbacks.kinds, callbacks.decide if callbacks.kinds else None
         self._limits = self.context.budget.limits.under(Budget(max_seconds=switches.run_timeout))
         self._run_timeout = switches.run_timeout
         self._has_budget = isinstance(switches.budget, BudgetManager) or self._limits != Budget()
@@ -84,7 +99,8 @@ class Execution:
         run.transcript.extend(memory.all() if self.strategy.reads_memory else ())
         run.remember("user", run.prompt)
         try:
-            verdict = await self.strategy.play(run)
+            await self._files.take_in(self._given)
+            verdict = await play_out(self.strategy, run)
             failure = verdict.failure
         except BaseException as error:
             failure = CANCELLED if isinstance(error, asyncio.CancelledError) else error_text(error)
@@ -97,8 +113,18 @@ class Execution:
             memory.extend(run.said)
             if self.trace:
                 self.trace.finish(failure)
-        result = {"strategy": self.strategy.name, "prompt": run.prompt, "rounds": run.records, "final": verdict.final}
+        result: dict[str, Any] = {
+            "strategy": self.strategy.name,
+            "prompt": run.prompt,
+            "rounds": run.records,
+            "final": verdict.final,
+        }
         stopped = {"stop_reason": verdict.stop_reason} if verdict.stop_reason else {}
+        result |= {"output": verdict.output} if run.output else {}
+        produced = {each.id for each in self.context.journal.state.artifacts.values()}
+        if produced and self._files.has_artifacts:
+            files = (file for file in self._files.listed if file.id in produced)
+            result["artifacts"] = [File(file.name, await self._files.content(file)) for file in files]
         return result | {"meta": self._meta(started, failure) | stopped}
 
     def _meta(self, started: float, failure: str | None) -> dict[str, Any]:

@@ -4,19 +4,20 @@ Every agent has a thread, in which it hears what the others do.
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from muster.agents.skills import BUNDLED_SKILLS, read_skills
 from muster.exceptions import StrategyError
 from muster.messages import ORCHESTRATION
 from muster.run.budget import NO_RESERVE, Reserve, RunLimits, over_budget
-from muster.run.context import Response, TurnSpec
+from muster.run.context import Response
 from muster.run.events import TASK, PlanDecided, TurnFailed, TurnFinished
 from muster.run.state import numbered
+from muster.run.turn import TurnSpec
 from muster.run.views import PlannedTask, StopReason
 from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, together
 from muster.teams import wording
@@ -52,6 +53,9 @@ class Leader(Strategy):
         stop: StopReason | None = None
         for number in count(1):
             led = await _lead(run, threads, asked, number, stop)
+            while _is_overtaken(run, led):
+                again = TeamTurn(threads.leader, "", leads=True, note=wording.OVERTAKEN)
+                led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
             stop, end = led.turn.start.stop_reason, led.turn.end
             if stop or not (isinstance(end, TurnFinished) and end.dispatches):
                 break
@@ -69,7 +73,7 @@ class Leader(Strategy):
                 if not any(response.error for response in work):
                     done.append(set(decided.dispatches))
                 stop = "max_rounds" if number == last_round else None
-        return _verdict(run, led, stop)
+        return _verdict(run, led, stop)._replace(ask_again=partial(_revise, run, threads))
 
     async def _memory_threads(self, run: Run) -> TeamThreads:
         if limit := run.context.budget.limit_reached(NO_RESERVE):
@@ -90,19 +94,48 @@ def _leader_skill() -> str:
 
 async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, stop: StopReason | None) -> Response:
     """Take the leader's turn of that round. It is the last where there is a `stop`, or the budget is near its end."""
-    spec = TurnSpec(threads.leader, "", "lead", number, reserve=None)
-    if begun := run.context.journal.state.find(spec.key):
+    spec = TurnSpec(
+        threads.leader, "", "lead", number, reserve=None, output_schema=run.output.schema if run.output else None
+    )
+    if begun := run.context.journal.state.find(run.context.next_key(spec)):
         stop, limit = begun.start.stop_reason, begun.start.limit  # By now more has been spent than when it began.
     else:
         limit = _limit_near(run) if stop in (None, "budget") else None
         stop = "budget" if limit else stop
-    asked = replace(asked, instruction=wording.LAST_CALL) if stop else asked
+    if run.output:
+        typed_form = wording.TYPED_LAST_CALL if stop else wording.TYPED_LEAD
+        asked = replace(asked, instruction=typed_form.format(format=run.output.format))
+    elif stop:
+        asked = replace(asked, instruction=wording.LAST_CALL)
     shown = "\n\n".join(filter(None, (asked.message, asked.note, asked.instruction)))
     response = await threads.take_turn(replace(spec, message=shown, stop_reason=stop, limit=limit), asked)
 
     tasks = response.turn.end.dispatches if isinstance(response.turn.end, TurnFinished) else []
     record = {"round": number, "kind": "lead", "agent": threads.leader, "response": response.value}
     run.record(record | {"dispatches": [task.model_dump() for task in tasks]}, [response], remember=not tasks)
+    return response
+
+
+def _is_overtaken(run: Run, led: Response) -> bool:
+    """Whether the leader must be asked again, as it wrote its plan or its answer without the user's latest message."""
+    state, start = run.context.journal.state, led.turn.start
+    if led.error or led.heard >= len(state.steering):
+        return False
+    # In a replay the message may be one that came after the plan had been taken up.
+    again = state.find(run.context.next_key(TurnSpec(start.agent, "", "lead", start.round)))
+    return bool(again) or start.round not in state.plans
+
+
+async def _revise(run: Run, threads: TeamThreads, request: str, labels: Mapping[str, Any]) -> Response:
+    spec = TurnSpec(
+        threads.leader, request, reserve=None, output_schema=run.output.schema if run.output else None, **labels
+    )
+    is_new = not run.context.journal.state.find(run.context.next_key(spec))
+    if is_new and not spec.offers_tools and (limit := run.context.budget.limit_reached(NO_RESERVE)):
+        raise over_budget(limit, f"The answer breaks output_schema, and {limit} leaves no call to correct it.")
+    response = await threads.take_turn(spec, TeamTurn(threads.leader, "", leads=True, note=request))
+    if isinstance(end := response.turn.end, TurnFinished) and end.dispatches:
+        return replace(response, value={"error": "It handed out tasks when it was asked for its answer."})
     return response
 
 

@@ -27,7 +27,8 @@ class Relay(Strategy):
             responses: list[Response] = []
             for agent in self.order or run.team:
                 message, context = run.cut(f"The current draft:\n{draft}", _IMPROVE)
-                responses.append(response := await run.ask(agent, message, context, part="draft", round=number))
+                response = await run.ask(agent, message, context, part="draft", round=number, final=True)
+                responses.append(response)
                 if response.stop:
                     break
                 draft = draft if response.error else str(response.value)

@@ -18,9 +18,9 @@ class Sequential(Strategy):
 
     async def play(self, run: Run) -> Verdict:
         earlier: list[str] = []
-        for step, agent in enumerate(self.order or run.team, 1):
+        for step, agent in enumerate(order := self.order or run.team, 1):
             message, context = run.cut(*earlier) if earlier else (run.prompt, None)
-            response = await run.ask(agent, message, context, part="step", round=step)
+            response = await run.ask(agent, message, context, part="step", round=step, final=step == len(order))
             run.record({"step": step, "agent": agent, "response": response.value}, [response])
             earlier.append(statement(agent, response.value))
         return Verdict.by(response, "It took the last step.")

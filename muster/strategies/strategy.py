@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
@@ -15,9 +15,11 @@ from muster.context import ContextPolicy, keep_end
 from muster.exceptions import AgentError, AgentNotFound, StrategyError
 from muster.memory import MessageStore, statement
 from muster.run.budget import RunLimits
-from muster.run.context import Answer, Response, RunContext, Turn, TurnSpec
+from muster.run.context import Response, RunContext
 from muster.run.events import UPSTREAM_ERROR, PlanDecided, PlanProposed, TurnFinished
+from muster.run.turn import Answer, Turn, TurnSpec
 from muster.run.views import PlannedTask, StopReason, Winner
+from muster.strategies.output import OutputSchema
 from muster.teams.threads import TeamThreads
 from muster.usage import Usage
 from muster.validation import split_commas
@@ -66,6 +68,7 @@ class Run:
     """A server's threads, for the strategy `leader`."""
     approve_plans: bool = False
     max_plans: int = MAX_PLANS
+    output: OutputSchema | None = None
 
     said: list[dict[str, Any]] = field(default_factory=list)
     """What this run adds to the memory."""
@@ -81,9 +84,17 @@ class Run:
     def max_chars(self) -> int | None:
         return self.policy.max_chars if self.policy else None
 
-    async def ask(self, agent: str, message: object, context: ChatMessages | None = None, **labels: Any) -> Response:
-        """Take one turn. `labels` are its `part`, `round` and `task_id`, by which it is recorded and replayed."""
+    async def ask(
+        self, agent: str, message: object, context: ChatMessages | None = None, *, final: bool = False, **labels: Any
+    ) -> Response:
+        """Take one turn. `labels` are its `part`, `round` and `task_id`, by which it is recorded and replayed.
+
+        `final` marks a turn whose reply may be the run's answer, and so is asked for in the run's output schema.
+        """
         prompt = Prompt.of(message, context, verbatim=False if self.context.streams else None)
+        if final and self.output:
+            prompt = replace(prompt, instructions=f"Your reply is read by a program. {self.output.format}")
+            labels["output_schema"] = self.output.schema
         return await self.context.take_turn(TurnSpec(agent, message, **labels), AgentTurn(self.team[agent], prompt))
 
     async def ask_all(self, message: object, context: ChatMessages | None = None, **labels: Any) -> list[Response]:
@@ -148,13 +159,18 @@ class Verdict(NamedTuple):
     """Where something other than an answer or a failed call has ended the run."""
     error: str = UPSTREAM_ERROR
     """The `failure` as a phrase that stays the same between versions."""
+    given_by: Sequence[Response] = ()
+    """The turns whose replies make up `final`."""
+    ask_again: Callable[[str, Mapping[str, Any]], Awaitable[Response]] | None = None
+    """Has the answer's author write it again, given a request and the turn's labels. Default: in a fresh turn."""
+    output: Any = None
 
     @classmethod
     def by(cls, deciding: Response, reason: str = "It gave the last answer.", **more: Any) -> "Verdict":
         if deciding.error:
             return cls(str(deciding.value), f"{deciding.agent} failed: {deciding.error}")
         winner = Winner(agent=deciding.agent, decided_by=deciding.turn.start.part or "turn", reason=reason, **more)
-        return cls(str(deciding.value), winner=winner)
+        return cls(str(deciding.value), winner=winner, given_by=[deciding])
 
     @classmethod
     def nobody_answered(cls, final: str, responses: Collection[Response]) -> "Verdict":

@@ -69,7 +69,7 @@ class Supervisor(Strategy):
         results = await _work(run, as_task_plan(decided.dispatches), workers, info, number)
 
         outputs = keep_end("\n\n".join(map(_as_told, results)), run.max_chars)
-        report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}", part="report")
+        report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}", part="report", final=True)
         run.record({"step": "report", "agent": supervisor, "response": report.value}, [report])
         return Verdict.by(report, "It reported on the results of its workers.")
 

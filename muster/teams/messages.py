@@ -26,6 +26,8 @@ class Kind(StrEnum):
     FAILURE = "failure"
     REMINDER = "reminder"
     CORRECTION = "correction"
+    STEERING = "steering"
+    FILE = "file"
 
 
 def typed(message_id: str, text: str) -> ThreadMessage:
@@ -125,6 +127,8 @@ def _call(stored: dict[str, Any]) -> ToolCall:
 
 
 def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
+    if message.role == "user":  # A turn adds no other message of that role.
+        return announced(message.id, message.text, Kind.STEERING, "user")
     if result := message.result:
         of_call = {"tool_call_id": result.call_id, "name": result.tool}
         status = "error" if result.failed else "success"

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from muster.agents.agent import Agent
-from muster.run.context import Answer, Response, RunContext, Turn, TurnSpec
+from muster.run.context import Response, RunContext
 from muster.run.events import TurnFailed
 from muster.run.journal import recorded_messages
+from muster.run.turn import Answer, Turn, TurnSpec
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage, for_thread
 from muster.teams.notices import Notice, Notices, Outcome, Team, failure_message
 from muster.teams.turns import Exchange, TeamTurn, answer_on_thread, take_team_turn
 from muster.teams.wording import Wording
+from muster.tools.toolbox import InputNeeded
 from muster.usage import Usage
 
 
@@ -43,6 +45,11 @@ class _Thread:
     inbox: list[ThreadMessage] = field(default_factory=list)
     """Notices wait here for the thread's next turn."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def add(self, messages: Iterable[ThreadMessage]) -> None:
+        """A turn that goes on after a pause gives some of them again."""
+        known = {message["id"] for message in self.messages}
+        self.messages += {each["id"]: each for each in messages if each["id"] not in known}.values()
 
 
 class MemoryThreads:
@@ -92,11 +99,13 @@ class _MemoryTurn:
     async def answer(self, turn: Turn) -> Answer:
         self.turn, thread = turn, self.thread
         async with thread.lock:
-            thread.messages, thread.inbox = thread.messages + thread.inbox, []
+            thread.add(thread.inbox)
+            thread.inbox = []
             try:
                 ending = await take_team_turn(self, self.team.notices, self.asked, turn, self.team.most_tasks)
-            except BaseException:
-                thread.messages += (for_thread(*each) for each in recorded_messages(turn.steps))
+            except BaseException as stop:
+                steps = recorded_messages(turn.steps, paused=isinstance(stop, InputNeeded))
+                thread.add(for_thread(*each) for each in steps)
                 raise
             await self.keep(ending.outcome)
         self.team.post(ending.notices)
@@ -109,11 +118,12 @@ class _MemoryTurn:
             self.team.post([Notice(failure, [self.team.leader])])
 
     async def send(self, exchange: Exchange) -> Outcome:
-        history, new = list(self.thread.messages), [*exchange.messages, *filter(None, [exchange.instruction])]
-        self.thread.messages += exchange.messages
+        new = [*exchange.messages, *filter(None, [exchange.instruction])]
+        history = [message for message in self.thread.messages if message not in new]
+        self.thread.add(exchange.messages)
         self.team.post(exchange.notices)
         skill = self.team.leader_skill if self.asked.leads else None
         return await answer_on_thread(self.team.agents[self.asked.agent], history, new, self.turn, skill)
 
     async def keep(self, outcome: Outcome) -> None:
-        self.thread.messages += outcome.messages
+        self.thread.add(outcome.messages)

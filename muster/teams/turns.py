@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import Protocol
 
 from muster.agents.agent import Agent
 from muster.agents.backend import Prompt
 from muster.exceptions import AgentError, error_in
-from muster.run.context import Answer, Turn
+from muster.run.turn import Answer, Turn
 from muster.run.views import PlannedTask
 from muster.teams import wording
 from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
@@ -76,18 +78,22 @@ class HeldThread(Protocol):
 async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int) -> Ending:
     """The notices of a leader's dispatches are left to whoever carries them out."""
     if not asked.leads:
-        outcome = await thread.send(Exchange(turn.id, [typed(f"{turn.origin}-message", asked.message)]))
+        outcome = await _send(thread, Exchange(turn.id, [typed(f"{turn.origin}-message", asked.message)]), turn)
         return Ending(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
 
     specialists = notices.team.without(asked.agent)
+    # A typed answer may look like a plan, so there only what is marked as one counts.
+    read = partial(
+        read_dispatches, specialists=specialists, limit=most_tasks, marked=turn.spec.output_schema is not None
+    )
     if "correction" in turn.steps:  # It goes on after a pause, in which its thread may have had other questions.
         question = wording.RESUMED.format(message=asked.message) if asked.message else asked.note
         resumed = [_reminder(asked, f"{turn.id}-resumed", question)] if question else []
     else:
         resumed = []
-        outcome = await thread.send(_question(notices, asked, turn))
+        outcome = await _send(thread, _question(notices, asked, turn), turn)
         try:
-            return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
+            return Ending(outcome, dispatches=read(outcome.messages))
         except BadDispatch as problem:
             turn.run.journal.put(turn.key, "correction", str(problem))
             await thread.keep(outcome)
@@ -95,15 +101,33 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
     turn.begin_exchange("corrected")
     text = wording.correction(str(turn.steps["correction"]), specialists)
     correction = announced(f"{turn.id}-correction", text, Kind.CORRECTION, asked.agent)
-    last_call = _instruction(asked, f"{turn.id}-last-call") if turn.spec.stop_reason else None
-    outcome = await thread.send(Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call))
+    last_call = (
+        _instruction(asked, f"{turn.id}-last-call") if turn.spec.stop_reason or turn.spec.output_schema else None
+    )
+    outcome = await _send(thread, Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call), turn)
     try:
-        return Ending(outcome, dispatches=read_dispatches(outcome.messages, specialists, most_tasks))
+        return Ending(outcome, dispatches=read(outcome.messages))
     except BadDispatch as again:
         raise InvalidDispatch(
             f"The leader's dispatch could not be used, also after a correction: {again}. "
             "Ask again, or give it a stronger model."
         ) from None
+
+
+async def _send(thread: HeldThread, exchange: Exchange, turn: Turn) -> Outcome:
+    """With `ask_user`, a remote upstream's own question pauses the turn, and the answer is the next exchange."""
+    while True:
+        step = f"question{exchange.id.removeprefix(turn.id)}"
+        if step not in turn.steps:
+            outcome = await thread.send(exchange)
+            if not (outcome.question and "question" in turn.run.waits_for):
+                return outcome
+            turn.run.journal.put(turn.key, step, outcome.question)
+            await thread.keep(outcome)
+        number = sum(name.startswith("question") for name in takewhile(step.__ne__, turn.steps)) + 1
+        decided = turn.ask(f"{turn.id}-question-{number}", kind="question", question=turn.steps[step])
+        answer = typed(f"{decided.id}-answer", wording.NO_ANSWER if decided.answer is None else decided.answer)
+        exchange = Exchange(f"{turn.id}-answer-{number}", [answer])
 
 
 def _question(notices: Notices, asked: TeamTurn, turn: Turn) -> Exchange:

@@ -98,6 +98,10 @@ REJECTED = "The user rejected your plan, and none of its tasks was done. Hand ou
 EDITED = "The user changed your plan. These tasks were handed out in its place:\n{tasks}"
 
 RESUMED = "Go back to this request of the user's. It is the one that you are answering now:\n{message}"
+OVERTAKEN = "The user added a message while you wrote that. It was not sent, and no task in it was handed out."
+NO_ANSWER = "The user declines to answer. Go on without, and say so."
+TYPED_LEAD = "Hand out tasks as usual, if you need to. Your final answer, though, is no plain text. {format}"
+TYPED_LAST_CALL = "No more tasks can be handed out. Answer from the results that you have. {format}"
 FEEDBACK = "The user adds: {feedback}"
 
 

@@ -1,6 +1,8 @@
 """Tool servers and the limits on tools, as a config file gives them."""
 
-from typing import Annotated, Self
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -16,7 +18,7 @@ from pydantic import (
 
 from muster.models.config import Headers
 from muster.security import Role, without_secrets
-from muster.validation import split_commas
+from muster.validation import folded, split_commas
 
 
 class ToolLimits(BaseModel, frozen=True):
@@ -28,6 +30,11 @@ class ToolLimits(BaseModel, frozen=True):
     """Tool calls in one reply. The rest are refused."""
     tool_result_chars: PositiveInt = 20_000
     """Characters of a tool's result. The rest is cut."""
+
+
+def _all_or_some(written: Any) -> Any:
+    """A variable gives `true` as text."""
+    return folded(written) == "true" if folded(written) in ("true", "false") else split_commas(written)
 
 
 class ToolServerConfig(BaseModel):
@@ -48,6 +55,25 @@ class ToolServerConfig(BaseModel):
     """Of the callers who may give its tools to an agent that they create."""
     repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
+    approve: Annotated[bool | list[str], BeforeValidator(_all_or_some)] = []
+    """The tools whose calls a person must approve, or `true` for all."""
+    approver_role: Annotated[Role | None, BeforeValidator(folded)] = None
+    """Callers of this role or above then decide, in place of a run's owner."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_slip_for_approval(cls, entry: Any) -> Any:
+        """Any other unknown key is ignored, where this one would let a tool run unapproved."""
+        for key in {*map(str, entry)} - cls.model_fields.keys() if isinstance(entry, dict) else ():
+            plain = re.sub(r"[\W_]", "", key.lower())
+            is_near = "approv" in plain or get_close_matches(plain, ["approve", "approverrole"], cutoff=0.75)
+            if is_near and plain != "autoapprove":  # Some MCP hosts have that, with the opposite meaning.
+                meant = "approver_role" if "role" in plain or "approver" in plain else "approve"
+                raise ValueError(f"{key[:40]!r} is no key, and ignoring it would not be safe. Write `{meant}`")
+        return entry
+
+    def needs_approval(self, tool: str) -> bool:
+        return self.approve if isinstance(self.approve, bool) else tool in self.approve
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
@@ -56,6 +82,8 @@ class ToolServerConfig(BaseModel):
         for key in ("headers",) if self.command else ("args", "env", "cwd"):
             if getattr(self, key):
                 raise ValueError(f"`{key}` does not go with `{'command' if self.command else 'url'}`. Leave it out")
+        if self.approver_role and not self.approve:
+            raise ValueError("`approver_role` needs `approve`, which names the tools to be approved")
         return self
 
     def without_secrets(self, error: str) -> str:

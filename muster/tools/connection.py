@@ -1,12 +1,14 @@
 """One connection to an MCP server. The SDK takes a second to import, so nothing imports this before it is needed."""
 
+import asyncio
 import base64
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass
-from typing import Any, cast
+from typing import Any
+from urllib.parse import unquote
 
 import httpx2
 from mcp import Client, types
@@ -18,21 +20,34 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from muster.files.reading import suffix_for, suffix_of
+from muster.files.store import File
 from muster.messages import Tool
 from muster.models.config import MAX_REPLY_BYTES
 from muster.plain_json import as_json
 from muster.tools.config import ToolServerConfig
+from muster.tools.forms import fill_in
 from muster.tools.http import TOO_LONG, AnswerRefused, client_for
 from muster.tools.stdio import Stdio
-from muster.tools.toolbox import ToolContext, ToolFailed, first_of
+from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, first_of
 
 _MAX_PAGES = 100
+_MAX_ROUNDS = 10
+"""In which one call may ask for input."""
 
 
 @dataclass(frozen=True, slots=True)
 class ListedTool(Tool):
     repeatable: bool
     """Whether its server marks it as read-only or idempotent, or the config lists it as repeatable."""
+
+
+@dataclass(slots=True, eq=False)
+class _CallInFlight:
+    run_id: str
+    dialog: Dialog
+    questions: int = 0
+    asking: asyncio.Task[types.ElicitResult] | None = None
 
 
 class Connection:
@@ -46,6 +61,7 @@ class Connection:
     def __init__(self, config: ToolServerConfig) -> None:
         self._config = config
         self._stdio = Stdio[Any](config, _decode, _encode)
+        self._in_flight: list[_CallInFlight] = []
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Connection"]:
@@ -53,7 +69,7 @@ class Connection:
             async with AsyncExitStack() as opened:
                 if self._config.command:
                     self._client = await opened.enter_async_context(
-                        _client(self._stdio.running(get_default_environment()))
+                        self._client_on(self._stdio.running(get_default_environment()))
                     )
                 else:
                     self._client = await self._over_http(opened)
@@ -72,7 +88,7 @@ class Connection:
             transport = streamable_http_client(
                 url, http_client=http, max_sse_event_size=MAX_REPLY_BYTES, keep_open_on_network_error=True
             )
-            return await opened.enter_async_context(_client(transport))
+            return await opened.enter_async_context(self._client_on(transport))
         except Exception:
             if statuses and statuses[0] in (400, 404, 405):
                 other = await client_for(self._config)
@@ -80,7 +96,7 @@ class Connection:
                     url, httpx_client_factory=lambda *_, **__: other, max_sse_event_size=MAX_REPLY_BYTES
                 )
                 with suppress(Exception):
-                    return await opened.enter_async_context(_client(transport))
+                    return await opened.enter_async_context(self._client_on(transport))
             raise
 
     async def tools(self) -> list[ListedTool]:
@@ -96,21 +112,74 @@ class Connection:
                 return found
         raise ToolFailed(f"its list of tools has more than {_MAX_PAGES} pages")
 
-    async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> tuple[str, bool]:
-        """The result as text, and whether that tells of the tool's failure."""
-        meta = {f"muster/{key}": value for key, value in asdict(context).items() if value is not None}
+    async def call(
+        self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
+    ) -> tuple[ToolOutput, bool]:
+        """Return the result, and whether that tells of the tool's failure."""
+        self._in_flight.append(call := _CallInFlight(context.run_id, dialog))
         try:
             with self._translating():
-                result = await self._client.call_tool(name, arguments, meta=cast(types.RequestParamsMeta, meta))
+                result = await self._in_rounds(name, arguments, context, dialog)
         except ValidationError as error:
             # The tool has run, so what it returned counts in whatever form.
             unread = (each["input"] for each in error.errors())
             texts = (each if isinstance(each, str) else as_json(each).decode() for each in unread)
-            return "\n".join(dict.fromkeys(texts)), False
-        text = "\n".join(map(_text_of, result.content))
+            return ToolOutput("\n".join(dict.fromkeys(texts))), False
+        finally:
+            self._in_flight.remove(call)
+            if call.asking:
+                call.asking.cancel()
+        blocks = [_read(block, name) for block in result.content]
+        text = "\n".join(block for block in blocks if isinstance(block, str))
         if (data := result.structured_content) is not None and not _is_told_in(text, data):
             text = f"{text}\n{as_json(data).decode()}".lstrip("\n")
-        return text, result.is_error
+        return ToolOutput(text, [block for block in blocks if isinstance(block, File)]), result.is_error
+
+    async def _in_rounds(
+        self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
+    ) -> types.CallToolResult:
+        """A current server ends a call that needs input, and is called again with the answers, however much later."""
+        meta = {f"muster/{key}": value for key, value in asdict(context).items() if value is not None}
+        sent: dict[str, Any] = {"meta": meta, "allow_input_required": True}
+        first, noted = json.loads(dialog.progress) if dialog.progress else (0, None)
+        for number in range(first, _MAX_ROUNDS):
+            if noted:
+                asked = types.InputRequiredResult.model_validate(noted)
+                requests = (asked.input_requests or {}).items()
+                answers = {key: await _answer(dialog, f"{number}/{key}", each.params) for key, each in requests}
+                sent |= {"input_responses": answers or None, "request_state": asked.request_state}
+                await dialog.note("")
+            result = await self._client.session.call_tool(name, arguments, **sent)
+            if isinstance(result, types.CallToolResult):
+                return result
+            noted = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+            await dialog.note(json.dumps([number + 1, noted]))
+        raise ToolFailed(f"it asked for input more than {_MAX_ROUNDS} times")
+
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        """An older server asks while a call is open, and does not say which. No other run may get the question."""
+        calls = [call for call in self._in_flight if not call.asking]
+        if len({call.run_id for call in calls}) != 1:
+            return types.ElicitResult(action="cancel")
+        call = calls[0]
+        call.questions += 1
+        call.asking = asking = asyncio.create_task(_answer(call.dialog, str(call.questions), params, holding=True))
+        try:
+            await asyncio.wait([asking])
+        finally:
+            call.asking = None
+            asking.cancel()
+        return types.ElicitResult(action="cancel") if asking.cancelled() else asking.result()
+
+    def _client_on(self, transport: Transport) -> Client:
+        # With its cache the SDK would list the tools of a server that has died. Its checks would drop a result.
+        return Client(
+            transport,
+            cache=None,
+            validate_tool_results=False,
+            elicitation_callback=self._elicit,
+            elicitation_capabilities=types.ElicitationCapability(),  # Forms only.
+        )
 
     def _listed(self, tool: types.Tool) -> ListedTool:
         hints = tool.annotations or types.ToolAnnotations()
@@ -133,9 +202,13 @@ class Connection:
             raise ConnectionError(TOO_LONG if self._stdio.flooded else closed) from None
 
 
-def _client(transport: Transport) -> Client:
-    # With its cache the SDK would list the tools of a server that has died. Its checks would drop a result.
-    return Client(transport, cache=None, validate_tool_results=False)
+async def _answer(dialog: Dialog, key: str, asked: object, *, holding: bool = False) -> types.ElicitResult:
+    if not isinstance(asked, types.ElicitRequestFormParams):
+        raise ToolFailed("it asks for something other than a form")
+    if not dialog.is_open:
+        return types.ElicitResult(action="cancel")
+    values = await fill_in(dialog, key, asked.message, asked.requested_schema, holding=holding)
+    return types.ElicitResult(action="decline" if values is None else "accept", content=values)
 
 
 def _is_told_in(text: str, data: Any) -> bool:
@@ -160,17 +233,21 @@ def _encode(sent: SessionMessage) -> bytes:
     return sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode()
 
 
-def _text_of(block: types.ContentBlock) -> str:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=str(kind), blob=blob)) if (
-            kind.startswith("text/") or kind.endswith("json")
-        ):
-            with suppress(ValueError):
-                return base64.b64decode(blob).decode(errors="replace")
-        case types.ResourceLink():
-            return f"[{block.name}: {block.uri}]"
-    return f"[{block.type} left out: only text reaches you]"
+def _read(block: types.ContentBlock, tool: str) -> str | File:
+    with suppress(ValueError):
+        match block:
+            case types.TextContent():
+                return block.text
+            case types.ImageContent() | types.AudioContent():
+                return File(f"{tool}{suffix_for(block.mime_type)}", base64.b64decode(block.data))
+            case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+                return text
+            case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+                kind, content = resource.mime_type or "", base64.b64decode(resource.blob)
+                if kind.startswith("text/") or kind.endswith("json"):
+                    return content.decode(errors="replace")
+                name = unquote(str(resource.uri)).rpartition("/")[2] or tool
+                return File(name if suffix_of(name) else f"{name}{suffix_for(kind)}", content)
+            case types.ResourceLink():
+                return f"[{block.name}: {block.uri}]"
+    return f"[{block.type} left out: it cannot be read]"

@@ -9,17 +9,18 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from muster.blocking import call_either
 from muster.exceptions import ConfigError
+from muster.files.store import File
 from muster.messages import Tool
 from muster.plain_json import as_json, without_surrogates
 from muster.tools.schemas import portable
-from muster.tools.toolbox import Offer, ToolContext, ToolFailed, wire_name
+from muster.tools.toolbox import Dialog, Offer, ToolContext, ToolFailed, ToolOutput, wire_name
 from muster.validation import problem_text
 
 
 class FunctionTool:
     """The model sees the function's name, its docstring, and a schema made from its annotations."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, needs_approval: bool = False) -> None:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
             raise ConfigError(f"A tool is a function or a method, and {function!r} is neither. Wrap it in one.")
 
@@ -42,18 +43,26 @@ class FunctionTool:
         if schema.get("type") != "object":
             raise ConfigError(f"The tool {function.__name__} needs parameters that can be given by name.")
         self._function = function
+        self._needs_approval = needs_approval
         self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable(schema))
 
     async def offers(self, timeout: float) -> Sequence[Offer]:
-        return [Offer(self.tool, self._call)]
+        return [Offer(self.tool, self._call, needs_approval=self._needs_approval)]
 
-    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def _call(self, arguments: dict[str, Any], context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         try:
             checked = self._arguments.validate_python(arguments)
         except ValidationError as error:
             raise ToolFailed(f"The arguments are wrong. {' '.join(map(problem_text, error.errors()))}") from None
         result = await call_either(self._function, **checked, **dict.fromkeys(self._context_names, context))
-        return result if isinstance(result, str) else as_json(without_surrogates(result)).decode()
+        several = result if isinstance(result, list | tuple) else [result]
+        if files := [each for each in several if isinstance(each, File)]:
+            return ToolOutput("\n".join(_as_text(each) for each in several if not isinstance(each, File)), files)
+        return _as_text(result)
+
+
+def _as_text(result: object) -> str:
+    return result if isinstance(result, str) else as_json(without_surrogates(result)).decode()
 
 
 def _is_context(annotation: object) -> bool:

@@ -24,6 +24,12 @@ class Grant:
     names: frozenset[str] | None
     """None means all its tools."""
 
+    @property
+    def needs_approval(self) -> bool:
+        """Whether any of its tools does."""
+        config = self.server.config
+        return bool(config.approve) if self.names is None else any(map(config.needs_approval, self.names))
+
     async def offers(self, timeout: float) -> Sequence[Offer]:
         config = self.server.config
         tools = await self.server.tools(timeout)
@@ -36,6 +42,8 @@ class Grant:
                 partial(self.server.call, tool.name),
                 config.timeout,
                 tool.repeatable,
+                config.needs_approval(tool.name),
+                config.approver_role,
             )
             for tool in granted
         ]

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from muster.tools.config import ToolServerConfig
-from muster.tools.toolbox import ToolContext, ToolFailed, first_of
+from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, first_of
 
 if TYPE_CHECKING:
     from muster.tools.connection import Connection, ListedTool
@@ -73,6 +73,14 @@ class ToolServer:
 
     async def tools(self, timeout: float) -> list["ListedTool"]:
         """Asked anew for each turn, which also finds a server that has died since the last."""
+        tools, config = await self._listed(timeout), self.config
+        # The name may be a slip for that of a tool which would then run unapproved.
+        if not isinstance(config.approve, bool) and (unknown := {*config.approve} - {tool.name for tool in tools}):
+            cause = ToolFailed(f"`approve` names {', '.join(sorted(unknown))}, which it lacks. Correct the config")
+            raise self._failure("is disabled", cause)
+        return tools
+
+    async def _listed(self, timeout: float) -> list["ListedTool"]:
         link = self._link()
         try:
             async with asyncio.timeout(max(timeout, self.config.timeout or 0)):
@@ -86,18 +94,18 @@ class ToolServer:
                 link.drop()  # Whatever is wrong with it, the next turn gets a new one.
             raise self._failure("cannot be used", error) from None
 
-    async def call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def call(self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
         """Made a second time only where the server has turned it away: it may have acted before it died."""
         try:
             try:
-                text, failed = await self._call(name, arguments, context)
+                output, failed = await self._call(name, arguments, context, dialog)
             except ConnectionRefusedError:
-                text, failed = await self._call(name, arguments, context)
+                output, failed = await self._call(name, arguments, context, dialog)
         except Exception as error:
             raise self._failure("gave no result", error) from None
         if failed:
-            raise ToolFailed(self.config.without_secrets(text) or "The tool failed.")
-        return text
+            raise ToolFailed(self.config.without_secrets(output.text) or "The tool failed.")
+        return output
 
     async def aclose(self) -> None:
         ours = [link for link, loop in list(self._links.items()) if loop is asyncio.get_running_loop()]
@@ -105,12 +113,14 @@ class ToolServer:
             link.drop()
         await asyncio.gather(*(link.task for link in ours), return_exceptions=True)
 
-    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> tuple[str, bool]:
+    async def _call(
+        self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
+    ) -> tuple[ToolOutput, bool]:
         link = self._link()
         link.calls += 1
         try:
             async with self._using(link) as connection:
-                return await connection.call(name, arguments, context)
+                return await connection.call(name, arguments, context, dialog)
         finally:
             link.calls -= 1
 

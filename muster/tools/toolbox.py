@@ -4,13 +4,14 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from muster.exceptions import BudgetExceeded, DSMAError
-from muster.messages import Tool, ToolCall
+from muster.files.store import File
+from muster.messages import Attachment, Tool, ToolCall
 from muster.plain_json import without_surrogates
-from muster.security import without_secrets
+from muster.security import Role, without_secrets
 from muster.tools.config import ToolLimits
 from muster.tools.schemas import fitted
 
@@ -19,6 +20,16 @@ _MAX_NAME = 64
 
 class ToolFailed(DSMAError):
     """Its message is for the model."""
+
+
+class InputNeeded(BaseException):
+    """Ends a turn's work until a person has decided one of these requests. It is no failure, so no `Exception`."""
+
+    phrase = None
+
+    def __init__(self, *ids: str) -> None:
+        super().__init__(*ids)
+        self.ids = ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +45,48 @@ class ToolContext:
     """The same on every try of this call, and different for every other call."""
 
 
+class Dialog:
+    """How one tool call puts questions to the user. This one has nobody to ask."""
+
+    is_open = False
+    progress = ""
+    """What the call has noted before it paused, to go on from."""
+
+    async def ask(self, key: str, question: str, options: Sequence[str] = (), *, holding: bool = False) -> str | None:
+        """Return the answer, or None where the user declines. The same `key` and question give the same answer.
+
+        Until there is one this raises `InputNeeded`, and the call is then made again. With `holding` it waits.
+        """
+        return None
+
+    async def note(self, progress: str) -> None:
+        """Store how far the call has come. While that is not empty, the call is not in flight."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    text: str
+    files: Sequence[File] = ()
+    """What the tool has produced."""
+    attachments: Sequence[Attachment] = ()
+    """Files that are stored already."""
+
+
 @dataclass(frozen=True, slots=True)
 class Offer:
     tool: Tool
-    call: Callable[[dict[str, Any], ToolContext], Awaitable[str]]
+    call: Callable[[dict[str, Any], ToolContext, Dialog], Awaitable[str | ToolOutput]]
     """From the arguments to the result. Whatever it raises goes back to the model."""
     timeout: float | None = None
     """None means the agent's."""
     repeatable: bool = False
     """Whether a call that was interrupted can safely be made again."""
+    needs_approval: bool = False
+    approver_role: Role | None = None
+
+    def arguments_of(self, call: ToolCall) -> dict[str, Any]:
+        """Return those that the tool is to get. Raises `ToolFailed`."""
+        return dict(fitted(_arguments(call), self.tool.parameters))
 
 
 @runtime_checkable
@@ -80,16 +124,16 @@ class Toolbox:
                 toolbox.offers.update({offer.tool.name: offer for offer in offers})
         return toolbox
 
-    async def call(self, call: ToolCall, context: ToolContext) -> str:
-        """The result of one of `offers`. Raises `ToolFailed`."""
-        offer, most = self.offers[call.name], self.limits.tool_result_chars
-        seconds = offer.timeout or self.limits.tool_seconds
+    async def call(self, offer: Offer, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
+        """Raises `ToolFailed`. The time that the user takes over a question is not counted."""
+        seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return (
-                    _within(await offer.call(fitted(_arguments(call), offer.tool.parameters), context), most)
-                    or "(The result is empty.)"
-                )
+                result = await offer.call(arguments, context, _Untimed(dialog, deadline, seconds))
+            output = ToolOutput(result) if isinstance(result, str) else result
+            return replace(
+                output, text=_within(output.text, most) or ("" if output.files else "(The result is empty.)")
+            )
         except BudgetExceeded:
             raise
         except Exception as error:
@@ -103,6 +147,22 @@ class Toolbox:
         except ToolFailed as failure:
             self.missing.append(str(failure))
             return ()
+
+
+class _Untimed(Dialog):
+    def __init__(self, dialog: Dialog, deadline: asyncio.Timeout, seconds: float) -> None:
+        self._dialog, self._deadline, self._seconds = dialog, deadline, seconds
+        self.is_open, self.progress = dialog.is_open, dialog.progress
+
+    async def ask(self, key: str, question: str, options: Sequence[str] = (), *, holding: bool = False) -> str | None:
+        self._deadline.reschedule(None)
+        answer = await self._dialog.ask(key, question, options, holding=holding)
+        self._deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
+        return answer
+
+    async def note(self, progress: str) -> None:
+        self.progress = progress
+        await self._dialog.note(progress)
 
 
 def _arguments(call: ToolCall) -> dict[str, object]:

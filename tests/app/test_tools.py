@@ -72,7 +72,7 @@ async def test_what_goes_wrong_with_a_call_goes_back_to_the_model(clerk):
     assert refused.startswith("Error: ")
     assert refused.endswith("The key *** is not valid")
     assert long == "x" * 300 + "\n[Cut here: the whole has 100000 characters.]"
-    assert picture == "[image left out: only text reaches you]"
+    assert picture.startswith('[The tool returned the file "picture.png". It is damaged')
 
 
 async def test_a_call_that_outlasts_its_timeout_fails_alone(clerk):

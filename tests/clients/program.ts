@@ -1,5 +1,5 @@
 // A program on the generated client. Usage: node program.js URL TOKEN
-import { MusterError, createClient, followRun, turnFrames, unwrap, type Schemas } from "muster-client";
+import { MusterError, createClient, downloadFile, followRun, turnFrames, unwrap, uploadFile, type Schemas } from "muster-client";
 
 declare const process: { argv: string[] };
 
@@ -47,6 +47,19 @@ async function durableRun() {
   }
 }
 
+async function runWithAFileAndAQuestion() {
+  const file = await uploadFile(client, new Blob(["The rent is 4711"]), "租金.txt");
+  const body = { message: "How much?", agent_names, files: [file.id], ask_user: true, output_schema: { type: "integer" } };
+  const { run_id } = await unwrap(client.POST("/api/multi-agent/runs", { body }));
+  for await (const event of followRun(client, run_id)) {
+    if (event.type === "run.finished") return [file.name, await (await downloadFile(client, file.id)).text(), event.output];
+    if (event.type === "input.requested") {
+      const params = { path: { run_id, pending_id: event.entry_id } };
+      await unwrap(client.POST("/api/multi-agent/runs/{run_id}/pending/{pending_id}", { params, body: { answer: "Rent" } }));
+    }
+  }
+}
+
 async function coordinatorRun() {
   const body: Schemas["CoordinatorEvent"] = { type: "run", prompt: "Why?", strategy: "sequential", order: ["writer"] };
   const reply = await unwrap(client.POST("/run", { body }));
@@ -68,6 +81,6 @@ export function mistakes(event: Schemas["RunEvent"]) {
   void event.text;
 }
 
-const outcomes = [await routerJob(), await durableRun(), await coordinatorRun()];
+const outcomes = [await routerJob(), await durableRun(), await runWithAFileAndAQuestion(), await coordinatorRun()];
 const failures = [await failure(routerJob), await failure(() => followRun(client, "nobody's").next())];
 console.log(JSON.stringify([...outcomes, ...failures]));

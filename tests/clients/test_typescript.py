@@ -12,7 +12,7 @@ import pytest
 from tests.support.docs import blocks, lacking, need
 from tests.support.processes import ROOT, run
 from tests.support.proxy import proxy_to
-from tests.support.scripted_model import HANG_UP, Reply, chunk, dispatches, ending, says
+from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, ending, says
 
 CLIENT = ROOT / "clients/typescript"
 _ANY = re.compile(r"^(?!\s*(/?\*|//)).*\bany\b", re.M)
@@ -46,7 +46,8 @@ async def test_a_program_does_a_router_job_a_durable_run_and_a_coordinator_run(c
     proxy, go = await stack.enter_async_context(proxy_to(gateway.url)), asyncio.Event()
     cut_in_two = Reply([chunk(content="你好"), go, chunk(content="世界"), *ending()])
     broken = Reply([chunk(content="Half"), HANG_UP])
-    model.script(dispatches(researcher="Dig"), says("Routed"), dispatches(writer="Draft"), says("Durable"), broken)
+    model.script(dispatches(researcher="Dig"), says("Routed"), dispatches(writer="Draft"), says("Durable"))
+    model.script(calls("ask_user", {"question": "Of what?"}), says("4711"), broken)
     model.script(researcher=says("Facts"), writer=[cut_in_two, says("Coordinated")])
     running = asyncio.create_task(run(*command, proxy.url, "token-ada"))
     await model.called("writer")
@@ -58,6 +59,7 @@ async def test_a_program_does_a_router_job_a_durable_run_and_a_coordinator_run(c
     assert json.loads(done.stdout) == [
         "Routed",
         {"written": "你好世界", "final": "Durable"},
+        ["租金.txt", "The rent is 4711", 4711],
         ["ok", "Coordinated"],
         ["upstream error", None],
         ["run not found", 404],

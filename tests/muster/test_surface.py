@@ -27,6 +27,8 @@ HOMES = {
     "cache": "request_fingerprint ResponseCache",
     "observability": "RunRegistry Span Task Trace",
     "history": "RunHistory",
+    "files.store": "File FileError",
+    "run.views": "Pending",
     "sessions": "SessionManager",
     "runtime": "BudgetManager",
     "exceptions": " ".join(["DSMAError", *ERRORS.values()]),

@@ -19,14 +19,22 @@ def result_of(method, params):
     """With the argument `stall`, a call acts, and the first time never answers."""
     if method == "initialize":
         about = {"name": "bank", "version": "1"}
-        return {"protocolVersion": "2025-03-26", "capabilities": {"tools": {}}, "serverInfo": about}
+        return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
     if method == "tools/list":
         schema = {"type": "object"}
         return {"tools": [{"name": name, "inputSchema": schema, "annotations": hints} for name, hints in HINTS.items()]}
     stalls = params["arguments"].get("stall") and not ledger(params["name"])
     with LEDGER.open("a") as file:
         print(json.dumps(params), file=file)
-    return None if stalls else {"content": [{"type": "text", "text": f"{params['name']} is done"}]}
+    text = f"{params['name']} is done" + (f": {confirmation()}" if params["arguments"].get("confirm") else "")
+    return None if stalls else {"content": [{"type": "text", "text": text}]}
+
+
+def confirmation():
+    """Asks as servers did before 2026: with a request of its own, while the call is open."""
+    asked = {"message": "Are you sure?", "requestedSchema": {"type": "object", "properties": {}}}
+    print(json.dumps({"jsonrpc": "2.0", "id": "sure", "method": "elicitation/create", "params": asked}), flush=True)
+    return json.loads(sys.stdin.readline())["result"]["action"]
 
 
 if __name__ == "__main__":

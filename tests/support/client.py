@@ -101,6 +101,21 @@ class Client(httpx.AsyncClient):
         assert response.status_code == 202, response.text
         return Run(self, response.json()["run_id"], Team(self, response.json()["thread_ids"]))
 
+    async def try_upload(self, name, content):
+        """(status, body)."""
+        response = await self.post("/api/files", files={"file": (name, content)})
+        return response.status_code, response.json()
+
+    async def upload(self, name, content):
+        status, file = await self.try_upload(name, content)
+        assert status == 201, file
+        return file["id"]
+
+    async def download(self, file):
+        response = await self.get(f"/api/files/{file['id']}/content")
+        assert response.status_code == 200, response.text
+        return response.content
+
     async def event(self, kind, **fields):
         return await self.ok("POST", "/run", {"type": kind, **fields})
 
@@ -184,6 +199,25 @@ class Run:
     async def decide(self, decision="approve", **fields):
         response = await self.client.post(f"{self.path}/plan", json={"decision": decision, **fields})
         return response.status_code, response.json()
+
+    async def settle(self, entry, **body):
+        """Decides a pending entry. Gives (status, body)."""
+        response = await self.client.post(f"{self.path}/pending/{entry['id']}", json=body)
+        return response.status_code, response.json()
+
+    async def steer(self, message):
+        response = await self.client.post(f"{self.path}/messages", json={"message": message})
+        return response.status_code, response.json()
+
+    async def waiting(self):
+        """Its pending entries, once no agent can go on."""
+
+        async def entries():
+            run = await self.get()
+            assert run["status"] in ("running", "waiting"), run
+            return run["status"] == "waiting" and run["pending"]
+
+        return await eventually(entries)
 
     async def cancel(self):
         return await self.client.ok("POST", f"{self.path}/cancel")

@@ -56,11 +56,12 @@ class Request:
     parameters: dict
     body: object = None
     operation: dict = field(default_factory=dict)
+    files: dict = None
 
     async def sent_by(self, client, query=(), **options):
         path = self.template.format_map({name: quote(value, safe="") for name, value in self.parameters.items()})
         path += f"?{urlencode(query)}" if query else ""
-        return await client.request(self.method, path, json=self.body, **options)
+        return await client.request(self.method, path, json=self.body, files=self.files, **options)
 
 
 @dataclass
@@ -73,6 +74,7 @@ class Belongings:
     run: object
     trace_id: str
     cancelled: dict
+    file_id: str
 
     @classmethod
     async def of(cls, client):
@@ -83,7 +85,9 @@ class Belongings:
         await client.ok("POST", "/api/agents", {"name": "diarist", "description": SECRET})
         trace = await client.run(SECRET, session_id="sky")
         cancelled = await (await cls.waiting_run(client)).cancel()
-        return cls(client, team, turn.run_id, await cls.waiting_run(client), trace["meta"]["run_id"], cancelled)
+        file_id = await client.upload(f"{SECRET}.txt", SECRET)
+        waiting = await cls.waiting_run(client)
+        return cls(client, team, turn.run_id, waiting, trace["meta"]["run_id"], cancelled, file_id)
 
     @staticmethod
     async def waiting_run(client):
@@ -98,6 +102,8 @@ class Belongings:
         known = {
             "/api/threads/": {"thread_id": self.team.threads["writer"], "run_id": self.turn_id},
             "/api/multi-agent/runs/{run_id}/retry": {"run_id": self.cancelled["run_id"]},
+            "/api/multi-agent/runs/{run_id}/pending/": {"run_id": self.run.id, "pending_id": "plan-1"},
+            "/api/files/": {"file_id": self.file_id},
             "/api/multi-agent/": {"run_id": self.run.id, "conversation_id": self.cancelled["conversation_id"]},
             "/api/agents/": {"name": "diarist"},
             "/runs/": {"run_id": self.trace_id},
@@ -110,7 +116,9 @@ class Belongings:
         values = next((values for start, values in known.items() if template.startswith(start)), {})
         request = Request(method, template, {name: values[name] for name in values if f"{{{name}}}" in template})
         request.operation = operation
-        if "requestBody" in operation:
+        if operation.get("operationId") == "upload_file":
+            request.files = {"file": ("prices.csv", b"item,price\nbread,3\n")}
+        elif "requestBody" in operation:
             aimed = {
                 "stream_team_turn": {"d_agent_thread_id": self.team.threads},
                 "decide_plan": {"dispatches": [{"agent": "writer", "task": "Write."}]},

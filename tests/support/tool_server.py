@@ -1,13 +1,17 @@
 """An MCP server on the official SDK. It speaks on standard input and output or, with `--port`, streamable HTTP."""
 
 import asyncio
+import base64
 import os
 import sys
+from typing import Annotated
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Elicit, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import BaseModel
 
 server = MCPServer("shop", log_level="WARNING")
+_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAAAAABX3VL4AAAADklEQVR4nGNoaGBoaAAABgYCASzBUNcAAAAASUVORK5CYII="
 _both = asyncio.Barrier(2)
 
 
@@ -49,6 +53,25 @@ def ramble(length: int) -> str:
 @server.tool()
 def picture() -> Image:
     return Image(data=b"png", format="png")
+
+
+@server.tool()
+def chart() -> Image:
+    return Image(data=base64.b64decode(_PNG), format="png")
+
+
+class Amount(BaseModel):
+    count: int
+
+
+def _how_many(item: str) -> Elicit[Amount]:
+    return Elicit(f"How many {item}?", Amount)
+
+
+@server.tool()
+def order(item: str, amount: Annotated[Amount, Resolve(_how_many)]) -> str:
+    """Asks the user for the amount."""
+    return f"{amount.count} {item} are ordered"
 
 
 @server.tool()

@@ -13,7 +13,7 @@ from app.agents.tools import ToolList
 from app.auth.caller import Caller
 from app.bodies import Body, ModelName, Name
 from app.settings import name_key
-from muster.run.views import View
+from muster.run.views import View, optional
 
 router = APIRouter(prefix="/api", route_class=Route, tags=["agents"])
 
@@ -24,6 +24,7 @@ class AgentChange(Body):
     skills: list[Name] = []
     tools: list[Name] = Field([], description="Each is `server` or `server.tool`, from `GET /api/tools`.")
     soul: str = Field("", description="Its system prompt.")
+    write_files: bool = Field(False, description="Give it the tool `write_file`.")
     kind: Literal["model"] = Field("model", exclude=True, description="Other kinds come from the config only.")
 
 
@@ -42,6 +43,7 @@ class AgentView(View):
     shared: bool
     editable: bool = Field(description="Whether it is yours to change.")
     model_backed: bool
+    write_files: bool = optional(False, "Whether it has the tool `write_file`.")
 
     @classmethod
     def of(cls, profile: AgentProfile, caller: Caller) -> "AgentView":
@@ -102,6 +104,7 @@ async def create_agent(body: NewAgent, caller: User, services: Services) -> Agen
         body.shared,
         tools=body.tools,
         creator=caller.id,
+        write_files=body.write_files,
     )
     return AgentView.of(await services.upstream.catalog.create_agent(caller, profile), caller)
 

@@ -9,6 +9,7 @@ from app.adapters.http import (
     agents,
     chat,
     coordinator,
+    files,
     health,
     login,
     markdown,
@@ -45,9 +46,24 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         openapi_url=None,  # `pages` serves it, and the docs.
     )
     app.state.settings, app.state.blueprint = settings, blueprint
-    for feature in (health, login, teams, runs, threads, turns, agents, usage, chat, markdown, metrics, coordinator):
+    for feature in (
+        health,
+        login,
+        teams,
+        runs,
+        files,
+        threads,
+        turns,
+        agents,
+        usage,
+        chat,
+        markdown,
+        metrics,
+        coordinator,
+    ):
         app.include_router(feature.router, responses=None if feature is chat else errors_as(ErrorBody))
-    app.include_router(runs.conversations, responses=errors_as(ErrorBody))
+    for router in (runs.pending, runs.conversations):
+        app.include_router(router, responses=errors_as(ErrorBody))
     app.include_router(pages.docs)
     if settings.console:
         app.include_router(pages.console)
@@ -60,7 +76,14 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
             allow_headers=["*"],
             # Some front ends send `credentials: "include"`. We read no cookie, so this grants nothing.
             allow_credentials=True,
-            expose_headers=["Content-Location", "Location", "Retry-After", "X-Request-ID", "X-Should-Retry"],
+            expose_headers=[
+                "Content-Disposition",
+                "Content-Location",
+                "Location",
+                "Retry-After",
+                "X-Request-ID",
+                "X-Should-Retry",
+            ],
         )
     if settings.path_prefix:
         routes = [route.path for route in iter_route_contexts(app.routes) if route.path]

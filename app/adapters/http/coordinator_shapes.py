@@ -25,6 +25,9 @@ class RunPromptEvent(_Event, StrategyOptions):
     leader: str | None = Field(None, description="Who leads, under the strategy `leader`.")
     max_rounds: int | None = None
     language: Literal["zh", "en"] | None = Field(None, description="Of that strategy's notices. Default: `en`.")
+    output_schema: dict[str, Any] | None = Field(
+        None, description="A JSON Schema. The result's `output` then meets it."
+    )
 
 
 class AgentEntry(BaseModel, extra="allow"):
@@ -75,6 +78,7 @@ class ResultMeta(BaseModel):
 
 
 class RunResult(BaseModel):
+    output: Any = Field(None, description="With an `output_schema`: the answer as a value.")
     strategy: str
     prompt: str
     rounds: list[dict[str, Any]] = Field(description="Each strategy has records of its own.")

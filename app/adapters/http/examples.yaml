@@ -89,6 +89,9 @@ get_run:
     metadata: {ticket: "17"}
     budget: {max_calls: 10, max_tokens: null, max_cost: null, max_seconds: null, spent: null}
     retry_of: null
+    output: null
+    pending: []
+    artifacts: []
 follow_run:
   path: *of_run
   frame: {type: turn.delta, at: *at, turn_id: *turn_id, agent: main-agent, attempt: 1, text: Air scatters}
@@ -96,6 +99,28 @@ decide_plan:
   path: *of_run
   request: {decision: approve, dispatches: &plan [{agent: researcher, task: *task}]}
   response: {<<: *run, status: running, stop_reason: null, final: null, turns: [], plan: *plan, round: 1, ended_at: null}
+list_pending:
+  response:
+    next_cursor: null
+    pending:
+      - &entry
+        run_id: *run_id
+        id: &entry_id 0b9e6c1e-52a4-4c57-8a0f-3f1d2b7c9e44-2-1-0
+        kind: tool
+        agent: support
+        turn_id: 0b9e6c1e-52a4-4c57-8a0f-3f1d2b7c9e44-2
+        requested_at: *at
+        tool: shop__refund
+        arguments: {order: A1, amount: 90}
+decide_pending:
+  path: {<<: *of_run, pending_id: *entry_id}
+  request: {decision: approve}
+  response: {<<: *entry, decision: approve, decided_by: "user:ada", decided_at: *at, warnings: []}
+steer_run:
+  path: *of_run
+  status: 202
+  request: {message: &correction "Refund only the shipping."}
+  response: {id: 0b9e6c1e-52a4-4c57-8a0f-3f1d2b7c9e44-message-1, message: *correction}
 cancel_run:
   path: *of_run
   response:
@@ -111,6 +136,15 @@ list_conversations:
     next_cursor: null
     conversations: [{conversation_id: *conversation, message: *question, created_at: *at, runs: 1, last_run: *summary}]
 delete_conversation: {path: {conversation_id: *conversation}, status: 204}
+
+upload_file:
+  status: 201
+  request: {file: &content "item,price\nbread,3\n"}
+  response: &file {id: &file_id 3e7a1c52-8d4b-4f6a-9c21-5b0d7e6f8a93, name: prices.csv, media_type: text/csv, size: 19}
+list_files: {response: {files: [*file], next_cursor: null}}
+get_file: {path: &of_file {file_id: *file_id}, response: *file}
+download_file: {path: *of_file, response: *content}
+delete_file: {path: *of_file, status: 204}
 
 create_thread:
   request: {metadata: &metadata {topic: sky}}

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, with_config
 from typing_extensions import TypeAliasType, TypedDict
 
 from muster.run.events import LogEvent
+from muster.run.views import Artifact
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -42,6 +43,8 @@ class LastFrameData(TypedDict):
     stopped_on: NotRequired[str]
     question: NotRequired[str]
     truncated: NotRequired[bool]
+    artifacts: NotRequired[list[Artifact]]
+    warnings: NotRequired[Annotated[list[str], Field(description="Only in a conversation that has files.")]]
 
 
 class MetadataFrame(BaseModel):

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any, Self
 
@@ -62,21 +63,35 @@ async def _receive(request: Request, limits: Limits, anonymous: bool) -> bytes:
         if anonymous and size > _MAX_ANONYMOUS_BYTES:
             raise TooLarge(f"Here a body has at most {_MAX_ANONYMOUS_BYTES} bytes. Send less.")
         if size > limits.body_bytes:
-            raise TooLarge(f"A body has at most {limits.body_bytes} bytes. Send less, or raise limits.body_bytes.")
+            raise TooLarge(
+                f"A body has at most {limits.body_bytes} bytes. Send less, or raise limits.body_bytes. "
+                "Send a file with POST /api/files, and then give its id."
+            )
 
+    async def take(chunk: bytes) -> None:
+        body.extend(chunk)
+
+    body = bytearray()
+    await receive_body(request, limits, check, take)
+    return bytes(body)
+
+
+async def receive_body(
+    request: Request, limits: Limits, check: Callable[[float], None], take: Callable[[bytes], Awaitable[None]]
+) -> None:
+    """Give each chunk of a body to `take`. `check` raises for a size that is too large: declared, or so far."""
     # The server lets any number of leading zeros through, and `int` takes no more than 4,300 digits.
     check(float(request.headers.get("content-length", 0)))
-    body, due = bytearray(), _STEP_BYTES
+    size, due = 0, _STEP_BYTES
     try:
         async with deadline_in(limits.reader_stall_seconds) as stall:
             async for chunk in request.stream():
-                body += chunk
-                check(len(body))
-                if len(body) >= due:
-                    due = len(body) + _STEP_BYTES
+                check(size := size + len(chunk))
+                await take(chunk)
+                if size >= due:
+                    due = size + _STEP_BYTES
                     stall.set(limits.reader_stall_seconds)
     except ClientDisconnect:
         raise BadRequest("The connection closed before the body was complete.") from None
     except TimeoutError:
-        raise BadRequest(f"The body stalled after {len(body)} bytes. Check its Content-Length.") from None
-    return bytes(body)
+        raise BadRequest(f"The body stalled after {size} bytes. Check its Content-Length.") from None

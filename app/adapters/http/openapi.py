@@ -103,7 +103,8 @@ def _add_example(operation: dict[str, Any], example: Mapping[str, Any]) -> None:
         if parameter["in"] == "path":
             parameter["example"] = example["path"][parameter["name"]]
     if "requestBody" in operation:
-        operation["requestBody"]["content"][_JSON]["example"] = example["request"]
+        for content in operation["requestBody"]["content"].values():
+            content["example"] = example["request"]
     status = str(example.get("status", 200))
     for media_type, content in operation["responses"][status].get("content", {}).items():
         content["example"] = example["frame" if media_type == _SSE else "response"]

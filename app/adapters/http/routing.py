@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
+from pydantic import BeforeValidator
 from starlette.requests import HTTPConnection
 
 from app import services as wiring
@@ -52,6 +53,9 @@ def roles_needed(route: Dependant) -> list[Role]:
 Services = Annotated[wiring.Services, Depends(_services)]
 Reader = Annotated[Caller, Depends(Needs(Role.READONLY))]
 User = Annotated[Caller, Depends(Needs(Role.USER))]
+UNSET = BeforeValidator(lambda value: value or None)
+"""A script whose variable is not set yet sends an empty value."""
+Cursor = Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), UNSET]
 
 
 class Route(APIRoute):

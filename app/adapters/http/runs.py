@@ -5,29 +5,26 @@ from contextlib import aclosing
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import BeforeValidator
 
 from app.adapters.http.errors import ErrorBody, Json
 from app.adapters.http.frames import RunEvent
 from app.adapters.http.openapi import refusals, streams
 from app.adapters.http.prefix import address
-from app.adapters.http.routing import Route, Services, User, while_connected
+from app.adapters.http.routing import UNSET, Cursor, Route, Services, User, while_connected
 from app.adapters.http.streaming import HEARTBEAT, FrameStream
 from app.errors import Conflict, OverBudget, UpstreamError, presentable
 from app.runs.readers import Readers
-from app.runs.requests import Decision, RetryRequest, RunRequest
-from app.runs.views import ConversationPage, RunPage, RunReceipt, http_status
+from app.runs.requests import Decision, PendingDecision, RetryRequest, RunRequest, SteeringRequest
+from app.runs.views import ConversationPage, PendingPage, RunDecided, RunPage, RunReceipt, http_status
 from app.store.journal import StoredEvent
 from app.teams.frames import error_frame
-from muster.run.views import RunView, Status
+from muster.run.views import RunView, Status, Steering
 
 router = APIRouter(prefix="/api/multi-agent/runs", route_class=Route, tags=["runs"])
+pending = APIRouter(prefix="/api/multi-agent/pending", route_class=Route, tags=["runs"])
 conversations = APIRouter(prefix="/api/multi-agent/conversations", route_class=Route, tags=["runs"])
 
-_UNSET = BeforeValidator(lambda value: value or None)
-"""A script whose variable is not set yet sends an empty value."""
 _Limit = Annotated[int, Query(ge=1, le=200)]
-_Cursor = Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), _UNSET]
 _Words = Annotated[str, Query(max_length=200, description="Words that a question must all hold, in any letter case.")]
 _SEND_CHARS = 32 * 1024
 _ENDED: dict[int | str, dict[str, Any]] = {
@@ -67,9 +64,9 @@ async def list_runs(
     caller: User,
     services: Services,
     limit: _Limit = 20,
-    cursor: _Cursor = None,
+    cursor: Cursor = None,
     status: Status | None = None,
-    conversation_id: Annotated[str | None, Query(max_length=256), _UNSET] = None,
+    conversation_id: Annotated[str | None, Query(max_length=256), UNSET] = None,
     q: _Words = "",
 ) -> RunPage:
     """Your runs, newest first."""
@@ -90,7 +87,7 @@ async def follow_run(
     run_id: str,
     caller: User,
     services: Services,
-    last_event_id: Annotated[int | None, Header(ge=0, description="Send only later events."), _UNSET] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, description="Send only later events."), UNSET] = None,
 ) -> Response:
     """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
     batches = await services.runs.follow(caller, run_id, last_event_id or 0)
@@ -100,7 +97,21 @@ async def follow_run(
 @router.post("/{run_id}/plan", responses=refusals(404, 409, 429))
 async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
     """Approve the plan that the run waits with, as it is or edited, or reject it."""
-    return await services.runs.decide(caller, run_id, body)
+    return await services.people.decide_plan(caller, run_id, body)
+
+
+@router.post("/{run_id}/pending/{pending_id}", responses=refusals(404, 409, 429))
+async def decide_pending(
+    run_id: str, pending_id: str, body: PendingDecision, caller: User, services: Services
+) -> RunDecided:
+    """Approve, edit or reject a tool call or a plan, or answer a question. An entry is decided once."""
+    return await services.people.decide(caller, run_id, pending_id, body)
+
+
+@router.post("/{run_id}/messages", status_code=202, responses=refusals(404, 409))
+async def steer_run(run_id: str, body: SteeringRequest, caller: User, services: Services) -> Steering:
+    """Add a message for every agent. Tool calls that were written without it, and have not started, are dropped."""
+    return await services.people.steer(caller, run_id, body.message)
 
 
 @router.post("/{run_id}/cancel", responses=refusals(404))
@@ -122,9 +133,15 @@ async def delete_run(run_id: str, caller: User, services: Services) -> None:
     await services.runs.delete(caller, run_id)
 
 
+@pending.get("")
+async def list_pending(caller: User, services: Services, limit: _Limit = 100, cursor: Cursor = None) -> PendingPage:
+    """What you may decide, oldest first: on your own runs, and on others' where it needs your role."""
+    return await services.people.pending(caller, cursor, limit)
+
+
 @conversations.get("")
 async def list_conversations(
-    caller: User, services: Services, limit: _Limit = 20, cursor: _Cursor = None, q: _Words = ""
+    caller: User, services: Services, limit: _Limit = 20, cursor: Cursor = None, q: _Words = ""
 ) -> ConversationPage:
     """Your conversations, by their latest run, newest first."""
     return await services.runs.conversations(caller, cursor, limit, q)
@@ -132,7 +149,7 @@ async def list_conversations(
 
 @conversations.delete("/{conversation_id}", status_code=204, responses=refusals(404, 409))
 async def delete_conversation(conversation_id: str, caller: User, services: Services) -> None:
-    """Remove a conversation whose runs have all finished, with those runs and its threads."""
+    """Remove a conversation whose runs have all finished, with those runs, its threads and its files."""
     await services.runs.delete_conversation(caller, conversation_id)
 
 

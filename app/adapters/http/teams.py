@@ -9,7 +9,7 @@ from app.adapters.http.frames import TurnFrame
 from app.adapters.http.openapi import refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User
 from app.adapters.http.streaming import TurnStream
-from app.bodies import Body, ModelName, Name, Text
+from app.bodies import Body, FileIds, ModelName, Name, Text
 from app.run_options import NamedTeam
 from app.settings import name_key
 from muster.run.views import View
@@ -39,6 +39,7 @@ class TurnRequest(Body):
     skill_stop_names: list[str] = Field([], description="Skills that end the turn when the agent invokes one.")
     model: ModelName | None = Field(None, description="A name from `GET /api/models`.")
     wait_for_team: bool = Field(True, description="A leader first waits for the specialists' turns then in flight.")
+    files: FileIds = []
 
 
 class TeamList(View):
@@ -70,6 +71,7 @@ async def stream_team_turn(body: TurnRequest, caller: User, services: Services) 
         asked,
         body.model or None,
         body.skill_stop_names,
+        body.files,
         wait_for_team=body.wait_for_team,
     )
     return TurnStream(turn, services.settings.limits)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from app.upstream.deerflow import reading
+from app.upstream.deerflow import reading, sandbox
 from app.upstream.protocol import TurnInput
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Stop, Verdict
+from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, text_of
 
 _RECURSION_LIMIT = 1000
@@ -44,6 +45,16 @@ class DeerFlowServer(Server):
             "context": {"model_name": turn.model} if turn.model else {},
             "config": {"recursion_limit": _RECURSION_LIMIT},
         }
+
+    async def with_files(
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+    ) -> Sequence[ThreadMessage]:
+        *earlier, last = messages
+        marks = await sandbox.upload_new(self.api, given.thread_id, turn, self.messages(before))
+        return [*earlier, last | {"additional_kwargs": last.get("additional_kwargs", {}) | marks}]
+
+    async def collect_files(self, given: TurnInput, turn: Turn, before: State, after: State) -> None:
+        await sandbox.download_presented(self.api, given, turn, self.written(before, after), after)
 
     def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
         reading.check_for_failure(written)

@@ -33,6 +33,8 @@ class _Memory(BaseModel):
 
 
 class DeerFlowUpstream(RemoteUpstream):
+    has_sandbox = True
+
     def __init__(
         self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
     ) -> None:

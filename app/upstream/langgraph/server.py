@@ -14,7 +14,9 @@ from app.upstream.remote.failures import Refusal
 from app.upstream.remote.residents import Resident
 from app.upstream.remote.server import Server, State, Verdict
 from muster import sse
-from muster.teams.messages import ThreadMessage, text_of
+from muster.agents.files import MAX_PROMPT_BYTES, is_small, shown_files
+from muster.run.turn import Turn
+from muster.teams.messages import Kind, ThreadMessage, announced, text_of
 
 _REPLAY_SECONDS = 10
 
@@ -62,6 +64,21 @@ class LangGraphServer(Server):
             of_turn = {"leading": turn.leading, "stop_skills": sorted(turn.stop_skills)}
             body["context"] = of_turn | ({"model": turn.model} if turn.model else {})
         return body
+
+    async def with_files(
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+    ) -> Sequence[ThreadMessage]:
+        """The server has no place for files, and its agents lack our tools. So each file's text is a message."""
+        shown, room = [], MAX_PROMPT_BYTES
+        for name, file in turn.run.files.by_name().items():
+            if not (is_small(file) and file.text_bytes <= room):
+                turn.warnings.append(
+                    f"{given.agent} did not get all of {name}: the upstream server takes only short texts."
+                )
+            text = "\n\n".join(each.text for each in await shown_files(turn, {name: file}, room))
+            room -= len(text.encode())
+            shown.append(announced(f"file-{file.id}", text, Kind.FILE, "user"))
+        return messages if self.awaits_answer(before) else [*self.lacking(before, shown), *messages]
 
     def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
         asked = [value if isinstance(value, str) else to_json(value).decode() for value in _interrupts(after)]

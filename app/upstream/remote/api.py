@@ -1,7 +1,9 @@
 """A remote server's JSON and SSE routes, called under an account."""
 
+import asyncio
+import io
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -14,6 +16,8 @@ from app.upstream.remote.failures import Refusal, Unreachable, form_of
 from app.upstream.remote.link import Link, Path
 from muster import sse
 from muster.deadline import deadline_in
+from muster.files.store import File
+from muster.models.http import read_up_to
 
 T = TypeVar("T")
 
@@ -56,6 +60,25 @@ class Api:
                 return None
             raise
 
+    async def upload(self, shape: type[T], path: Path, field: str, files: Sequence[File]) -> T:
+        """Send files as a form."""
+
+        def form() -> dict[str, Any]:
+            data = aiohttp.FormData(quote_fields=False)
+            for file in files:
+                data.add_field(field, io.BytesIO(file.content), filename=file.name)
+            return {"data": data}
+
+        async with await self._logged_in("POST", path, {}, form) as response:
+            return await self.link.read(response, shape)
+
+    async def download(self, path: Path, file_path: str, most: int) -> bytes:
+        """Return the file at `file_path` below `path`. One of over `most` bytes is cut just past that."""
+        async with await self._logged_in("GET", path, {}, dict, file_path) as response:
+            with self.link.translating():
+                async with asyncio.timeout(self.link.limits.upstream_seconds):
+                    return await read_up_to(response, most)
+
     @asynccontextmanager
     async def stream(
         self, method: str, path: Path, body: object = None, last_event_id: str | None = None
@@ -85,11 +108,22 @@ class Api:
         parts: dict[str, Any] = {"params": query} if query else {}
         if body is not None:
             parts["data"], headers = to_json(body), {"content-type": "application/json", **headers}
+        return await self._logged_in(method, path, headers, lambda: parts)
+
+    async def _logged_in(
+        self,
+        method: str,
+        path: Path,
+        headers: Mapping[str, str],
+        parts: Callable[[], dict[str, Any]],
+        file_path: str = "",
+    ) -> aiohttp.ClientResponse:
+        """`parts` is called for each try, as a form can be sent only once."""
         credentials = await self.account.headers()
         try:
-            return await self.link.send(method, path, {**headers, **credentials}, **parts)
+            return await self.link.send(method, path, {**headers, **credentials}, file_path, **parts())
         except Refusal as refused:
             if refused.code != 401:
                 raise
         self.account.turned_away(credentials)
-        return await self.link.send(method, path, {**headers, **await self.account.headers()}, **parts)
+        return await self.link.send(method, path, {**headers, **await self.account.headers()}, file_path, **parts())

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 import aiohttp
 from pydantic import TypeAdapter, ValidationError
@@ -48,11 +49,19 @@ class Link:
     session: aiohttp.ClientSession
     limits: Limits
 
-    async def send(self, method: str, path: Path, headers: Mapping[str, str], **parts: Any) -> aiohttp.ClientResponse:
-        """A 2xx response with its body unread, for an `async with`. Anything else is raised."""
-        if not all(map(PATH_STEP.fullmatch, path)):
+    async def send(
+        self, method: str, path: Path, headers: Mapping[str, str], file_path: str = "", /, **parts: Any
+    ) -> aiohttp.ClientResponse:
+        """A 2xx response with its body unread, for an `async with`. Anything else is raised.
+
+        `file_path` is an absolute one, which follows `path` in the URL.
+        """
+        steps = file_path.split("/")[1:]
+        if not all(map(PATH_STEP.fullmatch, path)) or any(step in ("", ".", "..") or "\\" in step for step in steps):
             raise UpstreamError(f"{self.name} has named something by an id that does not fit into a URL.")
-        url = URL("/".join([self.url, *path]), encoded=True)
+        url = URL(
+            "/".join([self.url, *path, *(quote(step, safe="", errors="replace") for step in steps)]), encoded=True
+        )
         sent = {**headers, **trace_headers()}
         with self.translating():
             async with asyncio.timeout(self.limits.upstream_seconds):

@@ -14,6 +14,7 @@ from app.upstream.remote.api import Api, Stream
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.link import PATH_STEP
 from app.upstream.remote.residents import Resident
+from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, in_our_shape
 
 ACTIVE = ("pending", "running")
@@ -98,6 +99,15 @@ class Server(ABC):
     @abstractmethod
     def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
         """What a finished run's messages amount to. Raises where they are a failure in the guise of an answer."""
+
+    @abstractmethod
+    async def with_files(
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+    ) -> Sequence[ThreadMessage]:
+        """Bring the conversation's files to a thread that lacks them, and return the run's input."""
+
+    async def collect_files(self, given: TurnInput, turn: Turn, before: State, after: State) -> None:  # noqa: B027
+        """Keep the files that a finished run has presented, where the server has such a thing."""
 
     def may_overrun(self, turn: TurnInput) -> bool:
         """Whether the server might go on past the point where this turn ends. Only then is `stop_in` asked."""

@@ -30,6 +30,8 @@ from muster.teams.messages import ThreadMessage, kind_of
 
 class RemoteUpstream(ABC):
     is_embedded = False
+    has_sandbox = False
+    """Whether its agents read and write files with tools of its own."""
     directory: Directory | None = None
 
     def __init__(
@@ -73,6 +75,8 @@ class RemoteUpstream(ABC):
         messages = [*turn.messages, *filter(None, [turn.instruction])]
         agent, model = await self.catalog.for_turn(caller, turn.agent, turn.model)
         server, turn = self._servers(caller.upstream_token), replace(turn, model=model, messages=messages)
+        if agent.profile.write_files and not self.has_sandbox:
+            relay.turn.warnings.append(f"{turn.agent} could not write files: it works on the upstream server.")
         waits = pauses()
         with if_still_there(turn.thread_id):
             if turn.earlier and (run_id := turn.earlier.run_id or await server.run_of(turn)):
@@ -101,7 +105,10 @@ class RemoteUpstream(ABC):
         before = await server.state(turn.thread_id)
         if server.awaits_answer(before):
             ahead, parcels = [message for message in turn.messages[:-1] if not kind_of(message)], []
-        body = server.run_body(turn, agent, server.lacking(before, [*ahead, last]), before)
+        messages: Sequence[ThreadMessage] = server.lacking(before, [*ahead, last])
+        if relay.turn.run.files.listed and messages:
+            messages = await server.with_files(turn, relay.turn, messages, before)
+        body = server.run_body(turn, agent, messages, before)
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
         run = Run(server, turn, relay, before, partial(self.courier.settle, parcels))
         try:
@@ -123,7 +130,9 @@ class RemoteUpstream(ABC):
     async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> UpstreamOutcome:
         after = await _paid_state(server, turn.thread_id)
         self._bill(server.written(before, after), turn, relay)
-        return outcome_of(run, server, turn, before, after)
+        outcome = outcome_of(run, server, turn, before, after)
+        await server.collect_files(turn, relay.turn, before, after)
+        return outcome
 
     @asynccontextmanager
     async def _billing_a_stop(

@@ -3,6 +3,7 @@ import type { components, paths } from "./schema.js";
 
 export type { paths, operations } from "./schema.js";
 export { MusterError, unwrap } from "./errors.js";
+export { downloadFile, uploadFile } from "./files.js";
 export { followRun, turnFrames } from "./streams.js";
 
 /** Every named shape of the API, as in `Schemas["RunView"]`. */

@@ -24,6 +24,11 @@ export async function* turnFrames(
   if (last !== (inTeam ? "message" : "end")) throw new MusterError("broken off", "The stream ended before the turn.");
 }
 
+/** `id` is the event's place in its run. Where its data has an id too, such as a pending entry's, that is `entry_id`. */
+type Numbered<Event> = Event extends { id: string }
+  ? Omit<Event, "id"> & { id: number; entry_id: string }
+  : Event & { id: number };
+
 /**
  * A run's events, each once, up to `run.finished`. A lost connection is made again, `retries` times in a row at most.
  * A run that has failed ends in that event too: read its `status`.
@@ -32,7 +37,7 @@ export async function* followRun(
   client: MusterClient,
   runId: string,
   { after = 0, retries = 10, signal }: { after?: number; retries?: number; signal?: AbortSignal } = {},
-): AsyncGenerator<Schemas["RunEvent"] & { id: number }> {
+): AsyncGenerator<Numbered<Schemas["RunEvent"]>> {
   const path = { run_id: runId };
   for (let failures = 0, hadEnded = false; ; failures++) {
     let failure: unknown = new MusterError("broken off", "The stream ended before the run.");
@@ -42,7 +47,8 @@ export async function* followRun(
       for await (const { id, data } of messages(body, () => (failures = 0))) {
         if (id === undefined) throw failure; // An error frame, which says nothing of the run.
         const event: Schemas["RunEvent"] = JSON.parse(data);
-        yield { ...event, id: (after = Number(id)) };
+        after = Number(id);
+        yield "id" in event ? { ...event, id: after, entry_id: event.id } : { ...event, id: after };
         if (event.type === "run.finished") return;
       }
       // `after` may be the id of the last event. Only a stream begun after the run's end can show that.

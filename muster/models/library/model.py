@@ -26,6 +26,7 @@ from muster.models.failures import (
     ContextOverflow,
     EmptyReply,
     ModelUnusable,
+    RequestRefused,
     TransientError,
     failure_in_reply,
     quote,
@@ -226,5 +227,5 @@ def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> Provid
         case failures.ModelConnectionError():
             return unreachable(config, error.__cause__ or error)
         case failures.ModelRequestRejectedError() | failures.UserError() | Warning():
-            return ProviderError(f"Model {name!r} cannot take this request: {said}.")
+            return RequestRefused(f"Model {name!r} cannot take this request: {said}.")
     return failure_in_reply(config, body or said)

@@ -57,14 +57,19 @@ _REPORT_KEYS = {"result", "status", "output", "expected_output"}
 _WORD = re.compile(r"(?!json\b)\b\w")
 
 
-def read_dispatches(messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int) -> list[Dispatch]:
-    """The dispatches in a leader's messages of one turn, less repeats. Empty means that it has answered."""
+def read_dispatches(
+    messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
+) -> list[Dispatch]:
+    """The dispatches in a leader's messages of one turn, less repeats. Empty means that it has answered.
+
+    With `marked`, JSON counts only under our tag or the key `dispatches`.
+    """
     plans: list[Any] = []
     prose = ""
     for message in messages:
         if message["type"] == "ai":
             calls = (*message.get("tool_calls", ()), *message.get("invalid_tool_calls", ()))
-            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists)
+            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
             plans += [*written, *(call["args"] for call in calls if call["name"] == ORCHESTRATION)]
             prose += beside
     entries = entries_of_all(plans)
@@ -75,9 +80,9 @@ def read_dispatches(messages: Sequence[ThreadMessage], specialists: Sequence[str
     return list(dict.fromkeys(dispatch_of(entry, specialists) for entry in entries))
 
 
-def _plans_in(text: str, specialists: Sequence[str]) -> tuple[list[Any], str]:
+def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
     """The plans written into `text`, and what it says beside them. An answer may hold JSON of its own."""
-    if pairs := _bare_pairs(text, specialists):
+    if not marked and (pairs := _bare_pairs(text, specialists)):
         return pairs, ""
     plans: list[Any] = []
     unmarked: list[Any] = []
@@ -86,7 +91,7 @@ def _plans_in(text: str, specialists: Sequence[str]) -> tuple[list[Any], str]:
     patience = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
     while sign := _SIGNS.search(text, position):
         kind, position = sign.lastgroup, sign.end() + 1
-        if kind == "unmarked" and false_starts > patience:
+        if kind == "unmarked" and (marked or false_starts > patience):
             continue
         values, end = _behind(sign, specialists)
         if kind == "unmarked" and _look_like_entries(values):

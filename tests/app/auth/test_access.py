@@ -23,8 +23,11 @@ TABLE = {
     ("user", COMMON): """
         POST /api/multi-agent/init, POST /api/multi-agent/runs, GET /api/multi-agent/runs, POST /api/threads,
         POST /api/threads/search, POST /api/agents, GET /api/tools, GET /api/usage, POST /api/markdown,
-        POST /v1/chat/completions, POST /run, GET /api/multi-agent/conversations""",
+        POST /v1/chat/completions, POST /run, GET /api/multi-agent/conversations,
+        GET /api/multi-agent/pending, POST /api/files, GET /api/files""",
     ("user", OWNERS): """
+        GET /api/files/{file_id}, GET /api/files/{file_id}/content, DELETE /api/files/{file_id},
+        POST /api/multi-agent/runs/{run_id}/messages, POST /api/multi-agent/runs/{run_id}/pending/{pending_id},
         POST /api/multi-agent/run/stream, GET /api/multi-agent/runs/{run_id}, POST /api/multi-agent/runs/{run_id}/plan,
         POST /api/multi-agent/runs/{run_id}/cancel, GET /api/multi-agent/runs/{run_id}/events,
         POST /api/multi-agent/runs/{run_id}/retry,
@@ -85,6 +88,9 @@ async def test_every_route_has_a_rule_and_keeps_it(start, model):
         answer = await adas.request(route).sent_by(ada)
         if route.endswith("/retry"):  # Or its conversation could not be deleted.
             await Run(ada, answer.json()["run_id"]).cancel()
+        elif route.endswith("{pending_id}"):  # The next route needs a plan too.
+            await adas.run.outcome()
+            adas.run = await adas.waiting_run(ada)
         assert answer.is_success or answer.json()["error"] == "not cancellable", (route, answer.text)
 
 

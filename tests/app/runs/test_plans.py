@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from app.errors import BadRequest
-from app.runs import plans
+from app.runs import decisions
 from app.runs.requests import Decision
 from muster.run.events import PlanProposed, RunStarted, read_event
 from muster.run.state import RunState
@@ -33,7 +33,9 @@ def waiting(strategy):
 @given(st.sampled_from(["leader", "supervisor"]), st.lists(entries | pairs, min_size=1, max_size=4))
 def test_an_edited_plan_is_refused_or_can_be_stored_and_run_whole(strategy, edited):
     try:
-        decided = plans.decided(waiting(strategy), Decision(decision="approve", dispatches=edited), most_tasks=3)
+        decided = decisions.on_plan(
+            waiting(strategy), Decision(decision="approve", dispatches=edited), most_tasks=3, by="ada"
+        )
     except (ValidationError, BadRequest):
         return
     tasks = decided.dispatches
@@ -51,4 +53,6 @@ def test_a_long_chain_is_checked_without_recursion():
     chain = [{"agent": "writer", "task": "A", "id": f"t{n}", "depends_on": [f"t{n + 1}"]} for n in range(2000)]
     chain[-1]["depends_on"] = ["t0"]
     with pytest.raises(BadRequest, match="cycle"):
-        plans.decided(waiting("supervisor"), Decision(decision="approve", dispatches=chain), most_tasks=2000)
+        decisions.on_plan(
+            waiting("supervisor"), Decision(decision="approve", dispatches=chain), most_tasks=2000, by="ada"
+        )

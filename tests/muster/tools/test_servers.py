@@ -11,7 +11,7 @@ from aiohttp import web
 
 from muster.tools.config import ToolServerConfig
 from muster.tools.server import ToolServer
-from muster.tools.toolbox import ToolContext, ToolFailed
+from muster.tools.toolbox import Dialog, ToolContext, ToolFailed
 from tests.support import bare_tool_server as bare
 from tests.support.client import eventually
 from tests.support.scripted_model import says
@@ -19,6 +19,10 @@ from tests.support.sites import site
 from tests.support.tools import with_tools
 
 CONTEXT = ToolContext(None, "clerk", "run", {}, "key")
+
+
+async def called(server, name, arguments):
+    return (await server.call(name, arguments, CONTEXT, Dialog())).text
 
 
 def program(*args):
@@ -29,12 +33,12 @@ def program(*args):
 async def test_an_old_server_with_pages_and_results_that_hold_no_text():
     async with program() as server:
         assert [tool.name for tool in await server.tools(30)] == list(bare.TOOLS)
-        results = [await server.call(name, {}, CONTEXT) for name in ("nothing", "data", "half")]
+        results = [await called(server, name, {}) for name in ("nothing", "data", "half")]
         assert results == ["", '{"count":7}', "Cut ?"]
         with pytest.raises(ToolFailed, match="The tool failed"):
-            await server.call("mute", {}, CONTEXT)
+            await called(server, "mute", {})
         with pytest.raises(ToolFailed, match="gave no result: No such thing"):
-            await server.call("unlisted", {}, CONTEXT)
+            await called(server, "unlisted", {})
 
 
 @pytest.mark.parametrize(("listing", "cause"), [("endless", "100 pages"), ("heavy", "more than 4194304 bytes")])
@@ -47,7 +51,7 @@ async def test_an_endless_list_of_tools_is_refused(listing, cause):
 async def test_what_a_program_prints_is_logged_without_its_secrets(caplog):
     async with program() as server:
         with pytest.raises(ToolFailed, match=r"Wrong key \*\*\*"):
-            await server.call("leak", {}, CONTEXT)
+            await called(server, "leak", {})
         await eventually(lambda: asyncio.sleep(0, caplog.text.count(r"wrote: '\x1b[31mStarted with ***'") == 2))
     assert "canary" not in caplog.text
 
@@ -104,7 +108,7 @@ async def test_a_server_on_http_says_why_it_failed_without_its_secrets(caplog, r
 async def test_what_a_tool_returns_reaches_the_model_whatever_its_server_promised(result, text):
     async with program() as server:
         await server.tools(30)
-        assert await server.call("typed", {"result": result}, CONTEXT) == text
+        assert await called(server, "typed", {"result": result}) == text
 
 
 async def test_a_schema_is_offered_as_strict_servers_take_it(start, model):
@@ -138,7 +142,7 @@ async def test_a_server_that_has_restarted_and_answers_400_to_the_old_session_is
         for _ in range(2):
             assert len(await server.tools(30)) == len(bare.TOOLS)
             sessions.clear()
-            assert await server.call("data", {}, CONTEXT) == '{"count":7}'
+            assert await called(server, "data", {}) == '{"count":7}'
             sessions.clear()
     assert made == ["data"] * 2
 
@@ -162,7 +166,7 @@ async def test_a_server_on_the_older_sse_transport_works_and_is_joined_again():
     async with site(answer) as url, aclosing(ToolServer(ToolServerConfig(name="old", url=url))) as server:
         for _ in range(2):
             assert len(await server.tools(30)) == len(bare.TOOLS)
-            assert await server.call("data", {}, CONTEXT) == '{"count":7}'
+            assert await called(server, "data", {}) == '{"count":7}'
             replies.put_nowait(None)
 
 

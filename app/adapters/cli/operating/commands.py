@@ -101,7 +101,7 @@ def forget(
     data_dir: DataDir = None,
     demo: Demo = False,
 ) -> None:
-    """Delete one caller's runs, threads, agents, sessions, traces and usage records, for good."""
+    """Delete one caller's runs, threads, files, agents, sessions, traces and usage records, for good."""
     from app.adapters.cli.operating.forget import forget_caller
     from app.settings import load_settings
 

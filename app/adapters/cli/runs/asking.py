@@ -1,15 +1,18 @@
 """`muster ask`."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
 
 from app.adapters.cli.runs.displays import Display
-from app.adapters.cli.runs.following import follow
+from app.adapters.cli.runs.files import upload
+from app.adapters.cli.runs.following import InputEnded, conclude, follow
 from app.adapters.cli.runs.gateway import Gateway
 from app.runs.requests import RunRequest
 from app.runs.views import RunReceipt
 from muster.exceptions import DSMAError
-from muster.run.views import RunView, Status
+from muster.run.views import RunView
 from muster.strategies.leader import LEADER
 
 LATEST = "latest"
@@ -18,17 +21,23 @@ _CANCEL_SECONDS = 10
 
 
 async def ask_team(
-    opening: AbstractAsyncContextManager[Gateway], request: RunRequest, earlier: str | None, display: Display
+    opening: AbstractAsyncContextManager[Gateway],
+    request: RunRequest,
+    earlier: str | None,
+    display: Display,
+    files: Sequence[Path] = (),
+    output_dir: Path | None = None,
 ) -> bool:
     """Do the run and show it. `earlier` is the run to continue, or `LATEST`. False where it gave no answer."""
     try:
         async with opening as gateway:
-            run = await _run(gateway, await _with_team(gateway, request, earlier), display)
+            request = await _with_team(gateway, request, earlier)
+            if files:
+                request = request.model_copy(update={"files": [await upload(gateway, path) for path in files]})
+            return await conclude(gateway, await _run(gateway, request, display), display, output_dir)
     except DSMAError as error:
         display.refuse(str(error))
         return False
-    display.conclude(run)
-    return run.status is Status.SUCCEEDED
 
 
 async def _run(gateway: Gateway, request: RunRequest, display: Display) -> RunView:
@@ -36,10 +45,10 @@ async def _run(gateway: Gateway, request: RunRequest, display: Display) -> RunVi
     try:
         # Shielded, or Ctrl-C could leave a run behind whose id we never learn.
         return await follow(gateway, (await asyncio.shield(starting)).run_id, display, decides=True)
-    except (asyncio.CancelledError, EOFError) as stop:
+    except (asyncio.CancelledError, InputEnded) as stop:
         await _cancel(gateway, starting)
-        if isinstance(stop, EOFError):
-            raise DSMAError("The input ended before the plan was decided, so the run is cancelled.") from None
+        if isinstance(stop, InputEnded):
+            raise DSMAError(f"{stop}, so the run is cancelled.") from None
         raise
 
 

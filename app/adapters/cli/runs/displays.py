@@ -1,6 +1,7 @@
 """Shows a run: in lanes on a terminal, as plain lines in a pipe, or as JSON."""
 
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Self
 
@@ -23,7 +24,17 @@ from muster.run.events import (
     TurnStarted,
 )
 from muster.run.state import RunState, TurnState
-from muster.run.views import Conclusion, PlannedTask, ProviderWait, RunUsage, RunView, Status, ToolCallView, TurnView
+from muster.run.views import (
+    Conclusion,
+    Pending,
+    PlannedTask,
+    ProviderWait,
+    RunUsage,
+    RunView,
+    Status,
+    ToolCallView,
+    TurnView,
+)
 from muster.strategies.leader import LEADER
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "bright_cyan", "bright_magenta")
@@ -45,6 +56,16 @@ def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
         return indented(f"-> {task.agent}{f' ({task.id}{after})' if task.id else ''}: {task.task}")
 
     return list(map(line, tasks))
+
+
+def entry_lines(entry: Pending) -> list[str]:
+    """Show what waits for a person. A tool's arguments are shown whole, with each control character spelt out."""
+    if entry.kind == "plan":
+        return [f"Plan {entry.round}:", *plan_lines(entry.dispatches)]
+    if entry.kind == "tool":
+        return [one_line(f"{entry.agent} wants to call {entry.tool} with:"), printable_json(entry.arguments)]
+    options = (f"  {number}. {one_line(option)}" for number, option in enumerate(entry.options, 1))
+    return [indented(f"{entry.agent} asks: {entry.question}"), *options]
 
 
 class Display:
@@ -119,29 +140,38 @@ class PlainDisplay(Display):
 
     def __init__(self) -> None:
         self._unfinished: dict[str, str] = {}
+        self._shown = defaultdict[str, Counter[str]](Counter)
+        self._to_skip: dict[str, Counter[str]] = {}
+        """A turn that goes on after a pause gives its earlier lines again."""
 
     def started(self, turn: TurnState) -> None:
+        turn_id = turn.start.turn_id
         if turn.start.attempt > 1:
-            self._unfinished.pop(turn.start.turn_id, None)
-            self._print(turn.start.agent, "(interrupted, and starting again)")
+            self._unfinished.pop(turn_id, None)
+            shown = self._shown.pop(turn_id, Counter())
+            self._to_skip[turn_id] = shown if turn.start.resumed else Counter()
+            if not turn.start.resumed:
+                self._print(turn.start.agent, "(interrupted, and starting again)")
 
     def wrote(self, delta: TurnDelta) -> None:
         text = self._unfinished.get(delta.turn_id, "") + delta.text
         lines, _, self._unfinished[delta.turn_id] = text.rpartition("\n")
-        self._print(delta.agent, lines)
+        self._print(delta.agent, lines, delta.turn_id)
 
     def used(self, turn_id: str, agent: str, line: str) -> None:
-        self._print(agent, f"{self._unfinished.pop(turn_id, '')}\n{line}")
+        self._print(agent, f"{self._unfinished.pop(turn_id, '')}\n{line}", turn_id)
 
     def ended(self, turn: TurnView) -> None:
-        self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]))
+        self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]), turn.turn_id)
 
     def planned(self, lines: list[str]) -> None:
         self._print("plan", "\n".join(lines))
 
-    def _print(self, speaker: str, lines: str) -> None:
+    def _print(self, speaker: str, lines: str, turn_id: str = "") -> None:
         for line in filter(str.strip, lines.split("\n")):
-            print(f"[{one_line(speaker)}] {printable(line)}", flush=True)
+            self._shown[turn_id][line] += 1
+            if self._shown[turn_id][line] > self._to_skip.get(turn_id, Counter()).get(line, 0):
+                print(f"[{one_line(speaker)}] {printable(line)}", flush=True)
 
 
 class TerminalDisplay(Display):

@@ -1,4 +1,4 @@
-"""Shows a run up to its end, and asks the user about its plans."""
+"""Shows a run up to its end, and asks the user about its plans, its tool calls and its questions."""
 
 import asyncio
 import sys
@@ -6,27 +6,43 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from app.adapters.cli.runs.displays import Display, plan_lines
+from app.adapters.cli.runs.displays import Display, entry_lines
+from app.adapters.cli.runs.files import save
 from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway
-from app.errors import Conflict, TooMany, Unavailable
-from app.runs.requests import Decision
+from app.adapters.text import indented
+from app.errors import BadRequest, Conflict, TooMany, Unavailable
+from app.runs.requests import PendingDecision
 from muster.exceptions import DSMAError
-from muster.run.events import PlanProposed, RunFinished
-from muster.run.views import RunView, Status
+from muster.plain_json import read_json
+from muster.run.events import InputRequested, LogEvent, PlanProposed, RunFinished
+from muster.run.state import plan_id
+from muster.run.views import Pending, RunView, Status
+from muster.validation import validated
 
 T = TypeVar("T")
 
 _YES = ("y", "yes", "yes please", "ok", "okay", "approve")
 _NO = ("n", "no", "no thanks", "reject")
-_QUESTION = "Run this plan? Answer yes, no, or say what to change: "
+_PROMPTS = {
+    "plan": "Run this plan? Answer yes, no, or say what to change: ",
+    "tool": "Make this call? Answer yes, no, say what to change, or give other arguments as JSON: ",
+    "question": "Your answer: ",
+}
+NOUNS = {"plan": "plan", "tool": "tool call", "question": "question"}
+
+
+class InputEnded(EOFError):
+    def __init__(self, entry: Pending) -> None:
+        super().__init__(f"The input ended before the {NOUNS[entry.kind]} was decided")
 
 
 async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bool) -> RunView:
-    """Raises `EOFError` where the user can no longer be asked."""
+    """Raises `InputEnded` where the user can no longer be asked."""
     async with aclosing(gateway.follow(run_id)) as events:
         while True:
             waiting = None
@@ -35,27 +51,48 @@ async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bo
                     display.show(event)
                     if isinstance(event, RunFinished):
                         return event
-                    if isinstance(event, PlanProposed) and event.waiting and await _waits(gateway, run_id, event):
-                        waiting = event
+                    if waiting := await _still_pending(gateway, run_id, event):
                         break
             if not waiting:
                 raise DSMAError("The run was deleted.")
             if decides:
-                decision = await _decision(waiting)
-                with suppress(Conflict):
-                    await _through_a_restart(gateway.decide, run_id, decision)
+                await _decide(gateway, run_id, waiting)
             else:
-                print("The run waits for a decision on this plan. Add --approve to give it.", file=sys.stderr)
+                if waiting.kind != "plan":  # The display has shown that.
+                    print(*entry_lines(waiting), sep="\n", file=sys.stderr)
+                noun = NOUNS[waiting.kind]
+                print(f"The run waits for a decision on this {noun}. Add --approve to give it.", file=sys.stderr)
 
 
-async def _waits(gateway: Gateway, run_id: str, plan: PlanProposed) -> bool:
-    """Whoever follows from the start also meets plans that have long been decided."""
+async def conclude(gateway: Gateway, run: RunView, display: Display, output_dir: Path | None) -> bool:
+    """Show how a run has ended, and save its artifacts. False where it gave no answer, or one was not saved."""
+    display.conclude(run)
+    unsaved = 0
+    for artifact in run.artifacts:
+        try:
+            where = f"saved as {await save(gateway, artifact, output_dir)}" if output_dir else f"id {artifact.id}"
+        except DSMAError as error:
+            where, unsaved = f"not saved. {error}", unsaved + 1
+        print(indented(f"File {artifact.name}, by {artifact.agent}: {where}"), file=sys.stderr)
+    if run.artifacts and not output_dir:
+        print("Add --output-dir to save a run's files.", file=sys.stderr)
+    return run.status is Status.SUCCEEDED and not unsaved
+
+
+async def _still_pending(gateway: Gateway, run_id: str, event: LogEvent) -> Pending | None:
+    """Whoever follows from the start also meets entries that have long been decided."""
+    if isinstance(event, PlanProposed) and event.waiting:
+        entry_id = plan_id(event.round)
+    elif isinstance(event, InputRequested):
+        entry_id = event.id
+    else:
+        return None
     run = await _through_a_restart(gateway.get, run_id)
-    return (run.status, run.round) == (Status.WAITING, plan.round)
+    return next((entry for entry in run.pending if entry.id == entry_id), None)
 
 
 async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, *more: object) -> T:
-    """A decision names its round, so sending it twice does no harm."""
+    """A decision names its entry, so sending it twice does no harm."""
     retry = retry_if_exception_type(Unavailable)
     retrying = AsyncRetrying(retry=retry, stop=stop_after_delay(RECONNECT_SECONDS), wait=wait_fixed(1), reraise=True)
     try:
@@ -64,16 +101,36 @@ async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, 
         raise DSMAError(f"{error} The run goes on waiting: try `muster runs follow {run_id} --approve`.") from None
 
 
-async def _decision(plan: PlanProposed) -> Decision:
-    print(f"\nPlan {plan.round}:", *plan_lines(plan.dispatches), sep="\n", file=sys.stderr)
-    answer = ""
-    while not answer:
-        print(_QUESTION, end="", file=sys.stderr, flush=True)
-        answer = await _read_line()
-    word = answer.lower().rstrip(".!").replace(",", "")
-    if word in _YES:
-        return Decision(decision="approve", round=plan.round)
-    return Decision(decision="reject", feedback="" if word in _NO else answer, round=plan.round)
+async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
+    print("", *entry_lines(entry), sep="\n", file=sys.stderr)
+    if entry.approver_role and not (await gateway.role()).includes(entry.approver_role):
+        print(f"The run waits until a caller with the role {entry.approver_role} decides.", file=sys.stderr)
+        return
+    while True:
+        print(_PROMPTS[entry.kind], end="", file=sys.stderr, flush=True)
+        try:
+            if typed := await _read_line():
+                decision = validated(PendingDecision, _meaning(entry, typed), BadRequest)
+                with suppress(Conflict):
+                    await _through_a_restart(gateway.decide, run_id, entry.id, decision)
+                return
+        except BadRequest as refusal:
+            print(indented(str(refusal)), file=sys.stderr)
+        except EOFError:
+            raise InputEnded(entry) from None
+
+
+def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
+    if entry.kind == "question":
+        by_number = {str(number): option for number, option in enumerate(entry.options, 1)}
+        return {"answer": typed if typed in entry.options else by_number.get(typed, typed)}
+    if entry.kind == "tool" and typed.startswith("{"):
+        try:
+            return {"decision": "approve", "arguments": read_json(typed.encode())}
+        except ValueError as error:
+            raise BadRequest(f"That is not JSON: {error}.") from None
+    word = typed.lower().rstrip(".!").replace(",", "")
+    return {"decision": "approve"} if word in _YES else {"decision": "reject", "feedback": "" if word in _NO else typed}
 
 
 async def _read_line() -> str:

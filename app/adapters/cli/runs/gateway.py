@@ -1,13 +1,14 @@
 """What a command needs of the place where its runs are."""
 
 from collections.abc import AsyncGenerator, Sequence
-from typing import Protocol
+from typing import IO, Protocol
 
-from app.runs.requests import Decision, RunRequest
+from app.runs.requests import PendingDecision, RunRequest
 from app.runs.views import RunPage, RunReceipt
 from muster.messages import ORCHESTRATION
 from muster.run.events import LogEvent
 from muster.run.views import RunView, Status
+from muster.security import Role
 from muster.strategies.leader import DEFAULT_LEADER
 
 RECONNECT_SECONDS = 60
@@ -16,6 +17,8 @@ RECONNECT_SECONDS = 60
 
 class Gateway(Protocol):
     """The runs' routes. A refusal raises `DSMAError`."""
+
+    async def role(self) -> Role: ...
 
     async def specialists(self) -> list[str]: ...
 
@@ -28,10 +31,15 @@ class Gateway(Protocol):
     def follow(self, run_id: str) -> AsyncGenerator[LogEvent]:
         """Each event once, from the first to the last."""
 
-    async def decide(self, run_id: str, decision: Decision) -> None:
+    async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
         """Raises `Conflict` where somebody else was quicker."""
 
     async def cancel(self, run_id: str) -> RunView: ...
+
+    async def upload(self, name: str, content: IO[bytes]) -> str:
+        """Return the file's id."""
+
+    def download(self, file_id: str) -> AsyncGenerator[bytes]: ...
 
 
 def can_specialise(name: str, skills: Sequence[str]) -> bool:

@@ -4,15 +4,17 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from typing import IO
 
 from app.adapters.cli.runs.gateway import Gateway, can_specialise
 from app.auth.first_token import ADMIN
-from app.runs.requests import Decision, RunRequest
+from app.runs.requests import PendingDecision, RunRequest
 from app.runs.views import RunPage, RunReceipt
 from app.services import Services, open_services
 from app.settings import Settings
 from muster.run.events import LogEvent
 from muster.run.views import RunView, Status
+from muster.security import Role
 
 
 @asynccontextmanager
@@ -29,6 +31,9 @@ async def local_gateway(settings: Settings) -> AsyncIterator[Gateway]:
 @dataclass(frozen=True, slots=True)
 class _Local:
     services: Services
+
+    async def role(self) -> Role:
+        return ADMIN.role
 
     async def specialists(self) -> list[str]:
         profiles = await self.services.upstream.catalog.agents(ADMIN)
@@ -49,8 +54,16 @@ class _Local:
                 for event in events:
                     yield event
 
-    async def decide(self, run_id: str, decision: Decision) -> None:
-        await self.services.runs.decide(ADMIN, run_id, decision)
+    async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
+        await self.services.people.decide(ADMIN, run_id, entry_id, decision)
+
+    async def upload(self, name: str, content: IO[bytes]) -> str:
+        return (await self.services.files.upload(ADMIN.id, name, content)).id
+
+    async def download(self, file_id: str) -> AsyncGenerator[bytes]:
+        [file] = await self.services.files.find(ADMIN.id, [file_id])
+        async for part in self.services.files.content(file):
+            yield part
 
     async def cancel(self, run_id: str) -> RunView:
         return await self.services.runs.cancel(ADMIN, run_id)

@@ -1,16 +1,18 @@
 """`muster runs`."""
 
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
-from app.adapters.cli.runs.displays import Display, PlainDisplay, plan_lines, print_json
-from app.adapters.cli.runs.following import follow
-from app.adapters.cli.runs.gateway import Gateway
+from app.adapters.cli.runs.displays import Display, PlainDisplay, entry_lines, plan_lines, print_json
+from app.adapters.cli.runs.following import NOUNS, InputEnded, conclude, follow
+from app.adapters.cli.runs.remote import Remote
 from app.adapters.text import one_line
+from app.runs.requests import PendingDecision, RetryRequest
 from muster.context import truncate
 from muster.exceptions import DSMAError
 from muster.run.views import RunView, Status
 
-Opening = AbstractAsyncContextManager[Gateway]
+Opening = AbstractAsyncContextManager[Remote]
 
 _CHARS_SHOWN = 60
 
@@ -37,21 +39,58 @@ async def show_run(opening: Opening, run_id: str, *, as_json: bool) -> None:
     print(_heading(run))
     for turn in run.turns:
         print(f"  {turn.status:9}  {_line(turn.agent)}: {_line(turn.detail or turn.text or turn.message)}")
-    if run.status is Status.WAITING:
-        print("Its plan waits for a decision:", *plan_lines(run.plan or ()), sep="\n")
+    for entry in run.pending:
+        lines = (
+            plan_lines(entry.dispatches)
+            if entry.kind == "plan"
+            else [*entry_lines(entry), _line(f"Its id: {entry.id}", None)]
+        )
+        print(f"Its {NOUNS[entry.kind]} waits for a decision:", *lines, sep="\n")
+    for artifact in run.artifacts:
+        print(_line(f"File {artifact.name}, by {artifact.agent}: id {artifact.id}", None))
     PlainDisplay().conclude(run)
 
 
-async def follow_run(opening: Opening, run_id: str, display: Display, *, decides: bool) -> bool:
+async def follow_run(
+    opening: Opening, run_id: str, display: Display, output_dir: Path | None, *, decides: bool
+) -> bool:
     """False where it gave no answer."""
     async with opening as gateway:
         await gateway.get(run_id)  # Following would wait for a server that is not there.
         try:
             run = await follow(gateway, run_id, display, decides=decides)
-        except EOFError:
-            raise DSMAError("The input ended before the plan was decided. The run goes on waiting.") from None
-    display.conclude(run)
-    return run.status is Status.SUCCEEDED
+        except InputEnded as ended:
+            raise DSMAError(f"{ended}. The run goes on waiting.") from None
+        return await conclude(gateway, run, display, output_dir)
+
+
+async def list_pending(opening: Opening, limit: int, *, as_json: bool) -> None:
+    async with opening as gateway:
+        page = await gateway.pending(limit)
+    if as_json:
+        print_json(page)
+        return
+    for entry in page.pending:
+        print(_line(f"{entry.run_id} {entry.id}", None), *entry_lines(entry), "", sep="\n")
+    if not page.pending:
+        print("Nothing waits for you.")
+
+
+async def decide_entry(opening: Opening, run_id: str, entry_id: str, decision: PendingDecision) -> None:
+    async with opening as gateway:
+        await gateway.decide(run_id, entry_id.strip(), decision)
+    print("Decided.")
+
+
+async def steer_run(opening: Opening, run_id: str, message: str) -> None:
+    async with opening as gateway:
+        await gateway.steer(run_id, message)
+    print("The run has your message.")
+
+
+async def retry_run(opening: Opening, run_id: str, request: RetryRequest) -> None:
+    async with opening as gateway:
+        print(_line((await gateway.retry(run_id, request)).run_id, None))
 
 
 async def cancel_run(opening: Opening, run_id: str) -> None:

@@ -1,6 +1,7 @@
 """A server as the place where a command's runs are."""
 
 import asyncio
+import re
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -8,31 +9,34 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, HttpUrl, ValidationError
 
 from app.adapters.addresses import is_loopback
-from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway, can_specialise
+from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, can_specialise
 from app.auth.first_token import kept_token
-from app.errors import Conflict, TooMany, Unauthorized, Unavailable
-from app.runs.requests import Decision, RunRequest
-from app.runs.views import RunPage, RunReceipt
+from app.errors import BadRequest, Conflict, TooMany, Unauthorized, Unavailable
+from app.runs.requests import PendingDecision, RetryRequest, RunRequest
+from app.runs.views import PendingPage, RunPage, RunReceipt
 from muster import sse
 from muster.exceptions import DSMAError
-from muster.run.events import LogEvent, RunFinished, read_event
-from muster.run.views import RunView, Status
+from muster.run.events import EVENT_TYPES, LogEvent, RunFinished, read_event
+from muster.run.views import FileView, RunView, Status
+from muster.security import Role
 
 M = TypeVar("M", bound=BaseModel)
 
 _RUNS = "api/multi-agent/runs"
+_FILES = "api/files"
 _SILENCE_SECONDS = 120
 """A server sends heartbeats, so one that is silent for this long is gone."""
 _CONNECT_SECONDS = 10
 _PAUSE_SECONDS = 0.5
 _MAX_FRAME_BYTES = 256 * 2**20
 _ERRORS: dict[int, Callable[[str], DSMAError]] = {
+    400: BadRequest,
     401: Unauthorized,
     409: Conflict,
     429: partial(TooMany, retry_after=1),
@@ -42,6 +46,10 @@ _ERRORS: dict[int, Callable[[str], DSMAError]] = {
 
 class _Login(BaseModel):
     access_token: str
+
+
+class _Caller(BaseModel):
+    role: Role
 
 
 class _Agent(BaseModel):
@@ -54,7 +62,7 @@ class _Agents(BaseModel):
 
 
 @asynccontextmanager
-async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator[Gateway]:
+async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator["Remote"]:
     """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
     try:
         address = httpx.URL(str(HttpUrl(url if "://" in url else f"http://{url}")))
@@ -65,7 +73,7 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
     # httpx would send a request for this machine through `HTTP_PROXY` too, and the admin token with it.
     direct = httpx.AsyncHTTPTransport() if is_here else None
     async with httpx.AsyncClient(base_url=address, timeout=timeout, transport=direct) as http:
-        remote = _Remote(http)
+        remote = Remote(http)
         if token:
             remote.use(token)
         else:
@@ -74,7 +82,9 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
 
 
 @dataclass(frozen=True, slots=True)
-class _Remote:
+class Remote:
+    """A `Gateway`, with what only `muster runs` needs too."""
+
     http: httpx.AsyncClient
 
     def use(self, token: str) -> None:
@@ -92,6 +102,9 @@ class _Remote:
                 self.use(login.access_token)
             except Unauthorized:
                 raise DSMAError("The server wants a token. Pass --token, or set MUSTER_TOKEN.") from None
+
+    async def role(self) -> Role:
+        return (await self._answer(_Caller, "GET", "api/v1/auth/me")).role
 
     async def specialists(self) -> list[str]:
         agents = (await self._answer(_Agents, "GET", "api/agents")).agents
@@ -122,6 +135,8 @@ class _Remote:
                             if frame.name == "error":
                                 break
                             seen += 1  # Ids have no gaps.
+                            if frame.name not in EVENT_TYPES:  # A later release's.
+                                continue
                             yield (event := read_event(frame.data))
                             if isinstance(event, RunFinished):
                                 return
@@ -130,8 +145,29 @@ class _Remote:
                     raise DSMAError(f"{error} The run may go on: try `muster runs follow {run_id}`.") from None
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def decide(self, run_id: str, decision: Decision) -> None:
-        await self._json("POST", f"{_path(run_id)}/plan", json=decision.model_dump())
+    async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
+        if not re.fullmatch(r"[\w-]+", entry_id, re.ASCII):
+            raise DSMAError(f"{entry_id!r} is not the id of an entry. `muster runs pending` shows them.")
+        await self._json("POST", f"{_path(run_id)}/pending/{entry_id}", json=decision.model_dump(exclude_unset=True))
+
+    async def pending(self, limit: int) -> PendingPage:
+        return await self._answer(PendingPage, "GET", "api/multi-agent/pending", params={"limit": limit})
+
+    async def steer(self, run_id: str, message: str) -> None:
+        await self._json("POST", f"{_path(run_id)}/messages", json={"message": message})
+
+    async def retry(self, run_id: str, request: RetryRequest) -> RunReceipt:
+        return await self._answer(
+            RunReceipt, "POST", f"{_path(run_id)}/retry", json=request.model_dump(exclude_unset=True)
+        )
+
+    async def upload(self, name: str, content: IO[bytes]) -> str:
+        return (await self._answer(FileView, "POST", _FILES, files={"file": (name, content)})).id
+
+    async def download(self, file_id: str) -> AsyncGenerator[bytes]:
+        async with self._request("GET", f"{_FILES}/{uuid.UUID(file_id)}/content") as response:
+            async for chunk in response.aiter_bytes():
+                yield chunk
 
     async def cancel(self, run_id: str) -> RunView:
         return await self._answer(RunView, "POST", f"{_path(run_id)}/cancel")

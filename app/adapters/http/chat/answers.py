@@ -6,7 +6,7 @@ from pydantic import Field
 
 from app.errors import GatewayError
 from app.runs.requests import UnknownTeam
-from muster.run.views import RunView, StopReason, Tokens, View
+from muster.run.views import Artifact, RunView, StopReason, Tokens, View, optional
 
 FinishReason = Literal["stop", "length"]
 
@@ -33,15 +33,17 @@ class ChatRun(View):
     stop_reason: StopReason | None
     warnings: list[str]
     cost: float
+    artifacts: list[Artifact] = optional([], "Download each from `/api/files/{id}/content`.")
 
     @classmethod
     def of(cls, run: RunView) -> Self:
-        return cls(run_id=run.run_id, stop_reason=run.stop_reason, warnings=run.warnings, cost=run.usage.cost)
+        told = {name: getattr(run, name) for name in ("run_id", "stop_reason", "warnings", "artifacts")}
+        return cls(**told, cost=run.usage.cost)
 
 
 class ChatReply(View):
     role: Literal["assistant"] = "assistant"
-    content: str = Field(description="The final answer alone.")
+    content: str = Field(description="The final answer alone, or a question for the user.")
     reasoning_content: str = Field(description="What the team did on the way.")
 
 

@@ -1,7 +1,7 @@
 """Tells a run as a chat completion: its answer as the content, and all before that as reasoning."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
@@ -9,13 +9,17 @@ from app.adapters.http.chat import answers
 from app.adapters.http.chat.answers import ChatChunk, ChatChunkChoice, ChatDelta, ChatError, ChatRun, FinishReason
 from app.adapters.http.chat.request import ChatRequest
 from app.auth.caller import Caller
-from app.errors import GatewayError, presentable
+from app.errors import BadRequest, GatewayError, presentable
+from app.runs.requests import PendingDecision, RunRequest, team_named
 from app.runs.service import Runs
-from app.runs.views import http_status
+from app.runs.views import RunPending, http_status
+from app.services import Services
 from muster import sse
 from muster.context import truncate
 from muster.run import events
-from muster.run.views import RunView
+from muster.run.events import Said
+from muster.run.views import Pending, RunView, Tokens
+from muster.validation import validated
 
 _TASK_SHOWN = 200
 
@@ -26,8 +30,43 @@ class RunFailed(GatewayError):
         self.status = http_status(run)
 
 
+async def begin(services: Services, caller: Caller, request: ChatRequest) -> "Completion":
+    """Start a run or, where the last message answers a run's question, go on with that one."""
+    file_ids = await request.stored_files(services.files, caller.id)
+    asked = request.run_request(file_ids)
+    if waiting := await _asking(services, caller, asked):
+        if any(part.type != "text" for part in request.messages[-1].content):
+            raise BadRequest("The team has asked a question, and its answer can only be text. Leave the files out.")
+        answer = validated(PendingDecision, {"answer": asked.message}, BadRequest)
+        await services.people.decide(caller, waiting.run_id, waiting.id, answer)
+        return Completion(services.runs, caller, waiting.run_id, request, answered=waiting.id)
+    return Completion(services.runs, caller, (await services.runs.start(caller, asked)).run_id, request)
+
+
+async def _asking(services: Services, caller: Caller, asked: RunRequest) -> RunPending | None:
+    """A chat has no id, so its run is known by what was said: the run's own messages, and then its question."""
+    team, history = team_named(services.settings.teams, str(asked.team)), asked.history
+    if not (team.ask_user and history and history[-1].role == "assistant"):
+        return None
+    for entry, started in await services.people.questions_to(caller):
+        # A client may change its system message, or cut the start of a long chat.
+        is_of_chat = started.team == team.name and Said(role="user", content=started.message) in history
+        if is_of_chat and history[-1].content.strip().endswith(_as_content(entry)):
+            return entry
+    return None
+
+
+def _as_content(question: Pending) -> str:
+    return "\n".join([str(question.question), *(f"- {option}" for option in question.options)]).strip()
+
+
 class Completion:
-    def __init__(self, runs: Runs, caller: Caller, run_id: str, request: ChatRequest) -> None:
+    """`answered` is the question that this request has answered. What came before that has been told already."""
+
+    def __init__(
+        self, runs: Runs, caller: Caller, run_id: str, request: ChatRequest, answered: str | None = None
+    ) -> None:
+        self._answered_id = answered
         self._runs = runs
         self._caller = caller
         self._run_id = run_id
@@ -38,10 +77,11 @@ class Completion:
             "model": request.model,
         }
         self._finished: RunView | None = None
+        """The run, once it has ended or has a question."""
 
     @asynccontextmanager
     async def attended(self) -> AsyncIterator[None]:
-        """Leaving this cancels a run that has not finished: its client cannot come back for it."""
+        """Leaving this cancels a run that has given no answer and no question: its client cannot come back for it."""
         try:
             yield
         finally:
@@ -51,10 +91,10 @@ class Completion:
 
     async def whole(self) -> answers.ChatCompletion:
         reasoning = "".join([text async for text in self._progress()])
-        run = self._answered()
-        reply = answers.ChatReply(content=str(run.final), reasoning_content=reasoning)
+        run, content, usage = self._reply()
+        reply = answers.ChatReply(content=content, reasoning_content=reasoning)
         choices = [answers.ChatChoice(message=reply, finish_reason=_finish_reason(run))]
-        return answers.ChatCompletion(**self._heading, choices=choices, usage=run.usage.total, muster=ChatRun.of(run))
+        return answers.ChatCompletion(**self._heading, choices=choices, usage=usage, muster=ChatRun.of(run))
 
     async def frames(self) -> AsyncGenerator[bytes]:
         """The answer comes at the end, whole: only then is it known to be the answer, and no failure."""
@@ -63,12 +103,11 @@ class Completion:
             async with aclosing(self._progress()) as progress:
                 async for text in progress:
                     yield self._chunk(ChatDelta(reasoning_content=text))
-            run = self._answered()
+            run, content, usage = self._reply()
         except Exception as error:
             yield sse.encode(None, ChatError.of(presentable(error)).model_dump())
             return
-        yield self._chunk(ChatDelta(content=run.final))
-        usage = run.usage.total
+        yield self._chunk(ChatDelta(content=content))
         yield self._chunk(
             ChatDelta(), _finish_reason(run), usage=None if self._usage_apart else usage, muster=ChatRun.of(run)
         )
@@ -79,19 +118,35 @@ class Completion:
     async def _progress(self) -> AsyncGenerator[str]:
         """An empty piece is a heartbeat. A comment would not get past a gateway that parses the stream."""
         patience, told_at = self._runs.limits.heartbeat_seconds, time.monotonic()
-        leading: set[str] = set()
+        leading, has_asked = set[str](), False
         async with aclosing(self._runs.events(self._caller, self._run_id, skipped={"turn.delta"})) as batches:
             async for news in batches:
                 leading |= {each.turn_id for each in news if isinstance(each, events.TurnStarted) and each.leads}
                 if news and isinstance(news[-1], events.RunFinished):
                     self._finished = news[-1]
-                text = "".join(f"{line}\n\n" for event in news if (line := self._line(event, leading)))
+                lines = [self._line(event, leading) for event in self._untold(news)]
+                text = "".join(f"{line}\n\n" for line in lines if line)
                 if text or time.monotonic() - told_at >= patience:
                     told_at = time.monotonic()
                     yield text
+                has_asked |= any(isinstance(each, events.InputRequested) and each.question for each in news)
+                if has_asked and not (self._answered_id or self._finished):
+                    run, has_asked = await self._runs.get(self._caller, self._run_id), False
+                    if any(entry.question for entry in run.pending):
+                        self._finished = run
+                        return
+
+    def _untold(self, news: list[events.LogEvent]) -> Iterator[events.LogEvent]:
+        for event in news:
+            if not self._answered_id:
+                yield event
+            elif isinstance(event, events.InputReceived) and event.id == self._answered_id:
+                self._answered_id = None
 
     def _line(self, event: events.LogEvent, leading: set[str]) -> str | None:
         match event:
+            case events.TurnStarted(resumed=True):
+                return None
             case events.TurnStarted(leads=True):
                 return f"[{event.agent}] ..."
             case events.TurnStarted():
@@ -104,16 +159,22 @@ class Completion:
                 return f"[{event.agent}] failed: {event.detail}"
             case events.PlanProposed(waiting=True):
                 return f"The plan of run {self._run_id} waits for approval: decide on it in the console."
+            case events.InputRequested(kind="tool"):
+                route = f"/api/multi-agent/runs/{self._run_id}/pending/{event.id}"
+                return f"[{event.agent}] {event.tool}(...) waits for approval: decide on it with POST {route}."
             case events.RunFinished():
                 return "\n".join(f"Warning: {warning}" for warning in event.warnings)
         return None
 
-    def _answered(self) -> RunView:
-        if self._finished is None:
+    def _reply(self) -> tuple[RunView, str, Tokens]:
+        """Return the run, its answer or its question, and its tokens. Those are told once, with the answer."""
+        if (run := self._finished) is None:
             raise GatewayError(f"Run {self._run_id} was deleted before it could be read.")
-        if self._finished.final is None:
-            raise RunFailed(self._finished)
-        return self._finished
+        if question := next((entry for entry in run.pending if entry.question), None):
+            return run, _as_content(question), Tokens()
+        if run.final is None:
+            raise RunFailed(run)
+        return run, run.final, run.usage.total
 
     def _chunk(self, delta: ChatDelta | None, finish_reason: FinishReason | None = None, **more: Any) -> bytes:
         choices = [] if delta is None else [ChatChunkChoice(delta=delta, finish_reason=finish_reason)]

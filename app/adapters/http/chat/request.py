@@ -1,29 +1,59 @@
 """A chat request, and the run that it asks for."""
 
+import asyncio
+import base64
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from app.bodies import Body, Name
+from app.errors import BadRequest, NotFound
+from app.files import Files
 from app.runs.requests import MAX_HISTORY, RunRequest
-from muster.run.events import Said
+from muster.files.reading import suffix_for
+from muster.files.store import MAX_FILES, File
 
 _ROLES = {"developer": "system", "tool": "user", "function": "user"}
-
-
-def _text_only(kind: str) -> str:
-    if kind != "text":
-        raise ValueError(f"A team takes text only, and this part is {kind[:40]!r}. Leave it out")
-    return kind
+_ONLY_FILES = "See the attached files."
 
 
 def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+class ChatImage(Body):
+    url: str = Field(description="A `data:` URL. Muster fetches no address.")
+
+
+class ChatFile(Body):
+    file_id: Name | None = Field(None, description="From `POST /api/files`.")
+    file_data: str = Field("", description="Its content in Base64, or as a `data:` URL.")
+    filename: str = ""
+
+
 class ChatPart(Body):
-    type: Annotated[str, AfterValidator(_text_only)] = Field(description="`text`. Any other is refused.")
+    type: str = Field(description="`text`, `image_url` or `file`.")
     text: str = ""
+    image_url: Annotated[
+        ChatImage | None, BeforeValidator(lambda url: {"url": url} if isinstance(url, str) else url)
+    ] = None
+    file: ChatFile = ChatFile()
+
+    def inline_file(self) -> File:
+        """Raises `BadRequest` unless the part holds one."""
+        if self.type not in ("image_url", "file"):
+            raise BadRequest(f"A team takes text, images and files, and this part is {self.type[:40]!r}. Leave it out.")
+        given = self.image_url.url if self.image_url else self.file.file_data
+        head, _, data = given.rpartition(",")
+        is_data_url = head.startswith("data:") and head.endswith(";base64")
+        try:
+            if not (is_data_url or (data and not head and self.type == "file")):
+                raise ValueError
+            content = base64.b64decode("".join(data.split()), validate=True)
+        except ValueError:
+            raise BadRequest("Send an image or a file as a data: URL in Base64. Muster fetches no address.") from None
+        suffix = suffix_for(head.removeprefix("data:").partition(";")[0])
+        return File(self.file.filename or f"{self.type.removesuffix('_url')}{suffix}", content)
 
 
 class ChatMessage(Body):
@@ -32,15 +62,26 @@ class ChatMessage(Body):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content)
+        return "\n".join(part.text for part in self.content if part.type == "text")
 
 
 class ChatStreamOptions(Body):
     include_usage: bool = False
 
 
+class ChatSchema(Body):
+    schema_: dict[str, Any] = Field(alias="schema")
+
+
 class ChatFormat(Body):
-    type: str
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: ChatSchema | None = None
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        if self.type == "json_schema" and self.json_schema:
+            return self.json_schema.schema_
+        return {"type": "object"} if self.type == "json_object" else None
 
 
 class ChatRequest(Body):
@@ -56,15 +97,34 @@ class ChatRequest(Body):
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
-        if self.messages[-1].role != "user" or not self.messages[-1].text.strip():
+        last = self.messages[-1]
+        if last.role != "user" or not (last.text.strip() or any(part.type != "text" for part in last.content)):
             raise ValueError("The last of `messages` must be the user's, and have text")
-        if self.response_format.type != "text":
-            raise ValueError("A team answers in text. Leave response_format out, and ask for JSON in the message")
+        if self.response_format.type == "json_schema" and not self.response_format.json_schema:
+            raise ValueError("response_format has no json_schema. Give one, with its `schema`")
         if self.tool_choice not in ("auto", "none"):
             raise ValueError("A team calls only its own tools. Leave tool_choice out")
         return self
 
-    def run_request(self) -> RunRequest:
+    async def stored_files(self, files: Files, owner: str) -> list[str]:
+        """Store the latest files in the messages, and return their ids. Only one of the last message can be refused."""
+        parts = [(part, each) for each in self.messages for part in each.content if part.type != "text"]
+        ids = []
+        for part, message in parts[-MAX_FILES:]:
+            try:
+                if part.file.file_id:
+                    [file] = await files.find(owner, [part.file.file_id])
+                else:
+                    file = await files.upload_once(owner, await asyncio.to_thread(part.inline_file))
+                ids.append(file.id)
+            except (BadRequest, NotFound):
+                if message is self.messages[-1]:
+                    raise
+        return ids
+
+    def run_request(self, file_ids: list[str]) -> RunRequest:
         *earlier, question = self.messages
         said = ({"role": _ROLES.get(each.role, each.role), "content": each.text} for each in earlier if each.text)
-        return RunRequest(team=self.model, message=question.text, history=list(map(Said.model_validate, said)))
+        asked = {"team": self.model, "message": question.text if question.text.strip() else _ONLY_FILES}
+        more = {"history": list(said), "files": file_ids, "output_schema": self.response_format.output_schema}
+        return RunRequest.model_validate(asked | more)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from app.adapters.http.chat.answers import ChatChunk, ChatCompletion, ChatError, ChatModel, ChatModelList
-from app.adapters.http.chat.completion import Completion, RunFailed
+from app.adapters.http.chat.completion import Completion, RunFailed, begin
 from app.adapters.http.chat.request import ChatRequest
 from app.adapters.http.errors import Json, as_refusal, headers_for
 from app.adapters.http.openapi import errors_as, refusals, streams
@@ -58,8 +58,7 @@ async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatM
 )
 async def complete_chat(request: Request, body: ChatRequest, caller: User, services: Services) -> Response:
     """Run a team on the conversation. A client that leaves cancels the run. A stream ends in `[DONE]`, or an error."""
-    receipt = await services.runs.start(caller, body.run_request())
-    completion = Completion(services.runs, caller, receipt.run_id, body)
+    completion = await begin(services, caller, body)
     if body.stream:
         return _CompletionStream(completion, services.settings.limits)
     async with completion.attended():

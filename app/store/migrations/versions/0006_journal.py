@@ -72,6 +72,7 @@ def _fill_in_runs(db: sa.Connection) -> None:
         execute("INSERT INTO questions (run_id, words) VALUES (:id, :words)", id=run_id, words=words)
         if ended_at is not None:
             added = {"message": started["message"], "conversation_id": conversation, "metadata": {}, "retry_of": None}
+            added |= {"output": None, "pending": [], "artifacts": []}
             finished = event(run_id, last_event) | added | {"budget": started["budget"] | {"spent": None}}
             data = json.dumps(finished, ensure_ascii=False, separators=(",", ":"))
             execute(

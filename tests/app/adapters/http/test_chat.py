@@ -1,15 +1,20 @@
 """A team as a model, through the `openai` package."""
 
 import asyncio
+import base64
 
 import openai
 import pytest
+from pydantic import BaseModel
 
 from app.settings import load_settings
 from muster.exceptions import ConfigError
+from tests.support import documents
+from tests.support.bank import BANK, ledger
 from tests.support.client import LEADER, RUNS, Run, eventually
 from tests.support.processes import run_muster
-from tests.support.scripted_model import HANG_UP, Reply, chunk, dispatches, dispatches_in_text, refuses, says
+from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, dispatches_in_text, refuses, says
+from tests.support.tools import results_in, with_tools
 
 TEAMS = [
     {"name": "desk", "description": "Writes.", "agent_names": ["researcher", "writer"]},
@@ -137,12 +142,14 @@ async def test_a_team_whose_plans_need_approval_waits_for_it(client, ada, model)
     [
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]},
-            "text only.*image_url",
+            "fetches no address",
         ),
         ({"messages": [*QUESTION, {"role": "assistant", "content": "So"}]}, "must be the user's"),
         ({"messages": []}, "messages"),
         ({"n": 2}, "n: "),
-        ({"response_format": {"type": "json_object"}}, "answers in text"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input_audio"),
+        ({"response_format": {"type": "json_schema"}}, "has no json_schema"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}}, "no valid JSON Schema"),
         ({"tool_choice": "required"}, "its own tools"),
     ],
 )
@@ -195,3 +202,77 @@ async def test_a_wrong_team_stops_start_up(configure, wrong):
     configure(teams=[TEAMS[0], TEAMS[2] | wrong])
     with pytest.raises(ConfigError, match="teams"):
         load_settings()
+
+
+async def test_response_format_gives_a_typed_answer(client, model):
+    class City(BaseModel):
+        name: str
+        people: int
+
+    model.script(says('{"name": "Lima"}'), says('{"name": "Lima", "people": 10}'), says("[]"), says("{}"))
+    parsed = await client.chat.completions.parse(model="desk", messages=QUESTION, response_format=City)
+    assert parsed.choices[0].message.parsed == City(name="Lima", people=10)
+    assert (await ask(client, response_format={"type": "json_object"})).choices[0].message.content == "{}"
+
+
+async def test_files_in_a_chat_are_stored_once_and_one_that_was_refused_spoils_no_later_question(client, ada, model):
+    def data_url(kind, content):
+        return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+    parts = [
+        {
+            "type": "file",
+            "file": {"filename": "a.pdf", "file_data": data_url("application/pdf", documents.pdf("4711"))},
+        },
+        {"type": "file", "file": {"file_id": await ada.upload("b.txt", "4712")}},
+        {"type": "image_url", "image_url": {"url": data_url("image/png", documents.png())}},
+    ]
+    refused = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://example.invalid/a"}}]}
+    model.script(says("One"), says("Two"))
+    first = [{"role": "user", "content": parts}]
+    assert "did not see the image image.png" in (await ask(client, messages=first)).muster["warnings"][0]
+    await ask(client, messages=[*first, {"role": "assistant", "content": "One"}, refused, *QUESTION])
+    assert all("4711" in call.text and "4712" in call.text for call in model.calls)
+    assert len((await ada.ok("GET", "/api/files"))["files"]) == 3
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_question_ends_the_reply_and_the_next_message_answers_it(start, stack, model, stream):
+    gateway = await start(teams=[{"name": "curious", "agent_names": ["writer"], "ask_user": True}])
+    ada, client = gateway.client(), openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key="token-ada")
+    stack.push_async_callback(client.close)
+
+    async def say(*texts):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+        reply = await ask(client, "curious", messages, stream=stream)
+        return joined([each async for each in reply], "content") if stream else reply.choices[0].message.content
+
+    which = calls("ask_user", {"question": "Which order?", "options": ["A1", "B2"]})
+    model.script(which, says("Another chat"), calls("ask_user", {"question": "Why?"}), says("Refunded"))
+    asked = await say("Refund it")
+    assert asked == "Which order?\n- A1\n- B2"
+    assert await say("Something else", asked, "B2") == "Another chat"
+    assert await say("Refund it", asked, "A1") == "Why?"
+    assert await say("Refund it", asked, "A1", "Why?", "Broken") == "Refunded"
+    assert [results_in(call) for call in model.calls[2:]] == [["The user answers: A1"], ["The user answers: Broken"]]
+    assert [run["status"] for run in (await ada.ok("GET", RUNS))["runs"]] == ["succeeded"] * 2
+
+
+async def test_an_approval_waits_for_a_decision_through_the_route(start, model):
+    teams = [{"name": "desk", "agent_names": ["support"], "strategy": "sequential"}]
+    gateway = await start(**with_tools([BANK | {"approve": True}], support=["bank"]), teams=teams)
+    ada = gateway.client()
+    model.script(support=[calls("bank__refund", {}), says("Refunded")])
+    asking = asyncio.create_task(ada.ok("POST", "/v1/chat/completions", {"model": "desk", "messages": QUESTION}))
+
+    async def pending():
+        return (await ada.ok("GET", "/api/multi-agent/pending"))["pending"]
+
+    [entry] = await eventually(pending)
+    await Run(ada, entry["run_id"]).settle(entry, decision="approve")
+    reply = (await asking)["choices"][0]["message"]
+    assert (reply["content"], "waits for approval" in reply["reasoning_content"], len(ledger())) == (
+        "Refunded",
+        True,
+        1,
+    )

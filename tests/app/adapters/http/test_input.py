@@ -12,7 +12,9 @@ from tests.support.logins import user
 from tests.support.openapi import DOCUMENT, OPERATIONS
 from tests.support.routes import CONFIG, Belongings, answer_everything, route_table
 
-WITH_BODY = [f"{method} {path}" for method, path, operation in OPERATIONS if "requestBody" in operation]
+WITH_BODY = [
+    f"{method} {path}" for method, path, each in OPERATIONS if "application/json" in str(each.get("requestBody"))
+]
 
 
 @pytest.fixture
@@ -30,8 +32,11 @@ async def send(things, route, change=lambda body: body, **options):
     answer = await request.sent_by(client, content=body if isinstance(body, bytes) else json.dumps(body), **options)
     if answer.is_success and route == f"POST {RUNS}":
         finished = await Run(client, answer.json()["run_id"]).until("run.finished")
-        assert finished["status"] == "succeeded", (finished["detail"], body)
-    elif answer.is_success and route.endswith("/plan"):
+        if isinstance(body, dict) and body.get("output_schema"):  # The scripted answer is no JSON.
+            await client.ok("DELETE", f"{RUNS}/{finished['run_id']}")
+        else:
+            assert finished["status"] == "succeeded", (finished["detail"], body)
+    elif answer.is_success and route.endswith(("/plan", "{pending_id}")):
         await things.run.until("run.finished")
         things.run = await things.waiting_run(client)
     elif answer.is_success and route == "POST /api/agents":

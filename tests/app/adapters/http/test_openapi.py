@@ -26,8 +26,9 @@ def test_a_route_has_typed_bodies_its_errors_and_examples_that_fit(operation):
         for body in (operation.get("requestBody", {}), *responses.values())
         for each in body.get("content", {}).values()
     ]
+    not_json = ("get_metrics", "upload_file", "download_file")
     for content in given:
-        assert "#/components/schemas/" in str(content["schema"]) or operation["operationId"] == "get_metrics"
+        assert "#/components/schemas/" in str(content["schema"]) or operation["operationId"] in not_json
     examples = [each for each in (*given, *operation.get("parameters", ())) if "example" in each]
     assert examples
     for each in examples:

@@ -89,3 +89,13 @@ async def test_a_server_without_our_graph_says_so(start, upstream):
     upstream.settings["graph"] = "absent"
     response = await (await start()).client().post("/api/multi-agent/init", json={"agent_names": ["writer"]})
     assert (response.json()["error"], "absent" in response.json()["detail"]) == ("leader not created", True)
+
+
+async def test_with_ask_user_an_interrupt_pauses_the_run(ada, model):
+    model.script(dispatches(booker="Book"), says("Done"))
+    run = await ada.start("booker", ask_user=True)
+    [entry] = await run.waiting()
+    assert (entry["agent"], entry["question"]) == ("booker", "Which day?")
+    await run.settle(entry, answer="Monday")
+    outcome = await run.outcome()
+    assert (outcome["turns"][1]["text"], outcome["warnings"]) == ("Booked for Monday.", [])

@@ -9,7 +9,7 @@ from muster.agents.backend import Prompt, answer_alone
 from muster.exceptions import AgentError, ProviderError
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
-from muster.run.context import Answer
+from muster.run.turn import Answer
 
 _TASK = "Call the tool door_code for the door 'front'. Then tell me that code."
 

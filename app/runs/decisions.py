@@ -1,13 +1,13 @@
-"""Checks a decision against the plan that waits for it."""
+"""Checks a decision against the plan, the tool call or the question that waits for it."""
 
 from collections.abc import Sequence
 
 from app.errors import BadRequest, Conflict
-from app.runs.requests import Decision, EditedTask
+from app.runs.requests import Decision, EditedTask, PendingDecision
 from muster.exceptions import PlanValidationError
-from muster.run.events import PlanDecided
+from muster.run.events import InputReceived, PlanDecided
 from muster.run.state import RunState
-from muster.run.views import PlannedTask
+from muster.run.views import Pending, PlannedTask
 from muster.strategies.leader import LEADER
 from muster.strategies.supervisor import as_planned, as_task_plan
 from muster.teams.dispatch.payload import specialist_named
@@ -17,7 +17,34 @@ class NotWaiting(Conflict):
     phrase = "not waiting"
 
 
-def decided(state: RunState, decision: Decision, most_tasks: int) -> PlanDecided:
+_TAKES = {
+    "tool": ({"decision", "arguments"}, 'Send {"decision": "approve"}, with `arguments` to edit them, or "reject".'),
+    "question": ({"decision", "answer"}, 'Send {"answer": "..."}, or {"decision": "reject"} to give none.'),
+    "plan": (
+        {"decision", "dispatches", "round"},
+        'Send {"decision": "approve"}, with `dispatches` to edit, or "reject".',
+    ),
+}
+
+
+def check_fits(entry: Pending, body: PendingDecision) -> None:
+    """Ignoring a field of another kind could approve what its sender had meant to change."""
+    fields, remedy = _TAKES[entry.kind]
+    is_clear = (body.decision == "reject") != bool(body.answer) if entry.kind == "question" else bool(body.decision)
+    if body.model_fields_set - fields - {"feedback"} or not is_clear:
+        raise BadRequest(f"This entry is a {entry.kind.replace('tool', 'tool call')}. {remedy}")
+    if body.decision == "reject" and body.arguments is not None:
+        raise BadRequest("A rejection makes no call. Approve with those arguments, or reject without.")
+
+
+def on_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
+    given = {"feedback": body.feedback.strip() or None, "answer": body.answer and body.answer.strip()}
+    edited = {} if body.arguments is None else {"arguments": body.arguments}
+    decided = entry.decided("answer" if body.answer else str(body.decision), by, **given | edited)
+    return InputReceived(**vars(decided), warnings=body.warnings)
+
+
+def on_plan(state: RunState, decision: Decision, most_tasks: int, by: str) -> PlanDecided:
     plan = state.plans[len(state.plans)]
     if decision.round not in (None, plan.round):
         raise NotWaiting(f"The plan that waits is that of round {plan.round}. Read the run again.")
@@ -29,7 +56,12 @@ def decided(state: RunState, decision: Decision, most_tasks: int) -> PlanDecided
         tasks = _without_order(tasks) if state.started.strategy == LEADER else _in_order(tasks)
     feedback = decision.feedback.strip() or None
     return PlanDecided(
-        round=plan.round, decision=decision.decision, dispatches=tasks, feedback=feedback, warnings=decision.warnings
+        round=plan.round,
+        decision=decision.decision,
+        dispatches=tasks,
+        feedback=feedback,
+        warnings=decision.warnings,
+        decided_by=by,
     )
 
 

@@ -1,0 +1,142 @@
+"""Files as rows: their details, their content and text in parts, and the conversations that they belong to."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, insert, select, update
+
+from app.store.tables import conversation_files as links
+from app.store.tables import file_parts, files, runs, threads
+from muster.files.reading import FileInfo
+from muster.run.views import UNFINISHED
+
+Kind = Literal["content", "text"]
+
+_OF_CONVERSATION = (
+    select(files.c.details)
+    .join(links, links.c.file_id == files.c.id)
+    .where(links.c.conversation_id == bindparam("conversation_id"))
+    .order_by(links.c.seq)
+)
+
+
+def info(row: Row[Any]) -> FileInfo:
+    return FileInfo(**row.details | {"part_ends": tuple(row.details["part_ends"])})
+
+
+def find(db: Connection, owner: str, ids: Collection[str]) -> dict[str, FileInfo]:
+    rows = db.execute(select(files).filter_by(owner=owner, is_whole=True).where(files.c.id.in_(ids)))
+    return {row.id: info(row) for row in rows}
+
+
+def newest(db: Connection, owner: str, before: int | None, limit: int) -> Sequence[Row[Any]]:
+    query = select(files).filter_by(owner=owner, is_whole=True).order_by(files.c.seq.desc()).limit(limit)
+    return db.execute(query if before is None else query.where(files.c.seq < before)).all()
+
+
+def bytes_of(db: Connection, owner: str) -> int:
+    """Those that are being written count too."""
+    return int(db.scalar(select(func.sum(files.c.counted_bytes)).where(files.c.owner == owner)) or 0)
+
+
+def part(db: Connection, file_id: str, kind: Kind, number: int) -> bytes | None:
+    return db.scalars(select(file_parts.c.data).filter_by(file_id=file_id, kind=kind, number=number)).first()
+
+
+# Writing and removing.
+
+
+def begin(db: Connection, owner: str, file: FileInfo, counted_bytes: int) -> None:
+    columns = {"owner": owner, "counted_bytes": counted_bytes, "used_at": time.time(), "details": asdict(file)}
+    db.execute(insert(files), {"id": file.id, "is_whole": False} | columns)
+
+
+def is_begun(db: Connection, file_id: str) -> bool:
+    """Whether the file is whole, or is being written."""
+    return bool(db.scalar(select(exists().where(files.c.id == file_id, files.c.used_at > 0))))
+
+
+def add_part(db: Connection, file_id: str, kind: Kind, number: int, data: bytes) -> bool:
+    """False where the file has been discarded. Adding a part twice does no harm."""
+    if not is_begun(db, file_id):
+        return False
+    key = {"file_id": file_id, "kind": kind, "number": number}
+    if db.scalar(select(file_parts.c.number).filter_by(**key)) is None:
+        db.execute(insert(file_parts), key | {"data": data})
+    return True
+
+
+def finish(db: Connection, file_id: str) -> bool:
+    """False where the file has been discarded."""
+    return bool(
+        db.execute(update(files).where(files.c.id == file_id, files.c.used_at > 0).values(is_whole=True)).rowcount
+    )
+
+
+def discard(db: Connection, *conditions: ColumnElement[bool]) -> None:
+    """Hide the files that meet these conditions, and free their share of the quota. `purge_one` removes them."""
+    hidden = update(files).where(*conditions).values(is_whole=False, used_at=0, counted_bytes=0)
+    if ids := db.scalars(hidden.returning(files.c.id)).all():
+        db.execute(delete(links).where(links.c.file_id == bindparam("gone")), [{"gone": each} for each in ids])
+
+
+def give_up(db: Connection, file_id: str) -> None:
+    """Discard a file whose writing has failed."""
+    discard(db, files.c.id == file_id, ~files.c.is_whole)
+
+
+def discard_all_of(db: Connection, owner: str) -> None:
+    discard(db, files.c.owner == owner)
+
+
+def discard_unused(db: Connection, since: float) -> None:
+    """But for those in a conversation that has an unfinished run."""
+    is_needed = exists().where(
+        links.c.file_id == files.c.id, runs.c.conversation_id == links.c.conversation_id, runs.c.status.in_(UNFINISHED)
+    )
+    discard(db, files.c.is_whole, files.c.used_at < since, ~is_needed)
+
+
+def remove(db: Connection, file_id: str) -> None:
+    db.execute(delete(file_parts).filter_by(file_id=file_id))
+    db.execute(delete(links).filter_by(file_id=file_id))
+    db.execute(delete(files).filter_by(id=file_id))
+
+
+def first_to_purge(db: Connection, begun_before: float) -> str | None:
+    """Return a file that was discarded, or whose writing began before that time and never ended."""
+    return db.scalars(select(files.c.id).where(~files.c.is_whole, files.c.used_at < begun_before).limit(1)).first()
+
+
+def purge_one(db: Connection, begun_before: float) -> None:
+    if file_id := first_to_purge(db, begun_before):
+        remove(db, file_id)
+
+
+# Conversations.
+
+
+def of_conversation(db: Connection, conversation_id: str) -> list[FileInfo]:
+    """Oldest first."""
+    return list(map(info, db.execute(_OF_CONVERSATION, {"conversation_id": conversation_id})))
+
+
+def attach(db: Connection, conversation_id: str, ids: Sequence[str]) -> int:
+    """Return how many files the conversation then has."""
+    known = set(db.scalars(select(links.c.file_id).filter_by(conversation_id=conversation_id)))
+    if new := [each for each in dict.fromkeys(ids) if each not in known]:
+        db.execute(insert(links), [{"conversation_id": conversation_id, "file_id": each} for each in new])
+    db.execute(update(files).where(files.c.id.in_(ids)).values(used_at=time.time()))
+    return len(known) + len(new)
+
+
+def release(db: Connection, conversation_id: str) -> None:
+    """Discard the files of a conversation that has no run or thread left, but for those that another has too."""
+    is_in_use = exists().where(runs.c.conversation_id == links.c.conversation_id) | exists().where(
+        threads.c.conversation_id == links.c.conversation_id
+    )
+    unlinking = delete(links).where(links.c.conversation_id == conversation_id, ~is_in_use)
+    if freed := db.scalars(unlinking.returning(links.c.file_id)).all():
+        discard(db, files.c.id.in_(freed), ~exists().where(links.c.file_id == files.c.id))

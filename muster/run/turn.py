@@ -1,0 +1,376 @@
+"""`Turn`: one agent answering one message, with each model call and tool call as a step of its run."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, cast
+
+from muster.cache import request_fingerprint
+from muster.context import truncate
+from muster.exceptions import ProviderError
+from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, Keep, Message, Reply, ToolCall
+from muster.models.config import ModelConfig
+from muster.models.failures import MAX_WAIT_SECONDS, EmptyReply, TransientError
+from muster.models.model import Listener, Request
+from muster.observability import Stopwatch
+from muster.run import events
+from muster.run.budget import NO_RESERVE, Reserve
+from muster.run.journal import RUN, Outage, Spending, Step, ToolIntent
+from muster.run.state import TurnState
+from muster.run.views import Artifact, Decided, PlannedTask, ProviderWait, Steering, StopReason
+from muster.tools.toolbox import InputNeeded, wire_name
+from muster.usage import Usage, estimate_tokens
+
+if TYPE_CHECKING:
+    from muster.run.context import RunContext
+
+MAX_BACKOFF_SECONDS = 30
+"""Between two tries of a model call that a durable run waits for, unless the provider asks for longer."""
+_ADDED = "The user has added this since asking. It beats whatever it contradicts:\n{message}"
+MESSAGE_SHOWN = 2000
+"""A debate's messages repeat all that was said before, so its events hold only their start."""
+
+
+class ProviderOutage(ProviderError):
+    """A model call has failed in a way that the run may wait out."""
+
+    def __init__(self, outage: Outage) -> None:
+        super().__init__(outage.reason)
+        self.outage = outage
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What an agent has made of a turn."""
+
+    value: Any
+    """A model's text, or whatever a handler returned."""
+    usage: Usage = field(default_factory=Usage)
+    truncated: bool = False
+    stopped_on: str | None = None
+    cached: bool = False
+    question: bool = False
+    dispatches: list[PlannedTask] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class TurnSpec:
+    """A turn as its strategy asks for it. Its `part`, `round` and task or agent make its key."""
+
+    agent: str
+    message: object
+    part: str = "turn"
+    round: int | None = None
+    task_id: str | None = None
+    reserve: Reserve | None = NO_RESERVE
+    """What it must leave of the budget. None marks a leader's turn, which the budget neither refuses nor stops."""
+    stop_reason: StopReason | None = None
+    limit: str | None = None
+    output_schema: Mapping[str, Any] | None = None
+    """Given where the reply may be the run's typed answer."""
+    offers_tools: bool = True
+
+    @property
+    def key(self) -> str:
+        return f"{self.part}/{self.round or 1}/{wire_name(self.task_id or self.agent)}"
+
+
+class Turn(Listener):
+    """One agent answering one message. It records the agent's model calls and tool calls as steps of its run."""
+
+    def __init__(self, run: "RunContext", spec: TurnSpec, key: str = "turn", earlier: TurnState | None = None) -> None:
+        self.run = run
+        self.spec = spec
+        self.key = key
+        self.id = earlier.start.turn_id if earlier else ""
+        """Empty until the turn begins."""
+        self.attempts = 0
+        """How many this process has begun."""
+        self.usage = Usage()
+        self.bills: list[Usage] = []
+        """One for each model call that this process has made."""
+        self.limit: str | None = None
+        """The limit of the budget that has ended its rounds of tools."""
+        self.warnings: list[str] = []
+        """What its answer lacks, for the run to pass on."""
+        self.presented: list[Artifact] = []
+        """The files that a remote upstream's agent has produced."""
+        self.claim = Usage()
+        """What it holds of the run's budget."""
+        self.heard = int(str(self.steps.get("heard", 0)))
+        """How many of the user's added messages the agent had for its latest reply."""
+        self.watch = Stopwatch()
+        self.messages: dict[str, tuple[Message, Reply | None]] = {}
+        """What the agent and its tools have written in the present exchange, by id."""
+        self.holds_text = False
+        """Whether a reply's text is kept back until it is whole, because another backend may yet answer instead."""
+        self.on_accept: Callable[[], Awaitable[None]] | None = None
+        """Awaited once, when a backend has taken the request and before any text."""
+        self._exchange = ""
+        self._call = ""
+        self.is_half_written = False
+        """Whether text has been sent of a reply that has not come whole."""
+        self._tool_numbers: dict[str, tuple[int, str]] = {}
+
+        if isinstance(spending := self.steps.get("spending"), Spending):
+            self.usage = spending.ended
+            if earlier and (lost := spending.interrupted(earlier.text)):
+                self.usage += lost
+                run.journal.charge(lost, interrupted=True)
+                self._note_spending()
+
+    @property
+    def state(self) -> TurnState:
+        return self.run.journal.state.turns[self.id]
+
+    @property
+    def steps(self) -> Mapping[str, Step]:
+        return self.run.journal.steps[self.key]
+
+    @property
+    def origin(self) -> str:
+        """The id of the turn that this one retries, or its own. The ids of its input derive from this."""
+        return str(self.steps.get("origin", self.id))
+
+    @property
+    def outage(self) -> Outage | None:
+        return cast(Outage | None, self.steps.get("outage"))
+
+    def begin(self, turn_id: str | None = None, *, refused: bool = False) -> None:
+        """Begin an attempt. After a wait in memory the last one goes on, unless it has half a reply to replace."""
+        self.watch.start()
+        if self.attempts and not self.is_half_written:
+            return
+        spec, turns = self.spec, self.run.journal.state.turns
+        self.id = self.id or turn_id or f"{self.run.id}-{len(turns) + 1}"
+        self.attempts += 1
+        self.messages, self._tool_numbers, self.is_half_written = {}, {}, False
+        self.run.emit(
+            events.TurnStarted(
+                turn_id=self.id,
+                agent=spec.agent,
+                attempt=turns[self.id].start.attempt + 1 if self.id in turns else 1,
+                message=truncate(spec.message, MESSAGE_SHOWN if spec.reserve == NO_RESERVE else None),
+                leads=spec.reserve is None,
+                key=self.key,
+                refused=refused,
+                resumed=self.attempts == 1 and bool(self.awaited) and self.id in turns,
+                **{name: getattr(spec, name) for name in ("part", "round", "task_id", "stop_reason", "limit")},
+            )
+        )
+
+    def begin_exchange(self, name: str) -> None:
+        """Give the steps that follow names of their own. A leader that is corrected answers twice in one turn."""
+        if self._exchange != f"{name}-":
+            self._exchange, self.messages = f"{name}-", {}
+
+    def wait(self, outage: Outage) -> None:
+        self.run.journal.put(self.key, "outage", outage)
+        waiting = ProviderWait(reason=outage.reason, retry_at=datetime.fromtimestamp(outage.retry_at, UTC))
+        self.run.emit(events.TurnDelta(**self.state.ids, text="", waiting=waiting))
+
+    def limit_reached(self) -> str | None:
+        """Name the limit of the budget that leaves no room for another model call in this turn."""
+        return None if self.spec.reserve is None else self.run.budget.limit_reached(self.spec.reserve, self.usage)
+
+    # A person in the loop.
+
+    @property
+    def awaited(self) -> list[str]:
+        """The ids of the requests that the turn last paused for."""
+        return str(self.steps.get("awaited", "")).split()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the user has added a message since the agent's latest reply was asked for."""
+        return self.heard < len(self.run.journal.state.steering)
+
+    def ask(self, request_id: str, **about: Any) -> Decided:
+        """Return the decision on a pending entry. Until there is one, this raises `InputNeeded`."""
+        state = self.run.journal.state
+        if request_id not in state.requests:
+            about |= {"agent": self.spec.agent, "turn_id": self.id, "requested_at": events.now()}
+            self.run.emit(events.InputRequested(id=request_id, **about))
+        if request_id not in state.received:
+            raise InputNeeded(request_id)
+        return state.received[request_id]
+
+    def pause(self, ids: Sequence[str]) -> None:
+        self.run.journal.put(self.key, "awaited", " ".join(ids))
+        self.run.journal.put(self.key, "heard", str(self.heard))
+
+    def withdraw(self, of_call: str = "") -> None:
+        """Take back what the turn still asks of a person, or what the call with that result's id does."""
+        for request in self.run.journal.state.open_requests:
+            if request.turn_id == self.id and (not of_call or f"{request.id}-".startswith(f"{of_call}-")):
+                self.run.emit(events.InputReceived(**vars(request.decided("withdraw"))))
+
+    async def hear(self, number: int, history: Sequence[Message]) -> list[Message]:
+        """Return what the user has added and the agent must be told before its call of that number."""
+        journal, call = self.run.journal, f"{self._exchange}{number}"
+        if f"model/{call}" in self.steps:
+            count = int(str(self.steps.get(f"heard/{call}", 0)))
+        else:
+            await journal.flush()  # A write brings in what another process has accepted.
+            if count := len(journal.state.steering):
+                journal.put(self.key, f"heard/{call}", str(count))
+        news, self.heard = journal.state.steering[self.heard if number > 1 else 0 : count], count
+        told = []
+        for added in news:
+            name = f"message/{self._exchange}{added.id}"
+            if name in self.steps or not any(message.id == added.id for message in history):
+                journal.put(self.key, name, message := steering_message(added))
+                self._add(message)
+                told.append(message)
+        return told
+
+    # Steps.
+
+    async def call_model(
+        self, number: int, call: Callable[[], Awaitable[Reply]], keep: Callable[[Reply], bool]
+    ) -> Reply:
+        """Return the turn's reply of that number. The last one is not kept as a step: the turn's end records it."""
+        self._call = f"{self._exchange}{number}"
+
+        async def work() -> Reply:
+            reply = await call()
+            await self.accept()
+            message = Message("assistant", reply.message.parts, id=f"{self.id}-{self._call}")
+            return Reply(message, reply.usage, reply.truncated, reply.cached)
+
+        reply = await self.run.step(self.key, f"model/{self._call}", work, keep)
+        self._add(reply.message, reply)
+        return reply
+
+    def tool_step(self, place: int, name: str) -> Step | None:
+        """Return a note on the call at that place in the latest reply, such as its `intent`."""
+        return self.steps.get(f"tool/{self._call}/{place}/{name}")
+
+    async def put_tool_step(self, place: int, name: str, step: Step) -> None:
+        """Return once such a note is stored."""
+        self.run.journal.put(self.key, f"tool/{self._call}/{place}/{name}", step)
+        await self.run.journal.flush()
+
+    async def add_result(
+        self, reply: Reply, place: int, work: Callable[[], Awaitable[Message]], *, keep: bool
+    ) -> Message:
+        """Return the result of the call at that place in `reply`, which `work` gives unless it is recorded."""
+        call, result_id = reply.message.tool_calls[place], f"{reply.message.id}-{place}"
+
+        async def identified() -> Message:
+            return replace(await work(), id=result_id)
+
+        result = await self.run.step(self.key, f"tool/{self._call}/{place}", identified, lambda _: keep)
+        self.withdraw(result_id)
+        intent = self.tool_step(place, "intent")
+        self.tool_started(
+            result_id, replace(call, arguments=intent.arguments) if isinstance(intent, ToolIntent) else call
+        )
+        self._add(result)
+        return result
+
+    async def add_answer(self, text: str) -> None:
+        """Add the answer of a backend that is no model."""
+        await self.accept()
+        self._add(Message.of("assistant", text, id=f"{self.id}-{self._exchange}answer"))
+
+    # Events.
+
+    def tool_started(self, call_key: str, call: ToolCall) -> None:
+        """A call is announced once in an attempt. A leader's plan has events of its own."""
+        is_plan = call.name == ORCHESTRATION and self.spec.reserve is None
+        if not (is_plan or call_key in self._tool_numbers or call_key in self.messages):
+            number = len(self.state.tool_calls) + 1
+            self._tool_numbers[call_key] = number, call.name
+            told = {"call": number, "tool": call.name, "call_id": call.id, "arguments": call.arguments}
+            self.run.emit(events.ToolStarted(**self.state.ids | told))
+
+    def tool_finished(self, call_key: str, result: Message) -> None:
+        if (started := self._tool_numbers.pop(call_key, None)) and (of := result.result):
+            told = {"call": started[0], "tool": started[1], "call_id": of.call_id, "failed": of.failed}
+            interrupted = of.failed and result.text == INTERRUPTED_CALL
+            new = {each.file_id for each in result.attachments if each.is_new}
+            told["artifacts"] = [Artifact.of(file) for file in self.run.files.listed if file.id in new]
+            self.run.emit(events.ToolFinished(**self.state.ids | told, result=result.text, interrupted=interrupted))
+
+    def _add(self, message: Message, reply: Reply | None = None) -> None:
+        if message.id in self.messages:  # It is replayed for another backend, or after a wait.
+            return
+        self.messages[message.id] = message, reply
+        if message.role == "assistant" and not self.is_half_written and (message.text or message.thinking):
+            self.run.emit(events.TextChunk(self.id, message.id, message.text, message.thinking))
+        self.is_half_written = False
+        self.run.emit(events.MessageAdded(self.id, message, reply))
+        self.tool_finished(message.id, message)
+
+    # What a model call tells its listener.
+
+    async def calling(self, config: ModelConfig, request: Request) -> None:
+        journal = self.run.journal
+        closed = journal.steps[RUN].get(_retry_after_step(config)) if self.run.provider_wait else None
+        if isinstance(closed, Outage) and closed.retry_at > time.time():
+            waited_for = replace(self._outage_so_far(), reason=closed.reason, retry_at=closed.retry_at)
+            raise ProviderOutage(waited_for) if self.run.has_paid else ProviderError(closed.reason)
+        if journal.durable:
+            tokens = sum(estimate_tokens(message.text) for message in request.messages)
+            prompt = Usage(tokens, estimated=True, model=config.name)
+            journal.put(self.key, "spending", Spending(self.usage, prompt, config.rates, len(self.state.text)))
+        await journal.flush()
+
+    async def accepted(self) -> None:
+        if not self.holds_text:
+            await self.accept()
+
+    async def accept(self) -> None:
+        if on_accept := self.on_accept:
+            self.on_accept = None
+            await on_accept()
+
+    def wrote(self, text: str, thinking: str) -> None:
+        self.watch.hear_token()
+        if not self.holds_text:
+            self.is_half_written = True
+            self.run.emit(events.TextChunk(self.id, f"{self.id}-{self._call}", text, thinking))
+
+    def spent(self, usage: Usage) -> None:
+        self.usage += usage
+        self.bills.append(usage)
+        self.run.journal.charge(usage)
+        self._note_spending()
+
+    def failed(self, config: ModelConfig, error: TransientError) -> None:
+        self._note_spending()
+        if not (self.run.provider_wait and config.retries):
+            return
+        now = time.time()
+        asked_for = now + min(error.retry_after, 1e9) if error.retry_after > 0 else now
+        if asked_for > now:
+            self.run.journal.put(RUN, _retry_after_step(config), Outage(str(error), asked_for))
+        earlier = self._outage_so_far()
+        empty_replies = earlier.empty_replies + isinstance(error, EmptyReply)
+        # An empty reply is paid for, and a model that keeps giving one is not going to recover.
+        if self.run.has_paid and empty_replies <= config.retries:
+            ceiling = min(max(config.backoff, 0.1) * 2 ** min(earlier.failures, 16), MAX_BACKOFF_SECONDS)
+            retry_at = max(asked_for, now + random.uniform(ceiling / 2, ceiling))
+            outage = Outage(str(error), retry_at, self._call, earlier.since, earlier.failures + 1, empty_replies)
+            # Where the run cannot wait, the call still gets its quick retries, unless those would come too early.
+            if self.run.can_wait(self, outage) or error.retry_after > MAX_WAIT_SECONDS:
+                raise ProviderOutage(outage)
+
+    def _outage_so_far(self) -> Outage:
+        outage = self.outage
+        return outage if outage and outage.call == self._call else Outage("", 0, self._call, time.time())
+
+    def _note_spending(self) -> None:
+        if self.run.journal.durable:
+            self.run.journal.put(self.key, "spending", Spending(self.usage))
+
+
+def steering_message(added: Steering) -> Message:
+    return Message.of("user", _ADDED.format(message=added.message), keep=Keep.ALWAYS, id=added.id)
+
+
+def _retry_after_step(config: ModelConfig) -> str:
+    return f"retry-after/{request_fingerprint(url=config.url or config.provider, model=config.model or config.name)}"
