@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -100,3 +100,23 @@ async def served(contender: Muster | Agno, *model_flags: str) -> AsyncIterator[S
 
 async def at_once(count: int, work: Callable[[], Awaitable[T]]) -> list[T]:
     return await asyncio.gather(*(work() for _ in range(count)))
+
+
+async def cpu_in_turns(*sides: tuple[Muster, Path], jobs: int = 100) -> list[float]:
+    """CPU a job in ms for each contender, run from its checkout. All are up, and take turns job by job."""
+    async with AsyncExitStack() as opened:
+        enter, model_port, running = opened.enter_async_context, free_port(), []
+        folders = [Path(opened.enter_context(tempfile.TemporaryDirectory())) for _ in sides]
+        model = [sys.executable, "-m", "benchmarks.model_server", "--port", str(model_port)]
+        await enter(listening(model, model_port, folders[0] / "model.log"))
+        for (contender, source), folder in zip(sides, folders, strict=True):
+            command = contender.command(folder, port := free_port(), f"http://127.0.0.1:{model_port}/v1")
+            server = await enter(listening(command, port, folder / "server.log", source))
+            await contender.prepare(http := await enter(aiohttp.ClientSession(f"http://127.0.0.1:{port}")))
+            await contender.job(http)
+            running.append((contender, http, server))
+        before = [sum(server.cpu_times()[:2]) for _, _, server in running]
+        for _ in range(jobs):
+            for contender, http, _ in running:
+                await contender.job(http)
+        return [(sum(side[2].cpu_times()[:2]) - cpu) * 1000 / jobs for side, cpu in zip(running, before, strict=True)]
