@@ -18,7 +18,7 @@ from app.teams.store import Failure, Report, TurnStore
 from muster.observability import Task, Trace, local_time
 from muster.plain_json import as_json
 from muster.run import events
-from muster.run.events import LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
+from muster.run.events import CANCELLED, LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
 from muster.run.journal import Spending, Steps
 from muster.run.state import RunState, TurnState, numbered
 from muster.run.turn import steering_message
@@ -143,7 +143,10 @@ def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[
             in_flight += [lost] if lost else []
         elif turn.text:  # A remote upstream has called the model, and tells us its figures too late.
             usage = Usage(estimate_tokens(turn.start.message), estimate_tokens(turn.text), estimated=True)
-        why: dict[str, Any] = {"error": conclusion.error, "detail": conclusion.detail}
+        why: dict[str, Any] = {
+            "error": conclusion.error or CANCELLED,
+            "detail": conclusion.detail or "The run ended first.",
+        }
         failures.append(TurnFailed(**turn.ids | why, text=turn.text, usage=TurnUsage.of(usage)))
     return failures, in_flight
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from muster.agents.agent import Agent
@@ -9,6 +10,7 @@ from muster.agents.backend import Backend, Prompt
 from muster.exceptions import AgentError, BudgetExceeded, error_in
 from muster.run.turn import Answer, ProviderOutage, Turn
 from muster.security import error_text
+from muster.tools.toolbox import InputNeeded
 from muster.usage import Usage
 
 
@@ -44,12 +46,16 @@ class _Chain:
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         """All backends share the turn, so a later one goes on from the tool calls that an earlier one has made."""
         failure, outages, held_already = None, [], turn.holds_text
-        for position, agent in enumerate(self.agents, 1):
+        paused_at = f"backend/{self.name}"
+        for position, agent in islice(enumerate(self.agents, 1), int(str(turn.steps.get(paused_at, 1))) - 1, None):
             # No reader should get half of one backend's answer, and then the next one's.
             turn.holds_text = held_already or position < len(self.agents)
             try:
                 answer = await agent.answer(prompt, turn)
             except BudgetExceeded:
+                raise
+            except InputNeeded:
+                turn.run.journal.put(turn.key, paused_at, str(position))  # An earlier one may lack the tool.
                 raise
             except Exception as error:
                 failure = error_text(error)

@@ -16,6 +16,7 @@ from muster.exceptions import AgentError
 from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, ToolCall, ToolResult
 from muster.models.client import ModelClient, shared_client
 from muster.models.config import ModelConfig
+from muster.run.events import REVISION
 from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
 from muster.tools.toolbox import InputNeeded, Toolbox, ToolFailed, ToolOutput, ToolSource
@@ -59,10 +60,11 @@ class ModelBackend:
             prompt = replace(
                 prompt, instructions="\n".join([prompt.instructions, _TOOLS_MISSING, *toolbox.missing]).strip()
             )
+        caches = self.caches if turn.run.cache is None else turn.run.cache
         asking = Asking(
             self.client or await shared_client(),
             self.models,
-            self.cache if (self.caches if turn.run.cache is None else turn.run.cache) else None,
+            self.cache if caches and turn.spec.part != REVISION else None,  # A correction may repeat the last one.
             self.system_prompt,
             self.skills,
             needs_tools=bool(self.tools),
@@ -179,6 +181,8 @@ class _Loop:
 
     async def _output(self, reply: Reply, place: int, call: ToolCall) -> ToolOutput:
         if self._ends_turn(call):
+            if self._asks(reply.message.tool_calls):
+                raise ToolFailed("No task was handed out, as you also asked the user. Decide again, with the answer.")
             return ToolOutput("Received.")
         if place >= (most := self.toolbox.limits.tool_calls):
             raise ToolFailed(f"This call was not made: a reply may have {most} at most.")
@@ -192,6 +196,8 @@ class _Loop:
             return await use.make(offer, self.toolbox)
         if skill := requested_skill(call, self.agent.skills):
             return ToolOutput(skill.instructions)
+        if use.was_approved:
+            self.turn.warnings.append(f"An approved call of {call.name} was not made: its agent has lost that tool.")
         skills = ", ".join(skill.name for skill in self.agent.skills) or "none"
         tools = f" Your tools: {', '.join(self.toolbox.offers)}." if self.toolbox.offers else ""
         raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
@@ -205,7 +211,11 @@ class _Loop:
         return any(call.name in self.toolbox.offers for call in calls)
 
     def _is_last(self, calls: Sequence[ToolCall]) -> bool:
-        return not calls or any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
+        ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
+        return not calls or (ends and not self._asks(calls))
+
+    def _asks(self, calls: Sequence[ToolCall]) -> bool:
+        return any(self.toolbox.offers.get(call.name) is ASKING_THE_USER for call in calls)
 
     def _ends_turn(self, call: ToolCall) -> bool:
         return self.prompt.ending_tool is not None and call.name == self.prompt.ending_tool.name

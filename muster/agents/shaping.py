@@ -47,6 +47,8 @@ def without_images(message: Message) -> Message:
 
 def _paired(history: Sequence[Message]) -> Iterator[Message]:
     """Each call directly followed by its result. Results without a call, and empty messages, are left out."""
+    # A result that a retry has added may stand far from its call, after which it is named.
+    by_id = {message.id: message for message in history if message.role == "tool"}
     for position, message in enumerate(history):
         if message.role in ("system", "tool") or not (message.text or message.tool_calls or message.images):
             continue
@@ -56,8 +58,10 @@ def _paired(history: Sequence[Message]) -> Iterator[Message]:
         parts = (_replayable(part) if isinstance(part, ToolCall) else part for part in message.parts)
         yield replace(message, parts=tuple(parts))
         results = _results_after(history, position)
-        for call in message.tool_calls:
-            yield results.get(call.id) or Message.of("tool", INTERRUPTED_CALL, ToolResult(call.id), keep=message.keep)
+        for place, call in enumerate(message.tool_calls):
+            named = by_id.get(f"{message.id}-{place}")
+            result = named if named and named.result and named.result.call_id == call.id else results.get(call.id)
+            yield result or Message.of("tool", INTERRUPTED_CALL, ToolResult(call.id), keep=message.keep)
 
 
 def _results_after(history: Sequence[Message], position: int) -> dict[str, Message]:

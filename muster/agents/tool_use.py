@@ -9,7 +9,7 @@ from typing import Any
 from muster import telemetry
 from muster.files.reading import FileError
 from muster.files.store import File, numbered_names
-from muster.messages import ASK_USER, Attachment, Reply, Tool
+from muster.messages import ASK_USER, INTERRUPTED_CALL, Attachment, Reply, Tool
 from muster.plain_json import as_json
 from muster.run.journal import ToolIntent
 from muster.run.turn import Turn
@@ -68,6 +68,11 @@ class ToolUse(Dialog):
         """Whether an earlier attempt had it in flight."""
         return self._turn.tool_step(self._place, "intent") is not None and not self.progress
 
+    @property
+    def was_approved(self) -> bool:
+        decided = self._turn.run.journal.state.received.get(self._id)
+        return decided is not None and decided.decision == "approve"
+
     async def make(self, offer: Offer, toolbox: Toolbox) -> ToolOutput:
         """Raises `ToolFailed`, or `InputNeeded` while it waits for a person."""
         turn, run, call = self._turn, self._turn.run, self._call
@@ -113,6 +118,8 @@ class ToolUse(Dialog):
         if "tool" not in turn.run.waits_for:
             turn.warnings.append(f"{turn.spec.agent} could not call {tool.name}, as nobody can approve that here.")
             raise ToolFailed(_CANNOT_WAIT)
+        if turn.is_outdated and self._id not in turn.run.journal.state.received:  # It was begun before a retry.
+            raise ToolFailed(INTERRUPTED_CALL if self.was_interrupted else OVERTAKEN)
         about = {"tool": tool.name, "parameters": tool.parameters, "approver_role": offer.approver_role}
         decided = turn.ask(self._id, kind="tool", arguments=arguments, **about)
         if decided.decision == "withdraw":

@@ -29,6 +29,8 @@ S = TypeVar("S", bound=Step)
 
 _MAX_WAIT_IN_MEMORY = 5
 """Seconds that a run stays in its process when all its turns wait. For a longer wait it is suspended."""
+_STILL_PASSES = 12
+"""Of the event loop, in which no turn may begin or end before that."""
 
 
 class TurnHandler(Protocol):
@@ -119,6 +121,8 @@ class RunContext:
 
     _asked: Counter[str] = field(default_factory=Counter)
     _active: int = 0
+    _progress: int = 0
+    """Counts the turns that have been asked for, and those that have ended."""
     _waits: list[float] = field(default_factory=list)
     _listeners: list[asyncio.Future[None]] = field(default_factory=list)
     _deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -178,6 +182,7 @@ class RunContext:
         """Return how the turn ends, or has ended. No failure of its agent is raised, and cancelling this stops it."""
         key = self.next_key(spec)
         self._asked[spec.key] += 1
+        self._progress += 1
         earlier = self.journal.state.find(key)
         if earlier and earlier.end:
             return Response.replayed(earlier, spec)
@@ -194,6 +199,7 @@ class RunContext:
             raise
         finally:
             self._active -= 1
+            self._progress += 1
             self._suspend_soon_if_idle()
 
     def seconds_left(self, reserve: Reserve = NO_RESERVE) -> float:
@@ -324,7 +330,15 @@ class RunContext:
 
     def _suspend_soon_if_idle(self) -> None:
         if self._waits:  # Not at once: the strategy may be about to begin another turn.
-            asyncio.get_running_loop().call_later(0.05, self._suspend_if_idle)
+            asyncio.get_running_loop().call_later(0.05, self._suspend_once_still, self._progress, _STILL_PASSES)
+
+    def _suspend_once_still(self, progress: int, passes: int) -> None:
+        """Time alone would not do: on a busy loop, a strategy takes longer than that from one turn to the next."""
+        if passes or progress != self._progress:
+            left = passes - 1 if progress == self._progress else _STILL_PASSES
+            asyncio.get_running_loop().call_soon(self._suspend_once_still, self._progress, left)
+        else:
+            self._suspend_if_idle()
 
     def _suspend_if_idle(self) -> None:
         is_idle = self._waits and len(self._waits) >= self._active and not any(each.done() for each in self._listeners)

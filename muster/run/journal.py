@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from muster.messages import Message, Reply
+from muster.messages import Message, Reply, ToolResult
 from muster.run.events import Event
 from muster.run.state import RunState
 from muster.usage import Price, Usage, estimate_tokens
 
 RUN = ""
 """The scope of the steps that belong to the whole run. Any other scope is the key of a turn."""
+_NOT_MADE = "This call was not made: the turn ended first."
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +125,14 @@ def recorded_messages(steps: Mapping[str, Step], *, paused: bool = False) -> lis
     answered = {message.id for message, _ in messages}
     begun = answered | {step.result_id for step in steps.values() if isinstance(step, ToolIntent)}
     hidden: set[str] = set()
+    not_made: list[tuple[Message, Reply | None]] = []
     for message, _ in messages:
-        results = {f"{message.id}-{place}" for place in range(len(message.tool_calls))}
-        if results - answered and (paused or not results & begun):
-            hidden |= {message.id, *results}
-    return [each for each in messages if each[0].id not in hidden]
+        calls = {f"{message.id}-{place}": call for place, call in enumerate(message.tool_calls)}
+        if calls.keys() - answered and (paused or not calls.keys() & begun):
+            hidden |= {message.id, *calls}
+            continue
+        for result_id, call in calls.items():
+            if result_id not in begun:  # A retry may yet make it, and needs that id for its result.
+                result = ToolResult(call.id, call.name, failed=True)
+                not_made.append((Message.of("tool", _NOT_MADE, result, id=f"{result_id}-not-made"), None))
+    return [*(each for each in messages if each[0].id not in hidden), *not_made]

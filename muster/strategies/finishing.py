@@ -8,10 +8,13 @@ from muster.plain_json import as_json
 from muster.run.events import INVALID_OUTPUT, REVISION
 from muster.strategies.output import InvalidOutput
 from muster.strategies.strategy import Run, Strategy, Verdict
+from muster.teams.notices import list_of_calls
+from muster.teams.wording import WORDING
 
 MAX_CORRECTIONS = 2
 _DRAFT = "The answer so far:\n{answer}"
 _STEERED = "The user has added a message since this answer was written. Write the whole answer again, heeding it."
+_MADE = "The team has made these tool calls already. Do not repeat them:"
 _CORRECTION = "That answer cannot be used. {problem}\nCorrect it, and keep its facts as they are. {format}"
 
 
@@ -56,13 +59,21 @@ async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, cor
     if verdict.ask_again:
         response = await verdict.ask_again(request, labels)
     else:
-        message, context = run.cut(_DRAFT.format(answer=verdict.final), request)
+        made = [] if corrects else _calls_made(run)
+        message, context = run.cut(_DRAFT.format(answer=verdict.final), *made, request)
         response = await run.ask(verdict.given_by[0].agent, message, context, final=True, **labels)
     run.record({"step": REVISION, "agent": response.agent, "response": response.value}, [response])
     revised = Verdict.by(response, "It wrote the team's answers as one.")
     is_same_agent = verdict.winner and verdict.winner.agent and not revised.failure
     winner = verdict.winner if is_same_agent else revised.winner
     return revised._replace(winner=winner, stop_reason=verdict.stop_reason, ask_again=verdict.ask_again)
+
+
+def _calls_made(run: Run) -> list[str]:
+    """A fresh turn has its agent's tools, and would otherwise know nothing of what they have done."""
+    turns = run.context.journal.state.turns.values()
+    calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
+    return [_MADE + list_of_calls(WORDING["en"], calls)] if calls else []
 
 
 def _invalid(verdict: Verdict, failure: str) -> Verdict:

@@ -53,7 +53,7 @@ class Leader(Strategy):
         stop: StopReason | None = None
         for number in count(1):
             led = await _lead(run, threads, asked, number, stop)
-            while _is_overtaken(run, led):
+            while run.is_overtaken(led):
                 again = TeamTurn(threads.leader, "", leads=True, note=wording.OVERTAKEN)
                 led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
             stop, end = led.turn.start.stop_reason, led.turn.end
@@ -114,16 +114,6 @@ async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, st
     record = {"round": number, "kind": "lead", "agent": threads.leader, "response": response.value}
     run.record(record | {"dispatches": [task.model_dump() for task in tasks]}, [response], remember=not tasks)
     return response
-
-
-def _is_overtaken(run: Run, led: Response) -> bool:
-    """Whether the leader must be asked again, as it wrote its plan or its answer without the user's latest message."""
-    state, start = run.context.journal.state, led.turn.start
-    if led.error or led.heard >= len(state.steering):
-        return False
-    # In a replay the message may be one that came after the plan had been taken up.
-    again = state.find(run.context.next_key(TurnSpec(start.agent, "", "lead", start.round)))
-    return bool(again) or start.round not in state.plans
 
 
 async def _revise(run: Run, threads: TeamThreads, request: str, labels: Mapping[str, Any]) -> Response:

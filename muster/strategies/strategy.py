@@ -101,6 +101,16 @@ class Run:
         """Ask the whole team at once."""
         return await together(self.ask(name, message, context, **labels) for name in self.team)
 
+    def is_overtaken(self, planned: Response) -> bool:
+        """Whether a leader or a supervisor must be asked again, as it wrote without the user's latest message."""
+        state, start = self.context.journal.state, planned.turn.start
+        if planned.error or planned.heard >= len(state.steering):
+            return False
+        if state.find(self.context.next_key(TurnSpec(start.agent, "", str(start.part), start.round))):
+            return True
+        # In a replay, the message may have come after the run had gone on from that turn.
+        return start.round not in state.plans and start.turn_id == next(reversed(state.turns))
+
     async def propose(self, number: int, tasks: list[PlannedTask], agents: list[str]) -> PlanDecided:
         """Return the decision on the plan of that round. `agents` are those that an edited plan may name."""
         return await self.context.pause(

@@ -93,9 +93,10 @@ async def _plan(
     run: Run, supervisor: str, workers: Sequence[str], rejected: str, number: int
 ) -> tuple[TaskPlan, dict[str, Any]]:
     roster = "\n".join(_introduction(run.team[name]) for name in workers)
-    planned = await run.ask(
-        supervisor, f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}", part="plan", round=number
-    )
+    request = f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}"
+    planned = await run.ask(supervisor, request, part="plan", round=number)
+    while run.is_overtaken(planned):
+        planned = await run.ask(supervisor, request, part="plan", round=number)
     run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
 
     written = "" if planned.error else planned.value

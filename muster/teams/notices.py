@@ -110,16 +110,20 @@ def failure_message(
     results = {
         step.id: step.text for step in steps.values() if isinstance(step, Message) and step.text != INTERRUPTED_CALL
     }
-    calls = [
-        f"\n- {intent.tool} {_shown(intent.arguments)} => "
-        + _shown(results.get(intent.result_id, words.call_interrupted))
-        for intent in steps.values()
-        if isinstance(intent, ToolIntent)
-    ]
+    intents = (step for step in steps.values() if isinstance(step, ToolIntent))
     text = words.failed.format(agent=agent, task=task, reason=reason)
-    if calls:
-        text += "".join([words.calls_made, *calls[:_MAX_CALLS_LISTED], "\n- …" * (len(calls) > _MAX_CALLS_LISTED)])
+    if calls := [(intent.tool, intent.arguments, results.get(intent.result_id)) for intent in intents]:
+        text += words.calls_made + list_of_calls(words, calls)
     return announced(f"{source}-failure", text, Kind.FAILURE, agent)
+
+
+def list_of_calls(words: Wording, calls: Sequence[tuple[str, str, str | None]]) -> str:
+    """Each is a tool, its arguments, and its result unless it was interrupted. Each gets a new line."""
+    lines = (
+        f"\n- {tool} {_shown(arguments)} => {_shown(words.call_interrupted if result is None else result)}"
+        for tool, arguments, result in calls[:_MAX_CALLS_LISTED]
+    )
+    return "".join(lines) + "\n- …" * (len(calls) > _MAX_CALLS_LISTED)
 
 
 def _shown(text: str) -> str:

@@ -9,11 +9,12 @@ from typing import Protocol
 from muster.agents.agent import Agent
 from muster.agents.backend import Prompt
 from muster.exceptions import AgentError, error_in
+from muster.messages import ASK_USER
 from muster.run.turn import Answer, Turn
 from muster.run.views import PlannedTask
 from muster.teams import wording
 from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
-from muster.teams.messages import Kind, ThreadMessage, announced, for_model, for_thread, typed
+from muster.teams.messages import Kind, ThreadMessage, announced, for_model, for_thread, kind_of, typed
 from muster.teams.notices import Notice, Notices, Outcome
 
 
@@ -93,7 +94,7 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
         resumed = []
         outcome = await _send(thread, _question(notices, asked, turn), turn)
         try:
-            return Ending(outcome, dispatches=read(outcome.messages))
+            return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome.messages)))
         except BadDispatch as problem:
             turn.run.journal.put(turn.key, "correction", str(problem))
             await thread.keep(outcome)
@@ -106,12 +107,18 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
     )
     outcome = await _send(thread, Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call), turn)
     try:
-        return Ending(outcome, dispatches=read(outcome.messages))
+        return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome.messages)))
     except BadDispatch as again:
         raise InvalidDispatch(
             f"The leader's dispatch could not be used, also after a correction: {again}. "
             "Ask again, or give it a stronger model."
         ) from None
+
+
+def _since_the_user_spoke(written: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
+    """A plan does not count that the leader wrote before the user's answer, or before a message that steers it."""
+    spoke = (at for at, each in enumerate(written) if kind_of(each) == Kind.STEERING or each.get("name") == ASK_USER)
+    return written[max(spoke, default=0) :]
 
 
 async def _send(thread: HeldThread, exchange: Exchange, turn: Turn) -> Outcome:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -183,6 +184,64 @@ async def test_a_cancel_ends_the_wait_and_a_retry_asks_again(desk, model):
     assert ((await retry.outcome())["final"], refunds()) == ("Done", [REFUND])
 
 
+async def test_a_call_that_was_never_approved_is_told_as_not_made_until_a_retry_makes_it(desk, model):
+    ada = (await desk()).client()
+    model.script(dispatches(support="Refund"), support=uses(bank__lookup={}, bank__refund=REFUND))
+    run = await ada.start("support")
+    await run.waiting()
+    await run.cancel()
+
+    async def told_in_another_run():
+        model.script(dispatches(support="Other"), says("Done"), support=says("Ok"))
+        await (await ada.start(thread_ids=run.team.threads)).outcome()
+        return [each["content"] for each in model.calls_of("support")[-1].messages if each["role"] == "tool"]
+
+    assert await told_in_another_run() == ["lookup is done", "This call was not made: the turn ended first."]
+    retry = await run.retry()
+    model.script(says("Done"), support=says("Refunded"))
+    await retry.settle(*await retry.waiting(), decision="approve")
+    await retry.outcome()
+    assert await told_in_another_run() == ["lookup is done", "refund is done"]
+
+
+async def test_several_calls_of_one_specialist_are_decided_in_any_order(desk, model):
+    plan = {"dispatches": [["support", "One"], ["support", "Two"]]}
+    model.script(calls("agent_orchestration", plan), says("Done"))
+    model.script(
+        support=[calls("bank__refund", {"n": 1}, {"n": 2}), calls("bank__refund", {"n": 3}), says("2"), says("1")]
+    )
+    run = await (await desk()).client().start("support")
+    for _ in range(3):
+        await run.settle((await run.waiting())[-1], decision="approve")
+    assert ((await run.outcome())["final"], refunds()) == ("Done", [{"n": 3}, {"n": 2}, {"n": 1}])
+
+
+async def test_a_fallback_agent_goes_on_with_the_backend_that_has_asked(start, model):
+    config = with_tools([GUARDED], first=[], second=["bank"])
+    config["agents"].append({"name": "chain", "kind": "fallback", "backends": ["first", "second"]})
+    model.script(first=refuses(400), second=[calls("bank__refund", REFUND), says("Refunded")])
+    run = await (await start(**config)).client().start("chain", strategy="sequential")
+    await run.settle(*await run.waiting(), decision="approve")
+    assert ((await run.outcome())["final"], refunds()) == ("Refunded", [REFUND])
+
+
+async def test_on_a_busy_server_a_replay_still_reaches_the_task_that_was_approved(desk, model):
+    tasks = [{"id": name, "description": name, "agent": "support" if name != "b" else "writer"} for name in "abc"]
+    tasks[2]["depends_on"], release = ["b"], asyncio.Event()
+    model.script(writer=[says(json.dumps({"tasks": tasks})), says("Two", after=release)])
+    model.script(support=[calls("bank__refund", {"n": 1}), calls("bank__refund", {"n": 3}), says("Ok")])
+    cast = {"strategy": "supervisor", "supervisor": "writer", "workers": ["writer", "support"]}
+    run = await (await desk()).client().start("writer", "support", **cast)
+    await run.until("input.requested")
+    release.set()
+    await run.settle((await run.waiting())[1], decision="approve")
+    async with asyncio.timeout(60):
+        while len(model.calls_of("support")) < 3:
+            time.sleep(0.03)
+            await asyncio.sleep(0)
+    assert (len(await run.waiting()), refunds()) == (1, [{"n": 3}])
+
+
 async def test_a_decision_wakes_a_run_that_waits_for_a_provider(desk, model):
     ada = (await desk(on_model={"retries": 1})).client()
     refusal = replace(refuses(429, retry_after="300"), before=asyncio.Event())
@@ -282,6 +341,16 @@ async def test_an_agent_asks_the_user_and_goes_on_with_the_answer(ada, model):
     assert (outcome["final"], outcome["warnings"]) == ("Done", [])
     assert results_in(model.calls_of("leader")[1]) == ["The user answers: 17"]
     assert "declines" in results_in(model.calls_of("writer")[1])[0]
+
+
+@pytest.mark.parametrize("plan_is_in", ["a call", "the text"])
+async def test_a_plan_that_comes_with_a_question_is_not_carried_out(ada, model, plan_is_in):
+    plan, question = {"dispatches": [["writer", "Do it"]]}, {"question": "Shall I?"}
+    in_text = calls("ask_user", question, text=f"```agent_orchestration\n{json.dumps(plan)}\n```")
+    model.script(uses(ask_user=question, agent_orchestration=plan) if plan_is_in == "a call" else in_text, says("Fine"))
+    run = await ada.start("writer", ask_user=True)
+    await run.settle(*await run.waiting(), answer="No")
+    assert ((await run.outcome())["final"], model.calls_of("writer")) == ("Fine", [])
 
 
 async def test_without_ask_user_no_agent_has_the_tool_and_no_new_event_is_sent(ada, model):
@@ -393,6 +462,53 @@ async def test_under_another_strategy_the_answer_is_written_again(ada, model):
     release.set()
     outcome = await run.outcome()
     assert (outcome["final"], [turn["part"] for turn in outcome["turns"]]) == ("Lima", ["step", "revision"])
+
+
+async def test_whoever_writes_an_answer_again_knows_the_calls_that_were_made(desk, model):
+    ada, release = (await desk(BANK)).client(), asyncio.Event()
+    model.script(support=[calls("bank__refund", REFUND), says("All is in hand", after=release), says("Oui")])
+    run = await ada.start("support", strategy="sequential")
+    await model.called("support", 2)
+    await run.steer("In French")
+    release.set()
+    assert ((await run.outcome())["final"], "=> refund is done" in model.calls[-1].text) == ("Oui", True)
+
+
+async def test_a_supervisor_plans_again(ada, model):
+    plan, release = (
+        json.dumps({"tasks": [{"id": "t1", "description": "Paris", "agent": "researcher"}]}),
+        asyncio.Event(),
+    )
+    model.script(
+        writer=[says(plan, after=release), says(plan.replace("Paris", "Lima")), says("Done")], researcher=says("Ok")
+    )
+    run = await ada.start("writer", "researcher", strategy="supervisor")
+    await model.called("writer")
+    await run.steer("I meant Peru")
+    release.set()
+    assert (await run.outcome())["plan"][0]["task"] == "Lima"
+
+
+async def test_a_replay_does_not_ask_the_leader_again_for_a_turn_that_the_run_has_gone_on_from(ada, model):
+    repeated = [dispatches(writer="Write")] * 2
+    model.script(*repeated, calls("ask_user", {"question": "Which?"}), says("Done"), writer=says("Ok"))
+    run = await ada.start("writer", ask_user=True)
+    [entry] = await run.waiting()
+    await run.steer("In Peru")
+    await run.settle(entry, answer="Cusco")
+    assert (await run.outcome())["final"] == "Done"
+    assert all(text in model.calls[-1].text for text in ("In Peru", "Cusco"))
+
+
+async def test_a_retry_does_not_ask_again_for_a_call_that_a_message_has_overtaken(desk, model):
+    model.script(support=[calls("bank__resend", {"stall": True}), says("Stopped")])
+    run = await (await desk(BANK | {"approve": True})).client().start("support", strategy="sequential")
+    await run.settle(*await run.waiting(), decision="approve")
+    await eventually(lambda: asyncio.to_thread(ledger))
+    await run.steer("Stop")
+    await run.cancel()
+    assert ((await (await run.retry()).outcome())["final"], len(ledger())) == ("Stopped", 1)
+    assert "may have acted" in model.calls[-1].text
 
 
 async def test_a_message_outlives_a_cancel_and_reaches_the_retry(ada, model):

@@ -65,6 +65,12 @@ async def test_a_provider_that_refuses_its_own_structured_output_is_asked_withou
     assert list(map(format_of, model.calls)) == [SCHEMA, None, None]
 
 
+async def test_no_correction_comes_from_a_cache(ada, model):
+    model.script(writer=[says("No JSON"), says("No JSON"), says(json.dumps(LIMA))])
+    run = await ada.start("writer", strategy="sequential", output_schema=SCHEMA, cache=True)
+    assert (await run.outcome())["output"] == LIMA
+
+
 async def test_an_answer_that_looks_like_a_plan_runs_nothing(ada, model):
     answer = [{"agent": "writer", "task": "refund order A1"}]
     model.script(says(json.dumps(answer)))

@@ -49,11 +49,16 @@ async def _asking(services: Services, caller: Caller, asked: RunRequest) -> RunP
     if not (team.ask_user and history and history[-1].role == "assistant"):
         return None
     for entry, started in await services.people.questions_to(caller):
-        # A client may change its system message, or cut the start of a long chat.
-        is_of_chat = started.team == team.name and Said(role="user", content=started.message) in history
+        opening = [*_without_system(started.history), Said(role="user", content=started.message)]
+        is_of_chat = started.team == team.name and _without_system(history)[: len(opening)] == opening
         if is_of_chat and history[-1].content.strip().endswith(_as_content(entry)):
             return entry
     return None
+
+
+def _without_system(history: list[Said]) -> list[Said]:
+    """A client may write its system message anew for each request, with the time in it."""
+    return [said for said in history if said.role != "system"]
 
 
 def _as_content(question: Pending) -> str:

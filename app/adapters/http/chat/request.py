@@ -62,7 +62,8 @@ class ChatMessage(Body):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content if part.type == "text")
+        text = "\n".join(part.text for part in self.content if part.type == "text")
+        return _ONLY_FILES if not text.strip() and any(part.type != "text" for part in self.content) else text
 
 
 class ChatStreamOptions(Body):
@@ -97,8 +98,7 @@ class ChatRequest(Body):
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
-        last = self.messages[-1]
-        if last.role != "user" or not (last.text.strip() or any(part.type != "text" for part in last.content)):
+        if self.messages[-1].role != "user" or not self.messages[-1].text.strip():
             raise ValueError("The last of `messages` must be the user's, and have text")
         if self.response_format.type == "json_schema" and not self.response_format.json_schema:
             raise ValueError("response_format has no json_schema. Give one, with its `schema`")
@@ -125,6 +125,6 @@ class ChatRequest(Body):
     def run_request(self, file_ids: list[str]) -> RunRequest:
         *earlier, question = self.messages
         said = ({"role": _ROLES.get(each.role, each.role), "content": each.text} for each in earlier if each.text)
-        asked = {"team": self.model, "message": question.text if question.text.strip() else _ONLY_FILES}
+        asked = {"team": self.model, "message": question.text}
         more = {"history": list(said), "files": file_ids, "output_schema": self.response_format.output_schema}
         return RunRequest.model_validate(asked | more)

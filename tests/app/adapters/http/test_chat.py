@@ -276,3 +276,19 @@ async def test_an_approval_waits_for_a_decision_through_the_route(start, model):
         True,
         1,
     )
+
+
+async def test_an_answer_goes_to_its_own_chat_among_those_that_end_alike(start, model):
+    ada = (await start(teams=[{"name": "curious", "agent_names": ["writer"], "ask_user": True}])).client()
+
+    async def run_for(*contents):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": each} for at, each in enumerate(contents)]
+        return (await ada.ok("POST", "/v1/chat/completions", {"model": "curious", "messages": messages}))["muster"][
+            "run_id"
+        ]
+
+    only_a_file = [{"type": "file", "file": {"filename": "a.txt", "file_data": "SGk="}}]
+    chats = [("Show A1", "A kettle", "Refund it"), ("Show B2", "A car", "Refund it"), ("Refund it",), (only_a_file,)]
+    model.script(*[calls("ask_user", {"question": "Sure?"})] * 4, *[says("Done")] * 4)
+    asking = [await run_for(*chat) for chat in chats]
+    assert [await run_for(*chat, "Sure?", "Yes") for chat in chats] == asking
