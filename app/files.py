@@ -151,7 +151,7 @@ class Files:
             if not stored.finish(db, file.id):
                 raise UnknownFile(file.id)
             if conversation:
-                attach(db, owner, conversation(db), [file.id])
+                stored.attach(db, conversation(db), [file.id])
 
         async with self._writers:
             try:
@@ -203,7 +203,7 @@ class ConversationFiles(FileStore):
     async def _save(self, file: FileInfo, content: IO[bytes], text: IO[bytes]) -> None:
         try:
             await self._files.save(self._owner, file, content, text, self._conversation)
-        except (NoRoom, BadRequest, UnknownFile) as refusal:
+        except (NoRoom, UnknownFile) as refusal:
             raise FileError(str(refusal)) from None
 
     def _gone(self, file: FileInfo) -> FileError:

@@ -96,7 +96,8 @@ limits:
   muster.agents:MAX_SMALL_BYTES: Bytes of text in a file that goes into the prompt whole.
   muster.agents:MAX_PROMPT_BYTES: Bytes of all files' text in a prompt, or a quarter of the model's window if that is less.
   muster.agents:MAX_IMAGE_BYTES: Bytes in an image that a model is shown. A larger one gives a warning.
-  muster.agents:MAX_IMAGES: Images in one model call. The latest count, and `read_file` shows any other.
+  muster.agents:MAX_IMAGES: Images in one model call, and at most one for each 4,000 tokens of its window. The latest count, and `read_file` shows any other.
+  muster.agents:MAX_ALL_IMAGE_BYTES: Bytes in all those images.
   muster.agents.tool_use:MAX_FILES: Files that are kept of one tool result.
   app.upstream:MAX_PRESENTED: Files that are fetched from DeerFlow after one turn.
   muster.json_schema:MAX_SCHEMA_BYTES: Bytes in an `output_schema`. More is a 400.

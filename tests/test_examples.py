@@ -54,7 +54,7 @@ async def test_due_diligence(example, model, home):
         says("Not yet: see the report."),
     )
     assert "Not yet: see the report." in (await example("due_diligence")).stdout
-    assert "Revenue | 4200000" in model.calls[0].text
+    assert "Revenue,4200000" in model.calls[0].text
     assert "[Page 31]" in results_in(model.calls[2])[0]
     assert "[Row 2874]" in results_in(model.calls[5])[0]
     assert (home / "examples/due_diligence/out/report.md").read_text() == "# Do not buy yet"

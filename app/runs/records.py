@@ -11,7 +11,7 @@ from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.errors import NotFound
 from app.runs import legacy
-from app.store import inputs, journal, runs, spending, tallies, traces, turns
+from app.store import files, inputs, journal, runs, spending, tallies, traces, turns
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
 from app.teams.store import Failure, Report, TurnStore
@@ -182,6 +182,8 @@ class Records:
             # Also for the agents that have had no turn since, as the conversation may go on.
             added = (for_thread(steering_message(each), None) for each in state.steering)
             self.turn_store.post(db, end.owner, [Notice(each, list(started.thread_ids.values())) for each in added])
+        if state.drafts:
+            files.discard_these(db, state.drafts)
         if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:
             inputs.unlist_pending(db, started.run_id, undecided)
         if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):

@@ -113,7 +113,8 @@ class Runs:
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=True)
             started = await self.preparation.describe(caller, self._again(failed, request))
-            started = started.model_copy(update={"retry_of": run_id, "team": failed.team, "warnings": request.warnings})
+            kept = {"team": failed.team, "files": failed.files}
+            started = started.model_copy(update=kept | {"retry_of": run_id, "warnings": request.warnings})
             if isinstance(stored := await self.database.write(begin), bool):
                 return self._scheduled(caller, started, is_behind=stored)
         return RunReceipt(run_id=stored, thread_ids=failed.thread_ids)
@@ -251,7 +252,7 @@ class Runs:
         position = runs.position(db, caller.id, conversation, thread_ids) if conversation else {}
         started = started.model_copy(update={"conversation_id": conversation or str(uuid.uuid4()), "at": now()})
         records.begin(db, caller.id, [started, *more], **columns | position | self.worker.columns_for(caller))
-        if started.files:
+        if started.files and not started.retry_of:
             attach(db, caller.id, started.conversation_id, [file.id for file in started.files])
         return bool(position.get("behind"))
 
@@ -279,7 +280,7 @@ class Runs:
             )
         if request.model:
             asked |= {"model": request.model} | ({} if failed.thread_ids else {"specialist_model": None})
-        return RunRequest.model_construct(**asked, files=[file.id for file in failed.files])
+        return RunRequest.model_construct(**asked)
 
 
 def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row[Any], RunStarted]:

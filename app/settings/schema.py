@@ -163,7 +163,7 @@ class Retention(Section):
     thread_days: PositiveFloat | None = None
     """Days for which a thread is kept after its last turn or notice through Muster, unless an unfinished run has it."""
     file_days: PositiveFloat | None = None
-    """Days for which a file is kept after it was stored or last sent with a question, unless an unfinished run has it.
+    """Days for which a file is kept after it was stored, and after the last run or turn in a conversation that has it.
     A conversation's files also go with the last of its runs and threads."""
 
 

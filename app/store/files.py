@@ -91,12 +91,19 @@ def discard_all_of(db: Connection, owner: str) -> None:
     discard(db, files.c.owner == owner)
 
 
+def discard_these(db: Connection, ids: Collection[str]) -> None:
+    discard(db, files.c.id.in_(ids))
+
+
 def discard_unused(db: Connection, since: float) -> None:
-    """But for those in a conversation that has an unfinished run."""
-    is_needed = exists().where(
-        links.c.file_id == files.c.id, runs.c.conversation_id == links.c.conversation_id, runs.c.status.in_(UNFINISHED)
+    """But for those of a conversation that has had a run or a turn since then."""
+    has_it = links.c.file_id == files.c.id
+    is_recent = runs.c.status.in_(UNFINISHED) | (runs.c.ended_at >= since)
+    in_run = exists().where(has_it, runs.c.conversation_id == links.c.conversation_id, is_recent)
+    in_turn = exists().where(
+        has_it, threads.c.conversation_id == links.c.conversation_id, threads.c.updated_at >= since
     )
-    discard(db, files.c.is_whole, files.c.used_at < since, ~is_needed)
+    discard(db, files.c.is_whole, files.c.used_at < since, ~in_run, ~in_turn)
 
 
 def remove(db: Connection, file_id: str) -> None:

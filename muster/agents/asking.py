@@ -99,7 +99,11 @@ class Asking:
         while True:
             native, refusal = tries.pop(0)
             tries = [each for each in tries if each != (native, refusal)]
-            shown = await with_images(history, turn, refusal) if has_images else history
+            shown = (
+                await with_images(history, turn, refusal, config.window, has_tools=bool(tools))
+                if has_images
+                else history
+            )
             try:
                 reply = await self._fitted_reply(model, shown, tools, None if native is None else schema_format(native))
             except ProviderError as error:

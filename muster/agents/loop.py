@@ -84,9 +84,9 @@ class ModelBackend:
         store, agent = turn.run.files, turn.spec.agent
         if self.writes_files and not store.has_artifacts:
             turn.warnings.append(f"{agent} could not write files here. Use a run of /api/multi-agent/runs.")
-        offers = FileTools(store, self.limits.tool_result_chars, turn.warnings).offers(
-            writes=self.writes_files and store.has_artifacts
-        )
+        # A token is about three bytes, so this is a sixth of the window. A result that was shortened would skip lines.
+        result_bytes = min(self.limits.tool_result_chars, self.models[0].window // 2) if store.listed else 0
+        offers = FileTools(store, result_bytes, turn.warnings).offers(writes=self.writes_files and store.has_artifacts)
         added = []
         for offer in (*offers, *([ASKING_THE_USER] if "question" in turn.run.waits_for else ())):
             if toolbox.offers.setdefault(offer.tool.name, offer) is offer:

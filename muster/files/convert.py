@@ -4,16 +4,18 @@ Its arguments are the name's suffix, and its limits: seconds, bytes of memory, a
 """
 
 import csv
+import html
 import io
 import json
 import os
 import re
 import sys
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n",
@@ -28,13 +30,19 @@ _OFFICE = (*_SHEETS, ".doc", ".docx", ".ppt", ".pptx", ".odt", ".odp", ".rtf", "
 _TEXTS = (".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".log")
 _ROWS_SAMPLED = 200
 _PAGES_NAMED = 10
+_STAMP_CHARS = 80
+"""A page that is a picture may have this much text, such as its number or a scanner's name."""
+_HEADERS_KEPT, _HEADER_CHARS = 20, 3000
+_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*")
+_NO_VALUE = re.compile(rb'<c [^<>]*t="e"|<c (?![^<>]*t="str")[^<>]*><f\b[^<]*(?:</f>)?(?:<v\s*/>|<v></v>|</c>)')
+"""A cell that holds an error, or a formula that was never calculated."""
 
 _ENCRYPTED = "It is encrypted. Save a copy without its password, and send that."
 _DAMAGED = "It is damaged, or is not what its name says. Open it, and save it again."
-_EMPTY = "It is empty: it has no text."
+_EMPTY = "It is empty, or holds only pictures: it has no text."
 _TOO_LARGE = "It unpacks to more than can be read. Send a smaller part of it."
 
-report: dict[str, object] = {}
+report: dict[str, Any] = {}
 
 
 class Unreadable(Exception):
@@ -54,7 +62,7 @@ def lines_of(file: BinaryIO, suffix: str) -> Iterable[str] | None:
         report["media_type"] = "application/pdf"
         return _pdf(file.read())
     if head.startswith(_CONTAINERS):
-        return _office(file.read(), suffix)
+        return _sheets(file.read()) if suffix in _SHEETS else _office(file.read(), suffix)
     if suffix in (".pdf", *_OFFICE, *_IMAGE_SUFFIXES):
         raise Unreadable(_DAMAGED)
     if suffix in (".html", ".htm", ".xhtml"):
@@ -63,7 +71,7 @@ def lines_of(file: BinaryIO, suffix: str) -> Iterable[str] | None:
     if is_binary and suffix not in (".csv", ".tsv", *_TEXTS):
         return None
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="" if suffix in (".csv", ".tsv") else None)
-    return _table(text) if suffix in (".csv", ".tsv") else (line.rstrip("\n") for line in text)
+    return _table(text, suffix) if suffix in (".csv", ".tsv") else (line.rstrip("\n") for line in text)
 
 
 def _decodes(head: bytes) -> bool:
@@ -76,12 +84,18 @@ def _pdf(content: bytes) -> Iterator[str]:
 
     try:
         pages = pypdfium2.PdfDocument(content)
+        pages.init_forms()
         report["extent"] = _counted(len(pages), "page")
         scanned, has_text = [], False
-        for number, page in enumerate(pages, 1):
-            text = page.get_textpage().get_text_bounded().strip()
+        for number in range(1, len(pages) + 1):
+            page = pages[number - 1]
+            if pages.formenv:  # What has been filled in becomes the page's own text.
+                page.flatten()
+                page.close()
+                page = pages[number - 1]
+            text = _text_of(page)
             has_text |= bool(text)
-            if not text and any(True for _ in page.get_objects(max_depth=1)):
+            if _is_picture(page, text):
                 scanned.append(number)
             yield f"[Page {number}]"
             yield from text.replace("\x02", "-").splitlines()  # That marks a hyphen at a line's end.
@@ -93,6 +107,28 @@ def _pdf(content: bytes) -> Iterator[str]:
     if scanned:
         named = ", ".join(map(str, scanned[:_PAGES_NAMED])) + (", ..." if scanned[_PAGES_NAMED:] else "")
         report["warning"] = f"These pages are scanned or are pictures, and have no text to read: {named}."
+
+
+def _text_of(page: Any) -> str:
+    """PDFium may reverse the lines of a page that is shown on its side, so it is turned until its text is upright."""
+    import pypdfium2.raw
+
+    if page.get_rotation():
+        angle = pypdfium2.raw.FPDFText_GetCharAngle(text_page := page.get_textpage(), 0)
+        text_page.close()
+        page.set_rotation(0 if angle < 0.1 else page.get_rotation())
+    return str(page.get_textpage().get_text_bounded().strip())
+
+
+def _is_picture(page: Any, text: str) -> bool:
+    import pypdfium2
+
+    if len(text) > _STAMP_CHARS:
+        return False
+    objects = list(islice(page.get_objects(max_depth=2), 100))
+    bounds = (each.get_bounds() for each in objects if isinstance(each, pypdfium2.PdfImage))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    return covered * 2 > page.get_width() * page.get_height() if text else bool(objects)
 
 
 def _office(content: bytes, suffix: str) -> Iterable[str] | None:
@@ -108,67 +144,126 @@ def _office(content: bytes, suffix: str) -> Iterable[str] | None:
         if isinstance(error, anydoc.UnsupportedError) and suffix not in _OFFICE:
             return None  # An archive, say.
         raise Unreadable(_DAMAGED) from None
-    return _with_row_numbers(lines) if suffix in _SHEETS else lines
+    return chain(lines, dict.fromkeys(_margins(content)))
 
 
-def _with_row_numbers(lines: Iterable[str]) -> Iterator[str]:
-    """Each sheet is a Markdown table. Its rows are numbered from the one below its header."""
-    number = None
-    for line in lines:
-        if not line.startswith("|"):
-            number = None
-            yield line
-        elif line.startswith("| ---") and number is None:
-            number = 0
-        elif line.strip("| "):
-            number = None if number is None else number + 1
-            yield f"[Row {number}] {line}" if number else line
+def _margins(content: bytes) -> Iterator[str]:
+    """Give a Word file's headers, footers and comments, which the library leaves out."""
+    for found, xml in _zipped(content, r"word/(header|footer|comment)s?\d*\.xml"):
+        for paragraph in xml.decode(errors="replace").split("</w:p>"):
+            if text := html.unescape("".join(re.findall(r"<w:t(?: [^<>]*)?>([^<]*)", paragraph))).strip():
+                yield f"[{found[1].capitalize()}] {text}"
+
+
+def _zipped(content: bytes, names: str) -> Iterator[tuple[re.Match[str], bytes]]:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for found in filter(None, (re.fullmatch(names, name) for name in archive.namelist())):
+            yield found, archive.read(found[0])
+
+
+def _sheets(content: bytes) -> Iterator[str]:
+    """Give each cell's value and not its display, which may round it or drop its sign. Hidden cells count too."""
+    from python_calamine import CalamineError, CalamineWorkbook, PasswordError
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names, extents = book.sheet_names, []
+        for name in names:
+            sheet = book.get_sheet_by_name(name)
+            grid = sheet.to_python(skip_empty_area=False)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                for row in grid[top + 1 : bottom + 1]:
+                    row[left : left + 1] = grid[top][left : left + 1]
+            # Excel itself keeps 15 digits.
+            rows = ([f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row] for row in grid)
+            if lines := list(_numbered(rows, label := " ".join(name.split()) if names[1:] else "")):
+                yield from [f"[Sheet {label}]", *lines] if label else lines
+                extents.append(f"{report['extent']} in {label}" if label else report["extent"])
+    except PasswordError:
+        raise Unreadable(_ENCRYPTED) from None
+    except CalamineError:
+        is_encrypted = "EncryptedPackage".encode("utf-16-le") in content
+        raise Unreadable(_ENCRYPTED if is_encrypted else _DAMAGED) from None
+    report["extent"] = ", ".join([*extents[:_HEADERS_KEPT], *["and more sheets"] * bool(extents[_HEADERS_KEPT:])])
+    if any(_NO_VALUE.search(xml) for _, xml in _zipped(content, r"xl/worksheets/[^/]+\.xml")):
+        report["warning"] = "Some formulas have no value, and read as blank: they failed, or were never calculated."
 
 
 def _html(content: bytes) -> Iterable[str]:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
-    page = BeautifulSoup(content, "html.parser")
+    page = BeautifulSoup(content, "lxml")
     for inline in page.find_all("img", src=re.compile("^data:")):
         inline["src"] = ""
-    converter = MarkdownConverter(heading_style="atx", escape_underscores=False, escape_asterisks=False)
-    return str(converter.convert_soup(page)).strip().splitlines()
+    for row in page.find_all("tr"):  # Markdown has no cell that spans rows, so each row gets a copy.
+        for place, cell in enumerate(row.find_all(("td", "th"), recursive=False)):
+            span, below = str(cell.get("rowspan", "")), row.find_next_sibling("tr")
+            if span.isdecimal() and int(span[:9]) > 1 and below:
+                copy, after = cell.__copy__(), below.find_all(("td", "th"), recursive=False)[place:]
+                copy["rowspan"] = str(int(span[:9]) - 1)
+                (after[0].insert_before if after else below.append)(copy)
+    plain: dict[str, Any] = {
+        "escape_underscores": False,
+        "escape_asterisks": False,
+        "sup_symbol": "<sup>",
+        "sub_symbol": "<sub>",
+    }
+    return str(MarkdownConverter(heading_style="atx", **plain).convert_soup(page)).strip().splitlines()
 
 
-def _table(text: io.TextIOWrapper) -> Iterator[str]:
-    """Give the header, and then each row with its number. A title comes last, so that row N is at offset N."""
+def _table(text: io.TextIOWrapper, suffix: str) -> Iterator[str]:
     csv.field_size_limit(2**30)
     sample = list(islice(filter(str.strip, text), _ROWS_SAMPLED))
     text.seek(0)
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0] if sample else ""):  # Excel's own way to say so.
         text.readline()
-    separator = declared[1] if declared else max(",;\t|", key=lambda each: _shape(sample, each))
-    width = _shape(sample, separator)[1]
+    # Cells often hold commas, and seldom the others. So of two that fit alike, the comma is no separator.
+    separator = declared[1] if declared else max("\t;,|", key=lambda each: _shape(sample, each))
+    is_one_column = sample and separator not in sample[0] and all(map(_NUMBER.fullmatch, sample[1:]))
+    if not declared and (is_one_column or (suffix == ".tsv" and any("\t" in line for line in sample))):
+        separator = "\t"
 
-    reader = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=True)
-    rows, ended_at = filter(None, map(_cells, reader)), 0
+    reader, ended_at = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=True), 0
     try:
-        first = list(islice(rows, _ROWS_SAMPLED))
-        # A title fills only the first few columns.
-        width = min(width, max(map(len, first), default=0))
-        header_at = next((at for at, row in enumerate(first) if len(row) * 2 > width), 0)
-        for number, row in enumerate(chain(first[header_at:], rows)):
-            ended_at, report["extent"] = reader.line_num, _counted(number, "row")
-            line = ",".join(_quoted(cell) for cell in row)
-            report.setdefault("header", line[:1000])
-            yield f"[Row {number}] {line}" if number else line
+        for line in _numbered(reader, ""):
+            ended_at = reader.line_num
+            yield line
     except csv.Error:
         near = f"after line {ended_at}" if ended_at else f"at or before line {reader.line_num}"
         raise Unreadable(f"It has a stray or unclosed quote {near}. Save it again as CSV.") from None
-    yield from (f"[Above the header] {' '.join(row)}" for row in first[:header_at])
 
 
-def _shape(sample: list[str], separator: str) -> tuple[int, int]:
-    """Return how many rows have the usual number of cells, and that number. The right separator gives the most."""
+def _numbered(table: Iterable[list[str]], sheet: str) -> Iterator[str]:
+    """Give the header, and then each row with its number. A title comes last, so that row N is at offset N."""
+    rows = filter(None, map(_cells, table))
+    first = list(islice(rows, _ROWS_SAMPLED))
+    header_at, headers = _header_in(first), report.setdefault("headers", {})
+    for number, row in enumerate(chain(first[header_at:], rows)):
+        line, report["extent"] = ",".join(map(_quoted, row)), _counted(number, "row")
+        if not number and len(headers) < _HEADERS_KEPT:
+            headers[sheet] = line[:_HEADER_CHARS] + "…" * (len(line) > _HEADER_CHARS)
+        yield line if not number else f"[{sheet}, row {number}] {line}" if sheet else f"[Row {number}] {line}"
+    yield from (f"[Above the header] {' '.join(filter(None, row))}" for row in first[:header_at])
+
+
+def _header_in(rows: list[list[str]]) -> int:
+    """Return the place of the first row that has the table's width, or of a row of names that is above that."""
+    widths = Counter(map(len, rows))
+    width = max((each for each, count in widths.items() if count * 3 >= max(widths.values())), default=0)
+    for at, row in enumerate(rows):
+        are_names = len(row) > 1 and not any(_NUMBER.fullmatch(cell) or cell.endswith(":") for cell in row)
+        is_above_data = any(map(_NUMBER.fullmatch, rows[at + 1])) if rows[at + 1 :] else False
+        if len(row) >= width or (are_names and is_above_data):
+            return at
+    return 0
+
+
+def _shape(sample: list[str], separator: str) -> int:
+    """Return how many rows have the usual number of cells. The right separator gives the most."""
     widths = Counter(len(row) for row in csv.reader(sample, delimiter=separator, skipinitialspace=True))
-    usual = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
-    return usual if usual[0] * 3 >= widths[1] else (0, 1)
+    usual = max((count for width, count in widths.items() if width > 1), default=0)
+    return usual if usual * 3 >= widths[1] else 0
 
 
 def _cells(row: list[str]) -> list[str]:

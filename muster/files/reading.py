@@ -9,9 +9,9 @@ import re
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -23,6 +23,7 @@ from muster.isolation import Script
 _MAX_NAME_BYTES = 200
 _MAX_LINE_CHARS = 4000
 """A longer line is broken, so that any line fits into a tool's result."""
+_UP_TO_LAST_GAP = re.compile(r".{3000,}[\s,;，。]")
 _MAX_CONVERSIONS = 2
 _PART_BYTES = 256 * 1024
 _CONVERT = Script(Path(__file__).with_name("convert.py"), _MAX_CONVERSIONS)
@@ -64,8 +65,8 @@ class FileInfo:
     """Who produced it. None for the user's own."""
     extent: str = ""
     """Such as `200 pages`."""
-    header: str = ""
-    """Of a table."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Of its tables, by the name of each sheet. A single table has an empty name."""
     text_bytes: int = 0
     part_ends: tuple[int, ...] = ()
     """For each part of its text, the number of lines up to that part's end."""
@@ -75,6 +76,11 @@ class FileInfo:
     @property
     def lines(self) -> int:
         return self.part_ends[-1] if self.part_ends else 0
+
+    def header_for(self, line: str) -> str:
+        """Return the header of the table that a line is a row of."""
+        marks = ((f"[{sheet}, row " if sheet else "[Row ", header) for sheet, header in self.headers.items())
+        return next((header for mark, header in marks if line.startswith(mark)), "")
 
     @property
     def is_image(self) -> bool:
@@ -104,8 +110,12 @@ def text_parts(text: IO[bytes]) -> Iterator[bytes]:
     """Give a text from its start, in parts of whole lines."""
     text.seek(0)
     lines, part = io.TextIOWrapper(text, encoding="utf-8", newline="\n"), bytearray()
+    rest = ""
     try:
-        while line := lines.readline(_MAX_LINE_CHARS):
+        while line := rest + lines.readline(_MAX_LINE_CHARS - len(rest)):
+            # It is broken between two words or values where that is possible, so that a search finds each.
+            whole = _UP_TO_LAST_GAP.match(line) if len(line) == _MAX_LINE_CHARS and line[-1] != "\n" else None
+            line, rest = (whole[0], line[whole.end() :]) if whole else (line, "")
             part += line.removesuffix("\n").encode() + b"\n"
             if len(part) >= _PART_BYTES:
                 yield bytes(part)

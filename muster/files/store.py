@@ -57,7 +57,8 @@ class FileStore(ABC):
             return known
         if new.size > self.limits.file_bytes:
             raise FileError(f"{new.name} has more than {self.limits.file_bytes} bytes (limits.file_bytes).")
-        if len(self.listed) >= MAX_FILES:
+        replaces = agent and any((each.agent, each.name) == (agent, new.name) for each in self.listed)
+        if not replaces and len(self.by_name()) >= MAX_FILES:
             raise FileError(f"A conversation has at most {MAX_FILES} files.")
         content = io.BytesIO(file.content)
         async with examined(new, content, self.limits, is_text=is_text, folder=self.folder) as (new, text, error):

@@ -1,7 +1,7 @@
 """The state of a run: what its events add up to. Replay, the run's view, its trace and `muster ask` all read this."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -91,6 +91,8 @@ class RunState:
         self.steering: list[events.MessageReceived] = []
         self.artifacts: dict[tuple[str, str], Artifact] = {}
         """The latest that each agent has produced under each name."""
+        self.drafts: list[str] = []
+        """The ids of the artifacts that later ones have replaced."""
         self._ids_by_key: dict[str, str] = {}
 
     def add(self, event: events.Event) -> None:
@@ -114,11 +116,11 @@ class RunState:
                 calls = self.turns[event.turn_id].tool_calls
                 outcome = {"result": event.result, "failed": event.failed, "interrupted": event.interrupted}
                 calls[event.call - 1] = calls[event.call - 1].model_copy(update=outcome)
-                self.artifacts |= {(each.agent, each.name): each for each in event.artifacts}
+                self._add_artifacts(event.artifacts)
             case TurnFinished() | TurnFailed():
                 self.turns[event.turn_id].end = event
                 self.turns[event.turn_id].pieces.clear()
-                self.artifacts |= {(each.agent, each.name): each for each in getattr(event, "artifacts", ())}
+                self._add_artifacts(getattr(event, "artifacts", ()))
             case events.InputRequested():
                 self.requests[event.id] = event
             case events.InputReceived():
@@ -131,6 +133,13 @@ class RunState:
                 self.decisions[event.round] = event
             case events.RunStarted():
                 self.started = event
+
+    def _add_artifacts(self, artifacts: Iterable[Artifact]) -> None:
+        """A turn that is replayed reports its own again."""
+        for each in (each for each in artifacts if each.id not in self.drafts):
+            if (earlier := self.artifacts.get((each.agent, each.name), each)).id != each.id:
+                self.drafts.append(earlier.id)
+            self.artifacts[each.agent, each.name] = each
 
     def find(self, key: str) -> TurnState | None:
         """Return the turn that has begun under this key."""

@@ -218,6 +218,66 @@ async def test_row_3000_of_a_csv_and_page_200_of_a_pdf_are_within_reach(ada, mod
     assert "offset 4242: [Row 4242]" in results_in(third)[1]
 
 
+async def results_of(client, model, files, tool, *arguments):
+    model.script(writer=[calls(tool, *arguments), says("Ok")])
+    ids = [await client.upload(*each) for each in files.items()]
+    await (await client.start("writer", strategy="sequential", files=ids)).outcome()
+    return results_in(model.calls[-1])
+
+
+async def test_rows_of_a_workbook_come_with_their_sheet_and_header(ada, model):
+    years = {year: [["customer", year], *([f"c{n}x", n] for n in range(1, 1001))] for year in ("FY23", "FY24")}
+    files = {"b.xlsx": documents.workbook(**years)}
+    [found] = await results_of(ada, model, files, "search_files", {"query": "c700x"})
+    assert "under the columns customer,FY24:\noffset 1703: [FY24, row 700] c700x,700" in found
+    assert "1000 rows in FY23, 1000 rows in FY24" in model.calls[0].text
+    [read] = await results_of(
+        ada, model, files, "read_file", {"name": "b.xlsx", "sheet": "FY24", "row": 700.0, "page": 1}
+    )
+    assert read.startswith("customer,FY24\n[FY24, row 700] c700x,700\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("The parties agree that this is the whole of it.\n" * 400 + "Penalty: 4711", "what is the penalty"),
+        (
+            "Termination and penalty ... 12\n" + "Filler.\n" * 2000 + "Penalty: 4711\nTermination: 30",
+            "termination penalty",
+        ),
+        ("双方同意。\n" * 900 + "违约金的金额为4711元。", "违约金是多少"),
+        ('{"pad":"' + "x" * 3981 + '","total":4711,"k":1}', "4711"),
+    ],
+    ids=["common words", "each word", "Chinese", "a long line"],
+)
+async def test_a_search_finds_what_is_asked_for(ada, model, text, query):
+    assert "4711" in (await results_of(ada, model, {"a.txt": text}, "search_files", {"query": query}))[0]
+
+
+async def test_on_a_small_window_paging_skips_no_row_and_many_files_fail_no_turn(start, model):
+    ada = (await start(on_model={"context_tokens": 4096})).client()
+    files = {f"{'A long name. ' * 14}{number}.txt": "Text" for number in range(12)} | {"o.csv": TABLE}
+    [read] = await results_of(ada, model, files, "read_file", {"name": "o.csv"})
+    assert f"from offset {read.count('[Row ') + 1} to" in read
+    assert "earlier files, which search_files finds" in model.calls[0].text
+
+
+async def test_a_call_has_each_image_once_and_no_more_than_fit_its_window(start, model):
+    ada = (await start(on_model={"vision": True, "context_tokens": 8192})).client()
+    files = {f"{number}.png": documents.png(number) for number in (1, 2, 3)}
+    await results_of(ada, model, files, "read_file", {"name": "1.png"}, {"name": "3.png"})
+    assert [len(set(images_in(call))) == len(images_in(call)) == 2 for call in model.calls] == [True, True]
+    assert images_in(model.calls[0]) != images_in(model.calls[1])
+
+
+async def test_a_run_whose_file_was_deleted_can_be_retried(ada, model):
+    model.script(refuses(400), says("Done"))
+    run = await ada.start("writer", files=[file_id := await ada.upload("a.txt", "x")])
+    await run.outcome()
+    await ada.delete(f"{FILES}/{file_id}")
+    assert (await (await run.retry()).outcome())["warnings"] == ["a.txt has been deleted."]
+
+
 async def test_pages_that_are_pictures_give_a_warning(ada, model):
     _, outcome = await prompt_with(ada, model, "a.pdf", documents.pdf("Text", None))
     assert "scanned" in outcome["warnings"][0]
@@ -289,6 +349,7 @@ async def test_an_agent_writes_a_file_that_its_teammates_read_and_the_user_downl
     [report] = outcome["artifacts"]
     assert report == {"id": report["id"], "name": "r.md", "media_type": "text/markdown", "size": 8, "agent": "writer"}
     assert (await ada.download(report)).decode() == "# 报告"
+    assert (await ada.ok("GET", FILES))["files"] == [{key: report[key] for key in ("id", "name", "media_type", "size")}]
     assert "only text" in results_in(model.calls_of("writer")[1])[0]
     assert results_in(model.calls_of("researcher")[1])[0].startswith("# 报告")
     assert "write_file" not in offered_in(model.calls_of("researcher")[0])

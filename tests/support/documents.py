@@ -36,22 +36,32 @@ def pdf(*pages, password=None):
     return bytes(document.output())
 
 
-def docx(*paragraphs):
+def docx(*paragraphs, footer=None):
     from docx import Document
 
     document = Document()
+    if footer:
+        document.sections[0].footer.paragraphs[0].text = footer
     for text in paragraphs:
         document.add_paragraph(text)
     return _saved(document)
 
 
-def xlsx(*rows):
+def workbook(change=lambda sheet: None, **sheets):
     from openpyxl import Workbook
 
     book = Workbook()
-    for row in rows:
-        book.active.append(row)
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        change(sheet)
     return _saved(book)
+
+
+def xlsx(*rows):
+    return workbook(Sheet=rows)
 
 
 def pptx(title):

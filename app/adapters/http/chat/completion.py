@@ -32,14 +32,15 @@ class RunFailed(GatewayError):
 
 async def begin(services: Services, caller: Caller, request: ChatRequest) -> "Completion":
     """Start a run or, where the last message answers a run's question, go on with that one."""
-    file_ids = await request.stored_files(services.files, caller.id)
-    asked = request.run_request(file_ids)
+    asked = request.run_request()
     if waiting := await _asking(services, caller, asked):
         if any(part.type != "text" for part in request.messages[-1].content):
             raise BadRequest("The team has asked a question, and its answer can only be text. Leave the files out.")
         answer = validated(PendingDecision, {"answer": asked.message}, BadRequest)
         await services.people.decide(caller, waiting.run_id, waiting.id, answer)
         return Completion(services.runs, caller, waiting.run_id, request, answered=waiting.id)
+    asked.files, left_out = await request.stored_files(services.files, caller.id)
+    asked.warnings.extend(left_out)
     return Completion(services.runs, caller, (await services.runs.start(caller, asked)).run_id, request)
 
 

@@ -106,10 +106,10 @@ class ChatRequest(Body):
             raise ValueError("A team calls only its own tools. Leave tool_choice out")
         return self
 
-    async def stored_files(self, files: Files, owner: str) -> list[str]:
-        """Store the latest files in the messages, and return their ids. Only one of the last message can be refused."""
+    async def stored_files(self, files: Files, owner: str) -> tuple[list[str], list[str]]:
+        """Store the latest files in the messages. Return their ids, and a warning for each earlier one that fails."""
         parts = [(part, each) for each in self.messages for part in each.content if part.type != "text"]
-        ids = []
+        ids, warnings = [], []
         for part, message in parts[-MAX_FILES:]:
             try:
                 if part.file.file_id:
@@ -117,14 +117,15 @@ class ChatRequest(Body):
                 else:
                     file = await files.upload_once(owner, await asyncio.to_thread(part.inline_file))
                 ids.append(file.id)
-            except (BadRequest, NotFound):
+            except (BadRequest, NotFound) as refusal:
                 if message is self.messages[-1]:
                     raise
-        return ids
+                warnings.append(f"A file of an earlier message was left out. {refusal}")
+        return ids, warnings
 
-    def run_request(self, file_ids: list[str]) -> RunRequest:
+    def run_request(self) -> RunRequest:
         *earlier, question = self.messages
         said = ({"role": _ROLES.get(each.role, each.role), "content": each.text} for each in earlier if each.text)
         asked = {"team": self.model, "message": question.text}
-        more = {"history": list(said), "files": file_ids, "output_schema": self.response_format.output_schema}
+        more = {"history": list(said), "output_schema": self.response_format.output_schema}
         return RunRequest.model_validate(asked | more)

@@ -231,7 +231,8 @@ async def test_files_in_a_chat_are_stored_once_and_one_that_was_refused_spoils_n
     model.script(says("One"), says("Two"))
     first = [{"role": "user", "content": parts}]
     assert "did not see the image image.png" in (await ask(client, messages=first)).muster["warnings"][0]
-    await ask(client, messages=[*first, {"role": "assistant", "content": "One"}, refused, *QUESTION])
+    later = await ask(client, messages=[*first, {"role": "assistant", "content": "One"}, refused, *QUESTION])
+    assert "earlier message was left out" in later.muster["warnings"][0]
     assert all("4711" in call.text and "4712" in call.text for call in model.calls)
     assert len((await ada.ok("GET", "/api/files"))["files"]) == 3
 
