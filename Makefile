@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
-	remote storage latency runs crowds database overload providers tools files console growth
+	"tokens --agno-python .bench/bin/python" remote storage latency runs crowds database overload providers tools files console growth
 
 .PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth reference openapi client lock
 

@@ -17,12 +17,14 @@ from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.http import open_http
 from muster.models.model import Model
-from muster.teams import wording
+from muster.teams import prompts, wording
 
 _SECONDS_PER_WORD = 0.03
 _MAX_SPECIALISTS = 12
 _LABEL = "[scripted demo]"
 _DUTY = re.compile(r"^- ([^:\n]+)", re.M)
+_ROSTER = re.compile(r"(?:Your specialists|their duties|其职责):\n((?:- .*\n)+)")
+_TAGS = re.compile(rf"</?(?:{prompts.USER}|{prompts.TASK})>")
 _TASKS = ("Gather the facts on", "Weigh the options for", "Draft a short answer to")
 
 
@@ -77,18 +79,22 @@ class _DemoResponse:
 
 
 def _reply(body: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
+    system = "".join(message["content"] for message in body["messages"] if message["role"] == "system")
     heard = [message["content"] for message in body["messages"] if message["role"] == "user"] or [""]
-    subject = heard[-1].rpartition("\n\n")[2].strip()[:200]
-    if not any(tool["function"]["name"] == ORCHESTRATION for tool in body.get("tools", ())):
+    subject = _TAGS.sub("", heard[-1].rpartition("\n\n")[2]).strip()[:200]
+    tools = {tool["function"]["name"] for tool in body.get("tools", ())}
+    if system.startswith(prompts.SUMMARISE):
+        return f"{_LABEL} A real model would sum up the conversation here.", []
+    if not tools & {ORCHESTRATION, prompts.USE_RESULT.name}:
         return (
             f'{_LABEL} My task was "{subject}". A real model would do it here, while my teammates do theirs. '
             "I only follow a script, so these words are my result."
         ), []
 
-    briefing = next((text for text in reversed(heard) if wording.LEADERS_PART in text), "")
-    duties = briefing.rpartition(wording.LEADERS_PART)[0].rstrip().rpartition("\n\n")[2]
-    specialists = _DUTY.findall(duties)[:_MAX_SPECIALISTS]
-    if wording.ALL_REPORTED in heard[-1] or not specialists:
+    rosters = _ROSTER.findall("\n".join([system, *heard]))
+    specialists = _DUTY.findall(rosters[-1])[:_MAX_SPECIALISTS] if rosters else []
+    all_reported = wording.ALL_REPORTED in heard[-1] or prompts.REWORDED[wording.ALL_REPORTED] in heard[-1]
+    if all_reported or not specialists or ORCHESTRATION not in tools:
         return (
             f"{_LABEL} The team has reported: {heard[-1].count(f'{_LABEL} My task')} results reached my thread. "
             "A real model would now write its answer from them. To see one do so, put a provider's key in .env "

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 import uuid
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,11 +109,12 @@ class DurableMuster(Muster):
 @dataclass
 class Agno:
     python: str
+    flags: Sequence[str] = ()
     name = "Agno"
 
     def command(self, folder: Path, port: int, model_url: str) -> list[str]:
         flags = ["--port", str(port), "--model-url", model_url, "--database", str(folder / "agno.db")]
-        return [self.python, "-m", "benchmarks.agno_server", *flags]
+        return [self.python, "-m", "benchmarks.agno_server", *flags, *self.flags]
 
     async def prepare(self, http: aiohttp.ClientSession) -> None:
         """It is open to all."""

@@ -13,6 +13,7 @@ from benchmarks.script import (
     ASKED,
     BROADCASTERS,
     SPECIALISTS,
+    SUMMARY_BYTES,
     TO_MEMBERS,
     TOKEN_BYTES,
     asking_for,
@@ -49,10 +50,13 @@ def _calls(tool: str, arguments: list[Any]) -> list[bytes]:
 _TEXTS = {
     name: [*(_delta(content=token) for token in tokens_of(name)), _ending("stop")] for name in (*SPECIALISTS, "leader")
 }
-_PLANS = {
-    "agent_orchestration": [{"dispatches": [{"agent": name, "task": task_of(name)} for name in SPECIALISTS]}],
-    "delegate_task_to_member": [{"member_id": name, "task": task_of(name)} for name in SPECIALISTS],
-}
+_PLANNING_TOOLS = ("agent_orchestration", "delegate_task_to_member")
+
+
+def _plan(tool: str, tasks: dict[str, str]) -> list[Any]:
+    if tool == "agent_orchestration":
+        return [{"dispatches": [{"agent": name, "task": task} for name, task in tasks.items()]}]
+    return [{"member_id": name, "task": task} for name, task in tasks.items()]
 
 
 @lru_cache(maxsize=8)
@@ -64,17 +68,25 @@ def _written(seed: str, size: int) -> list[bytes]:
 def _reply(body: dict[str, Any]) -> list[bytes]:
     if asked := ASKED.search(last := body["messages"][-1].get("content") or ""):
         return _written(last[-100:], int(asked[1]))
+    if "in place of it" in body["messages"][0]["content"]:
+        return _written("summary", SUMMARY_BYTES)
     said = "".join(message.get("content") or "" for message in body["messages"])
-    tool = next((name for each in body.get("tools") or () if (name := each["function"]["name"]) in _PLANS), None)
+    tool = next(
+        (name for each in body.get("tools") or () if (name := each["function"]["name"]) in _PLANNING_TOOLS), None
+    )
     if tool is None:
         return next(_TEXTS[name] for name in SPECIALISTS if persona_of(name) in said)
     if wanted := TO_MEMBERS.search(last):
-        tasks = [{"agent": name, "task": asking_for(int(wanted[2]))} for name in members(int(wanted[1]))]
-        return _calls(tool, [{"dispatches": tasks}])
+        question, count, size = wanted.groups()
+        tasks = {
+            name: f"{task_of(name)} It is for question {question}. " * bool(question) + asking_for(int(size))
+            for name in members(int(count))
+        }
+        return _calls(tool, _plan(tool, tasks))
     if "member0" in said:
         return _TEXTS["leader"]
     if not any(message["role"] == "tool" for message in body["messages"]):
-        return _calls(tool, _PLANS[tool])
+        return _calls(tool, _plan(tool, {name: task_of(name) for name in SPECIALISTS}))
     if not all(text_of(name) in said for name in SPECIALISTS):
         raise web.HTTPBadRequest(text="The leader was asked without all the results.")
     return _TEXTS["leader"]
@@ -89,9 +101,16 @@ def _whole_reply(body: dict[str, Any]) -> bytes:
     )
 
 
-def make_app(first_token_seconds: float, token_seconds: float) -> web.Application:
+def make_app(first_token_seconds: float, token_seconds: float, keeps_requests: bool) -> web.Application:
+    kept: list[Any] = []
+
+    async def requests(_request: web.Request) -> web.Response:
+        return web.Response(body=orjson.dumps(kept), content_type="application/json")
+
     async def complete(request: web.Request) -> web.StreamResponse:
         body = orjson.loads(await request.read())
+        if keeps_requests:
+            kept.append(body)
         if not body.get("stream"):
             await asyncio.sleep(first_token_seconds)
             return web.Response(body=_whole_reply(body), content_type="application/json")
@@ -108,6 +127,7 @@ def make_app(first_token_seconds: float, token_seconds: float) -> web.Applicatio
 
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_get("/v1/requests", requests)
     return app
 
 
@@ -116,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--first-token-seconds", type=float, default=0)
     parser.add_argument("--token-seconds", type=float, default=0)
+    parser.add_argument("--keep-requests", action="store_true", help="for GET /v1/requests")
     flags = parser.parse_args()
-    served = make_app(flags.first_token_seconds, flags.token_seconds)
+    served = make_app(flags.first_token_seconds, flags.token_seconds, flags.keep_requests)
     web.run_app(served, host="127.0.0.1", port=flags.port, backlog=2048, print=None, loop=uvloop.new_event_loop())

@@ -8,8 +8,9 @@ SPECIALISTS = ("alpha", "beta", "gamma", "delta")
 BROADCASTERS = (*SPECIALISTS, "epsilon")
 TOKENS = 200
 TOKEN_BYTES = 5
-ASKED = re.compile(r"Write (\d+) bytes\.$")
-TO_MEMBERS = re.compile(r"Ask (\d+) members for (\d+) bytes each\.")
+SUMMARY_BYTES = 1000
+ASKED = re.compile(r"Write (\d+) bytes\.(?:\n</your_task>)?$")
+TO_MEMBERS = re.compile(r"(?:Question (\d+)\. )?Ask (\d+) members for (\d+) bytes each\.")
 QUESTION = "What should we do?"
 
 

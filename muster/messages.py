@@ -91,6 +91,8 @@ class Keep(StrEnum):
     """How a message fares when the history outgrows the model's window."""
 
     ALWAYS = "always"
+    LAST = "last"
+    """It is the user's own words, and is cut only when all else has given way."""
     IN_PART = "in part"
     """The answer depends on it, so it is shortened rather than dropped."""
     WHILE_ROOM = "while room"

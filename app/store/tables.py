@@ -132,6 +132,20 @@ thread_messages = Table(
     Index("thread_messages_by_message", "message_seq"),
 )
 
+summaries = Table(
+    "summaries",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("owner", Text),
+    _required("thread_id", Text),
+    _required("opening", Text),
+    _required("window_tokens", BigInteger),
+    _required("summary", JSON),
+    Index("summaries_by_thread", "thread_id"),
+    Index("summaries_by_opening", "owner", "opening"),
+)
+"""The latest summary that each thread's agent has written for a window. `opening` is a digest of the first job."""
+
 agents = Table(
     "agents",
     schema,

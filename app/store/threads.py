@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, bindparam, delete, exists, insert, select, update
+from sqlalchemy import Connection, Row, Text, bindparam, delete, exists, func, insert, select, update
 
 from app.store import files, messages
 from app.store import tables as t
@@ -14,11 +14,16 @@ _AMONG = t.threads.c.id.in_(bindparam("ids", expanding=True))
 _FIND = select(t.threads).where(_AMONG)
 _TOUCH = update(t.threads).where(_AMONG, t.threads.c.owner == bindparam("caller")).values(updated_at=bindparam("now"))
 _READ = (
-    select(*messages.PARTS)
+    select(t.thread_messages.c.seq, *messages.PARTS)
     .select_from(t.thread_messages.join(t.threads).join(t.messages).outerjoin(messages.quoted, messages.IS_QUOTED))
     .where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
+    .where(t.thread_messages.c.seq > bindparam("after"))
     .order_by(t.thread_messages.c.seq)
 )
+_EXTENT = select(
+    t.threads.c.created_at,
+    select(func.count()).where(t.thread_messages.c.thread_id == t.threads.c.id).scalar_subquery(),
+).where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
 _MESSAGE_ID = bindparam("message_id", type_=Text)
 _PLACE = insert(t.thread_messages).from_select(
     ["thread_id", "message_id", "message_seq"],
@@ -61,7 +66,19 @@ def idle(db: Connection, since: float, after: str, limit: int) -> Sequence[Row[A
 
 
 def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
-    return [messages.whole(*parts) for parts in db.execute(_READ, {"id": thread_id, "owner": owner}).all()]
+    return read_after(db, owner, thread_id, 0)[0]
+
+
+def read_after(db: Connection, owner: str, thread_id: str, seq: int) -> tuple[list[Any], int]:
+    """Return the messages that were placed after `seq`, and the `seq` of the last."""
+    rows = db.execute(_READ, {"id": thread_id, "owner": owner, "after": seq}).all()
+    return [messages.whole(body, quote) for _, body, quote in rows], rows[-1][0] if rows else seq
+
+
+def extent(db: Connection, owner: str, thread_id: str) -> tuple[float, int]:
+    """Return when a thread was created, and how many messages it has. Both are 0 for one that is gone."""
+    created_at, count = db.execute(_EXTENT, {"id": thread_id, "owner": owner}).first() or (0, 0)
+    return created_at, count
 
 
 def append(db: Connection, placements: Sequence[Placement]) -> bool:
@@ -81,6 +98,7 @@ def touch(db: Connection, owner: str, ids: Collection[str]) -> None:
 def remove(db: Connection, thread_id: str) -> None:
     held = delete(t.thread_messages).where(t.thread_messages.c.thread_id == thread_id)
     messages.purge(db, db.scalars(held.returning(t.thread_messages.c.message_seq)).all())
+    db.execute(delete(t.summaries).filter_by(thread_id=thread_id))
     removal = delete(t.threads).where(t.threads.c.id == thread_id).returning(t.threads.c.conversation_id)
     if conversation_id := db.scalar(removal):
         files.release(db, conversation_id)

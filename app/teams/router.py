@@ -66,7 +66,9 @@ class Router:
         team, agent = notices.team, asked.agent
         threads = await self.runner.upstream.threads.get(caller, team.threads.values())
         thread_id, others = team.threads[agent], team.threads_without(agent)
-        given = TurnInput(turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token))
+        given = TurnInput(
+            turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token), team=team
+        )
         conversation = threads[thread_id].conversation_id
         order = Order(caller, given, agent, Part.LEADER, (asked, notices), token=token, conversation_id=conversation)
         if not asked.leads:

@@ -1,5 +1,6 @@
 """The upstream that needs no other server: threads in our own database, and agents in this process."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
@@ -12,11 +13,13 @@ from app.agents.resolver import AgentResolver
 from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.errors import GatewayError, UpstreamError
-from app.settings import Settings
+from app.settings import Settings, name_key
 from app.store import inbox, threads, turns
 from app.store import messages as bodies
 from app.store.database import Database
 from app.store.messages import Quotable
+from app.store.summaries import StoredSummaries
+from app.store.thread_cache import ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,
@@ -33,12 +36,15 @@ from app.upstream.protocol import (
 )
 from muster import sse
 from muster.agents.agent import Agent
-from muster.exceptions import AgentError, ProviderError
+from muster.agents.loop import names_of
+from muster.exceptions import AgentError, ConfigError, ProviderError
 from muster.messages import ORCHESTRATION
 from muster.run.turn import ProviderOutage, Turn
 from muster.security import error_text, masked
-from muster.teams.messages import ThreadMessage
-from muster.teams.notices import Outcome
+from muster.teams.context import Setting
+from muster.teams.messages import Kind, ThreadMessage, kind_of
+from muster.teams.notices import Outcome, Team
+from muster.teams.prompts import Member
 from muster.teams.turns import answer_on_thread
 
 
@@ -58,31 +64,66 @@ class EmbeddedUpstream:
 
     async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
         agent = await self._agents.for_thread(caller, turn.agent, turn.model, leads=turn.leading)
-        history = await self.threads.read(caller, turn.thread_id)
-        if turn.in_run:
-            given = {message["id"] for message in (*turn.messages, *filter(None, [turn.instruction]))}
+        thread = await self.threads.cached.read(caller.id, turn.thread_id)
+        history, prompted = thread.messages, [*turn.messages, *filter(None, [turn.instruction])]
+        if turn.in_run and (given := thread.ids.intersection(message["id"] for message in prompted)):
             history = [message for message in history if message["id"] not in given]
-        known = {message["id"] for message in history}
-        new = [message for message in turn.messages if message["id"] not in known]
+        elif not turn.in_run:
+            prompted = [message for message in prompted if message["id"] not in thread.ids]
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
-        prompted = [*new, *filter(None, [turn.instruction])]
-        outcome = await answer(self._settings, agent, await self._seen_by(turn, history), prompted, turn, relay.turn)
-        state = {"messages": [*history, *new, *outcome.messages]}
+        seen = await self._without_waiting(turn.thread_id, history) if turn.leading else history
+        setting = None if self._settings.full_history else await self._setting(caller, turn, history)
+        outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, setting)
+        new = [message for message in prompted if message is not turn.instruction]
+        values = sse.encode("values", {"messages": [*history, *new, *outcome.messages]}) if turn.sends_values else b""
         return UpstreamOutcome(
             outcome.messages,
             outcome.text,
             outcome.truncated,
             outcome.stopped_on,
+            passed_on=outcome.passed_on,
             run_id=turn.id,
-            closing_frames=(sse.encode("values", state) if turn.sends_values else b"") + END_FRAME,
+            closing_frames=values + END_FRAME,
         )
 
-    async def _seen_by(self, turn: TurnInput, history: list[ThreadMessage]) -> list[ThreadMessage]:
-        """A leader must not act on a question whose plan waits for approval. A run's messages begin with its id."""
-        if not (turn.leading and any(message["type"] == "ai" for message in history)):
+    async def _setting(self, caller: Caller, turn: TurnInput, history: Sequence[ThreadMessage]) -> Setting:
+        team = turn.team or Team({})
+        if turn.leading:
+            specialists = [name for name, thread_id in team.threads.items() if thread_id != turn.thread_id]
+            summaries = StoredSummaries(self._database, caller.id, turn.thread_id)
+            return Setting(summaries, specialists, members=partial(self._members, caller, specialists))
+        # Its leader is whoever last brought it a question.
+        senders = (
+            each["additional_kwargs"].get("sender") for each in reversed(history) if kind_of(each) == Kind.REQUEST
+        )
+        leader = str(next(senders, "")) if turn.team else ""
+        led_id = team.threads.get(leader, turn.thread_id)
+        summaries = StoredSummaries(self._database, caller.id, turn.thread_id, led_id)
+        if led_id == turn.thread_id:
+            return Setting(summaries, leaders_thread=() if turn.team else None)
+        led = await self._without_waiting(led_id, (await self.threads.cached.read(caller.id, led_id)).messages)
+        return Setting(summaries, team.without(leader), led)
+
+    async def _members(self, caller: Caller, names: Sequence[str]) -> list[Member]:
+        profiles = await self.catalog.specialists(caller, list(map(name_key, names)))
+
+        async def member(name: str) -> Member:
+            profile = profiles.get(name_key(name)) or AgentProfile(name)
+            try:
+                grants = self._agents.tool_servers.grants(profile.tools)
+            except ConfigError:  # Its own turn will say which server has left the config.
+                grants = []
+            return Member(name, profile.description, await names_of(grants, writes_files=profile.write_files))
+
+        has_tools = any(profile.tools for profile in profiles.values())
+        return await asyncio.gather(*map(member, names)) if has_tools else [await member(name) for name in names]
+
+    async def _without_waiting(self, thread_id: str, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
+        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
+        if not any(message["type"] == "ai" for message in history):
             return history
-        waiting = tuple(await self._database.read(turns.waiting_runs, turn.thread_id))
+        waiting = tuple(await self._database.read(turns.waiting_runs, thread_id))
         return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     async def check_ready(self) -> None:
@@ -99,11 +140,12 @@ async def answer(
     new: Sequence[ThreadMessage],
     given: TurnInput,
     turn: Turn,
+    setting: Setting | None = None,
 ) -> Outcome:
     """Have an agent answer on a thread, here or in our LangGraph graph. Raises `UpstreamError` or `ProviderOutage`."""
     skill = settings.skills[ORCHESTRATION].body if given.leading else None
     try:
-        return await answer_on_thread(agent, history, new, turn, skill, given.stop_skills)
+        return await answer_on_thread(agent, history, new, turn, setting, skill, given.stop_skills)
     except (ProviderOutage, GatewayError):
         raise
     except (AgentError, ProviderError) as error:
@@ -149,6 +191,7 @@ class EmbeddedCatalog:
 class EmbeddedThreads:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.cached = ThreadCache(database)
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
         rows = await self._database.write(threads.create, caller.id, metadata_by_id)
@@ -173,6 +216,7 @@ class EmbeddedThreads:
             threads.remove(db, thread_id)
 
         await self._database.write(remove)
+        self.cached.forget(thread_id)
 
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]

@@ -18,7 +18,7 @@ from muster import sse
 from muster.messages import ORCHESTRATION
 from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage
-from muster.teams.notices import Outcome
+from muster.teams.notices import Outcome, Team
 
 END_FRAME = sse.encode("end", None)
 
@@ -68,6 +68,8 @@ class TurnInput:
     """A run may give the same messages again, and they are then still what the agent is to answer."""
     earlier: Earlier | None = None
     """Its run is joined, where the upstream has it."""
+    team: Team | None = None
+    """None for a plain turn."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

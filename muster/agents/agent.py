@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from muster.agents.backend import Backend, ChatMessages, Handler, HandlerBackend, Prompt, answer_alone
-from muster.agents.loop import ModelBackend
+from muster.agents.loop import ModelBackend, names_of
 from muster.agents.skills import Skill
 from muster.blocking import run_blocking
 from muster.cache import ResponseCache
@@ -150,6 +150,10 @@ class Agent:
             if getattr(method, "__func__", None) is not getattr(Agent, name):
                 return await HandlerBackend(method).answer(prompt, turn)
         return await self._answer(prompt, turn)
+
+    async def tool_names(self) -> list[str]:
+        """Return the names of its tools, for a teammate to know."""
+        return await names_of(self._tools, writes_files=self.write_files)
 
     def estimate(self, prompt: Prompt) -> Usage:
         """Return what answering may cost, on the high side."""

@@ -9,7 +9,7 @@ from muster.agents.backend import Prompt
 from muster.agents.files import with_images
 from muster.agents.shaping import shape, without_images
 from muster.agents.skills import Skill, introduce
-from muster.agents.window import size_of
+from muster.agents.window import prompt_room, size_of
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError, ProviderError
 from muster.messages import Message, Reply, Tool
@@ -44,6 +44,7 @@ class Asking:
     turn: Turn
     own_tools: Sequence[str] = ()
     """The names of Muster's own tools among the agent's. A model that takes no tools goes without them."""
+    output_schema: Mapping[str, Any] | None = None
     broke_off: tuple[ModelConfig, ...] = ()
 
     async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
@@ -67,6 +68,20 @@ class Asking:
             raise ProviderOutage(replace(min(outages, key=lambda outage: outage.retry_at), reason=reason))
         raise ProviderError(reason)
 
+    async def aside(self, system_prompt: str, messages: Sequence[Message]) -> str:
+        """Return the model's text for a request of Muster's own. No reader of the turn sees it."""
+        plain = Asking(self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn)
+        held, self.turn.holds_text = self.turn.holds_text, True
+        try:
+            return (await plain.reply(messages, ())).message.text
+        finally:
+            self.turn.holds_text = held
+
+    def room_in(self, config: ModelConfig) -> int:
+        """Return the tokens that a prompt has left after the agent's own system prompt."""
+        own = estimate_tokens(self.system_prompt + introduce(self.skills, loadable=config.tool_calls))
+        return prompt_room(config, self.client.experience(config).longest_prompt) - own
+
     async def _reply_of(self, config: ModelConfig, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         model = await self.client.model(config)
         if self.cache is not None:
@@ -82,11 +97,15 @@ class Asking:
         if self.own_tools:
             lacking = ", ".join(self.own_tools)
             self.turn.warnings.append(f"{self.turn.spec.agent} lacked {lacking}: model {config.name!r} takes no tools.")
-        return await self._richest_reply(model, history, ())
+        if not (adapt := self.prompt.without_tools):
+            return await self._richest_reply(model, history, ())
+        instructions, history = await adapt(history, self.room_in(config))
+        adapted = replace(self, prompt=replace(self.prompt, instructions=instructions))
+        return await adapted._richest_reply(model, history, ())
 
     async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         """Ask with the provider's structured output and with the files' images, and without what it then refuses."""
-        config, schema, turn = model.config, self.turn.spec.output_schema, self.turn
+        config, schema, turn = model.config, self.output_schema, self.turn
         has_images = bool(turn.run.files.listed) and any(message.attachments for message in history)
         if schema is None and not has_images:
             return await self._fitted_reply(model, history, tools, self.prompt.response_format)
@@ -127,7 +146,7 @@ class Asking:
             return await model.complete(request, self.turn)
 
         config, experience = model.config, self.client.experience(model.config)
-        schemas = estimate_tokens(str(tools)) if self.needs_tools or self.own_tools else 0
+        schemas = estimate_tokens(str(tools)) if self.needs_tools or self.own_tools or self.prompt.answer_tool else 0
         most, tries = experience.longest_prompt, 0
         messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
         while True:

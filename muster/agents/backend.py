@@ -15,6 +15,7 @@ from muster.messages import Keep, Message, Tool
 from muster.plain_json import without_surrogates
 from muster.run.context import RunContext
 from muster.run.turn import Answer, Turn, TurnSpec
+from muster.tools.toolbox import Offer
 from muster.usage import Usage
 
 ChatMessages = Iterable[Mapping[str, Any]]
@@ -22,6 +23,20 @@ Handler = Callable[..., Any]
 
 _calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
 """Inside a handler: its run, and the answers of the agents that it has called."""
+
+
+Aside = Callable[[str, Sequence[Message]], Awaitable[str]]
+"""Asks an agent's model with this system prompt and these messages. The call is billed, and is no part of the answer."""
+
+
+class PromptBuilder(Protocol):
+    """Makes a prompt from a thread, once it is known what will answer it."""
+
+    def as_stored(self) -> list[Message]:
+        """Return the whole thread, for a backend that is no model."""
+
+    async def build(self, prompt: "Prompt", room: int, window: int, ask: Aside) -> "Prompt":
+        """Return `prompt` for a model with that window, of which `room` tokens are still free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +55,16 @@ class Prompt:
     response_format: Mapping[str, Any] | None = None
     original: tuple[object, ...] = ()
     """The last message before it was made text, if it came from Python. A handler gets this."""
+    builder: PromptBuilder | None = None
+    """Given in place of `messages`. It sets the fields below."""
+    tools: Sequence[Offer] = ()
+    """Muster's own, for this turn."""
+    offers_ending_tool: bool = True
+    """A call of that tool ends the turn even where it was not offered."""
+    answer_tool: tuple[Tool, Callable[[dict[str, Any]], Answer]] | None = None
+    """A tool whose call is the turn's answer, and what gives that answer for its arguments or raises `ToolFailed`."""
+    without_tools: Callable[[Sequence[Message], int], Awaitable[tuple[str, Sequence[Message]]]] | None = None
+    """For a model that takes no tools: makes other instructions and messages from these messages and free tokens."""
 
     @classmethod
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":
@@ -75,6 +100,8 @@ class HandlerBackend:
     handler: Handler
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
+        if prompt.builder:
+            prompt = replace(prompt, messages=prompt.builder.as_stored())
         await turn.accepted()
         await turn.run.journal.flush()
         added = await turn.hear(1, prompt.messages)

@@ -66,7 +66,7 @@ _SEARCH = Tool(
     "Find the lines that best match some words, in all the files of this conversation. It matches text, not meaning.",
     {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
 )
-_WRITE = Tool(
+WRITE_FILE = Tool(
     "write_file",
     "Write a text file for the user to download, such as a report in Markdown or a table as CSV. "
     "Writing the same name again replaces your file.",
@@ -196,7 +196,7 @@ class FileTools:
 
     def offers(self, *, writes: bool) -> list[Offer]:
         reading = [Offer(_READ, self._read, repeatable=True), Offer(_SEARCH, self._search, repeatable=True)]
-        return [*(reading if self.store.listed else ()), *([Offer(_WRITE, self._write, repeatable=True)] * writes)]
+        return [*(reading if self.store.listed else ()), *([Offer(WRITE_FILE, self._write, repeatable=True)] * writes)]
 
     async def _read(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         name, file = self._named(str(arguments.get("name") or ""))

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from muster.agents.asking import Asking, StartAgain
 from muster.agents.backend import Prompt
 from muster.agents.calls import as_meant, markup_in
-from muster.agents.files import FileTools, with_files
+from muster.agents.files import WRITE_FILE, FileTools, with_files
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
 from muster.agents.tool_use import ASKING_THE_USER, ToolUse
 from muster.cache import ResponseCache
@@ -19,10 +20,11 @@ from muster.models.config import ModelConfig
 from muster.run.events import REVISION
 from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
-from muster.tools.toolbox import InputNeeded, Toolbox, ToolFailed, ToolOutput, ToolSource
+from muster.tools.toolbox import InputNeeded, Offer, Toolbox, ToolFailed, ToolOutput, ToolSource, arguments_in
 from muster.usage import Usage, estimate_tokens
 
 _LONG_REPLY_TOKENS = 4096
+_LISTING_SECONDS = 10
 _ANSWER_NOW = Message.of("user", "You can call no more tools. Answer now, from what you have.", keep=Keep.ALWAYS)
 _INTERRUPTED = ToolOutput(INTERRUPTED_CALL)
 _TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say so and do not guess."
@@ -52,14 +54,6 @@ class ModelBackend:
             else []
         )
         toolbox = await Toolbox.open([*self.tools, *files] if turn.spec.offers_tools else (), self.limits)
-        own_tools = self._add_own_tools(toolbox, turn) if turn.spec.offers_tools else []
-        if turn.run.files.listed:
-            prompt = replace(prompt, messages=await with_files(prompt.messages, turn, self.models[0].window))
-        if toolbox.missing:
-            turn.warnings += (f"{turn.spec.agent} lacked some of its tools. {cause}" for cause in toolbox.missing)
-            prompt = replace(
-                prompt, instructions="\n".join([prompt.instructions, _TOOLS_MISSING, *toolbox.missing]).strip()
-            )
         caches = self.caches if turn.run.cache is None else turn.run.cache
         asking = Asking(
             self.client or await shared_client(),
@@ -71,16 +65,30 @@ class ModelBackend:
             verbatim=self.verbatim if prompt.verbatim is None else prompt.verbatim,
             prompt=prompt,
             turn=turn,
-            own_tools=own_tools,
+            output_schema=turn.spec.output_schema,
         )
+        window = self.models[0].window
+        if prompt.builder:
+            schemas = sum(estimate_tokens(str(offer.tool)) for offer in toolbox.offers.values())
+            prompt = await prompt.builder.build(prompt, asking.room_in(self.models[0]) - schemas, window, asking.aside)
+        if turn.spec.offers_tools:
+            asking.own_tools = self._add_own_tools(toolbox, turn, prompt.tools)
+        if turn.run.files.listed:
+            prompt = replace(prompt, messages=await with_files(prompt.messages, turn, window))
+        if toolbox.missing:
+            turn.warnings += (f"{turn.spec.agent} lacked some of its tools. {cause}" for cause in toolbox.missing)
+            prompt = replace(
+                prompt, instructions="\n".join([prompt.instructions, _TOOLS_MISSING, *toolbox.missing]).strip()
+            )
+        asking.prompt = prompt
         while True:
             try:
                 return await _Loop(self, asking, toolbox, prompt, turn).run()
             except StartAgain:
                 turn.begin()
 
-    def _add_own_tools(self, toolbox: Toolbox, turn: Turn) -> list[str]:
-        """Add Muster's tools for files and questions, and return their names. One of the agent's own beats ours."""
+    def _add_own_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[Offer]) -> list[str]:
+        """Add Muster's own tools, and return their names. One of the agent's own beats ours."""
         store, agent = turn.run.files, turn.spec.agent
         if self.writes_files and not store.has_artifacts:
             turn.warnings.append(f"{agent} could not write files here. Use a run of /api/multi-agent/runs.")
@@ -88,7 +96,7 @@ class ModelBackend:
         result_bytes = min(self.limits.tool_result_chars, self.models[0].window // 2) if store.listed else 0
         offers = FileTools(store, result_bytes, turn.warnings).offers(writes=self.writes_files and store.has_artifacts)
         added = []
-        for offer in (*offers, *([ASKING_THE_USER] if "question" in turn.run.waits_for else ())):
+        for offer in (*offers, *of_prompt, *([ASKING_THE_USER] if "question" in turn.run.waits_for else ())):
             if toolbox.offers.setdefault(offer.tool.name, offer) is offer:
                 added.append(offer.tool.name)
             else:
@@ -99,6 +107,14 @@ class ModelBackend:
         texts = (self.system_prompt, *(message.text for message in prompt.messages))
         config = self.models[0]
         return config.priced(Usage(sum(map(estimate_tokens, texts)), config.max_tokens or _LONG_REPLY_TOKENS))
+
+
+async def names_of(tools: Sequence[ToolSource], *, writes_files: bool) -> list[str]:
+    """Return the names of the tools that these give now. A server that is slow to answer is left out."""
+    toolbox = Toolbox(ToolLimits())
+    with suppress(TimeoutError):
+        toolbox = await asyncio.wait_for(Toolbox.open(tools, toolbox.limits), _LISTING_SECONDS) if tools else toolbox
+    return [*toolbox.offers, *([WRITE_FILE.name] if writes_files else [])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +140,9 @@ class _Loop:
             usage += reply.usage
             calls = reply.message.tool_calls
             results = await self._results(reply)
+            if passed_on := self._passed_on(calls):
+                await turn.add_answer(passed_on.value)
+                return replace(passed_on, usage=usage, passed_on=True)
             if self._is_last(calls):
                 return Answer(reply.message.text, usage, reply.truncated, self._stopping_skill(calls), reply.cached)
 
@@ -132,12 +151,20 @@ class _Loop:
             history = _with(history, [replace(message, keep=keep) for message in (reply.message, *results)])
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
-        own = (self.prompt.ending_tool, LOAD_SKILL if self.agent.skills else None)
+        prompt = self.prompt
+        own = (
+            prompt.ending_tool if prompt.offers_ending_tool else None,
+            prompt.answer_tool[0]
+            if prompt.answer_tool and prompt.answer_tool[0].name not in self.toolbox.offers
+            else None,
+            LOAD_SKILL if self.agent.skills else None,
+        )
         tools = [*filter(None, own), *(offer.tool for offer in self.toolbox.offers.values())]
         tools = tools if self.turn.spec.offers_tools else []
         reply = await self.asking.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
         if tools:
-            reply = as_meant(reply, [*(tool.name for tool in tools), *(skill.name for skill in self.agent.skills)])
+            known = filter(None, (*tools, prompt.ending_tool, *self.agent.skills))
+            reply = as_meant(reply, list(dict.fromkeys(each.name for each in known)))
         elif markup_in(reply.message.text.lstrip()[:100]) == 0:
             self.turn.warnings.append(f"A reply of {self.turn.spec.agent} is a tool call, and that agent has no tools.")
         if must_answer and not self._is_last(reply.message.tool_calls):
@@ -184,6 +211,9 @@ class _Loop:
             if self._asks(reply.message.tool_calls):
                 raise ToolFailed("No task was handed out, as you also asked the user. Decide again, with the answer.")
             return ToolOutput("Received.")
+        if self._is_answer(call):
+            self._answer_of(reply.message.tool_calls)
+            return ToolOutput("Sent.")
         if place >= (most := self.toolbox.limits.tool_calls):
             raise ToolFailed(f"This call was not made: a reply may have {most} at most.")
         if reply.truncated and place == len(reply.message.tool_calls) - 1:
@@ -212,7 +242,23 @@ class _Loop:
 
     def _is_last(self, calls: Sequence[ToolCall]) -> bool:
         ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
-        return not calls or (ends and not self._asks(calls))
+        return not calls or (ends and not self._asks(calls)) or self._passed_on(calls) is not None
+
+    def _is_answer(self, call: ToolCall) -> bool:
+        of_prompt = self.prompt.answer_tool
+        return of_prompt is not None and call.name == of_prompt[0].name and call.name not in self.toolbox.offers
+
+    def _answer_of(self, calls: Sequence[ToolCall]) -> Answer:
+        """Return the answer that a call of the prompt's `answer_tool` gives. Raises `ToolFailed`."""
+        assert self.prompt.answer_tool
+        if calls[1:]:
+            raise ToolFailed("This call was not made: it ends your turn, so it must be your only one.")
+        return self.prompt.answer_tool[1](arguments_in(calls[0]))
+
+    def _passed_on(self, calls: Sequence[ToolCall]) -> Answer | None:
+        with suppress(ToolFailed):
+            return self._answer_of(calls) if calls and self._is_answer(calls[0]) else None
+        return None
 
     def _asks(self, calls: Sequence[ToolCall]) -> bool:
         return any(self.toolbox.offers.get(call.name) is ASKING_THE_USER for call in calls)

@@ -35,9 +35,10 @@ def fit(
 
     What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
     What it has overheard since it last spoke, and what it needs in part, may claim three quarters of the room.
+    The user's own words go last, and leave a third of the room to what the agent needs in part.
     """
     items, window = _items(messages), model.window
-    budget = min(window - min(model.max_tokens or _MAX_DEFAULT_RESERVE, window // 4), at_most or window) - reserved
+    budget = prompt_room(model, at_most) - reserved
     if _size(items) <= budget:
         return list(messages)
 
@@ -48,6 +49,11 @@ def fit(
             f"{window}. Shorten the message, or raise the model's context_tokens."
         )
     room = max(budget - essential, 0)
+    said = [item for item in items if item.keep is Keep.LAST]
+    needed = _size([item for item in items if item.keep is Keep.IN_PART])
+    # The first message tends to hold the goal and its constraints, so it outlasts all but the latest.
+    _squeeze([*said[1:-1], *said[:1], *said[1:][-1:]], max(room - needed, room * 2 // 3))
+    room -= _size(said)
     spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
     heard = [item for item in items[:spoke_at] if item.keep is Keep.LEAST]
     news = [
@@ -66,6 +72,12 @@ def fit(
         _drop(exchanges, rounded_up - _size(heard))
     _drop(heard, rounded_up)
     return [message for item in items for message in item.messages]
+
+
+def prompt_room(model: ModelConfig, at_most: int | None = None) -> int:
+    """Return the tokens that a prompt may take: the window, less room for the reply."""
+    window = model.window
+    return min(window - min(model.max_tokens or _MAX_DEFAULT_RESERVE, window // 4), at_most or window)
 
 
 def size_of(messages: Sequence[Message]) -> int:
@@ -132,26 +144,26 @@ def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
     """Where a message calls tools, their arguments may take half, and their results share the rest."""
     first, *results = messages
     if not results:
-        return [first.with_text(_shortened(first.text, tokens - _MESSAGE_OVERHEAD))]
+        return [first.with_text(shortened(first.text, tokens - _MESSAGE_OVERHEAD))]
     if _size(_items([first])) > tokens // 2:
         each = tokens // 2 // (len(results) + 1) - _MESSAGE_OVERHEAD
         calls = (_with_less(call, each) for call in first.tool_calls)
         thinking = [Thinking(_CUT)] if first.thinking else []
         state = [first.provider_state] if first.provider_state else []
-        first = replace(first, parts=(Text(_shortened(first.text, each)), *thinking, *calls, *state))
+        first = replace(first, parts=(Text(shortened(first.text, each)), *thinking, *calls, *state))
     each = (tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD
-    return [first, *(result.with_text(_shortened(result.text, each)) for result in results)]
+    return [first, *(result.with_text(shortened(result.text, each)) for result in results)]
 
 
 def _with_less(call: ToolCall, tokens: int) -> ToolCall:
     """Its arguments must stay JSON, in which quoting may double them."""
     if estimate_tokens(call.arguments) <= tokens:
         return call
-    return replace(call, arguments=orjson.dumps({"shortened": _shortened(call.arguments, tokens // 2)}).decode())
+    return replace(call, arguments=orjson.dumps({"shortened": shortened(call.arguments, tokens // 2)}).decode())
 
 
-def _shortened(text: str, tokens: int) -> str:
-    """Its start and its end, where a report has its subject and its conclusion."""
+def shortened(text: str, tokens: int) -> str:
+    """Return its start and its end, where a report has its subject and its conclusion."""
     data, half = text.encode(), max((tokens * 3 - len(_CUT)) // 2, 1)
     if len(data) <= 2 * half + len(_CUT):
         return text

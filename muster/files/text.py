@@ -7,7 +7,6 @@ import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping
-from itertools import islice
 from typing import NamedTuple
 
 from muster.files.reading import FileInfo
@@ -58,14 +57,17 @@ async def search(store: FileStore, files: Mapping[str, FileInfo], query: str) ->
     return found.best()
 
 
+def words_of(text: str) -> list[str]:
+    """Chinese has no spaces, so each pair of neighbouring characters stands for a word."""
+    return [pair or word for pair, word in _WORD.findall(_folded(text))]
+
+
 class _Search:
     """Groups lines by the terms that they hold, as a term's weight is known only at the end."""
 
     def __init__(self, query: str) -> None:
         phrase = " ".join(_folded(query).split()).strip('"')
-        # Chinese has no spaces, so each pair of neighbouring characters stands for a word.
-        words = (pair or word for pair, word in _WORD.findall(phrase))
-        self._terms = list(dict.fromkeys([phrase, *islice(filter(None, words), _MAX_WORDS)]))
+        self._terms = list(dict.fromkeys([phrase, *words_of(phrase)[:_MAX_WORDS]]))
         self._hits = defaultdict[tuple[str, ...], list[Hit]](list)
         self._counts = Counter[tuple[str, ...]]()
         self._lines = 0

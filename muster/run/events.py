@@ -21,6 +21,7 @@ from muster.run.views import (
     RunView,
     Steering,
     StopReason,
+    Summarised,
     TurnLabels,
     TurnUsage,
     View,
@@ -94,6 +95,7 @@ class TurnDelta(TurnEvent):
     type: Literal["turn.delta"] = "turn.delta"
     text: str
     waiting: ProviderWait | None = optional(None, "With empty `text`: the turn waits for its model's provider.")
+    summarised: Summarised | None = optional(None, "With empty `text`: earlier jobs have outgrown the model's window.")
 
 
 class _ToolEvent(TurnEvent):

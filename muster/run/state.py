@@ -22,6 +22,7 @@ from muster.run.views import (
     RunUsage,
     RunView,
     Steering,
+    Summarised,
     TaskNotRun,
     Tokens,
     ToolCallView,
@@ -40,6 +41,7 @@ class TurnState:
     pieces: list[str] = field(default_factory=list)
     tool_calls: list[ToolCallView] = field(default_factory=list)
     waiting: ProviderWait | None = None
+    summarised: Summarised | None = None
     end: events.TurnEnd | None = None
 
     @property
@@ -64,7 +66,7 @@ class TurnState:
         failure = isinstance(end, TurnFailed) and ("cancelled" if end.error == CANCELLED else "failed")
         status = {"status": failure or ("succeeded" if end else "running"), "partial": bool(failure or not end)}
         told = vars(self.start) | (vars(end) if end else {"text": self.text, "waiting": self.waiting})
-        return TurnView.model_validate(told | status | {"tool_calls": self.tool_calls})
+        return TurnView.model_validate(told | status | {"tool_calls": self.tool_calls, "summarised": self.summarised})
 
     def span(self) -> Span:
         end = self.end
@@ -104,10 +106,11 @@ class RunState:
             case events.TurnDelta():
                 turn = self.turns[event.turn_id]
                 turn.pieces.append(event.text)
-                turn.waiting = event.waiting
+                turn.waiting, turn.summarised = event.waiting, event.summarised or turn.summarised
             case events.TurnStarted():
                 self._ids_by_key[event.key] = event.turn_id
-                self.turns[event.turn_id] = TurnState(event)
+                earlier = self.turns.get(event.turn_id)
+                self.turns[event.turn_id] = TurnState(event, summarised=earlier.summarised if earlier else None)
             case events.ToolStarted():
                 turn = self.turns[event.turn_id]
                 turn.tool_calls.append(ToolCallView(tool=event.tool, arguments=event.arguments))

@@ -19,7 +19,7 @@ from muster.run import events
 from muster.run.budget import NO_RESERVE, Reserve
 from muster.run.journal import RUN, Outage, Spending, Step, ToolIntent
 from muster.run.state import TurnState
-from muster.run.views import Artifact, Decided, PlannedTask, ProviderWait, Steering, StopReason
+from muster.run.views import Artifact, Decided, PlannedTask, ProviderWait, Steering, StopReason, Summarised
 from muster.tools.toolbox import InputNeeded, wire_name
 from muster.usage import Usage, estimate_tokens
 
@@ -53,6 +53,8 @@ class Answer:
     cached: bool = False
     question: bool = False
     dispatches: list[PlannedTask] = field(default_factory=list)
+    passed_on: bool = False
+    """Whether the value is a teammate's text, which the agent has made its answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +172,11 @@ class Turn(Listener):
         self.run.journal.put(self.key, "outage", outage)
         waiting = ProviderWait(reason=outage.reason, retry_at=datetime.fromtimestamp(outage.retry_at, UTC))
         self.run.emit(events.TurnDelta(**self.state.ids, text="", waiting=waiting))
+
+    async def summarised(self, jobs: int) -> None:
+        """Tell the run's readers that a summary now stands for that many jobs, and return once its steps are stored."""
+        self.run.emit(events.TurnDelta(**self.state.ids, text="", summarised=Summarised(jobs=jobs)))
+        await self.run.journal.flush()
 
     def limit_reached(self) -> str | None:
         """Name the limit of the budget that leaves no room for another model call in this turn."""

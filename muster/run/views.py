@@ -150,6 +150,10 @@ class ProviderWait(View):
     retry_at: datetime
 
 
+class Summarised(View):
+    jobs: int = Field(description="How many of the conversation's jobs, from its first, the summary stands for.")
+
+
 class TurnLabels(View):
     """What a turn is for, within its run."""
 
@@ -178,6 +182,7 @@ class TurnView(TurnLabels):
     detail: str | None = None
     usage: TurnUsage = TurnUsage()
     waiting: ProviderWait | None = optional(None, "While the turn waits for its model's provider.")
+    summarised: Summarised | None = optional(None, "The turn has summarised earlier jobs. Its `usage` includes that.")
 
 
 class Winner(View):

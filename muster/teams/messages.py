@@ -83,7 +83,7 @@ _OVERHEARD = (Kind.REQUEST, Kind.DISPATCH, Kind.BRIEFING, *_REPORTS)
 
 
 def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
-    """The thread, each message marked with how it should fare when the window is full."""
+    """Return the whole thread as it is stored, each message marked with how it should fare when the window is full."""
     thread = [*history, *new]
     briefing = max((at for at, message in enumerate(thread) if kind_of(message) == Kind.BRIEFING), default=None)
     question = _question_at(thread) if leading else len(thread)
@@ -95,7 +95,7 @@ def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *,
             return Keep.IN_PART
         return Keep.LEAST if kind_of(message) in _OVERHEARD else Keep.WHILE_ROOM
 
-    return [_message(message, keep(at, message)) for at, message in enumerate(thread)]
+    return [as_message(message, keep(at, message)) for at, message in enumerate(thread)]
 
 
 def _question_at(thread: Sequence[ThreadMessage]) -> int:
@@ -107,7 +107,7 @@ def _question_at(thread: Sequence[ThreadMessage]) -> int:
     return -1
 
 
-def _message(stored: ThreadMessage, keep: Keep) -> Message:
+def as_message(stored: ThreadMessage, keep: Keep) -> Message:
     parts: list[Part] = []
     if stored["type"] == "ai":
         if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):

@@ -46,6 +46,8 @@ class Outcome:
     question: str | None = None
     """What the agent asked instead of answering."""
     cached: bool = False
+    passed_on: bool = False
+    """Whether the text is a specialist's result, which a leader has made its answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,13 +119,13 @@ def failure_message(
     return announced(f"{source}-failure", text, Kind.FAILURE, agent)
 
 
-def list_of_calls(words: Wording, calls: Sequence[tuple[str, str, str | None]]) -> str:
+def list_of_calls(words: Wording, calls: Sequence[tuple[str, str, str | None]], most: int = _MAX_CALLS_LISTED) -> str:
     """Each is a tool, its arguments, and its result unless it was interrupted. Each gets a new line."""
     lines = (
         f"\n- {tool} {_shown(arguments)} => {_shown(words.call_interrupted if result is None else result)}"
-        for tool, arguments, result in calls[:_MAX_CALLS_LISTED]
+        for tool, arguments, result in calls[:most]
     )
-    return "".join(lines) + "\n- …" * (len(calls) > _MAX_CALLS_LISTED)
+    return "".join(lines) + "\n- …" * (len(calls) > most)
 
 
 def _shown(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from muster.agents.agent import Agent
@@ -10,9 +10,12 @@ from muster.run.context import Response, RunContext
 from muster.run.events import TurnFailed
 from muster.run.journal import recorded_messages
 from muster.run.turn import Answer, Turn, TurnSpec
+from muster.teams.context import Setting
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage, for_thread
 from muster.teams.notices import Notice, Notices, Outcome, Team, failure_message
+from muster.teams.prompts import Member
+from muster.teams.summaries import MemorySummaries
 from muster.teams.turns import Exchange, TeamTurn, answer_on_thread, take_team_turn
 from muster.teams.wording import Wording
 from muster.tools.toolbox import InputNeeded
@@ -70,9 +73,14 @@ class MemoryThreads:
         self.notices = Notices(words, Team({name: name for name in agents}))
         self.specialists = self.notices.team.without(leader)
         self.threads = {name: _Thread() for name in agents}
-        duties = {name: agents[name].description or agents[name].role or "" for name in self.specialists}
-        self.post(self.notices.briefings(run.id, leader, duties))
+        self.summaries = MemorySummaries()
+        self.duties = {name: agents[name].description or agents[name].role or "" for name in self.specialists}
+        self.post(self.notices.briefings(run.id, leader, self.duties))
         self.threads[leader].inbox += history
+
+    async def members(self) -> list[Member]:
+        tools = await asyncio.gather(*(self.agents[name].tool_names() for name in self.specialists))
+        return list(map(Member, self.specialists, self.duties.values(), tools))
 
     async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
         return await self.run.take_turn(spec, _MemoryTurn(self, asked, self.threads[asked.agent]))
@@ -122,8 +130,13 @@ class _MemoryTurn:
         history = [message for message in self.thread.messages if message not in new]
         self.thread.add(exchange.messages)
         self.team.post(exchange.notices)
-        skill = self.team.leader_skill if self.asked.leads else None
-        return await answer_on_thread(self.team.agents[self.asked.agent], history, new, self.turn, skill)
+        team, agent = self.team, self.team.agents[self.asked.agent]
+        setting = Setting(team.summaries, team.specialists)
+        if self.asked.leads:
+            setting = replace(setting, members=team.members)
+            return await answer_on_thread(agent, history, new, self.turn, setting, team.leader_skill)
+        setting = replace(setting, leaders_thread=team.threads[team.leader].messages)
+        return await answer_on_thread(agent, history, new, self.turn, setting)
 
     async def keep(self, outcome: Outcome) -> None:
         self.thread.add(outcome.messages)

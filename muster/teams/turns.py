@@ -1,7 +1,7 @@
 """What a leader and a specialist each do in a turn on their thread, wherever that thread is kept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from typing import Protocol
@@ -13,6 +13,7 @@ from muster.messages import ASK_USER
 from muster.run.turn import Answer, Turn
 from muster.run.views import PlannedTask
 from muster.teams import wording
+from muster.teams.context import Setting, ThreadContext
 from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
 from muster.teams.messages import Kind, ThreadMessage, announced, for_model, for_thread, kind_of, typed
 from muster.teams.notices import Notice, Notices, Outcome
@@ -94,7 +95,7 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
         resumed = []
         outcome = await _send(thread, _question(notices, asked, turn), turn)
         try:
-            return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome.messages)))
+            return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome)))
         except BadDispatch as problem:
             turn.run.journal.put(turn.key, "correction", str(problem))
             await thread.keep(outcome)
@@ -107,7 +108,7 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
     )
     outcome = await _send(thread, Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call), turn)
     try:
-        return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome.messages)))
+        return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome)))
     except BadDispatch as again:
         raise InvalidDispatch(
             f"The leader's dispatch could not be used, also after a correction: {again}. "
@@ -115,8 +116,12 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
         ) from None
 
 
-def _since_the_user_spoke(written: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
-    """A plan does not count that the leader wrote before the user's answer, or before a message that steers it."""
+def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
+    """A plan does not count that the leader wrote before the user's answer, or before a message that steers it.
+
+    Nor does one in a specialist's result that the leader has passed on.
+    """
+    written = () if outcome.passed_on else outcome.messages
     spoke = (at for at, each in enumerate(written) if kind_of(each) == Kind.STEERING or each.get("name") == ASK_USER)
     return written[max(spoke, default=0) :]
 
@@ -161,14 +166,20 @@ async def answer_on_thread(
     history: Sequence[ThreadMessage],
     new: Sequence[ThreadMessage],
     turn: Turn,
+    setting: Setting | None,
     leader_skill: str | None = None,
     stop_skills: frozenset[str] = frozenset(),
 ) -> Outcome:
-    """Have `agent` answer `new` after `history`. With the text of the leader's skill, it leads."""
+    """Have `agent` answer `new` after `history`. With the text of the leader's skill, it leads.
+
+    Without a `setting`, its model is sent the thread as it is stored.
+    """
     leads = leader_skill is not None
-    prompt = Prompt(
-        for_model(history, new, leading=leads), leader_skill or "", DISPATCH_TOOL if leads else None, stop_skills
-    )
+    prompt = Prompt((), leader_skill or "", DISPATCH_TOOL if leads else None, stop_skills)
+    if setting:
+        prompt = replace(prompt, builder=ThreadContext(history, new, turn, setting, leader_skill))
+    else:
+        prompt = replace(prompt, messages=for_model(history, new, leading=leads))
     answer = await agent.answer(prompt, turn)
     if failure := error_in(answer.value):
         raise AgentError(f"Agent {agent.name!r} failed: {failure}")
@@ -176,4 +187,6 @@ async def answer_on_thread(
     if is_empty and not agent.calls_model and not answer.usage.total_tokens:
         raise AgentError(f"Agent {agent.name!r} gave an empty answer.")
     written = [for_thread(message, reply) for message, reply in turn.messages.values()]
-    return Outcome(written, str(answer.value), answer.truncated, answer.stopped_on, cached=answer.cached)
+    return Outcome(
+        written, str(answer.value), answer.truncated, answer.stopped_on, None, answer.cached, answer.passed_on
+    )

@@ -76,10 +76,10 @@ LEADER_DESCRIPTION = "Leads a team: hands out tasks, and answers from their resu
 
 LEADER_SOUL = "You are the leader of a team of AI agents. You plan, delegate, and give the user one clear answer."
 
-_FORMAT = '```agent_orchestration\n{"dispatches": [{"agent": "<name>", "task": "<text>"}]}\n```'
+FORMAT = '```agent_orchestration\n{"dispatches": [{"agent": "<name>", "task": "<text>"}]}\n```'
 
 LEADERS_PART = (
-    f"You are the leader. Hand out tasks in this format:\n{_FORMAT}\n"
+    f"You are the leader. Hand out tasks in this format:\n{FORMAT}\n"
     "Each task must name the subject of the user's request, which follows."
 )
 
@@ -108,5 +108,5 @@ FEEDBACK = "The user adds: {feedback}"
 def correction(problem: str, specialists: list[str]) -> str:
     return (
         f"No task was handed out: {problem}. Your specialists are: {', '.join(specialists) or 'none'}. "
-        f"Write the whole list again, once, in this format, or else answer in plain text:\n{_FORMAT}"
+        f"Write the whole list again, once, in this format, or else answer in plain text:\n{FORMAT}"
     )

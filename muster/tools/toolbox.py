@@ -86,7 +86,7 @@ class Offer:
 
     def arguments_of(self, call: ToolCall) -> dict[str, Any]:
         """Return those that the tool is to get. Raises `ToolFailed`."""
-        return dict(fitted(_arguments(call), self.tool.parameters))
+        return dict(fitted(arguments_in(call), self.tool.parameters))
 
 
 @runtime_checkable
@@ -165,7 +165,8 @@ class _Untimed(Dialog):
         await self._dialog.note(progress)
 
 
-def _arguments(call: ToolCall) -> dict[str, object]:
+def arguments_in(call: ToolCall) -> dict[str, Any]:
+    """Return them as the model wrote them. Raises `ToolFailed`."""
     try:
         arguments = call.read_arguments()
     except ValueError as error:

@@ -32,6 +32,7 @@ from muster.run.views import (
     RunUsage,
     RunView,
     Status,
+    Summarised,
     ToolCallView,
     TurnView,
 )
@@ -88,6 +89,8 @@ class Display:
                 self.started(self.state.turns[event.turn_id])
             case TurnDelta(waiting=ProviderWait() as waiting):
                 self.used(event.turn_id, event.agent, _wait_line(waiting))
+            case TurnDelta(summarised=Summarised(jobs=jobs)):
+                self.used(event.turn_id, event.agent, f"(summarised the first {jobs} questions, to fit its window)")
             case TurnDelta():
                 self.wrote(event)
             case ToolFinished():

@@ -1,0 +1,63 @@
+"""Keeps long threads in memory, so that a turn reads only the messages that have come since the last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+from sqlalchemy import Connection
+
+from app.store import threads
+from app.store.database import Database
+from muster.teams.messages import ThreadMessage
+
+_MAX_BYTES = 32 * 2**20
+_MESSAGE_BYTES = 600
+"""About what a message takes besides its text."""
+_SHORTEST = 32
+"""A thread with fewer messages is read as quickly as it is checked."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredThread:
+    """Turns share it, so nobody may change its messages."""
+
+    messages: Sequence[ThreadMessage]
+    ids: frozenset[str]
+    created_at: float = 0
+    last_seq: int = 0
+    size: int = 0
+
+
+_EMPTY = StoredThread((), frozenset())
+
+
+class ThreadCache:
+    """Every read asks the database, so a change by another process is never missed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._threads: LRUCache[str, StoredThread] = LRUCache(_MAX_BYTES, lambda thread: thread.size)
+
+    async def read(self, owner: str, thread_id: str) -> StoredThread:
+        thread = await self._database.read(_up_to_date, owner, thread_id, self._threads.get(thread_id, _EMPTY))
+        if len(thread.messages) >= _SHORTEST and thread.size <= _MAX_BYTES:
+            self._threads[thread_id] = thread
+        else:
+            self.forget(thread_id)
+        return thread
+
+    def forget(self, thread_id: str) -> None:
+        self._threads.pop(thread_id, None)
+
+
+def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread) -> StoredThread:
+    new, last_seq = threads.read_after(db, owner, thread_id, known.last_seq)
+    messages, ids = [*known.messages, *new], known.ids.union([message["id"] for message in new])
+    if len(messages) < _SHORTEST:
+        return StoredThread(messages, ids)
+    created_at, count = threads.extent(db, owner, thread_id)
+    # A thread only grows, unless it was deleted and made again under the same id.
+    if known is not _EMPTY and (created_at, count) != (known.created_at, len(messages)):
+        return _up_to_date(db, owner, thread_id, _EMPTY)
+    size = known.size + sum(_MESSAGE_BYTES + len(str(message)) for message in new)
+    return StoredThread(messages, ids, created_at, last_seq, size)

@@ -1,0 +1,267 @@
+"""Builds a model's prompt from its thread: the present job in full, and of earlier jobs enough to go on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
+
+from muster.agents.backend import Aside, Prompt
+from muster.agents.window import size_of
+from muster.messages import ORCHESTRATION, Keep, Message
+from muster.run.journal import RUN
+from muster.run.turn import Answer, Turn
+from muster.teams import prompts, wording
+from muster.teams.dispatch.payload import Dispatch, specialist_named
+from muster.teams.jobs import (
+    Job,
+    direct_jobs,
+    leaders_jobs,
+    plan_in,
+    report_in,
+    request_in,
+    specialists_jobs,
+    users_words_in,
+    with_run_last,
+)
+from muster.teams.messages import Kind, ThreadMessage, as_message, for_model, kind_of, text_of
+from muster.teams.prompts import Member
+from muster.teams.recall import Archive, in_brief
+from muster.teams.summaries import Summaries, Summariser, Summary
+from muster.tools.toolbox import ToolFailed
+from muster.usage import estimate_tokens
+
+_LEADERS_CHARS, _SPECIALISTS_CHARS = (500, 1000), (240, 200)
+"""How much of an earlier job is shown: of its answer, and of its results together."""
+_RECENT_SHARE = 0.1
+"""Of a prompt's room, for the jobs that a new summary leaves out. It is small, so that summaries are rare."""
+_TOOLS_TOKENS = 400
+"""About what Muster's own tools take."""
+_MAX_RECALLED_TOKENS = 8000
+_RECALL_HERE = Message.of("user", "", id="recalled")
+"""Marks the place for passages of earlier jobs. As it is empty, no model is sent it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What a prompt needs besides its agent's thread. An agent that is in no team needs only `summaries`."""
+
+    summaries: Summaries
+    specialists: Sequence[str] = ()
+    leaders_thread: Sequence[ThreadMessage] | None = None
+    """Given for a specialist, and empty if it has no leader."""
+    members: Callable[[], Awaitable[Sequence[Member]]] | None = None
+    """Given for a leader."""
+
+
+@dataclass
+class ThreadContext:
+    """The `PromptBuilder` of one exchange, in which an agent answers `new` after `history`."""
+
+    history: Sequence[ThreadMessage]
+    new: Sequence[ThreadMessage]
+    turn: Turn
+    setting: Setting
+    leader_skill: str | None
+    """Given where the agent leads."""
+    _members: Sequence[Member] = field(default=(), init=False)
+
+    def as_stored(self) -> list[Message]:
+        return for_model(self.history, self.new, leading=self._leads)
+
+    async def build(self, prompt: Prompt, room: int, window: int, ask: Aside) -> Prompt:
+        if self.setting.members:
+            self._members = await self.setting.members()
+        instructions = self._instructions(with_tools=True)
+        *earlier, present = self._jobs
+        room -= estimate_tokens(instructions) + _TOOLS_TOKENS
+        recent = [*self._earlier(earlier[-1], len(earlier), is_last=True)] if earlier else []
+        recent += [_RECALL_HERE, *self._present(present, len(earlier) + 1)]
+        summariser = Summariser(self.setting.summaries, window, max(room, 1), ask, self.turn)
+        summary, past = await self._past(earlier[:-1], summariser, size_of(recent))
+
+        is_shortened = summary is not None or any(_has_more(job, is_last=job is earlier[-1]) for job in earlier)
+        return replace(
+            prompt,
+            messages=[*self._standing(), *(summary.messages() if summary else ()), *past, *recent],
+            instructions=instructions,
+            tools=[Archive(earlier).tool(max(room // 3, 200))] if is_shortened else [],
+            offers_ending_tool=self._may_dispatch,
+            answer_tool=(prompts.USE_RESULT, partial(self._result_to_use, present)) if self._leads else None,
+            without_tools=partial(self._without_tools, is_shortened),
+        )
+
+    @property
+    def _leads(self) -> bool:
+        return self.leader_skill is not None
+
+    @property
+    def _is_specialist(self) -> bool:
+        return self.setting.leaders_thread is not None
+
+    @property
+    def _may_dispatch(self) -> bool:
+        return self._leads and self.turn.spec.offers_tools and not self.turn.spec.stop_reason
+
+    @cached_property
+    def _jobs(self) -> list[Job]:
+        run, specialists = self.turn.run, self.setting.specialists
+        run_ids = (run.id, str(run.journal.steps[RUN].get("origin", run.id)))
+        in_order = partial(with_run_last, run_ids=run_ids) if run.journal.durable else lambda thread: thread
+        thread = in_order([*self.history, *self.new])
+        if self._leads:
+            return leaders_jobs(thread, specialists)
+        if self.setting.leaders_thread:
+            return specialists_jobs(thread, leaders_jobs(in_order(self.setting.leaders_thread), specialists))
+        return direct_jobs(thread)
+
+    def _instructions(self, *, with_tools: bool) -> str:
+        if self.leader_skill is not None:
+            return prompts.for_leader(self._members, self.leader_skill, with_tools=with_tools)
+        return prompts.FOR_SPECIALIST if self._is_specialist else ""
+
+    def _standing(self) -> Iterator[Message]:
+        """System messages hold in every job. Those of the leader's thread are a chat's, and bind its team too."""
+        yield from (as_message(each, Keep.ALWAYS) for each in (*self.history, *self.new) if each["type"] == "system")
+        for message in self.setting.leaders_thread or ():
+            if message["type"] == "system":
+                yield Message.of("user", prompts.tagged(prompts.USER, text_of(message)), keep=Keep.LAST)
+
+    # Earlier jobs.
+
+    async def _past(
+        self, jobs: Sequence[Job], summariser: Summariser, taken: int
+    ) -> tuple[Summary | None, list[Message]]:
+        """Return a summary of the oldest of these jobs, if they need one, and the rest of them.
+
+        They need one once they outgrow the room that is not `taken`, unless they are the lesser part of the prompt.
+        """
+        summary = await summariser.find(jobs) if jobs else None
+        left = max(summariser.room - taken, summariser.room // 2) - size_of(summary.messages() if summary else ())
+        shown: list[list[Message]] = []
+        size = recent = 0
+        for number in range(len(jobs), summary.jobs if summary else 0, -1):
+            shown.append(list(self._earlier(jobs[number - 1], number)))
+            size += size_of(shown[-1])
+            if size > left:
+                summary, shown = await summariser.write(jobs[: len(jobs) - recent], summary), shown[:recent]
+                break
+            recent += size <= summariser.room * _RECENT_SHARE
+        return summary, [message for job in reversed(shown) for message in job]
+
+    def _earlier(self, job: Job, number: int, *, is_last: bool = False) -> Iterator[Message]:
+        """An exchange without a leader stays whole, as nothing tells when its work is over."""
+        if not job.led:
+            for message in job.messages:
+                keep = Keep.LAST if users_words_in(message) else Keep.LEAST if kind_of(message) else Keep.WHILE_ROOM
+                yield from self._shown(message, Keep.IN_PART if is_last and message is job.answer else keep, number)
+            return
+        answer_chars, result_chars = _LEADERS_CHARS if self._leads else _SPECIALISTS_CHARS
+        shown = in_brief(job, number, None if is_last else answer_chars, result_chars)
+        # A model imitates its own messages, so it gets only whole ones as its own.
+        if self._leads and job.answer and (is_last or len(text_of(job.answer)) <= answer_chars):
+            shown[-1] = as_message(job.answer, shown[-1].keep)
+        yield from shown
+
+    # The present job.
+
+    def _present(self, job: Job, number: int) -> Iterator[Message]:
+        if self._is_specialist:
+            # The turn itself hears the messages that steer its run.
+            for words in filter(None, (users_words_in(each) for each in job.led if kind_of(each) != Kind.STEERING)):
+                yield Message.of("user", prompts.tagged(prompts.USER, words, job=number), keep=Keep.LAST)
+        new = {message["id"] for message in self.new}
+        plan: list[Dispatch] = []
+        messages = (each for each in job.messages if not (job.led and kind_of(each) == Kind.REQUEST))
+        for is_plan, group in groupby(messages, lambda message: kind_of(message) == Kind.DISPATCH):
+            if is_plan:
+                assigned = list(map(report_in, group))
+                plan = [Dispatch(each.agent, each.task) for each in assigned]
+                yield Message.of("user", prompts.tasks(assigned), keep=Keep.IN_PART)
+                continue
+            for message in group:
+                if self._leads and message["type"] == "ai":
+                    plan = plan_in(message, self.setting.specialists) or []
+                if message["id"] in new:
+                    yield from self._shown(message, Keep.ALWAYS, number, plan)
+                elif text_of(message) not in prompts.REWORDED:  # Such a reminder was about its own moment.
+                    is_users = message["type"] == "human" and not self._is_specialist and users_words_in(message)
+                    yield from self._shown(message, Keep.LAST if is_users else Keep.IN_PART, number, plan)
+
+    def _shown(self, stored: ThreadMessage, keep: Keep, job: int, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
+        """Give a message whole, marked with who said it. `plan` has the tasks that the prompt has just shown."""
+        kind, text = kind_of(stored), text_of(stored)
+        if kind == Kind.BRIEFING or stored["type"] == "system":
+            return
+        if stored["type"] != "human":
+            yield self._without_plan(stored, keep, plan) or as_message(stored, keep)
+            return
+        if kind in (Kind.RESULT, Kind.FAILURE):
+            report = report_in(stored)
+            is_clear = [task for agent, task in plan if agent == report.agent] == [report.task]
+            text = prompts.result(report._replace(task="") if is_clear else report)
+        elif kind == Kind.DISPATCH:
+            text = prompts.tasks([report_in(stored)])
+        elif kind == Kind.REQUEST:
+            text = prompts.tagged(prompts.USER, request_in(stored))
+        elif kind in (Kind.REMINDER, Kind.CORRECTION):
+            text = self._reminder(text)
+        elif self._is_specialist and kind is None:
+            text = prompts.tagged(prompts.TASK, text)
+        elif self._leads or self._is_specialist:
+            text = prompts.tagged(prompts.USER, text, job=job)
+        yield Message.of("user", text, keep=keep, id=stored["id"])
+
+    def _reminder(self, stored: str) -> str:
+        if stored == wording.ALL_REPORTED and not self._may_dispatch:
+            return ""
+        # A leader that has answered its results with the same plan needs to be asked for plain sentences.
+        return stored if self.turn.spec.stop_reason == "repeated" else prompts.REWORDED.get(stored, stored)
+
+    def _without_plan(self, stored: ThreadMessage, keep: Keep, plan: Sequence[Dispatch]) -> Message | None:
+        """Put a leader's plan into words for its last call, in which it must not see a form to imitate."""
+        has_acted = any(call["name"] != ORCHESTRATION for call in stored.get("tool_calls") or ())
+        if not (self._leads and plan and stored["type"] == "ai") or self._may_dispatch or has_acted:
+            return None
+        tasks = "\n".join(f"- {agent}: {task}" for agent, task in plan)
+        return Message.of("assistant", prompts.HANDED_OUT.format(tasks=tasks), keep=keep)
+
+    def _result_to_use(self, job: Job, arguments: dict[str, Any]) -> Answer:
+        agent = specialist_named(arguments.get("agent"), self.setting.specialists)
+        rounds = (
+            list(group) for is_reply, group in groupby(job.messages, lambda each: each["type"] == "ai") if not is_reply
+        )
+        of_agent = ([each for each in Job(messages).reports if each.agent == agent] for messages in rounds)
+        match next((reports for reports in reversed(list(of_agent)) if reports), []):
+            case [report] if report.status in ("done", "truncated"):
+                return Answer(report.text, truncated=report.status == "truncated")
+            case [] | [_]:
+                raise ToolFailed("That specialist has finished no result in this job. Write the answer yourself.")
+        raise ToolFailed("That specialist has delivered several results at once. Write the answer yourself.")
+
+    # A model that takes no tools.
+
+    async def _without_tools(
+        self, is_shortened: bool, history: Sequence[Message], room: int
+    ) -> tuple[str, list[Message]]:
+        """It cannot ask for earlier results, so it gets those that share most words with its job, as room allows."""
+        instructions, messages = self._instructions(with_tools=False), list(history)
+        room = min(room - estimate_tokens(instructions) - size_of(history) - _TOOLS_TOKENS, _MAX_RECALLED_TOKENS)
+        if is_shortened and room > 0:
+            *earlier, present = self._jobs
+            query = " ".join([*present.users_words, *map(text_of, self.new)])
+            shown = "\n".join(message.text for message in history)
+            if passages := await asyncio.to_thread(Archive(earlier).most_relevant, query, room, shown):
+                recalled = "\n\n".join([prompts.tagged(prompts.NOTE, prompts.RECALLED), *passages])
+                messages[messages.index(_RECALL_HERE)] = Message.of("user", recalled, keep=Keep.LEAST)
+        if self._may_dispatch:
+            instructions = f"{instructions}\n{prompts.HOW_TO_DISPATCH}"
+        return instructions, messages
+
+
+def _has_more(job: Job, *, is_last: bool) -> bool:
+    """Whether a prompt may show less of an earlier job than there is."""
+    least = min(_SPECIALISTS_CHARS)
+    is_long = not is_last and job.answer is not None and len(text_of(job.answer)) > least
+    return bool(job.led) and (is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls))

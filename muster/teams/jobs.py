@@ -1,0 +1,220 @@
+"""Reads a thread as a series of jobs: what the user asked, what the team delivered, and what was answered."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from muster.messages import ASK_USER, ORCHESTRATION
+from muster.teams import wording
+from muster.teams.dispatch import BadDispatch, Dispatch, read_dispatches
+from muster.teams.messages import Kind, ThreadMessage, kind_of, text_of
+
+_ANY_NUMBER = 10_000
+_ENGLISH = wording.WORDING["en"]
+_REOPENING = (Kind.REMINDER, Kind.CORRECTION, Kind.STEERING)
+"""An answer that one of these follows was not accepted, so its job goes on."""
+_QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (wording.FEEDBACK, wording.RESUMED))
+
+
+class Report(NamedTuple):
+    """A notice about a specialist's task, without the sentence that frames it."""
+
+    agent: str
+    status: Literal["assigned", "done", "truncated", "stopped", "asked", "failed"]
+    task: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    messages: Sequence[ThreadMessage]
+    """Its part of the agent's own thread."""
+    led: Sequence[ThreadMessage] = ()
+    """Its part of the leader's thread. Empty where the agent was asked directly."""
+    answer: ThreadMessage | None = None
+
+    @property
+    def users_words(self) -> list[str]:
+        """The question, and all that the user has added to it."""
+        return [words for message in self.led or self.messages if (words := users_words_in(message))]
+
+    @property
+    def reports(self) -> list[Report]:
+        notices = (each for each in self.led or self.messages if kind_of(each) in (Kind.RESULT, Kind.FAILURE))
+        return list(map(report_in, notices))
+
+    @property
+    def tool_calls(self) -> list[tuple[str, str, str | None]]:
+        """The agent's own, each with its arguments and its result, as `list_of_calls` takes them."""
+        made: list[tuple[str, str, str | None]] = []
+        unanswered: dict[str, int] = {}
+        for message in self.messages:
+            for call in message.get("tool_calls") or ():
+                if call["name"] != ORCHESTRATION:
+                    unanswered[call["id"]] = len(made)
+                    made.append((call["name"], str(call["args"]), None))
+            if (at := unanswered.pop(message.get("tool_call_id", ""), None)) is not None:
+                made[at] = (*made[at][:2], text_of(message))
+        return made
+
+
+def users_words_in(message: ThreadMessage) -> str:
+    """Return the text of a message on a leader's thread if it is the user's or quotes the user, and else nothing."""
+    if message["type"] == "tool":
+        return text_of(message) if message.get("name") == ASK_USER else ""
+    if message["type"] != "human":
+        return ""
+    kind = kind_of(message)
+    if kind in (None, Kind.STEERING):
+        return text_of(message)
+    text = text_of(message) if kind == Kind.REMINDER else ""
+    return next((text[at:] for opening in _QUOTING_THE_USER if (at := text.find(opening)) >= 0), "")
+
+
+def plan_in(reply: ThreadMessage, specialists: Sequence[str]) -> list[Dispatch] | None:
+    """Return the tasks that a leader's reply hands out: none if its plan is unusable, and None if it has no plan."""
+    text = text_of(reply)
+    if not (reply.get("tool_calls") or reply.get("invalid_tool_calls") or "{" in text or ORCHESTRATION in text):
+        return None
+    try:
+        return read_dispatches([reply], specialists, _ANY_NUMBER) or None
+    except BadDispatch:
+        return []
+
+
+def leaders_jobs(thread: Sequence[ThreadMessage], specialists: Sequence[str]) -> list[Job]:
+    """Split a leader's thread after each answer. So a question that got none is part of the next job."""
+    return [Job(part, part, answer) for part, answer in _split(thread, specialists)]
+
+
+def direct_jobs(thread: Sequence[ThreadMessage]) -> list[Job]:
+    """Split a thread that no leader directs."""
+    return [Job(part, (), answer) for part, answer in _split(thread, None)]
+
+
+def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> list[Job]:
+    """Split a specialist's thread along its leader's jobs, as only the leader's thread shows where each one ends.
+
+    A job that the specialist never heard of, such as one of a chat's history, is among them too.
+    """
+    # A question and the notice of it differ only in the last word of their ids.
+    numbers = {
+        f"{message['id'].removesuffix('-message')}-request": number
+        for number, job in enumerate(led)
+        for message in job.led
+        if message["id"].endswith("-message")
+    }
+    starts = [(0, -1)]
+    for at, message in enumerate(thread) if numbers else ():
+        if (number := numbers.get(message["id"], -1)) > starts[-1][1]:
+            starts.append((at, number))
+
+    jobs: list[Job] = []
+    news: Sequence[ThreadMessage] = ()
+    for (start, number), (end, following) in pairwise([*starts, (len(thread), len(led))]):
+        rest = thread[start:end]
+        if number >= 0:
+            last = _end_within(rest, led[number])
+            jobs.append(Job([*news, *rest[:last]], led[number].led, led[number].answer))
+            rest = rest[last:]
+        direct = direct_jobs(rest)
+        news = direct.pop().messages if direct and not direct[-1].answer else ()
+        jobs += direct
+        jobs += (Job((), job.led, job.answer) for job in led[number + 1 : following])
+    if news:
+        # The leader's job may be under way although this thread was not told of it.
+        under_way = jobs.pop().led if jobs and not jobs[-1].answer else ()
+        jobs.append(Job(news, under_way))
+    return jobs
+
+
+def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
+    """Return where the tasks and results begin that the leader had not heard of when it answered."""
+    if job.answer:
+        turns = {message["id"].rpartition("-")[0] for message in job.led}
+        for at, message in enumerate(messages):
+            is_work = message["type"] == "human" and kind_of(message) in (None, Kind.RESULT)
+            if is_work and message["id"].rpartition("-")[0] not in turns:
+                return at
+    return len(messages)
+
+
+def _split(
+    thread: Sequence[ThreadMessage], specialists: Sequence[str] | None
+) -> Iterator[tuple[Sequence[ThreadMessage], ThreadMessage | None]]:
+    start = 0
+    for end, message in enumerate(thread, 1):
+        if message["type"] != "ai" or message.get("tool_calls") or message.get("invalid_tool_calls"):
+            continue
+        if end < len(thread) and kind_of(thread[end]) in _REOPENING:
+            continue
+        # A result that the leader has passed on follows a tool's message, and may look like a plan.
+        if specialists is None or message["id"].endswith("answer") or plan_in(message, specialists) is None:
+            yield thread[start:end], message
+            start = end
+    if start < len(thread):
+        yield thread[start:], None
+
+
+def with_run_last(thread: Sequence[ThreadMessage], run_ids: tuple[str, ...]) -> Sequence[ThreadMessage]:
+    """Move a run's messages to the end if other questions have come since it began, as they may while it waits."""
+    first = next((at for at, each in enumerate(thread) if _is_question_of(each, run_ids)), len(thread))
+    others = [each for each in thread[first:] if not each["id"].startswith(run_ids)]
+    if not any(each["type"] == "ai" or kind_of(each) == Kind.REQUEST for each in others):
+        return thread
+    return [*thread[:first], *others, *(each for each in thread[first:] if each["id"].startswith(run_ids))]
+
+
+def _is_question_of(message: ThreadMessage, run_ids: tuple[str, ...]) -> bool:
+    return bool(message["id"].startswith(run_ids) and message["id"].endswith(("-message", "-request")))
+
+
+def request_in(notice: ThreadMessage) -> str:
+    """Return the user's words in a notice of them."""
+    text = text_of(notice)
+    forms = (_fields(words.request, text) for words in wording.WORDING.values())
+    return next((found["message"] for found in forms if found), text)
+
+
+def report_in(notice: ThreadMessage) -> Report:
+    """Read a notice of a task, a result or a failure, in any language. One in other words is taken whole."""
+    text, kind, agent = text_of(notice), kind_of(notice), str(notice["additional_kwargs"].get("sender") or "")
+    for words in wording.WORDING.values():
+        if kind == Kind.DISPATCH:
+            if found := _fields(words.dispatch, text):
+                return Report(found["agent"], "assigned", found["task"], "")
+        elif found := _fields(words.completed.notice, text, agent):
+            whole = found["answer"].removesuffix(words.truncated)
+            return Report(agent, "done" if whole == found["answer"] else "truncated", found["task"], whole)
+        elif found := _fields(words.stopped.notice, text, agent):
+            return Report(agent, "stopped", found["task"], found["answer"].removesuffix(words.truncated))
+        elif found := _fields(words.asked.notice, text, agent):
+            return Report(agent, "asked", found["task"], found["answer"].removesuffix(words.truncated))
+        elif found := _fields(words.failed, text, agent):
+            reason = found["reason"].replace(words.calls_made, _ENGLISH.calls_made)
+            reason = reason.replace(words.call_interrupted, _ENGLISH.call_interrupted)
+            return Report(agent, "failed", found["task"], reason)
+    return Report(agent, "failed" if kind == Kind.FAILURE else "done", "", text)
+
+
+def _fields(template: str, text: str, agent: str | None = None) -> dict[str, str] | None:
+    """Return what was filled into a template to give `text`, or None. Its last field runs to the end."""
+    opening, *parts = _parts_of(template, agent)
+    if not text.startswith(opening):
+        return None
+    found, rest = {}, text[len(opening) :]
+    for name, after in zip(parts[:-2:2], parts[1:-2:2], strict=True):
+        found[name], met, rest = rest.partition(after)
+        if not met:
+            return None
+    return found | {parts[-2]: rest}
+
+
+@lru_cache(maxsize=1024)
+def _parts_of(template: str, agent: str | None) -> list[str]:
+    """Return its sentences and its fields' names, by turns."""
+    parts = re.split(r"\{(\w+)\}" if agent is None else r"\{(?!agent)(\w+)\}", template)
+    return [part.replace("{agent}", agent or "") for part in parts]
