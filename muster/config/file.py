@@ -35,7 +35,7 @@ class _Float(_AsWritten, float):
     pass
 
 
-class _Loader(yaml.SafeLoader):
+class Loader(yaml.SafeLoader):
     """PyYAML keeps the last of two equal keys, so a second `agents:` would silently replace the first."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -70,9 +70,9 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{file}: a config file's name must end in .yaml, .yml or .json.")
     content = file.read_bytes()
     try:
-        config = _filled(_read_json(content) if suffix == ".json" else yaml.load(content, _Loader))
+        config = _filled(_read_json(content) if suffix == ".json" else yaml.load(content, Loader))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{file}: {_describe(error)}") from None
+        raise ConfigError(f"{file}: {describe(error)}") from None
     if config is None:
         return {}
     if not isinstance(config, dict):
@@ -84,7 +84,7 @@ def _read_json(content: bytes) -> object:
     return json.loads(content, object_pairs_hook=without_repeats)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     """Where a file is wrong. YAML's own message quotes what it found there, which may be a secret."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         problem = re.sub(r" '[^'<][^']{2,}'", "", error.problem or "")

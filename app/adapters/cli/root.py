@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from app.adapters.cli.coordinator import commands as coordinator
+from app.adapters.cli.evals import commands as evals
 from app.adapters.cli.operating import commands as operating
 from app.adapters.cli.runs import commands as runs
 from app.adapters.logs import log_to_stderr
@@ -19,6 +20,7 @@ cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 cli.add_typer(operating.commands)
 cli.add_typer(runs.commands)
 cli.add_typer(runs.group, name="runs")
+cli.add_typer(evals.commands)
 cli.add_typer(coordinator.commands)
 
 

@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from app.adapters.cli.runs.gateway import Gateway, can_specialise
+from app.adapters.cli.runs.gateway import can_specialise
 from app.auth.first_token import ADMIN
 from app.runs.requests import PendingDecision, RunRequest
 from app.runs.views import RunPage, RunReceipt
@@ -18,19 +18,25 @@ from muster.security import Role
 
 
 @asynccontextmanager
-async def local_gateway(settings: Settings) -> AsyncIterator[Gateway]:
+async def local_gateway(settings: Settings) -> AsyncIterator["Local"]:
     """Acts as the caller of the data folder's admin token."""
     logging.getLogger("app.teams").setLevel(logging.ERROR)  # The display shows failed turns itself.
     async with open_services(settings, durable=False) as services:
         try:
-            yield _Local(services)
+            yield Local(services)
         finally:
             services.stop()
 
 
 @dataclass(frozen=True, slots=True)
-class _Local:
+class Local:
+    """A `Gateway`, with what only `muster eval` needs too."""
+
     services: Services
+
+    async def check(self, request: RunRequest) -> None:
+        """Raise what `start` would, and call no model."""
+        await self.services.runs.preparation.describe(ADMIN, request)
 
     async def role(self) -> Role:
         return ADMIN.role

@@ -1,0 +1,1 @@
+"""Evaluations: cases, contenders, scores and their statistics."""
