@@ -1,17 +1,23 @@
 """How a run is to go. A request and a named team in the config say that in the same words."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from app.bodies import Body, ModelName, Name
 from muster.json_schema import checked_schema
+from muster.messages import ORCHESTRATION
 from muster.run.budget import Budget
 from muster.strategies.choice import NAMES
-from muster.strategies.leader import LEADER
+from muster.strategies.leader import DEFAULT_LEADER, LEADER
 from muster.validation import folded
 
 STRATEGIES = tuple(dict.fromkeys((LEADER, *NAMES)))
+
+
+def can_specialise(name: str, skills: Sequence[str]) -> bool:
+    return name != DEFAULT_LEADER and ORCHESTRATION not in skills
 
 
 def _countable(budget: Budget) -> Budget:

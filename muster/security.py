@@ -47,7 +47,12 @@ def masked(text: str) -> str:
 
 
 def without_secrets(error: str, *known: str) -> str:
-    """An error from outside, `masked`, and without these secrets, those of the environment, or a URL's login.
+    """An error from outside, `masked`, and without these secrets, those of the environment, or a URL's login."""
+    return masked(_LOGIN_IN_URL.sub("***", without_known_secrets(error, *known)))
+
+
+def without_known_secrets(text: str, *known: str) -> str:
+    """`text` with `***` for these secrets and those of the environment, and otherwise as it is.
 
     Short values, such as `1` or `debug`, are no secrets.
     """
@@ -55,8 +60,8 @@ def without_secrets(error: str, *known: str) -> str:
     # The longest first, as one may hold another.
     for secret in sorted((*known, *ours), key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            error = error.replace(secret, "***")
-    return masked(_LOGIN_IN_URL.sub("***", error))
+            text = text.replace(secret, "***")
+    return text
 
 
 def error_text(error: BaseException) -> str:

@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +13,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, Field
 
 from app.bodies import Text
 from muster.config.file import Loader, describe
 from muster.exceptions import ConfigError
+from muster.files.store import MAX_FILES
 from muster.plain_json import read_json, without_repeats
 from muster.run.events import Said
 from muster.validation import name_key, split_commas, validated
@@ -24,13 +26,16 @@ from muster.validation import name_key, split_commas, validated
 Rows = Iterator[tuple[int, object]]
 """Each row with the line on which it starts."""
 
+DEMO_CASES = Path(__file__).with_name("demo.yaml")
+
 _NAMES = {
     "id": ("id", "name"),
-    "question": ("question", "input", "prompt", "message", "problem"),
+    "question": ("question", "input", "inputs", "prompt", "message", "problem"),
     "expected": ("expected", "expected_output", "answer", "target"),
 }
 """What each field may be called. Where a row has several of these names, the first counts."""
 _PROBLEMS_SHOWN = 10
+_COMMA_OF_TWO_MEANINGS = re.compile(r"-?\d{1,3},\d{3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +76,7 @@ class _Row(BaseModel):
     question: Text
     expected: Annotated[list[str], BeforeValidator(_as_texts)] = []
     history: Annotated[list[Said], BeforeValidator(_from_json)] = []
-    files: Annotated[list[Path], BeforeValidator(split_commas)] = []
+    files: Annotated[list[Path], BeforeValidator(split_commas), Field(max_length=MAX_FILES)] = []
 
 
 def read_cases(file: Path) -> list[Case]:
@@ -79,9 +84,9 @@ def read_cases(file: Path) -> list[Case]:
     if not (read_rows := _READERS.get(file.suffix.lower())):
         raise ConfigError(f"{file}: the name of a cases file must end in one of: {', '.join(_READERS)}.")
     cases: dict[str, Case] = {}
-    problems = []
+    problems, text = [], read_text(file)
     try:
-        for number, (line, row) in enumerate(read_rows(_decoded(file.read_bytes())), 1):
+        for number, (line, row) in enumerate(read_rows(text), 1):
             try:
                 case = _case(row, number, file, line)
                 if (first := cases.setdefault(case.id, case)) is not case:
@@ -92,12 +97,23 @@ def read_cases(file: Path) -> list[Case]:
         problems.append(str(error))
     except (yaml.YAMLError, RecursionError) as error:
         problems.append(describe(error))
-    except OSError as error:
-        problems.append(f"{error.strerror}. Check the path and its permissions.")
     refuse([f"{file}: {problem}" for problem in problems])
     if not cases:
         raise ConfigError(f"{file}: there are no cases in it. Add a row with a question and its expected answer.")
     return list(cases.values())
+
+
+def read_text(file: Path) -> str:
+    """Read UTF-8, or UTF-16 with its mark as PowerShell writes it. Raises `ConfigError`."""
+    try:
+        content = file.read_bytes()
+        encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}. Check the path and its permissions.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}: line {line}: this is not UTF-8. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
 
 
 def refuse(problems: list[str]) -> None:
@@ -134,16 +150,6 @@ def _digest(path: Path) -> str:
         raise ValueError(f"files: {path}: {error.strerror}. A path starts at the folder of the cases file.") from None
 
 
-def _decoded(content: bytes) -> str:
-    """Windows writes UTF-16, and UTF-8 with a mark. Any other encoding could only be guessed."""
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise _BadLine(line, "this is not UTF-8 text. Save the file as UTF-8 (in Excel: CSV UTF-8).") from None
-
-
 def _json_rows(text: str) -> Rows:
     # `splitlines` would also split at characters that a JSON string may hold.
     for line, written in enumerate(text.split("\n"), 1):
@@ -169,7 +175,7 @@ def _csv_rows(text: str) -> Rows:
         for cells in reader:
             if any(map(str.strip, cells)):
                 if header:
-                    yield line, _csv_row(header, cells)
+                    yield line, _csv_row(header, cells, reader.dialect.delimiter)
                 else:
                     header = _csv_header(cells, line)
             line = reader.line_num + 1
@@ -186,12 +192,17 @@ def _csv_header(cells: list[str], line: int) -> list[str]:
     return names
 
 
-def _csv_row(header: list[str], cells: list[str]) -> object:
+def _csv_row(header: list[str], cells: list[str], delimiter: str) -> object:
     if any(map(str.strip, cells[len(header) :])):
         return ValueError(
             f"there are {len(cells)} cells, and the header has {len(header)}. Quote a cell that holds the delimiter."
         )
-    return {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    # Excel writes semicolons where the comma is the decimal mark.
+    for cell in (row.get(name, "").strip() for name in _NAMES["expected"] if delimiter == ";"):
+        if _COMMA_OF_TWO_MEANINGS.fullmatch(cell):
+            return ValueError(f"{cell} may be {cell.replace(',', '')} or {cell.replace(',', '.')}. Write one of those.")
+    return row
 
 
 def _yaml_rows(text: str) -> Rows:

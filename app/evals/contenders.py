@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator, SecretStr
 
 from app.bodies import Name
-from app.run_options import RunOptions
+from app.run_options import RunOptions, can_specialise
 from app.runs.requests import RunRequest, with_its_team
 from app.settings import Settings
 from muster.agents.kinds import AgentConfig
@@ -75,6 +75,11 @@ class Contender:
         default = choose_model(settings.models, settings.default_model).name
         return [model for model in settings.models if model.name in {name or default for name in names}]
 
+    @property
+    def secrets(self) -> list[str]:
+        """All that its config keeps secret, such as keys and tokens."""
+        return list(_secrets_in(self.settings))
+
     def fingerprint(self) -> str:
         """Return a hash of all that shapes its answers. Its name is no part of that, nor is any key."""
         request, settings, agents = self.request, self.settings, self.agents
@@ -99,6 +104,15 @@ class Contender:
         )
 
 
+def _secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        secret = value.get_secret_value().strip()
+        yield from (secret, secret.rpartition(" ")[2])  # A header may hold `Bearer` before its token.
+    elif isinstance(value, BaseModel | dict | list):
+        for inner in value if isinstance(value, list) else dict(value).values():
+            yield from _secrets_in(inner)
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -111,7 +125,9 @@ def parse_entry(written: str) -> Entry:
             f"{written!r} is no contender. Write agent=NAME, team=NAME, strategy=NAME or config=FILE. "
             "A file of contenders goes after --contenders."
         )
-    return _entry({"name": written} | {key.strip(): value.strip() for key, _, value in pairs}, written)
+    if len(fields := {key.strip(): value.strip() for key, _, value in pairs}) < len(pairs):
+        raise ConfigError(f"{written}: a key is there twice. Put a space between two contenders.")
+    return _entry({"name": written} | fields, written)
 
 
 def read_entries(file: Path) -> list[Entry]:
@@ -129,6 +145,8 @@ def read_entries(file: Path) -> list[Entry]:
 def _entry(fields: Mapping[str, Any], where: str) -> Entry:
     """An unknown key is refused: ignoring it would compare something other than what was meant."""
     known = [*Entry.model_fields, *Budget.model_fields]
+    if "agents" in fields:  # The flag of `muster ask`. Its nearest key is `agent`, which means something else.
+        raise ConfigError(f"{where}: 'agents' is no option of a contender. Did you mean agent_names?")
     if unknown := next((str(key) for key in fields if key not in known), None):
         [nearest] = get_close_matches(unknown.lower(), known, n=1, cutoff=0)
         raise ConfigError(f"{where}: {unknown!r} is no option of a contender. Did you mean {nearest}?")
@@ -142,25 +160,31 @@ def _entry(fields: Mapping[str, Any], where: str) -> Entry:
     return entry
 
 
-def contenders_of(
-    entries: Sequence[Entry], settings_of: Callable[[Path | None], Settings], is_specialist: Callable[..., bool]
-) -> list[Contender]:
+def demo_entries(settings: Settings) -> list[Entry]:
+    """Return one agent alone, a leader's team and a debate."""
+    alone = [Entry(name=f"agent={agent.name}", agent=agent.name) for agent in settings.agents[:1]]
+    return [*alone, parse_entry("strategy=leader"), parse_entry("strategy=debate,rounds=1")]
+
+
+def contenders_of(entries: Sequence[Entry], settings_of: Callable[[Path | None], Settings]) -> list[Contender]:
     """Give each entry its config and its team. Raises `ConfigError`."""
+    if len(entries) < 2:
+        raise ConfigError("Give two or more contenders, as in `agent=analyst team=desk`, or a file with --contenders.")
     names = [entry.name for entry in entries]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ConfigError(f"Two contenders are called {twice!r}. Give one another name, as in {twice},name=again.")
-    settings = {config: settings_of(config) for config in dict.fromkeys(entry.config for entry in entries)}
     contenders = []
     for entry in entries:
+        settings = settings_of(entry.config)
         try:
-            request = _request(entry, settings[entry.config], is_specialist)
+            request = _request(entry, settings)
         except DSMAError as error:
             raise ConfigError(f"{entry.name}: {error}") from None
-        contenders.append(Contender(entry.name, settings[entry.config], request))
+        contenders.append(Contender(entry.name, settings, request))
     return contenders
 
 
-def _request(entry: Entry, settings: Settings, is_specialist: Callable[..., bool]) -> RunRequest:
+def _request(entry: Entry, settings: Settings) -> RunRequest:
     fields = entry.model_dump(exclude_unset=True, exclude={"name", "config", "agent"}) | {"message": entry.name}
     if entry.agent:
         fields |= {"strategy": Broadcast.name, "agent_names": [entry.agent]}
@@ -170,7 +194,7 @@ def _request(entry: Entry, settings: Settings, is_specialist: Callable[..., bool
     if request.approve_plans:
         raise ConfigError("nobody is there to approve its plans. Give this contender approve_plans=false.")
     leads = request.strategy == LEADER
-    everyone = [agent.name for agent in settings.agents if not leads or is_specialist(agent.name, agent.skills)]
+    everyone = [agent.name for agent in settings.agents if not leads or can_specialise(agent.name, agent.skills)]
     # A cached reply would make repeats agree, and would cost nothing.
     uncached = {} if leads else {"cache": False}
     return request.model_copy(update={"agent_names": request.agent_names or everyone} | uncached)

@@ -1,13 +1,14 @@
 """Sums up scored runs: each contender's means, and how it differs from the baseline."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
 
-from app.evals.statistics import paired_interval, score_interval
+from app.evals.statistics import amount_difference, score_difference, score_interval
 
 Measure = Literal["score", "tokens", "cost", "seconds"]
 MEASURES: tuple[Measure, ...] = ("score", "tokens", "cost", "seconds")
@@ -25,8 +26,11 @@ class ScoredRun(BaseModel, frozen=True):
     """None where the scorer has failed."""
     reason: str
     tokens: int
+    estimated: bool
+    """Whether we counted some of the tokens, for want of the provider's figure."""
     cost: float | None
     seconds: float
+    warnings: list[str]
 
 
 class Estimate(BaseModel, frozen=True):
@@ -56,6 +60,8 @@ class Summary(BaseModel, frozen=True):
     total_cost: float | None
     difference: dict[Measure, Difference]
     """Empty for the baseline."""
+    warnings: dict[str, int]
+    """Each with the number of runs that gave it."""
 
 
 class JudgeUsage(BaseModel, frozen=True):
@@ -74,6 +80,40 @@ class Report(BaseModel, frozen=True):
     judge: JudgeUsage | None
     gate_failures: list[str]
     runs: list[ScoredRun]
+
+    @property
+    def flaw(self) -> str | None:
+        """Why these figures cannot be relied on, whatever the gate says of them."""
+        if unscored := sum(each.unscored for each in self.contenders):
+            return f"The scorer has failed on {unscored} of {len(self.runs)} runs. Fix the cause, and run this again."
+        if all(run.answer is None for run in self.runs):
+            return "Every run has failed. Fix the cause, and run this again with --retry-failed."
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """What a CI job asks of every contender but the baseline."""
+
+    min_score: float | None = None
+    not_worse: bool = False
+    better: bool = False
+
+    def failures(self, summaries: Sequence[Summary]) -> list[str]:
+        baseline, *others = summaries
+        found = []
+        if (self.not_worse or self.better) and baseline.failed == baseline.runs:
+            found.append(f"Every run of the baseline {baseline.name} has failed, so there is nothing to compare with.")
+        for each in others:
+            verdict = each.difference["score"].verdict if "score" in each.difference else None
+            # Rounded, as the mean of 0.1 and 0.7 is a hair under 0.4.
+            if self.min_score is not None and each.score and round(each.score.mean, 9) < self.min_score:
+                found.append(f"{each.name} scores {each.score.mean:.4g}, which is under {self.min_score:g}.")
+            if (self.not_worse or self.better) and verdict == "lower":
+                found.append(f"{each.name} scores lower than {baseline.name}, beyond noise.")
+            elif self.better and verdict != "higher":
+                found.append(f"{each.name} does not score higher than {baseline.name} beyond noise.")
+        return found
 
 
 def summarise(runs: Sequence[ScoredRun], confidence: float) -> list[Summary]:
@@ -105,6 +145,7 @@ def _summary(runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], confidenc
         total_tokens=sum(run.tokens for run in runs),
         total_cost=cost,
         difference={measure: difference for measure, difference in differences.items() if difference},
+        warnings=Counter(warning for run in runs for warning in run.warnings),
     )
 
 
@@ -115,11 +156,8 @@ def _difference(
     shared = [case for case in ours if case in theirs]
     if not shared or (measure == "cost" and any(run.cost is None for run in (*runs, *baseline))):
         return None
-    # Tokens, cost and time have no upper end, so the largest value that was seen stands in for one.
-    scale = 1 if measure == "score" else max(*ours.values(), *theirs.values())
-    mean, low, high = paired_interval([ours[c] for c in shared], [theirs[c] for c in shared], scale, confidence)
-    if measure == "score":
-        low, high = max(low, -1), min(high, 1)
+    interval = score_difference if measure == "score" else amount_difference
+    mean, low, high = interval([ours[case] for case in shared], [theirs[case] for case in shared], confidence)
     verdict: Literal["higher", "lower", "noise"] = "higher" if low > 0 else "lower" if high < 0 else "noise"
     return Difference(mean=mean, low=low, high=high, cases=len(shared), verdict=verdict)
 

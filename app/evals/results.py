@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from muster.exceptions import ConfigError
 from muster.run.views import RunView, Status
+from muster.security import without_known_secrets
 
 _OPENING = b'{"kind":"'
 
@@ -45,22 +47,35 @@ class Result(BaseModel, frozen=True):
     turns: list[Turn] = []
 
     @classmethod
-    def of(cls, run: RunView, **labels: object) -> Self:
+    def of(cls, run: RunView, secrets: Sequence[str], **labels: object) -> Self:
+        """A program or a tool may put a key into an answer, so `secrets` are taken out of every text."""
+
+        def safe(text: str | None) -> str | None:
+            return text and without_known_secrets(text, *secrets)
+
         total = run.usage.total
         is_priced = all(turn.usage.cost for turn in run.turns if turn.usage.total_tokens)
         has_answered = run.status is Status.SUCCEEDED
         return cls.model_validate(
             {
-                "answer": (run.final or "") if has_answered else None,
-                "error": None if has_answered else ": ".join(filter(None, (run.error, run.detail))),
-                "warnings": run.warnings,
+                "answer": safe(run.final or "") if has_answered else None,
+                "error": None if has_answered else safe(": ".join(filter(None, (run.error, run.detail)))),
+                "warnings": list(map(safe, run.warnings)),
                 "prompt_tokens": total.prompt_tokens,
                 "completion_tokens": total.completion_tokens,
                 "tokens": total.total_tokens,
                 "estimated": run.usage.estimated,
                 "cost": run.usage.cost if is_priced else None,
                 "seconds": ((run.ended_at or run.created_at) - run.created_at).total_seconds(),
-                "turns": [turn.model_dump(include=set(Turn.model_fields)) for turn in run.turns],
+                "turns": [
+                    {
+                        "agent": turn.agent,
+                        "part": turn.part,
+                        "text": safe(turn.text),
+                        "error": safe(turn.detail or turn.error),
+                    }
+                    for turn in run.turns
+                ],
             }
             | labels
         )

@@ -23,9 +23,20 @@ def score_interval(scores: Sequence[float], confidence: float) -> Interval:
     return Interval(mean, max(low, 0), min(high, 1))
 
 
-def paired_interval(ours: Sequence[float], baseline: Sequence[float], scale: float, confidence: float) -> Interval:
-    """For the mean of `ours` minus `baseline`, case by case. `scale` is how far apart the two could be in a case."""
-    return _padded([a - b for a, b in zip(ours, baseline, strict=True)], (-scale, scale), confidence)
+def score_difference(ours: Sequence[float], baseline: Sequence[float], confidence: float) -> Interval:
+    """For the mean of `ours` minus `baseline`, case by case. One made-up case is won, and one is lost."""
+    mean, low, high = _padded([a - b for a, b in zip(ours, baseline, strict=True)], (-1, 1), confidence)
+    return Interval(mean, max(low, -1), min(high, 1))
+
+
+def amount_difference(ours: Sequence[float], baseline: Sequence[float], confidence: float) -> Interval:
+    """The same for tokens, cost or time, whose scale has no end.
+
+    The made-up cases lie one whole run of the dearer side above and below the mean difference.
+    """
+    differences = [a - b for a, b in zip(ours, baseline, strict=True)]
+    mean, one_run = fmean(differences), max(fmean(ours), fmean(baseline))
+    return _padded(differences, (mean - one_run, mean + one_run), confidence)
 
 
 def _padded(values: Sequence[float], made_up: Sequence[float], confidence: float) -> Interval:

@@ -1,22 +1,22 @@
-"""Does the runs that the results file lacks, each as an ordinary run."""
+"""Makes each trial an ordinary run, in this process."""
 
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from app.adapters.cli.runs.files import upload
 from app.adapters.cli.runs.following import NOUNS
-from app.adapters.cli.runs.gateway import Gateway
-from app.adapters.cli.runs.local import local_gateway
+from app.adapters.cli.runs.local import Local, local_gateway
 from app.evals.cases import Case
 from app.evals.contenders import Contender, digest
 from app.evals.results import Result
 from app.runs.requests import RunRequest
+from app.settings import Settings
 from muster.exceptions import ConfigError, DSMAError
 from muster.run.events import InputRequested, RunFinished
 from muster.run.views import RunView
@@ -50,52 +50,67 @@ def plan_trials(cases: Sequence[Case], contenders: Sequence[Contender], repeats:
     return trials
 
 
+@dataclass(frozen=True, slots=True)
+class Runner:
+    """Runs trials under one config."""
+
+    gateway: Local
+    _file_ids: dict[Path, str] = field(default_factory=dict)
+
+    async def prepare(self, contender: Contender, cases: Iterable[Case]) -> None:
+        """Check a contender, and upload the files of its cases. This calls no model. Raises `ConfigError`."""
+        settings, culprit = contender.settings, contender.name
+        try:
+            await self.gateway.check(contender.request)
+            for model in contender.models if settings.upstream.kind == "embedded" and not settings.demo else ():
+                model.key()
+            for case in cases:
+                culprit = case.where
+                for path in case.files.keys() - self._file_ids.keys():
+                    self._file_ids[path] = await upload(self.gateway, path)
+        except DSMAError as error:
+            raise ConfigError(f"{culprit}: {error}") from None
+
+    async def run_trial(self, trial: Trial) -> Result:
+        case, contender = trial.case, trial.contender
+        asked = {"message": case.question, "history": case.history, "files": [self._file_ids[f] for f in case.files]}
+        run = await self.run(contender.request.model_copy(update=asked))
+        labels = {"kind": "run", "key": trial.key, "contender": contender.name, "case": case.id, "repeat": trial.repeat}
+        return Result.of(run, contender.secrets, **labels)
+
+    async def run(self, request: RunRequest) -> RunView:
+        """Return the finished run. One that asks for a person is cancelled, as nobody is there."""
+        run_id = (await self.gateway.start(request)).run_id
+        async with aclosing(self.gateway.follow(run_id)) as events:
+            async for event in events:
+                if isinstance(event, RunFinished):
+                    return event
+                if isinstance(event, InputRequested):
+                    why = {
+                        "error": "needs a person",
+                        "detail": f"A {NOUNS[event.kind]} of {event.agent} waited for one.",
+                    }
+                    return (await self.gateway.cancel(run_id)).model_copy(update=why)
+        raise DSMAError("The run was deleted.")
+
+
 @asynccontextmanager
-async def open_gateways(contenders: Iterable[Contender]) -> AsyncIterator[dict[str, Gateway]]:
-    """Give each contender's gateway by its name, once all are checked. Raises `ConfigError`.
+async def open_runners() -> AsyncIterator[Callable[[Settings], Awaitable[Runner]]]:
+    """Give a function that opens one runner for each config.
 
-    Each config gets a temporary database, so that the user's conversations stay as they are.
+    Each has a temporary database, so that the user's conversations stay as they are.
     """
+    runners: dict[int, Runner] = {}
+
+    async def runner_for(settings: Settings) -> Runner:
+        if id(settings) not in runners:
+            folder = Path(opened.enter_context(TemporaryDirectory(prefix="muster-eval-")))
+            apart = settings.model_copy(update={"data_dir": folder, "database_url": None})
+            runners[id(settings)] = Runner(await opened.enter_async_context(local_gateway(apart)))
+        return runners[id(settings)]
+
     async with AsyncExitStack() as opened:
-        of_config, gateways = {}, dict[str, Gateway]()
-        for contender in contenders:
-            settings = contender.settings
-            if id(settings) not in of_config:
-                folder = Path(opened.enter_context(TemporaryDirectory(prefix="muster-eval-")))
-                apart = settings.model_copy(update={"data_dir": folder, "database_url": None})
-                of_config[id(settings)] = await opened.enter_async_context(local_gateway(apart))
-            gateways[contender.name] = of_config[id(settings)]
-            try:
-                await of_config[id(settings)].check(contender.request)
-                for model in contender.models if settings.upstream.kind == "embedded" and not settings.demo else ():
-                    model.key()
-            except DSMAError as error:
-                raise ConfigError(f"{contender.name}: {error}") from None
-        yield gateways
-
-
-async def run_trial(gateway: Gateway, trial: Trial) -> Result:
-    case, labels = trial.case, {"kind": "run", "key": trial.key, "contender": trial.contender.name}
-    try:
-        files = [await upload(gateway, path) for path in case.files]
-    except DSMAError as error:
-        raise ConfigError(f"{case.where}: {error}") from None
-    asked = {"message": case.question, "history": case.history, "files": files}
-    run = await run_unattended(gateway, trial.contender.request.model_copy(update=asked))
-    return Result.of(run, **labels, case=case.id, repeat=trial.repeat)
-
-
-async def run_unattended(gateway: Gateway, request: RunRequest) -> RunView:
-    """Return the finished run. One that asks for a person is cancelled, as nobody is there."""
-    run_id = (await gateway.start(request)).run_id
-    async with aclosing(gateway.follow(run_id)) as events:
-        async for event in events:
-            if isinstance(event, RunFinished):
-                return event
-            if isinstance(event, InputRequested):
-                detail = f"Nobody is there to decide the {NOUNS[event.kind]} of {event.agent}."
-                return (await gateway.cancel(run_id)).model_copy(update={"error": "needs a person", "detail": detail})
-    raise DSMAError("The run was deleted.")
+        yield runner_for
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:

@@ -1,15 +1,13 @@
 """What a command needs of the place where its runs are."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import IO, Protocol
 
 from app.runs.requests import PendingDecision, RunRequest
 from app.runs.views import RunPage, RunReceipt
-from muster.messages import ORCHESTRATION
 from muster.run.events import LogEvent
 from muster.run.views import RunView, Status
 from muster.security import Role
-from muster.strategies.leader import DEFAULT_LEADER
 
 RECONNECT_SECONDS = 60
 """How long a server that has gone is waited for, once a run is under way."""
@@ -40,7 +38,3 @@ class Gateway(Protocol):
         """Return the file's id."""
 
     def download(self, file_id: str) -> AsyncGenerator[bytes]: ...
-
-
-def can_specialise(name: str, skills: Sequence[str]) -> bool:
-    return name != DEFAULT_LEADER and ORCHESTRATION not in skills

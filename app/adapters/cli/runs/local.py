@@ -6,8 +6,8 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from app.adapters.cli.runs.gateway import can_specialise
 from app.auth.first_token import ADMIN
+from app.run_options import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
 from app.runs.views import RunPage, RunReceipt
 from app.services import Services, open_services

@@ -15,9 +15,10 @@ import httpx
 from pydantic import BaseModel, HttpUrl, ValidationError
 
 from app.adapters.addresses import is_loopback
-from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, can_specialise
+from app.adapters.cli.runs.gateway import RECONNECT_SECONDS
 from app.auth.first_token import kept_token
 from app.errors import BadRequest, Conflict, TooMany, Unauthorized, Unavailable
+from app.run_options import can_specialise
 from app.runs.requests import PendingDecision, RetryRequest, RunRequest
 from app.runs.views import PendingPage, RunPage, RunReceipt
 from muster import sse
