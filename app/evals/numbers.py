@@ -5,22 +5,32 @@ import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,100})(?:\.\d{1,100})?|(?<!\.)\.\d{1,100}"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,100})(?:\.\d{1,100})?|(?<!\.)\.\d{1,100}"
 _NUMBER = re.compile(
     rf"""(?P<minus>(?<![\w)%-])-[$€£¥]?)?
-    (?<![A-Za-z\d^])(?P<digits>{_DIGITS})(?P<exponent>[eE][-+]?\d{{1,3}}\b)?
+    (?<![A-Za-z\d^])(?:(?P<whole>\d{{1,100}})\ +(?=\d\d?/[1-9]\d?(?![.,]?\d)))?
+    (?P<digits>{_DIGITS})(?P<exponent>[eE][-+]?\d{{1,3}}\b)?
     (?:\ ?/\ ?(?P<divisor>[1-9]\d{{0,99}})(?![.,]?\d))?
     (?P<percent>\ ?(?:%|percent\b))?""",
     re.X,
 )
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_BEFORE_A_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)")
 _DECORATION = re.compile(r"\\[,!]|\\(?=[$%])|\*\*|`")
+_SYMBOLS = str.maketrans({"−": "-", "²": "^2", "³": "^3"})
+_NO_LIST_ITEM = r"(?!\d+[.)][ ]+\w)"
 _MARKS = (
-    re.compile(r"^[ \t]*####[ \t]*(?=[-$€£¥.]*\d)(?!\d+[.)] +\w)(.*)|(?<=\S) +####(.*)", re.M),
+    re.compile(rf"(?:^|(?<=\S) )[ \t]*+####[ \t]*+{_NO_LIST_ITEM}([-$€£¥.]*\d.*)", re.M),
     re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
-    re.compile(r"(?:\banswer(?: is\b:?| ?[:=])|答案[是为:]:?)\s*((?:(?!\. )[^\n。])*)", re.I),
+    # Models also write "Answer:" before their working, so here the number must come at once, and begin no sum.
+    re.compile(
+        rf"""(?:\banswer(?:\ is\b:?|\ ?[:=])|答案[是为:]:?)[ \t]*+(?:\n\s*+{_NO_LIST_ITEM})?
+        (?:about\ |approximately\ )?([-$€£¥.]*\d[\d,./]*+(?:\ \d+/\d+|e[-+]?\d+)?+(?:\ ?%|\ percent)?+)
+        (?!\ ?[-+*/x×=]\ ?[$\d])""",
+        re.I | re.X,
+    ),
 )
-"""The ways to point at an answer, surest first. A numbered Markdown heading is not one."""
+"""The ways to point at an answer, surest first. A numbered heading or list item is not one."""
 
 
 class Number(NamedTuple):
@@ -42,7 +52,7 @@ def final_number(text: str) -> Number | None:
     for mark in _MARKS:
         for found in reversed(list(mark.finditer(text))):
             # Of "3 * 6 = 18" the result counts.
-            if number := _NUMBER.search(found[found.lastindex or 0].rpartition("=")[2]):
+            if number := _NUMBER.search(found[1].rpartition("=")[2]):
                 return _read(number)
     numbers = list(_NUMBER.finditer(text))
     return _read(numbers[-1]) if numbers else None
@@ -55,10 +65,12 @@ def stated_number(text: str) -> Number | None:
 
 
 def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).translate({0x2212: "-", 0x2044: "/"}).replace("{,}", ",")
+    text = _BEFORE_A_FRACTION.sub(" ", text.translate(_SYMBOLS))
+    text = unicodedata.normalize("NFKC", text).replace("\N{FRACTION SLASH}", "/").replace("{,}", ",")
     return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
 
 
 def _read(found: re.Match[str]) -> Number:
     value = Fraction(found["digits"].replace(",", "") + (found["exponent"] or "")) / int(found["divisor"] or 1)
+    value += int(found["whole"] or 0)
     return Number(-value if found["minus"] else value, bool(found["percent"]), found[0])

@@ -32,11 +32,11 @@ def score_difference(ours: Sequence[float], baseline: Sequence[float], confidenc
 def amount_difference(ours: Sequence[float], baseline: Sequence[float], confidence: float) -> Interval:
     """The same for tokens, cost or time, whose scale has no end.
 
-    The made-up cases lie one whole run of the dearer side above and below the mean difference.
+    The made-up cases lie above and below the mean difference by the largest amount that was seen.
     """
     differences = [a - b for a, b in zip(ours, baseline, strict=True)]
-    mean, one_run = fmean(differences), max(fmean(ours), fmean(baseline))
-    return _padded(differences, (mean - one_run, mean + one_run), confidence)
+    mean, largest = fmean(differences), max(*ours, *baseline)
+    return _padded(differences, (mean - largest, mean + largest), confidence)
 
 
 def _padded(values: Sequence[float], made_up: Sequence[float], confidence: float) -> Interval:
