@@ -1,9 +1,11 @@
 """Muster's commands as real processes."""
 
 import asyncio
+import os
+import pty
 import re
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,6 +44,20 @@ async def started(*command, **options):
 
 async def run_muster(*arguments, **options):
     return await run(MUSTER, *arguments, **options)
+
+
+async def on_a_terminal(*arguments):
+    """Runs a command that must succeed, and gives all that it wrote to its terminal."""
+    ours, theirs = pty.openpty()
+    environment, screen = os.environ | {"TERM": "xterm", "COLUMNS": "200"}, b""
+    async with started(MUSTER, *arguments, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with suppress(OSError):
+            while more := await asyncio.to_thread(os.read, ours, 4096):
+                screen += more
+        assert await process.wait() == 0
+    os.close(ours)
+    return screen
 
 
 @dataclass

@@ -3,11 +3,9 @@
 import asyncio
 import json
 import os
-import pty
 import re
 import shlex
 import shutil
-from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
@@ -17,7 +15,7 @@ from tests.conftest import KEY
 from tests.support.bank import BANK, ledger
 from tests.support.docs import blocks
 from tests.support.evals import MOCKS, right, runs_of, sums, wrong
-from tests.support.processes import MUSTER, ROOT, run_muster, started
+from tests.support.processes import ROOT, on_a_terminal, run_muster
 from tests.support.scripted_model import calls, dispatches, refuses, says
 from tests.support.tools import with_tools
 
@@ -204,16 +202,7 @@ async def test_no_secret_reaches_an_output(configure, model, evaluate, home):
 async def test_a_terminal_gets_a_bar(configure, home):
     configure(agents=MOCKS)
     (home / "c.csv").write_text("question,expected\nSay 1,1\n")
-    ours, theirs = pty.openpty()
-    options = {"stdout": theirs, "stderr": theirs, "env": os.environ | {"TERM": "xterm", "COLUMNS": "100"}}
-    screen = b""
-    async with started(MUSTER, "eval", "c.csv", "agent=researcher", "agent=writer", **options) as process:
-        os.close(theirs)
-        with suppress(OSError):
-            while more := await asyncio.to_thread(os.read, ours, 4096):
-                screen += more
-        assert await process.wait() == 0
-    os.close(ours)
+    screen = await on_a_terminal("eval", "c.csv", "agent=researcher", "agent=writer")
     assert (b"2/2" in screen, b"0 failed" in screen, b"scored 1" in screen) == (True, True, False)
 
 

@@ -1,13 +1,10 @@
 """Whatever users, models and providers write, each command shows as text."""
 
-import asyncio
 import json
 import os
-import pty
 import re
-from contextlib import suppress
 
-from tests.support.processes import MUSTER, run_muster, started
+from tests.support.processes import on_a_terminal, run_muster
 from tests.support.scripted_model import dispatches, refuses, replies, says
 from tests.support.teams import on_model
 
@@ -36,15 +33,7 @@ async def test_a_run_in_a_pipe_forges_no_line_and_its_json_loses_nothing(gateway
 async def test_a_terminal_gets_no_sequence_or_markup_of_theirs(configure, model):
     configure()
     model.script(dispatches(writer=HOSTILE), says(HOSTILE), writer=says(HOSTILE))
-    ours, theirs = pty.openpty()
-    environment, screen = os.environ | {"TERM": "xterm", "COLUMNS": "200"}, b""
-    async with started(MUSTER, "ask", "Why?", stdout=theirs, stderr=theirs, env=environment) as process:
-        os.close(theirs)
-        with suppress(OSError):
-            while more := await asyncio.to_thread(os.read, ours, 4096):
-                screen += more
-        assert await process.wait() == 0
-    os.close(ours)
+    screen = await on_a_terminal("ask", "Why?")
     assert re.findall("\x1b]|[\x07\x08\x9b\u2028\u202e\u2066]", screen.decode()) == []
     assert "<]0;title2J[/bold][red]:smile:" in screen.decode().rpartition("Answer")[2]
 
