@@ -59,10 +59,10 @@ agents:
 
   - name: analyst
     kind: model
-    description: Weighs options, numbers and risks.
+    description: Does calculations, and weighs options and risks.
     system_prompt: >-
-      You are an analyst. Compare the options in your task, show the figures that you rely on, and name the main risks.
-      End with one recommendation, and what would change it. Be brief, and write in the language of the task.
+      You are an analyst. Work through a calculation step by step, and end with its result. Where there are options,
+      compare them, name the main risks, and recommend one. Be brief, and write in the language of the task.
 
   - name: writer
     kind: model
