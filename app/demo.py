@@ -24,7 +24,6 @@ _MAX_SPECIALISTS = 12
 _LABEL = "[scripted demo]"
 _DUTY = re.compile(r"^- ([^:\n]+)", re.M)
 _ROSTER = re.compile(r"(?:Your specialists|their duties|其职责):\n((?:- .*\n)+)")
-_TAGS = re.compile(rf"</?(?:{prompts.USER}|{prompts.TASK})>")
 _TASKS = ("Gather the facts on", "Weigh the options for", "Draft a short answer to")
 
 
@@ -81,11 +80,11 @@ class _DemoResponse:
 def _reply(body: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
     system = "".join(message["content"] for message in body["messages"] if message["role"] == "system")
     heard = [message["content"] for message in body["messages"] if message["role"] == "user"] or [""]
-    subject = _TAGS.sub("", heard[-1].rpartition("\n\n")[2]).strip()[:200]
+    subject = heard[-1].rpartition("\n\n")[2].removeprefix(prompts.YOUR_TASK.format(task="")).strip()[:200]
     tools = {tool["function"]["name"] for tool in body.get("tools", ())}
     if system.startswith(prompts.SUMMARISE):
         return f"{_LABEL} A real model would sum up the conversation here.", []
-    if not tools & {ORCHESTRATION, prompts.USE_RESULT.name}:
+    if not tools & {ORCHESTRATION, prompts.RESULT_TOOL.name}:
         return (
             f'{_LABEL} My task was "{subject}". A real model would do it here, while my teammates do theirs. '
             "I only follow a script, so these words are my result."

@@ -9,7 +9,7 @@ BROADCASTERS = (*SPECIALISTS, "epsilon")
 TOKENS = 200
 TOKEN_BYTES = 5
 SUMMARY_BYTES = 1000
-ASKED = re.compile(r"Write (\d+) bytes\.(?:\n</your_task>)?$")
+ASKED = re.compile(r"Write (\d+) bytes\.$")
 TO_MEMBERS = re.compile(r"(?:Question (\d+)\. )?Ask (\d+) members for (\d+) bytes each\.")
 QUESTION = "What should we do?"
 

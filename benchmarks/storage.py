@@ -1,6 +1,7 @@
 """What a conversation takes on disk, and what a long thread costs a turn. Exits with 1 where the target is missed."""
 
 import asyncio
+import statistics
 import sys
 
 from benchmarks.contenders import Muster, check
@@ -10,7 +11,7 @@ from benchmarks.serving import served
 
 TURNS, BYTES_IN, BYTES_OUT = 200, 100, 2000
 MAX_RATIO = 3
-THREAD_LENGTHS = (0, 200, 2000)
+THREAD_LENGTHS = (200, 2000)
 MAX_CPU_RATIO = 1.5
 MEASURED_TURNS = 40
 REPEATS = 3
@@ -31,9 +32,10 @@ async def bytes_stored() -> int:
 
 
 async def cpu_of_a_turn() -> list[float]:
-    """In ms, for each length. The messages are by turns a task's size and an answer's."""
-    costs = []
+    """In ms: on fresh threads, and for each length. The messages are by turns a task's size and an answer's."""
     async with served(Muster()) as gateway:
+        await gateway.turn(await gateway.team(), asking_for(BYTES_IN))
+        sides = [[await gateway.team() for _ in range(MEASURED_TURNS)]]
         for length in THREAD_LENGTHS:
             threads = await gateway.team()
             kinds = [("human", BYTES_IN), ("ai", BYTES_OUT)] * (length // 2)
@@ -42,8 +44,11 @@ async def cpu_of_a_turn() -> list[float]:
             async with gateway.http.post(path, json={"values": {"messages": messages}}) as response:
                 check(len((await response.json())["values"]["messages"]) > length, "a thread is too short")
             await gateway.turn(threads, asking_for(BYTES_IN))
+            sides.append([threads] * MEASURED_TURNS)
+        costs = []
+        for teams in sides:
             cpu = gateway.cpu
-            for _ in range(MEASURED_TURNS):
+            for threads in teams:
                 await gateway.turn(threads, asking_for(BYTES_IN))
             costs.append((gateway.cpu - cpu) * 1000 / MEASURED_TURNS)
     return costs
@@ -54,11 +59,13 @@ async def main() -> bool:
     ratios, stored = [size / text for size in sizes], spread([size / 1000 for size in sizes], 0)
     print("| Measure | Muster | The text | Ratio |\n|---|---|---|---|")
     print(f"| Stored after {TURNS} turns, kB | {stored} | {text / 1000:.0f} | {spread(ratios, 2)} |")
-    print("\n| Messages on the thread | CPU a turn, ms |\n|---|---|")
-    for length, *costs in zip(THREAD_LENGTHS, *[await cpu_of_a_turn() for _ in range(REPEATS)], strict=True):
-        print(f"| {length:,} | {spread(costs, 0)} |")
-    met = max(ratios) <= MAX_RATIO
-    print(f"\nAt most {MAX_RATIO} times the text: {'met' if met else 'MISSED'}.")
+    print("\n| Messages on the thread | CPU a turn, ms | Over a fresh thread |\n|---|---|---|")
+    fresh, *long = zip(*[await cpu_of_a_turn() for _ in range(REPEATS)], strict=True)
+    for length, costs in zip((0, *THREAD_LENGTHS), (fresh, *long), strict=True):
+        growth = statistics.median(costs) / statistics.median(fresh)
+        print(f"| {length:,} | {spread(list(costs), 1)} | {growth:.2f} |")
+    met = max(ratios) <= MAX_RATIO and growth <= MAX_CPU_RATIO
+    print(f"\nAt most {MAX_RATIO} times the text, and {MAX_CPU_RATIO} times the CPU: {'met' if met else 'MISSED'}.")
     return met
 
 

@@ -77,7 +77,7 @@ async def measure(team: TeamOnMuster | TeamOnAgno, size: int, questions: int = Q
     check(len(bodies) >= questions * (size + 2), "a call is missing")
     prompts = [orjson.dumps(body.get("tools", [])) + orjson.dumps(body["messages"]) for body in bodies]
     known = sum(
-        max((len(os.path.commonprefix([prompt, earlier])) for earlier in prompts[:at]), default=0)
+        max((len(os.path.commonprefix([prompt, earlier])) for earlier in prompts[:at]), default=0)  # noqa: RUF071
         for at, prompt in enumerate(prompts)
     )
     whole = sum(map(len, prompts))
@@ -92,9 +92,8 @@ async def compare(agno_python: str) -> bool:
         teams = (TeamOnMuster(size=size), TeamOnMuster(size=size, full_history=True), agno)
         sides = [await measure(team, size) for team in teams]
         for label, target, ours, full, theirs in zip(LABELS, TARGETS, *sides, strict=True):
-            print(
-                f"| {size} | {label} | {ours / 1000:.1f} | {theirs / 1000:.1f} | {ours / theirs:.2f} | {full / theirs:.2f} |"
-            )
+            sizes = f"{ours / 1000:.1f} | {theirs / 1000:.1f}"
+            print(f"| {size} | {label} | {sizes} | {ours / theirs:.2f} | {full / theirs:.2f} |")
             met &= ours / theirs <= target
     for full_history in (False, True):
         small = await measure(TeamOnMuster(window=SMALL_WINDOW, full_history=full_history), 2, SMALL_QUESTIONS)

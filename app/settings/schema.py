@@ -216,7 +216,7 @@ class Config(Section, BaseSettings):
     language: AnyCase[Literal["zh", "en"]] = "zh"
     """Of notices, briefings and status text: `zh` or `en`."""
     full_history: bool = False
-    """Send each model its whole thread as it is stored, notices and all, and cut the oldest where the window is full."""
+    """Send each model its whole thread as it is stored, and cut the oldest messages where the window is full."""
     default_model: str | None = None
     """For an agent that names none. Default: the first that has its key, or needs none. On DeerFlow, DeerFlow's."""
     models: list[ModelConfig] = []

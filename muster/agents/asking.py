@@ -99,9 +99,8 @@ class Asking:
             self.turn.warnings.append(f"{self.turn.spec.agent} lacked {lacking}: model {config.name!r} takes no tools.")
         if not (adapt := self.prompt.without_tools):
             return await self._richest_reply(model, history, ())
-        instructions, history = await adapt(history, self.room_in(config))
-        adapted = replace(self, prompt=replace(self.prompt, instructions=instructions))
-        return await adapted._richest_reply(model, history, ())
+        adapted = await adapt(replace(self.prompt, messages=history), self.room_in(config))
+        return await replace(self, prompt=adapted)._richest_reply(model, adapted.messages, ())
 
     async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         """Ask with the provider's structured output and with the files' images, and without what it then refuses."""

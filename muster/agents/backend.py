@@ -26,7 +26,7 @@ _calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
 
 
 Aside = Callable[[str, Sequence[Message]], Awaitable[str]]
-"""Asks an agent's model with this system prompt and these messages. The call is billed, and is no part of the answer."""
+"""Asks an agent's model with this system prompt and these messages. That is billed, and is no part of its answer."""
 
 
 class PromptBuilder(Protocol):
@@ -63,8 +63,8 @@ class Prompt:
     """A call of that tool ends the turn even where it was not offered."""
     answer_tool: tuple[Tool, Callable[[dict[str, Any]], Answer]] | None = None
     """A tool whose call is the turn's answer, and what gives that answer for its arguments or raises `ToolFailed`."""
-    without_tools: Callable[[Sequence[Message], int], Awaitable[tuple[str, Sequence[Message]]]] | None = None
-    """For a model that takes no tools: makes other instructions and messages from these messages and free tokens."""
+    without_tools: Callable[["Prompt", int], Awaitable["Prompt"]] | None = None
+    """Adapts the prompt to a model that takes no tools, and has that many tokens of room."""
 
     @classmethod
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":

@@ -25,22 +25,24 @@ from muster.teams.jobs import (
     users_words_in,
     with_run_last,
 )
-from muster.teams.messages import Kind, ThreadMessage, as_message, for_model, kind_of, text_of
+from muster.teams.messages import Kind, ThreadMessage, as_message, calls_of, for_model, kind_of, text_of
 from muster.teams.prompts import Member
 from muster.teams.recall import Archive, in_brief
 from muster.teams.summaries import Summaries, Summariser, Summary
 from muster.tools.toolbox import ToolFailed
 from muster.usage import estimate_tokens
 
-_LEADERS_CHARS, _SPECIALISTS_CHARS = (500, 1000), (240, 200)
+_AMPLE_CHARS, _SPARE_CHARS = (500, 1000), (240, 200)
 """How much of an earlier job is shown: of its answer, and of its results together."""
-_RECENT_SHARE = 0.1
+_AMPLE_WINDOW = 16_000
+"""Tokens from which a leader is shown the larger amount. A specialist always gets the smaller."""
+_RECENT_SHARE = 0.05
 """Of a prompt's room, for the jobs that a new summary leaves out. It is small, so that summaries are rare."""
 _TOOLS_TOKENS = 400
 """About what Muster's own tools take."""
 _MAX_RECALLED_TOKENS = 8000
-_RECALL_HERE = Message.of("user", "", id="recalled")
-"""Marks the place for passages of earlier jobs. As it is empty, no model is sent it."""
+_PRESENT_JOB = Message.of("user", "", id="present job")
+"""Marks where the present job begins. As it is empty, no model is sent it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,18 +68,20 @@ class ThreadContext:
     leader_skill: str | None
     """Given where the agent leads."""
     _members: Sequence[Member] = field(default=(), init=False)
+    _window: int = field(default=0, init=False)
 
     def as_stored(self) -> list[Message]:
         return for_model(self.history, self.new, leading=self._leads)
 
     async def build(self, prompt: Prompt, room: int, window: int, ask: Aside) -> Prompt:
+        self._window = window
         if self.setting.members:
             self._members = await self.setting.members()
         instructions = self._instructions(with_tools=True)
         *earlier, present = self._jobs
         room -= estimate_tokens(instructions) + _TOOLS_TOKENS
         recent = [*self._earlier(earlier[-1], len(earlier), is_last=True)] if earlier else []
-        recent += [_RECALL_HERE, *self._present(present, len(earlier) + 1)]
+        recent += [_PRESENT_JOB, *self._present(present)]
         summariser = Summariser(self.setting.summaries, window, max(room, 1), ask, self.turn)
         summary, past = await self._past(earlier[:-1], summariser, size_of(recent))
 
@@ -88,7 +92,7 @@ class ThreadContext:
             instructions=instructions,
             tools=[Archive(earlier).tool(max(room // 3, 200))] if is_shortened else [],
             offers_ending_tool=self._may_dispatch,
-            answer_tool=(prompts.USE_RESULT, partial(self._result_to_use, present)) if self._leads else None,
+            answer_tool=(prompts.RESULT_TOOL, partial(self._result_to_use, present)) if self._leads else None,
             without_tools=partial(self._without_tools, is_shortened),
         )
 
@@ -126,7 +130,7 @@ class ThreadContext:
         yield from (as_message(each, Keep.ALWAYS) for each in (*self.history, *self.new) if each["type"] == "system")
         for message in self.setting.leaders_thread or ():
             if message["type"] == "system":
-                yield Message.of("user", prompts.tagged(prompts.USER, text_of(message)), keep=Keep.LAST)
+                yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=Keep.LAST)
 
     # Earlier jobs.
 
@@ -155,9 +159,9 @@ class ThreadContext:
         if not job.led:
             for message in job.messages:
                 keep = Keep.LAST if users_words_in(message) else Keep.LEAST if kind_of(message) else Keep.WHILE_ROOM
-                yield from self._shown(message, Keep.IN_PART if is_last and message is job.answer else keep, number)
+                yield from self._shown(message, Keep.IN_PART if is_last and message is job.answer else keep)
             return
-        answer_chars, result_chars = _LEADERS_CHARS if self._leads else _SPECIALISTS_CHARS
+        answer_chars, result_chars = _AMPLE_CHARS if self._leads and self._window >= _AMPLE_WINDOW else _SPARE_CHARS
         shown = in_brief(job, number, None if is_last else answer_chars, result_chars)
         # A model imitates its own messages, so it gets only whole ones as its own.
         if self._leads and job.answer and (is_last or len(text_of(job.answer)) <= answer_chars):
@@ -166,12 +170,13 @@ class ThreadContext:
 
     # The present job.
 
-    def _present(self, job: Job, number: int) -> Iterator[Message]:
+    def _present(self, job: Job) -> Iterator[Message]:
         if self._is_specialist:
             # The turn itself hears the messages that steer its run.
             for words in filter(None, (users_words_in(each) for each in job.led if kind_of(each) != Kind.STEERING)):
-                yield Message.of("user", prompts.tagged(prompts.USER, words, job=number), keep=Keep.LAST)
+                yield Message.of("user", prompts.quoted(prompts.USER, words), keep=Keep.LAST)
         new = {message["id"] for message in self.new}
+        called = {call["id"] for each in job.messages if each["type"] == "ai" for call in calls_of(each)}
         plan: list[Dispatch] = []
         messages = (each for each in job.messages if not (job.led and kind_of(each) == Kind.REQUEST))
         for is_plan, group in groupby(messages, lambda message: kind_of(message) == Kind.DISPATCH):
@@ -183,13 +188,17 @@ class ThreadContext:
             for message in group:
                 if self._leads and message["type"] == "ai":
                     plan = plan_in(message, self.setting.specialists) or []
-                if message["id"] in new:
-                    yield from self._shown(message, Keep.ALWAYS, number, plan)
+                if message["type"] == "tool" and message.get("tool_call_id") not in called:
+                    # A retry has made a call of an earlier job's.
+                    made = f"- {message.get('name')} => {text_of(message)}"
+                    yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=Keep.IN_PART)
+                elif message["id"] in new:
+                    yield from self._shown(message, Keep.ALWAYS, plan)
                 elif text_of(message) not in prompts.REWORDED:  # Such a reminder was about its own moment.
                     is_users = message["type"] == "human" and not self._is_specialist and users_words_in(message)
-                    yield from self._shown(message, Keep.LAST if is_users else Keep.IN_PART, number, plan)
+                    yield from self._shown(message, Keep.LAST if is_users else Keep.IN_PART, plan)
 
-    def _shown(self, stored: ThreadMessage, keep: Keep, job: int, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
+    def _shown(self, stored: ThreadMessage, keep: Keep, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
         """Give a message whole, marked with who said it. `plan` has the tasks that the prompt has just shown."""
         kind, text = kind_of(stored), text_of(stored)
         if kind == Kind.BRIEFING or stored["type"] == "system":
@@ -204,13 +213,11 @@ class ThreadContext:
         elif kind == Kind.DISPATCH:
             text = prompts.tasks([report_in(stored)])
         elif kind == Kind.REQUEST:
-            text = prompts.tagged(prompts.USER, request_in(stored))
+            text = prompts.quoted(prompts.USER, request_in(stored))
         elif kind in (Kind.REMINDER, Kind.CORRECTION):
             text = self._reminder(text)
         elif self._is_specialist and kind is None:
-            text = prompts.tagged(prompts.TASK, text)
-        elif self._leads or self._is_specialist:
-            text = prompts.tagged(prompts.USER, text, job=job)
+            text = prompts.YOUR_TASK.format(task=text)
         yield Message.of("user", text, keep=keep, id=stored["id"])
 
     def _reminder(self, stored: str) -> str:
@@ -221,7 +228,7 @@ class ThreadContext:
 
     def _without_plan(self, stored: ThreadMessage, keep: Keep, plan: Sequence[Dispatch]) -> Message | None:
         """Put a leader's plan into words for its last call, in which it must not see a form to imitate."""
-        has_acted = any(call["name"] != ORCHESTRATION for call in stored.get("tool_calls") or ())
+        has_acted = any(call["name"] != ORCHESTRATION for call in calls_of(stored))
         if not (self._leads and plan and stored["type"] == "ai") or self._may_dispatch or has_acted:
             return None
         tasks = "\n".join(f"- {agent}: {task}" for agent, task in plan)
@@ -242,26 +249,36 @@ class ThreadContext:
 
     # A model that takes no tools.
 
-    async def _without_tools(
-        self, is_shortened: bool, history: Sequence[Message], room: int
-    ) -> tuple[str, list[Message]]:
+    async def _without_tools(self, is_shortened: bool, prompt: Prompt, room: int) -> Prompt:
         """It cannot ask for earlier results, so it gets those that share most words with its job, as room allows."""
-        instructions, messages = self._instructions(with_tools=False), list(history)
-        room = min(room - estimate_tokens(instructions) - size_of(history) - _TOOLS_TOKENS, _MAX_RECALLED_TOKENS)
+        instructions = self._instructions(with_tools=False) + prompt.instructions.removeprefix(
+            self._instructions(with_tools=True)
+        )
+        messages = list(prompt.messages)
+        at = messages.index(_PRESENT_JOB)
+        room = min(room - estimate_tokens(instructions) - size_of(messages) - _TOOLS_TOKENS, _MAX_RECALLED_TOKENS)
         if is_shortened and room > 0:
             *earlier, present = self._jobs
             query = " ".join([*present.users_words, *map(text_of, self.new)])
-            shown = "\n".join(message.text for message in history)
+            shown = "\n".join(message.text for message in messages)
             if passages := await asyncio.to_thread(Archive(earlier).most_relevant, query, room, shown):
-                recalled = "\n\n".join([prompts.tagged(prompts.NOTE, prompts.RECALLED), *passages])
-                messages[messages.index(_RECALL_HERE)] = Message.of("user", recalled, keep=Keep.LEAST)
-        if self._may_dispatch:
-            instructions = f"{instructions}\n{prompts.HOW_TO_DISPATCH}"
-        return instructions, messages
+                recalled = "\n\n".join([prompts.RECALLED, *passages])
+                messages[at] = Message.of("user", recalled, keep=Keep.LEAST)
+        if self._leads:
+            briefing = prompts.before_the_request(self._members, may_dispatch=self._may_dispatch)
+            messages.insert(at + 1, Message.of("user", briefing, keep=Keep.ALWAYS))
+            messages[at + 2 :] = map(self._only_its_plan, messages[at + 2 :])
+        return replace(prompt, instructions=instructions, messages=messages)
+
+    def _only_its_plan(self, message: Message) -> Message:
+        """A small model writes on after its plan, and makes up the results."""
+        is_text = message.role == "assistant" and not message.tool_calls
+        plan = plan_in({"type": "ai", "content": message.text}, self.setting.specialists) if is_text else None
+        return message.with_text(prompts.plan(plan)) if plan else message
 
 
 def _has_more(job: Job, *, is_last: bool) -> bool:
     """Whether a prompt may show less of an earlier job than there is."""
-    least = min(_SPECIALISTS_CHARS)
+    least = min(_SPARE_CHARS)
     is_long = not is_last and job.answer is not None and len(text_of(job.answer)) > least
     return bool(job.led) and (is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls))

@@ -8,14 +8,20 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from muster.messages import ASK_USER, ORCHESTRATION
+from muster.plain_json import as_json
 from muster.teams import wording
 from muster.teams.dispatch import BadDispatch, Dispatch, read_dispatches
-from muster.teams.messages import Kind, ThreadMessage, kind_of, text_of
+from muster.teams.messages import Kind, ThreadMessage, calls_of, kind_of, text_of
+
+READ_EARLIER, USE_RESULT = "read_earlier", "use_result"
+"""The names of the tools that fetch an earlier job, and that pass a result on as the answer."""
 
 _ANY_NUMBER = 10_000
 _ENGLISH = wording.WORDING["en"]
 _REOPENING = (Kind.REMINDER, Kind.CORRECTION, Kind.STEERING)
 """An answer that one of these follows was not accepted, so its job goes on."""
+_WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
+"""Muster's tools whose calls a later job need not know of."""
 _QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (wording.FEEDBACK, wording.RESUMED))
 
 
@@ -52,13 +58,16 @@ class Job:
         made: list[tuple[str, str, str | None]] = []
         unanswered: dict[str, int] = {}
         for message in self.messages:
-            for call in message.get("tool_calls") or ():
-                if call["name"] != ORCHESTRATION:
-                    unanswered[call["id"]] = len(made)
-                    made.append((call["name"], str(call["args"]), None))
-            if (at := unanswered.pop(message.get("tool_call_id", ""), None)) is not None:
-                made[at] = (*made[at][:2], text_of(message))
-        return made
+            for call in calls_of(message):
+                unanswered[call["id"]] = len(made)
+                made.append((call["name"], as_json(call["args"]).decode(), None))
+            if message["type"] == "tool":
+                at = unanswered.pop(message["tool_call_id"], None)
+                if at is None:  # A retry has made the call after all.
+                    made.append((str(message.get("name")), "(as before)", text_of(message)))
+                else:
+                    made[at] = (*made[at][:2], text_of(message))
+        return [call for call in made if call[0] not in _WITHOUT_EFFECT]
 
 
 def users_words_in(message: ThreadMessage) -> str:
@@ -77,7 +86,8 @@ def users_words_in(message: ThreadMessage) -> str:
 def plan_in(reply: ThreadMessage, specialists: Sequence[str]) -> list[Dispatch] | None:
     """Return the tasks that a leader's reply hands out: none if its plan is unusable, and None if it has no plan."""
     text = text_of(reply)
-    if not (reply.get("tool_calls") or reply.get("invalid_tool_calls") or "{" in text or ORCHESTRATION in text):
+    # Reading a reply costs far more than this look, and a long thread has many.
+    if not (calls_of(reply) or ORCHESTRATION in text or ("{" in text and ("dispatches" in text or "task" in text))):
         return None
     try:
         return read_dispatches([reply], specialists, _ANY_NUMBER) or None

@@ -54,6 +54,11 @@ def text_of(message: ThreadMessage) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
+def calls_of(message: ThreadMessage) -> list[dict[str, Any]]:
+    """Return its tool calls, also those whose arguments cannot be read."""
+    return [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
+
+
 def as_type(role: Any) -> Any:
     """LangChain's word for a role that may be given in OpenAI's."""
     return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
@@ -112,7 +117,7 @@ def as_message(stored: ThreadMessage, keep: Keep) -> Message:
     if stored["type"] == "ai":
         if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):
             parts.append(Thinking(str(thinking)))
-        parts += map(_call, (*stored.get("tool_calls", ()), *stored.get("invalid_tool_calls", ())))
+        parts += map(_call, calls_of(stored))
         match stored.get("additional_kwargs", {}).get("provider_state"):
             case {"server": str(server), "data": data}:
                 parts.append(ProviderState(server, data))

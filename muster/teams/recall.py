@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from muster.files.text import words_of
 from muster.messages import Keep, Message, Tool
 from muster.teams import prompts
-from muster.teams.jobs import Job
+from muster.teams.jobs import READ_EARLIER, Job
 from muster.teams.messages import text_of
 from muster.teams.notices import list_of_calls
 from muster.teams.wording import WORDING
@@ -25,8 +25,8 @@ _MATCHES = 5
 _MAX_SEARCHED_CHARS = 4 * 2**20
 """Of the latest text. A job before that is still found by its number."""
 
-READ_EARLIER = Tool(
-    "read_earlier",
+_TOOL = Tool(
+    READ_EARLIER,
     "Read earlier jobs of this conversation in full. Use it before you quote or build on text that is shortened.",
     {
         "type": "object",
@@ -43,7 +43,7 @@ READ_EARLIER = Tool(
 def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int) -> list[Message]:
     """Return the user's words whole, and the start of the rest. The job's results share `result_chars`."""
     shown = [
-        Message.of("user", prompts.tagged(prompts.USER, words, job=number), keep=Keep.LAST) for words in job.users_words
+        Message.of("user", prompts.quoted(prompts.USER, words, number), keep=Keep.LAST) for words in job.users_words
     ]
     reports, lines, unshown = job.reports, list[str](), list[str]()
     each = min(result_chars // (len(reports) or 1), _EXCERPT_CHARS[-1])
@@ -54,19 +54,19 @@ def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int)
             unshown.append(f"{report.agent} (failed)" if report.status == "failed" else report.agent)
     if unshown:
         agents = ", ".join(dict.fromkeys(unshown))
-        lines.append(prompts.tagged(prompts.NOTE, prompts.ALSO_REPORTED.format(job=number, agents=agents)))
+        lines.append(prompts.ALSO_REPORTED.format(job=number, agents=agents))
     shown += [Message.of("user", "\n\n".join(lines), keep=Keep.LEAST)] if lines else []
-    if calls := [call for call in job.tool_calls if call[0] not in (READ_EARLIER.name, prompts.USE_RESULT.name)]:
+    if calls := job.tool_calls:
         listed = list_of_calls(WORDING["en"], calls, _CALLS_LISTED).lstrip()
-        shown.append(Message.of("user", prompts.tagged(prompts.TOOL_CALLS, listed, job=number)))
+        shown.append(Message.of("user", prompts.quoted(prompts.TOOL_CALLS, listed, number)))
     if job.answer:
-        answer = prompts.excerpt(prompts.ANSWER, text_of(job.answer), answer_chars, job=number)
+        answer = prompts.quoted(prompts.ANSWER, text_of(job.answer), number, answer_chars)
         shown.append(Message.of("user", answer, keep=Keep.LEAST if answer_chars else Keep.IN_PART))
     return shown
 
 
 class Passage(NamedTuple):
-    """One whole message of a job, in its tag."""
+    """One whole message of a job, quoted."""
 
     job: int
     agent: str
@@ -81,9 +81,7 @@ class Archive:
     jobs: Sequence[Job]
 
     def tool(self, page_chars: int) -> Offer:
-        return Offer(
-            READ_EARLIER, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True
-        )
+        return Offer(_TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True)
 
     def most_relevant(self, query: str, room: int, shown: str) -> list[str]:
         """Choose passages for a model that cannot ask for them, but for those in `shown`. `room` is in tokens."""
@@ -117,7 +115,7 @@ class Archive:
         return text[offset:end] + (f"\n[There is more. Call again with offset {end}.]" if end < len(text) else "")
 
     def _ranked(self, query: str) -> list[tuple[float, int, Passage]]:
-        """Return passages with their score and place, best first. A rare word counts for more, and ties go to the latest."""
+        """Return passages with their score and place, best and then latest first. A rare word counts for more."""
         passages, left = list[Passage](), _MAX_SEARCHED_CHARS
         for number in range(len(self.jobs), 0, -1):
             passages[:0] = (of_job := list(self._passages(number)))
@@ -131,11 +129,10 @@ class Archive:
 
     def _passages(self, number: int) -> Iterator[Passage]:
         job = self.jobs[number - 1]
-        yield from (Passage(number, "", prompts.tagged(prompts.USER, words, job=number)) for words in job.users_words)
+        yield from (Passage(number, "", prompts.quoted(prompts.USER, words, number)) for words in job.users_words)
         yield from (Passage(number, report.agent, prompts.result(report, number)) for report in job.reports)
         for tool, arguments, result in job.tool_calls:
-            if tool not in (READ_EARLIER.name, prompts.USE_RESULT.name):
-                call = f"{tool} {arguments} => {WORDING['en'].call_interrupted if result is None else result}"
-                yield Passage(number, "", prompts.tagged(prompts.TOOL_CALLS, call, job=number))
+            call = f"{tool} {arguments} => {WORDING['en'].call_interrupted if result is None else result}"
+            yield Passage(number, "", prompts.quoted(prompts.TOOL_CALLS, call, number))
         if job.answer:
-            yield Passage(number, "", prompts.tagged(prompts.ANSWER, text_of(job.answer), job=number))
+            yield Passage(number, "", prompts.quoted(prompts.ANSWER, text_of(job.answer), number))

@@ -18,7 +18,7 @@ from muster.teams.messages import text_of
 from muster.teams.recall import in_brief
 from muster.usage import estimate_tokens
 
-_NOTES_SHARE, _WORDS_SHARE = 0.1, 0.2
+_NOTES_SHARE, _WORDS_SHARE = 0.1, 0.15
 """Of a prompt's room: for the model's notes, and for the user's own words beside them."""
 _MAX_NOTES_TOKENS = 2000
 _MAX_CALLS = 6
@@ -35,7 +35,7 @@ class Summary:
     notes: str
     """What a model has written."""
     words: str
-    """The user's own messages, as many as there is room for, in their tags."""
+    """The user's own messages, as many as there is room for, quoted."""
     last_id: str
     """The id of the last answer that it covers."""
     digest: str
@@ -46,7 +46,7 @@ class Summary:
         return len(covered) == self.jobs and (_last_id(covered) == self.last_id or digest_of(covered) == self.digest)
 
     def messages(self) -> list[Message]:
-        notes = prompts.tagged(prompts.SUMMARY, self.notes, jobs=f"1 to {self.jobs}")
+        notes = prompts.quoted(prompts.SUMMARY.format(jobs=self.jobs), self.notes)
         kept = [Message.of("user", self.words, keep=Keep.LAST)]
         return [*kept, Message.of("user", notes, keep=Keep.IN_PART)] if self.notes else kept
 
@@ -119,7 +119,7 @@ class Summariser:
             step = f"summary/{len(jobs)}/{number}"
             if step not in turn.steps and (turn.limit_reached() or turn.spec.stop_reason == "budget"):
                 raise AgentError("The budget has no room for one.")
-            so_far = [Message.of("user", prompts.tagged(prompts.SUMMARY, notes), keep=Keep.ALWAYS)] if notes else []
+            so_far = [Message.of("user", prompts.quoted("Your notes so far", notes), keep=Keep.ALWAYS)] if notes else []
             write = partial(self.ask, prompts.SUMMARISE, [*so_far, *batch, request])
             notes = shortened(await turn.run.step(turn.key, step, write), most)
         return notes
@@ -147,12 +147,12 @@ def _users_words(jobs: Sequence[Job], room: int) -> str:
     for at in [0, *range(len(said) - 1, 0, -1)] if said else ():
         number, words = said[at]
         words = shortened(words, room // (4 if at else 2)) if is_crowded else words
-        shown = prompts.tagged(prompts.USER, words, job=number)
+        shown = prompts.quoted(prompts.USER, words, number)
         if (left := left - estimate_tokens(shown)) < 0 and at:
             break
         kept[at] = shown
     if missing := len(said) - len(kept):
-        kept[1] = prompts.tagged(prompts.NOTE, prompts.LEFT_OUT.format(count=missing))
+        kept[1] = prompts.LEFT_OUT.format(count=missing)
     return "\n\n".join(kept[at] for at in sorted(kept))
 
 

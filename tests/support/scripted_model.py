@@ -17,6 +17,8 @@ TITLE = "A scripted title"
 
 _WIRE = web.RequestKey("wire", object)
 _PERSONA = re.compile(r"(?:\A|<soul>\n)I am ([^.]+)")
+_RESULT = re.compile(r'Result from .*:\n"{3,}\n(.*)|交付内容为: (.*)')
+_SUMMARY = "You keep the notes of a long conversation"
 _ASIDE = re.compile(r"Generate a concise title|<role>\s*Context Extraction")
 """DeerFlow's own calls, for a thread's title and its summary."""
 
@@ -117,9 +119,17 @@ class Call:
     def text(self):
         return "\n".join(str(message["content"] or "") for message in self.messages)
 
+    @property
+    def results(self):
+        """The first line of each specialist's result that it has, as we send those and as a remote upstream does."""
+        return [ours or stored for ours, stored in _RESULT.findall(self.text)]
+
 
 class ScriptedModel:
-    """Tells agents apart by a persona that opens with `I am <name>.`; any other is the leader's."""
+    """Tells agents apart by a persona that opens with `I am <name>.`; any other is the leader's.
+
+    The calls that summarise a conversation are those of `summary`.
+    """
 
     def __init__(self):
         self.url = ""
@@ -184,6 +194,7 @@ class ScriptedModel:
         if _ASIDE.match(opening):
             return await _respond(says(TITLE), request, Call("title", body, {}))
         agent = persona[1] if (persona := _PERSONA.search(opening)) else "leader"
+        agent = "summary" if opening.startswith(_SUMMARY) else agent
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = Call(agent, body, headers, request.transport and request.transport.get_extra_info("peername"), sent)
         async with self._called:

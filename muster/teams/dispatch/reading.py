@@ -19,7 +19,7 @@ from muster.teams.dispatch.payload import (
     parts_of,
     specialist_named,
 )
-from muster.teams.messages import ThreadMessage, text_of
+from muster.teams.messages import ThreadMessage, calls_of, text_of
 
 _MAX_FALSE_STARTS = 50
 """Each costs a read, so after this many in one message only marked plans are looked for."""
@@ -68,9 +68,8 @@ def read_dispatches(
     prose = ""
     for message in messages:
         if message["type"] == "ai":
-            calls = (*message.get("tool_calls", ()), *message.get("invalid_tool_calls", ()))
             written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
-            plans += [*written, *(call["args"] for call in calls if call["name"] == ORCHESTRATION)]
+            plans += [*written, *(call["args"] for call in calls_of(message) if call["name"] == ORCHESTRATION)]
             prose += beside
     entries = entries_of_all(plans)
     if len(entries) > limit:

@@ -71,7 +71,7 @@ async def test_a_run_is_killed_at_each_stage_and_pays_only_for_the_calls_in_flig
     assert [turn["attempt"] for turn in done["turns"]] == [2, 1, 2, 2]
     assert [run.streamed(turn) for turn in done["turns"]] == ["", "Facts", "Text", "42"]
     assert calls_by_agent(model) == {"leader": 4, "researcher": 1, "writer": 2}
-    assert [model.calls[-1].text.count(said) for said in ("Why?", "交付内容为: Facts", "交付内容为: Text")] == [1, 1, 1]
+    assert (model.calls[-1].text.count("Why?"), sorted(model.calls[-1].results)) == (1, ["Facts", "Text"])
     assert (await run.client.ok("GET", "/api/usage"))["total"]["calls"] == 4
     await assert_each_message_once(run)
 

@@ -38,7 +38,7 @@ async def test_a_run_takes_the_routers_turns_and_posts_its_notices(ada, model):
     ]
     assert await run.team.notices("writer", "dispatch") == ["总控智能体给 researcher 派活, 内容为: Dig"]
     assert await run.team.notices("writer", "result") == ["子智能体 researcher 完成 Dig 工作, 交付内容为: Facts"]
-    assert {"交付内容为: Facts" in model.calls[-1].text, "交付内容为: Text" in model.calls[-1].text} == {True}
+    assert sorted(model.calls[-1].results) == ["Facts", "Text"]
 
 
 @pytest.mark.contract
@@ -65,7 +65,7 @@ async def test_a_failed_specialist_is_reported_and_may_be_asked_again(ada, model
     assert (done["status"], done["stop_reason"], len(done["warnings"])) == ("succeeded", "answered", 1)
     broken = done["turns"][1]
     assert (broken["status"], broken["text"], broken["partial"]) == ("failed", "Hal", True)
-    assert "工作失败" in model.calls_of("leader")[1].text
+    assert "Failure of writer:" in model.calls_of("leader")[1].text
 
 
 async def test_a_failed_leader_fails_the_run_and_its_half_answer_is_no_final(ada, model):
@@ -91,6 +91,8 @@ async def test_every_stop_gives_the_leader_one_last_call(ada, model, reason, las
     done = await run.outcome()
     assert (done["status"], done["stop_reason"], done["final"]) == ("succeeded" if final else "failed", reason, final)
     assert last_calls(model) == [False] * len(plans) + [True]
+    assert "agent_orchestration" not in str([model.calls[-1].body["tools"], model.calls[-1].messages[1:]])
+    assert ("plain sentences" in model.calls[-1].text) == (reason == "repeated")
     assert len(await run.team.notices("researcher", "dispatch")) == 1
 
 
@@ -111,7 +113,7 @@ async def test_specialists_get_only_what_the_last_call_does_not_need(start, mode
 async def test_a_budget_of_one_call_makes_the_first_the_last(ada, model):
     model.script(says("42"))
     done = await (await ada.start("writer", budget={"max_calls": 1})).outcome()
-    assert (done["final"], done["stop_reason"], "Why?\n\nNo more" in model.calls[0].text) == ("42", "budget", True)
+    assert (done["final"], done["stop_reason"], last_calls(model)) == ("42", "budget", [True])
 
 
 async def test_near_the_end_of_its_time_a_slow_specialist_is_stopped(ada, model):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from dataclasses import replace
 
@@ -194,14 +195,16 @@ async def test_a_call_that_was_never_approved_is_told_as_not_made_until_a_retry_
     async def told_in_another_run():
         model.script(dispatches(support="Other"), says("Done"), support=says("Ok"))
         await (await ada.start(thread_ids=run.team.threads)).outcome()
-        return [each["content"] for each in model.calls_of("support")[-1].messages if each["role"] == "tool"]
+        return model.calls_of("support")[-1]
 
-    assert await told_in_another_run() == ["lookup is done", "This call was not made: the turn ended first."]
+    results = [each["content"] for each in (await told_in_another_run()).messages if each["role"] == "tool"]
+    assert results == ["lookup is done", "This call was not made: the turn ended first."]
     retry = await run.retry()
     model.script(says("Done"), support=says("Refunded"))
     await retry.settle(*await retry.waiting(), decision="approve")
     await retry.outcome()
-    assert await told_in_another_run() == ["lookup is done", "refund is done"]
+    listed = re.findall(r"=> (.*)", (await told_in_another_run()).text)
+    assert (listed[0], listed[-1]) == ("lookup is done", "refund is done")
 
 
 async def test_several_calls_of_one_specialist_are_decided_in_any_order(desk, model):
@@ -357,7 +360,11 @@ async def test_without_ask_user_no_agent_has_the_tool_and_no_new_event_is_sent(a
     model.script(dispatches(writer="Write"), says("Done"), writer=says("Ok"))
     run = await ada.start("writer")
     await run.outcome()
-    assert [offered_in(call) for call in model.calls] == [["agent_orchestration"], [], ["agent_orchestration"]]
+    assert [offered_in(call) for call in model.calls] == [
+        (leading := ["agent_orchestration", "use_result"]),
+        [],
+        leading,
+    ]
 
 
 async def test_a_model_that_takes_no_tools_goes_without_ours_and_the_run_says_so(start, model):

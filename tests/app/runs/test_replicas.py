@@ -42,7 +42,7 @@ async def test_chaos_fifty_runs_finish_though_one_replica_is_killed_midway(repli
         return re.search(r"Job \d+", call.text)[0]
 
     def lead(call):
-        has_results = "交付内容为" in call.text
+        has_results = bool(call.results)
         return says(f"Answer to {job(call)}") if has_results else dispatches(researcher="Dig", writer="Draft")
 
     model.script_by_rule(

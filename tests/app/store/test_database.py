@@ -44,7 +44,7 @@ async def test_a_database_of_the_first_revision_opens_whole(start, model, home):
     model.script(says("Done"))
     assert await team.contents("writer") == ["Draft", "Text"]
     assert (await team.turn(LEADER)).status == []
-    assert "交付内容为: Text" in model.calls[0].text
+    assert "Text" in model.calls[0].results
     model.script(says("Again"))
     assert (await (await ada.start(thread_ids=team.threads)).outcome())["final"] == "Again"
 

@@ -47,7 +47,7 @@ async def test_a_reused_leader_keeps_its_soul_and_still_has_the_skill_and_this_t
     await team.turn(LEADER)
     assert await ada.ok("GET", f"/api/agents/{LEADER}") == made
     assert "My own soul." in model.calls[0].messages[0]["content"]
-    assert "```agent_orchestration" in model.calls[0].text
+    assert "agent_orchestration" in model.calls[0].text
     assert model.calls[0].body["model"] == "second"
 
 
@@ -81,7 +81,7 @@ async def test_a_map_made_by_hand_gets_its_leader_briefed_once(ada, model):
     await team.turn(LEADER)
     [briefing] = await team.notices(LEADER, "briefing")
     assert "- Writer: Duties of writer." in briefing
-    assert briefing in model.calls[0].text
+    assert "- Writer: Duties of writer." in model.calls[0].text
 
 
 async def test_the_team_is_exactly_the_map_sent(ada, team, model):

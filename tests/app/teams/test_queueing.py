@@ -27,7 +27,7 @@ async def test_turns_on_one_thread_queue_in_order_and_the_leader_waits_for_them_
     assert (await read(leading)).status == []
     assert [(await read(response)).text for response in responses] == ["a1", "a2", "a3"]
     assert (await team.contents("writer"))[:6] == ["t1", "a1", "t2", "a2", "t3", "a3"]
-    assert all(f"交付内容为: a{n}" in model.calls_of("leader")[0].text for n in (1, 2, 3))
+    assert model.calls_of("leader")[0].results == ["a1", "a2", "a3"]
 
 
 @pytest.mark.contract
@@ -64,7 +64,7 @@ async def test_a_disconnect_cancels_nothing(team, model):
     await asyncio.sleep(0.05)
     go.set()
     await team.turn(LEADER)
-    assert "交付内容为: Text" in model.calls_of("leader")[0].text
+    assert "Text" in model.calls_of("leader")[0].results
 
 
 async def test_a_reader_that_falls_behind_is_told_so_and_the_turn_goes_on(start, model):
@@ -133,4 +133,4 @@ async def test_processes_that_share_a_database_queue_wait_and_cancel_across_each
     assert (await there.client.post(stuck.headers["content-location"] + "/cancel?wait=true")).status_code == 204
     assert (await read(stuck)).error["error"] == "cancelled"
     assert ((await read(queued)).text, (await read(leading)).status) == ("Second", [])
-    assert "交付内容为: Second" in model.calls_of("leader")[0].text
+    assert "Second" in model.calls_of("leader")[0].results

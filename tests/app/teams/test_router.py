@@ -47,9 +47,10 @@ async def test_a_whole_job(team, model):
         ("ai",),
     ]
     first, second = model.calls_of("leader")
-    assert first.text.index("团队简报") < first.text.index("How many?")
+    assert first.text.index("- writer: Duties of writer.") < first.text.index("How many?")
     assert "All tasks have finished" not in first.text
-    assert second.text.index("交付内容为: Text") < second.text.index("All tasks have finished")
+    assert "Text" in second.results
+    assert second.text.rindex("Text") < second.text.index("All tasks have finished")
 
 
 @pytest.mark.contract

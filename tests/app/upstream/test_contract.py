@@ -30,6 +30,10 @@ def results_in(text):
     return Counter(re.findall(r"交付内容为: (r\d-s\d)", text))
 
 
+def heard_in(call):
+    return Counter(result for result in call.results if not result.endswith(call.agent))
+
+
 async def failure_of(team, agent, upstream):
     """The embedded upstream alone hears a provider's refusal before its stream begins."""
     response = await team.open(agent, "Draft")
@@ -49,14 +53,14 @@ async def test_ten_specialists_finishing_at_once_for_three_rounds_are_each_heard
     for number in range(3):
         model.script(says("Next"), **{name: says(f"r{number}-{name}", after=together) for name in names})
         assert all(stream.status for stream in await asyncio.gather(*(team.turn(name) for name in names)))
-        assert all(results_in(model.calls_of(name)[number].text) == expected_by(name) for name in names)
+        assert all(heard_in(model.calls_of(name)[number]) == expected_by(name) for name in names)
         so_far += [f"r{number}-{name}" for name in names]
         await team.turn(LEADER)
-        assert results_in(model.calls_of("leader")[number].text) == expected_by(LEADER)
+        assert heard_in(model.calls_of("leader")[number]) == expected_by(LEADER)
     model.script(**{name: says("Seen") for name in names})
     await asyncio.gather(*(team.turn(name) for name in names))
     for name in names:
-        assert results_in(model.calls_of(name)[3].text) == expected_by(name)
+        assert heard_in(model.calls_of(name)[3]) == expected_by(name)
         assert results_in(" ".join(await team.contents(name))) == expected_by(name)
 
 

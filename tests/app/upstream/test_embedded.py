@@ -25,7 +25,7 @@ async def test_a_leader_dispatches_by_its_tool_and_each_request_extends_the_one_
     assert answer.body.endswith('\n\nevent: end\ndata: null\n\ndata: {"status":[]}\n\n')
     assert answer.data_of("values") == [{"messages": await team.messages(LEADER)}]
     first, second = model.calls_of("leader")
-    assert "You lead a team" in first.messages[0]["content"]
+    assert "Your specialists:" in first.messages[0]["content"]
     assert " ".join(message["role"] for message in second.messages) == "system user assistant tool assistant user"
     assert second.messages[:2] == first.messages
     assert "tools" not in model.calls_of("writer")[0].body
@@ -94,8 +94,10 @@ async def test_thinking_is_stored_and_sent_back_but_is_no_answer(team, model):
     assert "Secret" not in model.calls[-1].text
 
 
-async def test_a_long_thread_is_stored_whole_and_sent_in_part(start, model):
-    team = await (await start(on_model={"context_tokens": 2000})).client().init("researcher", "writer")
+async def test_with_full_history_a_long_thread_is_stored_whole_and_sent_in_part(start, model):
+    team = (
+        await (await start(on_model={"context_tokens": 2000}, full_history=True)).client().init("researcher", "writer")
+    )
     model.script(says("Done"), researcher=[says(f"<{n}>" + "x" * 900) for n in range(12)], writer=says("Text"))
     for _ in range(12):
         await team.turn("researcher")
@@ -109,8 +111,9 @@ async def test_a_long_thread_is_stored_whole_and_sent_in_part(start, model):
     assert len(await team.notices("writer", "result")) == 12
 
 
-async def test_a_leader_with_a_full_window_still_has_its_question_and_every_rounds_results(start, model):
-    team = await (await start(on_model={"context_tokens": 4000})).client().init("writer")
+@pytest.mark.parametrize("full_history", [False, True])
+async def test_a_leader_with_a_full_window_still_has_its_question_and_every_rounds_results(start, model, full_history):
+    team = await (await start(on_model={"context_tokens": 4000}, full_history=full_history)).client().init("writer")
     model.script(says("Old answer"), dispatches(writer="A"), dispatches(writer="B"), says("Done"))
     model.script(writer=[says(f"<result {n}>" + "r" * 8000) for n in range(2)])
     await team.turn(LEADER, "<old question>" + "o" * 4000)
@@ -119,7 +122,7 @@ async def test_a_leader_with_a_full_window_still_has_its_question_and_every_roun
         await team.turn("writer")
         await team.turn(LEADER, "Go on.")
     parts = ("<old question>", "<question>", "<result 0>", "<result 1>")
-    assert [part in model.calls[-1].text for part in parts] == [False, True, True, True]
+    assert [part in model.calls[-1].text for part in parts] == [not full_history, True, True, True]
 
 
 async def test_the_requests_model_beats_the_agents_which_beats_the_default(start, model):

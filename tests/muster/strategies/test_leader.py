@@ -25,11 +25,15 @@ async def test_a_leader_hands_out_tasks_and_every_thread_hears_what_the_others_d
     )
     assert [record["kind"] for record in result["rounds"]] == ["lead", "work", "lead", "work", "lead"]
     assert result["rounds"][1]["tasks"] == [{"agent": "researcher", "task": "Dig", "response": "Facts"}]
-    heard = model.calls_of("writer")[0].text
-    assert ["user: Why?" in heard, "delivered: Facts" in heard, "final answer" in heard] == [True, True, False]
+    heard = model.calls_of("writer")[0]
+    assert ["Why?" in heard.text, heard.results, "final answer" in heard.text] == [True, ["Facts"], False]
 
     await team.arun("Sure?", "leader")
-    assert [each["content"].rpartition("\n")[2] for each in model.calls[-1].messages[1:]] == ["Why?", "42", "Sure?"]
+    assert [each["content"] for each in model.calls[-1].messages[1:]] == [
+        'The user\'s message in job 1:\n"""\nWhy?\n"""',
+        "42",
+        "Sure?",
+    ]
 
 
 async def test_a_failed_task_is_reported_and_the_budget_keeps_a_last_call(team, model):
