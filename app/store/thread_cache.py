@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import orjson
 from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from app.store import threads
 from app.store.database import Database
-from muster.teams.messages import ThreadMessage
+from muster.teams.messages import Kind, ThreadMessage, kind_of
 
 _MAX_BYTES = 32 * 2**20
 _MESSAGE_BYTES = 600
@@ -23,9 +24,19 @@ class StoredThread:
 
     messages: Sequence[ThreadMessage]
     ids: frozenset[str]
+    leader: str = ""
+    """The agent that last brought it a question of the user's."""
     created_at: float = 0
     last_seq: int = 0
+    encoded: Sequence[bytes] = ()
+    """`messages` as the items of a JSON array, in pieces. It is empty for a short thread."""
     size: int = 0
+
+    def encoded_with(self, added: Sequence[ThreadMessage]) -> list[bytes]:
+        """Return its messages and then these, as the items of a JSON array, in pieces."""
+        rest = added if self.encoded else [*self.messages, *added]
+        items = orjson.dumps(rest)[1:-1]
+        return [*self.encoded, b"," + items if self.encoded else items] if rest else [*self.encoded]
 
 
 _EMPTY = StoredThread((), frozenset())
@@ -53,11 +64,15 @@ class ThreadCache:
 def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread) -> StoredThread:
     new, last_seq = threads.read_after(db, owner, thread_id, known.last_seq)
     messages, ids = [*known.messages, *new], known.ids.union([message["id"] for message in new])
+    senders = (each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == Kind.REQUEST)
+    leader = str(next(senders, known.leader))
     if len(messages) < _SHORTEST:
-        return StoredThread(messages, ids)
+        return StoredThread(messages, ids, leader)
     created_at, count = threads.extent(db, owner, thread_id)
     # A thread only grows, unless it was deleted and made again under the same id.
     if known is not _EMPTY and (created_at, count) != (known.created_at, len(messages)):
         return _up_to_date(db, owner, thread_id, _EMPTY)
-    size = known.size + sum(_MESSAGE_BYTES + len(str(message)) for message in new)
-    return StoredThread(messages, ids, created_at, last_seq, size)
+    encoded = known.encoded_with(new)
+    # Each text is held twice.
+    size = known.size + _MESSAGE_BYTES * len(new) + 2 * len(encoded[-1]) if new else known.size
+    return StoredThread(messages, ids, leader, created_at, last_seq, encoded, size)

@@ -95,21 +95,23 @@ class Feed:
 
     def __init__(self, limit_bytes: int) -> None:
         self._limit = limit_bytes
-        self._waiting = bytearray()
-        self._largest = 0
+        self._waiting: list[bytes] = []
+        self._size = self._largest = 0
         self._news = asyncio.Event()
         self._closed = False
 
     def send(self, frames: bytes) -> None:
         """Whole frames. The largest send is not held against the limit, as even a prompt reader gets it at once."""
         self._largest = max(self._largest, len(frames))
-        if len(self._waiting) + len(frames) - self._largest > self._limit:
+        if self._size + len(frames) - self._largest > self._limit:
             self.close(error_frame(_FELL_BEHIND))
         elif not self._closed:
-            self._waiting += frames
+            self._waiting.append(frames)
+            self._size += len(frames)
             self._news.set()
 
-    def close(self, last_frames: bytes) -> None:
+    def close(self, *last_frames: bytes) -> None:
+        """The frames may come in pieces, so that a long thread is copied only once."""
         if not self._closed:
             self._closed = True
             self._waiting += last_frames
@@ -122,7 +124,7 @@ class Feed:
                 await self._news.wait()
                 self._news.clear()
                 if self._waiting:
-                    frames, self._waiting = bytes(self._waiting), bytearray()
+                    frames, self._waiting, self._size = b"".join(self._waiting), [], 0
                     yield frames
         finally:
-            self._closed, self._waiting = True, bytearray()
+            self._closed, self._waiting = True, []

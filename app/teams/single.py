@@ -216,7 +216,7 @@ class SingleTurn(ThreadTurn):
                 self.feed.close(error_frame(result))
             else:
                 last_frame = self.last_frame(result)
-                self.feed.close(self.closing_frames + (sse.encode(None, last_frame) if last_frame else b""))
+                self.feed.close(*self.closing_frames, sse.encode(None, last_frame) if last_frame else b"")
         except Exception as error:
             self.feed.close(error_frame(presentable(error)))
 

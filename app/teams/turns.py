@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -94,7 +95,7 @@ class ThreadTurn(ABC):
         self.order = order
         self.turn = turn
         self.released = asyncio.Event()
-        self.closing_frames = b""
+        self.closing_frames: Sequence[bytes] = ()
         self._stopper = Stopper()
         self._earlier: Earlier | None = None
         self._exchange = Exchange(order.id, order.given.messages)

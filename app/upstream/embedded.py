@@ -19,7 +19,7 @@ from app.store import messages as bodies
 from app.store.database import Database
 from app.store.messages import Quotable
 from app.store.summaries import StoredSummaries
-from app.store.thread_cache import ThreadCache
+from app.store.thread_cache import StoredThread, ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,
@@ -34,7 +34,6 @@ from app.upstream.protocol import (
     owned,
     thread_of,
 )
-from muster import sse
 from muster.agents.agent import Agent
 from muster.agents.loop import names_of
 from muster.exceptions import AgentError, ConfigError, ProviderError
@@ -42,7 +41,7 @@ from muster.messages import ORCHESTRATION
 from muster.run.turn import ProviderOutage, Turn
 from muster.security import error_text, masked
 from muster.teams.context import Setting
-from muster.teams.messages import Kind, ThreadMessage, kind_of
+from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Outcome, Team
 from muster.teams.prompts import Member
 from muster.teams.turns import answer_on_thread
@@ -73,10 +72,10 @@ class EmbeddedUpstream:
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
         seen = await self._without_waiting(turn.thread_id, history) if turn.leading else history
-        setting = None if self._settings.full_history else await self._setting(caller, turn, history)
+        setting = None if self._settings.full_history else await self._setting(caller, turn, thread.leader)
         outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, setting)
         new = [message for message in prompted if message is not turn.instruction]
-        values = sse.encode("values", {"messages": [*history, *new, *outcome.messages]}) if turn.sends_values else b""
+        values = _values_frame(thread, [*new, *outcome.messages]) if turn.sends_values else []
         return UpstreamOutcome(
             outcome.messages,
             outcome.text,
@@ -84,20 +83,15 @@ class EmbeddedUpstream:
             outcome.stopped_on,
             passed_on=outcome.passed_on,
             run_id=turn.id,
-            closing_frames=values + END_FRAME,
+            closing_frames=[*values, END_FRAME],
         )
 
-    async def _setting(self, caller: Caller, turn: TurnInput, history: Sequence[ThreadMessage]) -> Setting:
+    async def _setting(self, caller: Caller, turn: TurnInput, leader: str) -> Setting:
         team = turn.team or Team({})
         if turn.leading:
             specialists = [name for name, thread_id in team.threads.items() if thread_id != turn.thread_id]
             summaries = StoredSummaries(self._database, caller.id, turn.thread_id)
             return Setting(summaries, specialists, members=partial(self._members, caller, specialists))
-        # Its leader is whoever last brought it a question.
-        senders = (
-            each["additional_kwargs"].get("sender") for each in reversed(history) if kind_of(each) == Kind.REQUEST
-        )
-        leader = str(next(senders, "")) if turn.team else ""
         led_id = team.threads.get(leader, turn.thread_id)
         summaries = StoredSummaries(self._database, caller.id, turn.thread_id, led_id)
         if led_id == turn.thread_id:
@@ -131,6 +125,11 @@ class EmbeddedUpstream:
 
     async def examine(self) -> AsyncIterator[Finding]:
         yield Finding("ok", "upstream", "embedded")
+
+
+def _values_frame(thread: StoredThread, added: Sequence[ThreadMessage]) -> list[bytes]:
+    unknown = [message for message in added if message["id"] not in thread.ids]
+    return [b'event: values\ndata: {"messages":[', *thread.encoded_with(unknown), b"]}\n\n"]
 
 
 async def answer(

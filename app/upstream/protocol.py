@@ -77,8 +77,8 @@ class UpstreamOutcome(Outcome):
     """An exchange that ended well. One that did not raises `UpstreamError`."""
 
     run_id: str
-    closing_frames: bytes
-    """The upstream's last frames. They are held back, since they would promise a success that is not yet stored."""
+    closing_frames: Sequence[bytes]
+    """The upstream's last frames, in pieces. They are held back, as they promise a success that is not yet stored."""
     summarised: bool = False
     """Whether the upstream has replaced earlier messages of the thread by a summary."""
 

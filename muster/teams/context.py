@@ -85,7 +85,9 @@ class ThreadContext:
         summariser = Summariser(self.setting.summaries, window, max(room, 1), ask, self.turn)
         summary, past = await self._past(earlier[:-1], summariser, size_of(recent))
 
-        is_shortened = summary is not None or any(_has_more(job, is_last=job is earlier[-1]) for job in earlier)
+        is_shortened = summary is not None or any(
+            _has_more(job, is_last=job is earlier[-1]) for job in earlier if job.led
+        )
         return replace(
             prompt,
             messages=[*self._standing(), *(summary.messages() if summary else ()), *past, *recent],
@@ -278,7 +280,7 @@ class ThreadContext:
 
 
 def _has_more(job: Job, *, is_last: bool) -> bool:
-    """Whether a prompt may show less of an earlier job than there is."""
+    """Whether a prompt may show less of a team's earlier job than there is."""
     least = min(_SPARE_CHARS)
     is_long = not is_last and job.answer is not None and len(text_of(job.answer)) > least
-    return bool(job.led) and (is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls))
+    return is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls)

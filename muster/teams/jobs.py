@@ -1,7 +1,7 @@
 """Reads a thread as a series of jobs: what the user asked, what the team delivered, and what was answered."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -34,7 +34,8 @@ class Report(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+# A turn makes one for each job of its thread, and a frozen one takes three times as long to make.
+@dataclass(slots=True)
 class Job:
     messages: Sequence[ThreadMessage]
     """Its part of the agent's own thread."""
@@ -97,12 +98,12 @@ def plan_in(reply: ThreadMessage, specialists: Sequence[str]) -> list[Dispatch] 
 
 def leaders_jobs(thread: Sequence[ThreadMessage], specialists: Sequence[str]) -> list[Job]:
     """Split a leader's thread after each answer. So a question that got none is part of the next job."""
-    return [Job(part, part, answer) for part, answer in _split(thread, specialists)]
+    return _split(thread, specialists)
 
 
 def direct_jobs(thread: Sequence[ThreadMessage]) -> list[Job]:
     """Split a thread that no leader directs."""
-    return [Job(part, (), answer) for part, answer in _split(thread, None)]
+    return _split(thread, None)
 
 
 def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> list[Job]:
@@ -152,21 +153,21 @@ def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
     return len(messages)
 
 
-def _split(
-    thread: Sequence[ThreadMessage], specialists: Sequence[str] | None
-) -> Iterator[tuple[Sequence[ThreadMessage], ThreadMessage | None]]:
-    start = 0
+def _split(thread: Sequence[ThreadMessage], specialists: Sequence[str] | None) -> list[Job]:
+    """`specialists` is None where no leader directs the thread."""
+    jobs, start, length = [], 0, len(thread)
     for end, message in enumerate(thread, 1):
         if message["type"] != "ai" or message.get("tool_calls") or message.get("invalid_tool_calls"):
             continue
-        if end < len(thread) and kind_of(thread[end]) in _REOPENING:
+        if end < length and kind_of(thread[end]) in _REOPENING:
             continue
         # A result that the leader has passed on follows a tool's message, and may look like a plan.
         if specialists is None or message["id"].endswith("answer") or plan_in(message, specialists) is None:
-            yield thread[start:end], message
-            start = end
-    if start < len(thread):
-        yield thread[start:], None
+            part, start = thread[start:end], end
+            jobs.append(Job(part, () if specialists is None else part, message))
+    if rest := thread[start:]:
+        jobs.append(Job(rest, () if specialists is None else rest))
+    return jobs
 
 
 def with_run_last(thread: Sequence[ThreadMessage], run_ids: tuple[str, ...]) -> Sequence[ThreadMessage]:

@@ -42,7 +42,7 @@ def announced(message_id: str, text: str, kind: Kind, sender: str) -> ThreadMess
 
 
 def kind_of(message: ThreadMessage) -> Any:
-    return message.get("additional_kwargs", {}).get("kind")
+    return marks.get("kind") if (marks := message.get("additional_kwargs")) else None
 
 
 def text_of(message: ThreadMessage) -> str:

@@ -46,7 +46,7 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
         written,
         text,
         run_id=run.id,
-        closing_frames=whole + (run.end_frame or END_FRAME),
+        closing_frames=(whole, run.end_frame or END_FRAME),
         truncated=finish in _AT_LENGTH_LIMIT,
         stopped_on=verdict.stopped_on,
         question=verdict.question,

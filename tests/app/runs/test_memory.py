@@ -9,7 +9,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from tests.support.client import LEADER
+from tests.support.client import LEADER, read
 from tests.support.scripted_model import calls, dispatches, dispatches_in_text, every_time, refuses, says
 from tests.support.tools import SHOP, offered_in, results_in, uses, with_tools
 
@@ -113,7 +113,7 @@ async def test_a_model_without_tools_is_given_the_earlier_results_that_its_job_s
     zebra = f"{long('facts', 2100)} Zebras sleep standing."
     model.script(dispatches_in_text(researcher="Dig"), says("One"), researcher=says(zebra))
     work_on_every_question(model, dispatches_in_text)
-    *_, last = await converse(ada, "Why?", "And?", "So?", "Well?", "Quote what was found on zebras")
+    *_, last = await converse(ada, "Why?", *["And?"] * 5, "Quote what was found on zebras")
     assert zebra in model.calls_of("writer")[-1].text
     assert zebra not in model.calls_of("writer")[-2].text
     assert any("lacked read_earlier" in warning for warning in last.events[-1]["warnings"])
@@ -221,8 +221,9 @@ async def test_a_long_thread_that_another_process_changes_or_makes_anew_is_read_
         await other.write(thread, *({"role": "user", "content": f"{word} {n}"} for n in range(40)))
         for number in range(2):
             await other.write(thread, {"role": "user", "content": f"{word} addition {number}"})
-            await (await one.open_run(thread, "writer", "Go.")).aread()
+            stream = await read(await one.open_run(thread, "writer", "Go."))
             assert model.calls[-1].text.count(f"{word} ") == 41 + number
+            assert stream.data_of("values") == [{"messages": await other.messages(thread)}]
         await other.ok("DELETE", f"/api/threads/{thread}")
         await other.new_thread(thread_id=thread)
     assert "old" not in model.calls[-1].text
