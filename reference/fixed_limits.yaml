@@ -79,6 +79,10 @@ limits:
   muster.teams:MAX_CALL_CHARS: Characters there of each call's arguments, and of its result.
   app.teams:MAX_KEPT_FRAME_BYTES: Bytes of a remote upstream's frames from which a failed turn's `partial_text` is read.
   app.runs:MOST_INTERRUPTIONS: Times that a run may lose its process. It then fails.
+  muster.teams:MAX_NOTES_TOKENS: Tokens in a model's summary of earlier jobs, or a tenth of the prompt's room if that is less.
+  muster.teams.summaries:MAX_CALLS: Model calls for one summary. Of a longer conversation the middle is left out, with a warning.
+  muster.teams:MAX_RECALLED_TOKENS: Tokens of earlier results that a model without tools is sent.
+  muster.teams:MAX_SEARCHED_CHARS: Characters of the latest jobs that `read_earlier` searches. An older job is found by its number.
   # People, files and schemas
   app.runs:MAX_ADDED_CHARS: Characters in an answer, in feedback on a pending entry, or in a message that steers a run. More is a 400.
   app.runs:MAX_MESSAGES: Messages that steer one run. More is a 409.
@@ -105,6 +109,7 @@ limits:
   muster.strategies:MAX_CORRECTIONS: Corrections of an answer that breaks its schema. The run then fails.
   # What is stored and logged
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
+  app.store.thread_cache:MAX_BYTES: Bytes of long threads that one process keeps in memory. The rest are read from the database.
   app.store:MAX_LOCK_SECONDS: Seconds that a statement waits for a lock. Then it is a 503.
   app.store:MAX_READY_SECONDS: Seconds that `/ready` waits for the database.
   app.store:TRIES: Tries of a transaction that loses to others on PostgreSQL. Then it is a 503.
