@@ -23,8 +23,8 @@ _NOTES_SHARE, _WORDS_SHARE = 0.1, 0.15
 _MAX_NOTES_TOKENS = 2000
 _MAX_CALLS = 6
 """For one summary. Of a longer backlog the model reads the start and the end."""
-_ANSWER_CHARS, _RESULT_CHARS = 1500, 1200
-"""How much the model reads of each job's answer, and of its results together."""
+_CHARS_READ = ((1500, 1200), (600, 400), (200, 0))
+"""How much the model reads of each job's answer, and of its results together: the most that those calls allow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +112,7 @@ class Summariser:
     async def _notes(self, jobs: Sequence[Job], covered: int, notes: str) -> str:
         turn, most = self.turn, min(int(self.room * _NOTES_SHARE), _MAX_NOTES_TOKENS)
         request = Message.of("user", prompts.SUMMARISE_NOW.format(words=max(most // 3, 20)), keep=Keep.ALWAYS)
-        first, *others = await asyncio.to_thread(list, _batches(jobs, covered, self.room - 2 * most))
+        first, *others = await asyncio.to_thread(_to_read, jobs, covered, self.room - 2 * most)
         if len(others) >= _MAX_CALLS:
             turn.warnings.append("The conversation was too long to summarise whole, so its middle was left out.")
         for number, batch in enumerate([first, *others[1 - _MAX_CALLS :]]):
@@ -125,11 +125,19 @@ class Summariser:
         return notes
 
 
-def _batches(jobs: Sequence[Job], start: int, room: int) -> Iterator[list[Message]]:
+def _to_read(jobs: Sequence[Job], start: int, room: int) -> list[list[Message]]:
+    """Return the jobs from `start` on, in a batch for each call. The user's words are always whole."""
+    for chars in _CHARS_READ:
+        if len(batches := list(_batches(jobs, start, room, chars))) <= _MAX_CALLS:
+            break
+    return batches
+
+
+def _batches(jobs: Sequence[Job], start: int, room: int, chars: tuple[int, int]) -> Iterator[list[Message]]:
     batch: list[Message] = []
     left = room
     for number, job in enumerate(jobs[start:], start + 1):
-        shown = in_brief(job, number, _ANSWER_CHARS, _RESULT_CHARS)
+        shown = in_brief(job, number, *chars)
         size = sum(estimate_tokens(message.text) for message in shown)
         if batch and size > left:
             yield batch

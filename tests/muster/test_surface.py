@@ -48,7 +48,7 @@ ELSEWHERE = {
     "app.adapters.cli": "main",
 }
 FOR_MUSTER_ALONE = {
-    "Agent": "answer calls_model estimate",
+    "Agent": "answer calls_model estimate tool_names",
     "AgentCoordinator": "fresh_budget prepare",
     "BudgetManager": "carry_over claim limit_reached limits redeem seconds_left",
     "MessageStore": "extend",

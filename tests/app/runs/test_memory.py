@@ -150,19 +150,20 @@ async def test_a_run_that_has_waited_hears_its_own_job_in_full_and_last(ada, tea
 
 async def test_specialists_get_the_gist_of_a_chats_history_and_its_summary_is_paid_for_once(start, model):
     ada = (await start(on_model=SMALL)).client()
-    exchanges = (("user", "More?"), ("assistant", long("reply"))) * 30
+    exchanges = (("user", "More?"), ("assistant", long("reply"))) * 70
     history = [("system", "Reply in French."), ("user", CONSTRAINTS), ("assistant", "Noted."), *exchanges]
     model.script(summary=every_time(says("The notes")))
     paid = []
     for question in ("Why?", "Sure?"):
         model.script(dispatches(writer="Draft"), says(long(question)), writer=says("Text"))
         said = [{"role": role, "content": content} for role, content in history]
-        await (await ada.start("writer", message=question, history=said)).outcome()
+        assert not (await (await ada.start("writer", message=question, history=said)).outcome())["warnings"]
         heard = model.calls_of("writer")[-1].text
         assert all(part in heard for part in ("Reply in French.", CONSTRAINTS, "The notes", history[-1][1]))
         history += [("user", question), ("assistant", long(question))]
         paid.append(len(model.calls_of("summary")))
     assert 0 < paid[0] == paid[1]
+    assert sum(call.text.count("More?") for call in model.calls_of("summary")) > 60
 
 
 @pytest.mark.databases
@@ -188,7 +189,7 @@ async def test_a_plain_thread_is_sent_whole_until_it_is_full_and_a_summary_goes_
 
 async def test_a_summary_that_fails_is_a_warning_and_the_users_words_stay(start, model):
     ada = (await start(on_model=SMALL)).client()
-    history = [{"role": "user", "content": CONSTRAINTS}, *[{"role": "assistant", "content": long("reply")}] * 40]
+    history = [{"role": "user", "content": CONSTRAINTS}, *[{"role": "assistant", "content": long("reply")}] * 70]
     model.script(says("42"), summary=refuses(400))
     done = await (await ada.start("writer", history=history)).outcome()
     assert (done["final"], CONSTRAINTS in model.calls[-1].text) == ("42", True)
@@ -198,7 +199,7 @@ async def test_a_summary_that_fails_is_a_warning_and_the_users_words_stay(start,
 @pytest.mark.databases
 async def test_a_summary_is_not_paid_for_again_after_a_crash(configure, spawn, model):
     configure(on_model=SMALL, limits={"lost_after_seconds": 1})
-    history = [{"role": "user", "content": CONSTRAINTS}, *[{"role": "assistant", "content": long("reply")}] * 40]
+    history = [{"role": "user", "content": CONSTRAINTS}, *[{"role": "assistant", "content": long("reply")}] * 70]
     never = asyncio.Event()
     model.script(says("42"), summary=[says("First"), says("Lost", after=never), every_time(says("The notes"))])
     first = await spawn()
