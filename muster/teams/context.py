@@ -270,7 +270,21 @@ class ThreadContext:
             briefing = prompts.before_the_request(self._members, may_dispatch=self._may_dispatch)
             messages.insert(at + 1, Message.of("user", briefing, keep=Keep.ALWAYS))
             messages[at + 2 :] = map(self._only_its_plan, messages[at + 2 :])
+        elif alone := self._sole_task(messages[at + 1 :]):
+            messages[at + 1 :] = [alone]
+            instructions = instructions.replace(prompts.FOR_SPECIALIST, prompts.TRUST if at else "").strip()
         return replace(prompt, instructions=instructions, messages=messages)
+
+    def _sole_task(self, present: Sequence[Message]) -> Message | None:
+        """Return them as one message where the present job is only the user's request and this agent's task."""
+        if not (self._is_specialist and len(present) == 2 and self._jobs[-1].led):
+            return None
+        request, task = next(iter(self._jobs[-1].users_words), ""), text_of(self.new[-1]) if self.new else ""
+        usual = [prompts.quoted(prompts.USER, request), prompts.YOUR_TASK.format(task=task)]
+        is_short = estimate_tokens(request) < self._window // 4  # Joined to the task, it can no longer be shortened.
+        if is_short and [message.text for message in present] == usual:
+            return present[-1].with_text(prompts.sole_task(task, request))
+        return None
 
     def _only_its_plan(self, message: Message) -> Message:
         """A small model writes on after its plan, and makes up the results."""

@@ -119,6 +119,16 @@ async def test_a_model_without_tools_is_given_the_earlier_results_that_its_job_s
     assert any("lacked read_earlier" in warning for warning in last.events[-1]["warnings"])
 
 
+async def test_a_model_without_tools_that_works_alone_reads_the_users_request_last(start, model):
+    ada = (await start(on_model={"tool_calls": False})).client()
+    model.script(dispatches_in_text(researcher="Dig"), dispatches_in_text(writer="Draft"), says("42"))
+    model.script(researcher=says("Facts"), writer=says("Text"))
+    await converse(ada, CONSTRAINTS)
+    alone, later = model.calls_of("researcher")[0], model.calls_of("writer")[0]
+    assert re.fullmatch(f"I am researcher.\nYour task: Dig\n.*\n{re.escape(CONSTRAINTS)}", alone.text, re.S)
+    assert later.text.endswith('Facts\n"""\n\nYour task:\nDraft')
+
+
 async def test_a_later_round_hears_the_first_in_full_also_through_the_router(team, model):
     model.script(dispatches(researcher="Dig"), dispatches(writer="Draft"), says(long("answer")))
     model.script(researcher=says(long("facts")), writer=[says("Text"), says("Short"), says("Shorter")])
