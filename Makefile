@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
-	"tokens --agno-python .bench/bin/python" remote storage latency runs crowds database overload providers tools files console growth
+	"tokens --agno-python .bench/bin/python" protocols remote storage latency runs crowds database overload providers tools files console growth
 
 .PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth reference openapi client lock
 
@@ -57,10 +57,10 @@ client:  ## The TypeScript client, into clients/typescript/dist. Needs Node 20 o
 
 lock: .venv/.runtime  ## After a change to the dependencies in pyproject.toml
 	$(INSTALL) uv
-	$(LOCK) --python-version 3.11 -o requirements.lock
+	$(LOCK) --python-version 3.11 --extra a2a -o requirements.lock
 	$(LOCK) --python-version 3.11 --extra dev -c requirements.lock -o requirements-dev.lock
 	$(LOCK) --python-version 3.11 --extra langgraph .ci/langgraph.in -o .ci/langgraph.lock
-	$(LOCK) --python-version 3.12 --extra langgraph deploy/aegra.in -o deploy/aegra.lock
+	$(LOCK) --python-version 3.12 --extra a2a --extra langgraph deploy/aegra.in -o deploy/aegra.lock
 
 export QUESTION
 

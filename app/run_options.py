@@ -54,6 +54,7 @@ class RunOptions(StrategyOptions):
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
     ask_user: bool = Field(False, description="Let agents put questions to the user, and wait for the answers.")
     output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema. The run's `output` then meets it.")
+    webhook: Name | None = Field(None, description="One of the config's `webhooks`, to hear of its end and its waits.")
 
 
 class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):
@@ -61,5 +62,6 @@ class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):
 
     name: Name
     description: str = ""
+    stream_answer: bool = False
     agent_names: list[Name] = Field(min_length=1)
     output_schema: Annotated[dict[str, Any], AfterValidator(checked_schema)] | None = None

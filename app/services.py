@@ -18,6 +18,7 @@ from app.runs.people import People
 from app.runs.preparation import Preparation
 from app.runs.records import Records
 from app.runs.service import Runs
+from app.runs.webhooks import Webhooks
 from app.runs.worker import RunWorker
 from app.settings import Settings
 from app.store.database import Database, open_database
@@ -106,10 +107,16 @@ async def open_services(
         await enter(runner.running())
 
         preparation = Preparation(
-            settings.teams, agents, router, Records(turn_store, agents, heartbeat.id if durable else None)
+            settings.teams,
+            [each.name for each in settings.webhooks],
+            agents,
+            router,
+            Records(turn_store, agents, heartbeat.id if durable else None),
         )
         history = coordination.history_writer if settings.history.durable_runs else HistoryWriter()
-        worker = RunWorker(preparation, heartbeat, sealer, history, durable=durable)
+        worker = RunWorker(
+            preparation, heartbeat, sealer, history, Webhooks(settings.webhooks, database), durable=durable
+        )
         runs = Runs(limits, database, capacity, files, preparation, worker, threads)
         upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs, files)
         await enter(worker.running())

@@ -3,6 +3,7 @@
 from muster import strategies
 from muster.agents import Agent, AgentFactory, FallbackAgent, ResponseCache, chat_completion
 from muster.cache import request_fingerprint
+from muster.client import Client, ServerError
 from muster.config import build_coordinator, load_config
 from muster.context import ContextPolicy, build_context, truncate
 from muster.coordinator import AgentCoordinator, DeepseekAdapter
@@ -37,6 +38,7 @@ __all__ = [
     "AgentNotFound",
     "BudgetExceeded",
     "BudgetManager",
+    "Client",
     "ContextPolicy",
     "DSMAError",
     "DeepseekAdapter",
@@ -51,6 +53,7 @@ __all__ = [
     "RunHistory",
     "RunRegistry",
     "RunTimeout",
+    "ServerError",
     "SessionManager",
     "SessionNotFound",
     "Span",

@@ -107,6 +107,18 @@ limits:
   muster.json_schema:MAX_SCHEMA_BYTES: Bytes in an `output_schema`. More is a 400.
   muster.json_schema:MAX_VALIDATION_SECONDS: Seconds for checking one value against a schema. The run then fails.
   muster.strategies:MAX_CORRECTIONS: Corrections of an answer that breaks its schema. The run then fails.
+  # Protocols and teammates
+  app.runs:MAX_CLIENT_TOOLS: Tools that a client declares for a run. More is a 400.
+  app.runs:RETRY_SECONDS: Seconds after a run has failed in which the same request to `/v1` is its retry.
+  app.adapters.http:MAX_REFERENCES: References to earlier answers in a request to `/v1/responses`. More is a 400.
+  app.adapters.http:MAX_INLINE_BYTES: Bytes of files that an A2A task holds itself. Further ones are given by their address.
+  muster.agents:MAX_CONTEXT_CHARS: Characters that a team or an outside agent is told before its task. The latest count.
+  muster.agents.a2a:MAX_SENT_FILE_BYTES: Bytes of files that an outside agent is sent. A further file gives a warning.
+  muster.agents.a2a:MAX_FILES: Files that are kept of an outside agent's task.
+  muster.agents.a2a:MAX_QUESTIONS: Questions that an outside agent may ask in one task. Its turn then fails.
+  muster.agents.a2a:MAX_RECONNECTS: Tries in a row to reach an outside agent about its task. Its turn then fails.
+  app.runs:MAX_POST_SECONDS: Seconds that a webhook's receiver has to answer. It is then tried again later.
+  app.runs:MAX_POSTS: Events that one process posts to one webhook at once. The rest wait.
   # What is stored and logged
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
   app.store.thread_cache:MAX_BYTES: Bytes of long threads that one process keeps in memory. The rest are read from the database.
@@ -120,9 +132,9 @@ limits:
   muster.tools:LOGGED_CHARS: Characters in the log of a line that a tool server writes to standard error.
   app.adapters.logs.batching:MOST_WAITING: Log lines that nobody has read. Further ones are dropped, and counted.
   # Commands
-  app.adapters.cli:RECONNECT_SECONDS: Seconds for which `ask` and `runs follow` wait for a server to come back.
-  app.adapters.cli.runs.remote:SILENCE_SECONDS: Seconds of silence after which they take it to be gone.
-  app.adapters.cli.runs.remote:MAX_FRAME_BYTES: Bytes in one event that they read.
+  muster.client:RECONNECT_SECONDS: Seconds for which `ask`, `runs follow` and the Python client wait for a server to come back.
+  muster.client:SILENCE_SECONDS: Seconds of silence after which they take it to be gone.
+  muster.client:MAX_FRAME_BYTES: Bytes in one event that they read.
   app.adapters.cli.operating.doctor.probe:MAX_SECONDS: Seconds that `doctor` waits for a provider's list of models.
   app.adapters.cli.operating.doctor.probe:MAX_BYTES: Bytes that it reads of that list.
 

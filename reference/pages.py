@@ -12,7 +12,7 @@ from reference.limits import limit_rows
 
 _PLACE = re.compile(r"^<!-- table: (.+) -->\n(?:\n(?:\|.*\n)+)?", re.M)
 _SHARED_FLAGS = ("--config", "--data-dir", "--demo")
-_SECTIONS = ("", "models[]", "coordinator", "history", "auth", "auth.jwt", "logging")
+_SECTIONS = ("", "models[]", "coordinator", "history", "auth", "auth.jwt", "logging", "webhooks[]")
 
 
 def fresh_pages() -> dict[Path, str]:

@@ -33,10 +33,11 @@ from tests.support.scripted_model import (
 from tests.support.teams import team_of
 
 CLAIMED = {
-    ("chat.md", "python"): (1, "test_docs.py"),
+    ("chat.md", "js"): (1, "protocols/test_recipes.py"),
+    ("chat.md", "python"): (2, "test_docs.py"),
     ("clients.md", "bash"): (1, "test_docs.py"),
     ("clients.md", "js"): (2, "sdks/test_sdks.py"),
-    ("clients.md", "python"): (1, "sdks/test_sdks.py"),
+    ("clients.md", "python"): (2, "sdks/test_sdks.py"),
     ("clients.md", "ts"): (1, "clients/test_typescript.py"),
     ("commands.md", "console"): (1, "test_docs.py"),
     ("config.md", "markdown"): (1, "test_docs.py"),
@@ -51,6 +52,9 @@ CLAIMED = {
     ("evals.md", "yml"): (1, "app/evals/test_comparing.py"),
     ("files.md", "bash"): (1, "test_docs.py"),
     ("observing.md", "yml"): (1, "app/observing/test_metrics.py"),
+    ("protocols.md", "bash"): (1, "protocols/test_recipes.py"),
+    ("protocols.md", "js"): (2, "protocols/test_recipes.py"),
+    ("protocols.md", "python"): (2, "protocols/test_recipes.py"),
     ("runs.md", "bash"): (3, "test_docs.py"),
     ("upstreams.md", "json"): (1, "test_docs.py"),
 }
@@ -199,8 +203,9 @@ async def test_a_pages_curl_examples_work_one_after_another(spawn, page):
     assert (done.stdout, done.stderr) == ("".join(shown), "")
 
 
-async def test_the_openai_example_calls_the_packaged_team(spawn):
-    [code], gateway = blocks("docs/chat.md", "python"), await spawn("--demo", "--token", "secret")
+@pytest.mark.parametrize("code", blocks("docs/chat.md", "python"), ids=["chat", "responses"])
+async def test_the_openai_example_calls_the_packaged_team(spawn, code):
+    gateway = await spawn("--demo", "--token", "secret")
     os.environ["MUSTER_TOKEN"] = "secret"
     done = await run(sys.executable, "-c", code.replace("http://127.0.0.1:8000", gateway.url))
     assert done.stdout.startswith("[scripted demo] The team has reported: 3 results"), done.stderr
@@ -231,6 +236,7 @@ def test_every_public_name_is_documented():
 @pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")])
 def test_every_config_example_loads_without_a_warning(home, caplog, example):
     os.environ |= {name: f"a secret for {name}, long enough for any use" for name in re.findall(r"\$\{(\w+)}", example)}
+    os.environ["WEBHOOK_SECRET"] = f"whsec_{'A' * 32}"
     (home / "skills/haiku").mkdir(parents=True)
     (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
     (home / "config.yaml").write_text(example.replace("$argon2id$...", hash_password("x")), encoding="utf-8")
@@ -253,7 +259,9 @@ def test_every_key_that_has_no_generated_table_is_documented():
 
 
 async def test_every_route_is_documented(ada):
-    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "files.md"))
+    page = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "files.md", "chat.md", "protocols.md")
+    )
     paths = (await ada.ok("GET", "/openapi.json"))["paths"]
     routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
     assert [route for route in routes if route not in page] == []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from app.errors import UpstreamError
 from app.observing import metrics
-from app.settings import Settings
+from app.settings import Settings, name_key
 from muster.agents.agent import Agent
 from muster.agents.builder import Builder
 from muster.agents.kinds import AgentConfig
@@ -18,6 +18,9 @@ from muster.messages import ORCHESTRATION
 from muster.models import catalog
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig, choose_model, how_to_set
+from muster.strategies.leader import DEFAULT_LEADER, LEADER
+from muster.strategies.teammate import TeamBackend
+from muster.teams.wording import LEADER_SOUL
 from muster.tools.grants import ToolServers
 
 
@@ -33,7 +36,35 @@ def builder_for(settings: Settings, client: ModelClient | None = None) -> Builde
     # The default may be one of DeerFlow's models, which only DeerFlow can call.
     default = next((model.name for model in settings.models if model.name == settings.default_model), None)
     servers = ToolServers.of(settings.tool_servers)
-    return Builder(settings.models, default, settings.skills, client, servers, settings.limits, lenient=True)
+    builder: Builder = Builder(
+        settings.models,
+        default,
+        settings.skills,
+        client,
+        servers,
+        settings.limits,
+        lenient=True,
+        teams=lambda name: _team_backend(settings, builder, name),
+    )
+    return builder
+
+
+def _team_backend(settings: Settings, builder: Builder, name: str) -> TeamBackend:
+    """The config's checks have made sure of the team and of its agents."""
+    team = next(each for each in settings.teams if name_key(each.name) == name_key(name))
+    configs = {name_key(each.name): each for each in settings.agents}
+    options = {"language": settings.language} | team.model_dump(exclude_none=True)
+    leader = options["leader"] = name_key(team.main_agent_name or DEFAULT_LEADER) if team.strategy == LEADER else None
+    if leader:
+        configs.setdefault(leader, AgentConfig(name=leader, kind="model", system_prompt=LEADER_SOUL))
+
+    def member(key: str) -> Agent:
+        model = team.model if key == leader else team.specialist_model or (None if leader else team.model)
+        return build_for_thread(settings, builder, configs[key], model, leads=key == leader)
+
+    keys = list(map(name_key, [*filter(None, [leader]), *team.agent_names]))
+    names = keys if leader else [configs[key].name for key in keys]
+    return TeamBackend(team.name, lambda: dict(zip(names, map(member, keys), strict=True)), options, settings.limits)
 
 
 @asynccontextmanager

@@ -1,25 +1,31 @@
 """Checks a decision against the plan, the tool call or the question that waits for it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from app.errors import BadRequest, Conflict
 from app.runs.requests import Decision, EditedTask, PendingDecision
 from muster.exceptions import PlanValidationError
+from muster.plain_json import read_json
 from muster.run.events import InputReceived, PlanDecided
 from muster.run.state import RunState
 from muster.run.views import Pending, PlannedTask
 from muster.strategies.leader import LEADER
 from muster.strategies.supervisor import as_planned, as_task_plan
 from muster.teams.dispatch.payload import specialist_named
+from muster.validation import validated
 
 
 class NotWaiting(Conflict):
     phrase = "not waiting"
 
 
+_YES = ("y", "yes", "yes please", "ok", "okay", "approve")
+_NO = ("n", "no", "no thanks", "reject")
 _TAKES = {
     "tool": ({"decision", "arguments"}, 'Send {"decision": "approve"}, with `arguments` to edit them, or "reject".'),
     "question": ({"decision", "answer"}, 'Send {"answer": "..."}, or {"decision": "reject"} to give none.'),
+    "client_tool": ({"decision", "result"}, 'Send {"result": ...}, or {"decision": "reject"} to give none.'),
     "plan": (
         {"decision", "dispatches", "round"},
         'Send {"decision": "approve"}, with `dispatches` to edit, or "reject".',
@@ -30,17 +36,41 @@ _TAKES = {
 def check_fits(entry: Pending, body: PendingDecision) -> None:
     """Ignoring a field of another kind could approve what its sender had meant to change."""
     fields, remedy = _TAKES[entry.kind]
-    is_clear = (body.decision == "reject") != bool(body.answer) if entry.kind == "question" else bool(body.decision)
+    given = {"question": body.answer, "client_tool": body.result}
+    is_clear = (
+        (body.decision == "reject") == (given[entry.kind] is None) if entry.kind in given else bool(body.decision)
+    )
     if body.model_fields_set - fields - {"feedback"} or not is_clear:
-        raise BadRequest(f"This entry is a {entry.kind.replace('tool', 'tool call')}. {remedy}")
+        raise BadRequest(f"This entry is a {entry.kind.replace('tool', 'tool call').replace('_', ' ')}. {remedy}")
     if body.decision == "reject" and body.arguments is not None:
         raise BadRequest("A rejection makes no call. Approve with those arguments, or reject without.")
+
+
+def in_text(entry: Pending, typed: str) -> PendingDecision:
+    """Read a reply that a person has typed. Only a plain yes approves. Raises `BadRequest`."""
+    return validated(PendingDecision, _meaning(entry, typed.strip()), BadRequest)
+
+
+def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
+    if entry.kind == "client_tool":
+        return {"result": typed}
+    if entry.kind == "question":
+        by_number = {str(number): option for number, option in enumerate(entry.options, 1)}
+        return {"answer": typed if typed in entry.options else by_number.get(typed, typed)}
+    if entry.kind == "tool" and typed.startswith("{"):
+        try:
+            return {"decision": "approve", "arguments": read_json(typed.encode())}
+        except ValueError as error:
+            raise BadRequest(f"That is not JSON: {error}.") from None
+    word = typed.lower().rstrip(".!").replace(",", "")
+    return {"decision": "approve"} if word in _YES else {"decision": "reject", "feedback": "" if word in _NO else typed}
 
 
 def on_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
     given = {"feedback": body.feedback.strip() or None, "answer": body.answer and body.answer.strip()}
     edited = {} if body.arguments is None else {"arguments": body.arguments}
-    decided = entry.decided("answer" if body.answer else str(body.decision), by, **given | edited)
+    outcome = "answer" if body.answer or body.result is not None else str(body.decision)
+    decided = entry.decided(outcome, by, result=body.result, **given | edited)
     return InputReceived(**vars(decided), warnings=body.warnings)
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Row
 
 from app.errors import GatewayError, presentable
 from app.runs.readers import Readers
-from app.store import inputs, journal, runs, spending
+from app.store import inputs, journal, outbox, runs, spending
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, FencingToken
@@ -84,6 +84,8 @@ class SqlJournal:
         """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
         self.on_input: Callable[[], None] | None = None
         """Hears that a decision or a message has entered the state."""
+        self.on_outbox: Callable[[], Awaitable[object]] | None = None
+        """Hears that an event for the run's webhook is stored."""
         self.inputs_read = 0
         self._is_closed = False
         self._database = database
@@ -189,6 +191,8 @@ class SqlJournal:
         elif isinstance(event, events.InputRequested) or event is self._request:
             entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
             self.also(partial(inputs.list_pending, run_id=run_id, owner=self._owner, entry=entry))
+            if webhook := self.state.started.webhook:
+                self.also(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
 
     def _hear(self, chunk: events.TextChunk) -> None:
         self.state.add(chunk)

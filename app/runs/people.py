@@ -15,7 +15,6 @@ from app.runs import decisions, records
 from app.runs.decisions import NotWaiting
 from app.runs.records import owned_run
 from app.runs.requests import Decision, PendingDecision
-from app.runs.views import PendingPage, RunDecided, RunPending
 from app.runs.worker import RunWorker
 from app.settings import Limits
 from app.store import inputs, runs
@@ -23,6 +22,7 @@ from app.store.database import Database
 from app.store.runs import FINISHED, Job
 from muster.json_schema import Unverifiable, violations
 from muster.run.events import InputReceived, MessageReceived, PlanDecided, RunStarted
+from muster.run.pages import PendingPage, RunDecided, RunPending
 from muster.run.state import RunState, plan_id
 from muster.run.views import Conclusion, Pending, RunView, Status, Steering
 from muster.security import Role

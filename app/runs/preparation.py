@@ -19,7 +19,7 @@ from app.observing import activity
 from app.run_options import STRATEGIES, NamedTeam, StrategyOptions
 from app.runs.journal import SqlJournal
 from app.runs.records import Records
-from app.runs.requests import RunRequest, with_its_team
+from app.runs.requests import RunRequest, team_named, with_its_team
 from app.runs.threads import RunThreads
 from app.store import files, journal, runs
 from app.store.turns import Part
@@ -49,6 +49,7 @@ _THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took t
 @dataclass(frozen=True, slots=True)
 class Preparation:
     teams: Sequence[NamedTeam]
+    webhooks: Sequence[str]
     agents: AgentResolver
     router: Router
     records: Records
@@ -61,6 +62,18 @@ class Preparation:
             raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
         if (request.max_rounds or 0) > limits.rounds:
             raise BadRequest(f"max_rounds: at most {limits.rounds}. Ask for fewer, or raise limits.rounds.")
+        if request.webhook and request.webhook not in self.webhooks:
+            known = (
+                f"Use one of: {', '.join(self.webhooks)}."
+                if self.webhooks
+                else "List it under `webhooks` in the config."
+            )
+            raise BadRequest(f"There is no webhook {request.webhook!r}. {known}", phrase="unknown webhook")
+        if request.client_tools and request.strategy == LEADER and not self.router.runner.upstream.is_embedded:
+            warnings = [
+                *warnings,
+                "client_tools were left out: the upstream server's agents have only their own tools.",
+            ]
         if request.output_schema is not None:
             try:
                 await asyncio.to_thread(checked_schema, request.output_schema)
@@ -75,6 +88,8 @@ class Preparation:
             budget=request.budget.under(Budget(max_seconds=request.run_timeout)),
             options=request.model_dump(include=set(StrategyOptions.model_fields), exclude_none=True),
             trace=trace_headers(),
+            stream_answer=bool(request.team and team_named(self.teams, request.team).stream_answer)
+            and request.output_schema is None,
             files=list(map(FileView.of, await self.router.runner.files.find(caller.id, request.files))),
         )
         settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
@@ -108,6 +123,8 @@ class Preparation:
         context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
         context.on_turn_end = partial(_tell_of_turn, journal)
         context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
+        context.client_tools, context.shows_answer = started.client_tools, started.stream_answer
+        context.goes_on_elsewhere = lambda: isinstance(journal.stopper.reason, HandedOver)
         run.output = None if started.output_schema is None else OutputSchema(started.output_schema)
         listed = await runner.database.read(files.of_conversation, row.conversation_id)
         context.files = ConversationFiles(runner.files, caller.id, listed, lambda _: row.conversation_id)
@@ -204,6 +221,8 @@ _AS_ASKED = (
     "language",
     "ask_user",
     "output_schema",
+    "client_tools",
+    "webhook",
 )
 
 

@@ -4,18 +4,19 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextvars import Context
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 # DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
 import sqlalchemy.orm  # noqa: F401
 from sqlalchemy import Row
 
+from app.runs.webhooks import Webhooks
 from app.settings import Limits
-from app.store import health, runs
+from app.store import health, outbox, runs
 from app.store.database import Database
 from app.store.runs import Job
 from app.workload import Workload
+from muster import extras
 
 if TYPE_CHECKING:
     from app.runs.workflows import Workflows
@@ -36,6 +37,9 @@ class RunQueue(Protocol):
 
     async def enqueue(self, job: Job, delay: float) -> None:
         """Have some process begin a job, in its turn and after `delay` seconds."""
+
+    async def deliver(self, run_id: str) -> None:
+        """Have some process post the events of that run that wait for its webhook."""
 
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
         """Queue again what those processes had, and those runs in particular."""
@@ -70,6 +74,9 @@ class LocalQueue:
     async def open(self) -> None:
         """It needs nothing."""
 
+    async def deliver(self, run_id: str) -> None:
+        """That is left to the servers."""
+
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
         """That is left to the servers."""
 
@@ -83,8 +90,9 @@ class LocalQueue:
 class DbosQueue:
     """DBOS, launched when it is first needed: a server that sees no runs is spared its memory and its threads."""
 
-    def __init__(self, execute: Execute, database: Database, limits: Limits, process: str) -> None:
+    def __init__(self, execute: Execute, webhooks: Webhooks, database: Database, limits: Limits, process: str) -> None:
         self._execute = execute
+        self._webhooks = webhooks
         self._database = database
         self._limits = limits
         self._process = process
@@ -100,14 +108,19 @@ class DbosQueue:
     async def enqueue(self, job: Job, delay: float) -> None:
         await (await self._launched()).enqueue(job, delay)
 
+    async def deliver(self, run_id: str) -> None:
+        await (await self._launched()).enqueue_deliveries(await self._database.read(outbox.of_run, run_id))
+
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
         if self._workflows:  # Otherwise there is no run.
             await self._workflows.recover(lost_processes)
             await self._workflows.enqueue_missing(orphans)
+            await self._workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))
 
     async def sweep(self) -> None:
         if self._workflows:
             await self._workflows.sweep(lambda: self._database.read(runs.runnable), self._process)
+            await self._workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))
 
     async def close(self) -> None:
         if self._launching:
@@ -126,9 +139,10 @@ class DbosQueue:
     async def _launch(self) -> "Workflows":
         # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
         await self._database.write(health.write_nothing)
-        module = await asyncio.to_thread(import_module, "app.runs.workflows")
+        module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(
-            self._execute, self._database.address, self._limits, self._process
+            self._execute, self._webhooks, self._database.address, self._limits, self._process
         )
         self._workflows = workflows
+        await workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))
         return workflows

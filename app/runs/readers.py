@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from app.errors import NotFound, Unavailable
 from app.store import journal, runs
@@ -14,6 +15,7 @@ from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED
 from app.store.transactions import DatabaseAway
+from muster.run.views import Status
 
 _POLL_SECONDS = 0.05
 _PAGE = 200
@@ -24,6 +26,7 @@ class _Reader:
     """A reader has no queue. One that falls behind reads on from the database."""
 
     after: int
+    until_waiting: bool
     latest: Sequence[StoredEvent] = ()
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -36,9 +39,14 @@ class Readers:
         self._closed = False
         self._written_here: set[str] = set()
 
-    async def follow(self, run_id: str, after: int, patience: float) -> AsyncGenerator[Sequence[StoredEvent]]:
-        """The events after that id, up to the last. An empty batch stands for `patience` seconds of silence."""
-        with self._reading(run_id, after) as reader:
+    async def follow(
+        self, run_id: str, after: int, patience: float, *, until_waiting: bool = False
+    ) -> AsyncGenerator[Sequence[StoredEvent]]:
+        """The events after that id, up to the last. An empty batch stands for `patience` seconds of silence.
+
+        With `until_waiting` they also end where the run waits for a person.
+        """
+        with self._reading(run_id, _Reader(after, until_waiting)) as reader:
             while True:
                 reader.news.clear()
                 events, over = await self._next(run_id, reader)
@@ -93,7 +101,7 @@ class Readers:
         if latest and latest[0].id == reader.after + 1:
             return latest, latest[-1].type == "run.finished"
         try:
-            events, has_more, over = await self._database.read(_page, run_id, reader.after)
+            events, has_more, over = await self._database.read(_page, run_id, reader.after, reader.until_waiting)
         except DatabaseAway:
             return (), False
         if has_more:
@@ -101,8 +109,8 @@ class Readers:
         return events, over
 
     @contextmanager
-    def _reading(self, run_id: str, after: int) -> Iterator[_Reader]:
-        self._by_run[run_id].add(reader := _Reader(after))
+    def _reading(self, run_id: str, reader: _Reader) -> Iterator[_Reader]:
+        self._by_run[run_id].add(reader)
         self._polling = self._polling or asyncio.create_task(self._poll())
         try:
             yield reader
@@ -120,18 +128,23 @@ class Readers:
             await asyncio.sleep(_POLL_SECONDS)
             if elsewhere := self._by_run.keys() - self._written_here:
                 with suppress(DatabaseAway):
-                    last = await self._database.read(runs.last_events, elsewhere)
+                    rows = await self._database.read(runs.progress, elsewhere)
                     for run_id in elsewhere:
                         for reader in self._by_run.get(run_id, ()):
-                            if run_id not in last or last[run_id] > reader.after:
+                            row = rows.get(run_id)
+                            if not row or row.last_event > reader.after or _is_over(row, reader.until_waiting):
                                 reader.news.set()
 
 
-def _page(db: Connection, run_id: str, after: int) -> tuple[list[StoredEvent], bool, bool]:
+def _is_over(row: Row[Any], until_waiting: bool) -> bool:
+    return row.status in FINISHED or (until_waiting and row.status == Status.WAITING)
+
+
+def _page(db: Connection, run_id: str, after: int, until_waiting: bool) -> tuple[list[StoredEvent], bool, bool]:
     """Return the next events, whether more are stored, and whether none will follow."""
     events, row = journal.page(db, run_id, after, _PAGE), runs.find(db, run_id)
     has_more = row is not None and (events[-1].id if events else after) < row.last_event
-    return events, has_more, row is None or (row.status in FINISHED and not has_more)
+    return events, has_more, row is None or (_is_over(row, until_waiting) and not has_more)
 
 
 async def _is_set_within(news: asyncio.Event, seconds: float) -> bool:

@@ -11,7 +11,7 @@ from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.errors import NotFound
 from app.runs import legacy
-from app.store import files, inputs, journal, runs, spending, tallies, traces, turns
+from app.store import files, inputs, journal, outbox, runs, spending, tallies, traces, turns
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
 from app.teams.store import Failure, Report, TurnStore
@@ -114,7 +114,7 @@ class RunEnd:
     steps: Steps
     finished: RunFinished
     cut_short: list[TurnState]
-    """The turns that were open."""
+    """The turns of its own team that were open."""
     next_runs: list[Row[Any]] = field(default_factory=list)
     """Once it is stored: the runs that waited behind this one, and can start."""
 
@@ -161,7 +161,7 @@ class Records:
     def conclude(self, db: Connection, row: Row[Any], conclusion: Conclusion) -> RunEnd:
         """End an unfinished run from outside its attempt."""
         state, steps = read_state(db, row), journal.steps(db, row.id)
-        unlogged, cut_short = _add_inputs(db, row, state), state.open_turns
+        unlogged, cut_short = _add_inputs(db, row, state), [turn for turn in state.own_turns if not turn.end]
         failures, in_flight = failures_of(state, steps, conclusion)
         for failure in failures:
             state.add(failure)
@@ -182,6 +182,8 @@ class Records:
             # Also for the agents that have had no turn since, as the conversation may go on.
             added = (for_thread(steering_message(each), None) for each in state.steering)
             self.turn_store.post(db, end.owner, [Notice(each, list(started.thread_ids.values())) for each in added])
+        if started.webhook:
+            outbox.add(db, started.run_id, started.webhook)
         if state.drafts:
             files.discard_these(db, state.drafts)
         if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:

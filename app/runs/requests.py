@@ -22,12 +22,14 @@ from app.run_options import CountableBudget, NamedTeam, RunOptions
 from app.settings import name_key
 from muster.run.budget import Budget
 from muster.run.events import Said
+from muster.run.views import ClientTool
 from muster.validation import folded
 
 MAX_HISTORY = 10_000
 MAX_ADDED_CHARS = 20_000
 """In an answer, or in a message that steers a run."""
 MAX_METADATA = 32
+MAX_CLIENT_TOOLS = 128
 _NEAR = 0.75
 """How alike two names must be for one to count as a slip for the other."""
 _MAX_NAMED = 100
@@ -87,6 +89,7 @@ class RunRequest(RunOptions, _Checked):
     history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
     continues: Name | None = Field(None, description="An earlier run. This is the next question of its conversation.")
     files: FileIds = []
+    client_tools: list[ClientTool] = Field([], max_length=MAX_CLIENT_TOOLS, description="Tools that you run yourself.")
     metadata: Metadata = Field({}, description="Your own values. They are returned with the run, and given to tools.")
     language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
         None, description="Of this run's notices. Default: the config's."
@@ -145,6 +148,10 @@ def _as_text(answer: Any) -> Any:
     return json.dumps(answer) if isinstance(answer, int | float) else answer
 
 
+def _as_result(result: Any) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
 class PendingDecision(Decision):
     """For an entry of any kind. A field that its kind does not take is refused."""
 
@@ -158,6 +165,9 @@ class PendingDecision(Decision):
     )
     answer: Annotated[Text | None, BeforeValidator(_as_text)] = Field(
         None, max_length=MAX_ADDED_CHARS, description="To a question."
+    )
+    result: Annotated[str | None, BeforeValidator(_as_result, json_schema_input_type=Any)] = Field(
+        None, description="Of a client's tool: text, or any JSON value."
     )
     feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="For the agent.")
 

@@ -51,7 +51,8 @@ def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnSt
 
 def _is_used(state: RunState, steps: Steps, kept: Sequence[TurnState], number: int) -> bool:
     """Whether the decision on that round's plan has been acted on. One that has not is asked for again."""
-    if not any(turn.start.part in ("lead", "plan") and turn.start.round == number for turn in kept):
+    starts = (turn.start for turn in kept if not turn.start.scope)
+    if not any(start.part in ("lead", "plan") and start.round == number for start in starts):
         return False
     is_rejected = number in state.decisions and state.decisions[number].decision == "reject"
     has_begun = any(not turn.start.refused for turn in state.tasks_of(number).values())
@@ -69,7 +70,8 @@ def _renamed(log: Sequence[LogEvent], kept: Sequence[TurnState], plans: set[int]
         elif isinstance(event, events.TurnEvent) and (turn_id := new_ids.get((event.turn_id, event.attempt))):
             changes |= {"turn_id": turn_id, "attempt": 1}
             if isinstance(event, events.TurnStarted):
-                changes["reused"] = True
+                parents = (new for (old, _), new in new_ids.items() if old == event.parent)
+                changes |= {"reused": True, "parent": next(parents, None)}
             elif isinstance(event, events.TurnEnd):
                 renamed += [events.TurnDelta(**changes, agent=event.agent, text=event.text)] if event.text else []
                 changes["usage"] = TurnUsage()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, suppress
@@ -20,7 +21,7 @@ from app.runs.preparation import Preparation, with_the_team_of
 from app.runs.records import RunEnd, owned_run
 from app.runs.requests import RetryRequest, RunRequest, UnknownTeam, team_named
 from app.runs.retry import carry_over
-from app.runs.views import Conversation, ConversationPage, RunPage, RunReceipt, RunSummary
+from app.runs.views import summary_of
 from app.runs.worker import RunWorker
 from app.settings import Limits
 from app.store import journal, runs
@@ -29,6 +30,7 @@ from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, Job
 from app.teams.threads import ThreadAccess
 from muster.run.events import CANCELLED, LogEvent, RunStarted, now, read_event
+from muster.run.pages import Conversation, ConversationPage, RunPage, RunReceipt, RunSummary
 from muster.run.views import Conclusion, RunView, Status
 
 _ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The run was cancelled on request.")
@@ -43,6 +45,9 @@ _RETRIED = {
     "specialist_model",
 }
 _RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language", "ask_user", "output_schema"}
+_RETRIED |= {"client_tools", "webhook"}
+_RETRY_SECONDS = 60
+"""After a run has failed: for how long a client's identical request counts as its retry."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +60,31 @@ class Runs:
     worker: RunWorker
     threads: ThreadAccess
 
-    async def start(self, caller: Caller, request: RunRequest, key: str | None = None) -> RunReceipt:
-        """The same `key` gives the same run, for as long as that is kept."""
-        fingerprint = _fingerprint(request) if key else None
+    async def start(
+        self,
+        caller: Caller,
+        request: RunRequest,
+        key: str | None = None,
+        *,
+        conversation_name: str | None = None,
+        may_be_retry: bool = False,
+    ) -> RunReceipt:
+        """The same `key` gives the same run, for as long as that is kept.
+
+        A protocol's own id for a conversation is its `conversation_name`: the run then continues the latest one there.
+        `may_be_retry` is for clients that repeat a failed request on their own, and must not pay twice.
+        """
+        fingerprint = _fingerprint(request) if key or may_be_retry else None
         if key and (earlier := await self.database.read(runs.with_key, caller.id, key)):
             return _repeated(earlier, fingerprint)
+        if fingerprint and may_be_retry:
+            last = await self.database.read(runs.last_ended, caller.id, fingerprint, time.time() - _RETRY_SECONDS)
+            if last and last.status == Status.FAILED and not last.retried_as:
+                return await self.retry(caller, last.id, RetryRequest())
         conversation = None
+        if conversation_name:
+            conversation, latest = await self.conversation(caller, conversation_name)
+            request = request.model_copy(update={"continues": latest and latest.run_id})
         if request.continues:
             row, continued = await self.database.read(_asked_of, caller, request.continues)
             request, conversation = with_the_team_of(request, self._of_known_team(continued)), row.conversation_id
@@ -108,12 +132,13 @@ class Runs:
             reused, steps = carry_over(log, journal.steps(db, run_id), started.run_id, own_threads=own_threads)
             journal.put_steps(db, started.run_id, steps)
             journal.drop_steps(db, run_id)
-            return self._begin(db, caller, started, reused, row.conversation_id, joins=True)
+            fingerprint = None if row.idempotency_key else row.fingerprint
+            return self._begin(db, caller, started, reused, row.conversation_id, joins=True, fingerprint=fingerprint)
 
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=True)
             started = await self.preparation.describe(caller, self._again(failed, request))
-            kept = {"team": failed.team, "files": failed.files}
+            kept = {"team": failed.team, "files": failed.files, "stream_answer": failed.stream_answer}
             started = started.model_copy(update=kept | {"retry_of": run_id, "warnings": request.warnings})
             if isinstance(stored := await self.database.write(begin), bool):
                 return self._scheduled(caller, started, is_behind=stored)
@@ -127,28 +152,53 @@ class Runs:
         limit: int,
         conversation_id: str | None = None,
         words: str = "",
+        team: str | None = None,
     ) -> RunPage:
         rows = await self.database.read(
-            runs.newest, caller.id, cursor, limit + 1, words, status=status, conversation_id=conversation_id
+            runs.newest, caller.id, cursor, limit + 1, words, team, status=status, conversation_id=conversation_id
         )
-        return RunPage(runs=list(map(RunSummary.of, rows[:limit])), next_cursor=_next_cursor(rows, limit))
+        return RunPage(runs=list(map(summary_of, rows[:limit])), next_cursor=_next_cursor(rows, limit))
+
+    async def count(self, caller: Caller, status: Status | None, conversation_id: str | None, team: str) -> int:
+        return await self.database.read(runs.count, caller.id, team, status=status, conversation_id=conversation_id)
 
     async def get(self, caller: Caller, run_id: str) -> RunView:
         return await self.database.read(lambda db: records.read_view(db, owned_run(db, caller, run_id)))
 
-    async def follow(self, caller: Caller, run_id: str, after: int) -> AsyncGenerator[Sequence[StoredEvent]]:
+    async def summary(self, caller: Caller, run_id: str) -> RunSummary:
+        return summary_of(await self.database.read(owned_run, caller, run_id))
+
+    async def conversation(self, caller: Caller, name: str) -> tuple[str, RunSummary | None]:
+        """Return the id and the latest run of the conversation that has this id, or that the caller has named so."""
+        named = str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps([caller.id, name])))
+
+        def find(db: Connection) -> tuple[str, RunSummary | None]:
+            rows = (row for each in (named, name) for row in runs.newest(db, caller.id, None, 1, conversation_id=each))
+            return next(((row.conversation_id, summary_of(row)) for row in rows), (named, None))
+
+        return await self.database.read(find)
+
+    async def follow(
+        self, caller: Caller, run_id: str, after: int, *, until_waiting: bool = False
+    ) -> AsyncGenerator[Sequence[StoredEvent]]:
         """Return the events after that id, up to the run's last. An empty batch is due a heartbeat."""
         row = await self.database.read(owned_run, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
-        return self.worker.readers.follow(run_id, after, self.limits.heartbeat_seconds)
+        return self.worker.readers.follow(run_id, after, self.limits.heartbeat_seconds, until_waiting=until_waiting)
 
     async def events(
-        self, caller: Caller, run_id: str, skipped: Collection[str] = ()
+        self, caller: Caller, run_id: str, skipped: Collection[str] = (), *, until_waiting: bool = False
     ) -> AsyncGenerator[list[LogEvent]]:
-        """Give all of a run's events in batches, but for those of the `skipped` types."""
-        async with aclosing(await self.follow(caller, run_id, 0)) as batches:
+        """Give a run's events in batches, but for those of the `skipped` types. An empty one is due a heartbeat.
+
+        With `until_waiting` they also end where nothing goes on until a person has decided.
+        """
+        async with aclosing(await self.follow(caller, run_id, 0, until_waiting=until_waiting)) as batches:
             async for batch in batches:
+                # A run does not count as waiting while a tool call of its own holds a question open.
+                if until_waiting and not batch and (await self.get(caller, run_id)).pending:
+                    return
                 pieces = self.worker.readers.pieces
                 yield [
                     read_event("".join([piece async for piece in pieces(run_id, each)]))
@@ -196,7 +246,7 @@ class Runs:
                 message=first.summary["message"],
                 created_at=first.summary["created_at"],
                 runs=count,
-                last_run=RunSummary.of(last),
+                last_run=summary_of(last),
             )
             for first, last, count in found[:limit]
         ]

@@ -1,68 +1,16 @@
-"""Lists of runs, of conversations and of what is pending, as their caller is shown them."""
+"""A run's row as its caller is shown it, and its end as an HTTP status."""
 
-from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
-from pydantic import Field
 from sqlalchemy import Row
 
 from app.errors import Conflict, OverBudget, UpstreamError
-from muster.run.views import Conclusion, Decided, Pending, Status, StopReason, View
+from muster.run.pages import RunSummary
+from muster.run.views import Conclusion, Status
 
 
-class RunSummary(View):
-    run_id: str
-    status: Status
-    stop_reason: StopReason | None = None
-    strategy: str
-    team: str | None = None
-    message: str = Field(description="Its first 200 characters.")
-    thread_ids: dict[str, str]
-    created_at: datetime
-    ended_at: datetime | None = None
-    conversation_id: str = ""
-    retry_of: str | None = None
-
-    @classmethod
-    def of(cls, row: Row[Any]) -> Self:
-        return cls(run_id=row.id, status=row.status, conversation_id=row.conversation_id, **row.summary)
-
-
-class RunPage(View):
-    runs: list[RunSummary]
-    next_cursor: str | None = Field(description="The `cursor` for the next page, where there is one.")
-
-
-class RunReceipt(View):
-    run_id: str
-    thread_ids: dict[str, str] = Field(description="Send these with another message to continue the conversation.")
-
-
-class Conversation(View):
-    conversation_id: str
-    message: str = Field(description="The first 200 characters of its first question.")
-    created_at: datetime
-    runs: int = Field(description="How many it has.")
-    last_run: RunSummary
-
-
-class ConversationPage(View):
-    conversations: list[Conversation]
-    next_cursor: str | None = Field(description="The `cursor` for the next page, where there is one.")
-
-
-class RunPending(Pending):
-    run_id: str
-
-
-class RunDecided(Decided):
-    run_id: str
-    warnings: list[str] = Field([], description="About fields of the decision that were ignored.")
-
-
-class PendingPage(View):
-    pending: list[RunPending]
-    next_cursor: str | None = Field(description="The `cursor` for the next page, where there is one.")
+def summary_of(row: Row[Any]) -> RunSummary:
+    return RunSummary(run_id=row.id, status=row.status, conversation_id=row.conversation_id, **row.summary)
 
 
 def http_status(run: Conclusion) -> int:

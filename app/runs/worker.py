@@ -24,6 +24,7 @@ from app.runs.preparation import Preparation
 from app.runs.queue import DbosQueue, LocalQueue, RunQueue
 from app.runs.readers import Readers
 from app.runs.records import RunEnd
+from app.runs.webhooks import Webhooks
 from app.store import inputs, processes, runs, turns
 from app.store import journal as stored
 from app.store.runs import FencingToken, Job
@@ -51,7 +52,14 @@ class RunWorker:
     """A server is `durable`, and shares its runs with the others through DBOS. A command runs only its own."""
 
     def __init__(
-        self, preparation: Preparation, heartbeat: Heartbeat, sealer: Sealer, history: HistoryWriter, *, durable: bool
+        self,
+        preparation: Preparation,
+        heartbeat: Heartbeat,
+        sealer: Sealer,
+        history: HistoryWriter,
+        webhooks: Webhooks,
+        *,
+        durable: bool,
     ) -> None:
         runner = preparation.router.runner
         self._limits, self._database, self._workload = runner.limits, runner.database, runner.workload
@@ -61,7 +69,7 @@ class RunWorker:
         self.readers = Readers(self._database)
         self.durable = durable
         self.queue: RunQueue = (
-            DbosQueue(self._execute, self._database, self._limits, heartbeat.id)
+            DbosQueue(self._execute, webhooks, self._database, self._limits, heartbeat.id)
             if durable
             else LocalQueue(self._execute, self._database, self._workload)
         )
@@ -122,6 +130,8 @@ class RunWorker:
         activity.run_ended(run.run_id, run.strategy, run.status)
         for row in end.next_runs if self.durable else ():
             self.schedule(Job.of(row))
+        if end.state.started.webhook:
+            await self._deliver_soon(run.run_id)
         if run.thread_ids and run.status is not Status.SUCCEEDED:
             self._threads.flush_soon(caller or Caller.of(end.owner), run.thread_ids.values())
             for turn in end.cut_short:
@@ -155,6 +165,17 @@ class RunWorker:
         finally:
             closing.cancel()
             await self.queue.close()
+
+    async def _deliver_soon(self, run_id: str) -> None:
+        """Queue a run's events for its webhook, without waiting. Should that fail, a sweep does it."""
+
+        async def submit() -> None:
+            try:
+                await self.queue.deliver(run_id)
+            except Exception as error:
+                logger.error("An event of run %s is not queued yet: %s", run_id, " ".join(str(error).split()))
+
+        task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
 
     async def _close_readers(self) -> None:
         """A server waits for its streams to end, and that of a run which has been handed over never would."""
@@ -216,7 +237,7 @@ class RunWorker:
     ) -> None:
         started = journal.state.started
         ids.begin(run=row.id, caller=row.owner)
-        self._journals[row.id] = journal
+        self._journals[row.id], journal.on_outbox = journal, partial(self._deliver_soon, row.id)
         for end in unlogged.ends:
             journal.emit(end)
         for key, problem in unlogged.corrections.items():
@@ -272,7 +293,7 @@ class RunWorker:
         return caller, Conclusion(**told, status=Status.SUCCEEDED, final=verdict.final, output=verdict.output)
 
     def _conclude(self, caller: Caller, journal: SqlJournal, conclusion: Conclusion) -> None:
-        state, cut_short = journal.state, journal.state.open_turns
+        state, cut_short = journal.state, [turn for turn in journal.state.own_turns if not turn.end]
         failures, in_flight = records.failures_of(state, journal.steps, conclusion)
         for usage in in_flight:
             journal.charge(usage, interrupted=True)

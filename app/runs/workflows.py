@@ -1,20 +1,23 @@
-"""Runs as DBOS workflows, on a queue that is fair among callers. Nothing else imports DBOS."""
+"""Runs and webhooks' deliveries as DBOS workflows, on fair queues. Nothing else imports DBOS."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
 from sqlalchemy import URL, Engine, Row, event
 
 from app.errors import Unavailable
+from app.runs.webhooks import Webhooks
 from app.settings import Limits
 from app.store.engines import is_sqlite, make_engine
+from app.store.outbox import Delivery
 from app.store.runs import Job
 from app.store.transactions import DatabaseAway
 from app.workload import HandedOver
@@ -28,6 +31,9 @@ _VERSION = "2"
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _THREADS = 32
 _NAME, _QUEUE = "run", "runs"
+_DELIVERY, _WEBHOOKS = "delivery", "webhooks"
+_MAX_POSTS = 8
+"""To one webhook at once, from one process."""
 _ACTIVE = ["PENDING", "ENQUEUED", "DELAYED"]
 _WAKE_SECONDS = 0.05
 _MISSED_SECONDS = 10
@@ -44,8 +50,9 @@ _launched: "Workflows | None" = None
 class Workflows:
     """DBOS is one per process."""
 
-    def __init__(self, execute: Callable[[Job], Coroutine[Any, Any, bool]], engine: Engine) -> None:
+    def __init__(self, execute: Callable[[Job], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine) -> None:
         self._execute = execute
+        self.webhooks = webhooks
         self._attempts: dict[Job, asyncio.Task[bool]] = {}
         self.loop = asyncio.get_running_loop()
         self._engine = engine
@@ -53,7 +60,12 @@ class Workflows:
 
     @classmethod
     async def launch(
-        cls, execute: Callable[[Job], Coroutine[Any, Any, bool]], address: URL, limits: Limits, process: str
+        cls,
+        execute: Callable[[Job], Coroutine[Any, Any, bool]],
+        webhooks: Webhooks,
+        address: URL,
+        limits: Limits,
+        process: str,
     ) -> "Workflows":
         global _launched
         if _launched:
@@ -61,9 +73,9 @@ class Workflows:
         # One connection on SQLite, where writers that meet would sleep instead of queueing.
         # On PostgreSQL, DBOS keeps one of the four for a lock.
         engine = make_engine(address, pool_size=1 if is_sqlite(address) else 4, max_overflow=0, pool_pre_ping=True)
-        _launched = workflows = cls(execute, engine)
+        _launched = workflows = cls(execute, webhooks, engine)
         try:
-            await asyncio.to_thread(_launch, engine, limits, process)
+            await asyncio.to_thread(_launch, engine, limits, process, has_webhooks=bool(webhooks.by_name))
         except Exception:  # DBOS has logged it.
             await workflows.close()
             raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseAway.phrase) from None
@@ -90,6 +102,23 @@ class Workflows:
             await DBOS.enqueue_workflow_async(_QUEUE, _workflow, *job)
         self._may_have_queued = True
 
+    async def enqueue_deliveries(self, deliveries: Iterable[Delivery]) -> None:
+        """Each try is a workflow, delayed until it is due. One that has its workflow already keeps that."""
+        for delivery in deliveries:
+            if delivery.webhook not in self.webhooks.by_name:
+                await self.webhooks.deliver(delivery.run_id, delivery.entry_id, delivery.tries)  # That drops it.
+                continue
+            delay = max(delivery.due_at - time.time(), 0)
+            options = SetEnqueueOptions(queue_partition_key=delivery.webhook, delay_seconds=delay or None)
+            with SetWorkflowID(f"{delivery.run_id}:{delivery.entry_id}:{_DELIVERY}:{delivery.tries}"), options:
+                await DBOS.enqueue_workflow_async(
+                    _WEBHOOKS, _delivery, delivery.run_id, delivery.entry_id, delivery.tries
+                )
+            DBOS.wake_queue(_WEBHOOKS)
+
+    async def deliver(self, run_id: str, entry_id: str, tries: int) -> None:
+        await self.enqueue_deliveries(filter(None, [await self.webhooks.deliver(run_id, entry_id, tries)]))
+
     async def recover(self, executors: Collection[str]) -> None:
         if executors:
             await DBOS.recover_workflows_async(list(executors))
@@ -106,7 +135,7 @@ class Workflows:
 
     async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row[Any]]]], process: str) -> None:
         # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
-        for wanted in ({"name": _NAME, "status": _ENDED}, {"name": "leg"}):
+        for wanted in ({"name": [_NAME, _DELIVERY], "status": _ENDED}, {"name": "leg"}):
             while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):
                 await DBOS.delete_workflows_async(list(ended))
         old = await _ids(name=_NAME, end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
@@ -118,10 +147,10 @@ class Workflows:
         late = time.time() - _MISSED_SECONDS
         await self.enqueue_missing([row for row in rows if row.process == process and (row.due_at or 0) < late])
 
-    def wake(self) -> None:
-        """A job has ended here, so there may be room for one from the queue."""
-        if _launched is self and self._may_have_queued:
-            DBOS.wake_queue(_QUEUE)
+    def wake(self, queue: str = _QUEUE) -> None:
+        """A workflow has ended here, so there may be room for one from its queue."""
+        if _launched is self and (self._may_have_queued or queue != _QUEUE):
+            DBOS.wake_queue(queue)
 
     async def close(self) -> None:
         global _launched
@@ -138,7 +167,7 @@ def _give_up(_failure: object) -> None:
     raise HandedOver
 
 
-def _launch(engine: Engine, limits: Limits, process: str) -> None:
+def _launch(engine: Engine, limits: Limits, process: str, *, has_webhooks: bool) -> None:
     config: DBOSConfig = {
         "name": "muster",
         # With no URL beside it: DBOS has stricter rules for one than the driver has.
@@ -160,6 +189,8 @@ def _launch(engine: Engine, limits: Limits, process: str) -> None:
         partition_worker_concurrency=min(limits.runs_per_caller, limits.turns),
         on_conflict="always_update",
     )
+    if has_webhooks:
+        DBOS.register_queue(_WEBHOOKS, partition_worker_concurrency=_MAX_POSTS, on_conflict="always_update")
 
 
 @DBOS.workflow(name=_NAME, max_recovery_attempts=None)
@@ -175,6 +206,16 @@ async def _workflow(run_id: str, leg: int, owner: str) -> None:
         raise RuntimeError("The attempt failed. A sweep queues the run again.")
     # DBOS counts this workflow against the queue's limits until it has stored its end.
     workflows.loop.call_soon_threadsafe(workflows.loop.call_later, _WAKE_SECONDS, workflows.wake)
+
+
+@DBOS.workflow(name=_DELIVERY, max_recovery_attempts=None)
+async def _delivery(run_id: str, entry_id: str, tries: int) -> None:
+    workflows = _launched
+    assert workflows
+    await asyncio.wrap_future(
+        Context().run(asyncio.run_coroutine_threadsafe, workflows.deliver(run_id, entry_id, tries), workflows.loop)
+    )
+    workflows.loop.call_soon_threadsafe(workflows.loop.call_later, _WAKE_SECONDS, partial(workflows.wake, _WEBHOOKS))
 
 
 def _id_of(job: Job) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from pwdlib.hashers.argon2 import Argon2Hasher
@@ -10,6 +11,7 @@ from pwdlib.hashers.argon2 import Argon2Hasher
 from app.run_options import STRATEGIES
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings
 from app.settings.spelling import unfilled_variables
+from muster.agents.backend import HandlerBackend
 from muster.agents.builder import Builder
 from muster.agents.kinds import UNINTENDED_MOCK, AgentConfig, is_unintended_mock, used_options
 from muster.exceptions import ConfigError
@@ -32,7 +34,9 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
         *_repeats("models", models),
         *_repeats("auth.users", (user.username for user in config.auth.users)),
         *_repeats("teams", (name_key(team.name) for team in config.teams)),
+        *_repeats("webhooks", (webhook.name for webhook in config.webhooks)),
         *_wrong_in_teams(config),
+        *_wrong_teammates(config),
         *_missing_for(config.upstream),
         *_unbuildable(config),
     ]
@@ -101,7 +105,7 @@ def _unbuildable(config: Config) -> Iterator[str]:
             fallbacks_of(model, config.models)
         key = "tool_servers"
         servers, key = ToolServers.of(config.tool_servers), "agents"
-        Builder(config.models, tool_servers=servers).build_all(agents)
+        Builder(config.models, tool_servers=servers, teams=lambda _: HandlerBackend(str)).build_all(agents)
     except ConfigError as error:
         yield f"{key}: {error}"
 
@@ -110,10 +114,32 @@ def _wrong_in_teams(config: Config) -> Iterator[str]:
     agents = [name_key(agent.name) for agent in config.agents]
     for index, team in enumerate(config.teams):
         yield from _strangers(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
+        yield from _strangers(f"teams[{index}].webhook", [team.webhook], [each.name for each in config.webhooks])
         if config.upstream.kind == "embedded":  # Any other has agents of its own.
             yield from _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
         if max(team.max_rounds or 0, team.rounds or 0) > config.limits.rounds:
             yield f"teams[{index}]: at most {config.limits.rounds} rounds. Lower that, or raise limits.rounds."
+
+
+def _wrong_teammates(config: Config) -> Iterator[str]:
+    """Of the agents that are teams. Their members must be configured, and must not lead back to them."""
+    teams, agents = {name_key(each.name): each for each in config.teams}, [name_key(a.name) for a in config.agents]
+    needs: dict[str, list[str]] = {}
+    for index, agent in enumerate(config.agents):
+        entries = agent.with_inline_backends()
+        needed = needs[name_key(agent.name)] = [name_key(b) for e in entries for b in e.backends if isinstance(b, str)]
+        for name in (name_key(each.team) for each in entries if each.team):
+            yield from _strangers(f"agents[{index}].team", [name], teams)
+            if team := teams.get(name):
+                needed += (members := list(map(name_key, team.agent_names)))
+                needed += [name_key(team.main_agent_name)] if team.main_agent_name else []
+                yield from _strangers(f"agents[{index}].team: among its agent_names", members, agents)
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as cycle:
+        if any(each.team for agent in config.agents for each in agent.with_inline_backends()):
+            path = " -> ".join(reversed(cycle.args[1]))
+            yield f"agents: a team would be its own teammate, by {path}. Break the cycle."
 
 
 def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:

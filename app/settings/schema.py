@@ -20,7 +20,16 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from app.run_options import NamedTeam
-from app.settings.values import AnyCase, HeaderSecret, Origin, PathPrefix, Several, UserPath, without_empties
+from app.settings.values import (
+    AnyCase,
+    HeaderSecret,
+    Origin,
+    PathPrefix,
+    Several,
+    SigningSecret,
+    UserPath,
+    without_empties,
+)
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import Skill
 from muster.config.team import CoordinatorConfig, TeamLimits
@@ -188,6 +197,15 @@ class History(Section):
     """Characters to keep of each answer. Default: all."""
 
 
+class Webhook(Section):
+    name: str = Field(min_length=1)
+    """What a run or a team calls it."""
+    url: HttpUrl
+    """Where events are posted."""
+    secret: SigningSecret
+    """`whsec_` and at least 24 random bytes in Base64, as from `echo whsec_$(openssl rand -base64 32)`."""
+
+
 class UpstreamSettings(Section):
     kind: AnyCase[Literal["embedded", "deerflow", "langgraph"]] = "embedded"
     url: BaseUrl | None = None
@@ -227,6 +245,8 @@ class Config(Section, BaseSettings):
     """Agents that all callers share."""
     teams: list[NamedTeam] = []
     """Named teams."""
+    webhooks: list[Webhook] = []
+    """Receivers of runs' ends and waits."""
     upstream: UpstreamSettings = UpstreamSettings()
     """What keeps threads and runs turns. Default: `{kind: embedded}`."""
     data_dir: UserPath = Field(default_factory=lambda: user_data_path("muster", appauthor=False))

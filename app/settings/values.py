@@ -1,5 +1,6 @@
 """The kinds of value in a config, each read as people write it."""
 
+import base64
 import json
 import os
 import re
@@ -49,6 +50,20 @@ def _fits_header(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def signing_key(secret: SecretStr) -> bytes:
+    """Read a webhook's secret as Standard Webhooks writes it. Its padding may be left out."""
+    return base64.b64decode(secret.get_secret_value().strip().removeprefix("whsec_") + "==")
+
+
+def _can_sign(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}=*)?", secret.get_secret_value().strip()):
+        raise ValueError(
+            "This is not whsec_ and 24 bytes or more in Base64. Run: echo whsec_$(openssl rand -base64 32)"
+        )
+    return secret
+
+
+SigningSecret = Annotated[SecretStr, AfterValidator(_can_sign)]
 AnyCase = Annotated[T, BeforeValidator(folded)]
 Several = Annotated[list[T], NoDecode, BeforeValidator(_as_list)]
 """A list, which may also be text: JSON, or with commas."""

@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from app.store import files, processes
-from app.store.tables import pending, questions, run_events, run_inputs, run_steps, runs, threads
+from app.store.tables import outbox, pending, questions, run_events, run_inputs, run_steps, runs, threads
 from muster.run.views import UNFINISHED, Status
 
 FINISHED = tuple(status for status in Status if status not in UNFINISHED)
@@ -73,11 +73,11 @@ _IS_HELD = select(runs.c.seq).where(*_HELD, _RUNNING)
 _CHANGE = update(runs).where(*_HELD, runs.c.version == bindparam("at_version")).returning(runs.c.inputs)
 _CHANGE_IF_ALL_READ = _CHANGE.where(runs.c.inputs == bindparam("inputs_read"))
 _SET = update(runs).where(_THIS)
-_PROGRESS = select(runs.c.id, runs.c.last_event).where(_AMONG)
+_PROGRESS = select(runs.c.id, runs.c.last_event, runs.c.status).where(_AMONG)
 _ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status, runs.c.inputs).where(_AMONG)
 _BEHIND = select(runs).where(runs.c.behind == bindparam("run_id"), runs.c.behind.is_not(None))
 _ORPHANS = select(runs).where(_RUNNING, or_(_FREE, ~runs.c.durable), ~processes.is_alive(runs.c.process))
-_ANY_DURABLE = select(exists().where(_RUNNING, runs.c.durable))
+_ANY_DURABLE = select(or_(exists().where(_RUNNING, runs.c.durable), exists(select(outbox.c.seq))))
 _ON_THREADS = threads.c.id.in_(bindparam("thread_ids", expanding=True))
 _CONVERSATIONS = select(threads.c.id, threads.c.conversation_id).where(
     _ON_THREADS, threads.c.conversation_id.is_not(None)
@@ -98,13 +98,20 @@ def with_key(db: Connection, owner: str, key: str) -> Row[Any] | None:
     return db.execute(select(runs).where(runs.c.owner == owner, runs.c.idempotency_key == key)).first()
 
 
+def last_ended(db: Connection, owner: str, fingerprint: str, since: float) -> Row[Any] | None:
+    """Return the caller's latest run of that request, among those that have ended since then."""
+    same = select(runs).filter_by(owner=owner, fingerprint=fingerprint, idempotency_key=None)
+    recent = same.where(runs.c.status.in_(FINISHED), runs.c.ended_at > since)
+    return max(db.execute(recent), key=lambda row: row.ended_at, default=None)
+
+
 def set_columns(db: Connection, run_id: str, **columns: Any) -> None:
     db.execute(_SET, {"run_id": run_id} | columns)
 
 
 def remove(db: Connection, run_ids: Collection[str] | Select[Any]) -> None:
     """Remove runs with their journals, and with the files of any conversation that ends with them."""
-    for table in (run_events, run_steps, run_inputs, pending, questions):
+    for table in (run_events, run_steps, run_inputs, pending, questions, outbox):
         db.execute(delete(table).where(table.c.run_id.in_(run_ids)))
     ended = db.scalars(delete(runs).where(runs.c.id.in_(run_ids)).returning(runs.c.conversation_id))
     for conversation_id in set(ended):
@@ -139,8 +146,8 @@ def attempts(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
     return {row.id: row for row in db.execute(_ATTEMPTS, {"run_ids": list(run_ids)})}
 
 
-def last_events(db: Connection, run_ids: Collection[str]) -> dict[str, int]:
-    return {row.id: row.last_event for row in db.execute(_PROGRESS, {"run_ids": list(run_ids)})}
+def progress(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
+    return {row.id: row for row in db.execute(_PROGRESS, {"run_ids": list(run_ids)})}
 
 
 def orphans(db: Connection, since: float) -> Sequence[Row[Any]]:
@@ -149,7 +156,7 @@ def orphans(db: Connection, since: float) -> Sequence[Row[Any]]:
 
 
 def any_durable(db: Connection) -> bool:
-    """Whether a run is running that servers share."""
+    """Whether there is work that servers share: a run that is running, or an event for a webhook."""
     return bool(db.scalar(_ANY_DURABLE))
 
 
@@ -217,11 +224,21 @@ def conversation_threads(db: Connection, owner: str, conversation_id: str) -> Se
 
 
 def newest(
-    db: Connection, /, owner: str, before: int | None, limit: int | None, words: str = "", **equal: Any
+    db: Connection,
+    /,
+    owner: str,
+    before: int | None,
+    limit: int | None,
+    words: str = "",
+    team: str | None = None,
+    **equal: Any,
 ) -> Sequence[Row[Any]]:
     """Return a page of a caller's runs. A filter in `equal` that is None is left out."""
-    wanted = {name: value for name, value in equal.items() if value is not None}
-    return db.execute(_newest(owner, before, limit).filter_by(**wanted).where(*_asks(runs.c.id, words))).all()
+    return db.execute(_newest(owner, before, limit).where(*_matching(team, equal), *_asks(runs.c.id, words))).all()
+
+
+def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
+    return db.scalar(select(func.count()).where(runs.c.owner == owner, *_matching(team, equal))) or 0
 
 
 def conversations(
@@ -255,6 +272,11 @@ def ended_before(db: Connection, when: float, limit: int) -> Sequence[str]:
 def _newest(owner: str, before: int | None, limit: int | None) -> Select[Any]:
     query = select(runs).where(runs.c.owner == owner).order_by(runs.c.seq.desc()).limit(limit)
     return query if before is None else query.where(runs.c.seq < before)
+
+
+def _matching(team: str | None, equal: dict[str, Any]) -> list[ColumnElement[bool]]:
+    of_team = [runs.c.summary["team"].as_string() == team] if team else []
+    return [*of_team, *(runs.c[name] == value for name, value in equal.items() if value is not None)]
 
 
 def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:

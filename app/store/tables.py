@@ -308,6 +308,17 @@ run_inputs = Table(
 )
 """Decisions and messages that a running run has accepted, as events. Its attempt moves them into its log."""
 
+outbox = Table(
+    "outbox",
+    schema,
+    Column("seq", Seq, primary_key=True),
+    _required("run_id", Text),
+    _required("entry_id", Text),
+    _required("webhook", Text),
+    _required("tries", Integer),
+    _required("due_at", Double),
+    Index("outbox_once", "run_id", "entry_id", unique=True),
+)
 pending = Table(
     "pending",
     schema,

@@ -23,7 +23,7 @@ from muster import sse, telemetry
 from muster.files.reading import FileInfo
 from muster.run.budget import NO_RESERVE
 from muster.run.context import RunContext
-from muster.run.events import Event, MessageAdded, TextChunk
+from muster.run.events import NESTED, Event, MessageAdded, TextChunk
 from muster.run.journal import MemoryJournal, Step
 from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import text_of
@@ -46,7 +46,8 @@ class _TurnJournal(MemoryJournal):
 
     def put(self, scope: str, name: str, step: Step) -> None:
         super().put(scope, name, step)
-        self._unsaved[name] = step
+        if NESTED not in scope:  # The steps inside a teammate that is a team are no part of its thread.
+            self._unsaved[name] = step
 
     async def flush(self) -> None:
         if steps := self._unsaved:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from muster.agents.files import with_files
 from muster.blocking import call_either
+from muster.context import keep_end
 from muster.exceptions import error_in
 from muster.messages import Keep, Message, Tool
 from muster.plain_json import without_surrogates
@@ -21,6 +22,8 @@ from muster.usage import Usage
 ChatMessages = Iterable[Mapping[str, Any]]
 Handler = Callable[..., Any]
 
+_MAX_CONTEXT_CHARS = 60_000
+"""Of what a teammate that is a team or an outside agent is told before its task."""
 _calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
 """Inside a handler: its run, and the answers of the agents that it has called."""
 
@@ -34,6 +37,9 @@ class PromptBuilder(Protocol):
 
     def as_stored(self) -> list[Message]:
         """Return the whole thread, for a backend that is no model."""
+
+    def as_briefed(self) -> list[Message]:
+        """Return the present job in full and the earlier ones in brief, for a backend whose window is unknown."""
 
     async def build(self, prompt: "Prompt", room: int, window: int, ask: Aside) -> "Prompt":
         """Return `prompt` for a model with that window, of which `room` tokens are still free."""
@@ -74,6 +80,14 @@ class Prompt:
         return cls(
             [*earlier, Message.of("user", str(message), keep=Keep.ALWAYS)], verbatim=verbatim, original=(message,)
         )
+
+    def as_text(self, added: Sequence[Message], *, with_context: bool = True) -> str:
+        """Return all of it as one request, with what the user has `added`. Only the end of a long context is kept."""
+        messages = self.builder.as_briefed() if self.builder else self.messages
+        told = {each.id for each in added}
+        context = "\n\n".join(each.text for each in messages[:-1] if each.text and each.id not in told)
+        parts = (keep_end(context, _MAX_CONTEXT_CHARS) if with_context else "", messages[-1].text)
+        return "\n\n".join(filter(None, (*parts, *(each.text for each in added))))
 
     @property
     def message(self) -> object:

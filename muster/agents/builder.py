@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from muster.agents.a2a import A2ABackend
 from muster.agents.agent import Agent
-from muster.agents.backend import Prompt
+from muster.agents.backend import Backend, Prompt
 from muster.agents.fallback import FallbackAgent, ends_of
 from muster.agents.kinds import PROVIDER_KINDS, UNINTENDED_MOCK, AgentConfig
 from muster.agents.skills import Skill
@@ -30,6 +31,17 @@ class _UnintendedMock(Agent):
         return await super().answer(prompt, turn)
 
 
+class _Delegate(Agent):
+    """An agent whose work is done by others: a team, or somebody else's agent."""
+
+    def __init__(self, config: AgentConfig, backend: Backend, **labels: Any) -> None:
+        super().__init__(config.name, capabilities=config.capabilities, **labels)
+        self._others = backend
+
+    def _backend(self) -> Backend:
+        return self._others
+
+
 @dataclass(frozen=True, slots=True)
 class Builder:
     """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
@@ -44,6 +56,8 @@ class Builder:
     tool_limits: ToolLimits = field(default_factory=ToolLimits)
     lenient: bool = False
     """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
+    teams: Callable[[str], Backend] | None = None
+    """Gives the backend that has the team of that name do the work."""
 
     def build_all(self, configs: Iterable[AgentConfig], others: Named = lambda name: None) -> list[Agent]:
         """An agent for each entry. A fallback may name any of them, the later of two, or one of `others`."""
@@ -76,6 +90,8 @@ class Builder:
         labels: dict[str, Any] = {"role": config.role, "description": config.description}
         if config.kind == "fallback":
             return self._fallback(config, named, labels)
+        if config.kind in ("a2a", "team"):
+            return _Delegate(config, self._other_side(config), **labels)
         if config.kind == "model" or config.kind in PROVIDER_KINDS:
             options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
             shared = config.model_dump(include={"temperature", "max_tokens", "cache", "write_files"})
@@ -85,6 +101,13 @@ class Builder:
             options = {"handler": config.make_handler()}
         build = _UnintendedMock if config.is_unintended_mock else Agent
         return build(config.name, capabilities=config.capabilities, **labels, **options)
+
+    def _other_side(self, config: AgentConfig) -> Backend:
+        if config.kind == "a2a":
+            return A2ABackend(config)
+        if not self.teams:
+            raise ConfigError(f"Agent {config.name!r} is a team, and only a server's config has `teams`.")
+        return self.teams(str(config.team))
 
     def _fallback(self, config: AgentConfig, named: Named, labels: dict[str, Any]) -> Agent:
         backends = []

@@ -28,7 +28,7 @@ from muster.agents.agent import Agent
 from muster.agents.backend import Handler
 from muster.agents.endpoint import Endpoint
 from muster.agents.program import Program
-from muster.models.config import BaseUrl, Temperature
+from muster.models.config import BaseUrl, Headers, Temperature
 from muster.usage import Price
 from muster.validation import split_commas
 
@@ -55,6 +55,8 @@ KINDS = {
     "cli": KindRules("command args cwd encoding timeout stdin send_context", required="command", handler=Program),
     "fallback": KindRules("backends", required="backends"),
     "model": KindRules(f"{_OF_MODELS} skills"),
+    "a2a": KindRules("url headers timeout send_context", required="url"),
+    "team": KindRules("team", required="team"),
 }
 
 
@@ -122,7 +124,8 @@ class AgentConfig(BaseModel):
     capabilities: Annotated[list[str], BeforeValidator(split_commas)] = []
     """A list, or text with commas. A supervisor's tasks are routed by these. A `fallback` has its backends'."""
     timeout: PositiveFloat | None = None
-    """Seconds for an agent's call. Default: 5 for `http`, 300 for `cli`, and 60 for `deepseek` and `openai`."""
+    """Seconds for an agent's call. Default: 5 for `http`, 300 for `cli`, 600 for `a2a`, and 60 for `deepseek` and
+    `openai`."""
 
     model: str | None = None
     """For the kind `model`, an entry of `models`, which a turn's `model` beats. Otherwise the provider's own name."""
@@ -154,7 +157,11 @@ class AgentConfig(BaseModel):
     handler: Callable[..., Any] | str | None = None
     """The function, or its name as `package.module:function`."""
     url: HttpUrl | None = None
-    """Where the message is posted."""
+    """Where the message is posted. For `a2a`, the agent's address or that of its card."""
+    headers: Headers = {}
+    """Sent with each request, and kept secret."""
+    team: str | None = None
+    """The name of one of the config's `teams`."""
     command: _Path | None = None
     """The program."""
     args: list[_Path] = []

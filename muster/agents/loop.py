@@ -11,7 +11,7 @@ from muster.agents.backend import Prompt
 from muster.agents.calls import as_meant, markup_in
 from muster.agents.files import WRITE_FILE, FileTools, with_files
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
-from muster.agents.tool_use import ASKING_THE_USER, ToolUse
+from muster.agents.tool_use import ASKING_THE_USER, ToolUse, offer_of
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
 from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, ToolCall, ToolResult
@@ -96,7 +96,8 @@ class ModelBackend:
         result_bytes = min(self.limits.tool_result_chars, self.models[0].window // 2) if store.listed else 0
         offers = FileTools(store, result_bytes, turn.warnings).offers(writes=self.writes_files and store.has_artifacts)
         added = []
-        for offer in (*offers, *of_prompt, *([ASKING_THE_USER] if "question" in turn.run.waits_for else ())):
+        asking = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
+        for offer in (*offers, *of_prompt, *asking, *map(offer_of, turn.run.client_tools)):
             if toolbox.offers.setdefault(offer.tool.name, offer) is offer:
                 added.append(offer.tool.name)
             else:
@@ -261,7 +262,7 @@ class _Loop:
         return None
 
     def _asks(self, calls: Sequence[ToolCall]) -> bool:
-        return any(self.toolbox.offers.get(call.name) is ASKING_THE_USER for call in calls)
+        return any(offer.only_asks for call in calls if (offer := self.toolbox.offers.get(call.name)))
 
     def _ends_turn(self, call: ToolCall) -> bool:
         return self.prompt.ending_tool is not None and call.name == self.prompt.ending_tool.name

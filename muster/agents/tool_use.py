@@ -13,6 +13,7 @@ from muster.messages import ASK_USER, INTERRUPTED_CALL, Attachment, Reply, Tool
 from muster.plain_json import as_json
 from muster.run.journal import ToolIntent
 from muster.run.turn import Turn
+from muster.run.views import ClientTool
 from muster.tools.toolbox import Dialog, InputNeeded, Offer, Toolbox, ToolContext, ToolFailed, ToolOutput
 
 OVERTAKEN = "This call was not made: the user has added a message since. Read that, and decide again."
@@ -50,7 +51,13 @@ ASKING_THE_USER = Offer(
         },
     ),
     _ask_user,
+    only_asks=True,
 )
+
+
+def offer_of(tool: ClientTool) -> Offer:
+    described = Tool(tool.name, tool.description, tool.parameters)
+    return Offer(described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True)
 
 
 class ToolUse(Dialog):
@@ -86,7 +93,7 @@ class ToolUse(Dialog):
             call = replace(call, arguments=as_json(arguments).decode())
 
         turn.tool_started(self._id, call)
-        if offer is not ASKING_THE_USER:
+        if not offer.only_asks:
             await turn.put_tool_step(self._place, "intent", ToolIntent(self._id, call.name, call.arguments))
             # That write has brought in every message that was accepted before it.
             if turn.is_outdated and not has_begun:
@@ -108,6 +115,12 @@ class ToolUse(Dialog):
                 if not holding:
                     raise
             await self._turn.run.wait_for_input(self._turn, [request_id], in_memory=True)
+
+    async def call_client(self, tool: str, arguments: dict[str, Any]) -> str:
+        decided = self._turn.ask(f"{self._id}-client", kind="client_tool", tool=tool, arguments=arguments)
+        if decided.result is None:
+            raise ToolFailed(f"The client did not make this call. {decided.feedback or ''}".strip())
+        return decided.result
 
     async def note(self, progress: str) -> None:
         await self._turn.put_tool_step(self._place, "progress", progress)

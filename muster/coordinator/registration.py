@@ -64,6 +64,10 @@ class Registrar:
             raise ConfigError(f"A name has at most {_MAX_NAME} characters.")
         if config.kind == "cli" or isinstance(config.handler, str):
             raise ConfigError(f"Agent {config.name!r} would run a program, which only the config file may ask for.")
+        if config.kind in ("a2a", "team"):
+            raise ConfigError(
+                f"Agent {config.name!r} is of the kind {config.kind}, which only the config file may use."
+            )
         if not _is_plain(config.message_template):
             raise ConfigError(f"The template of {config.name!r} may hold {{msg}} and {{name}}, and nothing more.")
         if config.kind == "model" and (unknown := {s.strip().lower() for s in config.skills} - {*self.builder.skills}):

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast
@@ -16,11 +16,11 @@ from muster.messages import Reply
 from muster.observability import Span
 from muster.run import events
 from muster.run.budget import NO_RESERVE, TIMEOUT, BudgetManager, Reserve, over_budget, with_timeout, within
-from muster.run.events import CANCELLED, OUT_OF_TIME, REFUSED, UPSTREAM_ERROR, TurnFailed, TurnFinished
+from muster.run.events import CANCELLED, NESTED, OUT_OF_TIME, REFUSED, UPSTREAM_ERROR, TurnFailed, TurnFinished
 from muster.run.journal import Journal, MemoryJournal, Outage, Step
 from muster.run.state import TurnState
 from muster.run.turn import Answer, ProviderOutage, Turn, TurnSpec
-from muster.run.views import Decided, Pending, TurnUsage
+from muster.run.views import ClientTool, Decided, Pending, TurnUsage
 from muster.security import error_text
 from muster.tools.toolbox import InputNeeded
 from muster.usage import Usage
@@ -118,6 +118,13 @@ class RunContext:
     """The kinds of pending entry that somebody will decide: `tool`, `question`, both or neither."""
     decide: Callable[[Pending], Awaitable[Decided]] | None = None
     """Decides them in this process. Without it, decisions arrive through the journal."""
+    client_tools: Sequence[ClientTool] = ()
+    shows_answer: bool = False
+    """Whether the user reads the leader's text as it is written."""
+    goes_on_elsewhere: Callable[[], bool] = lambda: False
+    """Once this attempt is cancelled: whether another will take up its turns."""
+    parent: Turn | None = None
+    """The turn of the teammate whose team works in this context."""
 
     _asked: Counter[str] = field(default_factory=Counter)
     _active: int = 0
@@ -175,8 +182,8 @@ class RunContext:
 
     def next_key(self, spec: TurnSpec) -> str:
         """Return the key that this turn has if it is taken now. One that was asked for before gets a number."""
-        earlier = self._asked[spec.key]
-        return f"{spec.key}#{earlier + 1}" if earlier else spec.key
+        earlier, key = self._asked[spec.key], f"{self.parent.key}{NESTED}{spec.key}" if self.parent else spec.key
+        return f"{key}#{earlier + 1}" if earlier else key
 
     async def take_turn(self, spec: TurnSpec, handler: TurnHandler) -> Response:
         """Return how the turn ends, or has ended. No failure of its agent is raised, and cancelling this stops it."""
@@ -270,6 +277,7 @@ class RunContext:
         if not turn.attempts:
             turn.begin(refused=not turn.id)
         turn.withdraw()
+        self._end_turns_within(turn)
         told: dict[str, Any] = turn.state.ids | {"usage": TurnUsage.of(turn.usage)}
         stop = outcome if isinstance(outcome, BudgetExceeded) else None
         end: events.TurnEnd
@@ -291,6 +299,15 @@ class RunContext:
         self._report(turn, "failed" if detail else "succeeded", detail or value)
         stops_run = turn.spec.reserve == NO_RESERVE or self.chars_left < 0
         return Response(turn.state, value, stop if stops_run else None)
+
+    def _end_turns_within(self, outer: Turn) -> None:
+        """A teammate that is a team may fail while some of its turns are open."""
+        state = self.journal.state
+        for inner in (each for each in state.open_turns if each.start.key.startswith(f"{outer.key}{NESTED}")):
+            turn = Turn(self, TurnSpec(inner.start.agent, ""), inner.start.key, inner)
+            turn.withdraw()
+            told = {"text": inner.text, "usage": TurnUsage.of(turn.usage)}
+            self.emit(TurnFailed(**inner.ids | told, error=CANCELLED, detail="Its team's turn ended first."))
 
     def _abandon(self, turn: Turn) -> None:
         """A durable run's turn stays open: whoever has stopped the attempt ends it, or goes on with it."""

@@ -13,6 +13,7 @@ from muster.messages import Message, Reply
 from muster.run.budget import TIMEOUT, Budget
 from muster.run.views import (
     Artifact,
+    ClientTool,
     Decided,
     FileView,
     Pending,
@@ -72,6 +73,9 @@ class RunStarted(_Timed):
     files: list[FileView] = optional([], "Those that came with the question.")
     output_schema: dict[str, Any] | None = optional(None, "The JSON Schema of its answer.")
     ask_user: bool = optional(False, "Whether its agents may put questions to the user.")
+    client_tools: list[ClientTool] = optional([], "Tools that its agents may ask the client to run.")
+    webhook: str | None = optional(None, "The config's webhook that hears of it.")
+    stream_answer: bool = optional(False, "Whether its leader is told that the user reads its text as it comes.")
 
 
 class TurnEvent(_Timed):
@@ -89,6 +93,11 @@ class TurnStarted(TurnEvent, TurnLabels):
     key: str = optional("", "Names the turn by what it is for. It is the same in every attempt, and in a retry.")
     refused: bool = optional(False, "The budget has no room for it, so it fails without a call.")
     resumed: bool = optional(False, "It has waited for a person. This attempt shows its earlier text and calls again.")
+
+    @property
+    def scope(self) -> str:
+        """The key of the turn whose team this one works in. It is empty in the run's own team."""
+        return self.key.rpartition(NESTED)[0]
 
 
 class TurnDelta(TurnEvent):
@@ -226,6 +235,8 @@ Event = LogEvent | TextChunk | MessageAdded
 EVENT_TYPES = frozenset(kind.model_fields["type"].default for kind in get_args(LogEvent))
 read_event = TypeAdapter[LogEvent](Annotated[LogEvent, Field(discriminator="type")]).validate_json
 
+NESTED = ">"
+"""Joins the key of a teammate that is a team, and the key of a turn within it."""
 REFUSED = "budget exceeded"
 """The `error` of a turn that the budget had no room for, and that made no call."""
 OUT_OF_TIME = "out of time"

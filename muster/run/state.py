@@ -1,5 +1,6 @@
 """The state of a run: what its events add up to. Replay, the run's view, its trace and `muster ask` all read this."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -96,6 +97,14 @@ class RunState:
         self.drafts: list[str] = []
         """The ids of the artifacts that later ones have replaced."""
         self._ids_by_key: dict[str, str] = {}
+        self.scope = ""
+        """The key of the turn whose team sees this state. It is empty for the run's own team."""
+
+    def within(self, scope: str) -> "RunState":
+        """Return the state for the team of the turn with that key. It shares all but the plans with this one."""
+        inner = copy.copy(self)
+        inner.scope, inner.plans, inner.decisions = scope, {}, {}
+        return inner
 
     def add(self, event: events.Event) -> None:
         match event:
@@ -149,6 +158,11 @@ class RunState:
         return self.turns.get(self._ids_by_key.get(key, ""))
 
     @property
+    def own_turns(self) -> list[TurnState]:
+        """The turns of this team, without those inside a teammate that is a team."""
+        return [turn for turn in self.turns.values() if turn.start.scope == self.scope]
+
+    @property
     def open_turns(self) -> list[TurnState]:
         return [turn for turn in self.turns.values() if not turn.end]
 
@@ -176,7 +190,7 @@ class RunState:
         return sorted((*of_plans, *others), key=lambda each: each.decided_at)
 
     def plan_entry(self, number: int) -> Pending:
-        plan, starts = self.plans[number], (turn.start for turn in reversed(self.turns.values()))
+        plan, starts = self.plans[number], (turn.start for turn in reversed(self.own_turns))
         start = next(each for each in starts if each.part in ("lead", "plan") and each.round == number)
         about: dict[str, Any] = {"agent": start.agent, "turn_id": start.turn_id, "dispatches": plan.dispatches}
         return Pending(id=plan_id(number), kind="plan", requested_at=plan.at, round=number, **about)
@@ -184,7 +198,7 @@ class RunState:
     @property
     def leads(self) -> list[TurnState]:
         """The leader's turns. A round has several where a new message has overtaken one."""
-        return [turn for turn in self.turns.values() if turn.start.part == "lead"]
+        return [turn for turn in self.own_turns if turn.start.part == "lead"]
 
     @property
     def calls(self) -> list[TurnState]:
@@ -199,7 +213,7 @@ class RunState:
 
     def tasks_of(self, number: int) -> dict[str, TurnState]:
         """Return the turns that do the tasks of that round's plan, by task id."""
-        starts = ((turn.start, turn) for turn in self.turns.values())
+        starts = ((turn.start, turn) for turn in self.own_turns)
         return {str(start.task_id): turn for start, turn in starts if (start.part, start.round) == (TASK, number)}
 
     def plan(self, number: int) -> list[PlannedTask]:

@@ -93,16 +93,24 @@ class Artifact(FileView):
     agent: str
 
 
+class ClientTool(BaseModel, frozen=True):
+    """A tool that the client runs itself. A call of it is a pending entry, which waits for its result."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str = ""
+    parameters: dict[str, Any] = Field({"type": "object", "properties": {}}, description="A JSON Schema.")
+
+
 class Pending(View):
     """Something that a run asks of a person."""
 
     id: str
-    kind: Literal["tool", "question", "plan"]
+    kind: Literal["tool", "question", "plan", "client_tool"]
     agent: str
     turn_id: str
     requested_at: datetime
-    tool: str | None = optional(None, "Of a `tool`: its name, as the model calls it.")
-    arguments: dict[str, Any] | None = optional(None, "Of a `tool`: exactly those that it is to be called with.")
+    tool: str | None = optional(None, "Of a `tool` or a `client_tool`: its name, as the model calls it.")
+    arguments: dict[str, Any] | None = optional(None, "Exactly those that the tool is to be called with.")
     parameters: dict[str, Any] | None = optional(None, "Of a `tool`: the JSON Schema that edited arguments must meet.")
     approver_role: Role | None = optional(None, "The role that decides, in place of the run's owner.")
     question: str | None = optional(None, "Of a `question`.")
@@ -111,7 +119,7 @@ class Pending(View):
     round: int | None = optional(None, "Of a `plan`.")
 
     def decided(self, decision: str, by: str | None = None, **given: Any) -> "Decided":
-        """`given` is its `answer` or `feedback`, or edited `arguments` or `dispatches`."""
+        """`given` is its `answer`, `result` or `feedback`, or edited `arguments` or `dispatches`."""
         entry = {name: getattr(self, name) for name in Pending.model_fields if name != "parameters"}
         return Decided.model_validate(
             {"decided_at": datetime.now(UTC)} | entry | given | {"decision": decision, "decided_by": by}
@@ -125,6 +133,7 @@ class Decided(Pending):
         description="The run withdraws an entry that a new message has overtaken, or whose call has ended."
     )
     answer: str | None = optional(None, "To a question.")
+    result: str | None = optional(None, "Of a `client_tool`.")
     feedback: str | None = optional(None, "For the agent.")
     decided_by: str | None = Field(description="The caller, as `source:name`. Null where the run has withdrawn it.")
     decided_at: datetime
@@ -162,6 +171,7 @@ class TurnLabels(View):
     task_id: str | None = optional(
         None, "A supervisor's id for the task. Under `leader`, its place in the plan, from 1."
     )
+    parent: str | None = optional(None, "In a team that works as a teammate: the id of that teammate's turn.")
     reused: bool = optional(False, "It was taken over from the run that this one retries, and cost nothing.")
 
 

@@ -147,7 +147,7 @@ class Execution:
     def _usage(self) -> dict[str, Any]:
         state = self.context.journal.state
         by_agent = state.usage_by_agent()
-        spent = {name: by_agent[name] for name in self.run.team if name in by_agent}
+        spent = {name: by_agent[name] for name in (*self.run.team, *by_agent) if name in by_agent}
         total = sum(spent.values(), Usage())
         return {
             "total": total.counts(),

@@ -76,7 +76,7 @@ class Leader(Strategy):
         return _verdict(run, led, stop)._replace(ask_again=partial(_revise, run, threads))
 
     async def _memory_threads(self, run: Run) -> TeamThreads:
-        if limit := run.context.budget.limit_reached(NO_RESERVE):
+        if not run.context.journal.state.leads and (limit := run.context.budget.limit_reached(NO_RESERVE)):
             raise over_budget(limit, f"The budget is spent: {limit} leaves the leader no call. Raise it.")
         leader = chosen(self.leader, LEADER if LEADER in run.team else DEFAULT_LEADER, run.team)
         history = (

@@ -109,7 +109,7 @@ class Run:
         if state.find(self.context.next_key(TurnSpec(start.agent, "", str(start.part), start.round))):
             return True
         # In a replay, the message may have come after the run had gone on from that turn.
-        return start.round not in state.plans and start.turn_id == next(reversed(state.turns))
+        return start.round not in state.plans and start.turn_id == state.own_turns[-1].start.turn_id
 
     async def propose(self, number: int, tasks: list[PlannedTask], agents: list[str]) -> PlanDecided:
         """Return the decision on the plan of that round. `agents` are those that an edited plan may name."""

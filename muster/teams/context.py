@@ -1,10 +1,10 @@
 """Builds a model's prompt from its thread: the present job in full, and of earlier jobs enough to go on."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from muster.agents.backend import Aside, Prompt
@@ -73,6 +73,11 @@ class ThreadContext:
     def as_stored(self) -> list[Message]:
         return for_model(self.history, self.new, leading=self._leads)
 
+    def as_briefed(self) -> list[Message]:
+        *earlier, present = self._jobs
+        past = (self._earlier(job, at, is_last=job is earlier[-1]) for at, job in enumerate(earlier, 1))
+        return [*self._standing(), *chain.from_iterable(past), *self._present(present)]
+
     async def build(self, prompt: Prompt, room: int, window: int, ask: Aside) -> Prompt:
         self._window = window
         if self.setting.members:
@@ -124,15 +129,15 @@ class ThreadContext:
 
     def _instructions(self, *, with_tools: bool) -> str:
         if self.leader_skill is not None:
-            return prompts.for_leader(self._members, self.leader_skill, with_tools=with_tools)
+            advice = prompts.for_leader(self._members, self.leader_skill, with_tools=with_tools)
+            return f"{advice}\n{prompts.READ_AS_WRITTEN}" if self.turn.run.shows_answer else advice
         return prompts.FOR_SPECIALIST if self._is_specialist else ""
 
     def _standing(self) -> Iterator[Message]:
         """System messages hold in every job. Those of the leader's thread are a chat's, and bind its team too."""
-        yield from (as_message(each, Keep.ALWAYS) for each in (*self.history, *self.new) if each["type"] == "system")
-        for message in self.setting.leaders_thread or ():
-            if message["type"] == "system":
-                yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=Keep.LAST)
+        yield from (as_message(each, Keep.ALWAYS) for each in _system_messages([*self.history, *self.new]))
+        for message in _system_messages(self.setting.leaders_thread or ()):
+            yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=Keep.LAST)
 
     # Earlier jobs.
 
@@ -291,6 +296,11 @@ class ThreadContext:
         is_text = message.role == "assistant" and not message.tool_calls
         plan = plan_in({"type": "ai", "content": message.text}, self.setting.specialists) if is_text else None
         return message.with_text(prompts.plan(plan)) if plan else message
+
+
+def _system_messages(thread: Sequence[ThreadMessage]) -> Iterable[ThreadMessage]:
+    """A client may send the same one with each question."""
+    return {text_of(each): each for each in thread if each["type"] == "system"}.values()
 
 
 def _has_more(job: Job, *, is_last: bool) -> bool:

@@ -7,14 +7,14 @@ from typing import Protocol
 
 from muster.agents.agent import Agent
 from muster.run.context import Response, RunContext
-from muster.run.events import TurnFailed
-from muster.run.journal import recorded_messages
+from muster.run.events import TurnEnd, TurnFailed
+from muster.run.journal import Step, recorded_messages
 from muster.run.turn import Answer, Turn, TurnSpec
 from muster.teams.context import Setting
 from muster.teams.dispatch import Dispatch
-from muster.teams.messages import ThreadMessage, for_thread
+from muster.teams.messages import ThreadMessage, for_thread, typed
 from muster.teams.notices import Notice, Notices, Outcome, Team, failure_message
-from muster.teams.prompts import Member
+from muster.teams.prompts import Member, plan
 from muster.teams.summaries import MemorySummaries
 from muster.teams.turns import Exchange, TeamTurn, answer_on_thread, take_team_turn
 from muster.teams.wording import Wording
@@ -83,6 +83,9 @@ class MemoryThreads:
         return list(map(Member, self.specialists, self.duties.values(), tools))
 
     async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
+        earlier = self.run.journal.state.find(self.run.next_key(spec))
+        if earlier and earlier.end:
+            self._restore(asked, earlier.start.key, earlier.end)
         return await self.run.take_turn(spec, _MemoryTurn(self, asked, self.threads[asked.agent]))
 
     def announce(self, number: int, dispatches: Sequence[Dispatch]) -> None:
@@ -92,6 +95,29 @@ class MemoryThreads:
         for message, thread_ids in notices:
             for thread_id in thread_ids:
                 self.threads[thread_id].inbox.append(message)
+
+    def tell_leader(self, asked: TeamTurn, end: TurnFailed, steps: Mapping[str, Step]) -> None:
+        failure = failure_message(self.notices.wording, end.turn_id, asked.agent, asked.message, end.detail, steps)
+        self.post([Notice(failure, [self.leader])])
+
+    def _restore(self, asked: TeamTurn, key: str, end: TurnEnd) -> None:
+        """Put a turn that an earlier attempt has ended back into the threads, from the run's journal."""
+        thread, steps = self.threads[asked.agent], self.run.journal.steps[key]
+        thread.add([*thread.inbox, *([typed(f"{end.turn_id}-message", asked.message)] if asked.message else [])])
+        thread.inbox = []
+        thread.add(for_thread(*each) for each in recorded_messages(steps))
+        if isinstance(end, TurnFailed):
+            if not asked.leads:
+                self.tell_leader(asked, end, steps)
+            return
+        text = plan([Dispatch(each.agent, each.task) for each in end.dispatches]) if end.dispatches else end.text
+        thread.add([reply := typed(f"{end.turn_id}-reply", text) | {"type": "ai"}])
+        if not asked.leads:
+            self.post(
+                [self.notices.result(end.turn_id, asked.agent, asked.message, Outcome([reply], text, end.truncated))]
+            )
+        elif asked.message:
+            self.post([self.notices.request(end.turn_id, asked.agent, asked.message)])
 
 
 @dataclass(slots=True)
@@ -121,9 +147,7 @@ class _MemoryTurn:
 
     async def settle(self, turn: Turn) -> None:
         if isinstance(end := turn.state.end, TurnFailed) and not self.asked.leads:
-            words, asked = self.team.notices.wording, self.asked
-            failure = failure_message(words, turn.id, asked.agent, asked.message, end.detail, turn.steps)
-            self.team.post([Notice(failure, [self.team.leader])])
+            self.team.tell_leader(self.asked, end, turn.steps)
 
     async def send(self, exchange: Exchange) -> Outcome:
         new = [*exchange.messages, *filter(None, [exchange.instruction])]

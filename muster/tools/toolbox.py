@@ -59,6 +59,10 @@ class Dialog:
         """
         return None
 
+    async def call_client(self, tool: str, arguments: dict[str, Any]) -> str:
+        """Return the result of a tool that the client runs. Until there is one this raises `InputNeeded`."""
+        raise ToolFailed("No client can be asked here.")
+
     async def note(self, progress: str) -> None:
         """Store how far the call has come. While that is not empty, the call is not in flight."""
 
@@ -83,6 +87,8 @@ class Offer:
     """Whether a call that was interrupted can safely be made again."""
     needs_approval: bool = False
     approver_role: Role | None = None
+    only_asks: bool = False
+    """Whether a call only waits for the user or the client, and so is never in flight here."""
 
     def arguments_of(self, call: ToolCall) -> dict[str, Any]:
         """Return those that the tool is to get. Raises `ToolFailed`."""
@@ -159,6 +165,9 @@ class _Untimed(Dialog):
         answer = await self._dialog.ask(key, question, options, holding=holding)
         self._deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
         return answer
+
+    async def call_client(self, tool: str, arguments: dict[str, Any]) -> str:
+        return await self._dialog.call_client(tool, arguments)
 
     async def note(self, progress: str) -> None:
         self.progress = progress

@@ -21,6 +21,7 @@ ERRORS = {
 HOMES = {
     "agents": "Agent AgentFactory FallbackAgent ResponseCache chat_completion",
     "coordinator": "AgentCoordinator DeepseekAdapter",
+    "client": "Client ServerError",
     "config": "build_coordinator load_config",
     "memory": "MessageStore",
     "context": "ContextPolicy build_context truncate",

@@ -10,7 +10,7 @@ import pytest
 from langgraph_sdk import get_client
 
 from tests.sdks import scenarios
-from tests.support.docs import blocks, lacking, need
+from tests.support.docs import blocks, need_js_sdk
 from tests.support.processes import run
 from tests.support.scripted_model import HANG_UP, Reply, chunk, every_time, says
 
@@ -18,12 +18,6 @@ pytestmark = pytest.mark.contract
 
 HERE = Path(__file__).parent
 ANSWER = "An answer,\nwith 你好 and \u2028 in it"
-
-
-def need_js_sdk():
-    need("node")
-    if not (HERE / "node_modules/@langchain/langgraph-sdk").is_dir():
-        lacking("needs the JavaScript SDK: npm ci --prefix tests/sdks")
 
 
 @pytest.fixture(params=["python", "js"])

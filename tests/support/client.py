@@ -97,7 +97,8 @@ class Client(httpx.AsyncClient):
         return Team(self, answer["thread_ids"])
 
     async def start(self, *agent_names, **fields):
-        response = await self.post(RUNS, json={"message": "Why?", "agent_names": agent_names, **fields})
+        named = {"agent_names": agent_names} if agent_names or "team" not in fields else {}
+        response = await self.post(RUNS, json={"message": "Why?", **named, **fields})
         assert response.status_code == 202, response.text
         return Run(self, response.json()["run_id"], Team(self, response.json()["thread_ids"]))
 

@@ -30,3 +30,9 @@ def need(*programs):
     for program in programs:
         if not shutil.which(program):
             lacking(f"needs {program}, which is not installed")
+
+
+def need_js_sdk():
+    need("node")
+    if not (ROOT / "tests/sdks/node_modules/@ag-ui/client").is_dir():
+        lacking("needs the JavaScript SDKs: npm ci --prefix tests/sdks")

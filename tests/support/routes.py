@@ -109,7 +109,9 @@ class Belongings:
             "/runs/": {"run_id": self.trace_id},
             "/agents/": {"name": "parrot"},
             "/sessions/": {"session_id": "sky"},
-            "/v1/": {"name": "desk"},
+            "/v1/": {"name": "desk", "response_id": f"resp_{self.cancelled['run_id']}"},
+            "/ag-ui/": {"team": "desk"},
+            "/a2a/": {"team": "desk"},
             "/docs/": {"name": "favicon.png"},
             "/console/": {"name": "icon.svg"},
         }

@@ -6,6 +6,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from app.adapters.http import (
+    a2a,
+    ag_ui,
     agents,
     chat,
     coordinator,
@@ -60,8 +62,10 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         markdown,
         metrics,
         coordinator,
+        ag_ui,
+        a2a,
     ):
-        app.include_router(feature.router, responses=None if feature is chat else errors_as(ErrorBody))
+        app.include_router(feature.router, responses=None if feature in (chat, a2a) else errors_as(ErrorBody))
     for router in (runs.pending, runs.conversations):
         app.include_router(router, responses=errors_as(ErrorBody))
     app.include_router(pages.docs)

@@ -235,6 +235,37 @@ complete_chat:
     object: chat.completion.chunk
     choices: [{index: 0, finish_reason: null, delta: {content: *answer, reasoning_content: null}}]
     usage: null
+create_response:
+  request: {model: desk, input: *question}
+  response: &response
+    id: &response_id resp_0b9e6c1e-52a4-4c57-8a0f-3f1d2b7c9e44
+    object: response
+    status: completed
+    model: desk
+    output: [{type: message, role: assistant, content: [{type: output_text, text: *answer}]}]
+    muster: {run_id: *run_id, stop_reason: answered, warnings: [], cost: 0.0001}
+  frame: {type: response.output_text.delta, sequence_number: 12, delta: *answer}
+get_response: &of_response
+  path: {response_id: *response_id}
+  response: *response
+cancel_response: *of_response
+
+run_ag_ui:
+  path: {team: desk}
+  request: {threadId: sky, runId: first, messages: [{id: one, role: user, content: *question}]}
+  frame: {type: TEXT_MESSAGE_CONTENT, messageId: two, delta: *answer}
+get_a2a_card:
+  path: {team: desk}
+  response: {name: desk, description: Researches and writes., capabilities: {streaming: true}}
+call_a2a:
+  path: {team: desk}
+  request:
+    jsonrpc: "2.0"
+    id: 1
+    method: SendMessage
+    params: {message: {messageId: one, role: ROLE_USER, parts: [{text: *question}]}}
+  response: {jsonrpc: "2.0", id: 1, result: {task: {id: *run_id, status: {state: TASK_STATE_COMPLETED}}}}
+  frame: {jsonrpc: "2.0", id: 1, result: {statusUpdate: {taskId: *run_id, status: {state: TASK_STATE_WORKING}}}}
 
 send_event:
   request: {type: run, prompt: *question, strategy: sequential}

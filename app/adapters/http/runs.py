@@ -15,9 +15,10 @@ from app.adapters.http.streaming import HEARTBEAT, FrameStream
 from app.errors import Conflict, OverBudget, UpstreamError, presentable
 from app.runs.readers import Readers
 from app.runs.requests import Decision, PendingDecision, RetryRequest, RunRequest, SteeringRequest
-from app.runs.views import ConversationPage, PendingPage, RunDecided, RunPage, RunReceipt, http_status
+from app.runs.views import http_status
 from app.store.journal import StoredEvent
 from app.teams.frames import error_frame
+from muster.run.pages import ConversationPage, PendingPage, RunDecided, RunPage, RunReceipt
 from muster.run.views import RunView, Status, Steering
 
 router = APIRouter(prefix="/api/multi-agent/runs", route_class=Route, tags=["runs"])

@@ -11,7 +11,6 @@ from contextlib import suppress
 import uvicorn
 from fastapi import FastAPI
 
-from app.adapters.addresses import is_loopback
 from app.adapters.http.application import create_app
 from app.adapters.http.connections import Protocol, Server
 from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
@@ -21,6 +20,7 @@ from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings
 from app.store.sealing import Sealer
+from muster.client import is_loopback
 
 _OPEN_FILES = 65_536
 _ALLOCATIONS_PER_COLLECTION = 20_000

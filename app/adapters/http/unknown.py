@@ -6,7 +6,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.routing import iter_route_contexts
 
-from app.adapters.http import chat
+from app.adapters.http import a2a, chat
 from app.adapters.http.errors import error_response
 from app.adapters.http.prefix import address
 from app.adapters.http.routing import identify, roles_needed
@@ -14,8 +14,9 @@ from app.errors import NotFound
 
 
 def refusal_at(path: str) -> Callable[[Exception], Response]:
-    """How an error is worded where no route does that: for OpenAI's clients, in their shape."""
-    return chat.error_response if path.startswith(f"{chat.router.prefix}/") else error_response
+    """How an error is worded where no route does that: under a protocol's path, in its shape."""
+    own = (each.error_response for each in (chat, a2a) if path.startswith(f"{each.router.prefix}/"))
+    return next(own, error_response)
 
 
 async def answer_unknown_route(request: Request, _error: Exception) -> Response:

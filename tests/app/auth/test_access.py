@@ -18,14 +18,16 @@ TABLE = {
         GET /console/settings.json, GET /console/{name}, GET /docs, GET /docs/{name}, GET /openapi.json""",
     ("readonly", COMMON): """
         GET /api/v1/auth/me, GET /api/agents, GET /api/models, GET /api/skills, GET /api/multi-agent/teams, GET /agents,
-        GET /status, GET /v1/models, GET /v1/models/{name}""",
+        GET /status, GET /v1/models, GET /v1/models/{name}, GET /a2a/{team}/.well-known/agent-card.json""",
     ("readonly", OWNERS): "GET /api/agents/{name}",
     ("user", COMMON): """
         POST /api/multi-agent/init, POST /api/multi-agent/runs, GET /api/multi-agent/runs, POST /api/threads,
         POST /api/threads/search, POST /api/agents, GET /api/tools, GET /api/usage, POST /api/markdown,
         POST /v1/chat/completions, POST /run, GET /api/multi-agent/conversations,
-        GET /api/multi-agent/pending, POST /api/files, GET /api/files""",
+        GET /api/multi-agent/pending, POST /api/files, GET /api/files, POST /v1/responses, POST /ag-ui/{team},
+        POST /a2a/{team}""",
     ("user", OWNERS): """
+        GET /v1/responses/{response_id}, POST /v1/responses/{response_id}/cancel,
         GET /api/files/{file_id}, GET /api/files/{file_id}/content, DELETE /api/files/{file_id},
         POST /api/multi-agent/runs/{run_id}/messages, POST /api/multi-agent/runs/{run_id}/pending/{pending_id},
         POST /api/multi-agent/run/stream, GET /api/multi-agent/runs/{run_id}, POST /api/multi-agent/runs/{run_id}/plan,
@@ -72,7 +74,7 @@ async def test_every_route_has_a_rule_and_keeps_it(start, model):
             seen = (route, role, answer.status_code, answer.text[:200])
             if RANKS.index(role) < RANKS.index(needed):
                 assert answer.status_code == (401 if role == "nobody" else 403), seen
-                if role != "nobody" and " /v1/" not in route:  # Those have OpenAI's shape.
+                if role != "nobody" and " /v1/" not in route and " /a2a/" not in route:  # Those have other shapes.
                     assert answer.json()["required_role"] == needed, seen
             elif reach == OWNERS:
                 assert answer.status_code == 404, seen

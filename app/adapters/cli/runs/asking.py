@@ -10,8 +10,8 @@ from app.adapters.cli.runs.files import upload
 from app.adapters.cli.runs.following import InputEnded, conclude, follow
 from app.adapters.cli.runs.gateway import Gateway
 from app.runs.requests import RunRequest
-from app.runs.views import RunReceipt
 from muster.exceptions import DSMAError
+from muster.run.pages import RunReceipt
 from muster.run.views import RunView
 from muster.strategies.leader import LEADER
 

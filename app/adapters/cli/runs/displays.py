@@ -63,7 +63,7 @@ def entry_lines(entry: Pending) -> list[str]:
     """Show what waits for a person. A tool's arguments are shown whole, with each control character spelt out."""
     if entry.kind == "plan":
         return [f"Plan {entry.round}:", *plan_lines(entry.dispatches)]
-    if entry.kind == "tool":
+    if entry.tool:
         return [one_line(f"{entry.agent} wants to call {entry.tool} with:"), printable_json(entry.arguments)]
     options = (f"  {number}. {one_line(option)}" for number, option in enumerate(entry.options, 1))
     return [indented(f"{entry.agent} asks: {entry.question}"), *options]

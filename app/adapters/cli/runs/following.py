@@ -7,33 +7,31 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from app.adapters.cli.runs.displays import Display, entry_lines
 from app.adapters.cli.runs.files import save
-from app.adapters.cli.runs.gateway import RECONNECT_SECONDS, Gateway
+from app.adapters.cli.runs.gateway import Gateway
 from app.adapters.text import indented
 from app.errors import BadRequest, Conflict, TooMany, Unavailable
-from app.runs.requests import PendingDecision
+from app.runs.decisions import in_text
+from muster.client import RECONNECT_SECONDS
 from muster.exceptions import DSMAError
-from muster.plain_json import read_json
 from muster.run.events import InputRequested, LogEvent, PlanProposed, RunFinished
 from muster.run.state import plan_id
 from muster.run.views import Pending, RunView, Status
-from muster.validation import validated
 
 T = TypeVar("T")
 
-_YES = ("y", "yes", "yes please", "ok", "okay", "approve")
-_NO = ("n", "no", "no thanks", "reject")
 _PROMPTS = {
     "plan": "Run this plan? Answer yes, no, or say what to change: ",
     "tool": "Make this call? Answer yes, no, say what to change, or give other arguments as JSON: ",
     "question": "Your answer: ",
+    "client_tool": "Its result: ",
 }
-NOUNS = {"plan": "plan", "tool": "tool call", "question": "question"}
+NOUNS = {"plan": "plan", "tool": "tool call", "question": "question", "client_tool": "tool call"}
 
 
 class InputEnded(EOFError):
@@ -110,7 +108,7 @@ async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
         print(_PROMPTS[entry.kind], end="", file=sys.stderr, flush=True)
         try:
             if typed := await _read_line():
-                decision = validated(PendingDecision, _meaning(entry, typed), BadRequest)
+                decision = in_text(entry, typed)
                 with suppress(Conflict):
                     await _through_a_restart(gateway.decide, run_id, entry.id, decision)
                 return
@@ -118,19 +116,6 @@ async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
             print(indented(str(refusal)), file=sys.stderr)
         except EOFError:
             raise InputEnded(entry) from None
-
-
-def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
-    if entry.kind == "question":
-        by_number = {str(number): option for number, option in enumerate(entry.options, 1)}
-        return {"answer": typed if typed in entry.options else by_number.get(typed, typed)}
-    if entry.kind == "tool" and typed.startswith("{"):
-        try:
-            return {"decision": "approve", "arguments": read_json(typed.encode())}
-        except ValueError as error:
-            raise BadRequest(f"That is not JSON: {error}.") from None
-    word = typed.lower().rstrip(".!").replace(",", "")
-    return {"decision": "approve"} if word in _YES else {"decision": "reject", "feedback": "" if word in _NO else typed}
 
 
 async def _read_line() -> str:

@@ -4,13 +4,10 @@ from collections.abc import AsyncGenerator
 from typing import IO, Protocol
 
 from app.runs.requests import PendingDecision, RunRequest
-from app.runs.views import RunPage, RunReceipt
 from muster.run.events import LogEvent
+from muster.run.pages import RunPage, RunReceipt
 from muster.run.views import RunView, Status
 from muster.security import Role
-
-RECONNECT_SECONDS = 60
-"""How long a server that has gone is waited for, once a run is under way."""
 
 
 class Gateway(Protocol):

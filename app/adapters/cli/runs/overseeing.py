@@ -66,7 +66,7 @@ async def follow_run(
 
 async def list_pending(opening: Opening, limit: int, *, as_json: bool) -> None:
     async with opening as gateway:
-        page = await gateway.pending(limit)
+        page = await gateway.client.apending(limit=limit)
     if as_json:
         print_json(page)
         return
@@ -84,13 +84,14 @@ async def decide_entry(opening: Opening, run_id: str, entry_id: str, decision: P
 
 async def steer_run(opening: Opening, run_id: str, message: str) -> None:
     async with opening as gateway:
-        await gateway.steer(run_id, message)
+        await gateway.client.asteer(run_id, message)
     print("The run has your message.")
 
 
 async def retry_run(opening: Opening, run_id: str, request: RetryRequest) -> None:
     async with opening as gateway:
-        print(_line((await gateway.retry(run_id, request)).run_id, None))
+        receipt = await gateway.client.aretry(run_id, **request.model_dump(exclude_unset=True))
+    print(_line(receipt.run_id, None))
 
 
 async def cancel_run(opening: Opening, run_id: str) -> None:

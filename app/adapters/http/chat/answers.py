@@ -1,6 +1,6 @@
 """What the chat routes answer."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -83,6 +83,24 @@ class ChatChunk(Heading):
     choices: list[ChatChunkChoice]
     usage: Tokens | None = None
     muster: ChatRun | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class TeamResponse(View, extra="allow"):
+    """OpenAI's `Response`. Its `output` has the team's work as reasoning, and then the answer as a message."""
+
+    id: str
+    object: Literal["response"] = "response"
+    status: Literal["in_progress", "completed", "incomplete", "failed", "cancelled"]
+    model: str
+    output: list[dict[str, Any]]
+    muster: ChatRun
+
+
+class TeamResponseEvent(View, extra="allow"):
+    """One of OpenAI's streaming events."""
+
+    type: str
+    sequence_number: int
 
 
 class ChatProblem(View):

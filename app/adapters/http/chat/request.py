@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,9 +13,16 @@ from app.files import Files
 from app.runs.requests import MAX_HISTORY, RunRequest
 from muster.files.reading import suffix_for
 from muster.files.store import MAX_FILES, File
+from muster.run.budget import Budget
+from muster.strategies.leader import LEADER
+from muster.validation import validated
 
 _ROLES = {"developer": "system", "tool": "user", "function": "user"}
 _ONLY_FILES = "See the attached files."
+_CHORE = re.compile(r"\s*### Task:\s.{0,4000}?### Chat History:\s*<chat_history>", re.S)
+"""How Open WebUI asks the chat's own model for a title, tags, follow-up questions or search terms."""
+_ONE_CALL = {"strategy": LEADER, "budget": Budget(max_calls=1), "ask_user": False, "webhook": None}
+"""That leaves a leader only its last call, in which it hands out nothing."""
 
 
 def _as_parts(content: Any) -> Any:
@@ -123,9 +131,12 @@ class ChatRequest(Body):
                 warnings.append(f"A file of an earlier message was left out. {refusal}")
         return ids, warnings
 
-    def run_request(self) -> RunRequest:
+    def run_request(self, **fields: Any) -> RunRequest:
         *earlier, question = self.messages
         said = ({"role": _ROLES.get(each.role, each.role), "content": each.text} for each in earlier if each.text)
         asked = {"team": self.model, "message": question.text}
         more = {"history": list(said), "output_schema": self.response_format.output_schema}
-        return RunRequest.model_validate(asked | more)
+        request = validated(RunRequest, asked | more | fields, BadRequest)
+        if _CHORE.match(question.text) and all(each.role == "system" for each in earlier):
+            return request.model_copy(update=_ONE_CALL | {"output_schema": request.output_schema})
+        return request

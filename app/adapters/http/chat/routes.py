@@ -1,18 +1,30 @@
 """The routes that OpenAI's clients call."""
 
 from fastapi import APIRouter, Request, Response
-from starlette.types import Receive, Scope, Send
 
-from app.adapters.http.chat.answers import ChatChunk, ChatCompletion, ChatError, ChatModel, ChatModelList
-from app.adapters.http.chat.completion import Completion, RunFailed, begin
+from app.adapters.http.chat.answers import (
+    ChatChunk,
+    ChatCompletion,
+    ChatError,
+    ChatModel,
+    ChatModelList,
+    TeamResponse,
+    TeamResponseEvent,
+)
+from app.adapters.http.chat.completion import Completion
 from app.adapters.http.chat.request import ChatRequest
+from app.adapters.http.chat.responses_request import ResponseId, ResponseRequest, questions_answered
+from app.adapters.http.chat.telling import begin
 from app.adapters.http.errors import Json, as_refusal, headers_for
+from app.adapters.http.following import AttendedStream, RunFailed
 from app.adapters.http.openapi import errors_as, refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.adapters.http.streaming import FrameStream
 from app.run_options import NamedTeam
 from app.runs.requests import team_named
-from app.settings import Limits
+from muster import extras
+
+_RESPONSES = "app.adapters.http.chat.responses"
 
 
 def error_response(raised: Exception) -> Response:
@@ -25,16 +37,6 @@ def error_response(raised: Exception) -> Response:
 class _ChatRoute(Route):
     def refusal(self, raised: Exception) -> Response:
         return error_response(raised)
-
-
-class _CompletionStream(FrameStream):
-    def __init__(self, completion: Completion, limits: Limits) -> None:
-        self._completion = completion
-        super().__init__(completion.frames(), limits)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._completion.attended():
-            await super().__call__(scope, receive, send)
 
 
 router = APIRouter(prefix="/v1", route_class=_ChatRoute, tags=["chat"], responses=errors_as(ChatError))
@@ -58,11 +60,52 @@ async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatM
 )
 async def complete_chat(request: Request, body: ChatRequest, caller: User, services: Services) -> Response:
     """Run a team on the conversation. A client that leaves cancels the run. A stream ends in `[DONE]`, or an error."""
-    completion = await begin(services, caller, body)
+    telling = await begin(services, caller, body)
+    completion = Completion(telling, body)
     if body.stream:
-        return _CompletionStream(completion, services.settings.limits)
-    async with completion.attended():
+        return AttendedStream(telling.following, completion.frames())
+    async with telling.following.attended():
         return Json(await while_connected(request, completion.whole()))
+
+
+@router.post(
+    "/responses",
+    response_model=TeamResponse,
+    responses=refusals(404, 409, 422, 429) | streams(TeamResponseEvent, "The response; with `stream`, its events."),
+)
+async def create_response(request: Request, body: ResponseRequest, caller: User, services: Services) -> Response:
+    """Run a team. Unless it is in the `background`, a client that leaves cancels the run."""
+    runs, responses = services.runs, await extras.load(_RESPONSES)
+    continues = body.previous_response_id and ResponseId.read(body.previous_response_id).run_id
+    telling = await begin(
+        services, caller, await body.as_chat(runs, caller), continues=continues, metadata=body.metadata
+    )
+    run = await runs.get(caller, telling.following.run_id)
+    response = ResponseId(run.run_id, len(questions_answered(run)))
+    if body.stream:
+        frames = responses.frames(response, body.model, run, telling)
+        return FrameStream(frames, runs.limits) if body.background else AttendedStream(telling.following, frames)
+    if body.background:
+        return Json(responses.response_of(response, body.model, run))
+    async with telling.following.attended():
+        reasoning = await while_connected(request, telling.reasoning())
+    return Json(responses.response_of(response, body.model, telling.reply()[0], reasoning))
+
+
+@router.get("/responses/{response_id}", response_model=TeamResponse, responses=refusals(404))
+async def get_response(response_id: str, caller: User, services: Services) -> Response:
+    """The response as it stands, without the team's work."""
+    response = ResponseId.read(response_id)
+    team = (await services.runs.summary(caller, response.run_id)).team
+    run = await services.runs.get(caller, response.run_id)
+    return Json((await extras.load(_RESPONSES)).response_of(response, team or "", run))
+
+
+@router.post("/responses/{response_id}/cancel", response_model=TeamResponse, responses=refusals(404))
+async def cancel_response(response_id: str, caller: User, services: Services) -> Response:
+    """Cancel its run. One that has finished stays as it is."""
+    await services.runs.cancel(caller, ResponseId.read(response_id).run_id)
+    return await get_response(response_id, caller, services)
 
 
 def _as_model(team: NamedTeam) -> ChatModel:

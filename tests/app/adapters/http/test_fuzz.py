@@ -16,6 +16,7 @@ REGISTER = "POST /register"
 """Comes last, and is never sent a run: a made-up agent may name a real provider."""
 AIMED = ("agent_name", "agent_names", "assistant_id", "d_agent_thread_id", "model")
 """Fields that must name something that exists, for a request to get far."""
+PROTOCOLS = {"/responses": "TeamResponseEvent", "/ag-ui/": "AgUiEvent", "/a2a/": "A2AResponse"}
 
 
 def check_stream(route, text):
@@ -25,6 +26,8 @@ def check_stream(route, text):
             check_tagged(data, "RunEvent", name)
         elif route.endswith("/completions"):
             check(data, "ChatChunk")
+        elif shape := next((each for part, each in PROTOCOLS.items() if part in route), None):
+            check(data, shape)
         else:
             check_tagged({"event": name or "message", "data": data}, "TurnFrame", name or "message")
 

@@ -12,7 +12,7 @@ async def test_the_committed_document_is_the_servers(ada):
 def test_operation_ids_and_schemas_have_short_names_of_their_own():
     ids = [operation["operationId"] for _, _, operation in OPERATIONS]
     assert len(set(ids)) == len(ids)
-    assert [name for name in ids if not re.fullmatch(r"[a-z_]{3,20}", name)] == []
+    assert [name for name in ids if not re.fullmatch(r"[a-z2_]{3,20}", name)] == []
     assert [name for name in DOCUMENT["components"]["schemas"] if "__" in name] == []
 
 

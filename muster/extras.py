@@ -1,0 +1,21 @@
+"""Imports the modules that only some users need, when they first do."""
+
+import asyncio
+from importlib import import_module
+from typing import Any
+
+from muster.exceptions import ConfigError
+
+_loaded: dict[str, Any] = {}
+
+
+async def load(module: str, extra: str | None = None) -> Any:
+    """Import a module off the event loop. Raises `ConfigError` where the `extra` that it needs is not installed."""
+    if module not in _loaded:
+        try:
+            _loaded[module] = await asyncio.to_thread(import_module, module)
+        except ModuleNotFoundError as missing:
+            if not extra:
+                raise
+            raise ConfigError(f"This needs the package {missing.name}. Run: pip install 'muster[{extra}]'") from None
+    return _loaded[module]
