@@ -108,7 +108,8 @@ async def test_a_task_is_subscribed_to_cancelled_or_fails(desk, model, sdk, vers
 
 
 async def test_a_decision_as_data_and_none_from_a_role_that_is_too_low(desk, model, sdk):
-    client = await sdk(await desk(bank={"approver_role": "operator"}, approve_plans=True), streaming=False)
+    gateway = await desk(bank={"approver_role": "operator"}, approve_plans=True)
+    client = await sdk(gateway, streaming=False)
     model.script(dispatches(writer="Draft"), support=calls("bank__refund", {}))
     [begun] = await send(client, "Refund A1")
     [entry] = MessageToDict(begun.task.status.message.parts[1].data)["pending"]
@@ -116,6 +117,9 @@ async def test_a_decision_as_data_and_none_from_a_role_that_is_too_low(desk, mod
     await send(client, ParseDict({"data": decision}, a2a.Part()), task_id=begun.task.id)
     with pytest.raises(errors.InvalidRequestError, match="needs the role operator"):
         await send(client, "yes", task_id=begun.task.id)
+    message = {"messageId": "2", "role": "user", "taskId": begun.task.id, "parts": [{"kind": "text", "text": "yes"}]}
+    in_old_stream = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}}
+    assert (await gateway.client().post("/a2a/desk", json=in_old_stream)).status_code == 403
     assert ledger() == []
 
 

@@ -16,6 +16,9 @@ from muster.run import events
 from muster.run.state import plan_id
 from muster.run.views import Pending, RunView
 
+PLAN_OPENINGS = ("{", "[", "<", "`")
+"""A leader's text that begins so may be a plan, and is held back until it is known to be the answer."""
+
 
 class RunFailed(GatewayError):
     def __init__(self, run: RunView) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext
@@ -69,9 +69,19 @@ async def respond(request: Request, services: Services, caller: Caller, team: Na
     if isinstance(response, EventSourceResponse):
         limits = services.settings.limits
         response.ping_interval, response.send_timeout = limits.heartbeat_seconds, limits.reader_stall_seconds
-    elif handler.refusal:
-        return error_response(handler.refusal)
-    return response
+        # In version 0.3 the SDK calls the method only now, and a refusal must come before the headers.
+        rest = cast(AsyncGenerator[Any], response.body_iterator)
+        response.body_iterator = _from(await anext(rest), rest)
+        if handler.refusal:
+            await rest.aclose()
+    return error_response(handler.refusal) if handler.refusal else response
+
+
+async def _from(first: Any, rest: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
+    async with aclosing(rest):
+        yield first
+        async for item in rest:
+            yield item
 
 
 @dataclass
@@ -160,7 +170,7 @@ class _Handler(RequestHandler):
         raise errors.UnsupportedOperationError("The agent's card is all that there is.")
 
     async def on_create_task_push_notification_config(self, params: object, context: object) -> NoReturn:
-        raise errors.PushNotificationNotSupportedError("Push notifications are not supported. Use a webhook of the config.")
+        raise errors.PushNotificationNotSupportedError("Push notifications are not supported. Use a webhook.")
 
     on_get_task_push_notification_config = on_create_task_push_notification_config
     on_list_task_push_notification_configs = on_create_task_push_notification_config

@@ -8,7 +8,7 @@ from typing import Any
 
 from ag_ui import core as ui
 
-from app.adapters.http.following import Following, RunFailed, in_words
+from app.adapters.http.following import PLAN_OPENINGS, Following, RunFailed, in_words
 from app.adapters.http.streaming import HEARTBEAT
 from app.errors import GatewayError, presentable
 from muster.messages import ASK_USER
@@ -17,7 +17,6 @@ from muster.run import events
 from muster.run.views import Pending, RunView, Status
 
 _Events = Iterator[ui.BaseEvent]
-_PLAN_OPENINGS = ("{", "[", "<", "`")
 _REASONS = {"tool": "tool_call", "question": "input_required", "plan": "confirmation"}
 
 
@@ -87,7 +86,7 @@ class EventStream:
                 turn = self._turns[event.turn_id]
                 turn.text += event.text
                 # A leader's plan in text, or a typed answer that may yet be refused, is nothing to show.
-                if not (turn.start.leads and (self._is_typed or turn.text.lstrip().startswith(_PLAN_OPENINGS))):
+                if not (turn.start.leads and (self._is_typed or turn.text.lstrip().startswith(PLAN_OPENINGS))):
                     yield from self._write(turn)
             case events.ToolStarted() if event.tool not in self._unshown_tools:
                 yield from self._start_call(self._turns[event.turn_id], event)

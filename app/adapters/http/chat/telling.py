@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import Following, RunFailed, in_words
+from app.adapters.http.following import PLAN_OPENINGS, Following, RunFailed, in_words
 from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, UpstreamError
 from app.runs.requests import PendingDecision, RunRequest, team_named
@@ -21,7 +21,6 @@ from muster.validation import validated
 _TASK_SHOWN = 200
 _COMMITTING_BYTES = 160
 """A leader that has written this much prose is answering. Less may be a remark before it hands out tasks."""
-_PLAN_OPENINGS = ("{", "[", "<", "```")
 
 
 class Piece(NamedTuple):
@@ -114,8 +113,8 @@ class _Draft:
     def take(self) -> str:
         """Return what can be sent now. Space at the end waits, as the answer has none."""
         is_last_call = self.turn is not None and self.turn.stop_reason is not None
-        is_prose = not self.text.startswith(_PLAN_OPENINGS) and len(self.text.encode()) >= _COMMITTING_BYTES
-        if not (self.sent or is_last_call or is_prose):
+        is_committed = self.sent or is_last_call or len(self.text.encode()) >= _COMMITTING_BYTES
+        if not is_committed or self.text.startswith(PLAN_OPENINGS):
             return ""
         new, self.sent = self.text.rstrip()[len(self.sent) :], self.text.rstrip()
         return new
