@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
@@ -215,7 +214,7 @@ async def _delivery(run_id: str, entry_id: str, tries: int) -> None:
     await asyncio.wrap_future(
         Context().run(asyncio.run_coroutine_threadsafe, workflows.deliver(run_id, entry_id, tries), workflows.loop)
     )
-    workflows.loop.call_soon_threadsafe(workflows.loop.call_later, _WAKE_SECONDS, partial(workflows.wake, _WEBHOOKS))
+    workflows.loop.call_soon_threadsafe(lambda: workflows.loop.call_later(_WAKE_SECONDS, workflows.wake, _WEBHOOKS))
 
 
 def _id_of(job: Job) -> str:
