@@ -151,6 +151,10 @@ class Workflows:
         if _launched is self and (self._may_have_queued or queue != _QUEUE):
             DBOS.wake_queue(queue)
 
+    def wake_soon(self, queue: str) -> None:
+        """Wake the queue from any thread, once DBOS has stored a workflow's end. Until then it counts that workflow."""
+        self.loop.call_soon_threadsafe(lambda: self.loop.call_later(_WAKE_SECONDS, self.wake, queue))
+
     async def close(self) -> None:
         global _launched
         event.listen(self._engine, "handle_error", _give_up)
@@ -203,8 +207,7 @@ async def _workflow(run_id: str, leg: int, owner: str) -> None:
     )
     if not await asyncio.wrap_future(attempt):
         raise RuntimeError("The attempt failed. A sweep queues the run again.")
-    # DBOS counts this workflow against the queue's limits until it has stored its end.
-    workflows.loop.call_soon_threadsafe(workflows.loop.call_later, _WAKE_SECONDS, workflows.wake)
+    workflows.wake_soon(_QUEUE)
 
 
 @DBOS.workflow(name=_DELIVERY, max_recovery_attempts=None)
@@ -214,7 +217,7 @@ async def _delivery(run_id: str, entry_id: str, tries: int) -> None:
     await asyncio.wrap_future(
         Context().run(asyncio.run_coroutine_threadsafe, workflows.deliver(run_id, entry_id, tries), workflows.loop)
     )
-    workflows.loop.call_soon_threadsafe(lambda: workflows.loop.call_later(_WAKE_SECONDS, workflows.wake, _WEBHOOKS))
+    workflows.wake_soon(_WEBHOOKS)
 
 
 def _id_of(job: Job) -> str:
