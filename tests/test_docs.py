@@ -114,7 +114,8 @@ async def test_a_documented_client_does_a_whole_job(start, model, home, language
     printed = [line for line in done.stdout.splitlines() if not line.startswith("Round")]
     assert (done.code, printed) == (0, ["The answer"]), done.stderr
     assert task in model.calls_of("researcher")[0].messages[-1]["content"]
-    assert all(part in model.calls[-1].text for part in ('What about "$HOME"?', "facts", "执行 Draft 工作失败"))
+    assert all(part in model.calls[-1].text for part in ('What about "$HOME"?', "facts"))
+    assert re.search("Failure of writer|执行 Draft 工作失败", model.calls[-1].text)
 
 
 @pytest.mark.parametrize(

@@ -87,11 +87,12 @@ class Asking:
         if self.cache is not None:
             model = CachedModel(model, self.cache, self.turn.run.cache_scope)
         history = list(map(without_images, history)) if config.vision is False else history
-        if tools and config.tool_calls and not self.client.experience(config).refuses_tools:
+        takes_tools = config.tool_calls and not self.client.experience(config).refuses_tools
+        if tools and takes_tools:
             try:
                 return await self._richest_reply(model, history, tools)
             except ToolsRefused:
-                pass
+                takes_tools = False
         if tools and self.needs_tools:
             raise AgentError(f"Model {config.name!r} takes no tools, and this agent has some. Use another model.")
         if self.own_tools:
@@ -99,7 +100,7 @@ class Asking:
             self.turn.warnings.append(f"{self.turn.spec.agent} lacked {lacking}: model {config.name!r} takes no tools.")
         if not (adapt := self.prompt.without_tools):
             return await self._richest_reply(model, history, ())
-        adapted = await adapt(replace(self.prompt, messages=history), self.room_in(config))
+        adapted = await adapt(replace(self.prompt, messages=history), self.room_in(config), takes_tools)
         return await replace(self, prompt=adapted)._richest_reply(model, adapted.messages, ())
 
     async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:

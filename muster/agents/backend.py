@@ -69,8 +69,8 @@ class Prompt:
     """A call of that tool ends the turn even where it was not offered."""
     answer_tool: tuple[Tool, Callable[[dict[str, Any]], Answer]] | None = None
     """A tool whose call is the turn's answer, and what gives that answer for its arguments or raises `ToolFailed`."""
-    without_tools: Callable[["Prompt", int], Awaitable["Prompt"]] | None = None
-    """Adapts the prompt to a model that takes no tools, and has that many tokens of room."""
+    without_tools: Callable[["Prompt", int, bool], Awaitable["Prompt"]] | None = None
+    """Adapts the prompt to a call without tools. It is given the tokens of room, and whether the model takes any."""
 
     @classmethod
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":

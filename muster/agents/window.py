@@ -105,7 +105,7 @@ def _part_size(part: Part) -> int:
 
 
 def _is_earlier_reply(item: _Item) -> bool:
-    return item.messages[0].role == "assistant" and item.keep is Keep.WHILE_ROOM
+    return item.keep is Keep.WHILE_ROOM and item.messages[0].role == "assistant"
 
 
 def _size(items: Sequence[_Item]) -> int:

@@ -256,7 +256,7 @@ class ThreadContext:
 
     # A model that takes no tools.
 
-    async def _without_tools(self, is_shortened: bool, prompt: Prompt, room: int) -> Prompt:
+    async def _without_tools(self, is_shortened: bool, prompt: Prompt, room: int, takes_tools: bool) -> Prompt:
         """It cannot ask for earlier results, so it gets those that share most words with its job, as room allows."""
         instructions = self._instructions(with_tools=False) + prompt.instructions.removeprefix(
             self._instructions(with_tools=True)
@@ -275,7 +275,7 @@ class ThreadContext:
             briefing = prompts.before_the_request(self._members, may_dispatch=self._may_dispatch)
             messages.insert(at + 1, Message.of("user", briefing, keep=Keep.ALWAYS))
             messages[at + 2 :] = map(self._only_its_plan, messages[at + 2 :])
-        elif alone := self._sole_task(messages[at + 1 :]):
+        elif not takes_tools and (alone := self._sole_task(messages[at + 1 :])):
             messages[at + 1 :] = [alone]
             instructions = instructions.replace(prompts.FOR_SPECIALIST, prompts.TRUST if at else "").strip()
         return replace(prompt, instructions=instructions, messages=messages)

@@ -129,6 +129,12 @@ async def test_a_model_without_tools_that_works_alone_reads_the_users_request_la
     assert later.text.endswith('Facts\n"""\n\nYour task:\nDraft')
 
 
+async def test_a_model_that_takes_tools_reads_its_task_last_also_where_it_has_none(ada, model):
+    model.script(dispatches(researcher="Dig"), says("42"), researcher=says("Facts"))
+    await converse(ada, CONSTRAINTS)
+    assert model.calls_of("researcher")[0].text.endswith("Your task:\nDig")
+
+
 async def test_a_later_round_hears_the_first_in_full_also_through_the_router(team, model):
     model.script(dispatches(researcher="Dig"), dispatches(writer="Draft"), says(long("answer")))
     model.script(researcher=says(long("facts")), writer=[says("Text"), says("Short"), says("Shorter")])

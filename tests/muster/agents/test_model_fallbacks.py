@@ -78,14 +78,16 @@ OVERFLOWS = {
 
 @pytest.mark.parametrize("server", OVERFLOWS)
 async def test_a_thread_that_outgrows_a_window_is_shortened_and_stays_so(ada, model, server):
-    model.script_by_rule(writer=lambda call: OVERFLOWS[server] if len(call.text) > 12_000 else says("Yes"))
+    reply = lambda call: OVERFLOWS[server] if len(call.text) > 12_000 else says("Yes")  # noqa: E731
+    model.script_by_rule(writer=reply, summary=reply)
     team = await ada.init("writer")
     history = ({"role": role, "content": f"{number} " * 1000} for number in range(6) for role in ("user", "assistant"))
     await ada.write(team.threads["writer"], *history)
     assert (await team.turn("writer", "First")).text == "Yes"
     tries = len(model.calls)
     assert (await team.turn("writer", "Second")).text == "Yes"
-    assert (2 <= tries <= 3, len(model.calls), model.calls[-1].text.endswith("Second")) == (True, tries + 1, True)
+    refused_again = [call for call in model.calls[tries:] if len(call.text) > 12_000]
+    assert (2 <= tries <= 3, refused_again, model.calls[-1].text.endswith("Second")) == (True, [], True)
     assert len(await team.contents("writer")) == 16
 
     refusal = await team.open("writer", "x" * 13_000)

@@ -32,7 +32,7 @@ texts = st.builds(lambda piece, times: piece * times, st.sampled_from(["a", "字
 ids = st.sampled_from("123")
 tool_calls = st.lists(st.builds(ToolCall, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(tuple)
 any_message = st.one_of(
-    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from([Keep.LEAST, Keep.IN_PART, Keep.WHILE_ROOM])),
+    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from(sorted(set(Keep) - {Keep.ALWAYS}))),
     st.builds(lambda text, calls: Message.of("assistant", text, *calls), texts, tool_calls),
     st.builds(Message.of, st.just("tool"), texts, st.builds(ToolResult, ids)),
     st.just(Message.of("system", "Be brief.")),

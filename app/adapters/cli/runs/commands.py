@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +11,7 @@ import typer
 
 from app.adapters.cli.options import Config, DataDir, Demo
 from app.adapters.stopping import run_until_stopped
+from muster.exceptions import DSMAError
 
 if TYPE_CHECKING:
     from app.adapters.cli.runs.gateway import Gateway
@@ -22,7 +24,15 @@ group = typer.Typer(
 
 _LOCAL_SERVER = "http://127.0.0.1:8000"
 
-RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.")]
+
+def _as_stored(run_id: str) -> str:
+    try:
+        return str(uuid.UUID(run_id.strip()))
+    except ValueError:
+        raise DSMAError(f"{run_id!r} is not the id of a run. `muster runs list` shows them.") from None
+
+
+RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.", callback=_as_stored)]
 Server = Annotated[str, typer.Option(envvar="MUSTER_URL", help="The server.")]
 Token = Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")]
 OfDemo = Annotated[bool, typer.Option("--demo", help="Look for the admin token in the demo's data folder.")]

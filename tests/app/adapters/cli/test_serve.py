@@ -127,7 +127,7 @@ async def test_after_kill_9_every_acknowledged_turn_is_there_once_and_the_rest_h
     team = Team((await spawn()).client(), team.threads)
     model.script(says("Done"), stuck=says("Now"))
     assert (await team.turn(LEADER)).status == []
-    assert "stuck 执行 Endless 工作失败" in model.calls_of("leader")[0].text
+    assert 'Failure of stuck on the task "Endless"' in model.calls_of("leader")[0].text
     assert (await team.client.ok("GET", stuck.headers["content-location"]))["status"] == "error"
     for member in team.threads:
         held = "".join(await team.contents(member))

@@ -132,7 +132,8 @@ async def test_nul_and_lone_surrogates_do_no_harm_anywhere(things, caplog):
                 assert answer.status_code < 500 or answer.json()["error"] == "unknown model", (route, path)
                 assert "event: error" not in answer.text, (route, path)
         answer = await send(things, route, setting({("any",): "\ud83d"}))
-        assert (answer.status_code, "surrogate" in answer.text) == (400, True), route
+        status = 200 if "/a2a/" in route else 400  # JSON-RPC has the error in its body.
+        assert (answer.status_code, "surrogate" in answer.text) == (status, True), route
 
     for request in map(things.request, route_table()):
         named = [(each["in"], each["name"]) for each in request.operation.get("parameters", ())]
