@@ -11,7 +11,7 @@ from app.auth.logins import Logins
 from app.auth.tokens import Tokens
 from app.capacity import Capacity
 from app.coordination.service import Coordination, open_coordination
-from app.demo import open_model_client, with_demo_models
+from app.demo import open_model_client, with_demo
 from app.files import Files
 from app.heartbeat import Heartbeat
 from app.runs.people import People
@@ -79,7 +79,7 @@ async def open_services(
 
     Only a server is `durable`: such a process takes over any run in the database that has lost its own.
     """
-    settings = with_demo_models(settings)
+    settings = with_demo(settings)
     limits = settings.limits
     async with AsyncExitStack() as opened:
         enter = opened.enter_async_context
@@ -161,7 +161,7 @@ async def open_upstream(
 @asynccontextmanager
 async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordination]:
     """For a way in that needs no upstream."""
-    settings = with_demo_models(settings)
+    settings = with_demo(settings)
     workload = Workload(grace_seconds=0)  # Once this is left, nobody waits for a run any more.
     async with (
         open_store(settings) as database,

@@ -62,7 +62,7 @@ limits:
   app.upstream:RECURSION_LIMIT: Steps of DeerFlow's graph in one turn.
   app.upstream:MAX_REPLIES_A_STREAM: Times `limits.upstream_reply_bytes` that all frames of a remote turn may hold. More is an error frame.
   app.upstream:MAX_LISTED: Threads or assistants of a remote upstream that one search goes through. More is a 502.
-  app.demo:MAX_SPECIALISTS: Specialists to whom the demo's leader gives a task.
+  app.demo.script:MAX_SPECIALISTS: Specialists to whom the demo's leader gives a task.
   # Plans and runs
   muster.loose_json:MAX_TOKENS: Tokens that are read of a plan which is not strict JSON.
   muster.supervisor:MAX_LOOSE_CHARS: Characters of a supervisor's reply that are searched for such a plan.

@@ -120,9 +120,8 @@ class RunEnd:
 
     @property
     def columns(self) -> dict[str, Any]:
-        summary = _summary(self.state.started) | self.finished.model_dump(
-            mode="json", include={"stop_reason", "ended_at"}
-        )
+        ending = self.finished.model_dump(mode="json", include={"stop_reason", "ended_at"})
+        summary = _summary(self.state.started) | ending | {"has_warnings": bool(self.finished.warnings)}
         return {
             "status": self.finished.status,
             "summary": summary,

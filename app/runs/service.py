@@ -24,7 +24,7 @@ from app.runs.retry import carry_over
 from app.runs.views import summary_of
 from app.runs.worker import RunWorker
 from app.settings import Limits
-from app.store import journal, runs
+from app.store import journal, runs, traces
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, Job
@@ -238,8 +238,10 @@ class Runs:
         )
         await self.files.purge()
 
-    async def conversations(self, caller: Caller, cursor: int | None, limit: int, words: str) -> ConversationPage:
-        found = await self.database.read(runs.conversations, caller.id, cursor, limit + 1, words)
+    async def conversations(
+        self, caller: Caller, cursor: int | None, limit: int, words: str, status: Status | None
+    ) -> ConversationPage:
+        found = await self.database.read(runs.conversations, caller.id, cursor, limit + 1, words, status)
         listed = [
             Conversation(
                 conversation_id=last.conversation_id,
@@ -259,6 +261,10 @@ class Runs:
         def runs_in(db: Connection) -> Sequence[Row[Any]]:
             return runs.newest(db, caller.id, None, None, conversation_id=conversation_id)
 
+        def remove(db: Connection) -> None:
+            _remove(db, latest := runs_in(db), unfinished)
+            traces.remove(db, [row.id for row in latest])  # Each holds the start of its question.
+
         rows, thread_ids = await self.database.read(
             lambda db: (runs_in(db), runs.conversation_threads(db, caller.id, conversation_id))
         )
@@ -269,7 +275,7 @@ class Runs:
         for thread_id in thread_ids:
             with suppress(NotFound):
                 await self.threads.delete(caller, thread_id)
-        await self.database.write(lambda db: _remove(db, runs_in(db), unfinished))
+        await self.database.write(remove)
         await self.files.purge()
 
     async def _make_room(self, caller: Caller, *, may_wait: bool) -> None:

@@ -242,15 +242,18 @@ def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
 
 
 def conversations(
-    db: Connection, owner: str, before: int | None, limit: int, words: str
+    db: Connection, owner: str, before: int | None, limit: int, words: str, status: str | None
 ) -> list[tuple[Row[Any], Row[Any], int]]:
-    """Return the first run, the last run and the number of runs of each conversation, by their last runs."""
+    """Return the first run, the last run and the number of runs of each conversation, by their last runs.
+
+    `status` is that of the last run.
+    """
     other = runs.alias("other")
     same = other.c.conversation_id == runs.c.conversation_id
     query = _newest(owner, before, limit).where(~exists().where(same, other.c.seq > runs.c.seq))
     if matches := _asks(other.c.id, words):
         query = query.where(exists().where(same, *matches))
-    last = db.execute(query).all()
+    last = db.execute(query.where(*_matching(None, {"status": status}))).all()
 
     among = other.c.conversation_id.in_([row.conversation_id for row in last])
     spans = select(func.min(other.c.seq).label("seq"), func.count().label("runs")).where(among)

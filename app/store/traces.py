@@ -1,7 +1,7 @@
 """The traces of runs."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
@@ -39,6 +39,10 @@ def find(db: Connection, run_id: str, since: float) -> Row[*tuple[Any, ...]] | N
 def count(db: Connection, /, **wanted: str) -> int:
     """Of an `owner` and a `scope`, or of all."""
     return db.scalar(select(func.count()).select_from(traces).filter_by(**wanted)) or 0
+
+
+def remove(db: Connection, run_ids: Collection[str]) -> None:
+    db.execute(delete(traces).where(traces.c.id.in_(run_ids)))
 
 
 def prune(db: Connection, most: int, older_than: float) -> None:

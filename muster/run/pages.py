@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from muster.run.views import Decided, Pending, Status, StopReason, View
+from muster.run.views import Decided, Pending, Status, StopReason, View, optional
 
 
 class RunSummary(View):
@@ -19,6 +19,7 @@ class RunSummary(View):
     ended_at: datetime | None = None
     conversation_id: str = ""
     retry_of: str | None = None
+    has_warnings: bool = optional(False, "Whether it has ended with `warnings`.")
 
 
 class RunPage(View):

@@ -13,6 +13,7 @@ from app.agents.tools import ToolList
 from app.auth.caller import Caller
 from app.bodies import Body, ModelName, Name
 from app.settings import name_key
+from muster.models.config import choose_model
 from muster.run.views import View, optional
 
 router = APIRouter(prefix="/api", route_class=Route, tags=["agents"])
@@ -62,6 +63,8 @@ class ModelView(View):
     description: str | None = None
     supports_thinking: bool = False
     supports_reasoning_effort: bool = False
+    is_default: bool = optional(False, "On the embedded upstream: an agent that names no model has this one.")
+    lacks_key: bool = optional(False, "On the embedded upstream: its key is not set, so its calls would fail.")
 
 
 class ModelList(View):
@@ -135,7 +138,14 @@ async def delete_agent(name: str, caller: User, services: Services) -> None:
 @router.get("/models")
 async def list_models(caller: Reader, services: Services) -> ModelList:
     models = await services.upstream.catalog.models(caller)
-    return ModelList(models=[ModelView(name=name, model=model, display_name=name) for name, model in models.items()])
+    own = services.settings.models if services.upstream.is_embedded else []
+    default = choose_model(own, services.settings.default_model).name if own else None
+    keyless = {each.name for each in own if each.unset_variable()}
+    views = (
+        ModelView(name=name, model=model, display_name=name, is_default=name == default, lacks_key=name in keyless)
+        for name, model in models.items()
+    )
+    return ModelList(models=list(views))
 
 
 @router.get("/skills")

@@ -91,7 +91,7 @@ def _rendered(text: str) -> str:
         return f"<pre>{escapeHtml(text)}</pre>"
 
 
-_parser = _Parser("js-default", {"html": False}, renderer_cls=_Inert)
+_parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Inert)
 _parser.block.ruler.before("table", "limits", _within_limits)
 _parser.inline.ruler.before("text", "limits", _within_limits)
 _one_at_a_time = ThreadPoolExecutor(1, "muster-markdown")
@@ -99,5 +99,8 @@ _one_at_a_time = ThreadPoolExecutor(1, "muster-markdown")
 
 @router.post("/api/markdown")
 async def render_markdown(body: Markdown, caller: User) -> Html:
-    """CommonMark with tables. HTML and images stay text, and so does any link but to the web or to an email address."""
+    """CommonMark with tables, in which a line break stays one.
+
+    HTML and images stay text, and so does any link but to the web or to an email address.
+    """
     return Html(html=await asyncio.get_running_loop().run_in_executor(_one_at_a_time, _rendered, body.text))

@@ -142,15 +142,20 @@ async def list_pending(caller: User, services: Services, limit: _Limit = 100, cu
 
 @conversations.get("")
 async def list_conversations(
-    caller: User, services: Services, limit: _Limit = 20, cursor: Cursor = None, q: _Words = ""
+    caller: User,
+    services: Services,
+    limit: _Limit = 20,
+    cursor: Cursor = None,
+    q: _Words = "",
+    status: Status | None = None,
 ) -> ConversationPage:
-    """Your conversations, by their latest run, newest first."""
-    return await services.runs.conversations(caller, cursor, limit, q)
+    """Your conversations, by their latest run, newest first. `status` is that run's."""
+    return await services.runs.conversations(caller, cursor, limit, q, status)
 
 
 @conversations.delete("/{conversation_id}", status_code=204, responses=refusals(404, 409))
 async def delete_conversation(conversation_id: str, caller: User, services: Services) -> None:
-    """Remove a conversation whose runs have all finished, with those runs, its threads and its files."""
+    """Remove a conversation whose runs have all finished, with those runs, their traces, its threads and files."""
     await services.runs.delete_conversation(caller, conversation_id)
 
 

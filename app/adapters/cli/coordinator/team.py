@@ -6,7 +6,7 @@ from typing import Any
 
 from app.adapters.text import printable, printable_json
 from app.agents.factory import builder_for, configured_coordinator, open_builder
-from app.demo import open_model_client, with_demo_models
+from app.demo import open_model_client, with_demo
 from app.settings import Settings
 from muster.exceptions import AgentError, BudgetExceeded
 from muster.strategies.execution import Execution
@@ -20,7 +20,7 @@ async def run_team(
     settings: Settings, prompt: str, strategy: str | None, options: dict[str, Any], output: "Output"
 ) -> None:
     """Show the run's result. Where that is no answer, this then raises the cause."""
-    settings = with_demo_models(settings)
+    settings = with_demo(settings)
     async with open_model_client(settings) as client, open_builder(settings, client) as builder:
         coordinator = configured_coordinator(settings, builder)
         if coordinator.default_rounds is None:

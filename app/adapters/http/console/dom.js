@@ -23,3 +23,35 @@ function filled(element, { vars = {}, ...attributes }, children) {
   for (const [name, value] of Object.entries(vars)) element.style.setProperty(`--${name}`, value);
   return fill(element, children);
 }
+
+/** Keeps a list of elements in step with items that have an `id`. One that stays keeps its focus and its text. */
+export function keyedList(container, elementOf) {
+  const shown = new Map();
+  return (items) => {
+    const ids = new Set(items.map((item) => item.id));
+    for (const [id, element] of shown) {
+      if (ids.has(id)) continue;
+      const hadFocus = element.contains(document.activeElement);
+      shown.delete(id);
+      element.remove();
+      if (hadFocus) container.closest("[tabindex]")?.focus({ preventScroll: true });
+    }
+    for (const item of items) if (!shown.has(item.id)) shown.set(item.id, container.appendChild(elementOf(item)));
+  };
+}
+
+/** Fills an element only when `key` has changed, so that what a reader has selected or focused stays. */
+export function fillOnChange(element, key, children) {
+  const text = JSON.stringify(key);
+  if (drawn.get(element) !== text) fill(element, children());
+  drawn.set(element, text);
+}
+
+const drawn = new WeakMap();
+
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Calls `action` at that interval until the signal is aborted. */
+export function every(milliseconds, signal, action) {
+  const timer = setInterval(() => (signal.aborted ? clearInterval(timer) : action()), milliseconds);
+}

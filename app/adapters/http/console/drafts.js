@@ -1,26 +1,56 @@
-// What has been typed and not yet sent. It outlives a look at another view, a change of language, and a new login.
+// What has been typed and not yet sent. It is the caller's and the tab's, and outlives a reload and a new login.
 
-import { session } from "./session.js";
+import { session, storageKey } from "./session.js";
 
-const KEPT = 20;
-const drafts = new Map();
+export class Draft {
+  #key;
+  #base;
+  #values;
 
-const keyOf = (name) => JSON.stringify([session.caller.source, session.caller.name, name]);
-const keyIn = ({ name, type, value }) => (type === "checkbox" ? `${name}=${value}` : name);
+  /** `base` is what the form edits. Once that has changed, an older draft no longer applies. */
+  constructor(name, base = null) {
+    this.#key = storageKey(JSON.stringify([session.caller.source, session.caller.name, name]));
+    this.#base = JSON.stringify(base);
+    const stored = JSON.parse(sessionStorage.getItem(this.#key));
+    this.#values = stored?.base === this.#base ? stored.values : {};
+  }
+
+  get isEmpty() {
+    return !Object.keys(this.#values).length;
+  }
+
+  get(name) {
+    return this.#values[name];
+  }
+
+  set(values) {
+    Object.assign(this.#values, values);
+    try {
+      sessionStorage.setItem(this.#key, JSON.stringify({ base: this.#base, values: this.#values }));
+    } catch {
+      // The storage is full. No draft is better than one that lacks the latest edits.
+      sessionStorage.removeItem(this.#key);
+    }
+  }
+
+  clear() {
+    this.#values = {};
+    sessionStorage.removeItem(this.#key);
+  }
+
+  keep(form) {
+    this.set(Object.fromEntries(controls(form).map((control) => [keyOf(control), control[stateOf(control)]])));
+  }
+
+  restore(form) {
+    for (const control of controls(form)) {
+      const value = this.get(keyOf(control));
+      const isGone = control.options && ![...control.options].some((option) => option.value === value);
+      if (value !== undefined && !isGone) control[stateOf(control)] = value;
+    }
+  }
+}
+
+const controls = (form) => [...form.elements].filter((control) => control.name && control.type !== "password");
+const keyOf = ({ name, type, value }) => (type === "checkbox" ? `${name}=${value}` : `${name}=`);
 const stateOf = ({ type }) => (type === "checkbox" ? "checked" : "value");
-const controls = (form) => [...form.elements].filter((control) => control.name);
-
-/** A `Map` of the signed-in caller's. */
-export function draft(name) {
-  if (!drafts.has(keyOf(name))) drafts.set(keyOf(name), new Map());
-  if (drafts.size > KEPT) drafts.delete(drafts.keys().next().value);
-  return drafts.get(keyOf(name));
-}
-
-export function keep(form, kept) {
-  for (const control of controls(form)) kept.set(keyIn(control), control[stateOf(control)]);
-}
-
-export function restore(form, kept) {
-  for (const control of controls(form)) if (kept.has(keyIn(control))) control[stateOf(control)] = kept.get(keyIn(control));
-}

@@ -27,3 +27,11 @@ export function duration(milliseconds) {
   if (seconds < 60) return t("seconds", { s: seconds.toFixed(1) });
   return t("minutes", { m: Math.floor(seconds / 60), s: Math.floor(seconds % 60) });
 }
+
+export const hasWords = (key) => key in en;
+export const listOf = (names) => new Intl.ListFormat(language).format(names);
+
+export function fileSize(bytes) {
+  const [unit, size] = bytes < 1e3 ? ["B", 1] : bytes < 1e6 ? ["kB", 1e3] : ["MB", 1e6];
+  return `${(bytes / size).toLocaleString(language, { maximumFractionDigits: 1 })} ${unit}`;
+}

@@ -6,23 +6,17 @@ import { pill } from "../parts.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [220, 84, 52, 18];
 
-export function graph(story) {
-  const { dispatches: tasks, turns } = story.plan;
+/** Each task has its `status`. */
+export function graph(tasks, state) {
   const places = placed(tasks);
-  const unclaimed = [...turns];
 
   function node(task) {
-    // A turn does not name its task. Its message is the task's text, or a part of that.
-    const at = unclaimed.findIndex(
-      ({ agent, message }) => agent === task.agent && task.task.includes(message.replace(/^…|…$/g, "")),
-    );
-    const status = at >= 0 ? unclaimed.splice(at, 1)[0].status : story.finished ? "skipped" : "pending";
     const { x, y } = places.get(task.id);
     const after = task.depends_on?.length > 0 && t("plan.waitsFor", { ids: task.depends_on.join(", ") });
     return h(
       "li",
-      { title: task.task, vars: { x, y, hue: story.hueOf(task.agent) } },
-      h("div", {}, h("b", {}, `${task.id} · ${task.agent}`), pill(status)),
+      { title: task.task, vars: { x, y, hue: state.hueOf(task.agent) } },
+      h("div", {}, h("b", {}, `${task.id} · ${task.agent}`), pill(task.status)),
       h("p", {}, task.task),
       after && h("span", { class: "spoken" }, after),
     );

@@ -3,8 +3,10 @@
 import { fill, h } from "../dom.js";
 import { t } from "../language.js";
 import { pill } from "../parts.js";
+import { explained } from "../problems.js";
 import { link } from "../session.js";
-import { statusAfter } from "./story.js";
+import { partOf, stageOf } from "./rounds.js";
+import { statusAfter } from "./state.js";
 
 // Text goes into blocks of about this many characters, as the browser lays a whole block out for each new word.
 const BLOCK = 1500;
@@ -13,10 +15,10 @@ export class Lanes {
   element = h("div", { class: "lanes" });
   #lanes = new Map();
   #turns = new Map();
-  #story;
+  #state;
 
-  constructor(story) {
-    this.#story = story;
+  constructor(state) {
+    this.#state = state;
   }
 
   add(event) {
@@ -25,7 +27,7 @@ export class Lanes {
       case "turn.started":
         return this.#begin(event, turn);
       case "turn.delta":
-        return event.waiting ? turn.wait(event.waiting) : turn.write(event.text);
+        return event.summarised ? turn.remark(t("lane.summarised", event.summarised)) : turn.write(event.text);
       case "tool.started":
         return turn.callTool(event);
       case "tool.finished":
@@ -33,7 +35,7 @@ export class Lanes {
       case "turn.finished":
       case "turn.failed":
         turn.end(event);
-        return this.#lane(event.agent).count(-1, statusAfter(event));
+        return this.#lane(event.agent).count(-1, this.#state.turns.get(event.turn_id).status);
     }
   }
 
@@ -49,8 +51,8 @@ export class Lanes {
 
   #lane(agent) {
     if (!this.#lanes.has(agent)) {
-      const threads = this.#story.terms.thread_ids;
-      const lane = new Lane(agent, this.#story.hueOf(agent), Object.hasOwn(threads, agent) && threads[agent]);
+      const threads = this.#state.started.thread_ids;
+      const lane = new Lane(agent, this.#state.hueOf(agent), Object.hasOwn(threads, agent) && threads[agent]);
       this.#lanes.set(agent, lane);
       this.element.append(lane.element);
     }
@@ -65,7 +67,7 @@ class Lane {
 
   constructor(agent, hue, threadId) {
     const thread = threadId && h("a", { href: link("thread", threadId) }, t("lane.thread"));
-    const head = h("div", { class: "lane-head" }, h("h3", {}, agent), thread, this.#status);
+    const head = h("div", { class: "lane-head" }, h("h2", {}, agent), thread, this.#status);
     const body = h("div", { class: "lane-body", tabindex: 0, role: "group", "aria-label": agent }, this.turns);
     this.element = h("article", { class: "lane", "data-agent": agent, vars: { hue } }, head, body);
   }
@@ -78,22 +80,25 @@ class Lane {
 
 class Turn {
   #block = null;
-  #waiting = null;
   #written = "";
   #calls = new Map();
 
-  constructor({ message, attempt }) {
-    const task = h("details", { class: "task" }, h("summary", {}, message.slice(0, 300)), h("p", {}, message));
-    this.element = h("div", { class: "turn running" }, task, attempt > 1 && h("small", {}, t("lane.again")));
+  constructor(start) {
+    const { message, part, round, parent, attempt, resumed, reused } = start;
+    const label = [stageOf(start), round && partOf(start), parent && t("lane.nested")].filter(Boolean).join(" · ");
+    // Any other turn's message is a prompt of the server's.
+    const task = () => h("details", { class: "task" }, h("summary", {}, `${label}: ${message.slice(0, 300)}`), h("p", {}, message));
+    this.element = h("div", { class: "turn running" }, part === "task" ? task() : h("small", { class: "task" }, label));
+    if (attempt > 1 && !resumed) this.remark(t("lane.again"));
+    if (reused) this.remark(t("lane.reused"));
   }
 
-  wait({ reason }) {
-    this.#waiting?.remove();
-    this.#waiting = this.element.appendChild(h("small", {}, t("lane.waiting", { reason })));
+  remark(text) {
+    this.element.append(h("small", {}, text));
+    this.#block = null;
   }
 
   write(text) {
-    this.#waiting?.remove();
     this.#written += text;
     for (let rest = text; rest; ) {
       this.#block ??= this.element.appendChild(h("div", { class: "text" })).appendChild(new Text());
@@ -114,14 +119,13 @@ class Turn {
     this.#block = null;
   }
 
-  endTool({ call, result, failed }) {
-    this.#settle(call, failed ? "failed" : "succeeded").append(h("pre", {}, result));
+  endTool({ call, result, failed, interrupted }) {
+    this.#settle(call, interrupted ? "unknown" : failed ? "failed" : "succeeded").append(h("pre", {}, result));
   }
 
   end(event) {
     this.element.classList.remove("running");
-    this.#waiting?.remove();
-    for (const call of this.#calls.keys()) this.#settle(call, "cancelled");
+    for (const call of this.#calls.keys()) this.#settle(call, "unknown");
     // The end has the text that counts. It differs where an upstream has rewritten what it streamed.
     if (!this.#written.includes(event.text.trim())) {
       for (const block of this.element.querySelectorAll(".text")) block.remove();
@@ -129,13 +133,9 @@ class Turn {
       this.write(event.text);
     }
     this.#written = "";
-    const tasks = (event.dispatches ?? []).map(({ agent, task }) => h("li", {}, h("b", {}, agent), " ", task));
-    const remarks = [
-      tasks.length > 0 && h("ul", { class: "dispatches" }, tasks),
-      event.truncated && h("small", {}, t("lane.truncated")),
-      event.error && h("p", { class: statusAfter(event) }, event.detail),
-    ];
-    this.element.append(...remarks.filter(Boolean));
+    if (event.dispatches?.length) this.remark(t("lane.planned", { count: event.dispatches.length }));
+    if (event.truncated) this.remark(t("lane.truncated"));
+    if (event.error) this.element.append(h("div", { class: statusAfter(event) }, explained(event)));
   }
 
   #settle(call, status) {

@@ -2,29 +2,36 @@
 
 import { at, call, get, post } from "../api.js";
 import { fill, h } from "../dom.js";
-import { draft, restore } from "../drafts.js";
+import { Draft } from "../drafts.js";
+import { check, field, form, guarded, withRule } from "../forms.js";
 import { t } from "../language.js";
-import { button, buttonLink, check, field, form, guarded, notice, primary, problem, select, title } from "../parts.js";
-import { go, link, session } from "../session.js";
+import { modelSelect } from "../options.js";
+import { button, buttonLink, hint, notice, primary, title } from "../parts.js";
+import { problem } from "../problems.js";
+import { go, link, refresh, session } from "../session.js";
+import { DEFAULT_LEADER, LEADERS_SKILL, agentsView, isSpecialist } from "./agents.js";
 
 const NEW = { description: "", soul: "", model: null, skills: [], tools: [], editable: true };
+const NAME = /^[\p{L}\p{N}][\p{L}\p{M}\p{N}._-]{0,63}$/u;
 
-export async function agentView(signal, name) {
+export async function agentView({ id: name, signal }) {
+  const mayWrite = session.hasRole("user");
+  if (!name && !mayWrite) return agentsView({ signal });
   const path = at("api/agents", name);
-  const mayWrite = session.caller.role !== "readonly";
   const [agent, { models }, { skills }] = await Promise.all([
     name ? get(path, signal) : NEW,
     get("api/models", signal),
     get("api/skills", signal),
   ]);
   const editable = agent.editable && mayWrite;
-  const kept = editable ? draft(`agent ${name}`) : new Map();
+  const leads = !isSpecialist(agent);
+  const draft = editable ? new Draft(`agent ${name}`, agent) : undefined;
   const tools = h("div", { class: "stack" }, choices("tools", [], agent.tools));
-  const modelNames = new Set([...models.map((model) => model.name), agent.model].filter(Boolean));
-  const modelOptions = [["", t("agent.defaultModel")], ...[...modelNames].map((each) => [each, each])];
+  const goneModel = agent.model && !models.some((model) => model.name === agent.model) ? [{ name: agent.model }] : [];
 
   async function save(data) {
-    const body = { ...Object.fromEntries(data), skills: data.getAll("skills"), tools: data.getAll("tools") };
+    const skills = [...data.getAll("skills"), ...(leads ? [LEADERS_SKILL] : [])];
+    const body = { ...Object.fromEntries(data), skills, tools: data.getAll("tools"), write_files: data.has("write_files") };
     await (name ? call("PUT", path, { body }) : post("api/agents", { ...body, shared: data.has("shared") }));
     go("agents");
   }
@@ -33,40 +40,52 @@ export async function agentView(signal, name) {
   const remove = guarded(outlet, async () => {
     if (!confirm(t("agent.confirm", { name }))) return;
     await call("DELETE", path);
+    draft.clear();
     go("agents");
   });
+  const newName = withRule(h("input", { name: "name", required: true, "data-first": true }), faultInName);
+  const isOptional = (skill) => skill !== LEADERS_SKILL;
   const fields = h(
     "fieldset",
     { disabled: !editable },
-    !name && field(t("agent.name"), h("input", { name: "name", required: true, "data-first": true }), t("agent.nameHelp")),
+    !name && field(t("agent.name"), newName, t("agent.nameHelp")),
     field(t("agent.description"), h("input", { name: "description", value: agent.description }), t("agent.duties")),
     field(t("agent.soul"), h("textarea", { name: "soul", rows: 7 }, agent.soul)),
-    field(t("ask.model"), select({ name: "model" }, modelOptions, agent.model ?? "")),
-    choices("skills", skills.filter((skill) => skill.name !== "agent_orchestration"), agent.skills),
+    field(t("ask.model"), modelSelect([...models, ...goneModel], t("agent.defaultModel"), agent.model ?? "")),
+    leads && hint(t("agent.leads")),
+    choices("skills", skills.filter((skill) => isOptional(skill.name)), agent.skills.filter(isOptional)),
     tools,
-    !name && session.caller.role === "admin" && check(t("agent.share"), { name: "shared" }),
+    check(t("agent.writeFiles"), { name: "write_files", checked: agent.write_files }),
+    !name && session.hasRole("admin") && check(t("agent.share"), { name: "shared" }),
   );
   const buttons = [
     editable && primary(t(name ? "agent.save" : "agent.create")),
     buttonLink(t("back"), link("agents")),
     editable && name && button(t("delete"), remove, { class: "danger" }),
   ];
-  const element = form({ class: "card", kept }, save, fields, buttons);
+  const element = form({ class: "card", draft }, save, fields, buttons);
 
   // Later, as a tool server that does not answer takes its whole timeout to say so.
   function offer({ servers }) {
-    const whole = ({ name, description: about, error }) => ({ name, description: error ?? t("agent.allTools", { about }) });
+    const whole = ({ name, description: about, error }) => ({ name, description: t(error ? "agent.toolsDown" : "agent.allTools", { about }) });
     fill(tools, choices("tools", servers.flatMap((server) => [whole(server), ...server.tools]), agent.tools));
-    restore(element, kept);
+    draft.restore(element);
   }
 
   if (editable) get("api/tools", signal).then(offer, (error) => signal.aborted || tools.append(problem(error)));
+  const discard = button(t("agent.discard"), () => refresh(draft.clear()));
   return [
     title(name || t("agents.new")),
-    !editable && notice("info", t("agent.fixed"), t("agent.fixedNext")),
+    !editable && notice("info", t("agent.fixed"), mayWrite && t("agent.fixedNext")),
+    editable && !draft.isEmpty && notice("warning", t("agent.draft"), t("agent.draftNext"), discard),
     element,
     outlet,
   ];
+}
+
+function faultInName(typed) {
+  const name = typed.trim().normalize("NFKC").toLowerCase();
+  return name === DEFAULT_LEADER ? t("fault.leadersName", { name }) : !NAME.test(name) && t("fault.name");
 }
 
 /** What the agent has is listed also where it is not on offer, so that saving does not drop it. */

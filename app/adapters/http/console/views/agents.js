@@ -6,13 +6,17 @@ import { t } from "../language.js";
 import { buttonLink, notice, title } from "../parts.js";
 import { link, session } from "../session.js";
 
-export const isSpecialist = (agent) => !agent.skills.includes("agent_orchestration");
+export const DEFAULT_LEADER = "main-agent";
+export const LEADERS_SKILL = "agent_orchestration";
 
-export async function agentsView(signal) {
+export const isSpecialist = (agent) => agent.name !== DEFAULT_LEADER && !agent.skills.includes(LEADERS_SKILL);
+
+export async function agentsView({ signal }) {
   const { agents } = await get("api/agents", signal);
-  const create = session.caller.role !== "readonly" && buttonLink(t("agents.new"), link("agent"), "primary");
+  const create = session.hasRole("user") && buttonLink(t("agents.new"), link("agent"), "primary");
   return [
     h("div", { class: "heading" }, title(t("nav.agents")), create),
+    !session.hasRole("user") && notice("info", t("agents.readonly"), t("agents.readonlyNext")),
     agents.length ? h("ul", { class: "list" }, agents.map(row)) : notice("empty", t("agents.none"), t("agents.noneNext")),
   ];
 }

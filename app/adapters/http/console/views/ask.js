@@ -1,57 +1,78 @@
-// Starting a run.
+// Starting a conversation.
 
 import { get, runStarter } from "../api.js";
-import { h } from "../dom.js";
-import { draft } from "../drafts.js";
+import { fillOnChange, h } from "../dom.js";
+import { Draft } from "../drafts.js";
+import { Attachments } from "../files.js";
+import { check, field, form, select, validate, withRule } from "../forms.js";
 import { t } from "../language.js";
-import { buttonLink, check, field, form, hint, notice, primary, select, title } from "../parts.js";
+import * as options from "../options.js";
+import { buttonLink, folded, hint, notice, primary, title } from "../parts.js";
 import { go, link, session } from "../session.js";
-import { isSpecialist } from "./agents.js";
+import { DEFAULT_LEADER, isSpecialist } from "./agents.js";
 import { demoCard } from "./demo.js";
 
-const STRATEGIES = ["leader", "supervisor", "debate", "consensus", "broadcast", "sequential", "relay", "auto"];
-const PLANNERS = ["leader", "supervisor"];
-const LIMITS = ["max_calls", "max_tokens", "max_cost", "max_seconds"];
+// Each with the fewest agents that it needs.
+const STRATEGIES = { leader: 1, supervisor: 2, debate: 2, consensus: 2, broadcast: 1, sequential: 1, relay: 2, auto: 1 };
 
-export async function askView(signal) {
-  if (session.caller.role === "readonly") {
-    return notice("empty", t("ask.readonly"), t("ask.readonlyNext"), buttonLink(t("nav.agents"), link("agents")));
-  }
+export async function askView({ signal }) {
   const paths = ["api/agents?any_kind=true", "api/multi-agent/teams", "api/models"];
   const [{ agents }, { teams }, { models }] = await Promise.all(paths.map((path) => get(path, signal)));
-  const specialists = agents.filter(isSpecialist);
-  if (!specialists.length && !teams.length) {
+  if (!agents.some(isSpecialist) && !teams.length) {
     const next = buttonLink(t("agents.new"), link("agent"), "primary");
     return [title(t("ask.title")), notice("empty", t("agents.none"), t("agents.noneNext"), next)];
   }
-  return [title(t("ask.title")), session.server.demo && demoCard(), askForm(specialists, teams, models)];
+  return [title(t("ask.title")), session.server.demo && demoCard(), askForm(agents, teams, models)];
 }
 
-function askForm(specialists, teams, models) {
+function askForm(agents, teams, models) {
   const start = runStarter();
+  const draft = new Draft("ask");
+  const specialists = agents.filter(isSpecialist);
+  const attachments = new Attachments(draft);
   const question = h("textarea", { name: "message", rows: 4, required: true, "data-first": true });
 
-  const names = (list) => list.map(({ name }) => [name, name]);
-  const team = select({ name: "team", onchange: followTeam }, [["", t("ask.ownTeam")], ...names(teams)]);
+  const ownTeam = specialists.length ? [["", t("ask.ownTeam")]] : [];
+  const team = select({ name: "team", oninput: followTeam }, [...ownTeam, ...teams.map(({ name }) => [name, name])]);
   const member = ({ name, description }) => check(name, { name: "agent", value: name, checked: true }, description);
   const members = h("fieldset", { class: "choices" }, h("legend", {}, t("ask.agents")), specialists.map(member));
-  const aboutTeam = h("p", { class: "hint", hidden: true });
+  const aboutTeam = hint();
 
-  const labelled = STRATEGIES.map((name) => [name, t(`strategy.${name}`)]);
-  const strategy = select({ name: "strategy" }, labelled);
+  const strategy = select({ name: "strategy" }, Object.keys(STRATEGIES).map((name) => [name, t(`strategy.${name}`)]));
   const aboutStrategy = hint();
-  const approve = check(t("ask.approve"), { name: "approve" });
-  const model = select({ name: "model" }, [["", t("ask.ownModels")], ...names(models)]);
-  const limit = (name) => {
-    const range = name === "max_cost" ? { min: 0, step: "any" } : { min: 1 };
-    return field(t(`budget.${name}`), h("input", { name, type: "number", placeholder: t("budget.none"), ...range }));
-  };
+  const tuning = new options.StrategyOptions([...new Set([...specialists.map(({ name }) => name), ...teams.flatMap((each) => each.agent_names)])]);
+  const model = options.modelSelect(models, t("ask.ownModels"));
+  const aboutKeys = h("div", { class: "outlet" });
+  const approve = options.approvalCheck();
+  const askUser = options.questionsCheck();
 
   const chosenTeam = () => teams.find(({ name }) => name === team.value);
+  const chosenAgents = () => chosenTeam()?.agent_names ?? [...members.querySelectorAll(":checked")].map(({ value }) => value);
+
+  /** What `auto` stands for, as the server will pick it. */
+  function played() {
+    if (strategy.value !== "auto") return strategy.value;
+    return chosenAgents().length === 1 ? "broadcast" : chosenAgents().includes("supervisor") ? "supervisor" : "debate";
+  }
+
+  // A tick is never taken back, as the plan would then run unseen.
+  withRule(approve.control, () => approve.control.checked && !options.PLANNERS.includes(played()) && t("fault.noPlan", { strategy: t(`strategy.${played()}`) }));
+  withRule(strategy, (name) => chosenAgents().length < STRATEGIES[name] && t("fault.tooFew", { count: STRATEGIES[name] }));
 
   function followTeam() {
     strategy.value = chosenTeam()?.strategy ?? "leader";
-    approve.control.checked = chosenTeam()?.approve_plans;
+    approve.control.checked ||= chosenTeam()?.approve_plans;
+    askUser.control.checked ||= chosenTeam()?.ask_user;
+  }
+
+  /** The names of the models that the run would call. An empty one is the default. */
+  function modelsUsed() {
+    if (model.value) return [model.value];
+    const chosen = chosenTeam() ?? {};
+    const agentNamed = (name) => agents.find((agent) => agent.name === name);
+    const forAll = chosen.specialist_model ?? (played() === "leader" ? null : chosen.model);
+    const own = chosenAgents().map(agentNamed).filter((agent) => agent?.model_backed).map((agent) => forAll ?? agent.model);
+    return played() === "leader" ? [...own, chosen.model ?? agentNamed(chosen.main_agent_name ?? DEFAULT_LEADER)?.model] : own;
   }
 
   function showChoices() {
@@ -59,10 +80,9 @@ function askForm(specialists, teams, models) {
     members.hidden = !(aboutTeam.hidden = !chosen);
     aboutTeam.textContent = [chosen?.agent_names.join(", "), chosen?.description].filter(Boolean).join(" — ");
     aboutStrategy.textContent = t(`strategy.${strategy.value}.about`);
-    approve.control.disabled = !PLANNERS.includes(strategy.value) && !chosen?.approve_plans;
-    // Under most strategies the server would take no agents for all of them.
-    const isEmpty = !chosen && !members.querySelector(":checked");
-    members.querySelector("input")?.setCustomValidity(isEmpty ? t("ask.pickOne") : "");
+    tuning.show(played(), chosenAgents());
+    fillOnChange(aboutKeys, modelsUsed(), () => options.keyWarning(models, modelsUsed()));
+    validate(approve.control);
   }
 
   async function submit(data) {
@@ -72,26 +92,33 @@ function askForm(specialists, teams, models) {
       strategy: strategy.value,
       model: model.value || null,
       specialist_model: model.value || null,
-      approve_plans: data.has("approve"),
-      budget: Object.fromEntries(LIMITS.filter((name) => data.get(name)).map((name) => [name, +data.get(name)])),
+      ...tuning.values,
+      ...options.conductIn(data),
+      files: await attachments.ids(),
     };
     go("run", await start(asked));
   }
 
-  if (!specialists.length) team.options[0].remove();
   followTeam();
   const fields = [
     field(t("ask.question"), question),
+    h("div", { class: "attach" }, attachments.button, hint(t("files.how"))),
+    attachments.element,
     teams.length > 0 && field(t("ask.team"), team),
     aboutTeam,
     members,
     h("div", { class: "row" }, field(t("ask.strategy"), strategy), field(t("ask.model"), model)),
     aboutStrategy,
-    approve,
-    h("details", {}, h("summary", {}, t("ask.budget")), h("div", { class: "row" }, LIMITS.map(limit))),
+    aboutKeys,
+    tuning.element,
+    h("div", { class: "checks" }, approve, askUser),
+    folded(t("ask.budget"), options.budgetFields()),
+    folded(t("ask.typed"), options.schemaField()),
   ];
-  const attributes = { class: "card", kept: draft("ask"), onchange: showChoices };
-  const element = form(attributes, submit, fields, primary(t("ask.submit")));
+  const element = form({ class: "card", draft, oninput: showChoices }, submit, fields, primary(t("ask.submit")));
+  attachments.listenOn(element);
+  // What a draft has put back must not act from out of sight.
+  for (const fold of element.querySelectorAll("details")) fold.open = [...fold.querySelectorAll("[name]")].some(({ value }) => value);
   showChoices();
   return element;
 }

@@ -2,8 +2,9 @@
 
 import { ApiError, call, post } from "../api.js";
 import { h } from "../dom.js";
+import { check, field, form } from "../forms.js";
 import { t } from "../language.js";
-import { check, field, form, notice, primary, title } from "../parts.js";
+import { notice, primary, title } from "../parts.js";
 import { refresh, session } from "../session.js";
 import { demoCard } from "./demo.js";
 
@@ -14,7 +15,7 @@ export function signInView() {
   async function enter(token) {
     // Anything else cannot go into a header, and the browser would report that as a network failure.
     if (!/^[ -~]+$/.test(token)) throw new ApiError(401);
-    session.caller = await call("GET", "api/v1/auth/me", { token });
+    await call("GET", "api/v1/auth/me", { token });
     session.begin(token, lasting.control.checked);
     refresh();
   }
@@ -39,7 +40,7 @@ export function signInView() {
   return [
     title(t("signIn.title")),
     session.hasExpired && notice("warning", t("signIn.expired")),
-    demo && passwordless && demoCard(),
+    demo && passwordless && demoCard(() => lasting.control.checked),
     h("section", { class: "card" }, login, h("p", { class: "or" }, t("signIn.or")), token, lasting),
   ];
 }

@@ -3,12 +3,13 @@
 import { at, get } from "../api.js";
 import { h } from "../dom.js";
 import { t } from "../language.js";
-import { button, hint, notice, title } from "../parts.js";
+import { button, folded, hint, longText, notice, title } from "../parts.js";
 import { refresh } from "../session.js";
 
 const PAGE = 100;
+const FOR_MODELS = ["briefing", "system", "file"];
 
-export async function threadView(signal, id) {
+export async function threadView({ id, signal }) {
   const path = at("api/threads", id);
   const [thread, state] = await Promise.all([get(path, signal), get(`${path}/state`, signal)]);
   const agent = thread.metadata.agent_name ?? id;
@@ -17,7 +18,8 @@ export async function threadView(signal, id) {
   const earlier = button(t("thread.earlier"), showEarlier);
 
   function showEarlier() {
-    list.prepend(...unseen.splice(-PAGE).map((message) => bubble(message, agent)));
+    list.prepend(...unseen.splice(-PAGE).map((message) => bubble(message, thread.metadata, agent)));
+    if (earlier === document.activeElement) list.firstChild.focus();
     earlier.hidden = !unseen.length;
   }
 
@@ -31,10 +33,12 @@ export async function threadView(signal, id) {
   ];
 }
 
-function bubble({ type, content, name, tool_calls: calls, additional_kwargs: marks }, agent) {
-  const kind = marks?.kind ? "overheard" : type;
-  const speaker = { ai: agent, overheard: t(`notice.${marks?.kind}`) }[kind] ?? t(`message.${type}`, { name: name ?? "" });
+function bubble({ type, content, name, tool_calls: calls, additional_kwargs: marks }, { team_role: role }, agent) {
+  // In a specialist's thread, what has the form of a person's message is its leader's.
+  const kind = marks?.kind ?? (type === "human" && role === "specialist" ? "task" : type);
+  const speaker = type === "ai" ? agent : t(`message.${kind}`, { name: name ?? "" });
   const text = typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
   const used = (calls ?? []).map((call) => h("code", {}, `${call.name} ${JSON.stringify(call.args)}`));
-  return h("li", { "data-kind": kind }, h("small", {}, speaker), h("div", { class: "text" }, text), used);
+  const body = FOR_MODELS.includes(kind) ? folded(speaker, longText(text)) : [h("small", {}, speaker), longText(text), used];
+  return h("li", { "data-kind": kind, class: marks?.kind && "from-server", tabindex: -1 }, body);
 }
