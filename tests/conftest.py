@@ -207,9 +207,9 @@ async def page(stack):
     """A tab in Chromium. An uncaught error or a breach of the Content-Security-Policy fails the test."""
     if not browser.CHROMIUM:
         lacking("needs a browser at MUSTER_TEST_CHROMIUM: see docs/development.md")
-    opened = await (await stack.enter_async_context(browser.chromium())).new_page(locale="en-US")
+    window = await (await stack.enter_async_context(browser.chromium())).new_context(locale="en-US")
     faults = []
-    opened.on("pageerror", faults.append)
-    opened.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-    yield opened
+    window.on("weberror", lambda fault: faults.append(fault.error))
+    window.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    yield await window.new_page()
     assert faults == []

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -26,7 +27,7 @@ _MAIL = ToolServerConfig(
     name=script.MAIL_SERVER,
     description="Pretends to send mail, once you approve.",
     command=sys.executable,
-    args=["-m", "app.demo.mail"],
+    args=[str(Path(__file__).with_name("mail.py"))],
     role=Role.USER,
     approve=True,
 )

@@ -57,7 +57,8 @@ class _Prompt:
         for opening in _BEFORE_THE_SUBJECT:
             last = last.rpartition(opening)[2]
         paragraphs = [each for each in last.split("\n\n") if not _SCHEMA.search(each)] or [""]
-        return paragraphs[-1 if ORCHESTRATION in self.system else 0].strip()[:200]
+        is_last = ORCHESTRATION in self.system or last.startswith("The goal of the whole team")
+        return paragraphs[-1 if is_last else 0].strip()[:200]
 
     @property
     def members(self) -> list[str]:
@@ -110,7 +111,9 @@ def _use_of_a_tool(prompt: _Prompt) -> Reply | None:
         "write_file": {"name": "report.md", "content": _REPORT},
         f"{MAIL_SERVER}__send": {"to": "owner@example.com", "subject": "The report is ready"},
     }
-    return next((Reply("", tool, given) for tool, given in calls.items() if given and tool in prompt.unused_tools), None)
+    return next(
+        (Reply("", tool, given) for tool, given in calls.items() if given and tool in prompt.unused_tools), None
+    )
 
 
 def _part_in_a_strategy(prompt: _Prompt) -> Reply | None:

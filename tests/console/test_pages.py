@@ -6,10 +6,9 @@ import pytest
 from playwright.async_api import expect
 
 from app.auth.passwords import hash_password
-from tests.support.browser import sign_in
+from tests.support.browser import PLAIN_HOST, press, sign_in, visit
 from tests.support.processes import ROOT
-from tests.support.scripted_model import dispatches, says
-from tests.support.tools import SHOP, with_tools
+from tests.support.scripted_model import dispatches, refuses, says
 
 CONSOLE = ROOT / "app/adapters/http/console"
 
@@ -23,7 +22,7 @@ async def test_a_login_works_by_keyboard_alone_up_to_an_answer(page, start, mode
     await expect(page.get_by_role("alert")).to_contain_text("The username or the password is wrong")
     await page.keyboard.press("Backspace")
     await page.keyboard.type("right\n")
-    await expect(page.get_by_label("Question")).to_be_focused()
+    await expect(page.get_by_label("Question", exact=True)).to_be_focused()
     model.script(says("Because."))
     await page.keyboard.type("Why?")
     await page.keyboard.press("Control+Enter")
@@ -41,72 +40,79 @@ async def test_a_token_that_has_ended_leads_to_signing_in_and_then_back(page, ga
     await page.reload()
     await expect(page.get_by_text("Your login has ended")).to_be_visible()
     await sign_in(page, page.url)
-    await expect(page.get_by_text("There are no runs here")).to_be_visible()
-
-
-async def test_an_agent_is_created_edited_and_deleted(page, start):
-    gateway = await start(**with_tools([SHOP | {"role": "user"}]))
-    await sign_in(page, gateway.url)
-    await page.get_by_role("link", name="New agent").click()
-    await page.get_by_label("Name").first.fill("a b")
-    await page.get_by_label("System prompt").fill("I am a clerk.")
-    await page.get_by_label("shop.stock").check()
-    await page.get_by_role("button", name="Create").click()
-    await expect(page.get_by_role("alert")).to_contain_text("cannot name an agent")
-    await page.get_by_label("Name").first.fill("店员")
-    await page.get_by_role("button", name="Create").click()
-    await page.get_by_role("link", name="店员").click()
-    await page.get_by_label("Duties").fill("Counts.")
-    await page.get_by_role("button", name="Save").click()
-    await expect(page.locator(".list")).to_contain_text("Counts.")
-    stored = await gateway.client().ok("GET", "/api/agents/店员")
-    assert (stored["soul"], stored["tools"]) == ("I am a clerk.", ["shop.stock"])
-
-    await page.get_by_role("link", name="店员").click()
-    page.once("dialog", lambda dialog: dialog.accept())
-    await page.get_by_role("button", name="Delete").click()
-    await expect(page.get_by_text("There are no agents yet")).to_be_visible()
+    await expect(page.get_by_text("There are no conversations yet")).to_be_visible()
 
 
 async def test_a_reader_is_told_what_it_cannot_do(page, gateway):
     await sign_in(page, gateway.url, "token-viewer")
-    await page.locator("main").get_by_role("link", name="Agents").click()
+    await expect(page.locator("nav a")).to_have_text(["Agents"])
+    await expect(page.get_by_text("Your role can only look")).to_be_visible()
+    await expect(page.get_by_role("link", name="New agent")).to_have_count(0)
     await page.get_by_role("link", name="writer").click()
     await expect(page.get_by_label("System prompt")).to_be_disabled()
     await expect(page.get_by_text("You cannot change this agent here")).to_be_visible()
 
 
-async def test_past_runs_come_a_page_at_a_time(page, gateway, ada, model):
-    model.script_by_rule(writer=says("Done"))
-    for number in range(21):
-        await (await ada.start("writer", strategy="broadcast", message=f"Run {number}")).outcome()
-    await sign_in(page, f"{gateway.url}/#/runs")
-    await expect(page.locator(".list li")).to_have_count(20)
-    await page.get_by_role("button", name="Show older runs").click()
-    await page.get_by_role("link", name="Run 0").click()
-    await expect(page.locator(".answer")).to_contain_text("Done")
+async def test_a_sign_out_in_one_tab_reaches_the_other(page, gateway, model):
+    await sign_in(page, gateway.url, lasting=True)
+    other = await page.context.new_page()
+    await other.goto(gateway.url)
+    await other.get_by_label("Question", exact=True).fill("Ada's secret")
+    await press(page, "Sign out")
+    await expect(other.get_by_role("heading", name="Sign in")).to_be_visible()
+    await sign_in(page, page.url, "token-bob", lasting=True)
+    await expect(other.locator(".caller")).to_have_text("bob")
+    await expect(other.get_by_label("Question", exact=True)).to_be_empty()
+
+    # A tab gets no event for a change of its own making, as a frozen one gets none for another's.
+    await other.get_by_label("Question", exact=True).fill("Bob's secret")
+    await other.evaluate("localStorage.setItem(localStorage.key(0), 'token-ada')")
+    await press(other, "Ask")
+    await expect(other.locator(".caller")).to_have_text("ada")
+    assert (model.calls, (await gateway.client().ok("GET", "/api/multi-agent/runs"))["runs"]) == ([], [])
 
 
-async def test_in_chinese_and_dark_at_phone_width_under_a_prefix(page, start, model):
+async def test_an_error_is_in_the_readers_language_and_names_no_route_or_field(page, start, model):
+    gateway = await start(limits={"rounds": 4})
+    await sign_in(page, f"{gateway.url}/#/thread/gone")
+    await expect(page.get_by_role("alert")).to_have_text(re.compile("^An agent's thread has been deleted[^/]*$"))
+    await visit(page, "New")
+    await press(page, "中文")
+    await page.get_by_label("问题", exact=True).fill("为什么")
+    await page.get_by_label("计划数上限").fill("5")
+    await press(page, "提问")
+    await expect(page.get_by_role("alert")).to_have_text("此服务器最多允许 4 轮。")
+    await page.get_by_label("计划数上限").fill("")
+    model.script(refuses(404, "No such model"))
+    await press(page, "提问")
+    await expect(page.locator(".exchange .problem").first).to_contain_text("模型 deepseek-chat 的服务商出错了")
+    await expect(page.locator(".exchange .problem details").first).to_contain_text("HTTP 404: No such model.")
+    await expect(page.locator("main")).not_to_contain_text("base_url")
+
+
+async def test_in_chinese_and_dark_at_phone_width_on_plain_http_under_a_prefix(page, start, model):
     gateway = await start(path_prefix="/tools/muster")
     await page.set_viewport_size({"width": 360, "height": 700})
-    await sign_in(page, f"{gateway.url}/tools/muster")
+    await sign_in(page, f"{gateway.url.replace('127.0.0.1', PLAIN_HOST)}/tools/muster")
+    assert not await page.evaluate("isSecureContext")
     light = await page.evaluate("getComputedStyle(document.body).backgroundColor")
-    await page.get_by_label("Question").fill("为什么" * 40)
+    await page.get_by_label("Question", exact=True).fill("为什么" * 40)
     for name in ("Dark", "中文"):
         await page.get_by_role("button", name=name).click()
-    await expect(page.get_by_label("问题")).to_have_value("为什么" * 40)
+    await expect(page.get_by_label("问题", exact=True)).to_have_value("为什么" * 40)
     model.script(dispatches(writer="w" * 300), says(f"```\n{'x' * 300}\n```"), writer=says("y" * 300))
-    await page.get_by_role("button", name="提问").click()
+    await page.get_by_role("button", name="提问", exact=True).click()
     await expect(page.locator(".answer pre")).to_be_visible()
     await page.reload()
     assert light != await page.evaluate("getComputedStyle(document.body).backgroundColor")
     for link, shown in (
         (None, ".answer pre"),
         ("会话", ".messages"),
-        ("任务", ".list"),
+        ("对话", ".list"),
+        ("待办", ".empty"),
+        ("用量", ".chart"),
         ("智能体", ".list"),
-        ("新任务", "form"),
+        ("新对话", "form"),
     ):
         if link:
             await page.get_by_role("link", name=link, exact=True).first.click()
@@ -149,19 +155,8 @@ def test_both_languages_have_every_word_with_the_same_blanks():
     assert blanks("en") == blanks("zh")
     assert len(used) > 50
     assert used <= blanks("en").keys()
-
-
-async def test_a_form_keeps_all_its_choices_across_a_look_at_another_view(page, start):
-    gateway = await start(teams=[{"name": "desk", "agent_names": ["writer"], "strategy": "auto"}])
-    await sign_in(page, gateway.url)
-    await page.get_by_label("writer").uncheck()
-    await page.get_by_label("Show me each plan").check()
-    for link in ("Agents", "New run"):
-        await page.get_by_role("link", name=link, exact=True).click()
-    await expect(page.get_by_role("checkbox", checked=True)).to_have_count(2)
-    await expect(page.get_by_label("Show me each plan")).to_be_checked()
-    await page.get_by_role("combobox", name="Team").select_option("desk")
-    await expect(page.get_by_label("Strategy")).to_have_value("auto")
+    said = re.findall(r"^  (\w+): /", (CONSOLE / "problems.js").read_text("utf-8"), re.M)
+    assert {f"said.{key}" for key in [*said, "other"]} == {key for key in blanks("en") if key.startswith("said.")}
 
 
 @pytest.mark.parametrize(

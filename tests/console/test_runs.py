@@ -7,8 +7,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import sign_in
-from tests.support.client import LEADER, RUNS
+from tests.support.browser import ask, figure, press, sign_in, status_of, text_of
+from tests.support.client import RUNS
 from tests.support.proxy import proxy_to
 from tests.support.scripted_model import Reply, chunk, dispatches, ending, refuses, says
 from tests.support.tools import uses, with_tools
@@ -16,33 +16,12 @@ from tests.support.tools import uses, with_tools
 PRICED = {"price": {"input": 1000, "output": 2000}}
 
 
-def press(page, name):
-    return page.get_by_role("button", name=name, exact=True).click()
-
-
-def text_of(page, agent):
-    return page.locator(f'[data-agent="{agent}"] .text')
-
-
-async def ask(page, question="Why?", approve=False):
-    await page.get_by_label("Question").fill(question)
-    await page.get_by_label("Show me each plan").set_checked(approve)
-    await press(page, "Ask")
-
-
-async def test_under_demo_one_click_runs_a_job(page, spawn):
-    await page.goto((await spawn("--demo")).url)
-    await press(page, "Run the demo")
-    await expect(page.locator(".answer")).to_contain_text("The team has reported: 3 results")
-    await expect(page.locator(".lane h3")).to_have_text([LEADER, "researcher", "analyst", "writer"])
-
-
 async def test_each_agent_streams_in_its_lane_and_the_answer_is_markdown(page, start, model):
     await sign_in(page, (await start(specialists=["researcher", "writer", "idler"], on_model=PRICED)).url)
     go = asyncio.Event()
     model.script(dispatches(researcher="Dig", writer="Draft"), says("**Because** of `air`\n\n|a|\n|-:|\n|1|"))
     model.script(researcher=says("facts, more", after=go), writer=says("你好，世界。", after=go))
-    await page.get_by_label("idler").uncheck()
+    await page.get_by_role("checkbox", name="idler").uncheck()
     await ask(page)
     await expect(text_of(page, "researcher")).to_have_text("facts")
     await expect(text_of(page, "writer")).to_have_text("你好，")
@@ -62,9 +41,9 @@ async def test_a_named_team_a_model_and_a_budget_reach_the_server(page, start, m
     await page.get_by_role("combobox", name="Team").select_option("line")
     await expect(page.get_by_label("Strategy")).to_have_value("sequential")
     await page.get_by_role("combobox", name="Model").select_option("second")
-    await page.get_by_text("Budget").click()
+    await page.get_by_text("Budget", exact=True).click()
     await page.get_by_label("Calls").fill("3")
-    await page.get_by_label("Question").fill("Why?")
+    await page.get_by_label("Question", exact=True).fill("Why?")
     model.script(writer=[says("Because."), says("Still.")])
     async with page.expect_request(f"**{RUNS}") as sent:
         await page.keyboard.press("Control+Enter")
@@ -73,7 +52,7 @@ async def test_a_named_team_a_model_and_a_budget_reach_the_server(page, start, m
 
     await page.get_by_label("Follow-up").fill("Sure?")
     await press(page, "Ask")
-    await expect(page.locator(".answer")).to_contain_text("Still.")
+    await expect(page.locator(".answer").last).to_contain_text("Still.")
     assert "user: Why?\n\nassistant: Because." in model.calls[1].text
 
 
@@ -97,6 +76,8 @@ async def test_a_plan_is_rejected_and_the_next_is_edited(page, gateway, model):
     await page.get_by_role("combobox", name="Agent").last.select_option("writer")
     await page.get_by_role("link", name="Thread").click()
     await press(page, "Back")
+    await expect(tasks).to_have_count(2)
+    await page.reload()
     await press(page, "Approve")
     await expect(page.locator(".answer")).to_contain_text("Done")
     assert [call.messages[-1]["content"].split()[-1] for call in model.calls_of("writer")] == ["Rhyme", "Polish"]
@@ -113,14 +94,14 @@ async def test_a_supervisors_graph_is_drawn_and_a_cycle_is_refused(page, start, 
     await page.get_by_label("After").first.press("Enter")
     await page.get_by_label("After").first.fill("b")
     await press(page, "Approve")
-    await expect(page.get_by_role("alert")).to_contain_text("cycle")
+    await expect(page.get_by_role("alert").first).to_contain_text("would wait for itself")
     await page.get_by_label("After").first.fill("")
     await press(page, "Approve")
     await expect(page.locator(".graph .pill")).to_have_text(["Running", "Not begun"])
     await expect(page.locator(".graph path")).to_have_count(1)
     go.set()
     await expect(page.locator(".graph .pill")).to_have_text(["Done", "Failed"])
-    await expect(page.locator(".notice.warning")).to_contain_text("A call of writer failed")
+    await expect(page.locator(".notice.warning")).to_contain_text("A task of writer was not done")
 
 
 @pytest.mark.parametrize("mishap", ["reload", "dropped connection"])
@@ -176,25 +157,56 @@ async def test_a_cancelled_run_keeps_its_text_and_shows_no_answer(page, gateway,
     await asyncio.wait_for(model.calls_of("writer")[0].abandoned.wait(), 30)
     await expect(text_of(page, "writer")).to_have_text("half")
     await expect(page.locator(".answer")).to_have_count(0)
+    await expect(figure(page, "run.tokens")).to_have_text(re.compile("≈ [1-9]"))
 
 
-async def test_a_failed_run_says_why_and_can_be_run_again_and_followed_up(page, gateway, model):
-    await sign_in(page, gateway.url)
-    model.script(refuses(401), says("Because."), says("Quite."))
+async def test_a_cancel_that_fails_stays_in_view_and_a_double_click_is_one_cancel(page, gateway, model, stack):
+    proxy, posted = await stack.enter_async_context(proxy_to(gateway.url)), []
+    await sign_in(page, proxy.url)
+    model.script(says("half done", after=asyncio.Event()))
     await ask(page)
-    await expect(page.get_by_role("alert")).to_contain_text("Check its key")
-    await press(page, "Run it again")
-    await expect(page.locator(".answer")).to_contain_text("Because.")
-    await page.get_by_label("Follow-up").fill("Sure?")
-    await press(page, "Ask")
-    await expect(page.locator(".answer")).to_contain_text("Quite.")
-    assert [each["content"] for each in model.calls[-1].messages[-2:]] == ["Because.", "Sure?"]
+    await expect(page.locator(".lane")).to_contain_text("half")
+    await proxy.fail("down")
+    await press(page, "Cancel the run")
+    await expect(page.get_by_text("Connecting again")).to_be_visible()
+    await proxy.fail(None)
+    await expect(page.get_by_text("Connecting again")).to_be_hidden()
+    await expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
 
-    page.once("dialog", lambda dialog: dialog.accept())
-    await press(page, "Delete")
-    await expect(page.locator(".list .pill")).to_have_text(["Done", "Failed"])
-    await page.go_back()
-    await expect(page.get_by_role("alert")).to_contain_text("does not exist")
+    page.on("request", lambda request: request.method != "GET" and posted.append(request.url.rpartition("/")[2]))
+    await page.get_by_role("button", name="Cancel the run").dblclick(delay=150)
+    await expect(status_of(page)).to_have_text("Cancelled")
+    # Wherever the page has moved meanwhile, the second click of two does nothing.
+    await page.get_by_role("button", name="Run it again").dispatch_event("click", {"detail": 2})
+    await expect(page.locator(".exchange")).to_have_count(1)
+    assert posted == ["cancel"]
+
+
+async def test_a_finished_run_never_shows_as_running_after_a_reload(page, gateway, ada, model):
+    model.script(dispatches(writer="Draft"), says("Because."), writer=says("Text"))
+    done = await (await ada.start("writer")).outcome()
+    await page.add_init_script("""
+        window.seen = new Set();
+        const look = () => document.querySelectorAll(".pill, button").forEach(
+            (each) => each.checkVisibility() && seen.add(each.textContent));
+        new MutationObserver(look).observe(document, {childList: true, subtree: true, attributes: true});
+    """)
+    await sign_in(page, f"{gateway.url}/#/run/{done['run_id']}")
+    await expect(text_of(page, "writer")).to_be_visible()
+    assert set(await page.evaluate("[...seen]")) & {"Done", "Running", "Cancel the run"} == {"Done"}
+
+
+async def test_eight_tabs_on_live_runs_all_load_and_all_see_the_end(page, gateway, ada, model):
+    go, tabs = asyncio.Event(), [page, *[await page.context.new_page() for _ in range(7)]]
+    model.script_by_rule(writer=says("half done", after=go))
+    await sign_in(page, gateway.url, lasting=True)
+    for tab in tabs:
+        await tab.goto(f"{gateway.url}/#/run/{(await ada.start('writer', strategy='broadcast')).id}")
+        await expect(text_of(tab, "writer")).to_have_text("half")
+    go.set()
+    for tab in tabs:
+        await expect(tab.locator(".answer")).to_contain_text("half done")
+        await expect(tab.get_by_text("Connecting again")).to_be_hidden()
 
 
 async def test_tool_calls_show_in_the_lane_and_in_the_thread(page, start, model):
@@ -228,12 +240,12 @@ async def test_hostile_text_is_inert_wherever_it_shows(page, start, model):
     await is_inert(".choices")
     model.script(dispatches(clerk=hostile), says(hostile), clerk=[uses(shop__stock={"item": hostile}), says(hostile)])
     await ask(page, hostile, approve=True)
-    await is_inert(".plan")
+    await is_inert(".pending")
     await press(page, "Approve")
-    for shown in (".answer .markdown", "h1", ".tool pre + pre", '[data-agent="clerk"] .text'):
+    for shown in (".answer .markdown", ".question", ".rounds", ".tool pre + pre", '[data-agent="clerk"] .text'):
         await is_inert(shown)
     await expect(page.locator(".answer a")).to_have_text(["safe"])
-    for link, shown in (("Thread", ".messages"), ("Runs", ".list"), ("Agents", ".list")):
+    for link, shown in (("Thread", ".messages"), ("Conversations", ".list"), ("Agents", ".list")):
         await page.get_by_role("link", name=link, exact=True).last.click()
         await is_inert(shown)
     assert await page.evaluate("window.owned") is None

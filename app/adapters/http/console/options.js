@@ -94,7 +94,7 @@ export class StrategyOptions {
       withRule(h("input", { name: "order", placeholder: t("option.orderHelp") }), faultOf),
     ];
     this.#fields = new Map(controls.map((control) => [control, field(t(`option.${control.name}`), control)]));
-    this.element = h("div", { class: "row" }, [...this.#fields.values()]);
+    this.element = h("div", { class: "row halves" }, [...this.#fields.values()]);
   }
 
   show(strategy, agents) {

@@ -70,6 +70,10 @@ export class Exchange {
     return Boolean(this.run.ended_at);
   }
 
+  unfold() {
+    this.#fold.open = true;
+  }
+
   /** Makes room for a later run, which may be this one's retry. */
   giveWayTo(later) {
     if (this.hasEnded) this.#fold.open = false;

@@ -14,7 +14,7 @@ const PAGE = 10;
 
 export const conversationView = (place) => show(place, place.id);
 
-/** A run's address leads to its conversation. */
+/** A run's address leads to its conversation, with that run's work unfolded. */
 export async function runView(place) {
   const run = await get(at(RUNS, place.id), place.signal);
   return show(place, run.conversation_id, run.run_id);
@@ -24,8 +24,9 @@ async function show({ signal, shown }, id, runId) {
   const conversation = new Conversation(id, signal, (await get("api/models", signal)).models);
   await conversation.load();
   const [first, last] = [conversation.exchanges[0], conversation.exchanges.at(-1)];
-  const wanted = conversation.exchanges.find(({ run }) => run.run_id === runId) ?? last;
-  shown.then(() => wanted !== first && wanted.element.scrollIntoView());
+  const named = conversation.exchanges.find(({ run }) => run.run_id === runId);
+  named?.unfold();
+  if ((named ?? last) !== first) shown.then(() => (named ?? last).element.scrollIntoView());
   return conversation.elements;
 }
 
@@ -64,6 +65,7 @@ class Conversation {
       this.#list.append(this.exchanges.at(-1).element);
     }
     await this.#drawComposer();
+    this.exchanges.at(-1).unfold();
     this.exchanges.at(-1).element.scrollIntoView();
     this.#composer.focus();
   };

@@ -1,6 +1,6 @@
 // A lane for each agent, with its turns, their text and their tool calls.
 
-import { fill, h } from "../dom.js";
+import { fillOnChange, h } from "../dom.js";
 import { t } from "../language.js";
 import { pill } from "../parts.js";
 import { explained } from "../problems.js";
@@ -34,9 +34,12 @@ export class Lanes {
         return turn.endTool(event);
       case "turn.finished":
       case "turn.failed":
-        turn.end(event);
-        return this.#lane(event.agent).count(-1, this.#state.turns.get(event.turn_id).status);
+        return turn.end(event);
     }
+  }
+
+  draw() {
+    for (const [agent, lane] of this.#lanes) lane.show(this.#state.statusOf(agent));
   }
 
   #begin(event, earlier) {
@@ -44,9 +47,8 @@ export class Lanes {
     const lane = this.#lane(event.agent);
     this.#turns.set(event.turn_id, turn);
     // A new attempt replaces the text of the one before.
-    if (earlier) return earlier.element.replaceWith(turn.element);
-    lane.turns.append(turn.element);
-    lane.count(+1);
+    if (earlier) earlier.element.replaceWith(turn.element);
+    else lane.turns.append(turn.element);
   }
 
   #lane(agent) {
@@ -63,7 +65,6 @@ export class Lanes {
 class Lane {
   turns = h("div");
   #status = h("span");
-  #running = 0;
 
   constructor(agent, hue, threadId) {
     const thread = threadId && h("a", { href: link("thread", threadId) }, t("lane.thread"));
@@ -72,9 +73,8 @@ class Lane {
     this.element = h("article", { class: "lane", "data-agent": agent, vars: { hue } }, head, body);
   }
 
-  count(change, outcome) {
-    this.#running += change;
-    fill(this.#status, pill(this.#running ? "running" : outcome));
+  show(status) {
+    fillOnChange(this.#status, status, () => pill(status));
   }
 }
 

@@ -46,7 +46,7 @@ export class RunState {
       case "turn.finished":
       case "turn.failed":
         Object.assign(turn, { to: this.#atWork(time), usage: event.usage, status: turn.refused ? "skipped" : statusAfter(event) });
-        for (const entry of this.pending.values()) if (entry.turn_id === event.turn_id) this.pending.delete(entry.id);
+        for (const { id } of this.#pendingOf(turn)) this.pending.delete(id);
         break;
       case "plan.proposed":
         this.plans.set(event.round, { dispatches: event.dispatches });
@@ -58,10 +58,14 @@ export class RunState {
         break;
       case "input.requested":
         this.pending.set(event.id, event);
+        turn.status = "paused";
         break;
       case "input.received":
-      case "message.received":
         this.pending.delete(event.id);
+        if (turn.status === "paused" && !this.#pendingOf(turn).length) turn.status = "running";
+        this.inputs.push(event);
+        break;
+      case "message.received":
         this.inputs.push(event);
         break;
       case "run.finished":
@@ -78,9 +82,15 @@ export class RunState {
 
   /** The open turns that wait for a model: not for a tool, a person, or a team of their own. */
   get writing() {
-    const open = [...this.turns.values()].filter((turn) => turn.status === "running");
-    const held = new Set([...open.map((turn) => turn.parent), ...[...this.pending.values()].map((entry) => entry.turn_id)]);
-    return open.filter((turn) => !held.has(turn.turn_id) && turn.openCalls <= 0);
+    const open = [...this.turns.values()].filter((turn) => turn.to === null);
+    const parents = new Set(open.map((turn) => turn.parent));
+    return open.filter((turn) => turn.status === "running" && !parents.has(turn.turn_id) && !turn.openCalls);
+  }
+
+  /** That of the agent's open turn, or else of its last. */
+  statusOf(agent) {
+    const own = [...this.turns.values()].filter((turn) => turn.agent === agent);
+    return (own.find((turn) => turn.to === null) ?? own.at(-1)).status;
   }
 
   /**
@@ -102,6 +112,10 @@ export class RunState {
   hueOf(agent) {
     if (!this.#hues.has(agent)) this.#hues.set(agent, HUES[this.#hues.size % HUES.length]);
     return this.#hues.get(agent);
+  }
+
+  #pendingOf(turn) {
+    return [...this.pending.values()].filter((entry) => entry.turn_id === turn.turn_id);
   }
 
   #timeWaits(time) {

@@ -36,6 +36,7 @@ export class Work {
     this.#graphSection.hidden = !planned[0]?.id;
     if (planned[0]?.id) fillOnChange(this.#graph, standing, () => graph(planned, state));
     fillOnChange(this.#rounds, standing, () => rounds(state, notRun));
+    this.#lanes.draw();
     fill(this.#timeline, timeline(state));
   }
 }

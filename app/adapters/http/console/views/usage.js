@@ -8,7 +8,7 @@ import { folded, hint, notice, title } from "../parts.js";
 import { session } from "../session.js";
 
 const DAY = 86_400_000;
-const MEASURES = { total_tokens: number, cost, calls: number };
+const MEASURES = { total_tokens: number, cost: (amount) => (amount ? cost(amount) : "—"), calls: number };
 
 export async function usageView({ signal }) {
   const { since, until, usage } = await get("api/usage", signal);
@@ -34,7 +34,7 @@ export async function usageView({ signal }) {
 
   draw();
   const controls = [field(t("usage.measure"), measure), session.hasRole("operator") && field(t("usage.caller"), caller)];
-  return [title(t("nav.usage")), hint(t("usage.about", { days: length })), h("div", { class: "row", oninput: draw }, controls), report];
+  return [title(t("nav.usage")), hint(t("usage.about", { days: length })), h("div", { class: "row halves", oninput: draw }, controls), report];
 }
 
 const sum = (rows, measure) => rows.reduce((total, row) => total + row[measure], 0);

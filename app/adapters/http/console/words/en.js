@@ -30,6 +30,7 @@ export default {
   "status.cancelled": "Cancelled",
   "status.pending": "Not begun",
   "status.skipped": "Not run",
+  "status.paused": "Paused",
   "status.held": "Waits for someone else",
   "status.partial": "Done, with warnings",
   "status.unknown": "Unknown",

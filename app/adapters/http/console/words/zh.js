@@ -30,6 +30,7 @@ export default {
   "status.cancelled": "已取消",
   "status.pending": "未开始",
   "status.skipped": "未执行",
+  "status.paused": "已暂停",
   "status.held": "等待他人处理",
   "status.partial": "已完成，有警告",
   "status.unknown": "结果未知",
