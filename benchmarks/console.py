@@ -15,7 +15,7 @@ from tests.support.browser import chromium, sign_in
 from tests.support.client import Client
 from tests.support.scripted_model import Reply, ScriptedModel, chunk, dispatches, ending, says
 
-MAX_TASK_MS = 200
+MAX_TASK_MS = 100
 MAX_KILOBYTES = 300
 EVENTS = 10_000
 REPEATS = 3
@@ -32,6 +32,7 @@ setInterval(() => {
   last = performance.now();
 }, 4);
 """
+IS_WHOLE = "() => document.querySelectorAll('.markdown table').length === 200 && document.querySelector('.rounds')"
 
 
 def config_for(model_url: str) -> dict[str, object]:
@@ -44,7 +45,7 @@ def config_for(model_url: str) -> dict[str, object]:
 
 async def longest_task(page: Page) -> float:
     """In milliseconds, up to the run's end, which must be shown whole."""
-    await page.wait_for_function("() => document.querySelector('.markdown')", timeout=300_000, polling=500)
+    await page.wait_for_function(IS_WHOLE, timeout=300_000, polling=500)
     await asyncio.sleep(1)
     longest = await page.evaluate("window.longest")
     texts = await page.locator(".lane").evaluate_all(

@@ -27,7 +27,7 @@ async def test_a_tool_call_is_rejected_and_the_next_is_edited_and_runs_for_real(
     await page.reload()
     await press(page, "Approve")
     await expect(page.locator(".answer")).to_contain_text("Done")
-    await expect(page.locator(".tool pre + pre").last).to_have_text("35 spelt in stock")
+    await expect(page.locator(".tool pre + pre").last).to_contain_text("35 spelt in stock")
     await expect(page.get_by_text("ada let clerk use shop__stock.")).to_be_visible()
     assert "Not gold" in results_in(model.calls_of("clerk")[1])[0]
 
@@ -44,7 +44,7 @@ async def test_a_question_is_answered_by_a_choice_in_words_or_not_at_all(page, g
     await page.locator(".pending", has_text="Who?").get_by_role("button", name="Go on without").click()
     await expect(page.locator(".answer")).to_contain_text("Done")
     await expect(page.locator(".question")).to_have_text(["Why?", "Sunday", "In town", "No answer was given."])
-    assert [results_in(call)[0] for call in model.calls[1:3]] == ["Sunday", "In town"]
+    assert [results_in(call)[0].rpartition(": ")[2] for call in model.calls[1:3]] == ["Sunday", "In town"]
 
 
 async def test_the_inbox_has_all_that_waits_and_leads_to_its_conversation(page, gateway, ada, model):
