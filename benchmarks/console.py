@@ -82,7 +82,7 @@ async def measure(url: str, model: ScriptedModel, page: Page) -> bool:
     print("| Work | Longest task, ms |\n|---|---|")
     print(f"| {len(AGENTS)} agents streaming at once | {spread(live, 0)} |")
     print(f"| Opening a run of {min(counts):,} events | {spread(replayed, 0)} |")
-    return compressed < MAX_KILOBYTES and max(*live, *replayed) <= MAX_TASK_MS
+    return plain < MAX_KILOBYTES and max(*live, *replayed) <= MAX_TASK_MS
 
 
 async def main() -> bool:

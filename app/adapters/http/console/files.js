@@ -41,7 +41,11 @@ export class Attachments {
     // Cells or paragraphs from an office program come with a picture of themselves, and are meant as text.
     const isText = ({ types }) => types.includes("text/plain") && types.includes("text/html");
     form.addEventListener("paste", (event) => isText(event.clipboardData) || take(event, event.clipboardData.files));
-    for (const [name, isOver] of [["dragover", true], ["dragleave", false], ["drop", false]]) {
+    for (const [name, isOver] of [
+      ["dragover", true],
+      ["dragleave", false],
+      ["drop", false],
+    ]) {
       form.addEventListener(name, () => form.classList.toggle("dropping", isOver));
     }
   }
@@ -92,7 +96,13 @@ export class Attachments {
       call("DELETE", at(FILES, file.id)).catch(() => {});
     };
     const about = h("small", {}, fileSize(file.size), file.warning && ` · ${t("files.partly")}`);
-    const chip = h("li", { title: file.warning }, file.name, about, button("×", remove, { "aria-label": t("files.remove", file) }));
+    const chip = h(
+      "li",
+      { title: file.warning },
+      file.name,
+      about,
+      button("×", remove, { "aria-label": t("files.remove", file) }),
+    );
     return chip;
   }
 }
@@ -122,7 +132,8 @@ function fileRow(file) {
     "div",
     {},
     h("span", {}, h("b", {}, file.name), " ", h("small", {}, about)),
-    hasPreview && button(t("files.preview"), toggle, { "aria-expanded": "false", "aria-label": t("files.previewOf", file) }),
+    hasPreview &&
+      button(t("files.preview"), toggle, { "aria-expanded": "false", "aria-label": t("files.previewOf", file) }),
     button(t("files.download"), download, { "aria-label": t("files.downloadOf", file) }),
   );
   return h("li", {}, head, outlet, preview);
@@ -154,8 +165,22 @@ function rowsOf(text) {
 }
 
 function table([head, ...rows]) {
-  const row = (cells, tag) => h("tr", {}, cells.map((cell) => h(tag, {}, cell)));
-  return h("table", { tabindex: 0 }, h("thead", {}, row(head, "th")), h("tbody", {}, rows.map((cells) => row(cells, "td"))));
+  const row = (cells, tag) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h(tag, {}, cell)),
+    );
+  return h(
+    "table",
+    { tabindex: 0 },
+    h("thead", {}, row(head, "th")),
+    h(
+      "tbody",
+      {},
+      rows.map((cells) => row(cells, "td")),
+    ),
+  );
 }
 
 export function save(name, content) {

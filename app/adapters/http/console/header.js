@@ -38,7 +38,12 @@ export function drawHeader(view) {
   const { caller } = session;
   const tab = ([label, role, ...views]) =>
     session.hasRole(role) &&
-    h("a", { href: link(views[0]), "aria-current": views.includes(view) && "page" }, t(label), views[0] === "inbox" && count);
+    h(
+      "a",
+      { href: link(views[0]), "aria-current": views.includes(view) && "page" },
+      t(label),
+      views[0] === "inbox" && count,
+    );
   root.lang = language;
   showTheme();
   if (!caller) fill(count);

@@ -17,7 +17,8 @@ export function markdown(text) {
     // These scroll sideways, which a keyboard can do only where they take the focus.
     for (const wide of content.querySelectorAll("pre, table")) wide.tabIndex = 0;
     // A few at a time, as laying out a long answer in one go would freeze the page.
-    for (const blocks = [...content.children]; blocks.length; await sleep(20)) element.append(...blocks.splice(0, BLOCKS_AT_ONCE));
+    for (const blocks = [...content.children]; blocks.length; await sleep(20))
+      element.append(...blocks.splice(0, BLOCKS_AT_ONCE));
   }
 
   post("api/markdown", { text }).then(show, () => Object.assign(element, { className: "text", textContent: text }));

@@ -20,7 +20,11 @@ const OPTIONS = {
   relay: ["rounds", "order"],
 };
 
-export const namesIn = (text) => text.split(/[,，、;；]/).map((name) => name.trim()).filter(Boolean);
+export const namesIn = (text) =>
+  text
+    .split(/[,，、;；]/)
+    .map((name) => name.trim())
+    .filter(Boolean);
 
 function numberInput(name, attributes) {
   return h("input", { name, type: "number", min: 1, max: 1e9, ...RANGES[name], ...attributes });
@@ -28,7 +32,11 @@ function numberInput(name, attributes) {
 
 export function budgetFields(budget = {}) {
   const input = (name) => numberInput(name, { value: budget[name], placeholder: t("budget.none") });
-  return h("div", { class: "row" }, LIMITS.map((name) => field(t(`budget.${name}`), input(name))));
+  return h(
+    "div",
+    { class: "row" },
+    LIMITS.map((name) => field(t(`budget.${name}`), input(name))),
+  );
 }
 
 export function budgetIn(data) {
@@ -39,8 +47,13 @@ export const approvalCheck = (checked) => check(t("ask.approve"), { name: "appro
 export const questionsCheck = (checked) => check(t("ask.askUser"), { name: "ask_user", checked });
 
 export function schemaField(schema) {
-  const area = h("textarea", { name: "output_schema", class: "code", rows: 3, spellcheck: "false" }, schema && JSON.stringify(schema, null, 2));
-  const faultOf = (text) => text.trim() && Object.getPrototypeOf(jsonIn(text) ?? 0) !== Object.prototype && t("fault.schema");
+  const area = h(
+    "textarea",
+    { name: "output_schema", class: "code", rows: 3, spellcheck: "false" },
+    schema && JSON.stringify(schema, null, 2),
+  );
+  const faultOf = (text) =>
+    text.trim() && Object.getPrototypeOf(jsonIn(text) ?? 0) !== Object.prototype && t("fault.schema");
   return field(t("ask.schema"), withRule(area, faultOf), t("ask.schemaHelp"));
 }
 
@@ -73,7 +86,9 @@ export function modelSelect(models, unchanged, chosen = "") {
 export function keyWarning(models, used) {
   const isUsed = ({ name, is_default: isDefault }) => used.includes(name) || (isDefault && used.some((each) => !each));
   const keyless = models.filter((model) => model.lacks_key && isUsed(model)).map(({ name }) => name);
-  return keyless.length > 0 && notice("warning", t("model.lackKeys", { names: listOf(keyless) }), t("model.lackKeysNext"));
+  return (
+    keyless.length > 0 && notice("warning", t("model.lackKeys", { names: listOf(keyless) }), t("model.lackKeysNext"))
+  );
 }
 
 /** The options of every strategy, of which only the chosen one's show. An empty one keeps its default. */
@@ -104,7 +119,8 @@ export class StrategyOptions {
 
   get values() {
     const given = [...this.#fields].filter(([control, element]) => !element.hidden && control.value.trim());
-    const read = ({ name, type, value }) => (type === "number" ? +value : name === "order" ? namesIn(value.toLowerCase()) : value);
+    const read = ({ name, type, value }) =>
+      type === "number" ? +value : name === "order" ? namesIn(value.toLowerCase()) : value;
     return Object.fromEntries(given.map(([control]) => [control.name, read(control)]));
   }
 }

@@ -7,7 +7,8 @@ export const title = (text, attributes = {}) => h("h1", { tabindex: -1, ...attri
 export const pill = (status) => h("span", { class: `pill ${status}` }, t(`status.${status}`));
 export const hint = (...text) => h("p", { class: "hint" }, text);
 export const loading = () => h("p", { class: "loading", role: "status" }, t("loading"));
-export const folded = (summary, ...content) => h("details", {}, h("summary", {}, summary), h("div", { class: "stack" }, content));
+export const folded = (summary, ...content) =>
+  h("details", {}, h("summary", {}, summary), h("div", { class: "stack" }, content));
 
 /** A state of affairs, and what to do next. `tone` is `empty`, `info`, `warning` or `problem`. */
 export function notice(tone, heading, ...more) {

@@ -29,8 +29,17 @@ export const isMineToDecide = (entry) => entry.kind !== "client_tool" && session
 export function pendingCard(runId, entry, context) {
   const heading = t(`pending.${entry.kind}`, entry);
   if (!isMineToDecide(entry)) {
-    const who = entry.kind === "client_tool" ? t("pending.byProgram") : t("pending.byRole", { role: t(`role.${entry.approver_role}`) });
-    return notice("warning", heading, context, who, h("pre", { class: "text" }, JSON.stringify(entry.arguments, null, 2)));
+    const who =
+      entry.kind === "client_tool"
+        ? t("pending.byProgram")
+        : t("pending.byRole", { role: t(`role.${entry.approver_role}`) });
+    return notice(
+      "warning",
+      heading,
+      context,
+      who,
+      h("pre", { class: "text" }, JSON.stringify(entry.arguments, null, 2)),
+    );
   }
   const draft = new Draft(`pending ${runId} ${entry.id}`);
 
@@ -43,14 +52,25 @@ export function pendingCard(runId, entry, context) {
   }
 
   // Only the buttons decide. Enter in a field would approve, also after the feedback "No!".
-  const attributes = { class: "card pending", "data-kind": entry.kind, "aria-label": heading, draft, buttonsOnly: entry.kind !== "question" };
+  const attributes = {
+    class: "card pending",
+    "data-kind": entry.kind,
+    "aria-label": heading,
+    draft,
+    buttonsOnly: entry.kind !== "question",
+  };
   const head = [h("h2", {}, heading), context];
   if (entry.kind === "question") return questionForm(attributes, head, entry, decide);
   const { fields, edits } = entry.kind === "plan" ? planEditor(entry, draft) : argumentEditor(entry);
-  const feedback = field(t("pending.feedback"), h("textarea", { name: "feedback", rows: 1 }), t("pending.feedbackHelp"));
+  const feedback = field(
+    t("pending.feedback"),
+    h("textarea", { name: "feedback", rows: 1 }),
+    t("pending.feedbackHelp"),
+  );
   return form(
     attributes,
-    (data, { value: decision }) => decide({ decision, feedback: data.get("feedback"), ...(decision === "approve" && edits()) }),
+    (data, { value: decision }) =>
+      decide({ decision, feedback: data.get("feedback"), ...(decision === "approve" && edits()) }),
     [head, hint(t(`pending.${entry.kind}.about`)), fields, feedback],
     primary(t("pending.approve"), { value: "approve" }),
     h("button", { value: "reject", formnovalidate: true }, t("pending.reject")),
@@ -68,7 +88,12 @@ function questionForm(attributes, head, { question, options = [] }, decide) {
   return form(
     attributes,
     answer,
-    [head, longText(question), choices.length > 0 && h("div", { class: "actions options" }, choices), field(t("pending.yourAnswer"), typed)],
+    [
+      head,
+      longText(question),
+      choices.length > 0 && h("div", { class: "actions options" }, choices),
+      field(t("pending.yourAnswer"), typed),
+    ],
     primary(t("pending.answer")),
     h("button", { value: "decline", formnovalidate: true }, t("pending.decline")),
   );
@@ -81,7 +106,11 @@ function argumentEditor({ arguments: given = {}, parameters }) {
     const isGiven = Object.hasOwn(given, name);
     const isText = isGiven ? typeof given[name] === "string" : properties[name].type === "string";
     const shown = isGiven && (isText ? given[name] : JSON.stringify(given[name], null, 2));
-    const area = h("textarea", { name: `argument ${name}`, rows: 1, class: !isText && "code", placeholder: !isGiven && t("pending.notGiven") }, shown);
+    const area = h(
+      "textarea",
+      { name: `argument ${name}`, rows: 1, class: !isText && "code", placeholder: !isGiven && t("pending.notGiven") },
+      shown,
+    );
     if (!isText) withRule(area, (text) => text.trim() && jsonIn(text) === undefined && t("fault.json"));
     return { name, isText, area, before: area.value };
   });

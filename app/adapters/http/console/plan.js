@@ -23,7 +23,11 @@ export function planEditor({ dispatches, agents = [...new Set(dispatches.map(({ 
   function addRow({ id, agent, task, depends_on: after = [] }) {
     const row = {
       id,
-      agent: select({}, [...new Set([...agents, agent])].map((name) => [name, name]), agent),
+      agent: select(
+        {},
+        [...new Set([...agents, agent])].map((name) => [name, name]),
+        agent,
+      ),
       task: h("textarea", { rows: 2, required: true }, task),
       after: withRule(h("input", { value: after.join(", "), placeholder: t("plan.nothing") }), () => faultInOrder(row)),
     };
@@ -43,7 +47,10 @@ export function planEditor({ dispatches, agents = [...new Set(dispatches.map(({ 
   function removeRow(removed, element) {
     rows.delete(removed);
     element.remove();
-    for (const row of rows) row.after.value = waitsFor(row).filter((id) => id !== removed.id).join(", ");
+    for (const row of rows)
+      row.after.value = waitsFor(row)
+        .filter((id) => id !== removed.id)
+        .join(", ");
     keepRows();
     add.focus();
   }

@@ -47,7 +47,14 @@ const FOR_PROGRAMMERS = new RegExp(
   String.raw`(^|[\s(])/[a-z]|\x60|\b(limits|budget)\.\w|\bmax_\w|_(names?|ids?|tokens|url|key|plans|calls|schema|on)\b`,
 );
 // For these errors the cause is only in the server's own words.
-const NEEDS_DETAIL = ["bad request", "upstream error", "unreadable file", "file too large", "storage full", "forbidden"];
+const NEEDS_DETAIL = [
+  "bad request",
+  "upstream error",
+  "unreadable file",
+  "file too large",
+  "storage full",
+  "forbidden",
+];
 
 function known(text) {
   const [key, pattern] = KNOWN.find(([, each]) => each.test(text)) ?? [];
@@ -56,7 +63,10 @@ function known(text) {
 
 /** Leaves out the sentences that name a route, a field or a setting. */
 function plain(text) {
-  return text.split(/(?<=[.?!])\s+/).filter((sentence) => !FOR_PROGRAMMERS.test(sentence)).join(" ");
+  return text
+    .split(/(?<=[.?!])\s+/)
+    .filter((sentence) => !FOR_PROGRAMMERS.test(sentence))
+    .join(" ");
 }
 
 /** A warning, or the reason why a task was not run. */

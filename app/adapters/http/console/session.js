@@ -35,7 +35,8 @@ export const session = {
   },
 
   expire(token) {
-    for (const storage of [sessionStorage, localStorage]) if (storage.getItem(TOKEN) === token) storage.removeItem(TOKEN);
+    for (const storage of [sessionStorage, localStorage])
+      if (storage.getItem(TOKEN) === token) storage.removeItem(TOKEN);
     this.hasExpired = this.followStorage() || this.hasExpired;
   },
 

@@ -35,7 +35,13 @@ export class Composer {
     );
     const send = (data) => (exchange.hasEnded ? this.#ask(data, onStart) : this.#steer(data));
     const fields = [field(this.#label, this.#text), this.#attachments.element, this.#options];
-    this.element = form({ class: "card composer", draft: this.#draft }, send, fields, this.#attachments.button, this.#submit);
+    this.element = form(
+      { class: "card composer", draft: this.#draft },
+      send,
+      fields,
+      this.#attachments.button,
+      this.#submit,
+    );
     this.#attachments.listenOn(this.element);
     this.draw();
   }
@@ -61,7 +67,13 @@ export class Composer {
   async #ask(data, onStart) {
     const { run_id: continues, max_rounds: maxRounds } = this.#started;
     const files = await this.#attachments.ids();
-    const runId = await this.#start({ continues, message: data.get("message"), files, max_rounds: maxRounds, ...conductIn(data) });
+    const runId = await this.#start({
+      continues,
+      message: data.get("message"),
+      files,
+      max_rounds: maxRounds,
+      ...conductIn(data),
+    });
     this.#draft.clear();
     this.#text.value = "";
     await onStart(runId);

@@ -24,7 +24,11 @@ export class Exchange {
   #status = h("span", { role: "status" });
   #figures = h("dl", { class: "figures" });
   #outlet = h("div", { class: "outlet" });
-  #cancel = button(t("run.cancel"), guarded(this.#outlet, () => this.#stop()), { class: "danger" });
+  #cancel = button(
+    t("run.cancel"),
+    guarded(this.#outlet, () => this.#stop()),
+    { class: "danger" },
+  );
   #connection = h("div", { class: "outlet" });
   #delays = h("div", { class: "outlet delays" });
   #cards = h("div", { class: "stack" });
@@ -45,8 +49,20 @@ export class Exchange {
     this.#isRetried = isRetried;
     const summary = h("summary", {}, t("run.work"));
     const ontoggle = () => this.#fold.open && this.#follow();
-    this.#fold = h("details", { class: "work", open: !this.hasEnded, ontoggle }, summary, this.#loading, this.#work.element);
-    const asked = h("div", { class: "asked" }, longText(run.message, "question"), fileList(run.files), h("small", {}, moment(run.created_at)));
+    this.#fold = h(
+      "details",
+      { class: "work", open: !this.hasEnded, ontoggle },
+      summary,
+      this.#loading,
+      this.#work.element,
+    );
+    const asked = h(
+      "div",
+      { class: "asked" },
+      longText(run.message, "question"),
+      fileList(run.files),
+      h("small", {}, moment(run.created_at)),
+    );
     this.element = h(
       "article",
       { class: "exchange", tabindex: -1, "data-run": run.run_id },
@@ -86,7 +102,8 @@ export class Exchange {
     this.#isFollowing = true;
     const { signal } = this.#conversation;
     const ended = new AbortController();
-    const onConnection = (isUp) => fill(this.#connection, !isUp && notice("warning", t("run.reconnecting"), t("run.reconnectingNext")));
+    const onConnection = (isUp) =>
+      fill(this.#connection, !isUp && notice("warning", t("run.reconnecting"), t("run.reconnectingNext")));
     every(REDRAW, AbortSignal.any([signal, ended.signal]), () => this.hasEnded || this.#draw());
     try {
       await follow(this.run.run_id, signal, (event) => this.#add(event), onConnection);
@@ -147,15 +164,25 @@ export class Exchange {
     // The events are read from the start, and must not bring back what has been decided since.
     const decided = new Set(run.decisions?.map(({ id }) => id));
     const pending = isLive ? [...state.pending.values()].filter(({ id }) => !decided.has(id)) : [];
-    const waiting = pending.some(isMineToDecide) ? "waiting" : pending.length && !state.writing.length ? "held" : "running";
+    const waiting = pending.some(isMineToDecide)
+      ? "waiting"
+      : pending.length && !state.writing.length
+        ? "held"
+        : "running";
     const status = isLive ? waiting : statusOf(run);
-    const shown = figures(run, isLive ? [...state.turns.values()] : run.turns).filter(([name]) => name !== "run.time" || !pending.length);
+    const shown = figures(run, isLive ? [...state.turns.values()] : run.turns).filter(
+      ([name]) => name !== "run.time" || !pending.length,
+    );
     const figure = ([name, value]) => h("div", {}, h("dt", {}, t(name)), h("dd", { "data-figure": name }, value));
     const inputs = isLive ? state.inputs : [...(run.decisions ?? []), ...(run.messages ?? [])];
     const delays = isLive && !this.#connection.firstChild ? state.writing.map(delayOf).filter(Boolean) : [];
     fillOnChange(this.#status, status, () => pill(status));
     fillOnChange(this.#figures, shown, () => shown.map(figure));
-    fillOnChange(this.#inputs, inputs.map(({ id }) => id), () => inputs.map(inputOf));
+    fillOnChange(
+      this.#inputs,
+      inputs.map(({ id }) => id),
+      () => inputs.map(inputOf),
+    );
     fillOnChange(this.#delays, delays, () => delays.map((delay) => hint(delay)));
     this.#showPending(pending);
     this.#cancel.hidden = this.hasEnded;
@@ -182,6 +209,12 @@ function delayOf({ agent, waiting, heardAt }) {
 /** What a person has sent since the question. A plan's fate is shown with its tasks. */
 function inputOf({ message, kind, decision, question, answer, decided_by: by, ...entry }) {
   if (message) return h("div", { class: "asked" }, longText(message, "question"), h("small", {}, t("run.added")));
-  if (kind === "question") return h("div", { class: "asked" }, h("small", {}, `${entry.agent}: ${question}`), longText(answer ?? t("decided.noAnswer"), "question"));
+  if (kind === "question")
+    return h(
+      "div",
+      { class: "asked" },
+      h("small", {}, `${entry.agent}: ${question}`),
+      longText(answer ?? t("decided.noAnswer"), "question"),
+    );
   return kind === "tool" && hint(t(`decided.${decision}`, { ...entry, by: by?.replace(/^[^:]*:/, "") }));
 }

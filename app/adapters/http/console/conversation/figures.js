@@ -33,9 +33,12 @@ function spending(turns) {
   };
 }
 
-export const limitText = (budget, name) => `${t(`budget.${name}`)} ${name === "max_cost" ? cost(budget[name]) : number(budget[name])}`;
+export const limitText = (budget, name) =>
+  `${t(`budget.${name}`)} ${name === "max_cost" ? cost(budget[name]) : number(budget[name])}`;
 
 function budgetText(budget) {
   const shown = (name) => limitText(budget, name) + (name === budget.spent ? ` ${t("budget.reached")}` : "");
-  return LIMITS.filter((name) => budget[name] != null).map(shown).join(", ");
+  return LIMITS.filter((name) => budget[name] != null)
+    .map(shown)
+    .join(", ");
 }

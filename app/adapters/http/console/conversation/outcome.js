@@ -15,10 +15,14 @@ const MOST_ITEMS = 200;
 
 export function outcome(run) {
   const artifacts = run.artifacts.length > 0 && [h("h2", {}, t("run.artifacts")), fileList(run.artifacts)];
-  if (run.status === "succeeded") return [cautions(run), h("section", { class: "card answer" }, answer(run), artifacts, verdict(run))];
+  if (run.status === "succeeded")
+    return [cautions(run), h("section", { class: "card answer" }, answer(run), artifacts, verdict(run))];
   const isFailure = run.status === "failed";
   const lines = [isFailure && explained(run), earlyStop(run), warnings(run)];
-  return [notice(isFailure ? "problem" : "info", t(`run.${run.status}`), ...lines), artifacts && h("section", { class: "card" }, artifacts)];
+  return [
+    notice(isFailure ? "problem" : "info", t(`run.${run.status}`), ...lines),
+    artifacts && h("section", { class: "card" }, artifacts),
+  ];
 }
 
 const warnings = (run) => [...new Set(run.warnings.map(reworded))];
@@ -52,11 +56,27 @@ function answer({ final, output }) {
 /** An object is a list of its fields. The JSON beneath has any items that are left out. */
 function typed(value) {
   if (typeof value === "string") return h("span", { class: "text" }, value);
-  if (typeof value !== "object" || !value || JSON.isRawJSON?.(value) || !Object.keys(value).length) return h("code", {}, JSON.stringify(value));
+  if (typeof value !== "object" || !value || JSON.isRawJSON?.(value) || !Object.keys(value).length)
+    return h("code", {}, JSON.stringify(value));
   const entries = Object.entries(value).slice(0, MOST_ITEMS);
   const more = Object.keys(value).length > MOST_ITEMS && hint(t("files.onlyStart"));
-  if (Array.isArray(value)) return [h("ol", {}, entries.map(([, item]) => h("li", {}, typed(item)))), more];
-  return [h("dl", {}, entries.map(([name, item]) => [h("dt", {}, name), h("dd", {}, typed(item))])), more];
+  if (Array.isArray(value))
+    return [
+      h(
+        "ol",
+        {},
+        entries.map(([, item]) => h("li", {}, typed(item))),
+      ),
+      more,
+    ];
+  return [
+    h(
+      "dl",
+      {},
+      entries.map(([name, item]) => [h("dt", {}, name), h("dd", {}, typed(item))]),
+    ),
+    more,
+  ];
 }
 
 /** Whose answer it is, and by what right. */
@@ -66,9 +86,21 @@ function verdict({ winner, strategy }) {
   const counts = Object.values(votes).sort((a, b) => b - a);
   const total = counts.reduce((sum, count) => sum + count, 0);
   const impasse = !total ? "noVotes" : counts[0] === counts[1] ? "tied" : "noProposal";
-  const key = !agent ? "all" : by === "judge" && strategy === "consensus" ? impasse : hasWords(`won.${by}`) ? by : "answer";
+  const key = !agent
+    ? "all"
+    : by === "judge" && strategy === "consensus"
+      ? impasse
+      : hasWords(`won.${by}`)
+        ? by
+        : "answer";
   const bar = ([name, count]) =>
-    h("li", {}, h("span", {}, name), h("span", { class: "track" }, h("span", { class: "bar", vars: { from: 0, length: count / total } })), number(count));
+    h(
+      "li",
+      {},
+      h("span", {}, name),
+      h("span", { class: "track" }, h("span", { class: "bar", vars: { from: 0, length: count / total } })),
+      number(count),
+    );
   return h(
     "div",
     { class: "verdict" },
@@ -80,7 +112,11 @@ function verdict({ winner, strategy }) {
 
 /** The budget is always in view where it has stopped the run. `onStart` gets the id of the retry. */
 export function retryForm(run, models, onStart) {
-  const changes = folded(t("retry.change"), budgetFields(run.budget), field(t("ask.model"), modelSelect(models, t("retry.sameModel"))));
+  const changes = folded(
+    t("retry.change"),
+    budgetFields(run.budget),
+    field(t("ask.model"), modelSelect(models, t("retry.sameModel"))),
+  );
   changes.open = Boolean(run.budget.spent) || run.stop_reason === "budget" || run.error === "out of time";
 
   async function retry(data) {
@@ -88,5 +124,10 @@ export function retryForm(run, models, onStart) {
     await onStart((await post(at(RUNS, run.run_id, "retry"), body)).run_id);
   }
 
-  return form({ class: "card retry", "aria-label": t("retry.submit") }, retry, [hint(t("retry.about")), changes], primary(t("retry.submit")));
+  return form(
+    { class: "card retry", "aria-label": t("retry.submit") },
+    retry,
+    [hint(t("retry.about")), changes],
+    primary(t("retry.submit")),
+  );
 }

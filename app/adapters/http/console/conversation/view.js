@@ -34,7 +34,10 @@ class Conversation {
   exchanges = [];
   #list = h("div", { class: "exchanges" });
   #outlet = h("div", { class: "outlet" });
-  #earlier = button(t("conversation.earlier"), guarded(this.#outlet, async () => (await this.#loadEarlier()).element.focus()));
+  #earlier = button(
+    t("conversation.earlier"),
+    guarded(this.#outlet, async () => (await this.#loadEarlier()).element.focus()),
+  );
   #footer = h("div", { class: "footer" });
   #query;
   #composer;
@@ -46,7 +49,11 @@ class Conversation {
 
   get elements() {
     const heading = title(t("conversation.title"), { "data-title": this.exchanges[0].run.message });
-    const remove = button(t("conversation.delete"), guarded(this.#outlet, () => this.#delete()), { class: "danger" });
+    const remove = button(
+      t("conversation.delete"),
+      guarded(this.#outlet, () => this.#delete()),
+      { class: "danger" },
+    );
     return [h("div", { class: "heading" }, heading, remove), this.#outlet, this.#earlier, this.#list, this.#footer];
   }
 

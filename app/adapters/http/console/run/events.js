@@ -31,7 +31,7 @@ tabs.addEventListener("message", () => {
 export async function follow(runId, signal, onEvent, onConnection) {
   if (!document.hidden) claimStreams();
   let lastId = 0;
-  for (let failures = 0; !signal.aborted; ) {
+  for (let failures = 0; !signal.aborted;) {
     const connection = new AbortController();
     const holds = isInUse && held.size < MOST_HELD;
     if (holds) held.add(connection);
@@ -65,7 +65,8 @@ export async function follow(runId, signal, onEvent, onConnection) {
     const hasLetGo = connection.signal.aborted && connection.signal.reason !== "silent";
     if (!hasLetGo) onConnection(false);
     await sleep(hasLetGo ? POLL_PAUSE : Math.min(250 * 2 ** failures++, 5000));
-    while (document.hidden && !isInUse) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    while (document.hidden && !isInUse)
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
   }
 }
 
@@ -81,14 +82,15 @@ export async function startOf(runId, signal) {
   }
 }
 
-const open = (runId, lastId, signal) => request("GET", at(RUNS, runId, "events"), { headers: { "Last-Event-ID": lastId }, signal });
+const open = (runId, lastId, signal) =>
+  request("GET", at(RUNS, runId, "events"), { headers: { "Last-Event-ID": lastId }, signal });
 
 /** Gives whole frames, and an empty one for a piece. One that a dropped connection has cut off comes again on the next. */
 async function* frames(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
   let since = performance.now();
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const whole = (unread + chunk.value).split("\n\n");
     unread = whole.pop();
     for (const frame of whole) {

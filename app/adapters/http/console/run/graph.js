@@ -26,7 +26,8 @@ export function graph(tasks, state) {
     const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 1, to.y + HEIGHT / 2];
     // Past other columns it runs in the gap under its own row, where no task can hide it.
     const gap = from.y + HEIGHT + GAP_Y / 2;
-    const way = x2 - x1 < GAP_X ? bend(x1, y1, y2) : `${bend(x1, y1, gap)}H${to.x - GAP_X}${bend(to.x - GAP_X, gap, y2)}`;
+    const way =
+      x2 - x1 < GAP_X ? bend(x1, y1, y2) : `${bend(x1, y1, gap)}H${to.x - GAP_X}${bend(to.x - GAP_X, gap, y2)}`;
     return svg("path", { d: `M${x1} ${y1}${way}m-6 -4l6 4l-6 4` });
   }
 

@@ -87,7 +87,8 @@ class Turn {
     const { message, part, round, parent, attempt, resumed, reused } = start;
     const label = [stageOf(start), round && partOf(start), parent && t("lane.nested")].filter(Boolean).join(" · ");
     // Any other turn's message is a prompt of the server's.
-    const task = () => h("details", { class: "task" }, h("summary", {}, `${label}: ${message.slice(0, 300)}`), h("p", {}, message));
+    const task = () =>
+      h("details", { class: "task" }, h("summary", {}, `${label}: ${message.slice(0, 300)}`), h("p", {}, message));
     this.element = h("div", { class: "turn running" }, part === "task" ? task() : h("small", { class: "task" }, label));
     if (attempt > 1 && !resumed) this.remark(t("lane.again"));
     if (reused) this.remark(t("lane.reused"));
@@ -100,7 +101,7 @@ class Turn {
 
   write(text) {
     this.#written += text;
-    for (let rest = text; rest; ) {
+    for (let rest = text; rest;) {
       this.#block ??= this.element.appendChild(h("div", { class: "text" })).appendChild(new Text());
       const room = Math.max(BLOCK - this.#block.length, 0);
       // A block ends with a line or, where lines are very long, with a word or a sentence.

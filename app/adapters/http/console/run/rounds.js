@@ -15,12 +15,27 @@ export function stageOf({ part, round }) {
 export const partOf = ({ part }) => (hasWords(`part.${part}`) ? t(`part.${part}`) : (part ?? t("part.answer")));
 
 export function rounds(state, notRun) {
-  const stages = Map.groupBy([...state.turns.values()].filter((turn) => !turn.parent), stageOf);
+  const stages = Map.groupBy(
+    [...state.turns.values()].filter((turn) => !turn.parent),
+    stageOf,
+  );
 
   function stage([name, turns]) {
     const { planned, dropped } = state.tasksOf(turns[0].round, notRun);
-    const parts = turns.filter((turn) => turn.part !== "task").map((turn) => row(turn, turn.round && h("span", {}, partOf(turn))));
-    return h("li", {}, h("h3", {}, name), h("ul", {}, parts, [...planned, ...dropped].map((task) => row(task, taskText(task)))));
+    const parts = turns
+      .filter((turn) => turn.part !== "task")
+      .map((turn) => row(turn, turn.round && h("span", {}, partOf(turn))));
+    return h(
+      "li",
+      {},
+      h("h3", {}, name),
+      h(
+        "ul",
+        {},
+        parts,
+        [...planned, ...dropped].map((task) => row(task, taskText(task))),
+      ),
+    );
   }
 
   function row({ agent, status, reason }, about) {

@@ -36,7 +36,15 @@ export class RunState {
         break;
       case "turn.started": {
         const from = event.resumed && turn ? turn.from : this.#atWork(time);
-        this.turns.set(event.turn_id, { ...event, from, to: null, status: "running", bytes: 0, heardAt: time, openCalls: 0 });
+        this.turns.set(event.turn_id, {
+          ...event,
+          from,
+          to: null,
+          status: "running",
+          bytes: 0,
+          heardAt: time,
+          openCalls: 0,
+        });
         break;
       }
       case "tool.started":
@@ -45,7 +53,11 @@ export class RunState {
         break;
       case "turn.finished":
       case "turn.failed":
-        Object.assign(turn, { to: this.#atWork(time), usage: event.usage, status: turn.refused ? "skipped" : statusAfter(event) });
+        Object.assign(turn, {
+          to: this.#atWork(time),
+          usage: event.usage,
+          status: turn.refused ? "skipped" : statusAfter(event),
+        });
         for (const { id } of this.#pendingOf(turn)) this.pending.delete(id);
         break;
       case "plan.proposed":
@@ -99,12 +111,17 @@ export class RunState {
    */
   tasksOf(round, notRun) {
     const left = notRun.filter((each) => each.round === round);
-    const turns = [...this.turns.values()].filter((turn) => turn.part === "task" && turn.round === round && !turn.parent);
+    const turns = [...this.turns.values()].filter(
+      (turn) => turn.part === "task" && turn.round === round && !turn.parent,
+    );
     const planned = (this.plans.get(round)?.dispatches ?? []).map((task, place) => {
       const id = task.id ?? String(place + 1);
       const at = left.findIndex((each) => each.task_id === id && each.agent === task.agent && each.task === task.task);
       if (at >= 0) return { ...task, status: "skipped", reason: left.splice(at, 1)[0].reason };
-      return { ...task, status: turns.find((turn) => turn.task_id === id)?.status ?? (this.finished ? "unknown" : "pending") };
+      return {
+        ...task,
+        status: turns.find((turn) => turn.task_id === id)?.status ?? (this.finished ? "unknown" : "pending"),
+      };
     });
     return { planned, dropped: left.map((each) => ({ ...each, status: "skipped" })) };
   }

@@ -31,7 +31,11 @@ export class Work {
     const state = this.#state;
     this.element.hidden = !state.turns.size;
     if (!state.turns.size) return;
-    const standing = [[...state.turns.values()].map((turn) => turn.status), [...state.plans.values()].map((plan) => plan.decision), notRun];
+    const standing = [
+      [...state.turns.values()].map((turn) => turn.status),
+      [...state.plans.values()].map((plan) => plan.decision),
+      notRun,
+    ];
     const { planned } = state.tasksOf(state.plans.size, notRun);
     this.#graphSection.hidden = !planned[0]?.id;
     if (planned[0]?.id) fillOnChange(this.#graph, standing, () => graph(planned, state));

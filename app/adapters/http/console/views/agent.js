@@ -31,7 +31,12 @@ export async function agentView({ id: name, signal }) {
 
   async function save(data) {
     const skills = [...data.getAll("skills"), ...(leads ? [LEADERS_SKILL] : [])];
-    const body = { ...Object.fromEntries(data), skills, tools: data.getAll("tools"), write_files: data.has("write_files") };
+    const body = {
+      ...Object.fromEntries(data),
+      skills,
+      tools: data.getAll("tools"),
+      write_files: data.has("write_files"),
+    };
     await (name ? call("PUT", path, { body }) : post("api/agents", { ...body, shared: data.has("shared") }));
     go("agents");
   }
@@ -53,7 +58,11 @@ export async function agentView({ id: name, signal }) {
     field(t("agent.soul"), h("textarea", { name: "soul", rows: 7 }, agent.soul)),
     field(t("ask.model"), modelSelect([...models, ...goneModel], t("agent.defaultModel"), agent.model ?? "")),
     leads && hint(t("agent.leads")),
-    choices("skills", skills.filter((skill) => isOptional(skill.name)), agent.skills.filter(isOptional)),
+    choices(
+      "skills",
+      skills.filter((skill) => isOptional(skill.name)),
+      agent.skills.filter(isOptional),
+    ),
     tools,
     check(t("agent.writeFiles"), { name: "write_files", checked: agent.write_files }),
     !name && session.hasRole("admin") && check(t("agent.share"), { name: "shared" }),
@@ -67,8 +76,18 @@ export async function agentView({ id: name, signal }) {
 
   // Later, as a tool server that does not answer takes its whole timeout to say so.
   function offer({ servers }) {
-    const whole = ({ name, description: about, error }) => ({ name, description: t(error ? "agent.toolsDown" : "agent.allTools", { about }) });
-    fill(tools, choices("tools", servers.flatMap((server) => [whole(server), ...server.tools]), agent.tools));
+    const whole = ({ name, description: about, error }) => ({
+      name,
+      description: t(error ? "agent.toolsDown" : "agent.allTools", { about }),
+    });
+    fill(
+      tools,
+      choices(
+        "tools",
+        servers.flatMap((server) => [whole(server), ...server.tools]),
+        agent.tools,
+      ),
+    );
     draft.restore(element);
   }
 

@@ -17,7 +17,9 @@ export async function agentsView({ signal }) {
   return [
     h("div", { class: "heading" }, title(t("nav.agents")), create),
     !session.hasRole("user") && notice("info", t("agents.readonly"), t("agents.readonlyNext")),
-    agents.length ? h("ul", { class: "list" }, agents.map(row)) : notice("empty", t("agents.none"), t("agents.noneNext")),
+    agents.length
+      ? h("ul", { class: "list" }, agents.map(row))
+      : notice("empty", t("agents.none"), t("agents.noneNext")),
   ];
 }
 

@@ -13,7 +13,16 @@ import { DEFAULT_LEADER, isSpecialist } from "./agents.js";
 import { demoCard } from "./demo.js";
 
 // Each with the fewest agents that it needs.
-const STRATEGIES = { leader: 1, supervisor: 2, debate: 2, consensus: 2, broadcast: 1, sequential: 1, relay: 2, auto: 1 };
+const STRATEGIES = {
+  leader: 1,
+  supervisor: 2,
+  debate: 2,
+  consensus: 2,
+  broadcast: 1,
+  sequential: 1,
+  relay: 2,
+  auto: 1,
+};
 
 export async function askView({ signal }) {
   const paths = ["api/agents?any_kind=true", "api/multi-agent/teams", "api/models"];
@@ -38,16 +47,22 @@ function askForm(agents, teams, models) {
   const members = h("fieldset", { class: "choices" }, h("legend", {}, t("ask.agents")), specialists.map(member));
   const aboutTeam = hint();
 
-  const strategy = select({ name: "strategy" }, Object.keys(STRATEGIES).map((name) => [name, t(`strategy.${name}`)]));
+  const strategy = select(
+    { name: "strategy" },
+    Object.keys(STRATEGIES).map((name) => [name, t(`strategy.${name}`)]),
+  );
   const aboutStrategy = hint();
-  const tuning = new options.StrategyOptions([...new Set([...specialists.map(({ name }) => name), ...teams.flatMap((each) => each.agent_names)])]);
+  const tuning = new options.StrategyOptions([
+    ...new Set([...specialists.map(({ name }) => name), ...teams.flatMap((each) => each.agent_names)]),
+  ]);
   const model = options.modelSelect(models, t("ask.ownModels"));
   const aboutKeys = h("div", { class: "outlet" });
   const approve = options.approvalCheck();
   const askUser = options.questionsCheck();
 
   const chosenTeam = () => teams.find(({ name }) => name === team.value);
-  const chosenAgents = () => chosenTeam()?.agent_names ?? [...members.querySelectorAll(":checked")].map(({ value }) => value);
+  const chosenAgents = () =>
+    chosenTeam()?.agent_names ?? [...members.querySelectorAll(":checked")].map(({ value }) => value);
 
   /** What `auto` stands for, as the server will pick it. */
   function played() {
@@ -56,8 +71,17 @@ function askForm(agents, teams, models) {
   }
 
   // A tick is never taken back, as the plan would then run unseen.
-  withRule(approve.control, () => approve.control.checked && !options.PLANNERS.includes(played()) && t("fault.noPlan", { strategy: t(`strategy.${played()}`) }));
-  withRule(strategy, (name) => chosenAgents().length < STRATEGIES[name] && t("fault.tooFew", { count: STRATEGIES[name] }));
+  withRule(
+    approve.control,
+    () =>
+      approve.control.checked &&
+      !options.PLANNERS.includes(played()) &&
+      t("fault.noPlan", { strategy: t(`strategy.${played()}`) }),
+  );
+  withRule(
+    strategy,
+    (name) => chosenAgents().length < STRATEGIES[name] && t("fault.tooFew", { count: STRATEGIES[name] }),
+  );
 
   function followTeam() {
     strategy.value = chosenTeam()?.strategy ?? "leader";
@@ -71,8 +95,13 @@ function askForm(agents, teams, models) {
     const chosen = chosenTeam() ?? {};
     const agentNamed = (name) => agents.find((agent) => agent.name === name);
     const forAll = chosen.specialist_model ?? (played() === "leader" ? null : chosen.model);
-    const own = chosenAgents().map(agentNamed).filter((agent) => agent?.model_backed).map((agent) => forAll ?? agent.model);
-    return played() === "leader" ? [...own, chosen.model ?? agentNamed(chosen.main_agent_name ?? DEFAULT_LEADER)?.model] : own;
+    const own = chosenAgents()
+      .map(agentNamed)
+      .filter((agent) => agent?.model_backed)
+      .map((agent) => forAll ?? agent.model);
+    return played() === "leader"
+      ? [...own, chosen.model ?? agentNamed(chosen.main_agent_name ?? DEFAULT_LEADER)?.model]
+      : own;
   }
 
   function showChoices() {
@@ -118,7 +147,8 @@ function askForm(agents, teams, models) {
   const element = form({ class: "card", draft, oninput: showChoices }, submit, fields, primary(t("ask.submit")));
   attachments.listenOn(element);
   // What a draft has put back must not act from out of sight.
-  for (const fold of element.querySelectorAll("details")) fold.open = [...fold.querySelectorAll("[name]")].some(({ value }) => value);
+  for (const fold of element.querySelectorAll("details"))
+    fold.open = [...fold.querySelectorAll("[name]")].some(({ value }) => value);
   showChoices();
   return element;
 }

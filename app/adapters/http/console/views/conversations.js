@@ -15,18 +15,31 @@ export async function conversationsView({ query, signal, shown }) {
   const list = h("ul", { class: "list", onclick: (event) => keepPlace(event.target.closest("a")) });
   const outlet = h("div", { class: "outlet" });
   const empty = h("div", { role: "status" });
-  const more = button(t("conversations.more"), guarded(outlet, async () => (await load(signal))?.focus()));
-  const words = h("input", { type: "search", "aria-label": t("conversations.search"), placeholder: t("conversations.search"), maxlength: 200, value: query.get("q") });
+  const more = button(
+    t("conversations.more"),
+    guarded(outlet, async () => (await load(signal))?.focus()),
+  );
+  const words = h("input", {
+    type: "search",
+    "aria-label": t("conversations.search"),
+    placeholder: t("conversations.search"),
+    maxlength: 200,
+    value: query.get("q"),
+  });
   const statuses = [["", t("conversations.all")], ...STATUSES.map((each) => [each, t(`status.${each}`)])];
   const status = select({ "aria-label": t("conversations.filter") }, statuses, query.get("status"));
-  const filter = () => new URLSearchParams(Object.entries({ q: words.value.trim(), status: status.value }).filter(([, value]) => value));
+  const filter = () =>
+    new URLSearchParams(Object.entries({ q: words.value.trim(), status: status.value }).filter(([, value]) => value));
   let searching = new AbortController();
   let cursor;
   let timer;
 
   /** Adds the next page or, with `anew`, shows the first. Gives the link of its first row. */
   async function load(until, { anew = false } = {}) {
-    const page = await get(`${CONVERSATIONS}?${filter()}${anew ? "" : `&cursor=${cursor}`}`, AbortSignal.any([until, searching.signal]));
+    const page = await get(
+      `${CONVERSATIONS}?${filter()}${anew ? "" : `&cursor=${cursor}`}`,
+      AbortSignal.any([until, searching.signal]),
+    );
     const rows = page.conversations.map(row);
     if (anew) fill(list);
     list.append(...rows);
@@ -66,11 +79,21 @@ export async function conversationsView({ query, signal, shown }) {
 
 function nothingFound(isFiltered) {
   if (isFiltered) return notice("empty", t("conversations.noMatch"));
-  return notice("empty", t("conversations.none"), t("conversations.noneNext"), buttonLink(t("nav.ask"), link(), "primary"));
+  return notice(
+    "empty",
+    t("conversations.none"),
+    t("conversations.noneNext"),
+    buttonLink(t("nav.ask"), link(), "primary"),
+  );
 }
 
 function row({ conversation_id: id, message, runs, last_run: last }) {
-  const about = [moment(last.created_at), last.team, t(`strategy.${last.strategy}`), runs > 1 && t("conversations.runs", { runs })];
+  const about = [
+    moment(last.created_at),
+    last.team,
+    t(`strategy.${last.strategy}`),
+    runs > 1 && t("conversations.runs", { runs }),
+  ];
   const text = h("span", {}, h("span", { class: "line" }, message), h("small", {}, about.filter(Boolean).join(" · ")));
   return h("li", {}, h("a", { href: link("conversation", id) }, text, pill(statusOf(last))));
 }

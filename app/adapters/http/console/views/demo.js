@@ -20,19 +20,38 @@ export function demoCard(isLasting) {
   /** `requestFor` takes the names of the specialists, and gives what this tour adds to the request. */
   function tour(requestFor) {
     return guarded(outlet, async () => {
-      if (!session.token) session.begin((await post("api/v1/auth/login/username", { username: "demo" })).access_token, isLasting());
-      const names = (await get("api/agents")).agents.filter(isSpecialist).map(({ name }) => name).filter((name) => name !== CLERK);
+      if (!session.token)
+        session.begin((await post("api/v1/auth/login/username", { username: "demo" })).access_token, isLasting());
+      const names = (await get("api/agents")).agents
+        .filter(isSpecialist)
+        .map(({ name }) => name)
+        .filter((name) => name !== CLERK);
       go("run", await start({ message: t("demo.question"), agent_names: names, ...(await requestFor(names)) }));
     });
   }
 
-  const strategies = STRATEGIES.map((strategy) => button(t(`strategy.${strategy}`), tour(() => ({ strategy }))));
+  const strategies = STRATEGIES.map((strategy) =>
+    button(
+      t(`strategy.${strategy}`),
+      tour(() => ({ strategy })),
+    ),
+  );
   return h(
     "section",
     { class: "card demo" },
     h("div", {}, h("h2", {}, t("demo.title")), hint(t("demo.about"))),
-    h("div", { class: "actions" }, primary(t("demo.run"), { onclick: tour(() => ({})) }), button(t("demo.people"), tour(withPeople))),
-    h("div", { class: "actions", role: "group", "aria-label": t("demo.strategies") }, hint(t("demo.strategies")), strategies),
+    h(
+      "div",
+      { class: "actions" },
+      primary(t("demo.run"), { onclick: tour(() => ({})) }),
+      button(t("demo.people"), tour(withPeople)),
+    ),
+    h(
+      "div",
+      { class: "actions", role: "group", "aria-label": t("demo.strategies") },
+      hint(t("demo.strategies")),
+      strategies,
+    ),
     outlet,
   );
 }
@@ -43,5 +62,9 @@ async function withPeople([reader]) {
   await post("api/agents", clerk).catch((error) => error.status === 409 || Promise.reject(error));
   const upload = new FormData();
   upload.append("file", new File([SALES], "sales.csv"));
-  return { agent_names: [reader, CLERK].filter(Boolean), ask_user: true, files: [(await post("api/files", upload)).id] };
+  return {
+    agent_names: [reader, CLERK].filter(Boolean),
+    ask_user: true,
+    files: [(await post("api/files", upload)).id],
+  };
 }

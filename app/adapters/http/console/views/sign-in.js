@@ -33,7 +33,13 @@ export function signInView() {
   const pasted = h("input", { name: "token", type: "password", autocomplete: "off", required: true });
   const token = form(
     { "aria-label": t("signIn.token") },
-    (data) => enter(data.get("token").trim().replace(/^bearer\s+/i, "")),
+    (data) =>
+      enter(
+        data
+          .get("token")
+          .trim()
+          .replace(/^bearer\s+/i, ""),
+      ),
     field(t("signIn.token"), pasted, t("signIn.tokenHelp")),
     h("button", {}, t("signIn.useToken")),
   );

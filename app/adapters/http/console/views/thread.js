@@ -24,7 +24,12 @@ export async function threadView({ id, signal }) {
   }
 
   showEarlier();
-  const actions = h("div", { class: "actions" }, button(t("back"), () => history.back()), button(t("reload"), refresh));
+  const actions = h(
+    "div",
+    { class: "actions" },
+    button(t("back"), () => history.back()),
+    button(t("reload"), refresh),
+  );
   return [
     h("div", { class: "heading" }, title(t("thread.title", { agent })), actions),
     hint(t(thread.status === "busy" ? "thread.busy" : "thread.about")),
@@ -39,6 +44,8 @@ function bubble({ type, content, name, tool_calls: calls, additional_kwargs: mar
   const speaker = type === "ai" ? agent : t(`message.${kind}`, { name: name ?? "" });
   const text = typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
   const used = (calls ?? []).map((call) => h("code", {}, `${call.name} ${JSON.stringify(call.args)}`));
-  const body = FOR_MODELS.includes(kind) ? folded(speaker, longText(text)) : [h("small", {}, speaker), longText(text), used];
+  const body = FOR_MODELS.includes(kind)
+    ? folded(speaker, longText(text))
+    : [h("small", {}, speaker), longText(text), used];
   return h("li", { "data-kind": kind, class: marks?.kind && "from-server", tabindex: -1 }, body);
 }
