@@ -335,7 +335,11 @@ class Runs:
                 request.budget.under(team_named(self.preparation.teams, team).budget) if team else request.budget
             )
         if request.model:
-            asked |= {"model": request.model} | ({} if failed.thread_ids else {"specialist_model": None})
+            asked["model"] = request.model
+            if not failed.thread_ids:
+                asked["specialist_model"] = None
+            elif failed.model and failed.specialist_model == failed.model:
+                asked["specialist_model"] = request.model
         return RunRequest.model_construct(**asked)
 
 

@@ -117,3 +117,19 @@ async def test_a_typed_answer_is_shown_as_its_fields(page, gateway, model):
     await press(page, "Ask")
     await expect(page.locator(".typed dt")).to_have_text(["order", "days"])
     await expect(page.locator(".typed :is(code, li)")).to_have_text(["9007199254740993", "Saturday", "Sunday"])
+
+
+async def test_a_question_whose_answer_was_lost_starts_no_second_run_after_a_reload(page, gateway, model):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await sign_in(page, gateway.url)
+    await page.route("**/multi-agent/runs", lose_the_answer, times=1)
+    model.script(says("Because."))
+    await ask(page)
+    await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    await page.reload()
+    await press(page, "Ask")
+    await expect(page.locator(".answer")).to_contain_text("Because.")
+    assert len(model.calls) == 1

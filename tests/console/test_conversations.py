@@ -158,3 +158,15 @@ async def test_a_failed_run_says_why_and_is_retried_in_place_on_another_model(pa
     await expect(page.locator(".question")).to_have_text(["Why?"])
     await expect(page.get_by_role("button", name="Run it again")).to_have_count(0)
     assert model.calls[-1].body["model"] == "second"
+
+
+async def test_a_model_for_the_whole_team_is_replaced_for_the_whole_team_in_a_retry(page, gateway, model):
+    await sign_in(page, gateway.url)
+    await page.get_by_role("combobox", name="Model").select_option("second")
+    model.script(refuses(401), dispatches_in_text(writer="Draft"), says("Because."), writer=says("Text"))
+    await ask(page)
+    await page.get_by_text("Budget and model").click()
+    await page.get_by_role("combobox", name="Model").select_option("deepseek-chat")
+    await press(page, "Run it again")
+    await expect(page.locator(".answer")).to_contain_text("Because.")
+    assert model.calls_of("writer")[0].body["model"] == "deepseek-chat"

@@ -77,3 +77,19 @@ async def test_a_call_that_needs_an_operator_is_theirs_alone_to_decide(page, sta
     await press(operator, "Approve")
     await expect(operator.get_by_text("Nothing waits for you.")).to_be_visible()
     await expect(page.locator(".answer")).to_contain_text("Done")
+
+
+async def test_a_decision_that_comes_too_late_is_said_not_to_count(page, gateway, ada, model):
+    model.script(dispatches(writer="Draft"), says("Done"), writer=says("Text"))
+    await (run := await ada.start("writer", approve_plans=True)).until("plan.proposed")
+    await sign_in(page, f"{gateway.url}/#/inbox")
+
+    async def after_another_has_decided(route):
+        await run.decide("approve")
+        await route.continue_()
+
+    await page.route("**/pending/plan-1", after_another_has_decided)
+    await press(page, "Reject")
+    await expect(page.get_by_text("Nothing waits for you.")).to_be_visible()
+    await expect(page.get_by_role("alert")).to_contain_text("did not count")
+    assert (await run.outcome())["final"] == "Done"

@@ -99,10 +99,13 @@ async def test_after_a_budget_stop_the_budget_is_in_view_and_can_be_raised(page,
     model.script(researcher=says("Facts"), writer=says("Text"))
     await ask(page)
     await expect(page.get_by_role("alert")).to_contain_text("It reached a limit of its budget: Calls 1.")
+    await page.get_by_label("Follow-up").fill("And then?")
     await page.locator(".retry").get_by_role("spinbutton", name="Calls").fill("5")
     await press(page, "Run it again")
     await expect(page.locator(".answer")).to_contain_text("Text")
     await expect(figure(page, "ask.budget")).to_have_text(["Calls 1 (reached)", "Calls 5"])
+    await expect(page.locator(".composer").get_by_label("Calls")).to_have_value("5")
+    await expect(page.get_by_label("Follow-up")).to_have_value("And then?")
 
 
 async def test_an_answer_after_every_specialist_has_failed_is_no_green_done(page, gateway, model):
@@ -151,3 +154,15 @@ async def test_a_cost_that_lacks_a_price_is_partial_in_the_run_and_in_the_chart(
     await page.get_by_label("Whose").select_option("token:ada")
     await page.get_by_role("combobox", name="Show").select_option("total_tokens")
     await expect(page.get_by_role("heading", name="Tokens: 45")).to_be_visible()
+
+
+async def test_a_named_teams_budget_says_that_it_cannot_be_raised(page, start, model):
+    line = {"name": "line", "agent_names": ["researcher", "writer"], "strategy": "sequential"}
+    await sign_in(page, (await start(teams=[line | {"budget": {"max_calls": 1}}])).url)
+    await page.get_by_role("combobox", name="Team").select_option("line")
+    await expect(page.get_by_label("Calls")).to_have_attribute("placeholder", "The team's: 1")
+    model.script(researcher=says("Facts"))
+    await ask(page)
+    await page.locator(".retry").get_by_label("Calls").fill("5")
+    await press(page, "Run it again")
+    await expect(page.locator(".fault")).to_contain_text("This team allows 1 at most.")

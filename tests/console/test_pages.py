@@ -141,6 +141,10 @@ async def test_the_console_has_a_strict_policy_and_serves_only_its_own_files(gat
         assert (await gateway.client().get(path)).status_code == 404, path
 
 
+def test_all_its_files_together_are_under_300_kb():
+    assert sum(file.stat().st_size for file in CONSOLE.rglob("*.*")) < 300_000
+
+
 async def test_it_can_be_turned_off(start):
     ada = (await start(console=False)).client()
     assert [(await ada.get(path)).status_code for path in ("/", "/console/main.js", "/docs")] == [404, 404, 200]

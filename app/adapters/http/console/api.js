@@ -66,15 +66,19 @@ export async function call(method, path, options) {
 export const get = (path, signal) => call("GET", path, { signal });
 export const post = (path, body, options) => call("POST", path, { body, ...options });
 
-/** Gives a function that starts runs. Sent again after an answer was lost, a request starts no second run. */
-export function runStarter() {
-  let last = {};
+/**
+ * Gives a function that starts runs. Sent again after an answer was lost, a request starts no second run.
+ * With the form's `draft`, that also holds across a reload.
+ */
+export function runStarter(draft) {
+  let last = draft?.get("sent");
   return async (asked) => {
     const body = { ...asked, language };
     const text = JSON.stringify(body);
-    if (text !== last.text) last = { text, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    if (text !== last?.text) last = { text, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    draft?.set({ sent: last });
     const { run_id: runId } = await post(RUNS, body, { headers: { "Idempotency-Key": last.key } });
-    last = {};
+    last = null;
     return runId;
   };
 }

@@ -93,15 +93,23 @@ addEventListener(
 
 /**
  * `submit` gets the form's data, and the button that was pressed. `draft` keeps what is typed until that has succeeded.
+ * With `keepsDraft`, clearing it is left to `submit`.
  *
  * Ctrl+Enter submits, and so does Enter in a text area marked `data-enter-sends`. With `buttonsOnly` no key does.
  */
-export function form({ draft, buttonsOnly, ...attributes }, submit, fields, ...buttons) {
+export function form({ draft, keepsDraft, buttonsOnly, ...attributes }, submit, fields, ...buttons) {
   const outlet = h("div", { class: "outlet" });
   const onsubmit = guarded(outlet, async ({ submitter }) => {
     if (!submitter?.formNoValidate && !isValid(element)) return;
-    await submit(new FormData(element), submitter);
-    draft?.clear();
+    // What was typed meanwhile would be neither sent nor kept.
+    const typed = element.querySelectorAll("input, textarea");
+    for (const control of typed) control.readOnly = true;
+    try {
+      await submit(new FormData(element), submitter);
+    } finally {
+      for (const control of typed) control.readOnly = false;
+    }
+    if (!keepsDraft) draft?.clear();
   });
 
   function onkeydown(event) {

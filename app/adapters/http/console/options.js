@@ -39,6 +39,16 @@ export function budgetFields(budget = {}) {
   );
 }
 
+/** Holds the budget fields in `element` to a named team's own budget, which a run can only lower. */
+export function capBudget(element, ceiling = {}) {
+  for (const name of LIMITS) {
+    const [input, most] = [element.querySelector(`[name="${name}"]`), ceiling[name]];
+    input.placeholder = most == null ? t("budget.none") : t("budget.teams", { most });
+    withRule(input, (value) => most != null && +value > most && t("fault.aboveTeam", { most }));
+  }
+  return element;
+}
+
 export function budgetIn(data) {
   return Object.fromEntries(LIMITS.filter((name) => data.get(name)).map((name) => [name, +data.get(name)]));
 }

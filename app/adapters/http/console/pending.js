@@ -46,6 +46,12 @@ export function pendingCard(runId, entry, context) {
   async function decide(body) {
     try {
       await post(at(RUNS, runId, "pending", entry.id), body);
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      // The card is about to go, as if this decision had counted.
+      const refusal = notice("problem", t("pending.tooLate"), heading, t("pending.tooLateNext"));
+      document.querySelector("main").firstChild.after(refusal);
+      refusal.scrollIntoView({ block: "nearest" });
     } finally {
       refreshInbox();
     }

@@ -7,15 +7,6 @@ import { folded, notice } from "./parts.js";
 
 // The sentences that a person meets most. A pattern's groups fill the blanks of its words.
 const KNOWN = Object.entries({
-  noKey: /Model '(?<model>.+?)' has no key/,
-  noModelHasKey: /^No model has a key/,
-  balance: /Model '(?<model>.+?)' .*Check the account's balance/,
-  tooLong: /Shorten the message/,
-  keyRefused: /Model '(?<model>.+?)' answered HTTP 40[13]/,
-  rateLimited: /Model '(?<model>.+?)' answered HTTP 429/,
-  providerFailed: /Model '(?<model>.+?)' (answered HTTP|failed)/,
-  unreachable: /Model '(?<model>.+?)' cannot be reached/,
-  silent: /Model '(?<model>.+?)' wrote nothing/,
   badSchema: /^output_schema: (?<why>.*)/s,
   badArguments: /does not take these arguments\. (?<why>.*)/s,
   tooManyRounds: /^(max_)?rounds: at most (?<most>\d+)/,
@@ -42,6 +33,16 @@ const KNOWN = Object.entries({
   repeated: /^The same plan had been done/,
   cancelledFirst: /^The run was cancelled first/,
   endedFirst: /^The run ended first/,
+  // These come last, as a warning may quote one.
+  noKey: /Model '(?<model>.+?)' has no key/,
+  noModelHasKey: /^No model has a key/,
+  balance: /Model '(?<model>.+?)' .*Check the account's balance/,
+  tooLong: /Shorten the message/,
+  keyRefused: /Model '(?<model>.+?)' answered HTTP 40[13]/,
+  rateLimited: /Model '(?<model>.+?)' answered HTTP 429/,
+  providerFailed: /Model '(?<model>.+?)' (answered HTTP|failed)/,
+  unreachable: /Model '(?<model>.+?)' cannot be reached/,
+  silent: /Model '(?<model>.+?)' wrote nothing/,
 });
 const FOR_PROGRAMMERS = new RegExp(
   String.raw`(^|[\s(])/[a-z]|\x60|\b(limits|budget)\.\w|\bmax_\w|_(names?|ids?|tokens|url|key|plans|calls|schema|on)\b`,
@@ -70,7 +71,10 @@ function plain(text) {
 }
 
 /** A warning, or the reason why a task was not run. */
-export const reworded = (text) => known(text) ?? (plain(text) || t("said.other"));
+export function reworded(text) {
+  const theirs = plain(text);
+  return known(text) ?? (language === "en" && theirs ? theirs : `${t("said.other")} ${theirs}`);
+}
 
 /** Takes a refusal, or a turn or run that has failed. Gives one line, and any detail that belongs under it. */
 export function explained({ status, error, detail }) {

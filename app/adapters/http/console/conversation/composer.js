@@ -6,43 +6,58 @@ import { Draft } from "../drafts.js";
 import { Attachments } from "../files.js";
 import { field, form } from "../forms.js";
 import { t } from "../language.js";
-import { PLANNERS, approvalCheck, budgetFields, conductIn, questionsCheck, schemaField } from "../options.js";
+import {
+  PLANNERS,
+  approvalCheck,
+  budgetFields,
+  capBudget,
+  conductIn,
+  questionsCheck,
+  schemaField,
+} from "../options.js";
 import { folded, primary } from "../parts.js";
 
 export class Composer {
   #label = h("span");
   #text = h("textarea", { name: "message", rows: 1, required: true, "data-enter-sends": true });
   #submit = primary("");
-  #start = runStarter();
+  #start;
   #exchange;
   #started;
   #attachments;
   #options;
   #draft;
 
-  /** `exchange` is the conversation's last, and `started` its first event. `onStart` gets the next run's id. */
-  constructor(exchange, started, onStart) {
+  /** `exchange` is the conversation's last, and `started` its first event. The conversation is told of the next run. */
+  constructor(exchange, started, { ceiling, add }) {
     this.#exchange = exchange;
     this.#started = started;
     this.#draft = new Draft(`follow-up ${exchange.run.conversation_id}`);
+    // What was typed stays, while the options become those of the latest run.
+    if (this.#draft.get("after") !== started.run_id) this.#keepOnly("message=", "files");
+    this.#start = runStarter(this.#draft);
     this.#attachments = new Attachments(this.#draft);
     this.#options = folded(
       t("composer.options"),
       PLANNERS.includes(started.strategy) && approvalCheck(started.approve_plans),
       questionsCheck(started.ask_user),
-      budgetFields(started.budget),
+      capBudget(budgetFields(started.budget), ceiling),
       schemaField(started.output_schema),
     );
-    const send = (data) => (exchange.hasEnded ? this.#ask(data, onStart) : this.#steer(data));
+    const send = (data) => (exchange.hasEnded ? this.#ask(data, add) : this.#steer(data));
     const fields = [field(this.#label, this.#text), this.#attachments.element, this.#options];
     this.element = form(
-      { class: "card composer", draft: this.#draft },
+      { class: "card composer", draft: this.#draft, keepsDraft: true },
       send,
       fields,
       this.#attachments.button,
       this.#submit,
     );
     this.#attachments.listenOn(this.element);
+    // What a draft has changed must not act from out of sight.
+    const isChanged = (each) =>
+      each.type === "checkbox" ? each.checked !== each.defaultChecked : each.value !== each.defaultValue;
+    this.#options.open = [...this.#options.querySelectorAll("[name]")].some(isChanged);
     this.draw();
   }
 
@@ -82,5 +97,12 @@ export class Composer {
   async #steer(data) {
     await post(at(RUNS, this.#started.run_id, "messages"), { message: data.get("message") });
     this.#text.value = "";
+    this.#draft.keep(this.element);
+  }
+
+  #keepOnly(...names) {
+    const kept = names.map((name) => [name, this.#draft.get(name)]);
+    this.#draft.clear();
+    this.#draft.set({ ...Object.fromEntries(kept), after: this.#started.run_id });
   }
 }

@@ -42,7 +42,7 @@ export class Exchange {
   #isRetried;
   #hasNews = false;
 
-  /** `run` is what the server's `GET` gives. `conversation` has `signal`, `models`, `add(runId)` and `onEnd()`. */
+  /** `run` is what the server's `GET` gives. `conversation` is the one that shows it. */
   constructor(run, conversation, isRetried) {
     this.run = run;
     this.#conversation = conversation;
@@ -190,9 +190,8 @@ export class Exchange {
 
   #drawEnd() {
     const { run } = this;
-    const { models, add } = this.#conversation;
     fill(this.#outcome, outcome(run));
-    fill(this.#retry, run.status !== "succeeded" && !this.#isRetried && retryForm(run, models, add));
+    fill(this.#retry, run.status !== "succeeded" && !this.#isRetried && retryForm(run, this.#conversation));
   }
 }
 

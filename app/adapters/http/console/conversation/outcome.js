@@ -6,7 +6,7 @@ import { fileList, save } from "../files.js";
 import { field, form } from "../forms.js";
 import { hasWords, listOf, number, t } from "../language.js";
 import { markdown } from "../markdown.js";
-import { budgetFields, budgetIn, modelSelect } from "../options.js";
+import { budgetFields, budgetIn, capBudget, modelSelect } from "../options.js";
 import { button, folded, hint, longText, notice, primary } from "../parts.js";
 import { explained, reworded } from "../problems.js";
 import { limitText } from "./figures.js";
@@ -33,7 +33,7 @@ function earlyStop({ stop_reason: reason, budget }) {
 }
 
 function cautions(run) {
-  const tasks = run.turns.filter((turn) => turn.part === "task");
+  const tasks = run.turns.filter((turn) => turn.part === "task" && !turn.parent);
   const isUnaided = tasks.length > 0 && tasks.every((turn) => turn.status !== "succeeded");
   const lines = [earlyStop(run), ...warnings(run)].filter(Boolean);
   return (isUnaided || lines.length > 0) && notice("warning", t(isUnaided ? "run.unaided" : "run.cautions"), lines);
@@ -110,18 +110,18 @@ function verdict({ winner, strategy }) {
   );
 }
 
-/** The budget is always in view where it has stopped the run. `onStart` gets the id of the retry. */
-export function retryForm(run, models, onStart) {
+/** The budget is always in view where it has stopped the run. The conversation is told of the retry. */
+export function retryForm(run, { models, ceiling, add }) {
   const changes = folded(
     t("retry.change"),
-    budgetFields(run.budget),
+    capBudget(budgetFields(run.budget), ceiling),
     field(t("ask.model"), modelSelect(models, t("retry.sameModel"))),
   );
   changes.open = Boolean(run.budget.spent) || run.stop_reason === "budget" || run.error === "out of time";
 
   async function retry(data) {
     const body = { budget: budgetIn(data), model: data.get("model") || null };
-    await onStart((await post(at(RUNS, run.run_id, "retry"), body)).run_id);
+    await add((await post(at(RUNS, run.run_id, "retry"), body)).run_id);
   }
 
   return form(

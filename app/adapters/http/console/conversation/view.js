@@ -6,7 +6,7 @@ import { guarded } from "../forms.js";
 import { t } from "../language.js";
 import { button, title } from "../parts.js";
 import { startOf } from "../run/events.js";
-import { go } from "../session.js";
+import { go, refresh } from "../session.js";
 import { Composer } from "./composer.js";
 import { Exchange } from "./exchange.js";
 
@@ -21,7 +21,8 @@ export async function runView(place) {
 }
 
 async function show({ signal, shown }, id, runId) {
-  const conversation = new Conversation(id, signal, (await get("api/models", signal)).models);
+  const [{ models }, { teams }] = await Promise.all([get("api/models", signal), get("api/multi-agent/teams", signal)]);
+  const conversation = new Conversation(id, signal, models, teams);
   await conversation.load();
   const [first, last] = [conversation.exchanges[0], conversation.exchanges.at(-1)];
   const named = conversation.exchanges.find(({ run }) => run.run_id === runId);
@@ -32,6 +33,8 @@ async function show({ signal, shown }, id, runId) {
 
 class Conversation {
   exchanges = [];
+  /** The budget of its named team, if it has one. */
+  ceiling;
   #list = h("div", { class: "exchanges" });
   #outlet = h("div", { class: "outlet" });
   #earlier = button(
@@ -42,8 +45,8 @@ class Conversation {
   #query;
   #composer;
 
-  constructor(id, signal, models) {
-    Object.assign(this, { id, signal, models });
+  constructor(id, signal, models, teams) {
+    Object.assign(this, { id, signal, models, teams });
     this.#query = new URLSearchParams({ conversation_id: id, limit: PAGE });
   }
 
@@ -62,8 +65,10 @@ class Conversation {
     await this.#drawComposer();
   }
 
-  /** Shows a run that has just been started in it. */
-  add = async (runId) => {
+  /** Shows a run that has just been started in it. A failure here must not look as if it had not started. */
+  add = (runId) => this.#add(runId).catch(() => this.signal.aborted || refresh());
+
+  async #add(runId) {
     const run = await get(at(RUNS, runId), this.signal);
     for (const each of this.exchanges) each.giveWayTo(run);
     // Another tab may have started the same retry.
@@ -75,13 +80,14 @@ class Conversation {
     this.exchanges.at(-1).unfold();
     this.exchanges.at(-1).element.scrollIntoView();
     this.#composer.focus();
-  };
+  }
 
   onEnd = () => this.#composer?.draw();
 
   /** Gives the latest of the exchanges that it has added. */
   async #loadEarlier() {
     const page = await get(`${RUNS}?${this.#query}`, this.signal);
+    if (!this.exchanges.length) this.ceiling = this.teams.find(({ name }) => name === page.runs[0]?.team)?.budget;
     const runs = await Promise.all(page.runs.toReversed().map((each) => get(at(RUNS, each.run_id), this.signal)));
     const retried = new Set([...runs, ...this.exchanges.map(({ run }) => run)].map((run) => run.retry_of));
     const added = runs.map((run) => new Exchange(run, this, retried.has(run.run_id)));
@@ -94,7 +100,7 @@ class Conversation {
 
   async #drawComposer() {
     const last = this.exchanges.at(-1);
-    this.#composer = new Composer(last, await startOf(last.run.run_id, this.signal), this.add);
+    this.#composer = new Composer(last, await startOf(last.run.run_id, this.signal), this);
     fill(this.#footer, this.#composer.element);
   }
 

@@ -43,7 +43,7 @@ export class Lanes {
   }
 
   #begin(event, earlier) {
-    const turn = new Turn(event);
+    const turn = new Turn(this.#state.turns.get(event.turn_id));
     const lane = this.#lane(event.agent);
     this.#turns.set(event.turn_id, turn);
     // A new attempt replaces the text of the one before.

@@ -12,7 +12,7 @@ export function stageOf({ part, round }) {
   return round ? t(part === "step" ? "rounds.step" : "rounds.round", { round }) : partOf({ part });
 }
 
-export const partOf = ({ part }) => (hasWords(`part.${part}`) ? t(`part.${part}`) : (part ?? t("part.answer")));
+export const partOf = ({ part }) => (hasWords(`part.${part}`) ? t(`part.${part}`) : part);
 
 export function rounds(state, notRun) {
   const stages = Map.groupBy(

@@ -38,6 +38,8 @@ export class RunState {
         const from = event.resumed && turn ? turn.from : this.#atWork(time);
         this.turns.set(event.turn_id, {
           ...event,
+          ...(event.part ? null : this.#labelsOf(event, turn)),
+          ...(event.part === "revision" && { round: null }), // Its number counts revisions.
           from,
           to: null,
           status: "running",
@@ -129,6 +131,18 @@ export class RunState {
   hueOf(agent) {
     if (!this.#hues.has(agent)) this.#hues.set(agent, HUES[this.#hues.size % HUES.length]);
     return this.#hues.get(agent);
+  }
+
+  /** Release 0.1.0 stored none. A task is then known by its agent and its text. */
+  #labelsOf({ agent, message, leads }, earlier) {
+    if (earlier) return { part: earlier.part, round: earlier.round, task_id: earlier.task_id };
+    const round = this.plans.size;
+    if (leads) return { part: "lead", round: round + 1 };
+    const { planned } = this.tasksOf(round, []);
+    const text = message.replace(/^…|…$/g, "");
+    const isIt = ({ task }) => (text === message ? task === text : task.includes(text));
+    const at = planned.findIndex((each) => each.status === "pending" && each.agent === agent && isIt(each));
+    return at < 0 ? { part: "reply" } : { part: "task", round, task_id: planned[at].id ?? String(at + 1) };
   }
 
   #pendingOf(turn) {

@@ -54,7 +54,11 @@ export async function agentView({ id: name, signal }) {
     "fieldset",
     { disabled: !editable },
     !name && field(t("agent.name"), newName, t("agent.nameHelp")),
-    field(t("agent.description"), h("input", { name: "description", value: agent.description }), t("agent.duties")),
+    field(
+      t("agent.description"),
+      h("textarea", { name: "description", rows: 2 }, agent.description),
+      t("agent.duties"),
+    ),
     field(t("agent.soul"), h("textarea", { name: "soul", rows: 7 }, agent.soul)),
     field(t("ask.model"), modelSelect([...models, ...goneModel], t("agent.defaultModel"), agent.model ?? "")),
     leads && hint(t("agent.leads")),

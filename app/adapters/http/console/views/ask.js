@@ -35,8 +35,8 @@ export async function askView({ signal }) {
 }
 
 function askForm(agents, teams, models) {
-  const start = runStarter();
   const draft = new Draft("ask");
+  const start = runStarter(draft);
   const specialists = agents.filter(isSpecialist);
   const attachments = new Attachments(draft);
   const question = h("textarea", { name: "message", rows: 4, required: true, "data-first": true });
@@ -59,6 +59,7 @@ function askForm(agents, teams, models) {
   const aboutKeys = h("div", { class: "outlet" });
   const approve = options.approvalCheck();
   const askUser = options.questionsCheck();
+  const budget = options.budgetFields();
 
   const chosenTeam = () => teams.find(({ name }) => name === team.value);
   const chosenAgents = () =>
@@ -111,6 +112,7 @@ function askForm(agents, teams, models) {
     aboutStrategy.textContent = t(`strategy.${strategy.value}.about`);
     tuning.show(played(), chosenAgents());
     fillOnChange(aboutKeys, modelsUsed(), () => options.keyWarning(models, modelsUsed()));
+    options.capBudget(budget, chosen?.budget);
     validate(approve.control);
   }
 
@@ -141,7 +143,7 @@ function askForm(agents, teams, models) {
     aboutKeys,
     tuning.element,
     h("div", { class: "checks" }, approve, askUser),
-    folded(t("ask.budget"), options.budgetFields()),
+    folded(t("ask.budget"), budget),
     folded(t("ask.typed"), options.schemaField()),
   ];
   const element = form({ class: "card", draft, oninput: showChoices }, submit, fields, primary(t("ask.submit")));

@@ -11,6 +11,9 @@ import { link } from "../session.js";
 const STATUSES = ["running", "waiting", "succeeded", "failed", "cancelled"];
 const TYPING_PAUSE = 250;
 
+// The list does not know for whom a run waits.
+const listed = (status) => (status === "waiting" ? "paused" : status);
+
 export async function conversationsView({ query, signal, shown }) {
   const list = h("ul", { class: "list", onclick: (event) => keepPlace(event.target.closest("a")) });
   const outlet = h("div", { class: "outlet" });
@@ -26,7 +29,7 @@ export async function conversationsView({ query, signal, shown }) {
     maxlength: 200,
     value: query.get("q"),
   });
-  const statuses = [["", t("conversations.all")], ...STATUSES.map((each) => [each, t(`status.${each}`)])];
+  const statuses = [["", t("conversations.all")], ...STATUSES.map((each) => [each, t(`status.${listed(each)}`)])];
   const status = select({ "aria-label": t("conversations.filter") }, statuses, query.get("status"));
   const filter = () =>
     new URLSearchParams(Object.entries({ q: words.value.trim(), status: status.value }).filter(([, value]) => value));
@@ -95,5 +98,5 @@ function row({ conversation_id: id, message, runs, last_run: last }) {
     runs > 1 && t("conversations.runs", { runs }),
   ];
   const text = h("span", {}, h("span", { class: "line" }, message), h("small", {}, about.filter(Boolean).join(" · ")));
-  return h("li", {}, h("a", { href: link("conversation", id) }, text, pill(statusOf(last))));
+  return h("li", {}, h("a", { href: link("conversation", id) }, text, pill(listed(statusOf(last)))));
 }

@@ -126,6 +126,7 @@ export default {
   "fault.stranger": "{name} is not among the chosen agents.",
   "fault.tooFew": "Pick more agents: this strategy needs {count}.",
   "fault.noPlan": "This would run as {strategy}, which makes no plan to show you. Untick this, or choose Leader or Supervisor.",
+  "fault.aboveTeam": "This team allows {most} at most. Only whoever runs the server can raise that.",
   "fault.noTasks": "A plan needs a task. Add one, or reject the plan.",
   "fault.unknownTask": "There is no task {id}.",
   "fault.cycle": "This task would wait for itself.",
@@ -173,6 +174,7 @@ export default {
   "budget.max_cost": "Cost",
   "budget.max_seconds": "Seconds",
   "budget.none": "No limit",
+  "budget.teams": "The team's: {most}",
   "budget.reached": "(reached)",
 
   "option.default": "Default",
@@ -305,6 +307,7 @@ export default {
   "part.statement": "Statement",
   "part.answer": "Answer",
   "part.step": "Reply",
+  "part.reply": "Reply",
   "part.draft": "Draft",
   "part.revision": "Revision",
 
@@ -324,6 +327,8 @@ export default {
   "pending.question": "{agent} has a question",
   "pending.byProgram": "The program that started this run makes this call.",
   "pending.byRole": "Only someone with the role {role} can decide this. It is in their inbox.",
+  "pending.tooLate": "Your decision came too late, and did not count.",
+  "pending.tooLateNext": "This had been decided or withdrawn already.",
   "pending.notGiven": "Not given",
   "pending.feedback": "Feedback",
   "pending.feedbackHelp": "Optional. The agent reads it, whichever way you decide.",

@@ -126,6 +126,7 @@ export default {
   "fault.stranger": "{name} 不在所选的智能体之中。",
   "fault.tooFew": "请多选一些智能体：此策略需要 {count} 个。",
   "fault.noPlan": "本次将按“{strategy}”运行，它没有可供审批的计划。请取消勾选，或改用“总控”或“主管”。",
+  "fault.aboveTeam": "该团队的上限是 {most}。只有服务器的管理者才能提高。",
   "fault.noTasks": "计划至少需要一项任务。请添加，或驳回计划。",
   "fault.unknownTask": "没有任务 {id}。",
   "fault.cycle": "此任务会等待它自己。",
@@ -173,6 +174,7 @@ export default {
   "budget.max_cost": "费用",
   "budget.max_seconds": "秒数",
   "budget.none": "不限",
+  "budget.teams": "团队上限：{most}",
   "budget.reached": "（已达到）",
 
   "option.default": "默认",
@@ -305,6 +307,7 @@ export default {
   "part.statement": "陈述",
   "part.answer": "回答",
   "part.step": "回复",
+  "part.reply": "回复",
   "part.draft": "草稿",
   "part.revision": "修订",
 
@@ -324,6 +327,8 @@ export default {
   "pending.question": "{agent} 有一个问题",
   "pending.byProgram": "此调用由发起该任务的程序执行。",
   "pending.byRole": "只有{role}才能决定，此事项已在其待办中。",
+  "pending.tooLate": "你的决定来得太晚，没有生效。",
+  "pending.tooLateNext": "此事项此前已被决定或撤回。",
   "pending.notGiven": "未提供",
   "pending.feedback": "意见",
   "pending.feedbackHelp": "选填。无论批准还是驳回，智能体都会看到。",
