@@ -11,7 +11,9 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from playwright.async_api import expect
 
+from tests.support.browser import sign_in
 from tests.support.client import RUNS, Run
 from tests.support.processes import ROOT
 from tests.support.scripted_model import dispatches, says
@@ -113,6 +115,22 @@ async def test_its_runs_open_whole_and_finish_as_if_nothing_had_happened(start, 
         assert finished
         if job == "supervisor":
             assert _by_task(done[job]) == _by_task(fresh)
+
+
+async def test_the_console_shows_its_rounds_and_tasks(page, start, model, home, database):
+    restore(home, database)
+    model.script_by_rule(**dict.fromkeys(("leader", *AGENTS), reply_to))
+    gateway = await start(specialists=AGENTS)
+    await sign_in(page, f"{gateway.url}/#/conversations")
+    await page.get_by_role("link", name="Job-finished").click()
+    await page.get_by_text("The team's work").click()
+    await expect(page.locator(".rounds h3")).to_have_text(["Round 1", "Round 2"])
+    await expect(page.locator(".rounds ul li", has_text="Topic-one")).to_have_text("researcherTopic-oneDone")
+    await page.go_back()
+    await page.get_by_role("link", name="Job-supervisor").click()
+    await expect(page.locator(".answer")).to_be_visible()
+    await page.locator(".work").evaluate("fold => fold.open = true")
+    await expect(page.locator(".graph .pill")).to_have_text(["Done"] * len(CHAINS))
 
 
 def _by_task(run):

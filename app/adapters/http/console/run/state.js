@@ -133,7 +133,7 @@ export class RunState {
     return this.#hues.get(agent);
   }
 
-  /** Release 0.1.0 stored none. A task is then known by its agent and its text. */
+  /** Release 0.1.0 stored none. A task is then known by its agent, its text and the tasks that it waited for. */
   #labelsOf({ agent, message, leads }, earlier) {
     if (earlier) return { part: earlier.part, round: earlier.round, task_id: earlier.task_id };
     const round = this.plans.size;
@@ -141,7 +141,9 @@ export class RunState {
     const { planned } = this.tasksOf(round, []);
     const text = message.replace(/^…|…$/g, "");
     const isIt = ({ task }) => (text === message ? task === text : task.includes(text));
-    const at = planned.findIndex((each) => each.status === "pending" && each.agent === agent && isIt(each));
+    const open = planned.filter(({ status }) => status === "pending" || status === "running");
+    const isReady = (task) => task.status === "pending" && !open.some(({ id }) => task.depends_on?.includes(id));
+    const at = planned.findIndex((each) => each.agent === agent && isIt(each) && isReady(each));
     return at < 0 ? { part: "reply" } : { part: "task", round, task_id: planned[at].id ?? String(at + 1) };
   }
 
