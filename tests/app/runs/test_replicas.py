@@ -137,7 +137,8 @@ async def test_the_routers_queues_and_cancels_cross_replicas(replicas, model):
     go.set()
     await asyncio.gather(read(first), second, leading)
     assert [text for text in await other.contents("writer") if "总控" not in text] == ["t1", "One", "t2", "Two"]
-    assert [said in model.calls[-1].text for said in ("为: One", "为: Two", "cancelled")] == [True] * 3
+    assert model.calls[-1].results == ["One", "Two"]
+    assert "cancelled" in model.calls[-1].text
 
 
 async def test_while_the_database_is_away_new_work_is_refused_and_runs_go_on_once_it_is_back(replicas, model, database):

@@ -57,7 +57,7 @@ async def test_ten_specialists_finishing_at_once_for_three_rounds_are_each_heard
         so_far += [f"r{number}-{name}" for name in names]
         await team.turn(LEADER)
         assert heard_in(model.calls_of("leader")[number]) == expected_by(LEADER)
-    model.script(**{name: says("Seen") for name in names})
+    model.script(**{name: says("Seen", after=together) for name in names})
     await asyncio.gather(*(team.turn(name) for name in names))
     for name in names:
         assert heard_in(model.calls_of(name)[3]) == expected_by(name)
