@@ -37,9 +37,9 @@ async def test_they_go_in_order_of_arrival_and_the_queue_is_outside_their_time(a
     go = asyncio.Event()
     model.script(says("First", after=go), says("Third"))
     first, second = [await ada.start(thread_ids=team.threads) for _ in range(2)]
-    third = await ada.start(thread_ids=team.threads, budget={"max_seconds": 1})
+    third = await ada.start(thread_ids=team.threads, budget={"max_seconds": 3})
     assert ((await third.get())["status"], (await second.cancel())["turns"]) == ("running", [])
-    await asyncio.sleep(1)
+    await asyncio.sleep(3)
     assert (await third.get())["turns"] == []
     go.set()
     assert [((done := await run.outcome())["final"], done["stop_reason"]) for run in (first, third)] == [
