@@ -14,11 +14,11 @@ from itertools import count
 from typing import IO
 
 from pydantic import Field
-from sqlalchemy import Connection
 
 from app.errors import BadRequest, GatewayError, NotFound, TooLarge, TooMany
 from app.settings import Settings
 from app.store import files as stored
+from app.store.connection import Connection, Keys
 from app.store.database import Database
 from muster.files.reading import FileError, FileInfo, clean_name, examined, text_parts
 from muster.files.store import MAX_FILES, File, FileStore
@@ -121,13 +121,13 @@ class Files:
             yield part
 
     async def delete(self, owner: str, file_id: str) -> None:
-        await self.database.write(lambda db: stored.remove(db, owned_files(db, owner, [file_id])[0].id))
+        await self.database.write_on([file_id], lambda db: stored.remove(db, owned_files(db, owner, [file_id])[0].id))
 
     async def purge(self) -> None:
         """Remove what has been discarded, and what a process that died had begun to write."""
         begun_before = time.time() - _ABANDONED_SECONDS
-        while await self.database.read(stored.first_to_purge, begun_before):
-            await self.database.write(stored.purge_one, begun_before)
+        while file_id := await self.database.read(stored.first_to_purge, begun_before):
+            await self.database.write_on([file_id], stored.purge, file_id, begun_before)
 
     async def save(
         self,
@@ -136,6 +136,7 @@ class Files:
         content: IO[bytes],
         text: IO[bytes],
         conversation: Callable[[Connection], str] | None = None,
+        keys: Keys = (),
     ) -> None:
         """Store a file, and give it to a conversation. Doing that again with the same id adds nothing."""
 
@@ -155,21 +156,21 @@ class Files:
 
         async with self._writers:
             try:
-                await self.database.write(begin)
+                await self.database.write_on([file.id, owner], begin)
                 content.seek(0)
                 await self._add_parts(file, "content", iter(partial(content.read, _PART_BYTES), b""))
                 await self._add_parts(file, "text", text_parts(text))
-                await self.database.write(finish)
+                await self.database.write_on([file.id, *keys], finish)
             except GatewayError:
                 with suppress(GatewayError):
-                    await self.database.write(stored.give_up, file.id)
+                    await self.database.write_on([file.id], stored.give_up, file.id)
                 raise
 
     async def _add_parts(self, file: FileInfo, kind: stored.Kind, parts: Iterator[bytes]) -> None:
         for number in count():
             if not (data := await asyncio.to_thread(next, parts, b"")):
                 return
-            if not await self.database.write(stored.add_part, file.id, kind, number, data):
+            if not await self.database.write_on([file.id], stored.add_part, file.id, kind, number, data):
                 raise UnknownFile(file.id)
 
     def _check_size(self, size: float, used: int) -> None:
@@ -180,14 +181,19 @@ class Files:
 
 
 class ConversationFiles(FileStore):
-    """The files of one conversation, for its agents. `conversation` gives its id, within a write."""
+    """The files of one conversation, for its agents. `conversation` gives its id, within a write on `keys`."""
 
     def __init__(
-        self, files: Files, owner: str, listed: Sequence[FileInfo], conversation: Callable[[Connection], str]
+        self,
+        files: Files,
+        owner: str,
+        listed: Sequence[FileInfo],
+        conversation: Callable[[Connection], str],
+        keys: Keys = (),
     ) -> None:
         super().__init__(files.limits, listed)
         self.folder = files.folder
-        self._files, self._owner, self._conversation = files, owner, conversation
+        self._files, self._owner, self._conversation, self._keys = files, owner, conversation, keys
 
     async def content(self, file: FileInfo) -> bytes:
         try:
@@ -202,7 +208,7 @@ class ConversationFiles(FileStore):
 
     async def _save(self, file: FileInfo, content: IO[bytes], text: IO[bytes]) -> None:
         try:
-            await self._files.save(self._owner, file, content, text, self._conversation)
+            await self._files.save(self._owner, file, content, text, self._conversation, self._keys)
         except (NoRoom, UnknownFile) as refusal:
             raise FileError(str(refusal)) from None
 

@@ -12,7 +12,7 @@ from functools import partial
 
 from app.store import processes
 from app.store.database import Database
-from app.store.transactions import DatabaseAway, Mode
+from app.store.transactions import DatabaseAway
 
 _LAST_BEAT_SECONDS = 1
 
@@ -63,7 +63,7 @@ class Heartbeat:
 
     def _beat(self, *, last: bool = False) -> None:
         with suppress(DatabaseAway):  # That has been logged, and the gap tells of it.
-            self._transactions.run(Mode.WRITE, partial(processes.beat, process=self.id, last=last))
+            self._transactions.run(partial(processes.beat, process=self.id, last=last), writes=True)
             now = time.monotonic()
             if now - self._beat_at > self._lost_after * 0.75:
                 self._faltered_at = now

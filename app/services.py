@@ -186,4 +186,5 @@ async def open_tokens(settings: Settings) -> AsyncIterator[Tokens]:
 
 
 def open_store(settings: Settings) -> AbstractAsyncContextManager[Database]:
-    return open_database(settings.data_dir, settings.database_url.get_secret_value() if settings.database_url else None)
+    url = settings.database_url.get_secret_value() if settings.database_url else None
+    return open_database(settings.data_dir, url, settings.limits.database_writers)

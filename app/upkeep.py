@@ -6,14 +6,13 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
-
 from app.auth.caller import Caller
 from app.errors import GatewayError, NotFound
 from app.files import Files
 from app.runs.service import Runs
 from app.settings import Retention
 from app.store import callers, files, runs, threads, turns
+from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
 from app.teams.threads import ThreadAccess
 from app.upstream.protocol import Catalog
@@ -41,8 +40,8 @@ class Upkeep:
 
     async def expire(self) -> None:
         if days := self.retention.run_days:
-            while await self.database.write(_remove_runs, time.time() - days * _DAY_SECONDS):
-                pass
+            while old := await self.database.read(runs.ended_before, time.time() - days * _DAY_SECONDS, _AT_ONCE):
+                await self.database.write_on([*old, DELETIONS], runs.remove, old)
         if days := self.retention.thread_days:
             await self._expire_threads(time.time() - days * _DAY_SECONDS)
         if days := self.retention.file_days:
@@ -62,6 +61,8 @@ class Upkeep:
         for name in await self.database.read(callers.agent_names, caller.id):
             with suppress(NotFound):
                 await self.catalog.delete_agent(caller, name)
+        while rows := await self.database.read(runs.newest, caller.id, None, _AT_ONCE):
+            await self.database.write(runs.remove, [row.id for row in rows])
         await self.database.write(callers.remove, caller.id)
         await self.files.purge()
 
@@ -77,11 +78,6 @@ class Upkeep:
                         pass  # Another replica was quicker.
                     except GatewayError as error:
                         logger.warning("Thread %r has expired, and stays for now: %r", row.id, str(error))
-
-
-def _remove_runs(db: Connection, ended_before: float) -> int:
-    runs.remove(db, old := runs.ended_before(db, ended_before, _AT_ONCE))
-    return len(old)
 
 
 def _is_unused(db: Connection, thread_id: str, owner: str, since: float) -> bool:

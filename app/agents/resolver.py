@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
-from sqlalchemy import Connection
 
 from app.agents.factory import (
     Blueprint,
@@ -21,6 +20,7 @@ from app.errors import BadRequest, Forbidden, UpstreamError
 from app.settings import Settings, name_key
 from app.store import agents as created
 from app.store import registrations, sessions
+from app.store.connection import Connection
 from app.store.database import Database
 from app.store.registrations import SHARED, Registration
 from app.store.sealing import Sealer

@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.auth.caller import Caller
 from app.errors import BadRequest, Conflict, Forbidden, NotFound
 from app.settings import Settings, name_key
 from app.store import agents as stored
+from app.store.connection import Connection, Row
 from app.store.database import Database
 from muster.agents.kinds import AgentConfig
 from muster.security import Role
@@ -117,7 +116,7 @@ def _fields(profile: AgentProfile) -> dict[str, Any]:
     return {name: getattr(profile, name) for name in ("description", "model", "skills", "soul", "tools", "write_files")}
 
 
-def _stored_profile(row: Row[Any]) -> AgentProfile:
+def _stored_profile(row: Row) -> AgentProfile:
     return AgentProfile(row.name, shared=row.shared, creator=row.owner, **row.profile)
 
 

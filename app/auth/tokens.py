@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from jose import ExpiredSignatureError, JOSEError, jwk, jwt
-from sqlalchemy import Row
 
 from app.auth.caller import Caller, Source
 from app.auth.directory import Directory
@@ -18,6 +17,7 @@ from app.auth.issuer import Issuer
 from app.errors import ExpiredToken, InvalidToken, Unauthorized
 from app.settings import Settings
 from app.store import tokens as stored
+from app.store.connection import Row
 from app.store.database import Database
 from muster.security import Role
 
@@ -76,7 +76,7 @@ class Tokens:
         await self._database.write(stored.add, token_id, name, role)
         return self._sign(Source.TOKEN, name, _LASTING_SECONDS, {"jti": token_id})
 
-    async def made(self) -> Sequence[Row[Any]]:
+    async def made(self) -> Sequence[Row]:
         """The `name`, `role` and `created_at` of each."""
         return await self._database.read(stored.oldest_first)
 

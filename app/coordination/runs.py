@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from sqlalchemy import Connection
-
 from app.agents.resolver import AgentResolver, Place
 from app.capacity import Capacity
 from app.coordination.sessions import Sessions
@@ -18,6 +16,7 @@ from app.observing import activity, ids
 from app.periodic import every
 from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
+from app.store.connection import Connection
 from app.store.database import Database
 from app.workload import Interrupted, Stopper, Workload
 from muster import telemetry
@@ -98,8 +97,14 @@ class BlockingRuns:
         self._capacity.govern(execution.context, place.owner, place.scope)
         journal = execution.context.journal = MemoryJournal()
         try:
-            await self._database.write(
-                traces.begin, place.owner, place.scope, trace.summary(), _details(trace), self._heartbeat.id
+            await self._database.write_on(
+                [trace.run_id],
+                traces.begin,
+                place.owner,
+                place.scope,
+                trace.summary(),
+                _details(trace),
+                self._heartbeat.id,
             )
             with telemetry.run_span(trace.strategy, trace.run_id) as span:
                 result = await execution.result()
@@ -122,13 +127,13 @@ class BlockingRuns:
 
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
-            spending.add(db, place.owner, journal.bills)
             if place.is_there(db):
                 memories.add(db, place.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
                 tallies.add(db, place.team_scope, journal.state)
+            spending.add(db, place.owner, journal.bills)
 
         try:
-            await self._database.write(store)
+            await self._database.write_on([trace.run_id, place.scope], store)
         except Exception as error:
             logger.error("Run %s was not stored: %s", trace.run_id, presentable(error))
             return False
@@ -137,11 +142,13 @@ class BlockingRuns:
     async def _touch_sessions(self) -> None:
         """A session is not idle while it has a run."""
         if scopes := {place.scope for place in self._under_way.values() if place.session_id}:
-            await self._database.write(sessions.touch, scopes)
+            await self._database.write_on(scopes, sessions.touch, scopes)
 
     async def _tidy(self) -> None:
         await self._sessions.clean_up()
-        await self._database.write(traces.prune, self._limits.traces, time.time() - self._limits.trace_days * 86_400)
+        await self._database.write_on(
+            (), traces.prune, self._limits.traces, time.time() - self._limits.trace_days * 86_400
+        )
 
 
 def _details(trace: Trace) -> str:

@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection
-
 from app.agents.factory import Blueprint, open_history
 from app.agents.resolver import AgentResolver, Place
 from app.auth.caller import Caller
@@ -21,6 +19,7 @@ from app.errors import BadRequest, Conflict, NotFound, as_gateway_errors
 from app.heartbeat import Heartbeat
 from app.settings import Settings
 from app.store import registrations, tallies
+from app.store.connection import Connection
 from app.store.database import Database
 from app.store.registrations import SHARED, Registration
 from app.workload import Workload

@@ -3,13 +3,12 @@
 import time
 from typing import Any
 
-from sqlalchemy import Connection
-
 from app.agents.resolver import AgentResolver, Place
 from app.errors import BadRequest, NotFound
 from app.settings import Limits
 from app.store import registrations
 from app.store import sessions as stored
+from app.store.connection import Connection
 from app.store.database import Database
 
 
@@ -28,7 +27,7 @@ class Sessions:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)
             return Place(owner, session_id, scope, registrations.read(db, scope))
 
-        return await self._database.write(enter)
+        return await self._database.write_on([owner], enter)
 
     async def count(self, owner: str | None) -> int:
         """Of one caller, or of all."""
@@ -47,7 +46,7 @@ class Sessions:
 
     async def clean_up(self) -> list[str]:
         """Remove those that have expired, and give their ids."""
-        return await self._database.write(stored.remove_expired, self._idle_since())
+        return await self._database.write_on((), stored.remove_expired, self._idle_since())
 
     async def delete(self, session_id: str, owner: str | None) -> None:
         def delete(db: Connection) -> None:

@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from sqlalchemy import Row
-
 from app.errors import NotFound
 from app.heartbeat import Heartbeat
 from app.store import traces as stored
+from app.store.connection import Row
 from app.store.database import Database
 from muster.observability import local_time
 
@@ -35,7 +34,7 @@ class Traces:
     async def count(self, **wanted: str) -> int:
         return await self._database.read(stored.count, **wanted)
 
-    def _summary(self, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
+    def _summary(self, row: Row) -> dict[str, Any]:
         summary: dict[str, Any] = row.summary | {"owner": row.owner}
         if summary["status"] == "running" and not row.is_alive and not summary.get("durable"):
             return summary | {"status": "error", "error": _LOST, "finished_at": local_time(row.seen_at)}

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row
 
 from app.errors import GatewayError, presentable
 from app.runs.readers import Readers
 from app.store import inputs, journal, outbox, runs, spending
+from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, FencingToken
@@ -30,7 +30,7 @@ from muster.run.views import Pending
 from muster.usage import Usage
 
 _TEXT_SECONDS = 0.08
-"""About how long text waits for more of it. Any other event is stored at once."""
+"""About how long text waits for more of it. Any other event but a turn's start is stored at once."""
 _ESTIMATE_SECONDS = 1
 """How long the estimate of a model call waits for another write to join."""
 _CHARS_SHOWN = 2000
@@ -45,7 +45,7 @@ class Suspended(HandedOver):
         self.until = until
 
 
-def why_lost(row: Row[Any] | None) -> GatewayError:
+def why_lost(row: Row | None) -> GatewayError:
     """Return the reason to stop an attempt that holds this run no more."""
     return Cancelled("The run was cancelled.") if row is None or row.status in FINISHED else HandedOver()
 
@@ -76,7 +76,7 @@ class SqlJournal:
 
     durable = True
 
-    def __init__(self, database: Database, readers: Readers, row: Row[Any], state: RunState, steps: Steps) -> None:
+    def __init__(self, database: Database, readers: Readers, row: Row, state: RunState, steps: Steps) -> None:
         self.token = FencingToken(row.id, row.attempt)
         self.state = state
         self.steps = steps
@@ -90,6 +90,7 @@ class SqlJournal:
         self._is_closed = False
         self._database = database
         self._readers = readers
+        self._keys = runs.keys(row)
         self._owner: str = row.owner
         self._version: int = row.version
         self._last_id: int = row.last_event
@@ -116,7 +117,10 @@ class SqlJournal:
             self._append(event := _as_logged(event))
             self.state.add(event)
             self._index(event)
-            self._write_now()
+            if isinstance(event, events.TurnStarted):  # Whatever the turn does first is stored with this.
+                self._write_within(_TEXT_SECONDS)
+            else:
+                self._write_now()
 
     def receive(self, news: Mapping[int, Input], count: int) -> None:
         """Log what people have sent, given by number. `count` is how many inputs the run has had, with these."""
@@ -167,7 +171,14 @@ class SqlJournal:
         self._batch.columns |= columns
         self._write_now()
 
+    def soon(self, change: Callable[[Connection], object]) -> None:
+        """Make a change with the next transaction, and no later than text would be stored."""
+        self._batch.changes.append(change)
+        self._write_within(_TEXT_SECONDS)
+
     async def flush(self) -> None:
+        if self._batch.events:
+            self._write_now()
         if self._awaited:
             await self._awaited.stored.wait()
         if self._loss:
@@ -247,7 +258,7 @@ class SqlJournal:
     async def _write(self, batch: _Batch) -> None:
         try:
             with self._database.patiently():
-                self._loss = await self._database.write(self._store, batch)
+                self._loss = await self._database.write_on(self._keys, self._store, batch)
         except Exception as error:
             presentable(error)  # For the log. Another attempt takes the run up from what is stored.
             self._loss = HandedOver()

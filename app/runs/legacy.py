@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection
-
 from app.store import turns
+from app.store.connection import Connection
 from muster.context import truncate
 from muster.run import events
 from muster.run.events import REFUSED, TASK, LogEvent, TurnFailed, TurnFinished, TurnStarted

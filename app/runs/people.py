@@ -6,8 +6,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, NotFound
@@ -18,6 +16,7 @@ from app.runs.requests import Decision, PendingDecision
 from app.runs.worker import RunWorker
 from app.settings import Limits
 from app.store import inputs, runs
+from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.runs import FINISHED, Job
 from muster.json_schema import Unverifiable, violations
@@ -32,7 +31,7 @@ _MAX_MESSAGES = 100
 _MAX_RUNS_SEARCHED = 50
 
 _Sent = InputReceived | MessageReceived | PlanDecided
-_Compose = Callable[[Connection], tuple[Row[Any], RunState, Sequence[_Sent]]]
+_Compose = Callable[[Connection], tuple[Row, RunState, Sequence[_Sent]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +75,7 @@ class People:
         if body.arguments is not None:
             await _check_arguments(entry, body.arguments)
 
-        def compose(db: Connection) -> tuple[Row[Any], RunState, list[_Sent]]:
+        def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row, state, entry = _open_entry(db, caller, run_id, entry_id)
             if entry.kind == "plan":
                 return row, state, [decisions.on_plan(state, body, self.limits.plan_tasks, caller.id)]
@@ -84,12 +83,12 @@ class People:
 
         # An approver's own limits have no bearing on somebody else's run.
         async with self.capacity.admission(caller.id) if row.owner == caller.id else nullcontext():
-            state = await self._accept(caller, compose)
+            state = await self._accept(caller, run_id, compose)
         decided = next(each for each in state.decided if each.id == entry_id)
         return RunDecided(**vars(decided), run_id=run_id, warnings=body.warnings)
 
     async def decide_plan(self, caller: Caller, run_id: str, decision: Decision) -> RunView:
-        def compose(db: Connection) -> tuple[Row[Any], RunState, list[_Sent]]:
+        def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row = owned_run(db, caller, run_id)
             if row.status != Status.WAITING:
                 raise NotWaiting(f"This run waits for no decision: its status is {row.status}.")
@@ -99,12 +98,12 @@ class People:
             return row, state, [decisions.on_plan(state, decision, self.limits.plan_tasks, caller.id)]
 
         async with self.capacity.admission(caller.id):
-            return (await self._accept(caller, compose)).view(Conclusion(status=Status.RUNNING))
+            return (await self._accept(caller, run_id, compose)).view(Conclusion(status=Status.RUNNING))
 
     async def steer(self, caller: Caller, run_id: str, message: str) -> Steering:
         """No limit on load refuses this, as it may be meant to stop a tool call."""
 
-        def compose(db: Connection) -> tuple[Row[Any], RunState, list[_Sent]]:
+        def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row = owned_run(db, caller, run_id)
             if row.status in FINISHED:
                 detail = f"This run has finished: its status is {row.status}. Ask again, with `continues`."
@@ -121,13 +120,13 @@ class People:
             added = MessageReceived(id=f"{run_id}-message-{len(state.steering) + 1}", message=message)
             return row, state, [added, *withdrawn]
 
-        added = (await self._accept(caller, compose)).steering[-1]
+        added = (await self._accept(caller, run_id, compose)).steering[-1]
         return Steering(id=added.id, message=added.message)
 
-    async def _accept(self, caller: Caller, compose: _Compose) -> RunState:
+    async def _accept(self, caller: Caller, run_id: str, compose: _Compose) -> RunState:
         """Store what `compose` gives, see to it that the run goes on, and return its new state."""
 
-        def store(db: Connection) -> tuple[Row[Any], RunState, dict[str, Any]]:
+        def store(db: Connection) -> tuple[Row, RunState, dict[str, Any]]:
             row, state, sent = compose(db)
             for event in sent:
                 state.add(event)
@@ -143,14 +142,15 @@ class People:
             return row, state, going_on
 
         await self.worker.queue.open()
-        row, state, going_on = await self.database.write(store)
+        found = await self.database.read(runs.find, run_id)
+        row, state, going_on = await self.database.write_on(runs.keys(found) if found else (), store)
         if going_on:
             self.worker.schedule(Job(row.id, row.leg + 1, row.owner), is_behind=bool(going_on.get("behind")))
         self.worker.readers.tell(row.id)
         await self.worker.pass_inputs(row.id)
         return state
 
-    def _going_on(self, db: Connection, caller: Caller, row: Row[Any], state: RunState) -> dict[str, Any]:
+    def _going_on(self, db: Connection, caller: Caller, row: Row, state: RunState) -> dict[str, Any]:
         """Return the columns that queue a run again, or none where it is under way or due already."""
         now = time.time()
         again = {"leg": row.leg + 1, "due_at": now}
@@ -167,7 +167,7 @@ def _entry_id(event: InputReceived | PlanDecided) -> str:
     return plan_id(event.round) if isinstance(event, PlanDecided) else event.id
 
 
-def _open_entry(db: Connection, caller: Caller, run_id: str, entry_id: str) -> tuple[Row[Any], RunState, Pending]:
+def _open_entry(db: Connection, caller: Caller, run_id: str, entry_id: str) -> tuple[Row, RunState, Pending]:
     """Return an entry that the caller may decide now. Of another's run it learns nothing else."""
     row = runs.find(db, run_id)
     state = records.read_latest(db, row) if row else RunState()

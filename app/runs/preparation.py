@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.agents.factory import UnknownModel
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
@@ -22,6 +20,7 @@ from app.runs.records import Records
 from app.runs.requests import RunRequest, team_named, with_its_team
 from app.runs.threads import RunThreads
 from app.store import files, journal, runs
+from app.store.connection import Connection, Row
 from app.store.turns import Part
 from app.teams.assembly import check_size
 from app.teams.router import Router
@@ -95,7 +94,7 @@ class Preparation:
         settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
         return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
 
-    async def load(self, caller: Caller, row: Row[Any], journal: SqlJournal) -> tuple[Strategy, Run]:
+    async def load(self, caller: Caller, row: Row, journal: SqlJournal) -> tuple[Strategy, Run]:
         """Return a run's strategy, and the run as that sees it, with all that earlier attempts have spent."""
         runner, state = self.router.runner, journal.state
         started, limits = state.started, runner.limits
@@ -243,7 +242,7 @@ def with_the_team_of(request: RunRequest, earlier: RunStarted) -> RunRequest:
     return request.model_copy(update={name: value for name, value in taken.items() if name not in given and value})
 
 
-def _earlier_runs(db: Connection, row: Row[Any]) -> list[tuple[RunStarted, Conclusion]]:
+def _earlier_runs(db: Connection, row: Row) -> list[tuple[RunStarted, Conclusion]]:
     """Return the latest runs of the same conversation that gave an answer, oldest first."""
     rows = runs.newest(
         db, row.owner, row.seq, _MAX_RUNS_RECALLED, conversation_id=row.conversation_id, status=Status.SUCCEEDED

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 # DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
 import sqlalchemy.orm  # noqa: F401
-from sqlalchemy import Row
 
 from app.runs.webhooks import Webhooks
 from app.settings import Limits
 from app.store import health, outbox, runs
+from app.store.connection import Row
 from app.store.database import Database
 from app.store.runs import Job
 from app.workload import Workload
@@ -41,7 +41,7 @@ class RunQueue(Protocol):
     async def deliver(self, run_id: str) -> None:
         """Have some process post the events of that run that wait for its webhook."""
 
-    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
+    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
         """Queue again what those processes had, and those runs in particular."""
 
     async def sweep(self) -> None:
@@ -77,7 +77,7 @@ class LocalQueue:
     async def deliver(self, run_id: str) -> None:
         """That is left to the servers."""
 
-    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
+    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
         """That is left to the servers."""
 
     async def sweep(self) -> None:
@@ -111,7 +111,7 @@ class DbosQueue:
     async def deliver(self, run_id: str) -> None:
         await (await self._launched()).enqueue_deliveries(await self._database.read(outbox.of_run, run_id))
 
-    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row[Any]]) -> None:
+    async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
         if self._workflows:  # Otherwise there is no run.
             await self._workflows.recover(lost_processes)
             await self._workflows.enqueue_missing(orphans)
@@ -138,7 +138,7 @@ class DbosQueue:
 
     async def _launch(self) -> "Workflows":
         # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
-        await self._database.write(health.write_nothing)
+        await self._database.write_on((), health.write_nothing)
         module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(
             self._execute, self._webhooks, self._database.address, self._limits, self._process

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-from sqlalchemy import Connection, Row
 
 from app.errors import NotFound, Unavailable
 from app.store import journal, runs
+from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED
@@ -136,7 +134,7 @@ class Readers:
                                 reader.news.set()
 
 
-def _is_over(row: Row[Any], until_waiting: bool) -> bool:
+def _is_over(row: Row, until_waiting: bool) -> bool:
     return row.status in FINISHED or (until_waiting and row.status == Status.WAITING)
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.errors import NotFound
 from app.runs import legacy
 from app.store import files, inputs, journal, outbox, runs, spending, tallies, traces, turns
+from app.store.connection import Connection, Row
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
 from app.teams.store import Failure, Report, TurnStore
@@ -30,14 +29,14 @@ from muster.usage import Usage, estimate_tokens
 _MESSAGE_SHOWN = 200
 
 
-def owned_run(db: Connection, caller: Caller, run_id: str) -> Row[Any]:
+def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
     row = runs.find(db, run_id)
     if row is None or row.owner != caller.id:
         raise NotFound(f"You have no run {run_id!r}. GET /api/multi-agent/runs lists yours.", phrase="run not found")
     return row
 
 
-def read_log(db: Connection, row: Row[Any]) -> dict[int, LogEvent]:
+def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
     """Return a run's events by id, but for the deltas."""
     log = {stored.id: read_event(stored.data) for stored in journal.milestones(db, row.id)}
     if isinstance(first := log[1], RunStarted) and not first.conversation_id:
@@ -46,7 +45,7 @@ def read_log(db: Connection, row: Row[Any]) -> dict[int, LogEvent]:
     return log
 
 
-def read_state(db: Connection, row: Row[Any]) -> RunState:
+def read_state(db: Connection, row: Row) -> RunState:
     """Deltas are read only for the turns that have not ended."""
     state, starts = RunState(), {}
     for place, event in read_log(db, row).items():
@@ -61,21 +60,21 @@ def read_state(db: Connection, row: Row[Any]) -> RunState:
     return state
 
 
-def read_latest(db: Connection, row: Row[Any]) -> RunState:
+def read_latest(db: Connection, row: Row) -> RunState:
     """Return the state with the decisions and messages that are accepted, and not yet in the log."""
     state = read_state(db, row)
     _add_inputs(db, row, state)
     return state
 
 
-def _add_inputs(db: Connection, row: Row[Any], state: RunState) -> list[events.Input]:
+def _add_inputs(db: Connection, row: Row, state: RunState) -> list[events.Input]:
     added = [each for each in inputs.after(db, row.id).values() if each.id not in state.received] if row.inputs else []
     for event in added:
         state.add(event)
     return added
 
 
-def read_view(db: Connection, row: Row[Any]) -> RunView:
+def read_view(db: Connection, row: Row) -> RunView:
     if row.status in FINISHED:
         return RunView.model_validate_json(journal.event(db, row.id, row.last_event))
     return read_latest(db, row).view(Conclusion(status=row.status))
@@ -98,7 +97,7 @@ def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -
     traces.begin(db, owner, owner, *_trace(state))
 
 
-def break_in(db: Connection, row: Row[Any], log: Iterable[LogEvent], **columns: Any) -> None:
+def break_in(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
     """Append from outside the run's attempt, which can store nothing after this."""
     stored = journal.numbered(log, row.last_event)
     runs.set_columns(db, row.id, **{"attempt": row.attempt + 1, "last_event": stored[-1].id} | columns)
@@ -115,7 +114,7 @@ class RunEnd:
     finished: RunFinished
     cut_short: list[TurnState]
     """The turns of its own team that were open."""
-    next_runs: list[Row[Any]] = field(default_factory=list)
+    next_runs: list[Row] = field(default_factory=list)
     """Once it is stored: the runs that waited behind this one, and can start."""
 
     @property
@@ -157,7 +156,7 @@ class Records:
     scheduler: str | None
     """This process, if it is a server. A command leaves queueing to the servers."""
 
-    def conclude(self, db: Connection, row: Row[Any], conclusion: Conclusion) -> RunEnd:
+    def conclude(self, db: Connection, row: Row, conclusion: Conclusion) -> RunEnd:
         """End an unfinished run from outside its attempt."""
         state, steps = read_state(db, row), journal.steps(db, row.id)
         unlogged, cut_short = _add_inputs(db, row, state), [turn for turn in state.own_turns if not turn.end]
@@ -167,8 +166,8 @@ class Records:
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
         break_in(db, row, [*unlogged, *failures, end.finished], **end.columns)
         inputs.drop(db, row.id, row.inputs)
-        spending.add(db, row.owner, in_flight)
         self.store_end(db, end)
+        spending.add(db, row.owner, in_flight)
         return end
 
     def store_end(self, db: Connection, end: RunEnd) -> None:

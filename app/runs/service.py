@@ -9,8 +9,6 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, GatewayError, NotFound, TooMany
@@ -25,6 +23,7 @@ from app.runs.views import summary_of
 from app.runs.worker import RunWorker
 from app.settings import Limits
 from app.store import journal, runs, traces
+from app.store.connection import DELETIONS, Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, Job
@@ -89,7 +88,7 @@ class Runs:
             row, continued = await self.database.read(_asked_of, caller, request.continues)
             request, conversation = with_the_team_of(request, self._of_known_team(continued)), row.conversation_id
 
-        def begin(db: Connection) -> Row[Any] | bool:
+        def begin(db: Connection) -> Row | bool:
             if key and (rival := runs.with_key(db, caller.id, key)):
                 return rival
             keyed = {"idempotency_key": key, "fingerprint": fingerprint}
@@ -98,7 +97,8 @@ class Runs:
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=bool(conversation or request.thread_ids))
             started = await self.preparation.describe(caller, request)
-            if isinstance(stored := await self.database.write(begin), bool):
+            keys = [conversation or started.run_id, *started.thread_ids.values()]
+            if isinstance(stored := await self.database.write_on(keys, begin), bool):
                 return self._scheduled(caller, started, is_behind=stored)
         for thread_id in () if request.thread_ids else started.thread_ids.values():
             with suppress(GatewayError):
@@ -140,7 +140,7 @@ class Runs:
             started = await self.preparation.describe(caller, self._again(failed, request))
             kept = {"team": failed.team, "files": failed.files, "stream_answer": failed.stream_answer}
             started = started.model_copy(update=kept | {"retry_of": run_id, "warnings": request.warnings})
-            if isinstance(stored := await self.database.write(begin), bool):
+            if isinstance(stored := await self.database.write_on(runs.keys(row), begin), bool):
                 return self._scheduled(caller, started, is_behind=stored)
         return RunReceipt(run_id=stored, thread_ids=failed.thread_ids)
 
@@ -225,16 +225,18 @@ class Runs:
                 else self.preparation.records.conclude(db, row, _ON_REQUEST)
             )
 
+        keys = runs.keys(await self.database.read(owned_run, caller, run_id))
         await self.worker.flush(run_id)
-        if isinstance(end := await self.database.write(store), RunView):
+        if isinstance(end := await self.database.write_on(keys, store), RunView):
             return end
         await self.worker.ended_outside(end, caller)
         return end.finished
 
     async def delete(self, caller: Caller, run_id: str) -> None:
         """Its threads stay."""
-        await self.database.write(
-            lambda db: _remove(db, [owned_run(db, caller, run_id)], "This run has not finished. Cancel it first.")
+        await self.database.write_on(
+            [run_id, DELETIONS],
+            lambda db: _remove(db, [owned_run(db, caller, run_id)], "This run has not finished. Cancel it first."),
         )
         await self.files.purge()
 
@@ -258,7 +260,7 @@ class Runs:
         """Its threads go first, so that where an upstream fails, this can be done again."""
         unfinished = "A run of this conversation has not finished. Cancel it first."
 
-        def runs_in(db: Connection) -> Sequence[Row[Any]]:
+        def runs_in(db: Connection) -> Sequence[Row]:
             return runs.newest(db, caller.id, None, None, conversation_id=conversation_id)
 
         def remove(db: Connection) -> None:
@@ -275,7 +277,7 @@ class Runs:
         for thread_id in thread_ids:
             with suppress(NotFound):
                 await self.threads.delete(caller, thread_id)
-        await self.database.write(remove)
+        await self.database.write_on([conversation_id, DELETIONS], remove)
         await self.files.purge()
 
     async def _make_room(self, caller: Caller, *, may_wait: bool) -> None:
@@ -343,21 +345,21 @@ class Runs:
         return RunRequest.model_construct(**asked)
 
 
-def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row[Any], RunStarted]:
+def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row, RunStarted]:
     return owned_run(db, caller, run_id), RunStarted.model_validate_json(journal.event(db, run_id, 1))
 
 
-def _check_finished(rows: Sequence[Row[Any]], detail: str) -> None:
+def _check_finished(rows: Sequence[Row], detail: str) -> None:
     if any(row.status not in FINISHED for row in rows):
         raise Conflict(detail, phrase="not finished")
 
 
-def _remove(db: Connection, rows: Sequence[Row[Any]], detail: str) -> None:
+def _remove(db: Connection, rows: Sequence[Row], detail: str) -> None:
     _check_finished(rows, detail)
     runs.remove(db, [row.id for row in rows])
 
 
-def _next_cursor(rows: Sequence[Row[Any]], limit: int) -> str | None:
+def _next_cursor(rows: Sequence[Row], limit: int) -> str | None:
     return str(rows[limit - 1].seq) if len(rows) > limit else None
 
 
@@ -366,7 +368,7 @@ def _fingerprint(request: RunRequest) -> str:
     return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
-def _repeated(row: Row[Any], fingerprint: str | None) -> RunReceipt:
+def _repeated(row: Row, fingerprint: str | None) -> RunReceipt:
     if row.fingerprint != fingerprint:
         detail = f"This Idempotency-Key has started run {row.id}, with another body. Use a new key."
         raise Conflict(detail, phrase="idempotency key reused")

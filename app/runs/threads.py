@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from functools import partial
-
-from sqlalchemy import Connection
+from typing import Any, TypeVar
 
 from app.auth.caller import Caller
 from app.errors import GatewayError, presentable
 from app.runs.journal import SqlJournal
 from app.runs.records import Records
 from app.store import runs, spending, turns
+from app.store.connection import Connection
 from app.store.transactions import DatabaseAway
 from app.teams.frames import FrameDecoder
 from app.teams.router import Router
 from app.teams.store import Order, Superseded
 from app.teams.turns import ThreadTurn
-from app.upstream.protocol import UnknownThread
+from app.upstream.protocol import Thread, UnknownThread
 from app.workload import Cancelled, HandedOver
 from muster.run.context import Response, RunContext
 from muster.run.events import TurnFailed
@@ -32,6 +32,8 @@ from muster.teams.threads import likely_usage
 from muster.teams.turns import Ending, TeamTurn
 from muster.usage import Usage
 
+T = TypeVar("T")
+
 
 class RunThreads:
     """The `TeamThreads` of one attempt."""
@@ -43,7 +45,8 @@ class RunThreads:
         self.notices = Notices(self.store.words(self.started.language), Team(self.started.thread_ids))
         self.leader = str(self.started.main_agent_name)
         self.specialists = self.started.agent_names
-        self.one_by_one = asyncio.Lock()
+        self._threads: dict[str, Thread] = {}
+        self._one_by_one = asyncio.Lock()
         """Keeps a plan's order in the queue of a specialist that has two of its tasks."""
 
     @property
@@ -64,6 +67,17 @@ class RunThreads:
             return await self.run.take_turn(spec, handler)
         finally:
             await handler.close()
+
+    async def order(self, asked: TeamTurn, turn_id: str) -> Order:
+        model = self.started.model if asked.leads else self.started.specialist_model
+        async with self._one_by_one:
+            if not self._threads:
+                self._threads = await self.router.runner.upstream.threads.get(
+                    self.caller, self.started.thread_ids.values()
+                )
+            return await self.router.order(
+                self.caller, self.notices, self._threads, asked, turn_id, model, self.journal.token
+            )
 
     def _post(self, notices: Sequence[Notice]) -> None:
         if notices:
@@ -103,13 +117,36 @@ class _RunTurn(ThreadTurn):
         self.also(partial(self.runner.store.keep, order=self.order, messages=outcome.messages))
         await self._threads.journal.flush()
 
-    def also(self, change: Callable[[Connection], None]) -> None:
+    async def begin(self, run_id: str, metadata_frame: bytes) -> None:
+        """An agent of our own need not wait: the journal stores its input no later than anything that it does."""
+        if not self.runner.upstream.is_embedded:
+            return await super().begin(run_id, metadata_frame)
+        given: dict[str, Any] = {"messages": self._exchange.messages, "notices": self._exchange.notices}
+        return self.also(partial(self.runner.store.accept, order=self.order, run_id=run_id, **given), may_wait=True)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        """It shares a transaction with the run's other turns, and is fenced as the journal is."""
+        outcome: list[T | GatewayError] = []
+
+        def attempt(db: Connection) -> None:
+            try:
+                outcome[:] = [change(db)]
+            except (Superseded, UnknownThread) as error:
+                outcome[:] = [error]
+
+        self._threads.journal.also(attempt)
+        await self._threads.journal.flush()
+        if isinstance(result := outcome[0], GatewayError):
+            raise result
+        return result
+
+    def also(self, change: Callable[[Connection], None], *, may_wait: bool = False) -> None:
         def unless_deleted(db: Connection) -> None:
             # Its thread is gone. The run's next turn finds that out, and the journal must be stored all the same.
             with suppress(Superseded, UnknownThread):
                 change(db)
 
-        self._threads.journal.also(unless_deleted)
+        (self._threads.journal.soon if may_wait else self._threads.journal.also)(unless_deleted)
 
 
 class _Handler:
@@ -125,15 +162,9 @@ class _Handler:
         return likely_usage(turn.run)
 
     async def answer(self, turn: Turn) -> Answer:
-        threads, started = self._threads, self._threads.started
-        model = started.model if self._asked.leads else started.specialist_model
+        threads = self._threads
         try:
-            async with threads.one_by_one:
-                await threads.journal.flush()
-                order = await threads.router.order(
-                    threads.caller, threads.notices, self._asked, turn.id, model, threads.journal.token
-                )
-            self._on_thread = _RunTurn(threads, order, turn)
+            self._on_thread = _RunTurn(threads, await threads.order(self._asked, turn.id), turn)
             self._ending = await self._on_thread.play()
         except (HandedOver, DatabaseAway):
             threads.journal.stopper.stop(HandedOver())
@@ -184,7 +215,9 @@ class _Handler:
         if was_cancelled and turn.bills and not on_thread.runner.upstream.is_embedded:
             # A remote upstream gives its figures only now, when the run's journal is closed.
             with suppress(GatewayError):
-                await on_thread.runner.database.write(_charge, threads.run.id, threads.caller.id, turn.bills)
+                await on_thread.runner.database.write_on(
+                    [threads.run.id], _charge, threads.run.id, threads.caller.id, turn.bills
+                )
 
 
 def _charge(db: Connection, run_id: str, owner: str, bills: Sequence[Usage]) -> None:

@@ -1,15 +1,12 @@
 """A run's row as its caller is shown it, and its end as an HTTP status."""
 
-from typing import Any
-
-from sqlalchemy import Row
-
 from app.errors import Conflict, OverBudget, UpstreamError
+from app.store.connection import Row
 from muster.run.pages import RunSummary
 from muster.run.views import Conclusion, Status
 
 
-def summary_of(row: Row[Any]) -> RunSummary:
+def summary_of(row: Row) -> RunSummary:
     return RunSummary(run_id=row.id, status=row.status, conversation_id=row.conversation_id, **row.summary)
 
 

@@ -8,12 +8,11 @@ import random
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
-
 from app.runs import records
 from app.settings.schema import Webhook
 from app.settings.values import signing_key
 from app.store import journal, outbox, runs
+from app.store.connection import Connection
 from app.store.database import Database
 from app.store.outbox import Delivery
 from muster.models.client import shared_client
@@ -42,16 +41,16 @@ class Webhooks:
         webhook = self.by_name.get(delivery.webhook)
         outcome = await _post(webhook, f"{run_id}-{entry_id or 'finished'}", body) if webhook else _GONE
         if isinstance(outcome, int) and 200 <= outcome < 300:
-            await self._database.write(outbox.remove, delivery)
+            await self._database.write_on([run_id], outbox.remove, delivery)
             return None
         cause = outcome if isinstance(outcome, str) else f"HTTP {outcome}" if webhook else "it has left the config"
         if outcome == _GONE or tries >= len(_PAUSES):
             logger.error("Webhook %r will not get an event of run %s: %s", delivery.webhook, run_id, cause)
-            await self._database.write(outbox.remove, delivery)
+            await self._database.write_on([run_id], outbox.remove, delivery)
             return None
         logger.warning("Webhook %r has not got an event of run %s yet: %s", delivery.webhook, run_id, cause)
         later = delivery._replace(tries=tries + 1, due_at=time.time() + _PAUSES[tries] * random.uniform(0.8, 1.2))
-        await self._database.write(outbox.postpone, later)
+        await self._database.write_on([run_id], outbox.postpone, later)
         return later
 
 

@@ -11,8 +11,6 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row
-
 from app.auth.caller import Caller
 from app.errors import GatewayError, Unavailable, presentable
 from app.heartbeat import Heartbeat
@@ -27,6 +25,7 @@ from app.runs.records import RunEnd
 from app.runs.webhooks import Webhooks
 from app.store import inputs, processes, runs, turns
 from app.store import journal as stored
+from app.store.connection import Connection, Row
 from app.store.runs import FencingToken, Job
 from app.store.sealing import Sealer
 from app.workload import Cancelled, HandedOver, Interrupted
@@ -202,7 +201,7 @@ class RunWorker:
             with self._workload.holding(partial(self._hand_over, job.run_id)), self._database.patiently():
                 # DBOS bounds those that it takes from the queue, and knows nothing of those that start at once.
                 async with self._capacity.run_slot(job.owner), self._alone(job):
-                    if claimed := await self._database.write(self._claim, job):
+                    if claimed := await self._database.write_on([job.run_id], self._claim, job):
                         await self._attempt(job, *claimed)
             return True
         except Exception as error:
@@ -222,7 +221,7 @@ class RunWorker:
         finally:
             self._executing.pop(job.run_id).set()
 
-    def _claim(self, db: Connection, job: Job) -> tuple[Row[Any], SqlJournal, legacy.Unlogged, dict[int, Input]] | None:
+    def _claim(self, db: Connection, job: Job) -> tuple[Row, SqlJournal, legacy.Unlogged, dict[int, Input]] | None:
         if not (row := runs.claim(db, job.run_id, job.leg, self.process)):
             return None
         state, is_fresh = records.read_state(db, row), row.attempt == 1
@@ -233,7 +232,7 @@ class RunWorker:
         return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged(db, state), news
 
     async def _attempt(
-        self, job: Job, row: Row[Any], journal: SqlJournal, unlogged: legacy.Unlogged, news: dict[int, Input]
+        self, job: Job, row: Row, journal: SqlJournal, unlogged: legacy.Unlogged, news: dict[int, Input]
     ) -> None:
         started = journal.state.started
         ids.begin(run=row.id, caller=row.owner)
@@ -266,7 +265,7 @@ class RunWorker:
         finally:
             del self._journals[row.id]
 
-    async def _outcome(self, row: Row[Any], journal: SqlJournal) -> tuple[Caller, Conclusion | GatewayError]:
+    async def _outcome(self, row: Row, journal: SqlJournal) -> tuple[Caller, Conclusion | GatewayError]:
         """Return how the run has ended, or why this attempt has stopped short of that."""
         try:
             caller = Caller.of(row.owner, row.upstream_token and self._sealer.unseal(row.upstream_token))
@@ -305,7 +304,7 @@ class RunWorker:
 
     def _wait_for_decision(self, job: Job, journal: SqlJournal) -> None:
         """Give up the run's place on its threads, and store its plan and its status together."""
-        next_runs: list[Row[Any]] = []
+        next_runs: list[Row] = []
 
         def give_way(db: Connection) -> None:
             next_runs[:] = runs.move_up(db, job.run_id, self._records.scheduler)
@@ -320,7 +319,7 @@ class RunWorker:
         since = time.time() if journal.state.open_requests else None
         journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
-    def _requeue(self, job: Job, row: Row[Any], journal: SqlJournal, reason: GatewayError) -> None:
+    def _requeue(self, job: Job, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
         """Store all that this attempt has, and have DBOS begin the next when it is due."""
         is_orderly = isinstance(reason, Suspended) or self._workload.draining
         due_at = max(reason.until if isinstance(reason, Suspended) else 0, time.time() + _HANDOVER_SECONDS)
@@ -338,7 +337,7 @@ class RunWorker:
                 runs.set_columns(db, job.run_id, leg=job.leg + 1, attempt=token.attempt_no + 2)
             return is_ours
 
-        if await self._database.write(requeue):
+        if await self._database.write_on([job.run_id], requeue):
             self.schedule(job._replace(leg=job.leg + 1), time.time() + _HANDOVER_SECONDS)
 
     def _hand_over(self, run_id: str) -> None:
@@ -378,9 +377,9 @@ class RunWorker:
             logger.info("Taking over run %s", row.id)
         if (lost or adopted) and (self.durable or not any_durable):
             await self.queue.recover(lost, adopted)
-            await self._database.write(processes.forget, lost, since)
+            await self._database.write_on((), processes.forget, lost, since)
 
-    def _take_orphans(self, db: Connection, since: float) -> tuple[list[Row[Any]], list[RunEnd]]:
+    def _take_orphans(self, db: Connection, since: float) -> tuple[list[Row], list[RunEnd]]:
         """Become the process that answers for each durable run which has none. A command's run ends with it."""
         adopted, failed = [], []
         for row in runs.orphans(db, since):

@@ -10,11 +10,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
-from sqlalchemy import URL, Engine, Row, event
+from sqlalchemy import URL, Engine, event
 
 from app.errors import Unavailable
 from app.runs.webhooks import Webhooks
 from app.settings import Limits
+from app.store.connection import Row
 from app.store.engines import is_sqlite, make_engine
 from app.store.outbox import Delivery
 from app.store.runs import Job
@@ -122,7 +123,7 @@ class Workflows:
         if executors:
             await DBOS.recover_workflows_async(list(executors))
 
-    async def enqueue_missing(self, rows: Sequence[Row[Any]]) -> None:
+    async def enqueue_missing(self, rows: Sequence[Row]) -> None:
         """Queue those of these runs that have no workflow under way. A run is stored first, and queued afterwards."""
         active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
         for row in rows:
@@ -132,7 +133,7 @@ class Workflows:
                     await DBOS.delete_workflow_async(_id_of(job))
                 await self.enqueue(job, max((row.due_at or 0) - time.time(), 0))
 
-    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row[Any]]]], process: str) -> None:
+    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row]]], process: str) -> None:
         # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
         for wanted in ({"name": [_NAME, _DELIVERY], "status": _ENDED}, {"name": "leg"}):
             while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, union_all, update
+from sqlalchemy import bindparam, delete, insert, select, union_all, update
 
+from app.store.connection import Connection, Row
 from app.store.tables import agents
 
 _OWN = select(agents).where(agents.c.owner == bindparam("caller"))
@@ -14,12 +15,12 @@ _VISIBLE = union_all(_SHARED, _OWN)
 _VISIBLE_NAMED = union_all(_SHARED.where(_NAMED), _OWN.where(_NAMED))
 
 
-def visible(db: Connection, owner: str, names: Collection[str] | None = None) -> dict[str, Row[Any]]:
+def visible(db: Connection, owner: str, names: Collection[str] | None = None) -> dict[str, Row]:
     """A caller's own agents and the shared ones, by name. Its own hides a shared one of the same name."""
     if names is None:
-        rows = db.execute(_VISIBLE, {"caller": owner})
+        rows = db.rows(_VISIBLE, {"caller": owner})
     else:
-        rows = db.execute(_VISIBLE_NAMED, {"caller": owner, "names": list(names)})
+        rows = db.rows(_VISIBLE_NAMED, {"caller": owner, "names": list(names)})
     return {row.name: row for row in sorted(rows, key=lambda row: row.owner == owner)}
 
 

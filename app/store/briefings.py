@@ -1,7 +1,8 @@
 """Which team each leader's thread was last briefed on."""
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
+from app.store.connection import Connection
 from app.store.tables import briefings
 
 _THREAD = briefings.c.thread_id == bindparam("thread_id")
@@ -11,7 +12,7 @@ _RECORD = insert(briefings)
 
 
 def roster(db: Connection, thread_id: str) -> str | None:
-    return db.scalars(_ROSTER, {"thread_id": thread_id}).first()
+    return db.scalar(_ROSTER, {"thread_id": thread_id})
 
 
 def record(db: Connection, thread_id: str, new_roster: str) -> bool:

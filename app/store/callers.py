@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, func, select, union
+from sqlalchemy import delete, func, select, union
 
-from app.store import files, runs, sessions
+from app.store import files, sessions
 from app.store import tables as t
+from app.store.connection import Connection
 
 _OWNED = {
     "runs": t.runs,
@@ -33,19 +34,18 @@ def holdings(db: Connection, owner: str) -> Counter[str]:
 
 
 def thread_ids(db: Connection, owner: str) -> Sequence[str]:
-    return db.scalars(select(t.threads.c.id).where(t.threads.c.owner == owner)).all()
+    return db.scalars(select(t.threads.c.id).where(t.threads.c.owner == owner))
 
 
 def agent_names(db: Connection, owner: str) -> Sequence[str]:
     """But for those that it has shared with everyone."""
-    return db.scalars(select(t.agents.c.name).where(t.agents.c.owner == owner, ~t.agents.c.shared)).all()
+    return db.scalars(select(t.agents.c.name).where(t.agents.c.owner == owner, ~t.agents.c.shared))
 
 
 def remove(db: Connection, owner: str) -> None:
-    """But for its threads and agents, which an upstream may have too."""
-    runs.remove(db, select(t.runs.c.id).filter_by(owner=owner))
+    """But for its runs, which are many, and its threads and agents, which an upstream may have too."""
     files.discard_all_of(db, owner)
-    sessions.remove(db, db.execute(select(t.sessions).filter_by(owner=owner)).all())
+    sessions.remove(db, db.rows(select(t.sessions).filter_by(owner=owner)))
     db.execute(delete(t.memories).filter_by(scope=owner))
     for table in (t.traces, t.spending):
         db.execute(delete(table).filter_by(owner=owner))

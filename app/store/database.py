@@ -9,14 +9,16 @@ from pathlib import Path
 from queue import Full
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from sqlalchemy import URL, Connection, NullPool
+import sqlalchemy
+from sqlalchemy import URL
 
 from app.periodic import every
 from app.store import health
-from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, make_engine, name_of
+from app.store.connection import Connection, Keys
+from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, name_of
 from app.store.migrate import check_revisions, migrate
-from app.store.sqlite_file import SqliteFile
-from app.store.transactions import DatabaseAway, Mode, Transactions, Work
+from app.store.sqlite import SqliteFile
+from app.store.transactions import DatabaseAway, Transactions, Work
 from app.store.workers import Workers
 from muster.exceptions import ConfigError
 
@@ -36,48 +38,69 @@ _patient = ContextVar("patient", default=False)
 
 
 class Database:
-    """This process's writes run one at a time in the order asked, as SQLite needs. Reads run beside them.
+    """A write's code may assume that no other write overlaps it, in any process, unless it names its keys.
 
-    On SQLite, writes that have queued up share one commit, and so one sync to disk.
+    On SQLite a process has one writer, and writes that have queued up share one commit, and so one sync to disk. On
+    PostgreSQL it may have several. Reads run beside the writes.
     """
 
     def __init__(self, address: URL) -> None:
         self.address = address
         self._file = SqliteFile(address) if is_sqlite(address) else None
-        self._transactions = Transactions(make_engine(address, poolclass=NullPool), self._file)
-        # On PostgreSQL a long transaction would keep losing to other replicas' short ones.
-        writes = _WRITES_AT_ONCE if self._file else 1
-        self._writer = Workers[Work](
-            "muster-write", 1, writes, partial(self._transactions.run_all, Mode.WRITE), heeds_cancel=False
-        )
-        self._readers = Workers[Work](
-            "muster-read", 2, _READS_AT_ONCE, partial(self._transactions.run_all, Mode.READ), heeds_cancel=True
-        )
+        self._transactions = Transactions(address, self._file)
+        write, read = (partial(self._transactions.run_all, writes=writes) for writes in (True, False))
+        # On PostgreSQL a batch would hold its callers' rows of spending, which other writes wait for, for too long.
+        self._writers = Workers[Work]("muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False)
+        self._readers = Workers[Work]("muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True)
         self._has_patience = True
 
-    async def prepare(self) -> None:
-        """Make or migrate it. One that is refused stays untouched."""
+    async def prepare(self, writers: int | None = None) -> None:
+        """Make or migrate it. One that is refused stays untouched. `writers` counts only on PostgreSQL."""
         if self._file:
             await asyncio.to_thread(self._file.claim)
             check_revisions(await asyncio.to_thread(self._file.revisions, MAX_LOCK_SECONDS))
         await self.alone(migrate)
+        self._writers.add_threads(1)
+        self._readers.add_threads(2)
+        if not self._file:
+            writers = writers or await self.read(health.writers_needed)
+            self._writers.add_threads(writers - 1)
+            self._readers.add_threads(writers // 2 - 2)
 
     async def check_ready(self) -> None:
         """Raises `DatabaseAway` unless it takes a write now."""
         try:
-            await asyncio.wait_for(self.write(health.write_nothing), MAX_READY_SECONDS)
+            await asyncio.wait_for(self.write_on((), health.write_nothing), MAX_READY_SECONDS)
         except TimeoutError:
             raise DatabaseAway("it is locked, or too slow") from None
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(self._readers, lambda db: query(db, *args, **kwargs))
+        return await self._run(self._readers, (), lambda db: query(db, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """All of `change` or none of it. Once asked for, it is made even if the caller is cancelled."""
-        return await self._run(self._writer, lambda db: change(db, *args, **kwargs))
+        """Make all of `change` or none of it. Once asked for, it is made even if the caller is cancelled.
 
-    async def alone(self, change: Callable[[Connection], T]) -> T:
-        """A write that no other process's `alone` overlaps."""
+        Every other write of every process waits for it, so this is for what is seldom done.
+        """
+        return await self.write_on(None, change, *args, **kwargs)
+
+    async def write_on(
+        self, keys: Keys | None, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """The same, beside the writes that have none of these keys. Those that share one keep the order asked.
+
+        A key is the id of a run, a conversation, a thread or a file. A caller's id stands for its quota of files, its
+        sessions and its deletions. What one statement does whole, such as adding to a counter, needs no key.
+        """
+
+        def work(db: Connection) -> T:
+            db.lock(keys)
+            return change(db, *args, **kwargs)
+
+        return await self._run(self._writers, keys, work)
+
+    async def alone(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
+        """A write that no other process's `alone` overlaps. It is for the schema, and for files beside the database."""
         return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager
@@ -98,7 +121,7 @@ class Database:
 
     def own_connection(self) -> Transactions:
         """Return a way in for a thread whose transactions must not wait behind ours. Its user closes it."""
-        return Transactions(make_engine(self.address, poolclass=NullPool), self._file)
+        return Transactions(self.address, self._file)
 
     async def watch(self) -> None:
         """Break off the transactions that wait for a server which has frozen. The kernel would keep them waiting."""
@@ -107,13 +130,13 @@ class Database:
 
     def close(self) -> None:
         self._readers.close()
-        self._writer.close()
+        self._writers.close()
         self._transactions.close()
 
-    async def _run(self, workers: Workers[Work], work: Callable[[Connection], T]) -> T:
+    async def _run(self, workers: Workers[Work], keys: Keys | None, work: Callable[[Connection], T]) -> T:
         while True:
             try:
-                return cast(T, await workers.submit(work))
+                return cast(T, await workers.submit(work, keys))
             except (DatabaseAway, Full) as error:
                 if not (self._has_patience and _patient.get()):
                     if isinstance(error, Full):
@@ -123,14 +146,14 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(data_dir: Path, url: str | None = None) -> AsyncIterator[Database]:
+async def open_database(data_dir: Path, url: str | None = None, writers: int | None = None) -> AsyncIterator[Database]:
     """The database at `url`, else the one in `data_dir`, made or migrated as needed."""
     address = address_of(data_dir, url)
     database = Database(address)
     try:
         try:
             await asyncio.to_thread(_make_private, data_dir)
-            await database.prepare()
+            await database.prepare(writers)
         except (OSError, DatabaseAway) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
             setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"

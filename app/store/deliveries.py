@@ -4,10 +4,11 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, Connection, bindparam, delete, exists, insert, select
+from sqlalchemy import BindParameter, bindparam, delete, exists, insert, select
 
 from app.store import messages
 from app.store import tables as t
+from app.store.connection import Connection
 from app.store.turns import IS_RUNNING
 
 
@@ -51,7 +52,7 @@ def claim(
 ) -> tuple[dict[str, list[Parcel]], set[str]]:
     """Lease the idle threads that something waits for. Returns their parcels, and the threads that others hold."""
     now, parcels = time.time(), dict[str, list[Parcel]]()
-    for row in db.execute(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": list(thread_ids)}):
+    for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": list(thread_ids)}):
         parcels.setdefault(row.thread_id, []).append(Parcel(*row))
     held = set(db.scalars(_LEASED, {"thread_ids": list(parcels), "now": now})) if parcels else set()
     if free := {thread_id: waiting for thread_id, waiting in parcels.items() if thread_id not in held}:
@@ -69,12 +70,12 @@ def for_turn(db: Connection, owner: str, thread_id: str) -> list[Parcel] | None:
     """What waits for a thread that a turn now holds, or None while an earlier delivery still writes to it."""
     if db.scalar(_LEASED, {"thread_ids": [thread_id], "now": time.time()}):
         return None
-    return [Parcel(*row) for row in db.execute(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
+    return [Parcel(*row) for row in db.rows(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
 
 
 def held_back(db: Connection, owner: str, thread_id: str) -> list[Parcel]:
     """What waits for a thread although no turn runs on it."""
-    return [Parcel(*row) for row in db.execute(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
+    return [Parcel(*row) for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
 
 
 def settle(db: Connection, arrived: Sequence[Parcel]) -> None:
@@ -85,9 +86,9 @@ def settle(db: Connection, arrived: Sequence[Parcel]) -> None:
 
 def overdue(db: Connection) -> Sequence[tuple[str, str]]:
     """The `owner` and `thread_id` of each idle thread that something waits for."""
-    return [(owner, thread_id) for owner, thread_id in db.execute(_OVERDUE)]
+    return [(owner, thread_id) for owner, thread_id in db.rows(_OVERDUE)]
 
 
 def drop_strays(db: Connection, thread_ids: Collection[str]) -> None:
     """Discard what was posted to threads that have since been deleted."""
-    messages.purge(db, db.scalars(_STRAYS, {"thread_ids": list(thread_ids)}).all())
+    messages.purge(db, db.scalars(_STRAYS, {"thread_ids": list(thread_ids)}))

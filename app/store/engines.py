@@ -11,6 +11,8 @@ from app.store.failures import Unwritable
 
 MAX_LOCK_SECONDS = 10.0
 """How long a statement waits for a lock that another connection holds."""
+BRIEF_LOCK_MS = 100
+"""The same, just after a failure. Otherwise each write that has queued up would wait in full again."""
 
 _PRAGMAS = (
     # A commit writes a dozen pages, and a message of a few kB would leave half of a large one empty.
@@ -58,7 +60,7 @@ def make_engine(address: URL, **options: Any) -> Engine:
     engine = create_engine(
         address,
         hide_parameters=True,
-        json_serializer=_as_json,
+        json_serializer=as_json,
         json_deserializer=orjson.loads,
         **options,
     )
@@ -68,7 +70,7 @@ def make_engine(address: URL, **options: Any) -> Engine:
     return engine
 
 
-def _as_json(value: object) -> str:
+def as_json(value: object) -> str:
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError as error:
@@ -77,7 +79,8 @@ def _as_json(value: object) -> str:
 
 def _connect_to_existing_file(_dialect: object, _record: object, arguments: list[str], options: dict[str, Any]) -> Any:
     file = Path(arguments[0]).absolute()
-    return sqlite3.connect(f"{file.as_uri()}?mode=rw", **{"timeout": MAX_LOCK_SECONDS, **options, "uri": True})
+    options = {"timeout": MAX_LOCK_SECONDS, "cached_statements": 256, **options, "uri": True}
+    return sqlite3.connect(f"{file.as_uri()}?mode=rw", **options)
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:
@@ -89,8 +92,7 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 def _prepare_postgresql(connection: Any, _record: object) -> None:
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_IN_TRANSACTION}'")
     connection.execute(f"SET lock_timeout = '{MAX_LOCK_SECONDS}s'")
-    # Every query has its index. On a table that is still small the planner would scan instead, and a serializable
-    # transaction that scans a table conflicts with every other that writes to it.
+    # Every query has its index. On a table that is still small the planner would scan instead, and keep that plan.
     connection.execute("SET enable_seqscan = off")
     connection.execute("SET jit = off")  # Or the few scans that remain would look costly enough to compile.
     connection.commit()

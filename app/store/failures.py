@@ -2,10 +2,10 @@
 
 import sqlite3
 
-from sqlalchemy.exc import DataError, DBAPIError, StatementError
+from sqlalchemy.exc import StatementError
 
-_LOST_RACES = ("40001", "40P01", "23505")
-"""PostgreSQL's codes for losing to another transaction: in serializing, in a deadlock, or for a unique key."""
+_LOST_RACES = ("40P01", "23505")
+"""PostgreSQL's codes for losing to another transaction: in a deadlock, or for a unique key."""
 _KEY_TOO_LONG = "54000"
 _TOO_MANY_VALUES = ("too many SQL variables", "number of parameters must be")
 """SQLite takes 32,766 in a statement, unless it was built for more, and PostgreSQL 65,535. Neither has a code."""
@@ -40,7 +40,7 @@ def from_driver(error: BaseException) -> BaseException:
     return (error.orig if isinstance(error, StatementError) else None) or error
 
 
-def has_lost_a_race(error: DBAPIError) -> bool:
+def has_lost_a_race(error: Exception) -> bool:
     return _sqlstate(error) in _LOST_RACES
 
 
@@ -48,11 +48,17 @@ def is_for_the_values(error: Exception) -> bool:
     """Whether the database is well, and would refuse the same values again."""
     raised = from_driver(error)
     return (
-        isinstance(error, DataError)
+        _is_a("DataError", raised)
         or isinstance(raised, UnicodeEncodeError | OverflowError | Unwritable)
         or _sqlstate(error) == _KEY_TOO_LONG
-        or (isinstance(error, DBAPIError) and any(words in str(raised) for words in _TOO_MANY_VALUES))
+        or (_is_a("DatabaseError", raised) and any(words in str(raised) for words in _TOO_MANY_VALUES))
     )
+
+
+def is_of_the_database(error: Exception) -> bool:
+    """Whether the database has failed. A broken constraint is a fault of our own code."""
+    raised = from_driver(error)
+    return (_is_a("DatabaseError", raised) or _is_a("InterfaceError", raised)) and not _is_a("IntegrityError", raised)
 
 
 def cause_of(error: Exception) -> str:
@@ -64,6 +70,11 @@ def cause_of(error: Exception) -> str:
     if not state or state.startswith(("08", "57P")):
         return "its server cannot be reached"
     return _POSTGRESQL_CAUSES.get(state, f"it failed with the code {state}")
+
+
+def _is_a(name: str, error: BaseException) -> bool:
+    """Each driver has its own classes, under the same names."""
+    return any(kind.__name__ == name and kind.__module__ in ("sqlite3", "psycopg") for kind in type(error).__mro__)
 
 
 def _sqlstate(error: Exception) -> str:

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, insert, select, update
 
+from app.store.connection import Connection, Row
 from app.store.tables import conversation_files as links
 from app.store.tables import file_parts, files, runs, threads
 from muster.files.reading import FileInfo
@@ -14,6 +15,7 @@ from muster.run.views import UNFINISHED
 
 Kind = Literal["content", "text"]
 
+_TO_PURGE = select(files.c.id).where(~files.c.is_whole, files.c.used_at < bindparam("begun_before"))
 _OF_CONVERSATION = (
     select(files.c.details)
     .join(links, links.c.file_id == files.c.id)
@@ -22,18 +24,18 @@ _OF_CONVERSATION = (
 )
 
 
-def info(row: Row[Any]) -> FileInfo:
+def info(row: Row) -> FileInfo:
     return FileInfo(**row.details | {"part_ends": tuple(row.details["part_ends"])})
 
 
 def find(db: Connection, owner: str, ids: Collection[str]) -> dict[str, FileInfo]:
-    rows = db.execute(select(files).filter_by(owner=owner, is_whole=True).where(files.c.id.in_(ids)))
+    rows = db.rows(select(files).filter_by(owner=owner, is_whole=True).where(files.c.id.in_(ids)))
     return {row.id: info(row) for row in rows}
 
 
-def newest(db: Connection, owner: str, before: int | None, limit: int) -> Sequence[Row[Any]]:
+def newest(db: Connection, owner: str, before: int | None, limit: int) -> Sequence[Row]:
     query = select(files).filter_by(owner=owner, is_whole=True).order_by(files.c.seq.desc()).limit(limit)
-    return db.execute(query if before is None else query.where(files.c.seq < before)).all()
+    return db.rows(query if before is None else query.where(files.c.seq < before))
 
 
 def bytes_of(db: Connection, owner: str) -> int:
@@ -42,7 +44,7 @@ def bytes_of(db: Connection, owner: str) -> int:
 
 
 def part(db: Connection, file_id: str, kind: Kind, number: int) -> bytes | None:
-    return db.scalars(select(file_parts.c.data).filter_by(file_id=file_id, kind=kind, number=number)).first()
+    return db.scalar(select(file_parts.c.data).filter_by(file_id=file_id, kind=kind, number=number))
 
 
 # Writing and removing.
@@ -70,15 +72,13 @@ def add_part(db: Connection, file_id: str, kind: Kind, number: int, data: bytes)
 
 def finish(db: Connection, file_id: str) -> bool:
     """False where the file has been discarded."""
-    return bool(
-        db.execute(update(files).where(files.c.id == file_id, files.c.used_at > 0).values(is_whole=True)).rowcount
-    )
+    return bool(db.changed(update(files).where(files.c.id == file_id, files.c.used_at > 0).values(is_whole=True)))
 
 
 def discard(db: Connection, *conditions: ColumnElement[bool]) -> None:
-    """Hide the files that meet these conditions, and free their share of the quota. `purge_one` removes them."""
+    """Hide the files that meet these conditions, and free their share of the quota. `purge` removes them."""
     hidden = update(files).where(*conditions).values(is_whole=False, used_at=0, counted_bytes=0)
-    if ids := db.scalars(hidden.returning(files.c.id)).all():
+    if ids := db.scalars(hidden.returning(files.c.id)):
         db.execute(delete(links).where(links.c.file_id == bindparam("gone")), [{"gone": each} for each in ids])
 
 
@@ -114,11 +114,12 @@ def remove(db: Connection, file_id: str) -> None:
 
 def first_to_purge(db: Connection, begun_before: float) -> str | None:
     """Return a file that was discarded, or whose writing began before that time and never ended."""
-    return db.scalars(select(files.c.id).where(~files.c.is_whole, files.c.used_at < begun_before).limit(1)).first()
+    return db.scalar(_TO_PURGE.limit(1), {"begun_before": begun_before})
 
 
-def purge_one(db: Connection, begun_before: float) -> None:
-    if file_id := first_to_purge(db, begun_before):
+def purge(db: Connection, file_id: str, begun_before: float) -> None:
+    """Remove a file, if it still is such a one."""
+    if db.row(_TO_PURGE.filter_by(id=file_id), {"begun_before": begun_before}):
         remove(db, file_id)
 
 
@@ -127,7 +128,7 @@ def purge_one(db: Connection, begun_before: float) -> None:
 
 def of_conversation(db: Connection, conversation_id: str) -> list[FileInfo]:
     """Oldest first."""
-    return list(map(info, db.execute(_OF_CONVERSATION, {"conversation_id": conversation_id})))
+    return list(map(info, db.rows(_OF_CONVERSATION, {"conversation_id": conversation_id})))
 
 
 def attach(db: Connection, conversation_id: str, ids: Sequence[str]) -> int:
@@ -145,5 +146,5 @@ def release(db: Connection, conversation_id: str) -> None:
         threads.c.conversation_id == links.c.conversation_id
     )
     unlinking = delete(links).where(links.c.conversation_id == conversation_id, ~is_in_use)
-    if freed := db.scalars(unlinking.returning(links.c.file_id)).all():
+    if freed := db.scalars(unlinking.returning(links.c.file_id)):
         discard(db, files.c.id.in_(freed), ~exists().where(links.c.file_id == files.c.id))

@@ -1,18 +1,38 @@
 """Tries what opening a database leaves untried."""
 
-from sqlalchemy import Connection
+import math
+import time
 
-from app.store.engines import is_sqlite
+from app.store.connection import Connection
+
+_MAX_WRITERS = 12
+_SECONDS_A_WRITER = 0.0006
+"""For each such part of a round trip, a process can keep one more writer busy."""
+_SHARE_OF_FREE_CONNECTIONS = 1 / 6
+_FREE_CONNECTIONS = "SELECT current_setting('max_connections')::int - sum(numbackends) FROM pg_stat_database"
+
+
+def writers_needed(db: Connection) -> int:
+    """Return how many writes at once make up for PostgreSQL's distance, and leave other replicas their connections."""
+    [(free,)] = db.fetch(_FREE_CONNECTIONS)
+    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_A_WRITER)
+    return max(min(wanted, _MAX_WRITERS, int(free * _SHARE_OF_FREE_CONNECTIONS)), 1)
+
+
+def _round_trip_seconds(db: Connection) -> float:
+    began = time.perf_counter()
+    db.fetch("SELECT 1")
+    return time.perf_counter() - began
 
 
 def is_intact(db: Connection) -> bool:
     """Reads every page of a SQLite file. PostgreSQL looks after its own."""
-    return not is_sqlite(db.engine.url) or db.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
+    return not db.is_sqlite or db.fetch("PRAGMA quick_check(1)") == [("ok",)]
 
 
 def write_nothing(db: Connection) -> None:
     """A real write that changes nothing. SQLite lets a write transaction begin even on a file that is read-only."""
-    db.exec_driver_sql("UPDATE alembic_version SET version_num = version_num || ''")
-    if is_sqlite(db.engine.url):
-        version = db.exec_driver_sql("PRAGMA user_version").scalar()
-        db.exec_driver_sql(f"PRAGMA user_version = {version}")
+    db.fetch("UPDATE alembic_version SET version_num = version_num || ''")
+    if db.is_sqlite:
+        [(version,)] = db.fetch("PRAGMA user_version")
+        db.fetch(f"PRAGMA user_version = {version}")

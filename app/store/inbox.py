@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select
+from sqlalchemy import bindparam, delete, exists, func, insert, select
 
 from app.store import messages
+from app.store.connection import Connection
 from app.store.messages import Placement, Quotable
 from app.store.tables import inbox, turns
 from app.store.turns import IS_RUNNING
@@ -31,7 +32,7 @@ def post(db: Connection, owner: str, notices: Iterable[Notice], answer: Quotable
 
 def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
     """Remove what waits for those of these threads that run no turn, and return it oldest first."""
-    rows = sorted(db.execute(_TAKE, {"thread_ids": list(thread_ids)}))
+    rows = sorted(db.rows(_TAKE, {"thread_ids": list(thread_ids)}))
     return [
         Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)
         for _, owner, thread_id, message_id, message_seq in rows
@@ -44,4 +45,4 @@ def count(db: Connection) -> int:
 
 def forget(db: Connection, thread_id: str) -> None:
     waiting = delete(inbox).where(inbox.c.thread_id == thread_id).returning(inbox.c.message_seq)
-    messages.purge(db, db.scalars(waiting).all())
+    messages.purge(db, db.scalars(waiting))

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Integer, bindparam, delete, func, insert, select, text
+from sqlalchemy import Integer, bindparam, delete, func, insert, select, text
 
+from app.store.connection import Connection
 from app.store.tables import run_events, run_steps
 from muster.run.events import LogEvent
 from muster.run.journal import Step, Steps
@@ -62,13 +63,13 @@ def add_events(db: Connection, run_id: str, events: Sequence[StoredEvent]) -> No
 
 
 def event(db: Connection, run_id: str, number: int) -> str:
-    return str(db.execute(_ONE, {"run_id": run_id, "id": number}).scalar_one())
+    return str(db.scalar(_ONE, {"run_id": run_id, "id": number}))
 
 
 def page(db: Connection, run_id: str, after: int, most: int) -> list[StoredEvent]:
     """Return the next events, few enough and short enough for any number of slow readers to hold theirs."""
     events, chars = [], 0
-    for number, kind, head in db.execute(_PAGE, {"run_id": run_id, "after": after, "most": most}).all():
+    for number, kind, head in db.rows(_PAGE, {"run_id": run_id, "after": after, "most": most}):
         events.append(StoredEvent(number, kind, head, len(head) < _HEAD_CHARS))
         if (chars := chars + len(head)) > _PIECE_CHARS:
             break
@@ -77,21 +78,21 @@ def page(db: Connection, run_id: str, after: int, most: int) -> list[StoredEvent
 
 def piece(db: Connection, run_id: str, number: int, offset: int) -> str | None:
     """Return more of an event's data: empty past its end, and None where the run has been deleted."""
-    return db.scalars(_PIECE, {"run_id": run_id, "id": number, "start": offset + 1}).first()
+    return db.scalar(_PIECE, {"run_id": run_id, "id": number, "start": offset + 1})
 
 
 def milestones(db: Connection, run_id: str) -> Iterator[StoredEvent]:
     """Return all events but the deltas."""
-    return (StoredEvent(*row) for row in db.execute(_MILESTONES, {"run_id": run_id, "after": 0}))
+    return (StoredEvent(*row) for row in db.rows(_MILESTONES, {"run_id": run_id, "after": 0}))
 
 
 def deltas(db: Connection, run_id: str, after: int) -> Iterator[StoredEvent]:
-    return (StoredEvent(*row) for row in db.execute(_DELTAS, {"run_id": run_id, "after": after}))
+    return (StoredEvent(*row) for row in db.rows(_DELTAS, {"run_id": run_id, "after": after}))
 
 
 def steps(db: Connection, run_id: str) -> Steps:
     found: Steps = defaultdict(dict)
-    for row in db.execute(_STEPS, {"run_id": run_id}):
+    for row in db.rows(_STEPS, {"run_id": run_id}):
         found[row.scope][row.name] = _STEP_TYPES[row.kind].validate_json(row.data)
     return found
 

@@ -6,8 +6,9 @@ Statements on a turn's path are built once, here and in the other query modules:
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from sqlalchemy import Connection, bindparam, delete, exists, insert
+from sqlalchemy import bindparam, delete, exists, insert, select
 
+from app.store.connection import Connection
 from app.store.tables import inbox, messages, thread_messages
 
 
@@ -35,10 +36,12 @@ PARTS = (messages.c.body, quoted.c.body)
 """What `whole` takes."""
 
 _ADD = insert(messages).returning(messages.c.seq)
+_AMONG = messages.c.seq.in_(bindparam("seqs", expanding=True))
+_LOCK = select(messages.c.seq).where(_AMONG).order_by(messages.c.seq).with_for_update(key_share=True)
 _PURGE = (
     delete(messages)
     .where(
-        messages.c.seq.in_(bindparam("seqs", expanding=True)),
+        _AMONG,
         ~exists().where(thread_messages.c.message_seq == messages.c.seq),
         ~exists().where(inbox.c.message_seq == messages.c.seq),
         ~exists().where(_quoting.c.quotes == messages.c.seq),
@@ -56,7 +59,7 @@ def add(
     row: dict[str, Any] = {"body": message, "quotes": None}
     if answer and message["content"].endswith(answer.text):
         row = {"body": {**message, "content": message["content"].removesuffix(answer.text)}, "quotes": answer.seq}
-    seq = db.execute(_ADD, row).scalar_one()
+    [seq] = db.scalars(_ADD, row)
     return [Placement(owner=owner, thread_id=to, message_id=message["id"], message_seq=seq) for to in thread_ids]
 
 
@@ -69,5 +72,7 @@ def whole(body: dict[str, Any], quote: Mapping[str, Any] | None) -> dict[str, An
 def purge(db: Connection, seqs: Sequence[int]) -> None:
     """Delete those of these bodies that nothing refers to, and then what only they had quoted."""
     for start in range(0, len(seqs), _PURGED_AT_ONCE):
-        quotes = db.scalars(_PURGE, {"seqs": list(seqs[start : start + _PURGED_AT_ONCE])}).all()
+        some = {"seqs": list(seqs[start : start + _PURGED_AT_ONCE])}
+        db.rows(_LOCK, some)  # Or two writes that each drop a reference would each see the other's.
+        quotes = db.scalars(_PURGE, some)
         purge(db, [seq for seq in quotes if seq])

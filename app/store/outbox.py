@@ -3,8 +3,9 @@
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, delete, insert, select, update
+from sqlalchemy import Select, delete, insert, select, update
 
+from app.store.connection import Connection
 from app.store.tables import outbox
 
 _PAGE = 500
@@ -50,4 +51,4 @@ def remove(db: Connection, delivery: Delivery) -> None:
 
 
 def _read(db: Connection, query: Select[Any]) -> list[Delivery]:
-    return [Delivery._make(row[1:]) for row in db.execute(query.order_by(outbox.c.seq).limit(_PAGE))]
+    return [Delivery._make(row[1:]) for row in db.rows(query.order_by(outbox.c.seq).limit(_PAGE))]

@@ -4,8 +4,9 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, exists, insert, select, update
 
+from app.store.connection import Connection
 from app.store.tables import processes
 
 _BEAT = update(processes).where(processes.c.id == bindparam("process"))
@@ -20,12 +21,12 @@ def is_alive(process: ColumnElement[Any]) -> ColumnElement[bool]:
 def beat(db: Connection, process: str, *, last: bool = False) -> None:
     """After its `last` heartbeat a process counts as lost at once."""
     now = 0 if last else time.time()
-    if not db.execute(_BEAT, {"process": process, "seen_at": now}).rowcount:
+    if not db.changed(_BEAT, {"process": process, "seen_at": now}):
         db.execute(insert(processes), {"id": process, "seen_at": now})
 
 
 def lost(db: Connection, since: float) -> Sequence[str]:
-    return db.scalars(_LOST, {"since": since}).all()
+    return db.scalars(_LOST, {"since": since})
 
 
 def forget(db: Connection, ids: Collection[str], since: float) -> None:

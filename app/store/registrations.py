@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from app.store import tallies
+from app.store.connection import Connection
 from app.store.tables import registrations
 
 SHARED = ""
@@ -26,20 +27,20 @@ class Registration(NamedTuple):
 
 def read(db: Connection, scope: str) -> tuple[Registration, ...]:
     """In the order in which their names were first registered."""
-    return tuple(Registration(*row) for row in db.execute(_IN_SCOPE, {"scope": scope}))
+    return tuple(Registration(*row) for row in db.rows(_IN_SCOPE, {"scope": scope}))
 
 
 def put(db: Connection, scope: str, new: Iterable[Registration]) -> None:
     """An agent that replaces another keeps its place, and starts its counters anew."""
     for each in new:
         same = (registrations.c.scope == scope, registrations.c.name == each.name)
-        if not db.execute(update(registrations).where(*same), each._asdict()).rowcount:
+        if not db.changed(update(registrations).where(*same), each._asdict()):
             db.execute(insert(registrations), {"scope": scope} | each._asdict())
         tallies.reset(db, scope, each.name)
 
 
 def remove(db: Connection, scope: str, name: str) -> bool:
     """Whether it was there."""
-    if removed := db.execute(delete(registrations).filter_by(scope=scope, name=name)).rowcount:
+    if removed := db.changed(delete(registrations).filter_by(scope=scope, name=name)):
         tallies.reset(db, scope, name)
     return bool(removed)

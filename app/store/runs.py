@@ -6,23 +6,10 @@ import uuid
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Row,
-    Select,
-    bindparam,
-    case,
-    delete,
-    exists,
-    func,
-    insert,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import ColumnElement, Select, bindparam, case, delete, exists, func, insert, or_, select, update
 
 from app.store import files, processes
+from app.store.connection import Connection, Row
 from app.store.tables import outbox, pending, questions, run_events, run_inputs, run_steps, runs, threads
 from muster.run.views import UNFINISHED, Status
 
@@ -44,7 +31,7 @@ class Job(NamedTuple):
     owner: str
 
     @classmethod
-    def of(cls, row: Row[Any]) -> Self:
+    def of(cls, row: Row) -> Self:
         return cls(row.id, row.leg, row.owner)
 
 
@@ -70,6 +57,9 @@ _CLAIM = (
     .returning(runs)
 )
 _IS_HELD = select(runs.c.seq).where(*_HELD, _RUNNING)
+_LOCK_IF_RUNNING = select(runs.c.seq).where(_THIS, _RUNNING).with_for_update()
+_RUNNING_OF = select(runs).where(_RUNNING, runs.c.owner == bindparam("owner"))
+_COUNT_RUNNING = _RUNNING_OF.with_only_columns(func.count())
 _CHANGE = update(runs).where(*_HELD, runs.c.version == bindparam("at_version")).returning(runs.c.inputs)
 _CHANGE_IF_ALL_READ = _CHANGE.where(runs.c.inputs == bindparam("inputs_read"))
 _SET = update(runs).where(_THIS)
@@ -90,26 +80,31 @@ def add(db: Connection, run_id: str, question: str, **columns: Any) -> None:
     db.execute(_ASK, {"run_id": run_id, "words": _searchable(question)})
 
 
-def find(db: Connection, run_id: str) -> Row[Any] | None:
-    return db.execute(_FIND, {"run_id": run_id}).first()
+def find(db: Connection, run_id: str) -> Row | None:
+    return db.row(_FIND, {"run_id": run_id})
 
 
-def with_key(db: Connection, owner: str, key: str) -> Row[Any] | None:
-    return db.execute(select(runs).where(runs.c.owner == owner, runs.c.idempotency_key == key)).first()
+def keys(row: Row) -> list[str]:
+    """Return the keys of a write to this run, to its threads or to its place among other runs."""
+    return [row.id, row.conversation_id, *row.summary["thread_ids"].values()]
 
 
-def last_ended(db: Connection, owner: str, fingerprint: str, since: float) -> Row[Any] | None:
+def with_key(db: Connection, owner: str, key: str) -> Row | None:
+    return db.row(select(runs).where(runs.c.owner == owner, runs.c.idempotency_key == key))
+
+
+def last_ended(db: Connection, owner: str, fingerprint: str, since: float) -> Row | None:
     """Return the caller's latest run of that request, among those that have ended since then."""
     same = select(runs).filter_by(owner=owner, fingerprint=fingerprint, idempotency_key=None)
     recent = same.where(runs.c.status.in_(FINISHED), runs.c.ended_at > since)
-    return max(db.execute(recent), key=lambda row: row.ended_at, default=None)
+    return max(db.rows(recent), key=lambda row: row.ended_at, default=None)
 
 
 def set_columns(db: Connection, run_id: str, **columns: Any) -> None:
     db.execute(_SET, {"run_id": run_id} | columns)
 
 
-def remove(db: Connection, run_ids: Collection[str] | Select[Any]) -> None:
+def remove(db: Connection, run_ids: Collection[str]) -> None:
     """Remove runs with their journals, and with the files of any conversation that ends with them."""
     for table in (run_events, run_steps, run_inputs, pending, questions, outbox):
         db.execute(delete(table).where(table.c.run_id.in_(run_ids)))
@@ -121,13 +116,13 @@ def remove(db: Connection, run_ids: Collection[str] | Select[Any]) -> None:
 # Attempts.
 
 
-def claim(db: Connection, run_id: str, leg: int, process: str) -> Row[Any] | None:
+def claim(db: Connection, run_id: str, leg: int, process: str) -> Row | None:
     """Begin another attempt, which supersedes any before it. None where the run is no longer on that leg."""
-    return db.execute(_CLAIM, {"run_id": run_id, "on_leg": leg, "by": process, "now": time.time()}).first()
+    return db.row(_CLAIM, {"run_id": run_id, "on_leg": leg, "by": process, "now": time.time()})
 
 
 def is_held(db: Connection, token: FencingToken) -> bool:
-    return db.execute(_IS_HELD, token._asdict()).first() is not None
+    return db.row(_IS_HELD, token._asdict()) is not None
 
 
 def change(db: Connection, token: FencingToken, version: int, inputs_read: int, **columns: Any) -> int | None:
@@ -138,21 +133,21 @@ def change(db: Connection, token: FencingToken, version: int, inputs_read: int, 
     """
     values = token._asdict() | {"at_version": version, "version": version + 1} | columns
     if "status" in columns:
-        return db.scalars(_CHANGE_IF_ALL_READ, values | {"inputs_read": inputs_read}).first()
-    return db.scalars(_CHANGE, values).first()
+        return db.scalar(_CHANGE_IF_ALL_READ, values | {"inputs_read": inputs_read})
+    return db.scalar(_CHANGE, values)
 
 
-def attempts(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
-    return {row.id: row for row in db.execute(_ATTEMPTS, {"run_ids": list(run_ids)})}
+def attempts(db: Connection, run_ids: Collection[str]) -> dict[str, Row]:
+    return {row.id: row for row in db.rows(_ATTEMPTS, {"run_ids": list(run_ids)})}
 
 
-def progress(db: Connection, run_ids: Collection[str]) -> dict[str, Row[Any]]:
-    return {row.id: row for row in db.execute(_PROGRESS, {"run_ids": list(run_ids)})}
+def progress(db: Connection, run_ids: Collection[str]) -> dict[str, Row]:
+    return {row.id: row for row in db.rows(_PROGRESS, {"run_ids": list(run_ids)})}
 
 
-def orphans(db: Connection, since: float) -> Sequence[Row[Any]]:
+def orphans(db: Connection, since: float) -> Sequence[Row]:
     """Return the running runs that need a process, and whose own is lost."""
-    return db.execute(_ORPHANS, {"since": since}).all()
+    return db.rows(_ORPHANS, {"since": since})
 
 
 def any_durable(db: Connection) -> bool:
@@ -160,13 +155,13 @@ def any_durable(db: Connection) -> bool:
     return bool(db.scalar(_ANY_DURABLE))
 
 
-def runnable(db: Connection) -> Sequence[Row[Any]]:
+def runnable(db: Connection) -> Sequence[Row]:
     """Return the runs that should each have a workflow."""
-    return db.execute(select(runs).where(_RUNNING, _FREE, runs.c.durable)).all()
+    return db.rows(select(runs).where(_RUNNING, _FREE, runs.c.durable))
 
 
 def count_running(db: Connection, owner: str) -> int:
-    return db.scalar(select(func.count()).where(_RUNNING, runs.c.owner == owner)) or 0
+    return db.scalar(_COUNT_RUNNING, {"owner": owner}) or 0
 
 
 # The order of runs on the same threads.
@@ -178,18 +173,20 @@ def position(
     """Return `behind` and `place` for a run that has that place, or that arrives now."""
     ahead = [
         row
-        for row in db.execute(select(runs).where(_RUNNING, runs.c.owner == owner))
+        for row in db.rows(_RUNNING_OF, {"owner": owner})
         if (place is None or row.place < place)
         and (row.conversation_id == conversation_id or not {*thread_ids}.isdisjoint(row.summary["thread_ids"].values()))
     ]
-    last = max(ahead, key=lambda row: row.place, default=None)
+    # One may share no key with this write. Its row's lock keeps it from ending without seeing who is behind it.
+    latest_first = sorted(ahead, key=lambda row: row.place, reverse=True)
+    last = next((row for row in latest_first if db.row(_LOCK_IF_RUNNING, {"run_id": row.id})), None)
     return {"behind": last and last.id, "place": (last.place + 1 if last else 0) if place is None else place}
 
 
-def move_up(db: Connection, run_id: str, process: str | None) -> list[Row[Any]]:
+def move_up(db: Connection, run_id: str, process: str | None) -> list[Row]:
     """That run has ended, or waits. Returns the durable runs that can now start, which `process` must queue."""
     free = []
-    for row in db.execute(_BEHIND, {"run_id": run_id}).all():
+    for row in db.rows(_BEHIND, {"run_id": run_id}):
         columns = position(db, row.owner, row.conversation_id, row.summary["thread_ids"].values(), row.place)
         if row.durable and not columns["behind"]:
             columns["process"] = process
@@ -203,7 +200,7 @@ def move_up(db: Connection, run_id: str, process: str | None) -> list[Row[Any]]:
 
 def conversation_on(db: Connection, thread_ids: Sequence[str]) -> str | None:
     """Return the conversation of the first of these threads that has one."""
-    found = {row.id: row.conversation_id for row in db.execute(_CONVERSATIONS, {"thread_ids": list(thread_ids)})}
+    found = {row.id: row.conversation_id for row in db.rows(_CONVERSATIONS, {"thread_ids": list(thread_ids)})}
     return next((found[each] for each in thread_ids if each in found), None)
 
 
@@ -220,7 +217,7 @@ def conversation_for(db: Connection, thread_ids: Sequence[str]) -> str:
 
 
 def conversation_threads(db: Connection, owner: str, conversation_id: str) -> Sequence[str]:
-    return db.scalars(select(threads.c.id).filter_by(owner=owner, conversation_id=conversation_id)).all()
+    return db.scalars(select(threads.c.id).filter_by(owner=owner, conversation_id=conversation_id))
 
 
 def newest(
@@ -232,9 +229,9 @@ def newest(
     words: str = "",
     team: str | None = None,
     **equal: Any,
-) -> Sequence[Row[Any]]:
+) -> Sequence[Row]:
     """Return a page of a caller's runs. A filter in `equal` that is None is left out."""
-    return db.execute(_newest(owner, before, limit).where(*_matching(team, equal), *_asks(runs.c.id, words))).all()
+    return db.rows(_newest(owner, before, limit).where(*_matching(team, equal), *_asks(runs.c.id, words)))
 
 
 def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
@@ -243,7 +240,7 @@ def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
 
 def conversations(
     db: Connection, owner: str, before: int | None, limit: int, words: str, status: str | None
-) -> list[tuple[Row[Any], Row[Any], int]]:
+) -> list[tuple[Row, Row, int]]:
     """Return the first run, the last run and the number of runs of each conversation, by their last runs.
 
     `status` is that of the last run.
@@ -253,23 +250,23 @@ def conversations(
     query = _newest(owner, before, limit).where(~exists().where(same, other.c.seq > runs.c.seq))
     if matches := _asks(other.c.id, words):
         query = query.where(exists().where(same, *matches))
-    last = db.execute(query.where(*_matching(None, {"status": status}))).all()
+    last = db.rows(query.where(*_matching(None, {"status": status})))
 
     among = other.c.conversation_id.in_([row.conversation_id for row in last])
     spans = select(func.min(other.c.seq).label("seq"), func.count().label("runs")).where(among)
     span = spans.group_by(other.c.conversation_id).subquery()
     first = {
-        row.conversation_id: row for row in db.execute(select(runs, span.c.runs).join(span, span.c.seq == runs.c.seq))
+        row.conversation_id: row for row in db.rows(select(runs, span.c.runs).join(span, span.c.seq == runs.c.seq))
     }
     return [(first[row.conversation_id], row, first[row.conversation_id].runs) for row in last]
 
 
-def unfinished(db: Connection, owner: str) -> Sequence[Row[Any]]:
-    return db.execute(select(runs).where(runs.c.status.in_(UNFINISHED), runs.c.owner == owner)).all()
+def unfinished(db: Connection, owner: str) -> Sequence[Row]:
+    return db.rows(select(runs).where(runs.c.status.in_(UNFINISHED), runs.c.owner == owner))
 
 
 def ended_before(db: Connection, when: float, limit: int) -> Sequence[str]:
-    return db.scalars(select(runs.c.id).where(runs.c.status.in_(FINISHED), runs.c.ended_at < when).limit(limit)).all()
+    return db.scalars(select(runs.c.id).where(runs.c.status.in_(FINISHED), runs.c.ended_at < when).limit(limit))
 
 
 def _newest(owner: str, before: int | None, limit: int | None) -> Select[Any]:

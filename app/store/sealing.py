@@ -6,10 +6,11 @@ from base64 import urlsafe_b64encode
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import delete, insert
 
 from app.settings import Settings
 from app.store import tables as t
+from app.store.connection import Connection
 from app.store.database import Database
 from muster.exceptions import ConfigError
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import bindparam, func, select
 
+from app.store.connection import Connection, Row
 from app.store.counters import adding_to
 from app.store.tables import spending
 from muster.usage import Usage
@@ -38,15 +39,15 @@ def add(db: Connection, owner: str, bills: Iterable[Usage], *, as_calls: bool = 
 
 def of_today(db: Connection, owner: str) -> tuple[int, float]:
     """Tokens and cost."""
-    tokens, cost = db.execute(_OF_DAY, {"owner": owner, "day": today().isoformat()}).one()
+    tokens, cost = db.rows(_OF_DAY, {"owner": owner, "day": today().isoformat()})[0]
     return int(tokens), float(cost)
 
 
-def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row[Any]]:
+def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row]:
     """Of one caller, or of all. The latest day comes first."""
     query = select(spending).where(spending.c.day.between(first.isoformat(), last.isoformat()))
     query = query if owner is None else query.where(spending.c.owner == owner)
-    return db.execute(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model)).all()
+    return db.rows(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model))
 
 
 def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from app.store import threads
+from app.store.connection import Connection
 from app.store.database import Database
 from app.store.tables import summaries
 from muster.teams.summaries import Summary
@@ -31,7 +32,7 @@ class StoredSummaries:
     async def find(self, opening: str, window: int) -> Sequence[Summary]:
         wanted = {"owner": self.owner, "opening": opening, "window": window}
         wanted |= {"own": self.thread_id, "leaders": self.leaders_thread_id}
-        return [Summary(**each) for each in await self.database.read(lambda db: db.scalars(_FIND, wanted).all())]
+        return [Summary(**each) for each in await self.database.read(lambda db: db.scalars(_FIND, wanted))]
 
     async def keep(self, opening: str, window: int, summary: Summary) -> None:
         def replace(db: Connection) -> None:
@@ -42,4 +43,4 @@ class StoredSummaries:
                     insert(summaries), place | {"owner": self.owner, "opening": opening, "summary": asdict(summary)}
                 )
 
-        await self.database.write(replace)
+        await self.database.write_on([self.thread_id], replace)

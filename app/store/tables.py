@@ -121,6 +121,16 @@ threads = Table(
 )
 """Whose each thread is, on any upstream. Only the embedded one keeps their messages here too."""
 
+thread_labels = Table(
+    "thread_labels",
+    schema,
+    Column("label", BigInteger, primary_key=True, autoincrement=False),
+    Column("created_at", Double, primary_key=True),
+    Column("thread_id", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+"""A row for each key of each thread's metadata, by which a search finds it."""
+
 thread_messages = Table(
     "thread_messages",
     schema,

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import bindparam, delete, select
 
+from app.store.connection import Connection
 from app.store.counters import adding_to
 from app.store.tables import tallies
 from muster.run.state import RunState
@@ -18,8 +19,8 @@ _ADD = adding_to(tallies)
 
 def read(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
     """By agent. One that was never called has zeroes."""
-    rows = db.execute(_READ, {"scope": scope}).mappings()
-    return defaultdict(Counter, {row["agent"]: Counter({name: row[name] for name in _COUNTERS}) for row in rows})
+    rows = db.rows(_READ, {"scope": scope})
+    return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
 
 
 def add(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:

@@ -1,13 +1,13 @@
 """Keeps long threads in memory, so that a turn reads only the messages that have come since the last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 from cachetools import LRUCache
-from sqlalchemy import Connection
 
-from app.store import threads
+from app.store import threads, turns
+from app.store.connection import Connection
 from app.store.database import Database
 from muster.teams.messages import Kind, ThreadMessage, kind_of
 
@@ -31,6 +31,13 @@ class StoredThread:
     encoded: Sequence[bytes] = ()
     """`messages` as the items of a JSON array, in pieces. It is empty for a short thread."""
     size: int = 0
+    waiting_runs: tuple[str, ...] = ()
+    """Of a leader's thread: the runs that have had a turn on it, and now wait for a person."""
+
+    def without_waiting(self, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
+        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
+        waiting = self.waiting_runs
+        return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     def encoded_with(self, added: Sequence[ThreadMessage]) -> list[bytes]:
         """Return its messages and then these, as the items of a JSON array, in pieces."""
@@ -49,8 +56,14 @@ class ThreadCache:
         self._database = database
         self._threads: LRUCache[str, StoredThread] = LRUCache(_MAX_BYTES, lambda thread: thread.size)
 
-    async def read(self, owner: str, thread_id: str) -> StoredThread:
-        thread = await self._database.read(_up_to_date, owner, thread_id, self._threads.get(thread_id, _EMPTY))
+    async def read(self, owner: str, thread_id: str, *, of_leader: bool) -> StoredThread:
+        def read(db: Connection, known: StoredThread) -> StoredThread:
+            thread = _up_to_date(db, owner, thread_id, known)
+            has_answered = of_leader and any(message["type"] == "ai" for message in thread.messages)
+            waiting = turns.waiting_runs(db, thread_id) if has_answered else ()
+            return replace(thread, waiting_runs=tuple(waiting)) if waiting else thread
+
+        thread = await self._database.read(read, self._threads.get(thread_id, _EMPTY))
         if len(thread.messages) >= _SHORTEST and thread.size <= _MAX_BYTES:
             self._threads[thread_id] = thread
         else:

@@ -3,11 +3,11 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from app.store import tables as t
+from app.store.connection import Connection, Row
 
 _FIND = select(t.tokens).where(t.tokens.c.id == bindparam("id"))
 
@@ -25,14 +25,14 @@ def add(db: Connection, token_id: str, name: str, role: str) -> None:
     db.execute(insert(t.tokens), {"id": token_id, "name": name, "role": role, "created_at": time.time()})
 
 
-def find(db: Connection, token_id: str) -> Row[Any] | None:
-    return db.execute(_FIND, {"id": token_id}).first()
+def find(db: Connection, token_id: str) -> Row | None:
+    return db.row(_FIND, {"id": token_id})
 
 
-def oldest_first(db: Connection) -> Sequence[Row[Any]]:
-    return db.execute(select(t.tokens).order_by(t.tokens.c.created_at)).all()
+def oldest_first(db: Connection) -> Sequence[Row]:
+    return db.rows(select(t.tokens).order_by(t.tokens.c.created_at))
 
 
 def remove(db: Connection, name: str) -> int:
     """How many tokens had that name."""
-    return db.execute(delete(t.tokens).where(t.tokens.c.name == name)).rowcount
+    return db.changed(delete(t.tokens).where(t.tokens.c.name == name))

@@ -4,9 +4,10 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import bindparam, delete, func, insert, or_, select, update
 
 from app.store import processes
+from app.store.connection import Connection, Row
 from app.store.tables import traces
 
 _ADD = insert(traces)
@@ -25,15 +26,15 @@ def begin(
 def end(db: Connection, summary: Mapping[str, Any], details: str) -> bool:
     """False where it has been pruned meanwhile."""
     row = {"run_id": summary["run_id"], "summary": summary, "details": details, "seen_at": time.time()}
-    return db.execute(_CHANGE, row).rowcount == 1
+    return db.changed(_CHANGE, row) == 1
 
 
-def newest(db: Connection, limit: int, since: float) -> Sequence[Row[*tuple[Any, ...]]]:
-    return db.execute(_SUMMARIES.order_by(traces.c.seq.desc()).limit(limit), {"since": since}).all()
+def newest(db: Connection, limit: int, since: float) -> Sequence[Row]:
+    return db.rows(_SUMMARIES.order_by(traces.c.seq.desc()).limit(limit), {"since": since})
 
 
-def find(db: Connection, run_id: str, since: float) -> Row[*tuple[Any, ...]] | None:
-    return db.execute(select(traces, _IS_ALIVE).where(traces.c.id == run_id), {"since": since}).first()
+def find(db: Connection, run_id: str, since: float) -> Row | None:
+    return db.row(select(traces, _IS_ALIVE).where(traces.c.id == run_id), {"since": since})
 
 
 def count(db: Connection, /, **wanted: str) -> int:

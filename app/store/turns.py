@@ -5,22 +5,10 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Connection,
-    Row,
-    and_,
-    bindparam,
-    delete,
-    exists,
-    func,
-    insert,
-    literal_column,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import and_, bindparam, delete, exists, func, insert, literal_column, or_, select, update
 
 from app.store import processes
+from app.store.connection import Connection, Row
 from app.store.runs import FencingToken
 from app.store.tables import runs, turns
 from muster.run.views import UNFINISHED, Status
@@ -57,7 +45,7 @@ _OPEN = turns.c.ended_at.is_(None)
 _IN_FLIGHT = and_(_OPEN, turns.c.state != State.PAUSED)
 _ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
 
-_ADD = insert(turns).returning(turns.c.seq)
+_ADD = insert(turns).inline()
 _GET = select(turns).where(turns.c.id == bindparam("turn_id"))
 _ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
 _CHANGE = update(turns).where(turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _OPEN)
@@ -90,28 +78,27 @@ _WORKED_SINCE = select(func.count(), func.count(turns.c.ended_at)).where(
 )
 
 
-def add(db: Connection, ticket: Ticket, **columns: Any) -> int:
-    """Insert a turn, and return its place in the queue."""
+def add(db: Connection, ticket: Ticket, **columns: Any) -> None:
     now = time.time()
     row = {"id": ticket.turn_id, "attempt": ticket.attempt_no, "cancel_requested": False, "created_at": now}
-    return int(db.execute(_ADD, row | {"seen_at": now} | columns).scalar_one())
+    db.execute(_ADD, row | {"seen_at": now} | columns)
 
 
 def change(db: Connection, ticket: Ticket, **columns: Any) -> bool:
     """False, with nothing changed, where the turn has ended or passed to another attempt."""
-    return db.execute(_CHANGE, ticket._asdict() | columns).rowcount == 1
+    return db.changed(_CHANGE, ticket._asdict() | columns) == 1
 
 
 def note_run(db: Connection, ticket: Ticket, run_id: str) -> bool:
-    return db.execute(_NOTE_RUN, ticket._asdict() | {"noted": run_id}).rowcount == 1
+    return db.changed(_NOTE_RUN, ticket._asdict() | {"noted": run_id}) == 1
 
 
 def end(db: Connection, ticket: Ticket, state: State, outcome: object, **columns: Any) -> bool:
     return change(db, ticket, state=state, outcome=outcome, report=None, ended_at=time.time(), **columns)
 
 
-def get(db: Connection, turn_id: str) -> Row[Any] | None:
-    return db.execute(_GET, {"turn_id": turn_id}).first()
+def get(db: Connection, turn_id: str) -> Row | None:
+    return db.row(_GET, {"turn_id": turn_id})
 
 
 def pass_to(db: Connection, token: FencingToken) -> None:
@@ -119,9 +106,9 @@ def pass_to(db: Connection, token: FencingToken) -> None:
     db.execute(update(turns).where(_OPEN, turns.c.run_id == token.run_id).values(attempt=token.attempt_no))
 
 
-def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row[Any]]:
+def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row]:
     """The `seq`, `id`, `thread_id` and `state` of these threads' unfinished turns, earliest first."""
-    return sorted(db.execute(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
+    return sorted(db.rows(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
 
 
 def busy_threads(db: Connection, owner: str) -> set[str]:
@@ -134,31 +121,31 @@ def is_in_flight(db: Connection, turn_id: str) -> bool:
 
 def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]) -> bool:
     """Whether specialists have since taken as many turns as the leader last handed out, and all have ended."""
-    led = db.execute(_LAST_LED, {"thread_id": leader_thread}).first()
+    led = db.row(_LAST_LED, {"thread_id": leader_thread})
     since, handed_out = (led.seq, len(led.outcome["status"])) if led else (0, 0)
-    begun, ended = db.execute(_WORKED_SINCE, {"since": since, "thread_ids": list(thread_ids)}).one()
+    begun, ended = db.rows(_WORKED_SINCE, {"since": since, "thread_ids": list(thread_ids)})[0]
     return bool(begun == ended >= max(handed_out, 1))
 
 
 def last_run_on(db: Connection, thread_id: str, but_turn: str) -> str | None:
     """Return the run of the latest other turn on a thread. None where that was a single turn, or there is none."""
-    return db.scalars(_LAST_RUN, {"thread_id": thread_id, "but_turn": but_turn}).first()
+    return db.scalar(_LAST_RUN, {"thread_id": thread_id, "but_turn": but_turn})
 
 
 def waiting_runs(db: Connection, thread_id: str) -> Sequence[Any]:
     """Return the ids of the runs that have had a turn on a thread, and now wait for a decision."""
-    return db.scalars(_WAITING_RUNS, {"thread_id": thread_id}).all()
+    return db.scalars(_WAITING_RUNS, {"thread_id": thread_id})
 
 
-def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row[Any] | None:
+def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row | None:
     named = or_(turns.c.id == run_id, turns.c.first_run_id == run_id)
-    return db.execute(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named)).first()
+    return db.row(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named))
 
 
 def given_up(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
     """Those of these upstream runs whose turn has ended."""
     ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_OPEN)
-    return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids))).all()
+    return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids)))
 
 
 def request_cancel(db: Connection, turn_id: str) -> None:
@@ -167,12 +154,12 @@ def request_cancel(db: Connection, turn_id: str) -> None:
 
 def cancel_requests(db: Connection, process: str) -> Sequence[str]:
     """Return the turns of that process that someone has asked to cancel."""
-    return db.scalars(select(turns.c.id).where(_OPEN, turns.c.cancel_requested, turns.c.process == process)).all()
+    return db.scalars(select(turns.c.id).where(_OPEN, turns.c.cancel_requested, turns.c.process == process))
 
 
-def unattended(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row[Any]]:
+def unattended(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row]:
     """Return the unfinished turns that nobody will end: their process is lost, or is this one and has dropped them."""
-    return [row for row in db.execute(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
+    return [row for row in db.rows(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
 
 
 def forget(db: Connection, thread_id: str) -> None:

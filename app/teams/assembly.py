@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection
 
 from app.agents.factory import UnknownModel
 from app.agents.roster import AgentProfile
@@ -14,6 +13,7 @@ from app.auth.caller import Caller
 from app.errors import BadRequest, Conflict, GatewayError, Unavailable
 from app.settings import Settings, name_key
 from app.store import briefings
+from app.store.connection import Connection
 from app.store.database import Database
 from app.teams.store import TurnStore
 from app.upstream.protocol import Thread, Upstream
@@ -52,8 +52,14 @@ class Assembly:
             await self._create_leader(caller, leader, model)
         team = Team({name: str(uuid.uuid4()) for name in (leader, *names)})
         await self._upstream.threads.create(caller, _metadata(team, leader, model))
-        await self._database.write(
-            self._brief, caller, Notices(self._store.words(language), team), leader, profiles, everyone=True
+        await self._database.write_on(
+            team.threads.values(),
+            self._brief,
+            caller,
+            Notices(self._store.words(language), team),
+            leader,
+            profiles,
+            everyone=True,
         )
         await self._upstream.threads.flush(caller, team.threads.values())
         return team
@@ -79,7 +85,9 @@ class Assembly:
         profiles = await self._profiles(caller, name_key(leader), [name_key(name) for name in team.without(leader)])
         if briefed_on is None and name_key(leader) not in profiles:
             await self._create_leader(caller, name_key(leader), None)
-        await self._database.write(self._brief, caller, notices, leader, profiles, everyone=False)
+        await self._database.write_on(
+            team.threads.values(), self._brief, caller, notices, leader, profiles, everyone=False
+        )
 
     async def _create_leader(self, caller: Caller, name: str, model: str | None) -> None:
         profile = AgentProfile(name, wording.LEADER_DESCRIPTION, model, [ORCHESTRATION], wording.LEADER_SOUL)

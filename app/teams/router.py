@@ -4,19 +4,18 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection
-
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.files import attach
 from app.store import runs
+from app.store.connection import Connection
 from app.store.runs import FencingToken
 from app.store.turns import Part
 from app.teams.assembly import Assembly, chosen_model, is_leaders, member_of, team_of
 from app.teams.single import SingleTurn
 from app.teams.store import Order, Report
 from app.teams.turns import TurnRunner
-from app.upstream.protocol import TurnInput
+from app.upstream.protocol import Thread, TurnInput
 from muster.teams.notices import Notices
 from muster.teams.turns import TeamTurn
 from muster.validation import name_key
@@ -46,25 +45,28 @@ class Router:
         """Return the turn once it has a stream."""
         team = team_of(thread_ids, self.runner.limits.team_agents)
         asked = replace(asked, agent=member_of(team, asked.agent))
-        order = await self.order(caller, Notices(self.runner.store.words(), team), asked, new_turn_id(), model)
+        threads = await self.runner.upstream.threads.get(caller, team.threads.values())
+        order = await self.order(caller, Notices(self.runner.store.words(), team), threads, asked, new_turn_id(), model)
         given = replace(order.given, stop_skills=frozenset(map(name_key, stop_skills)))
         order = replace(order, given=given, waits_for=order.waits_for if wait_for_team else ())
         if file_ids:
-            order = replace(order, conversation_id=await self.runner.database.write(_attach, order, file_ids))
+            order = replace(
+                order, conversation_id=await self.runner.database.write_on(order.keys, _attach, order, file_ids)
+            )
         return await SingleTurn.start(self.runner, self.capacity, order)
 
     async def order(
         self,
         caller: Caller,
         notices: Notices,
+        threads: Mapping[str, Thread],
         asked: TeamTurn,
         turn_id: str,
         model: str | None,
         token: FencingToken | None = None,
     ) -> Order:
-        """Every thread of the team must be the caller's."""
+        """`threads` are the team's, by id. Only a leader's order has to wait for anything."""
         team, agent = notices.team, asked.agent
-        threads = await self.runner.upstream.threads.get(caller, team.threads.values())
         thread_id, others = team.threads[agent], team.threads_without(agent)
         given = TurnInput(
             turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token), team=team

@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection
-
 from app.capacity import Capacity
 from app.errors import GatewayError, ShuttingDown, TooMany, presentable
 from app.files import ConversationFiles
 from app.observing import activity, ids, metrics
 from app.store import files, journal, runs, spending, turns
+from app.store.connection import Connection
 from app.teams.frames import Feed, FrameDecoder, encode_frame, error_frame
 from app.teams.store import SINGLE_TURN, Failure, Order
 from app.teams.turns import ThreadTurn, TurnRunner
@@ -53,7 +52,7 @@ class _TurnJournal(MemoryJournal):
         if steps := self._unsaved:
             self._unsaved, runner = {}, self._owner.runner
             try:
-                await runner.database.write(runner.store.put_steps, self._owner.order, steps)
+                await runner.database.write_on(self._owner.order.keys, runner.store.put_steps, self._owner.order, steps)
             except Exception as error:
                 self._owner.stop(presentable(error))
                 await asyncio.Future()
@@ -81,7 +80,7 @@ class SingleTurn(ThreadTurn):
             metrics.turns.labels(order.part, "refused").inc()
             if order.report:
                 notice = runner.store.failure_notice(order.id, order.agent, order.report, Failure.of(refusal))
-                await runner.database.write(runner.store.post, order.caller.id, [notice])
+                await runner.database.write_on(order.report["thread_ids"], runner.store.post, order.caller.id, [notice])
                 runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
             raise
 
@@ -118,7 +117,7 @@ class SingleTurn(ThreadTurn):
         has_waited, order, runner = await super().take_place(), self.order, self.runner
         listed = await runner.database.read(_files_on, order.thread_id) if has_waited or order.conversation_id else []
         conversation = partial(runs.conversation_for, thread_ids=order.thread_ids)
-        self.turn.run.files = ConversationFiles(runner.files, order.caller.id, listed, conversation)
+        self.turn.run.files = ConversationFiles(runner.files, order.caller.id, listed, conversation, order.keys)
         return has_waited
 
     def last_frame(self, ending: Ending) -> dict[str, Any] | None:
@@ -137,7 +136,7 @@ class SingleTurn(ThreadTurn):
         )
 
     async def keep(self, outcome: Outcome) -> None:
-        await self.runner.database.write(self.runner.store.keep, self.order, outcome.messages)
+        await self.write(partial(self.runner.store.keep, order=self.order, messages=outcome.messages))
 
     async def _run(self, capacity: Capacity) -> None:
         order, threads = self.order, self.runner.upstream.threads
@@ -166,7 +165,7 @@ class SingleTurn(ThreadTurn):
         database = self.runner.database
         try:
             ending = await self.play()
-            await database.write(self._succeed, ending)
+            await database.write_on(self.order.keys, self._succeed, ending)
             return ending
         except Exception as raised:
             error = presentable(raised)
@@ -174,8 +173,10 @@ class SingleTurn(ThreadTurn):
         self._journal.listener = None
         FrameDecoder(self.turn).decode(bytes(self._first_frames))
         try:
-            await database.write(
-                self._fail, Failure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps)
+            await database.write_on(
+                self.order.keys,
+                self._fail,
+                Failure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps),
             )
         except Exception:
             logger.exception("Turn %s stays open until the database is back", self.order.id)

@@ -6,15 +6,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypedDict
 
-from sqlalchemy import Connection, Row
-
 from app.auth.caller import Caller
 from app.errors import GatewayError
-from app.store import inbox, journal, runs, turns
+from app.store import inbox, journal, threads, turns
+from app.store.connection import Connection, Row
 from app.store.messages import Quotable
 from app.store.runs import FencingToken
 from app.store.turns import Part, State, Ticket
-from app.upstream.protocol import Earlier, Threads, TurnInput, UnknownThread
+from app.upstream.protocol import Earlier, Threads, TurnInput, UnknownThread, owned
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster.run.journal import Step, recorded_messages
 from muster.teams.messages import ThreadMessage, for_thread
@@ -72,6 +71,11 @@ class Order:
         return [self.thread_id, *(self.for_team[1].team.threads_without(self.agent) if self.for_team else ())]
 
     @property
+    def keys(self) -> list[str]:
+        """Those of its writes."""
+        return [*self.thread_ids, self.token.run_id] if self.token else self.thread_ids
+
+    @property
     def ticket(self) -> Ticket:
         return Ticket(self.id, self.token.attempt_no if self.token else 1)
 
@@ -118,8 +122,8 @@ class TurnStore:
 
         Returns a turn that it must wait for, if any, and the earlier attempt that held the thread, if there was one.
         """
-        if order.token and not runs.is_held(db, order.token):
-            raise HandedOver
+        if order.token:  # A run looks its threads up only once.
+            owned(order.caller.id, order.thread_ids, threads.find(db, order.thread_ids))
         if order.token and (row := turns.get(db, order.id)):  # It keeps the place that it had.
             turns.change(
                 db, order.ticket, process=self._process, state=State.WAITING if row.state == State.PAUSED else row.state
@@ -187,7 +191,7 @@ class TurnStore:
         answer = self._threads.record(db, order.caller.id, order.thread_id, ending.outcome.messages)
         self.post(db, order.caller.id, ending.notices, [order.thread_id], answer)
 
-    def fail(self, db: Connection, row: Row[Any], failure: Failure) -> bool:
+    def fail(self, db: Connection, row: Row, failure: Failure) -> bool:
         """End a turn. Its finished tool calls stay in its thread. False where it had ended already."""
         state = State.CANCELLED if failure.error == Cancelled.phrase else State.FAILED
         kept = {"usage": asdict(failure.usage), "progress": {"text": failure.text} if failure.text else None}
@@ -206,7 +210,7 @@ class TurnStore:
         self.post(db, row.owner, notices, freed=[row.thread_id])
         return True
 
-    def fail_unattended(self, db: Connection, since: float, ours: Collection[str]) -> list[Row[Any]]:
+    def fail_unattended(self, db: Connection, since: float, ours: Collection[str]) -> list[Row]:
         """Fail the turns that nobody will end, and return them. `ours` are those that this process has."""
         lost = turns.unattended(db, since, self._process, ours)
         for row in lost:

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-
-from sqlalchemy import Connection, Row
 
 from app.agents.roster import UnknownAgent
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import Conflict, NotFound, UpstreamError
 from app.store import briefings, inbox, turns
+from app.store.connection import Connection, Row
 from app.store.turns import Part, State
 from app.teams.single import SingleTurn
 from app.teams.store import Order
@@ -42,8 +40,8 @@ class ThreadAccess:
     ) -> tuple[Thread, list[ThreadMessage]]:
         """The thread with `messages` added. They travel as notices do, so during a turn they enter after its own."""
         thread, stored = await self.read(caller, thread_id)
-        await self._database.write(
-            self._runner.store.post, caller.id, [Notice(message, [thread_id]) for message in messages]
+        await self._database.write_on(
+            [thread_id], self._runner.store.post, caller.id, [Notice(message, [thread_id]) for message in messages]
         )
         with suppress(UpstreamError):  # They will arrive now, and an error would have the client send them again.
             thread, stored = await self.read(caller, thread_id)
@@ -60,7 +58,7 @@ class ThreadAccess:
             for row in reversed(in_flight):
                 await step(row.id)
         await self._upstream.threads.delete(caller, thread_id)
-        await self._database.write(_forget, thread_id)
+        await self._database.write_on([thread_id], _forget, thread_id)
         await self._runner.files.purge()
 
     async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> SingleTurn:
@@ -73,7 +71,7 @@ class ThreadAccess:
         order = Order(caller, given, given.agent, Part.PLAIN, conversation_id=thread.conversation_id)
         return await SingleTurn.start(self._runner, self._capacity, order)
 
-    async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row[Any]:
+    async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row:
         await self.get(caller, thread_id)
         if row := await self._database.read(turns.find, caller.id, thread_id, run_id):
             return row

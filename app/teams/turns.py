@@ -2,10 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from app.errors import GatewayError, ShuttingDown, UpstreamError, presentable
 from app.files import Files
@@ -14,6 +15,7 @@ from app.observing import ids
 from app.periodic import every
 from app.settings import Limits
 from app.store import briefings, turns
+from app.store.connection import Connection
 from app.store.database import Database
 from app.teams.store import Order, TurnStore
 from app.upstream.protocol import Earlier, Upstream, UpstreamOutcome
@@ -22,6 +24,8 @@ from muster import telemetry
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams.notices import Outcome
 from muster.teams.turns import Ending, Exchange, InvalidDispatch, TeamTurn, take_team_turn
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.2
 """How often we look at a turn of another process, which has no way to wake us."""
@@ -55,7 +59,7 @@ class TurnRunner:
         if turn := self.in_flight.get(turn_id):
             turn.stop(Cancelled(_CANCELLED))
         else:
-            await self.database.write(turns.request_cancel, turn_id)
+            await self.database.write_on((), turns.request_cancel, turn_id)
 
     async def wait_for(self, turn_id: str) -> None:
         """Return once that turn has ended or paused, or has left this process."""
@@ -149,13 +153,15 @@ class ThreadTurn(ABC):
         outcome = await self.runner.upstream.run_turn(order.caller, given, self)
         self.closing_frames = outcome.closing_frames
         if outcome.summarised and given.leading:
-            await self.runner.database.write(briefings.forget, order.thread_id)  # It is briefed again at its next turn.
+            await self.write(partial(briefings.forget, thread_id=order.thread_id))  # Its next turn briefs it again.
         return outcome
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         runner, order, exchange = self.runner, self.order, self._exchange
         try:
-            await runner.database.write(runner.store.accept, order, run_id, exchange.messages, exchange.notices)
+            await runner.database.write_on(
+                order.keys, runner.store.accept, order, run_id, exchange.messages, exchange.notices
+            )
         except HandedOver as successor_has_it:
             self.stop(successor_has_it)
             raise
@@ -165,6 +171,9 @@ class ThreadTurn(ABC):
     @property
     def handed_over(self) -> bool:
         return isinstance(self._stopper.reason, HandedOver)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        return await self.runner.database.write_on(self.order.keys, change)
 
     def slot(self) -> AbstractAsyncContextManager[object]:
         """Return what the turn holds while its agent answers."""
@@ -183,11 +192,11 @@ class ThreadTurn(ABC):
     async def take_place(self) -> bool:
         """Return once the turn holds its thread, and whether it has had to wait for that."""
         runner = self.runner
-        blocker, self._earlier = await runner.database.write(runner.store.enqueue, self.order)
+        blocker, self._earlier = await self.write(partial(runner.store.enqueue, order=self.order))
         has_waited = bool(blocker)
         while blocker:
             await runner.wait_for(blocker)
-            blocker = await runner.database.write(runner.store.advance, self.order)
+            blocker = await self.write(partial(runner.store.advance, order=self.order))
         return has_waited
 
     async def _answer(self) -> Ending:

@@ -1,21 +1,20 @@
 """The upstream that needs no other server: threads in our own database, and agents in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
-
-from sqlalchemy import Connection
 
 from app.agents.resolver import AgentResolver
 from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings, name_key
-from app.store import inbox, threads, turns
+from app.store import inbox, threads
 from app.store import messages as bodies
+from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
 from app.store.messages import Quotable
 from app.store.summaries import StoredSummaries
@@ -25,6 +24,7 @@ from app.upstream.protocol import (
     Finding,
     Relay,
     Thread,
+    ThreadFilter,
     TurnInput,
     UpstreamOutcome,
     check_references,
@@ -63,7 +63,7 @@ class EmbeddedUpstream:
 
     async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
         agent = await self._agents.for_thread(caller, turn.agent, turn.model, leads=turn.leading)
-        thread = await self.threads.cached.read(caller.id, turn.thread_id)
+        thread = await self.threads.cached.read(caller.id, turn.thread_id, of_leader=turn.leading)
         history, prompted = thread.messages, [*turn.messages, *filter(None, [turn.instruction])]
         if turn.in_run and (given := thread.ids.intersection(message["id"] for message in prompted)):
             history = [message for message in history if message["id"] not in given]
@@ -71,7 +71,7 @@ class EmbeddedUpstream:
             prompted = [message for message in prompted if message["id"] not in thread.ids]
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
-        seen = await self._without_waiting(turn.thread_id, history) if turn.leading else history
+        seen = thread.without_waiting(history)
         setting = None if self._settings.full_history else await self._setting(caller, turn, thread.leader)
         outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, setting)
         new = [message for message in prompted if message is not turn.instruction]
@@ -96,8 +96,8 @@ class EmbeddedUpstream:
         summaries = StoredSummaries(self._database, caller.id, turn.thread_id, led_id)
         if led_id == turn.thread_id:
             return Setting(summaries, leaders_thread=() if turn.team else None)
-        led = await self._without_waiting(led_id, (await self.threads.cached.read(caller.id, led_id)).messages)
-        return Setting(summaries, team.without(leader), led)
+        led = await self.threads.cached.read(caller.id, led_id, of_leader=True)
+        return Setting(summaries, team.without(leader), led.without_waiting(led.messages))
 
     async def _members(self, caller: Caller, names: Sequence[str]) -> list[Member]:
         profiles = await self.catalog.specialists(caller, list(map(name_key, names)))
@@ -112,13 +112,6 @@ class EmbeddedUpstream:
 
         has_tools = any(profile.tools for profile in profiles.values())
         return await asyncio.gather(*map(member, names)) if has_tools else [await member(name) for name in names]
-
-    async def _without_waiting(self, thread_id: str, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
-        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
-        if not any(message["type"] == "ai" for message in history):
-            return history
-        waiting = tuple(await self._database.read(turns.waiting_runs, thread_id))
-        return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     async def check_ready(self) -> None:
         """It is ready whenever the database is."""
@@ -193,15 +186,17 @@ class EmbeddedThreads:
         self.cached = ThreadCache(database)
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
-        rows = await self._database.write(threads.create, caller.id, metadata_by_id)
+        rows = await self._database.write_on(metadata_by_id, threads.create, caller.id, metadata_by_id)
         return list(owned(caller.id, metadata_by_id, rows).values())
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
         return owned(caller.id, ids, await self._database.read(threads.find, ids))
 
-    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+    async def search(self, caller: Caller, wanted: ThreadFilter, limit: int, offset: int) -> list[Thread]:
         def page(db: Connection) -> list[Thread]:
-            matches = filter(wanted, map(thread_of, threads.newest_first(db, caller.id)))
+            matches = filter(
+                wanted.matches, map(thread_of, threads.candidates(db, caller.id, wanted.metadata, wanted.ids))
+            )
             return list(islice(matches, offset, offset + limit))
 
         return await self._database.read(page)
@@ -214,7 +209,7 @@ class EmbeddedThreads:
             owned(caller.id, [thread_id], threads.find(db, [thread_id]))
             threads.remove(db, thread_id)
 
-        await self._database.write(remove)
+        await self._database.write_on([thread_id, DELETIONS], remove)
         self.cached.forget(thread_id)
 
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:

@@ -1,11 +1,9 @@
 """The seam before an upstream. Every call names its caller, and sees only what that caller may."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
-
-from sqlalchemy import Connection, Row
 
 from app.agents.factory import UnknownModel
 from app.agents.roster import AgentProfile
@@ -13,6 +11,7 @@ from app.auth.caller import Caller
 from app.auth.directory import Directory
 from app.errors import BadRequest, NotFound
 from app.settings import Settings, name_key
+from app.store.connection import Connection, Row
 from app.store.messages import Quotable
 from muster import sse
 from muster.messages import ORCHESTRATION
@@ -41,6 +40,19 @@ class Thread:
     created_at: float
     updated_at: float
     conversation_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadFilter:
+    metadata: Mapping[str, Any]
+    """Every one of these must be equal."""
+    ids: Set[str] | None = None
+    """None allows any."""
+    but_ids: Set[str] = frozenset()
+
+    def matches(self, thread: Thread) -> bool:
+        is_allowed = (self.ids is None or thread.id in self.ids) and thread.id not in self.but_ids
+        return is_allowed and self.metadata.items() <= thread.metadata.items()
 
 
 class Earlier(NamedTuple):
@@ -144,7 +156,7 @@ class Threads(Protocol):
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]: ...
 
-    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+    async def search(self, caller: Caller, wanted: ThreadFilter, limit: int, offset: int) -> list[Thread]:
         """A page of the caller's threads that are `wanted`, newest first."""
 
     async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]: ...
@@ -194,7 +206,7 @@ class Upstream(Protocol):
         """Try what Muster needs of it, and change nothing."""
 
 
-def owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str, Thread]:
+def owned(owner: str, ids: Iterable[str], rows: Iterable[Row]) -> dict[str, Thread]:
     """The threads of `ids`, in that order, all of which must be the owner's."""
     own = {row.id: row for row in rows if row.owner == owner}
     for thread_id in ids:
@@ -203,7 +215,7 @@ def owned(owner: str, ids: Iterable[str], rows: Iterable[Row[Any]]) -> dict[str,
     return {thread_id: thread_of(own[thread_id]) for thread_id in ids}
 
 
-def thread_of(row: Row[Any]) -> Thread:
+def thread_of(row: Row) -> Thread:
     return Thread(row.id, row.metadata, row.created_at, row.updated_at, row.conversation_id)
 
 

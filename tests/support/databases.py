@@ -68,6 +68,7 @@ def opened(name, home):
     database = Postgres()
     database.administer("CREATE DATABASE {}")
     os.environ["MUSTER_DATABASE_URL"] = database.url
+    os.environ["MUSTER_LIMITS__DATABASE_WRITERS"] = "3"  # As on a distant one, where writes overlap.
     try:
         yield database
     finally:

@@ -1,7 +1,6 @@
 """Threads and their state, in the shapes that DeerFlow and the LangGraph SDKs use."""
 
 import uuid
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
@@ -12,7 +11,7 @@ from app.adapters.http.messages import Messages
 from app.adapters.http.openapi import ShownAs, refusals
 from app.adapters.http.routing import Route, Services, User
 from app.bodies import Body, timestamp
-from app.upstream.protocol import Thread
+from app.upstream.protocol import Thread, ThreadFilter
 from muster.run.views import View
 from muster.teams.messages import ThreadMessage
 
@@ -31,12 +30,11 @@ class ThreadSearch(Body):
     limit: int = Field(100, ge=1, le=1000)
     offset: int = Field(0, ge=0, le=2**31)
 
-    def matches(self, busy: set[str], thread: Thread) -> bool:
-        return (
-            self.metadata.items() <= thread.metadata.items()
-            and (self.ids is None or thread.id in self.ids)
-            and self.status in (None, _status(thread, busy))
-        )
+    def filter(self, busy: set[str]) -> ThreadFilter:
+        if self.status in (None, "idle"):
+            return ThreadFilter(self.metadata, self.ids, busy if self.status else set())
+        wanted = busy if self.status == "busy" else set()
+        return ThreadFilter(self.metadata, wanted if self.ids is None else wanted & self.ids)
 
 
 class StateWrite(Body):
@@ -109,7 +107,7 @@ async def create_thread(body: NewThread, caller: User, services: Services) -> Th
 async def search_threads(body: ThreadSearch, caller: User, services: Services) -> list[ThreadView]:
     """Your threads, newest first."""
     busy = await services.threads.busy(caller)
-    found = await services.upstream.threads.search(caller, partial(body.matches, busy), body.limit, body.offset)
+    found = await services.upstream.threads.search(caller, body.filter(busy), body.limit, body.offset)
     return [_view(thread, busy) for thread in found]
 
 

@@ -85,7 +85,7 @@ class Courier:
     async def settle(self, parcels: Sequence[Parcel]) -> None:
         """A turn has put these into its thread."""
         if parcels:
-            await self._database.write(deliveries.settle, parcels)
+            await self._database.write_on({each.thread_id for each in parcels}, deliveries.settle, parcels)
 
     async def is_idle(self, server: Server, thread_id: str) -> bool:
         """Whether no run is active there. One whose turn we have given up is cancelled: nobody waits for it."""
@@ -121,8 +121,8 @@ class Courier:
         try:
             while thread_ids and time.monotonic() < give_up:
                 released = self._released
-                claimed, thread_ids = await self._database.write(
-                    deliveries.claim, owner, thread_ids, holder, self._seconds + _LEASE_MARGIN_SECONDS
+                claimed, thread_ids = await self._database.write_on(
+                    thread_ids, deliveries.claim, owner, thread_ids, holder, self._seconds + _LEASE_MARGIN_SECONDS
                 )
                 await (self._write_all(server, holder, claimed) if claimed or not thread_ids else _shortly(released))
         except Exception as error:
@@ -135,7 +135,8 @@ class Courier:
             while writes:
                 done, _ = await asyncio.wait(writes, return_when=asyncio.FIRST_COMPLETED)
                 arrived = [parcel for write in done if write.result() for parcel in claimed[writes[write]]]
-                await self._database.write(deliveries.release, holder, [writes.pop(write) for write in done], arrived)
+                written = [writes.pop(write) for write in done]
+                await self._database.write_on(written, deliveries.release, holder, written, arrived)
                 self._released.set()
                 self._released = asyncio.Event()
 

@@ -7,13 +7,12 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from sqlalchemy import Connection
-
 from app.auth.caller import Caller
 from app.errors import BadRequest
 from app.store import deliveries, threads
+from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
-from app.upstream.protocol import Thread, UnknownThread, owned
+from app.upstream.protocol import Thread, ThreadFilter, UnknownThread, owned
 from app.upstream.remote.concurrency import all_of
 from app.upstream.remote.courier import Courier, messages_in
 from app.upstream.remote.failures import Refusal
@@ -58,13 +57,17 @@ class RemoteThreads:
         await self._adopt(caller, dict(zip(unknown, found, strict=True)))
         return owned(caller.id, ids, await self._database.read(threads.find, ids))
 
-    async def search(self, caller: Caller, wanted: Callable[[Thread], bool], limit: int, offset: int) -> list[Thread]:
+    async def search(self, caller: Caller, wanted: ThreadFilter, limit: int, offset: int) -> list[Thread]:
         server, marked = self._servers(caller.upstream_token), {} if caller.upstream_token else {OWNER: caller.id}
         matches: list[Thread] = []
         places = count()
         async with aclosing(each_in(server.name, partial(server.search_threads, marked))) as listed:
             async for thread in listed:
-                if _belongs_to(caller, thread) and wanted(thread := _unmarked(thread)) and next(places) >= offset:
+                if (
+                    _belongs_to(caller, thread)
+                    and wanted.matches(thread := _unmarked(thread))
+                    and next(places) >= offset
+                ):
                     matches.append(thread)
                 if len(matches) == limit:
                     break
@@ -84,7 +87,7 @@ class RemoteThreads:
         await self.get(caller, [thread_id])
         with suppress(UnknownThread), if_still_there(thread_id):
             await self._servers(caller.upstream_token).delete_thread(thread_id)
-        await self._database.write(threads.remove, thread_id)
+        await self._database.write_on([thread_id, DELETIONS], threads.remove, thread_id)
 
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
         """The server has stored them."""
@@ -117,7 +120,7 @@ class RemoteThreads:
             if not (thread and thread.id == thread_id and _belongs_to(caller, thread)):
                 raise UnknownThread(thread_id)
             metadata_by_id[thread_id] = _unmarked(thread).metadata
-        return owned(caller.id, found, await self._database.write(threads.create, caller.id, metadata_by_id))
+        return owned(caller.id, found, await self._database.write_on(found, threads.create, caller.id, metadata_by_id))
 
 
 def _belongs_to(caller: Caller, thread: Thread) -> bool:

@@ -26,7 +26,7 @@ from tests.support.scripted_model import says
 @pytest.mark.databases
 async def test_the_migrations_make_the_schema(home, database):
     async with open_database(home, database.url) as opened:
-        assert await opened.read(lambda db: compare_metadata(MigrationContext.configure(db), schema)) == []
+        assert await opened.alone(lambda db: compare_metadata(MigrationContext.configure(db), schema)) == []
 
 
 async def test_the_file_is_private(home):
@@ -84,7 +84,7 @@ async def test_a_write_is_made_again_after_a_dropped_connection_but_not_after_an
     def add(db, token_id):
         tries.append(token_id)
         if tries == ["early"]:
-            db.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
+            db.fetch("SELECT pg_terminate_backend(pg_backend_pid())")
         tokens.add(db, token_id, "name", "user")
 
     async with open_store(load_settings()) as opened:
@@ -184,7 +184,7 @@ async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure
                 await opened.write(query, thread_id, roster)
                 assert await opened.read(briefings.roster, thread_id) == roster
             await opened.write(
-                lambda db: db.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most)
+                lambda db: db.driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most)
             )
         for query, *values in [*refused, *(only_on_sqlite if database.url else ()), (threads.find, ["a"] * (most + 1))]:
             with pytest.raises(BadRequest, match="cannot take this"):
@@ -220,7 +220,7 @@ async def test_writes_that_queue_up_keep_their_order_and_one_that_raises_undoes_
 async def test_an_answer_is_stored_once_and_lasts_as_long_as_any_thread_that_has_heard_it(ada, team, model):
     async def copies():
         async with open_store(load_settings()) as database:
-            return str(await database.read(lambda db: db.execute(tables.messages.select()).all())).count("<answer>")
+            return str(await database.read(lambda db: db.rows(tables.messages.select()))).count("<answer>")
 
     model.script(writer=says("<answer>"))
     await team.turn("writer")

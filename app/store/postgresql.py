@@ -1,0 +1,183 @@
+"""A connection to PostgreSQL that makes as few round trips as it can. Only a server that uses one imports this."""
+
+import selectors
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import count
+from typing import Any
+
+from psycopg import errors
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGconn, PGresult
+from sqlalchemy import PoolProxiedConnection
+
+from app.store.connection import Connection, Keys
+from app.store.engines import BRIEF_LOCK_MS
+from app.store.statements import Compiler
+
+_MOST_PREPARED = 200
+_MOST_VALUES_PREPARED = 32
+"""A statement with more has a long list, and seldom comes again with the same length."""
+_WRITES = int.from_bytes(b"writes")
+"""The lock that all writes share, and that a write without keys takes for itself."""
+_FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
+
+
+class PostgresqlConnection(Connection):
+    """Statements wait here until one's answer is needed, and then leave together, in libpq's pipeline mode.
+
+    psycopg's own pipeline sends each at once. The server does not time out a pipeline that is half sent, so a replica
+    that froze then would keep its locks for good.
+    """
+
+    def __init__(self, opened: PoolProxiedConnection, compiler: Compiler) -> None:
+        super().__init__(opened, compiler)
+        self._libpq: PGconn = self.driver.pgconn
+        self._libpq.enter_pipeline_mode()
+        self._socket = self._libpq.socket
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        self._adapter = Transformer(self.driver)
+        self._prepared: dict[str, bytes] = {}
+        self._numbers = count()
+        self._unsent: list[tuple[str, Sequence[Any]]] = []
+        self._is_write = self._has_answered = self._is_committing = self._owes_answer = False
+
+    def fetch(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
+        self._send(sql, [values])
+        result = self._exchange()[-1]
+        self._adapter.set_pgresult(result)
+        return self._adapter.load_rows(0, result.ntuples, tuple)
+
+    def begin_read(self, *, hurry: bool) -> None:
+        self._begin("REPEATABLE READ", hurry)
+        self._is_write = False
+
+    def begin_write(self, *, hurry: bool) -> None:
+        """Each statement sees all that was committed before it, and so all that was done under the locks."""
+        self._begin("READ COMMITTED", hurry)
+        self._is_write = True
+
+    def lock(self, keys: Keys | None) -> None:
+        self._send(f"SELECT pg_advisory_xact_lock{'' if keys is None else '_shared'}({_WRITES})", [()])
+        if keys:
+            # In one order for all, so that no two writes wait for each other.
+            numbers = ",".join(map(str, sorted({_number_of(key) for key in keys})))
+            self._send("SELECT pg_advisory_xact_lock(n) FROM unnest($1::bigint[]) n", [[f"{{{numbers}}}"]])
+
+    def commit(self) -> None:
+        if not self._has_answered:
+            self._exchange()  # A connection that was dropped while idle must not look like an unanswered commit.
+        self._send("COMMIT", [()])
+        if self._is_write or "COMMIT" not in self._prepared:
+            self._is_committing = self._is_write
+            self._exchange()
+        else:  # The end of a read changes nothing, so its answer can wait.
+            self._dispatch()
+            self._owes_answer = True
+
+    def rollback(self) -> bool:
+        self._unsent.clear()
+        if not self.is_lost and self._libpq.transaction_status != TransactionStatus.IDLE:
+            self._send("ROLLBACK", [()])
+            with suppress(errors.Error):
+                self._exchange()
+        return not self.is_lost and self._libpq.transaction_status == TransactionStatus.IDLE
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.driver.closed)
+
+    @property
+    def may_have_committed(self) -> bool:
+        return self._is_committing
+
+    def abort(self) -> None:
+        """Break the connection, from any thread."""
+        with suppress(OSError), socket.socket(fileno=socket.dup(self._socket)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._selector.close()
+        super().close()
+
+    def _begin(self, isolation: str, hurry: bool) -> None:
+        self._has_answered = self._is_committing = False
+        self._send(f"BEGIN ISOLATION LEVEL {isolation}", [()])
+        if hurry:
+            self._send(f"SET LOCAL lock_timeout = {BRIEF_LOCK_MS}", [()])
+
+    def _send(self, sql: str, each: Sequence[Sequence[Any]]) -> None:
+        dump = self._adapter.dump_sequence
+        self._unsent += [(sql, dump(values, [PyFormat.TEXT] * len(values))) for values in each]
+
+    def _changed(self, sql: str, each: Sequence[Sequence[Any]]) -> int:
+        self._send(sql, each)
+        return sum(result.command_tuples or 0 for result in self._exchange()[-len(each) :])
+
+    def _exchange(self) -> list[PGresult]:
+        """Send what waits, and return the result of each statement. The first that fails is raised."""
+        preparing = self._dispatch()
+        if self._owes_answer:
+            self._owes_answer = False
+            self._receive()
+        results = self._receive()
+        for place, sql in preparing.items():
+            if results[place].status in _FAILED:
+                del self._prepared[sql]
+        if failure := next((result for result in results if result.status in _FAILED), None):
+            raise errors.error_from_result(failure)
+        self._has_answered = True
+        return [result for place, result in enumerate(results) if place not in preparing]
+
+    def _dispatch(self) -> dict[int, str]:
+        """Send what waits. Returns the statements that are prepared with it, by the places of those results."""
+        libpq, preparing = self._libpq, dict[int, str]()
+        unsent, self._unsent = self._unsent, []
+        try:
+            for place, (sql, values) in enumerate(unsent):
+                has_room = len(self._prepared) < _MOST_PREPARED and len(values) <= _MOST_VALUES_PREPARED
+                if sql not in self._prepared and has_room:
+                    self._prepared[sql] = b"muster_%d" % next(self._numbers)
+                    libpq.send_prepare(self._prepared[sql], sql.encode())
+                    preparing[place + len(preparing)] = sql
+                if name := self._prepared.get(sql):
+                    libpq.send_query_prepared(name, values)
+                else:
+                    libpq.send_query_params(sql.encode(), values)
+            libpq.pipeline_sync()
+            while libpq.flush():
+                self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+                self._wait()
+                self._selector.modify(self._socket, selectors.EVENT_READ)
+        except errors.OperationalError:
+            self.driver.close()  # Nothing else takes back a pipeline that is half built.
+            raise
+        return preparing
+
+    def _receive(self) -> list[PGresult]:
+        results: list[PGresult] = []
+        try:
+            while True:
+                while self._libpq.is_busy():
+                    self._wait()
+                if result := self._libpq.get_result():
+                    if result.status == ExecStatus.PIPELINE_SYNC:
+                        return results
+                    results.append(result)
+                elif self.is_lost:
+                    raise errors.OperationalError("The server has closed the connection.")
+        except errors.OperationalError:
+            self.driver.close()
+            raise
+
+    def _wait(self) -> None:
+        self._selector.select()
+        self._libpq.consume_input()
+
+
+def _number_of(key: str) -> int:
+    return int.from_bytes(blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)
