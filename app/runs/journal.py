@@ -233,7 +233,7 @@ class SqlJournal:
     def _write_within(self, seconds: float) -> None:
         """At a time that all runs share, so that on SQLite their writes share a commit too."""
         loop = asyncio.get_running_loop()
-        if (at := round(loop.time() / seconds + 1) * seconds) < self._timer_at:
+        if (at := math.floor(loop.time() / seconds + 1.1) * seconds) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer, self._timer_at = loop.call_at(at, self._write_now), at

@@ -103,7 +103,7 @@ class DbosQueue:
         await self._launched()
 
     async def start(self, job: Job) -> None:
-        await (await self._launched()).start(job)
+        (await self._launched()).start(job)
 
     async def enqueue(self, job: Job, delay: float) -> None:
         await (await self._launched()).enqueue(job, delay)

@@ -15,7 +15,9 @@ from app.store.runs import FINISHED
 from app.store.transactions import DatabaseAway
 from muster.run.views import Status
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
+_IDLE_POLL_SECONDS = 0.05
+"""While none of the runs that are followed is running elsewhere."""
 _PAGE = 200
 
 
@@ -122,8 +124,11 @@ class Readers:
 
     async def _poll(self) -> None:
         """One query for all the runs that other processes may write."""
+        rows: dict[str, Row] = {}
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            is_busy = any(row.status == Status.RUNNING for row in rows.values())
+            await asyncio.sleep(_POLL_SECONDS if is_busy else _IDLE_POLL_SECONDS)
+            rows = {}
             if elsewhere := self._by_run.keys() - self._written_here:
                 with suppress(DatabaseAway):
                     rows = await self._database.read(runs.progress, elsewhere)

@@ -1,4 +1,4 @@
-"""Runs and webhooks' deliveries as DBOS workflows, on fair queues. Nothing else imports DBOS."""
+"""Queued runs and webhooks' deliveries as DBOS workflows, on fair queues. Nothing else imports DBOS."""
 
 import asyncio
 import logging
@@ -81,11 +81,9 @@ class Workflows:
             raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseAway.phrase) from None
         return workflows
 
-    async def start(self, job: Job) -> None:
-        """The attempt begins at once, and its workflow joins it. DBOS may be busy with other callers' jobs."""
+    def start(self, job: Job) -> None:
+        """It needs no workflow: its row names this process, and is queued by whoever finds that one lost."""
         self._attempt_at(job)
-        with SetWorkflowID(_id_of(job)):
-            await DBOS.start_workflow_async(_workflow, *job)
 
     async def execute(self, job: Job) -> bool:
         return await asyncio.shield(self._attempt_at(job))
@@ -124,7 +122,7 @@ class Workflows:
             await DBOS.recover_workflows_async(list(executors))
 
     async def enqueue_missing(self, rows: Sequence[Row]) -> None:
-        """Queue those of these runs that have no workflow under way. A run is stored first, and queued afterwards."""
+        """Queue those of these runs that have neither a workflow nor an attempt in this process."""
         active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
         for row in rows:
             if _id_of(job := Job.of(row)) not in active and job not in self._attempts:

@@ -156,7 +156,7 @@ def any_durable(db: Connection) -> bool:
 
 
 def runnable(db: Connection) -> Sequence[Row]:
-    """Return the runs that should each have a workflow."""
+    """Return the runs that should each be under way or queued."""
     return db.rows(select(runs).where(_RUNNING, _FREE, runs.c.durable))
 
 

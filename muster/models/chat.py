@@ -139,7 +139,9 @@ class _Call:
 def _assemble(frames: list[bytes], builder: ChunkReader) -> bool:
     """Add frames to the reply. True once the provider says that it is done."""
     for frame in frames:
-        if (event := sse.parse(frame)) and (data := event.data.strip()):
+        if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame is so, and needs no parsing.
+            builder.add(frame[6:])
+        elif (event := sse.parse(frame)) and (data := event.data.strip()):
             if data == b"[DONE]":
                 return True
             builder.add(data)

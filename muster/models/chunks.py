@@ -91,6 +91,8 @@ class ChunkReader(ReplyBuilder):
     def _add_delta(self, delta: dict[str, Any], whole: bool) -> None:
         if content := delta.get("content"):
             self._add_content(content)
+            if len(delta) == 1:
+                return
         for name in ("reasoning_content", "reasoning"):
             if (reasoning := delta.get(name)) is not None and not (self._reasoning and name != self._reasoning_field):
                 self._reasoning_field = name

@@ -193,11 +193,13 @@ async def test_a_run_that_is_interrupted_again_and_again_is_failed(spawn, restar
 
 @pytest.mark.databases("postgresql")
 async def test_a_server_stops_though_a_checkpoint_waits_for_a_database_that_is_away(configure, spawn, model, database):
-    configure(limits={"shutdown_grace_seconds": 0.1})
-    go = asyncio.Event()
-    model.script(writer=says("Text", after=go))
+    configure(limits={"shutdown_grace_seconds": 0.1, "runs_per_caller": 1})
+    first, go = asyncio.Event(), asyncio.Event()
+    model.script(writer=[says("First", after=first), says("Text", after=go)])
     gateway = await spawn()
-    run = await gateway.client().start("writer", strategy="broadcast")
+    # Only a run that is queued has a workflow.
+    _, run = [await gateway.client().start("writer", strategy="broadcast") for _ in range(2)]
+    first.set()
     await run.until("turn.delta")
     with closing(psycopg.connect(database.url)) as holding:
         holding.execute("LOCK TABLE dbos.operation_outputs")

@@ -166,11 +166,13 @@ async def test_a_finished_run_cannot_be_cancelled_and_is_deleted_with_its_events
 
 async def test_checkpoints_hold_no_text_and_are_swept(start, model, database, monkeypatch):
     monkeypatch.setattr("app.runs.worker._SWEEP_SECONDS", 0.05)
-    ada = (await start()).client()
-    go, schema = asyncio.Event(), "dbos." if database.url else ""
-    model.script(dispatches(writer="Draft"), says("42", after=go), writer=says("CANARY"))
-    run = await ada.start("writer")
-    await model.called("leader", 2)
+    ada = (await start(limits={"runs_per_caller": 1})).client()
+    first, go, schema = asyncio.Event(), asyncio.Event(), "dbos." if database.url else ""
+    model.script(says("First", after=first), dispatches(writer="Draft"), says("42", after=go), writer=says("CANARY"))
+    await ada.start("writer")
+    run = await ada.start("writer")  # Only a run that is queued has a workflow.
+    first.set()
+    await model.called("leader", 3)
     kept = [database.sql(f"SELECT * FROM {schema}{table}") for table in ("workflow_status", "operation_outputs")]
     assert (list(map(len, kept)), "CANARY" in str(kept)) == ([1, 0], False)
     go.set()
