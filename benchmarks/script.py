@@ -12,6 +12,7 @@ SUMMARY_BYTES = 1000
 ASKED = re.compile(r"Write (\d+) bytes\.$")
 TO_MEMBERS = re.compile(r"(?:Question (\d+)\. )?Ask (\d+) members for (\d+) bytes each\.")
 QUESTION = "What should we do?"
+LEADING = f"You lead a team. Hand tasks to its members, and then answer: {', '.join(SPECIALISTS)}."
 
 
 def task_of(name: str) -> str:
