@@ -109,7 +109,6 @@ async def with_runs(gateway: Served, count: int) -> dict[str, Operation]:
 
     await gateway.team()
     await at_once(20, store_a_share)
-    await asyncio.sleep(35)  # For the sweep of their checkpoints.
     return {"Another run": lambda: job(gateway, 1, SHORT), "A page of them": page, "A search of their threads": search}
 
 

@@ -71,3 +71,7 @@ def peak_megabytes(process: psutil.Process) -> float:
 
 def spread(values: list[float], digits: int) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def percentile_99(values: list[float]) -> float:
+    return sorted(values)[len(values) * 99 // 100]

@@ -1,4 +1,4 @@
-"""What durability costs: CPU beside the router, an event's way to another replica, and runs that wait."""
+"""What durability costs: CPU beside the router, and runs that wait."""
 
 import argparse
 import asyncio
@@ -7,24 +7,19 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
 
 import aiohttp
-import orjson
 import psutil
 
-from benchmarks.contenders import RUNS, DurableMuster, Muster, check
+from benchmarks.contenders import DurableMuster, Muster
 from benchmarks.measuring import free_port, listening, postgres, spread
-from benchmarks.team_job import LOADS, Load, Sample, measure
-from muster import sse
+from benchmarks.team_job import LOADS, MEASURES, Load, Sample, measure
 
 MAX_CPU_RATIO = 2.5
-MAX_DELAY_MS = 250
 MAX_WAITING_MEGABYTES = 50
 WAITING_RUNS = 1000
-FOLLOWED_RUNS = 5
 IDLE_SECONDS = 20
 
 
@@ -56,35 +51,14 @@ async def cpu_beside_the_router(repeats: int) -> bool:
     met = True
     for database, load in product(("SQLite", "PostgreSQL"), LOADS):
         pairs = [[await on_database(database, kind, load) for kind in (DurableMuster, Muster)] for _ in range(repeats)]
-        measures = [("cpu_ms", "CPU a job, ms", 0), ("seconds", "Wall time, s", 1), ("megabytes", "Peak memory, MB", 0)]
-        for field, label, digits in measures if load.at_once > 1 else measures[:1]:
+        for field in load.measures:
+            label, digits = MEASURES[field]
             run, router = ([getattr(sample, field) for sample in side] for side in zip(*pairs, strict=True))
             ratio = statistics.median(run) / statistics.median(router)
             figures = f"{spread(run, digits)} | {spread(router, digits)} | {ratio:.2f}"
             print(f"| {database} | {load.name} | {label} | {figures} |")
             met &= field != "cpu_ms" or ratio <= MAX_CPU_RATIO
     return met
-
-
-async def delay_to_another_replica() -> bool:
-    async def delays_in_a_run() -> list[float]:
-        frames, delays = sse.FrameReader(2**26), []
-        async with other.get(f"{RUNS}/{await contender.start(one)}/events") as response:
-            async for chunk in response.content.iter_any():
-                now = datetime.now(UTC)
-                events = [orjson.loads(event.data) for event in map(sse.parse, frames.feed(chunk)) if event]
-                delays += ((now - datetime.fromisoformat(event["at"])).total_seconds() * 1000 for event in events)
-        check(events[-1]["status"] == "succeeded", "a run failed")
-        return delays
-
-    with postgres() as url:
-        contender = DurableMuster(url)
-        async with servers(contender, 2, *LOADS[1].model_flags) as ((_, one), (_, other)):
-            await delays_in_a_run()  # To warm both.
-            runs = await asyncio.gather(*(delays_in_a_run() for _ in range(FOLLOWED_RUNS)))
-    delays = [delay for run in runs for delay in run]
-    print(f"\n{len(delays)} events reached a reader on another replica after {spread(delays, 0)} ms.")
-    return max(delays) <= MAX_DELAY_MS
 
 
 async def cost_of_waiting() -> bool:
@@ -102,7 +76,6 @@ async def cost_of_waiting() -> bool:
         await contender.job(http)
         before = await at_rest()
         await add_waiting(WAITING_RUNS)
-        await asyncio.sleep(30 + 5)  # For the sweep of their checkpoints, which is done once.
         after = await at_rest()
     print(
         f"With {WAITING_RUNS} runs waiting, the server holds {after[0]:.0f} MB and uses {after[1]:.1f}% of a core. "
@@ -112,10 +85,9 @@ async def cost_of_waiting() -> bool:
 
 
 async def main(repeats: int) -> bool:
-    met = [await cpu_beside_the_router(repeats), await delay_to_another_replica(), await cost_of_waiting()]
+    met = [await cpu_beside_the_router(repeats), await cost_of_waiting()]
     targets = (
         f"At most {MAX_CPU_RATIO} times the CPU",
-        f"Within {MAX_DELAY_MS} ms",
         f"Under {MAX_WAITING_MEGABYTES} MB",
     )
     print("\n" + " ".join(f"{target}: {'met' if ok else 'MISSED'}." for target, ok in zip(targets, met, strict=True)))

@@ -1,4 +1,4 @@
-"""The team job on Muster and on Agno, in one run. Exits with 1 where a target is missed."""
+"""The team job on Muster and on its peers, in one run. Exits with 1 where a target is missed."""
 
 import argparse
 import asyncio
@@ -6,16 +6,19 @@ import statistics
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from benchmarks.contenders import Agno, Muster, check
+from benchmarks.contenders import Agno, DurableMuster, Muster, check
 from benchmarks.measuring import peak_megabytes, spread
+from benchmarks.peers import LangGraph, PydanticAi
 from benchmarks.serving import PACED, at_once, served
 
 WARM_UP_JOBS = 3
 MAX_MEGABYTES = 200
+RUN, ROUTER = "Muster, as a durable run", "Muster, through the router"
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,12 @@ class Load:
     jobs: int
     at_once: int
     model_flags: tuple[str, ...] = ()
-    targets: Mapping[str, float] = field(default_factory=dict)
-    """The highest ratio to Agno, by the field of a `Sample`."""
+    measures: tuple[str, ...] = ("cpu_ms",)
 
 
 LOADS = (
-    Load("One at a time, instant model", jobs=30, at_once=1, targets={"cpu_ms": 1 / 5}),
-    Load("50 at once, paced model", 50, 50, PACED, {"seconds": 1 / 2, "megabytes": 1}),
+    Load("One at a time, instant model", jobs=30, at_once=1),
+    Load("50 at once, paced model", 50, 50, PACED, ("seconds", "cpu_ms", "megabytes")),
 )
 
 
@@ -40,6 +42,10 @@ class Sample:
     """The server's user and system time, for each job."""
     seconds: float
     megabytes: float
+
+
+MEASURES = {"cpu_ms": ("CPU a job, ms", 0), "seconds": ("Wall time, s", 1), "megabytes": ("Peak memory, MB", 0)}
+"""The label of each field of a `Sample`, and its decimals."""
 
 
 async def measure(contender: Muster | Agno, load: Load) -> Sample:
@@ -53,31 +59,43 @@ async def measure(contender: Muster | Agno, load: Load) -> Sample:
         return Sample(cpu * 1000 / load.jobs, seconds, peak_megabytes(gateway.process))
 
 
-async def compare(agno: Agno, repeats: int) -> bool:
-    print("| Load | Measure | Muster | Agno | Ratio |\n|---|---|---|---|---|")
-    met = True
+async def compare(contenders: Mapping[str, Any], repeats: int) -> bool:
+    """The contenders are given by name, and one of them is Agno."""
+    medians, peak = {}, 0.0
     for load in LOADS:
-        # Turn and turn about, so that a change in the machine's pace falls on both.
-        pairs = [(await measure(Muster(), load), await measure(agno, load)) for _ in range(repeats)]
-        for name, label, digits in (
-            ("cpu_ms", "CPU a job, ms", 0),
-            ("seconds", f"Wall time of {load.jobs} jobs, s", 1),
-            ("megabytes", "Peak memory, MB", 0),
-        ):
-            ours, theirs = ([getattr(sample, name) for sample in side] for side in zip(*pairs, strict=True))
-            ratio = statistics.median(ours) / statistics.median(theirs)
-            print(f"| {load.name} | {label} | {spread(ours, digits)} | {spread(theirs, digits)} | {ratio:.2f} |")
-            met &= ratio <= load.targets.get(name, ratio) and (name != "megabytes" or max(ours) < MAX_MEGABYTES)
-    alone = await measure(Muster(), Load("One paced job", 1, 1, PACED))
-    print(f"\nOne paced job alone takes {alone.seconds:.1f} s.")
-    verdict = "met" if met else "MISSED"
-    print(f"A fifth of Agno's CPU; 50 at once in half its time, in its memory and under {MAX_MEGABYTES} MB: {verdict}.")
-    return met
+        # Turn and turn about, so that a change in the machine's pace falls on all.
+        rounds = [{name: await measure(each, load) for name, each in contenders.items()} for _ in range(repeats)]
+        columns = " | ".join(f"{MEASURES[measure][0]} | Over Agno" for measure in load.measures)
+        print(f"| {load.name} | {columns} |\n|---|{'---|---|' * len(load.measures)}")
+        for name in contenders:
+            cells = []
+            for each in load.measures:
+                own, agno = ([getattr(samples[side], each) for samples in rounds] for side in (name, Agno.name))
+                ratio = medians[name, load.at_once, each] = statistics.median(own) / statistics.median(agno)
+                cells += [spread(own, MEASURES[each][1]), f"{ratio:.2f}"]
+            print(f"| {name} | {' | '.join(cells)} |")
+        peak = max(peak, *(samples[RUN].megabytes for samples in rounds))
+        print(flush=True)
+    alone = await measure(DurableMuster(), Load("One paced job", 1, 1, PACED))
+    print(f"One paced run alone takes {alone.seconds:.1f} s.\n")
+
+    verdicts = {
+        "A run in 0.2 of Agno's CPU": medians[RUN, 1, "cpu_ms"] <= 0.2,
+        "The router in 0.15": medians[ROUTER, 1, "cpu_ms"] <= 0.15,
+        "50 runs in 0.25 of its time": medians[RUN, 50, "seconds"] <= 0.25,
+        f"Those in under {MAX_MEGABYTES} MB": peak < MAX_MEGABYTES,
+    }
+    print(" ".join(f"{target}: {'met' if met else 'MISSED'}." for target, met in verdicts.items()))
+    return all(verdicts.values())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agno-python", required=True, help="the interpreter of an environment that has Agno")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--agno-python", required=True, help="the interpreter of an environment that has the peers")
+    parser.add_argument("--all-peers", action="store_true", help="LangGraph and pydantic-ai too, and not only Agno")
+    parser.add_argument("--repeats", type=int, default=3)
     flags = parser.parse_args()
-    sys.exit(not asyncio.run(compare(Agno(str(Path(flags.agno_python).absolute())), flags.repeats)))
+    python = str(Path(flags.agno_python).absolute())
+    peers = [Agno(python), *([LangGraph(python), PydanticAi(python)] if flags.all_peers else [])]
+    everyone = {RUN: DurableMuster(), ROUTER: Muster()} | {peer.name: peer for peer in peers}
+    sys.exit(not asyncio.run(compare(everyone, flags.repeats)))

@@ -9,6 +9,7 @@ from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 from typing import Any
 
+from cachetools import LRUCache
 from jose import ExpiredSignatureError, JOSEError, jwk, jwt
 
 from app.auth.caller import Caller, Source
@@ -23,6 +24,7 @@ from muster.security import Role
 
 _ALGORITHM = "HS256"
 _LASTING_SECONDS = 100 * 365 * 24 * 3600
+_VERIFIED_KEPT = 1024
 _CLAIMS_START = re.compile(r"\.([\w-]{32})", re.ASCII)
 _OUR_STARTS = tuple(f'{{"sub":"{source}:'.encode() for source in Source)
 
@@ -38,6 +40,8 @@ class Tokens:
         self._secret = secret.encode()
         self._key = jwk.construct(secret, _ALGORITHM)
         self._users = {user.username: user for user in self._auth.users}
+        self._verified: LRUCache[str, dict[str, Any]] = LRUCache(_VERIFIED_KEPT)
+        """The claims of JWTs whose signatures were right. Whether one is revoked is asked every time."""
         # Looked up by digest, so that the time taken says nothing of how much of a token was right.
         self._configured = {
             self._digest(token.token.get_secret_value()): Caller(Source.TOKEN, token.name, token.role)
@@ -51,13 +55,13 @@ class Tokens:
 
     async def identify(self, bearer: str) -> Caller:
         """The caller, with the role that the config or the database gives it now."""
-        if caller := self._configured.get(self._digest(bearer)):
+        if caller := self._configured.get(digest := self._digest(bearer)):
             return caller
         if self._issuer and self._issuer.is_named_in(bearer):
             return await self._issuer.identify(bearer)
         if self._directory and not _claims_to_be_ours(bearer):
             return await self._directory.identify(bearer)
-        claims = self._claims(bearer)
+        claims = self._claims(bearer, digest)
         source, _, name = claims["sub"].partition(":")
         if source == Source.TOKEN and (row := await self._database.read(stored.find, claims.get("jti", ""))):
             return Caller(Source.TOKEN, row.name, Role(row.role))
@@ -88,13 +92,18 @@ class Tokens:
             {"sub": f"{source}:{name}", "exp": int(time.time()) + seconds, **extra}, self._key, _ALGORITHM
         )
 
-    def _claims(self, bearer: str) -> dict[str, Any]:
+    def _claims(self, bearer: str, digest: str) -> dict[str, Any]:
+        if (known := self._verified.get(digest)) and known["exp"] > time.time():
+            return known
         try:
-            return jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})
+            claims = jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})
         except ExpiredSignatureError:
             raise ExpiredToken from None
         except (JOSEError, RecursionError, TypeError, OverflowError):  # python-jose lets the last three through.
             raise InvalidToken from None
+        if isinstance(claims["exp"], int):
+            self._verified[digest] = claims
+        return claims
 
     def _stamp(self, username: str) -> str:
         """Changes with the user's password, which ends their earlier logins."""

@@ -68,23 +68,29 @@ class Builder:
 
     def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
         """Gives the agent of a name, and builds each entry when it is first asked for."""
-        built: dict[str, Agent] = {}
+        return partial(self._named, entries, others, {}, ())
 
-        def named(within: tuple[str, ...], name: str) -> Agent | None:
-            if name not in entries:
-                return others(name)
-            if name in within or len(within) > MAX_CHAIN:
-                raise ConfigError(f"Fallback {within[0]!r} leads back to {name!r}, or too deep. Check its backends.")
-            if name not in built:
-                try:
-                    built[name] = self.build(entries[name], partial(named, (*within, name)))
-                except ConfigError as error:
-                    if not self.lenient:
-                        raise
-                    built[name] = failing(name, error)
-            return built[name]
-
-        return partial(named, ())
+    def _named(
+        self,
+        entries: Mapping[str, AgentConfig],
+        others: Named,
+        built: dict[str, Agent],
+        within: tuple[str, ...],
+        name: str,
+    ) -> Agent | None:
+        """A method, as a function that called itself from inside `resolver` would be garbage after every turn."""
+        if name not in entries:
+            return others(name)
+        if name in within or len(within) > MAX_CHAIN:
+            raise ConfigError(f"Fallback {within[0]!r} leads back to {name!r}, or too deep. Check its backends.")
+        if name not in built:
+            try:
+                built[name] = self.build(entries[name], partial(self._named, entries, others, built, (*within, name)))
+            except ConfigError as error:
+                if not self.lenient:
+                    raise
+                built[name] = failing(name, error)
+        return built[name]
 
     def build(self, config: AgentConfig, named: Named = lambda name: None) -> Agent:
         labels: dict[str, Any] = {"role": config.role, "description": config.description}

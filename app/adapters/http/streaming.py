@@ -69,10 +69,7 @@ async def _sliced(batches: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
 
 class TurnStream(FrameStream):
     def __init__(self, turn: SingleTurn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
-        async def cancel(_disconnect: Message) -> None:
-            turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
-
-        super().__init__(turn.feed.read(), limits, cancel if cancel_on_disconnect else None)
+        super().__init__(turn.feed.read(), limits, self._cancel if cancel_on_disconnect else None)
         self._turn = turn
         self._heartbeat_seconds = limits.heartbeat_seconds
 
@@ -85,6 +82,10 @@ class TurnStream(FrameStream):
             await super().__call__(scope, receive, send)
         finally:
             self._next_beat.cancel()
+            del self._turn  # sse-starlette leaves this response in a cycle, which would keep the turn's text.
+
+    async def _cancel(self, _disconnect: Message) -> None:
+        self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
 
     def _beat_later(self) -> None:
         def beat() -> None:

@@ -183,9 +183,7 @@ async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure
             for query, thread_id, roster in only_on_sqlite:
                 await opened.write(query, thread_id, roster)
                 assert await opened.read(briefings.roster, thread_id) == roster
-            await opened.write(
-                lambda db: db.driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most)
-            )
+            await opened.write(lambda db: db.driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most))
         for query, *values in [*refused, *(only_on_sqlite if database.url else ()), (threads.find, ["a"] * (most + 1))]:
             with pytest.raises(BadRequest, match="cannot take this"):
                 await opened.write(query, *values)
