@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from dataclasses import dataclass
 
 import orjson
@@ -15,33 +14,14 @@ from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal, silent, unreachable
 from muster.models.http import NetworkError, Response, Transport, read_up_to
 from muster.models.model import Listener, Request
+from muster.models.pacing import Pace, pause_reading
 from muster.models.request import request_body
 
 _MAX_ERROR_BYTES = 64 * 1024
 _LARGE_CHUNK_BYTES = 16 * 1024
 _USAGE_WAIT_SECONDS = 2.0
 """How long a finished answer waits for the chunk that counts its tokens."""
-
-
-class _Pace:
-    """Spaces out the reads of all streams in a process, once they come faster than `per_second`.
-
-    A read costs about the same for one token as for ten. So under load tokens gather, and the core keeps time for
-    other requests.
-    """
-
-    def __init__(self, per_second: float, shortest: float, longest: float) -> None:
-        self._interval, self._shortest, self._longest = 1 / per_second, shortest, longest
-        self._next = 0.0
-
-    def pause(self) -> float:
-        """Return the seconds that a stream should wait before its next read."""
-        now = time.monotonic()
-        self._next = min(max(self._next + self._interval, now), now + self._longest)
-        return pause if (pause := self._next - now) >= self._shortest else 0
-
-
-_READS = _Pace(per_second=2000, shortest=0.02, longest=0.25)
+_READS = Pace(per_second=2000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,8 +126,8 @@ class _Call:
             if len(chunk) > _LARGE_CHUNK_BYTES:
                 # A compressed body can give a thousand such chunks without one wait for the network.
                 await asyncio.sleep(0)
-            elif not ended and (pause := _READS.pause()):
-                await asyncio.sleep(pause)
+            elif not ended and (seconds := _READS.next_pause()):
+                await pause_reading(response, seconds)
         _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
 
     async def _accept(self) -> None:
