@@ -119,6 +119,22 @@ async def test_events_approval_cancel_and_keys_cross_replicas(replicas, model):
     assert (await Run(other, run_id).outcome()) == await run.outcome()
 
 
+async def test_runs_on_threads_that_overlap_all_finish_and_each_thread_hears_each_result_once(replicas, model):
+    def lead(call):
+        is_done = "final answer" in call.messages[-1]["content"]
+        return says("Done") if is_done else dispatches(writer="Draft")
+
+    model.script_by_rule(leader=lead, writer=lambda call: says("Text"))
+    clients = [replica.client() for replica in replicas]
+    teams = [await clients[0].init("writer") for _ in range(2)]
+    pairs = [(leader, writer) for leader in teams for writer in teams] * 5
+    maps = [{LEADER: leader.threads[LEADER], "writer": writer.threads["writer"]} for leader, writer in pairs]
+    runs = await asyncio.gather(*(clients[n // 3 % 2].start(thread_ids=each) for n, each in enumerate(maps)))
+    assert [(await run.outcome())["final"] for run in runs] == ["Done"] * 20
+    for team in teams:
+        assert (len(await team.notices(LEADER, "result")), (await team.contents("writer")).count("Text")) == (10, 10)
+
+
 async def test_the_routers_queues_and_cancels_cross_replicas(replicas, model):
     one = await replicas[0].client().init("researcher", "writer")
     other = Team(replicas[1].client(), one.threads)

@@ -40,6 +40,7 @@ async def test_a_database_of_the_first_revision_opens_whole(start, model, home):
         db.executescript((ROOT / "tests/data/revision-0001.sql").read_text(encoding="utf-8"))
     ada = (await start()).client()
     found = await ada.ok("POST", "/api/threads/search")
+    assert await ada.ok("POST", "/api/threads/search", {"metadata": found[0]["metadata"]}) == found[:1]
     team = Team(ada, {thread["metadata"]["agent_name"]: thread["thread_id"] for thread in found})
     model.script(says("Done"))
     assert await team.contents("writer") == ["Draft", "Text"]

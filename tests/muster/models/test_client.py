@@ -16,6 +16,7 @@ from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.http import open_http
 from muster.models.model import Listener, Request
+from muster.models.pacing import Pace
 from muster.usage import Usage
 from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
 
@@ -52,6 +53,17 @@ async def complete(model, heard):
             return await (await ModelClient(http).model(served)).complete(Request(messages, tools), heard)
 
         yield call
+
+
+async def test_under_load_tokens_gather_and_an_answer_is_whole_though_its_server_then_hangs_up(
+    complete, heard, monkeypatch
+):
+    monkeypatch.setattr("muster.models.chat._READS", Pace(per_second=4))
+    monkeypatch.setattr(heard, "wrote", mock.Mock())
+    tokens = [step for number in range(30) for step in (chunk(content=f"{number} "), 0.002)]
+    reply = await complete(Reply([*tokens, *ending()[:-1], HANG_UP]))
+    assert (reply.message.text.split(), reply.usage) == (list(map(str, range(30))), Usage(10, 5))
+    assert heard.wrote.call_count < 20
 
 
 async def test_a_request_holds_only_what_was_set(complete, model, heard):

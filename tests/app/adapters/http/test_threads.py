@@ -44,6 +44,28 @@ async def test_search_filters_and_pages_newest_first(ada):
         assert len(await ada.ok("POST", "/api/threads/search", {"ids": made[:2], "status": status})) == count
 
 
+@pytest.mark.databases
+async def test_a_search_takes_equal_values_reads_past_its_first_page_and_forgets_a_deleted_thread(
+    gateway, ada, database, monkeypatch
+):
+    async def found(**query):
+        return [made.index(thread["thread_id"]) for thread in await ada.ok("POST", "/api/threads/search", query)]
+
+    monkeypatch.setattr("app.store.threads._FIRST_PAGE", 1)
+    values = [1, 1.0, True, "1", 1.5, None, [1], {"a": 1}, "", "\x00"]
+    made = [await ada.new_thread(metadata={"value": value, "all": "alike"}) for value in values]
+    await gateway.client("bob").new_thread(metadata={"value": 1})
+    assert [await found(metadata={"all": "alike", "value": value}) for value in values] == [
+        *[[2, 1, 0]] * 3,
+        *([place] for place in range(3, 10)),
+    ]
+    assert await found(metadata={"all": "alike"}, offset=7) == await found(offset=7) == [2, 1, 0]
+    assert await found(metadata={"other": None}) == await found(ids=["unknown"]) == []
+    for thread_id in made:
+        await ada.ok("DELETE", f"/api/threads/{thread_id}")
+    assert database.count("thread_labels") == 1
+
+
 @pytest.mark.contract
 async def test_concurrent_read_append_write_loses_and_doubles_nothing(ada):
     thread = await ada.new_thread()
