@@ -6,13 +6,15 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import psycopg
 
 from benchmarks.contenders import DurableMuster, check
 from benchmarks.crowds import outcome
@@ -27,23 +29,14 @@ MAX_RATIO = 1.3
 
 
 @asynccontextmanager
-async def at_a_distance(url: str) -> AsyncIterator[str]:
-    """The URL of a relay that holds back all that goes to a server, and all that comes from it."""
-
-    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(ConnectionError):
-            while data := await reader.read(2**20):
-                await asyncio.sleep(ONE_WAY_SECONDS)
-                writer.write(data)
-        writer.close()
-
-    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
-
-    port = urlsplit(url).port
-    async with await asyncio.start_server(relay, "127.0.0.1", 0) as listener:
-        yield url.replace(f":{port}/", f":{listener.sockets[0].getsockname()[1]}/")
+async def at_a_distance(url: str, folder: Path) -> AsyncIterator[str]:
+    """Give the URL of a relay to that database."""
+    port, server_port = free_port(), urlsplit(url).port
+    flags = ["--port", str(port), "--server-port", str(server_port), "--seconds", str(ONE_WAY_SECONDS)]
+    async with listening([sys.executable, "-m", "benchmarks.relay_server", *flags], port, folder / "relay.log"):
+        with psycopg.connect(far := url.replace(f":{server_port}/", f":{port}/"), autocommit=True) as db:
+            check(min(timeit.repeat(lambda: db.execute("SELECT 1"), number=1)) >= 2 * ONE_WAY_SECONDS, "it is too near")
+        yield far
 
 
 class Bank(DurableMuster):
@@ -78,7 +71,7 @@ async def two_replicas(*, is_far: bool) -> float:
     async with AsyncExitStack() as stack:
         enter, folder = stack.enter_async_context, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = stack.enter_context(postgres())
-        bank, replicas = Bank(await enter(at_a_distance(url)) if is_far else url), []
+        bank, replicas = Bank(await enter(at_a_distance(url, folder)) if is_far else url), []
         bank.folder, model = folder, await enter(ScriptedModel().serving())
         model.script_by_rule(**dict.fromkeys(("leader", *bank.clerks), bank.reply_to))
         for port in (free_port(), free_port()):

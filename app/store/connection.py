@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ClauseElement, PoolProxiedConnection
+from sqlalchemy import ClauseElement, Insert, PoolProxiedConnection
 
 from app.store.statements import Compiler, Parameters
 from app.store.statements import Row as Row
@@ -50,6 +50,10 @@ class Connection(ABC):
     def changed(self, statement: ClauseElement, parameters: Parameters | Sequence[Parameters] = _NONE) -> int:
         """The same, and return how many rows it has changed."""
         return self._changed(*self._bound(statement, parameters))
+
+    @abstractmethod
+    def add(self, statement: Insert, row: Parameters) -> int:
+        """Insert a row, and return its `seq`. That is unique, and says nothing of the order of rows."""
 
     def close(self) -> None:
         """What has not been committed is lost."""

@@ -35,7 +35,7 @@ IS_QUOTED = quoted.c.seq == messages.c.quotes
 PARTS = (messages.c.body, quoted.c.body)
 """What `whole` takes."""
 
-_ADD = insert(messages).returning(messages.c.seq)
+_ADD = insert(messages)
 _AMONG = messages.c.seq.in_(bindparam("seqs", expanding=True))
 _LOCK = select(messages.c.seq).where(_AMONG).order_by(messages.c.seq).with_for_update(key_share=True)
 _PURGE = (
@@ -59,7 +59,7 @@ def add(
     row: dict[str, Any] = {"body": message, "quotes": None}
     if answer and message["content"].endswith(answer.text):
         row = {"body": {**message, "content": message["content"].removesuffix(answer.text)}, "quotes": answer.seq}
-    [seq] = db.scalars(_ADD, row)
+    seq = db.add(_ADD, row)
     return [Placement(owner=owner, thread_id=to, message_id=message["id"], message_seq=seq) for to in thread_ids]
 
 

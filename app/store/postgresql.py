@@ -12,17 +12,18 @@ from psycopg import errors
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
-from sqlalchemy import PoolProxiedConnection
+from sqlalchemy import Insert, PoolProxiedConnection
 
 from app.store.connection import Connection, Keys
 from app.store.engines import BRIEF_LOCK_MS
-from app.store.statements import Compiler
+from app.store.statements import Compiler, Parameters
 
 _MOST_PREPARED = 200
 _MOST_VALUES_PREPARED = 32
 """A statement with more has a long list, and seldom comes again with the same length."""
 _WRITES = int.from_bytes(b"writes")
 """The lock that all writes share, and that a write without keys takes for itself."""
+_DRAW = "SELECT nextval(pg_get_serial_sequence($1, 'seq')) FROM generate_series(1, 100) ORDER BY 1 DESC"
 _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 
 
@@ -43,6 +44,7 @@ class PostgresqlConnection(Connection):
         self._adapter = Transformer(self.driver)
         self._prepared: dict[str, bytes] = {}
         self._numbers = count()
+        self._drawn: dict[str, list[int]] = {}
         self._unsent: list[tuple[str, Sequence[Any]]] = []
         self._is_write = self._has_answered = self._is_committing = self._owes_answer = False
 
@@ -51,6 +53,14 @@ class PostgresqlConnection(Connection):
         result = self._exchange()[-1]
         self._adapter.set_pgresult(result)
         return self._adapter.load_rows(0, result.ntuples, tuple)
+
+    def add(self, statement: Insert, row: Parameters) -> int:
+        """It draws numbers ahead, so that it need not wait for each."""
+        table = statement.table.name
+        if not self._drawn.get(table):
+            self._drawn[table] = [number for (number,) in self.fetch(_DRAW, [table])]
+        self.execute(statement, {**row, "seq": (seq := self._drawn[table].pop())})
+        return seq
 
     def begin_read(self, *, hurry: bool) -> None:
         self._begin("REPEATABLE READ", hurry)

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, PoolProxiedConnection
+from sqlalchemy import URL, Insert, PoolProxiedConnection
 
 from app.store import engines
 from app.store.connection import Connection, Keys
-from app.store.statements import Compiler
+from app.store.statements import Compiler, Parameters
 
 
 class SqliteFile:
@@ -57,6 +57,10 @@ class SqliteConnection(Connection):
 
     def fetch(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
         return self.driver.execute(sql, values).fetchall()  # type: ignore[no-any-return]
+
+    def add(self, statement: Insert, row: Parameters) -> int:
+        sql, [values] = self._bound(statement, row)
+        return int(self.driver.execute(sql, values).lastrowid)
 
     def begin_read(self, *, hurry: bool) -> None:
         self._begin("BEGIN", hurry)
