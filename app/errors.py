@@ -32,6 +32,10 @@ class BadRequest(GatewayError):
     status, phrase = 400, "bad request"
 
 
+class MessageTooLong(BadRequest):
+    phrase = "message too long"
+
+
 class Unauthorized(GatewayError):
     status, phrase = 401, "unauthorized"
 

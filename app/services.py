@@ -102,7 +102,7 @@ async def open_services(
         files = Files(settings, database)
         runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream, files)
         assembly = Assembly(settings, upstream, database, turn_store)
-        router = Router(assembly, runner, capacity)
+        router = Router(assembly, runner, capacity, agents)
         threads = ThreadAccess(runner, capacity)
         await enter(runner.running())
 

@@ -1,7 +1,7 @@
 """Finds the agent of a name, whether it is configured, was created by a caller, or was registered."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
@@ -16,7 +16,7 @@ from app.agents.factory import (
 )
 from app.agents.roster import AgentProfile, Roster, UnknownAgent, profile_of
 from app.auth.caller import Caller, Source
-from app.errors import BadRequest, Forbidden, UpstreamError
+from app.errors import BadRequest, Forbidden, MessageTooLong, UpstreamError
 from app.settings import Settings, name_key
 from app.store import agents as created
 from app.store import registrations, sessions
@@ -26,13 +26,20 @@ from app.store.registrations import SHARED, Registration
 from app.store.sealing import Sealer
 from muster.agents.agent import Agent
 from muster.agents.builder import Builder, failing
+from muster.agents.fallback import ends_of
 from muster.agents.kinds import AgentConfig, used_options
+from muster.agents.window import past_window
 from muster.coordinator import AgentCoordinator
 from muster.coordinator.registration import Registrar, check_size, harmless, invalid
 from muster.exceptions import ConfigError
 from muster.memory import MessageStore
+from muster.models import catalog
+from muster.strategies.strategy import Run
+from muster.usage import estimate_tokens
 
 _TEAMS_KEPT = 256
+_SMALL_WINDOW = 4096
+"""Tokens that a model is taken to hold at least, unless the config gives one fewer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +83,7 @@ class AgentResolver:
         self._session_factory = blueprint.session_factory
         self._registrar = Registrar(builder, allowed_hosts(settings))
         self._sealer = sealer
+        self._sure_to_fit = min([_SMALL_WINDOW, *filter(None, (model.context_tokens for model in settings.models))])
         # Agents are kept between requests for the sake of their caches.
         self._made: LRUCache[str, AgentCoordinator] = LRUCache(_TEAMS_KEPT)
         self._built: LRUCache[str, tuple[Sequence[Registration], list[Agent]]] = LRUCache(_TEAMS_KEPT)
@@ -130,6 +138,37 @@ class AgentResolver:
             raise BadRequest(f"Unknown agents: {', '.join(map(repr, unknown))}. {which}.", phrase="unknown agents")
         return self.coordinator(place, [self._with_model(shared.get(key), configs.get(key), model) for key in keys])
 
+    async def check_length(self, run: Run, texts: Iterable[str], *, is_durable: bool) -> None:
+        """Refuse a run without threads where no agent of its team could read its prompt, which holds `texts`."""
+        if run.max_chars is not None:
+            return  # Some turns then get the prompt shortened.
+        ends = [end for agent in run.team.values() for end in ends_of(agent)]
+        # In any other run, an agent with a `provider` sends its prompt as it is.
+        if (is_durable or not any(end.provider for end in ends)) and (refusal := await self._overflow(ends, texts)):
+            raise refusal
+
+    def may_overflow_on_thread(self, message: str) -> bool:
+        """Whether its agent is worth looking up. A remote upstream's windows are its own affair."""
+        return self._settings.upstream.kind == "embedded" and estimate_tokens(message) > self._sure_to_fit
+
+    async def overflow_on_thread(
+        self, caller: Caller, name: str, model: str | None, message: str, *, leads: bool
+    ) -> MessageTooLong | None:
+        """Return the refusal for a message that the agent of a thread cannot read. A leader need not exist yet."""
+        if not self.may_overflow_on_thread(message):
+            return None
+        try:
+            if not leads or await self.roster.find(caller, [name]):
+                agent = await self.for_thread(caller, name, model, leads=leads)
+            elif await self.registered_profiles(caller, [name]):
+                return None  # It may lead itself, or give way to a new leader of its name.
+            else:
+                new = AgentConfig(name=name, kind="model")
+                agent = build_for_thread(self._settings, self._builder, new, model, leads=True)
+        except UpstreamError:
+            return None  # Its turn will say what is wrong with it.
+        return await self._overflow(ends_of(agent), [message])
+
     def counted_names(self, db: Connection, owner: str, names: Collection[str], *, on_threads: bool) -> dict[str, str]:
         """Map those of a run's agents that belong to the shared team to the names that its counters have."""
         team = {
@@ -175,6 +214,19 @@ class AgentResolver:
             raise invalid(str(error)) from None
         check_size({*base.agent_names, *(each.name for each in place.registrations), *new}, base.limits.team_agents)
         return [self._for_storing(config, entry) for config, entry in new.values()]
+
+    async def _overflow(self, ends: Iterable[Agent], texts: Iterable[str]) -> MessageTooLong | None:
+        """Return the refusal for `texts` that must be read whole, where none of these agents could do that."""
+        if (tokens := sum(map(estimate_tokens, texts))) <= self._sure_to_fit:
+            return None
+        readers = [end.possible_models() for end in ends]
+        if not (readers and all(readers)):
+            return None
+        models = [model for each in readers for model in each]
+        if any(model.is_hosted for model in models):
+            await catalog.load()
+        largest = max(models, key=lambda model: model.window)
+        return MessageTooLong(f"The message takes {past_window(tokens, largest)}") if tokens > largest.window else None
 
     async def _created(self, caller: Caller, names: Collection[str]) -> dict[str, AgentConfig]:
         return {

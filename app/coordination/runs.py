@@ -65,6 +65,7 @@ class BlockingRuns:
                 execution = events.prepare_run(coordinator, event)
             else:  # Checking a schema takes a while.
                 execution = await asyncio.to_thread(events.prepare_run, coordinator, event)
+            await self._agents.check_length(execution.run, [execution.run.prompt], is_durable=False)
             if execution.strategy.reads_memory:
                 coordinator.memory.extend(await self._database.read(memories.read, place.scope))
             return await self._traced(execution, place)

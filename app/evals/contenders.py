@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, SecretStr
 
 from app.bodies import Name
 from app.run_options import RunOptions, can_specialise
-from app.runs.requests import RunRequest, with_its_team
+from app.runs.requests import AnyLengthRequest, RunRequest, with_its_team
 from app.settings import Settings
 from muster.agents.kinds import AgentConfig
 from muster.config.file import load_config
@@ -190,7 +190,7 @@ def _request(entry: Entry, settings: Settings) -> RunRequest:
         fields |= {"strategy": Broadcast.name, "agent_names": [entry.agent]}
     if entry.model:
         fields.setdefault("specialist_model", entry.model)
-    request = with_its_team(validated(RunRequest, fields, ConfigError), settings.teams)
+    request = with_its_team(validated(AnyLengthRequest, fields, ConfigError), settings.teams)
     if request.approve_plans:
         raise ConfigError("nobody is there to approve its plans. Give this contender approve_plans=false.")
     leads = request.strategy == LEADER

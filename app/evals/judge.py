@@ -11,7 +11,7 @@ from app.evals.contenders import Contender, digest
 from app.evals.report import JudgeUsage, total_cost
 from app.evals.results import Result, ResultsFile
 from app.evals.scorers import Score, ScorerFailed
-from app.runs.requests import RunRequest
+from app.runs.requests import AnyLengthRequest, RunRequest
 from app.settings import Settings
 from muster.agents.kinds import AgentConfig
 from muster.config.team import CoordinatorConfig
@@ -44,7 +44,7 @@ def judge_as_contender(settings: Settings, rubric: str, model: str | None) -> Co
     """Return one agent alone, with the config's models and nothing else of it."""
     agent = AgentConfig(name="judge", kind="model", system_prompt=_INSTRUCTIONS.format(rubric=rubric))
     alone = settings.model_copy(update={"agents": [agent], "team": None, "coordinator": CoordinatorConfig()})
-    request = RunRequest(
+    request = AnyLengthRequest(
         message=JUDGE, strategy=Broadcast.name, agent_names=[agent.name], model=model, output_schema=_VERDICT
     )
     return Contender(JUDGE, alone, request)

@@ -22,7 +22,7 @@ from app.runs.threads import RunThreads
 from app.store import files, journal, runs
 from app.store.connection import Connection, Row
 from app.store.turns import Part
-from app.teams.assembly import check_size
+from app.teams.assembly import check_size, chosen_model
 from app.teams.router import Router
 from app.workload import HandedOver
 from muster.json_schema import checked_schema
@@ -148,14 +148,27 @@ class Preparation:
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
             await self._check_approvals(caller, list(team.threads))
+            await self._check_length(caller, request, leader, team.threads[leader])
         else:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
             await self._check_approvals(caller, [leader, *request.agent_names])
+            await self._check_length(caller, request, leader, None)
             # Without the model, which is this run's alone and would stay with a leader that is created now.
             team = await assembly.assemble(caller, request.agent_names, leader, None, request.language)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
         return members | {"options": {}, "warnings": ignored}
+
+    async def _check_length(self, caller: Caller, request: RunRequest, leader: str, thread_id: str | None) -> None:
+        """A leader must read the message and the system messages whole. All else is shortened to fit."""
+        text = "".join({request.message, *(said.content for said in request.history if said.role == "system")})
+        if not (request.checks_length and self.agents.may_overflow_on_thread(text)):
+            return
+        model = request.model or None
+        if thread_id and not model:
+            model = chosen_model((await self.router.runner.upstream.threads.get(caller, [thread_id]))[thread_id])
+        if refusal := await self.agents.overflow_on_thread(caller, name_key(leader), model, text, leads=True):
+            raise refusal
 
     async def _check_approvals(self, caller: Caller, names: Sequence[str]) -> None:
         """A remote upstream calls its agents' tools itself, so nobody could be asked first."""
@@ -187,6 +200,9 @@ class Preparation:
         strategy = execution.strategy
         if started.approve_plans and not isinstance(strategy, Supervisor):
             raise BadRequest(f"The strategy {strategy.name} makes no plan to approve. Leave approve_plans out.")
+        if request.checks_length:
+            texts = [*(said.content for said in started.history), started.message]
+            await self.agents.check_length(execution.run, texts, is_durable=True)
         # With its defaults spelt out, so that a replay under a changed config makes the same calls.
         return settled | {
             "strategy": strategy.name,

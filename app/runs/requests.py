@@ -82,6 +82,7 @@ class RunRequest(RunOptions, _Checked):
         "budget": (),
         "output_schema": ("responseschema",),
     }
+    checks_length: ClassVar[bool] = True
 
     message: Text
     team: Name | None = Field(None, description="One of the config's `teams`. Other fields beat its own.")
@@ -94,6 +95,15 @@ class RunRequest(RunOptions, _Checked):
     language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
         None, description="Of this run's notices. Default: the config's."
     )
+
+
+class AnyLengthRequest(RunRequest):
+    """A run that is started also where its message is too long for its models.
+
+    In a retry, the turns that must read it whole may be done. In an evaluation, its failure is a result.
+    """
+
+    checks_length = False
 
 
 class RetryRequest(_Checked):

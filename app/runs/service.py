@@ -17,7 +17,7 @@ from app.observing import ids
 from app.runs import records
 from app.runs.preparation import Preparation, with_the_team_of
 from app.runs.records import RunEnd, owned_run
-from app.runs.requests import RetryRequest, RunRequest, UnknownTeam, team_named
+from app.runs.requests import AnyLengthRequest, RetryRequest, RunRequest, UnknownTeam, team_named
 from app.runs.retry import carry_over
 from app.runs.views import summary_of
 from app.runs.worker import RunWorker
@@ -342,7 +342,7 @@ class Runs:
                 asked["specialist_model"] = None
             elif failed.model and failed.specialist_model == failed.model:
                 asked["specialist_model"] = request.model
-        return RunRequest.model_construct(**asked)
+        return AnyLengthRequest.model_construct(**asked)
 
 
 def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row, RunStarted]:

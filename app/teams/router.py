@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.files import attach
@@ -16,9 +17,13 @@ from app.teams.single import SingleTurn
 from app.teams.store import Order, Report
 from app.teams.turns import TurnRunner
 from app.upstream.protocol import Thread, TurnInput
+from muster.context import truncate
 from muster.teams.notices import Notices
 from muster.teams.turns import TeamTurn
 from muster.validation import name_key
+
+_TASK_SHOWN = 200
+"""Characters that a leader is told of a task which is too long for its specialist."""
 
 
 def new_turn_id() -> str:
@@ -30,6 +35,7 @@ class Router:
     assembly: Assembly
     runner: TurnRunner
     capacity: Capacity
+    agents: AgentResolver
 
     async def start(
         self,
@@ -49,6 +55,11 @@ class Router:
         order = await self.order(caller, Notices(self.runner.store.words(), team), threads, asked, new_turn_id(), model)
         given = replace(order.given, stop_skills=frozenset(map(name_key, stop_skills)))
         order = replace(order, given=given, waits_for=order.waits_for if wait_for_team else ())
+        if order.report and await self.agents.overflow_on_thread(
+            caller, given.agent, model, asked.message, leads=False
+        ):
+            # The turn will be refused and its leader told, for which its task is stored.
+            order = replace(order, report=order.report | {"task": truncate(asked.message, _TASK_SHOWN)})
         if file_ids:
             order = replace(
                 order, conversation_id=await self.runner.database.write_on(order.keys, _attach, order, file_ids)

@@ -145,11 +145,15 @@ class Agent:
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         """Take a turn for Muster: through `handle` or `ahandle`, where a subclass or a test has replaced one."""
-        for name in ("handle", "ahandle"):
-            method = getattr(self, name)
-            if getattr(method, "__func__", None) is not getattr(Agent, name):
-                return await HandlerBackend(method).answer(prompt, turn)
+        if method := self._replaced("handle", "ahandle"):
+            return await HandlerBackend(method).answer(prompt, turn)
         return await self._answer(prompt, turn)
+
+    def possible_models(self) -> Sequence[ModelConfig]:
+        """Return all the models that may take its turn, or none where anything but a model may."""
+        if self.handler is not None or not self.calls_model or self._replaced("handle", "ahandle", "answer"):
+            return ()
+        return [self._model(), *self._fallbacks]
 
     async def tool_names(self) -> list[str]:
         """Return the names of its tools, for a teammate to know."""
@@ -158,6 +162,14 @@ class Agent:
     def estimate(self, prompt: Prompt) -> Usage:
         """Return what answering may cost, on the high side."""
         return self._backend().estimate(prompt)
+
+    def _replaced(self, *names: str) -> Handler | None:
+        """Return the first of these methods that is not this class's own."""
+        for name in names:
+            method: Handler = getattr(self, name)
+            if getattr(method, "__func__", None) is not getattr(Agent, name):
+                return method
+        return None
 
     async def _reply(self, prompt: Prompt) -> Any:
         return (await answer_alone(self.name, self._answer, prompt)).value

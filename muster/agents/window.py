@@ -44,10 +44,7 @@ def fit(
 
     essential = _size([item for item in items if item.keep is Keep.ALWAYS])
     if essential > window:
-        raise ProviderError(
-            f"The message and its instructions take about {essential} tokens, and model {model.name!r} holds "
-            f"{window}. Shorten the message, or raise the model's context_tokens."
-        )
+        raise ProviderError(f"The message and its instructions take {past_window(essential, model)}")
     room = max(budget - essential, 0)
     said = [item for item in items if item.keep is Keep.LAST]
     needed = _size([item for item in items if item.keep is Keep.IN_PART])
@@ -72,6 +69,14 @@ def fit(
         _drop(exchanges, rounded_up - _size(heard))
     _drop(heard, rounded_up)
     return [message for item in items for message in item.messages]
+
+
+def past_window(tokens: int, model: ModelConfig) -> str:
+    """Return the end of a sentence on a message that is too long, and the remedy."""
+    return (
+        f"about {tokens} tokens, and model {model.name!r} holds {model.window}. "
+        "Shorten the message, or send its text as a file. If the model holds more, raise its context_tokens."
+    )
 
 
 def prompt_room(model: ModelConfig, at_most: int | None = None) -> int:

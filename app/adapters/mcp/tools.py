@@ -6,7 +6,7 @@ from mcp.types import CallToolResult, TextContent, Tool
 
 from app.auth.caller import Caller, Source
 from app.coordination.service import Coordination
-from app.errors import BadRequest, NotFound, OverBudget, presentable
+from app.errors import BadRequest, MessageTooLong, NotFound, OverBudget, presentable
 from muster import __version__
 from muster.coordinator.events import DEFAULT_LIMIT, limit_of
 from muster.plain_json import as_json
@@ -98,7 +98,7 @@ def _message(raised: Exception, arguments: dict[str, Any]) -> str:
     if isinstance(error, NotFound) and "run_id" in arguments:
         return f"{error.phrase}: {arguments['run_id']}"
     if error.status == 400:  # An event's own error has the cause in its phrase.
-        return str(error) if error.phrase == BadRequest.phrase else error.phrase
+        return str(error) if error.phrase in (BadRequest.phrase, MessageTooLong.phrase) else error.phrase
     return f"{error.phrase}. {error}"
 
 

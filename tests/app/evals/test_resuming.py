@@ -98,3 +98,10 @@ async def test_a_stored_result_still_counts_in_this_release(configure, evaluate,
     stored = {"kind": "run", "key": "cbe9ddd57a80b3777beed0906ff92e41", "contender": "a", "case": "1", "repeat": 1}
     (home / "cases.results.jsonl").write_text(json.dumps(stored | {"answer": "Stored"}))
     assert runs_of(await evaluate(sums(1)), "answer") == ["Stored"]
+
+
+async def test_a_case_that_is_too_long_for_the_model_fails_alone(configure, model, evaluate):
+    configure(on_model={"context_tokens": 4000})
+    model.script_by_rule(researcher=right, writer=right)
+    done = await evaluate([{"question": "word " * 4000, "expected": 1}, *sums(1)])
+    assert runs_of(done) == [0, 1]
