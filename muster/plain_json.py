@@ -24,7 +24,7 @@ def without_surrogates(value: Any) -> Any:
     return value if text.isascii() or (mended := text.encode(errors="replace").decode()) == text else mended
 
 
-def read_json(text: str | bytes) -> Any:
+def read_json(text: str | bytes | bytearray) -> Any:
     """Raises `ValueError`, also for what could be read and not written again: lone surrogates, and deep nesting."""
     value = orjson.loads(text)
     level = [value]

@@ -6,6 +6,7 @@ limits:
   app.adapters.http:MAX_PIPELINED: Requests that may wait on one connection, under `muster serve`. More is refused.
   app.adapters.http:MAX_ANONYMOUS_BYTES: Bytes in a body that needs no token, such as a login's. More is a 413.
   app.adapters.http:MAX_VALUES: JSON values in a body, where an empty list or object counts twice. More is a 413.
+  app.adapters.http:MAX_BODIES_ON_DISK: JSON bodies of one caller that arrive or wait on disk at once, in one process. The rest wait unread, and then get a 429.
   muster.plain_json:MAX_DEPTH: Levels to which JSON may nest. More is a 400.
   app.runs:MAX_HISTORY: Messages in a run's `history`, or in a chat request. More is a 400.
   Messages.messages: Messages in one write to a thread. More is a 400.

@@ -107,6 +107,9 @@ class Auth(Section):
 class Limits(Section, TeamLimits):
     body_bytes: PositiveInt = 8 * 2**20
     """Bytes in a request's body. More is a 413."""
+    body_bytes_at_once: PositiveInt | None = None
+    """Bytes of JSON bodies that one process works on at once, but for those under 64 KiB. The rest wait, and then get a
+    429. Default: 24 MiB, or three times `limits.body_bytes` if that is more."""
     file_bytes_per_caller: PositiveInt = 2**30
     """Bytes in all of one caller's files, artifacts included. An upload past that is a 413. A file counts with its text
     where that is longer, and for at least 4 KiB."""

@@ -152,7 +152,8 @@ class SingleTurn(ThreadTurn):
             threads.flush_soon(order.caller, order.thread_ids)
         capacity.release(order.caller.id)
         self._finish(result)
-        self._journal.listener = None  # As a cycle, the turn would keep its text until the next garbage collection.
+        # As a cycle, the turn would keep its text until the next garbage collection.
+        self._journal.listener = self.turn.on_accept = None
         if isinstance(result, Ending):
             activity.turn_ended(order.part, self.turn, "succeeded", result.answer().value)
         else:

@@ -24,6 +24,7 @@ from app.adapters.http import (
     usage,
 )
 from app.adapters.http.errors import ErrorBody
+from app.adapters.http.json_body import BodyReader
 from app.adapters.http.lifespan import lifespan
 from app.adapters.http.observing import Observed
 from app.adapters.http.openapi import DocumentedApp, errors_as
@@ -48,6 +49,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         openapi_url=None,  # `pages` serves it, and the docs.
     )
     app.state.settings, app.state.blueprint = settings, blueprint
+    app.state.bodies = BodyReader(settings)
     for feature in (
         health,
         login,

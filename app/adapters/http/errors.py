@@ -49,6 +49,11 @@ def error_response(raised: Exception) -> JSONResponse:
     return Json(error.body(), error.status, headers_for(error))
 
 
+def forget_frames(answered: Exception) -> None:
+    """A frame that names its own error makes a cycle, which would keep the request's body until a collection."""
+    answered.__traceback__ = answered.__context__ = answered.__cause__ = None
+
+
 def _malformed(error: RequestValidationError) -> BadRequest:
     problems = error.errors()[:_PROBLEMS_SHOWN]
     return BadRequest(" ".join(problem_text(each | {"loc": _place(each["loc"])}) for each in problems))

@@ -1,23 +1,37 @@
-"""Reads a request's body as JSON, within the limits on its size, its pace and its shape."""
+"""Reads a request's body as JSON, within the limits on its size, its pace, its shape and its memory."""
 
+import asyncio
 import codecs
+import math
 import re
-from collections.abc import Awaitable, Callable
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from functools import partial
+from io import BufferedRandom
 from itertools import islice
-from typing import Any, Self
+from typing import Any
+from weakref import WeakValueDictionary
 
 from fastapi import Request
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from app.errors import BadRequest, TooLarge
-from app.settings import Limits
+from app.errors import BadRequest, TooLarge, TooMany, Unavailable
+from app.settings import Limits, Settings
 from muster.deadline import deadline_in
 from muster.plain_json import read_json
 
 _MAX_ANONYMOUS_BYTES = 64 * 1024
 """Of a body that needs no token, as a login's."""
+_MAX_BODIES_ON_DISK = 64
+"""Of one caller at once, in one process."""
+_USUAL_ROOM_BYTES = 24 * 2**20
+_RETRY_SECONDS = 5
 _STEP_BYTES = 64 * 1024
-"""A client gets `reader_stall_seconds` for each so many, and cannot keep its place by sending one now and then."""
+"""A client gets `reader_stall_seconds` for each so many, and cannot keep its place by sending one now and then.
+
+A body of less stays in memory and never waits, as the server buffers that much of any request."""
 _MAX_VALUES = 100_000
 """JSON values in a request's body, where an empty list or object counts twice."""
 _UP_TO_NEXT_VALUE = re.compile(rb'(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+"?)*+.?', re.S)
@@ -31,24 +45,26 @@ class InvalidJson(BadRequest):
         self.reason = reason
 
 
+class NoRoomForBody(TooMany):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Try again shortly, or send a file with POST /api/files.", retry_after=_RETRY_SECONDS)
+
+
 class JsonRequest(Request):
     """A request whose body is JSON whatever its content type says, as curl's says that it is a form."""
 
-    value: Any
-
-    @classmethod
-    async def read(cls, request: Request, limits: Limits, *, anonymous: bool) -> Self:
-        body = await _receive(request, limits, anonymous)
+    def __init__(self, request: Request, body: bytearray, room: ExitStack) -> None:
         # Two bytes make a value, and one that fails its check then takes a kilobyte.
         if len(body) > _MAX_VALUES and next(islice(_UP_TO_NEXT_VALUE.finditer(body), _MAX_VALUES + 1, None), None):
             raise TooLarge(f"A body has at most {_MAX_VALUES} JSON values. Send fewer at a time.")
         headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
-        parsed = cls({**request.scope, "headers": headers}, request.receive)
+        super().__init__({**request.scope, "headers": headers}, request.receive)
         try:
-            parsed.value = read_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
+            self.value = read_json(_trimmed(body) or b"{}")
         except ValueError as error:
             raise InvalidJson(error) from None
-        return parsed
+        self.room = room.pop_all()
+        """Closing it lets other bodies have this one's share of `limits.body_bytes_at_once`."""
 
     async def body(self) -> bytes:
         """FastAPI only asks whether there is one, and then takes `json`."""
@@ -58,22 +74,144 @@ class JsonRequest(Request):
         return self.value
 
 
-async def _receive(request: Request, limits: Limits, anonymous: bool) -> bytes:
-    def check(size: float) -> None:
+def drop_body(request: Request, body: BaseModel) -> None:
+    """Give a body's room back early, in a route that goes on to wait for a run. `body` has no fields afterwards."""
+    assert isinstance(request, JsonRequest)
+    # FastAPI refers to both until the route returns, so only emptying them frees their memory.
+    request.value.clear()
+    vars(body).clear()
+    request.room.close()
+
+
+async def keep_body(request: Request) -> AsyncIterator[None]:
+    """A dependency of a route whose stream refers to the body, which then keeps its room until that has ended."""
+    assert isinstance(request, JsonRequest)
+    with request.room.pop_all():
+        yield
+
+
+class BodyReader:
+    """Reads all the JSON bodies of a process, and bounds the memory that they take together.
+
+    A large body arrives in a temporary file, and takes room in memory only once it is whole. So a slow sender holds
+    nothing that another caller needs.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._limits = settings.limits
+        self._folder = settings.data_dir
+        self._room = _Room(self._limits.body_bytes_at_once or max(_USUAL_ROOM_BYTES, 3 * self._limits.body_bytes))
+        self._files_per_caller: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def read(self, request: Request, caller_id: str | None) -> JsonRequest:
+        """Whoever gets the request must close its `room`. `caller_id` is None on a route that needs no token."""
+        start, size = bytearray(), 0
+        file: BufferedRandom | None = None
+
+        async def take(chunk: bytes) -> None:
+            nonlocal file, size
+            if (size := size + len(chunk)) < _STEP_BYTES:
+                start.extend(chunk)
+                return
+            if file is None:
+                file = await opened.enter_async_context(self._file(caller_id))
+                chunk = bytes(start) + chunk
+            await asyncio.to_thread(file.write, chunk)
+
+        with ExitStack() as room:
+            try:
+                async with AsyncExitStack() as opened:
+                    await receive_body(request, self._limits, partial(self._check_size, caller_id is None), take)
+                    if file is None:
+                        return JsonRequest(request, start, room)
+                    await self._room.take(size, self._limits.reader_stall_seconds)
+                    room.callback(self._room.give_back, size)
+                    # Made here, as the allocator would keep a body's worth of memory for each thread that made one.
+                    await asyncio.to_thread(_read_into, body := bytearray(size), file)
+            except OSError as error:
+                raise Unavailable(
+                    f"The server could not keep the body ({error.strerror}). Tell the operator."
+                ) from None
+            return JsonRequest(request, body, room)
+
+    def _check_size(self, anonymous: bool, size: float) -> None:
         if anonymous and size > _MAX_ANONYMOUS_BYTES:
             raise TooLarge(f"Here a body has at most {_MAX_ANONYMOUS_BYTES} bytes. Send less.")
-        if size > limits.body_bytes:
+        if size > self._limits.body_bytes:
             raise TooLarge(
-                f"A body has at most {limits.body_bytes} bytes. Send less, or raise limits.body_bytes. "
+                f"A body has at most {self._limits.body_bytes} bytes. Send less, or raise limits.body_bytes. "
                 "Send a file with POST /api/files, and then give its id."
             )
 
-    async def take(chunk: bytes) -> None:
-        body.extend(chunk)
+    @asynccontextmanager
+    async def _file(self, caller_id: str | None) -> AsyncIterator[BufferedRandom]:
+        """Give a temporary file, once the caller may have another. The rest of its body is unread until then."""
+        files = self._files_per_caller.setdefault(caller_id, asyncio.Semaphore(_MAX_BODIES_ON_DISK))
+        try:
+            async with asyncio.timeout(self._limits.reader_stall_seconds):
+                await files.acquire()
+        except TimeoutError:
+            raise NoRoomForBody(f"You have {_MAX_BODIES_ON_DISK} large bodies on their way.") from None
+        try:
+            # Not in the system's folder for such files, which in a container is often memory.
+            file = await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+            try:
+                yield file
+            finally:
+                await asyncio.to_thread(file.close)
+        finally:
+            files.release()
 
-    body = bytearray()
-    await receive_body(request, limits, check, take)
-    return bytes(body)
+
+class _Room:
+    """Bytes of memory. A body takes at most half of what is free, so that large ones leave room for smaller ones.
+
+    One that is alone always passes.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._taken = 0
+        self._waiting: dict[asyncio.Event, int] = {}
+        """Their sizes, in the order of arrival. `limits.requests` bounds how many there are."""
+
+    async def take(self, size: int, seconds: float) -> None:
+        """Wait that long at most, and then raise `NoRoomForBody`."""
+        if self._took(size):
+            return
+        self._waiting[admitted := asyncio.Event()] = size
+        try:
+            async with asyncio.timeout(seconds):
+                await admitted.wait()
+        except BaseException as error:
+            if self._waiting.pop(admitted, None) is None:  # It was admitted in that same moment.
+                self.give_back(size)
+            if isinstance(error, TimeoutError):
+                raise NoRoomForBody("Other large bodies fill the server's limits.body_bytes_at_once.") from None
+            raise
+
+    def give_back(self, size: int) -> None:
+        self._taken -= size
+        for admitted, wanted in list(self._waiting.items()):
+            if self._took(wanted):
+                del self._waiting[admitted]
+                admitted.set()
+
+    def _took(self, size: int) -> bool:
+        if fits := not self._taken or 2 * size <= self._most - self._taken:
+            self._taken += size
+        return fits
+
+
+def _trimmed(body: bytearray) -> bytearray:
+    """Return it without a byte order mark and outer space. Only a body that has any is copied."""
+    is_plain = body.startswith(b"{") and body.endswith(b"}")
+    return body if is_plain else body.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def _read_into(body: bytearray, file: BufferedRandom) -> None:
+    file.seek(0)
+    file.readinto(body)
 
 
 async def receive_body(
@@ -87,9 +225,11 @@ async def receive_body(
         async with deadline_in(limits.reader_stall_seconds) as stall:
             async for chunk in request.stream():
                 check(size := size + len(chunk))
-                await take(chunk)
-                if size >= due:
+                if is_step := size >= due:
                     due = size + _STEP_BYTES
+                    stall.set(math.inf)  # A wait in `take` is not the client's doing.
+                await take(chunk)
+                if is_step:
                     stall.set(limits.reader_stall_seconds)
     except ClientDisconnect:
         raise BadRequest("The connection closed before the body was complete.") from None

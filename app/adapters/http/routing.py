@@ -13,8 +13,8 @@ from pydantic import BeforeValidator
 from starlette.requests import HTTPConnection
 
 from app import services as wiring
-from app.adapters.http.errors import error_response
-from app.adapters.http.json_body import JsonRequest
+from app.adapters.http.errors import error_response, forget_frames
+from app.adapters.http.json_body import BodyReader
 from app.auth.caller import Caller
 from app.errors import BadRequest, Unauthorized
 from app.observing import ids
@@ -71,12 +71,16 @@ class Route(APIRoute):
                     request.state.caller = await identify(request)
                     ids.add(caller=request.state.caller.id)
                     request.state.caller.require(role)
-                if self.body_field:
-                    limits = (await _services(request)).settings.limits
-                    request = await JsonRequest.read(request, limits, anonymous=not needs)
-                return await handle(request)
+                if not self.body_field:
+                    return await handle(request)
+                bodies: BodyReader = request.app.state.bodies
+                parsed = await bodies.read(request, request.state.caller.id if needs else None)
+                with parsed.room:
+                    return await handle(parsed)
             except Exception as error:
-                return self.refusal(error)
+                response = self.refusal(error)
+                forget_frames(error)
+                return response
 
         return guarded
 

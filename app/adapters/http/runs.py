@@ -8,6 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from app.adapters.http.errors import ErrorBody, Json
 from app.adapters.http.frames import RunEvent
+from app.adapters.http.json_body import drop_body
 from app.adapters.http.openapi import refusals, streams
 from app.adapters.http.prefix import address
 from app.adapters.http.routing import UNSET, Cursor, Route, Services, User, while_connected
@@ -56,6 +57,7 @@ async def start_run(
     location = {"Location": address(request.scope, f"{router.prefix}/{receipt.run_id}")}
     if not wait:
         return Json(receipt, 202, location)
+    drop_body(request, body)
     run = await while_connected(request, services.runs.outcome(caller, receipt.run_id))
     return Json(run, http_status(run), location)
 

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field, RootModel
 
 from app.adapters.http.errors import Json, as_refusal, headers_for
-from app.adapters.http.json_body import InvalidJson
+from app.adapters.http.json_body import InvalidJson, keep_body
 from app.adapters.http.openapi import errors_as, refusals, streams
 from app.adapters.http.prefix import address
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
@@ -66,6 +66,7 @@ async def get_a2a_card(request: Request, team: str, caller: Reader, services: Se
 @router.post(
     "/{team:path}",
     response_model=A2AResponse,
+    dependencies=[Depends(keep_body)],
     responses=refusals(404) | streams(A2AResponse, "The response; for a streaming method, one for each update."),
 )
 async def call_a2a(request: Request, team: str, body: A2ARequest, caller: User, services: Services) -> Response:

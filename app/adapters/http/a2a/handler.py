@@ -23,6 +23,7 @@ from google.protobuf.json_format import MessageToDict
 from sse_starlette import EventSourceResponse
 
 from app.adapters.http.a2a import error_response, tasks
+from app.adapters.http.errors import forget_frames
 from app.adapters.http.following import Following
 from app.adapters.http.prefix import address
 from app.auth.caller import Caller
@@ -262,6 +263,7 @@ class _Handler(RequestHandler):
             raise
         except Exception as raised:
             error = presentable(raised)
+            forget_frames(raised)
             if isinstance(error, Forbidden | TooMany | Unavailable):
                 self.refusal = error
             if isinstance(error, NotFound) and error.phrase == "run not found":

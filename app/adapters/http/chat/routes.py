@@ -17,6 +17,7 @@ from app.adapters.http.chat.responses_request import ResponseId, ResponseRequest
 from app.adapters.http.chat.telling import begin
 from app.adapters.http.errors import Json, as_refusal, headers_for
 from app.adapters.http.following import AttendedStream, RunFailed
+from app.adapters.http.json_body import drop_body
 from app.adapters.http.openapi import errors_as, refusals, streams
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.adapters.http.streaming import FrameStream
@@ -64,6 +65,7 @@ async def complete_chat(request: Request, body: ChatRequest, caller: User, servi
     completion = Completion(telling, body)
     if body.stream:
         return AttendedStream(telling.following, completion.frames())
+    drop_body(request, body)
     async with telling.following.attended():
         return Json(await while_connected(request, completion.whole()))
 
@@ -87,9 +89,11 @@ async def create_response(request: Request, body: ResponseRequest, caller: User,
         return FrameStream(frames, runs.limits) if body.background else AttendedStream(telling.following, frames)
     if body.background:
         return Json(responses.response_of(response, body.model, run))
+    team = body.model
+    drop_body(request, body)
     async with telling.following.attended():
         reasoning = await while_connected(request, telling.reasoning())
-    return Json(responses.response_of(response, body.model, telling.reply()[0], reasoning))
+    return Json(responses.response_of(response, team, telling.reply()[0], reasoning))
 
 
 @router.get("/responses/{response_id}", response_model=TeamResponse, responses=refusals(404))
