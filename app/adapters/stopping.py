@@ -1,6 +1,5 @@
 """Lets a command that is told to stop end its calls first. A `cli` agent's program would otherwise outlive it."""
 
-import asyncio
 import signal
 import sys
 import threading
@@ -12,6 +11,8 @@ T = TypeVar("T")
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run`, where SIGTERM and SIGHUP cancel the work as Ctrl-C does. It then exits as a shell would report."""
+    import asyncio  # Not above, where `muster --help` would wait for it.
+
     received: list[int] = []
 
     async def watched() -> T:

@@ -11,6 +11,7 @@ from app.adapters.cli.coordinator import commands as coordinator
 from app.adapters.cli.evals import commands as evals
 from app.adapters.cli.operating import commands as operating
 from app.adapters.cli.runs import commands as runs
+from app.adapters.loading import collector_paused, import_help_renderer
 from app.adapters.logs import log_to_stderr
 from app.adapters.text import indented
 from muster import __version__
@@ -27,6 +28,9 @@ cli.add_typer(coordinator.commands)
 def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> int:
     """Run `muster` with these arguments, or the process's own. Success returns 0, and all else exits."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None and arguments[-1:] in ([], ["--help"]) and not command:
+        with collector_paused():
+            import_help_renderer()
     log_to_stderr()
     if isinstance(sys.stdout, TextIOWrapper):
         # A pipe's encoding follows the locale, which may have no room for what a model writes.

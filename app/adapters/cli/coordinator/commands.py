@@ -18,15 +18,19 @@ from app.adapters.cli.options import (
 )
 from app.adapters.stopping import run_until_stopped
 from muster.exceptions import ConfigError, StrategyError
-from muster.strategies.choice import NAMES, known_name
 
 if TYPE_CHECKING:
     from app.settings import Settings
 
 commands = typer.Typer()
 
+_STRATEGIES = "auto, broadcast, sequential, debate, supervisor, consensus, relay, leader"
+"""Spelt out, as their own list brings the whole engine with it. A test holds the two equal."""
+
 
 def _strategy(name: str | None) -> str | None:
+    from muster.strategies.choice import known_name
+
     try:
         return None if name is None else known_name(name)
     except StrategyError as error:
@@ -37,7 +41,7 @@ def _strategy(name: str | None) -> str | None:
 def run(
     prompt: Annotated[str, typer.Option(metavar="TEXT", help="What the team is to work on.")],
     strategy: Annotated[
-        str | None, typer.Option(callback=_strategy, help=f"{', '.join(NAMES)}. Default: the config's, else auto.")
+        str | None, typer.Option(callback=_strategy, help=f"{_STRATEGIES}. Default: the config's, else auto.")
     ] = None,
     rounds: Annotated[
         int | None, typer.Option(metavar="N", help="How many rounds. Default: the config's, else 3.")

@@ -1,6 +1,5 @@
 """The flags of an operator's commands."""
 
-import asyncio
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from app.adapters.cli.options import Config, DataDir, Demo, FinalLimit, Mocks, PromptLimit, team_settings
+from app.adapters.loading import collector_paused
 from app.adapters.text import printable
 from muster.exceptions import DSMAError
 from muster.security import Role
@@ -44,8 +44,9 @@ def serve(
     max_runs: Annotated[int | None, typer.Option(min=1, metavar="N", help="In place of limits.runs.")] = None,
 ) -> None:
     """Serve the HTTP API."""
-    from app.adapters.http.server import run_server
-    from app.settings.flags import for_server, roles_of, with_history, with_limits
+    with collector_paused():
+        from app.adapters.http.server import run_server
+        from app.settings.flags import for_server, roles_of, with_history, with_limits
 
     settings = for_server(team_settings(config, data_dir, demo, agents, serves=True), token, roles_of(role or ()))
     settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
@@ -63,6 +64,8 @@ def doctor(
     ] = False,
 ) -> None:
     """Check the config, database, model keys, upstream and skill, and say how to mend what fails."""
+    import asyncio
+
     from app.adapters.cli.operating.doctor import check_all, report
 
     if not asyncio.run(report(check_all(config, data_dir, demo=demo, call=call))):
@@ -80,6 +83,8 @@ def token(
     demo: Demo = False,
 ) -> None:
     """Make, list or revoke lasting tokens. A running server honours the change at once."""
+    import asyncio
+
     from app.adapters.cli.operating.tokens import list_tokens, make_token, revoke_tokens
     from app.settings import load_settings
 
@@ -102,6 +107,8 @@ def forget(
     demo: Demo = False,
 ) -> None:
     """Delete one caller's runs, threads, files, agents, sessions, traces and usage records, for good."""
+    import asyncio
+
     from app.adapters.cli.operating.forget import forget_caller
     from app.settings import load_settings
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,6 +25,8 @@ _LOCAL_SERVER = "http://127.0.0.1:8000"
 
 
 def _as_stored(run_id: str) -> str:
+    import uuid
+
     try:
         return str(uuid.UUID(run_id.strip()))
     except ValueError:
