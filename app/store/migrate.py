@@ -4,12 +4,10 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.migration import MigrationContext
-from sqlalchemy import Connection
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, insert, inspect, select
 
 from app.store.engines import is_sqlite
+from app.store.tables import schema
 from muster.exceptions import ConfigError
 
 _SCRIPTS = Path(__file__).with_name("migrations")
@@ -17,25 +15,52 @@ _OLDEST_SQLITE = (3, 35)
 """The first with `RETURNING`."""
 _ENCODINGS = ("UTF8", "SQL_ASCII")
 """The second stores any bytes."""
+_VERSION = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32), nullable=False),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
+"""As Alembic makes it."""
 
 
 def migrate(db: Connection) -> None:
     """Runs inside the caller's transaction, so processes that start together migrate once."""
     _check_server(db)
-    check_revisions(MigrationContext.configure(db).get_current_heads())
+    latest = max(_known_revisions())
+    if not inspect(db).has_table(_VERSION.name):
+        # This gives what all the migrations would, and a test holds the two equal.
+        schema.create_all(db, checkfirst=False)
+        _VERSION.create(db)
+        db.execute(insert(_VERSION), {"version_num": latest})
+    elif (revisions := db.scalars(select(_VERSION.c.version_num)).all()) != [latest]:
+        check_revisions(revisions)
+        run_migrations(db)
+
+
+def run_migrations(db: Connection) -> None:
+    """Run those that the database has not had yet. Only this needs Alembic, which is slow to import."""
+    from alembic import command
+    from alembic.config import Config
+
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
     command.upgrade(config, "head")
 
 
 def check_revisions(revisions: Iterable[str]) -> None:
-    """Those that a database says it has. Each of ours opens the name of its script."""
-    known = {script.name.partition("_")[0] for script in _SCRIPTS.glob("versions/[0-9]*.py")}
+    """Those that a database says it has."""
+    known = _known_revisions()
     if unknown := set(revisions) - known:
         raise ConfigError(
             f"The database was written by a newer Muster, or by another program: its schema is {max(unknown)!r}, and "
             f"this version's {max(known)!r}. Nothing was changed. Upgrade Muster, or restore a backup."
         )
+
+
+def _known_revisions() -> set[str]:
+    """Each opens the name of its script."""
+    return {script.name.partition("_")[0] for script in _SCRIPTS.glob("versions/[0-9]*.py")}
 
 
 def _check_server(db: Connection) -> None:
