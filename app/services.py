@@ -29,16 +29,15 @@ from app.teams.store import TurnStore
 from app.teams.threads import ThreadAccess
 from app.teams.turns import TurnRunner
 from app.upkeep import Upkeep
-from app.upstream.deerflow import DeerFlowUpstream
 from app.upstream.embedded import EmbeddedUpstream
-from app.upstream.langgraph import LangGraphUpstream
 from app.upstream.protocol import Upstream
-from app.upstream.remote.link import session_for
 from app.workload import Workload
+from muster import extras
 from muster.coordinator.coordinator import AgentCoordinator
 from muster.history import HistoryWriter
 
-_REMOTE_UPSTREAMS = {"deerflow": DeerFlowUpstream, "langgraph": LangGraphUpstream}
+_REMOTE_UPSTREAMS = {"deerflow": "DeerFlowUpstream", "langgraph": "LangGraphUpstream"}
+"""The class of each kind, in the package of that name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,17 +72,18 @@ class Services:
 
 @asynccontextmanager
 async def open_services(
-    settings: Settings, blueprint: Blueprint | None = None, *, durable: bool = True
+    settings: Settings, blueprint: Blueprint | None = None, *, durable: bool = True, database: Database | None = None
 ) -> AsyncIterator[Services]:
     """Leaving this lets the work in flight finish, within its grace period.
 
     Only a server is `durable`: such a process takes over any run in the database that has lost its own.
+    A `database` that is given stays open.
     """
     settings = with_demo(settings)
     limits = settings.limits
     async with AsyncExitStack() as opened:
         enter = opened.enter_async_context
-        database = await enter(open_store(settings))
+        database = database or await enter(open_store(settings))
         builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
         heartbeat = await enter(Heartbeat(database, limits.lost_after_seconds).beating())
         sealer = await Sealer.open(settings, database)
@@ -154,8 +154,10 @@ async def open_upstream(
     if settings.upstream.kind == "embedded":
         yield EmbeddedUpstream(settings, database, agents)
     else:
-        async with await session_for(str(settings.upstream.url)) as session:
-            yield _REMOTE_UPSTREAMS[settings.upstream.kind](settings, database, agents, session)
+        package = await extras.load(f"app.upstream.{settings.upstream.kind}")
+        link = await extras.load("app.upstream.remote.link")
+        async with await link.session_for(str(settings.upstream.url)) as session:
+            yield getattr(package, _REMOTE_UPSTREAMS[settings.upstream.kind])(settings, database, agents, session)
 
 
 @asynccontextmanager

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import ipaddress
 import os
 import time
 import weakref
@@ -21,6 +20,7 @@ from muster.exceptions import ConfigError, DSMAError
 from muster.run.events import EVENT_TYPES, LogEvent, RunFinished, read_event
 from muster.run.pages import PendingPage, RunDecided, RunPage, RunReceipt
 from muster.run.views import FileView, RunView, Steering
+from muster.security import is_loopback
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -89,13 +89,6 @@ class Decision(TypedDict, total=False):
     answer: str
     result: Any
     feedback: str
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _blocking(method: Callable[Concatenate["Client", P], Awaitable[T]]) -> Callable[Concatenate["Client", P], T]:

@@ -1,6 +1,7 @@
 """Roles, what each may ask of the coordinator, and keeping secrets out of text."""
 
 import hmac
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
@@ -67,6 +68,13 @@ def without_known_secrets(text: str, *known: str) -> str:
 def error_text(error: BaseException) -> str:
     """Return an error's message in a form that is safe to show, also where a user's function raised it."""
     return without_secrets(str(error).encode(errors="replace").decode()) or type(error).__name__
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class TokenAuthenticator:

@@ -26,9 +26,9 @@ limits:
   muster.coordinator.registration:MAX_PLACEHOLDERS: Placeholders in a registered mock's template. More is a 400.
   muster.agents:MAX_CHAIN: Agents that one `fallback` may come to try, and levels of fallbacks. More is refused.
   app.adapters.http.markdown:MAX_CHARS: Characters of Markdown that the console has rendered. More is a 400.
-  app.adapters.http.markdown:MAX_ADDRESS_CHARS: Characters in all the links of that Markdown.
-  app.adapters.http.markdown:MAX_DEPTH: Levels to which that Markdown may nest.
-  app.adapters.http.markdown:MAX_SECONDS: Seconds of CPU for rendering it.
+  app.adapters.http.markdown_html:MAX_ADDRESS_CHARS: Characters in all the links of that Markdown.
+  app.adapters.http.markdown_html:MAX_DEPTH: Levels to which that Markdown may nest.
+  app.adapters.http.markdown_html:MAX_SECONDS: Seconds of CPU for rendering it.
   app.adapters.http.server:IDLE_SECONDS: Seconds for which `muster serve` keeps an idle connection.
   app.adapters.http.server:OPEN_FILES: Open files that `muster serve` asks the system for.
   # Logins

@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
 from pydantic import HttpUrl
 
+from muster import extras
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
 from muster.models.config import MAX_REPLY_BYTES
@@ -42,12 +42,13 @@ class Endpoint:
             raise AgentError(f"Agent {self.agent!r} hit its timeout of {self.timeout:g} s.") from None
         if len(body) > MAX_REPLY_BYTES:
             raise AgentError(f"Agent {self.agent!r} sent more than {MAX_REPLY_BYTES} bytes in one reply.")
-        text = _text(body, response.headers.get("content-type", "")).removeprefix("\ufeff")
+        text = (await _text(body, response.headers.get("content-type", ""))).removeprefix("\ufeff")
         try:
             return read_json(text)
         except ValueError:
             return text
 
 
-def _text(body: bytes, content_type: str) -> str:
-    return httpx.Response(200, content=body, headers={b"content-type": content_type.encode(errors="replace")}).text
+async def _text(body: bytes, content_type: str) -> str:
+    httpx, headers = await extras.load("httpx"), {b"content-type": content_type.encode(errors="replace")}
+    return str(httpx.Response(200, content=body, headers=headers).text)

@@ -1,6 +1,7 @@
 """The HTTP client that outgoing calls share. It is aiohttp itself: httpx on top would add a third to a call's cost."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -8,7 +9,7 @@ from typing import Protocol
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import httpx
+import certifi
 from cachetools import LRUCache
 from yarl import URL
 
@@ -117,4 +118,6 @@ def _is_exempt(address: URL, no_proxy: str | None) -> bool:
 
 def _certificates() -> ssl.SSLContext:
     """certifi's, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names."""
-    return httpx.create_ssl_context()
+    if not (file := os.environ.get("SSL_CERT_FILE")) and (folder := os.environ.get("SSL_CERT_DIR")):
+        return ssl.create_default_context(capath=folder)
+    return ssl.create_default_context(cafile=file or certifi.where())

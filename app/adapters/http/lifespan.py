@@ -25,7 +25,7 @@ CLOSING_SECONDS = 2
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
-    async with open_services(app.state.settings, app.state.blueprint) as services:
+    async with open_services(app.state.settings, app.state.blueprint, database=app.state.database) as services:
         if not (services.settings.auth.tokens or services.settings.auth.users):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():

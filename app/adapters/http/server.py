@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import uvicorn
 from fastapi import FastAPI
@@ -20,7 +21,7 @@ from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings
 from app.store.sealing import Sealer
-from muster.client import is_loopback
+from muster.security import is_loopback
 
 _OPEN_FILES = 65_536
 _ALLOCATIONS_PER_COLLECTION = 20_000
@@ -35,17 +36,11 @@ def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | 
     if settings.demo and is_loopback(host):
         settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"passwordless_login": True})})
     _allow_many_sockets()
-    asyncio.run(_check_files(settings))
-    export_spans()
-    # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
-    if threading.current_thread() is threading.main_thread():
-        for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: None)
-    app = create_app(settings, blueprint)
-    log_as_server(settings.logging)
-    gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    Server(server_config(app, host, port)).run()
+    app = create_app(settings, blueprint)
+    server = Server(server_config(app, host, port))
+    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+        runner.run(_serve(app, server))
 
 
 def server_config(app: FastAPI, host: str, port: int) -> uvicorn.Config:
@@ -74,8 +69,19 @@ def _allow_many_sockets() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
 
 
-async def _check_files(settings: Settings) -> None:
-    """Here a file that cannot be opened is one line. Inside the server's start-up it would be a stack trace."""
+async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
+    """The files are opened here, where a failure is one line. Inside the app's start-up it would be a stack trace."""
+    settings, blueprint = app.state.settings, app.state.blueprint or Blueprint()
     async with open_store(settings) as database:
         await Sealer.open(settings, database)
-    await asyncio.to_thread(open_history, settings)
+        if blueprint.history is None:
+            blueprint = replace(blueprint, history=await asyncio.to_thread(open_history, settings))
+        app.state.database, app.state.blueprint = database, blueprint
+        export_spans()
+        # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                signal.signal(number, lambda *_: None)
+        log_as_server(settings.logging)
+        gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
+        await server.serve()

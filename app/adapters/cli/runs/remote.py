@@ -13,12 +13,12 @@ from app.auth.first_token import kept_token
 from app.errors import BadRequest, Conflict, TooMany, Unauthorized, Unavailable
 from app.run_options import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
-from muster.client import Client, ServerError, is_loopback
+from muster.client import Client, ServerError
 from muster.exceptions import ConfigError, DSMAError
 from muster.run.events import LogEvent
 from muster.run.pages import RunPage, RunReceipt
 from muster.run.views import RunView, Status
-from muster.security import Role
+from muster.security import Role, is_loopback
 
 M = TypeVar("M", bound=BaseModel)
 
