@@ -120,9 +120,17 @@ def test_every_error_has_the_root_and_a_built_in_base():
 
 
 async def test_importing_the_library_loads_no_web_framework_or_database():
-    loaded = (await run(sys.executable, "-c", "import muster, sys; print(*sys.modules)")).stdout.split()
+    loaded = (await run(sys.executable, "-c", "from muster import *; import sys; print(*sys.modules)")).stdout.split()
     assert "muster.coordinator" in loaded
     assert not {"app", "fastapi", "starlette", "uvicorn", "aiohttp.web", "mcp", "sqlalchemy", "sqlite3"} & set(loaded)
+
+
+async def test_a_bare_import_loads_nothing_and_still_reaches_every_name_and_submodule():
+    script = (
+        "import muster, sys; print('pydantic' in sys.modules, set(muster.__all__) <= set(dir(muster)));"
+        "print(muster.runtime.RunLimits.__name__, muster.Client.__name__, hasattr(muster, 'nothing'))"
+    )
+    assert (await run(sys.executable, "-c", script)).stdout == "False True\nRunLimits Client False\n"
 
 
 if __name__ == "__main__":

@@ -9,12 +9,16 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, NullPool
+from sqlalchemy.schema import CreateTable
 
 from app.errors import BadRequest
 from app.services import open_store
 from app.settings import load_settings
 from app.store import briefings, runs, tables, threads, tokens
 from app.store.database import open_database
+from app.store.engines import address_of, make_engine
+from app.store.migrate import migrate, run_migrations
 from app.store.tables import schema
 from app.store.transactions import DatabaseAway
 from muster.exceptions import ConfigError
@@ -22,11 +26,39 @@ from tests.support.client import LEADER, Team
 from tests.support.processes import ROOT, run_muster
 from tests.support.scripted_model import says
 
+CATALOG = {
+    "sqlite": ["SELECT type, name, tbl_name, CASE type WHEN 'table' THEN '' ELSE sql END FROM sqlite_master"],
+    "postgresql": [
+        "SELECT relname, relkind, reloptions FROM pg_class WHERE relnamespace = 'public'::regnamespace",
+        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
+        "SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal",
+        "SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace",
+    ],
+}
+
+
+def all_about(db):
+    """Every table's definition and rows, and whatever else the database holds. The order of columns is left out."""
+    (found := MetaData()).reflect(db)
+    facts = [row for query in CATALOG[db.dialect.name] for row in db.exec_driver_sql(query)]
+    for table in found.tables.values():
+        definition = str(CreateTable(table).compile(db)).splitlines()
+        facts += [(table.name, line.strip(" \t,")) for line in definition]
+        facts += [(table.name, sorted(row.items())) for row in db.execute(table.select()).mappings()]
+    return sorted(map(str, facts))
+
 
 @pytest.mark.databases
-async def test_the_migrations_make_the_schema(home, database):
-    async with open_database(home, database.url) as opened:
-        assert await opened.alone(lambda db: compare_metadata(MigrationContext.configure(db), schema)) == []
+def test_the_migrations_make_the_schema_and_a_new_database_is_made_the_same_without_them(home, database):
+    made = []
+    for make in (run_migrations, migrate):
+        (folder := home / make.__name__).mkdir()
+        (folder / "muster.db").touch()
+        with make_engine(address_of(folder, database.url), poolclass=NullPool).connect() as db:  # It rolls back.
+            make(db)
+            assert compare_metadata(MigrationContext.configure(db), schema) == []
+            made.append(all_about(db))
+    assert made[0] == made[1]
 
 
 async def test_the_file_is_private(home):

@@ -10,12 +10,15 @@ import sys
 import httpx
 import pytest
 
+from muster.strategies.choice import NAMES
+from reference.flags import all_commands
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.processes import MUSTER, run, run_muster
 from tests.support.scripted_model import says
 
 LOGIN = "/api/v1/auth/login/username"
 UVICORN = (sys.executable, "-m", "uvicorn", "app.main:app")
+LISTING_IMPORTS = (sys.executable, "-X", "importtime", "-m", "app.adapters.cli")
 
 
 async def test_with_nobody_configured_an_admin_token_is_kept_and_not_logged(spawn, home):
@@ -59,11 +62,42 @@ async def test_the_server_makes_room_for_its_turns_sockets(spawn):
     assert resource.prlimit(gateway.process.process.pid, resource.RLIMIT_NOFILE)[0] > 256
 
 
-async def test_help_imports_nothing_of_the_server():
-    done = await run(sys.executable, "-X", "importtime", "-m", "app.adapters.cli", "--help")
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert ("hash-password" in done.stdout, "typer" in loaded) == (True, True)
-    assert loaded & {"fastapi", "uvicorn", "sqlalchemy", "dbos", "mcp", "app.settings", "prometheus_client"} == set()
+def imported(log):
+    """With their packages, as the log leaves out a module that `importlib` is asked for."""
+    names = {line.rpartition("|")[2].strip() for line in log.splitlines() if line.startswith("import time:")}
+    return names | {name.partition(".")[0] for name in names}
+
+
+async def test_help_imports_nothing_that_it_does_not_show():
+    done = await run(*LISTING_IMPORTS, "--help")
+    assert ("hash-password" in done.stdout, "typer" in (loaded := imported(done.stderr))) == (True, True)
+    assert loaded & {"asyncio", "pydantic", "markdown_it", "pygments", "fastapi", "sqlalchemy", "app.settings"} == set()
+
+
+@pytest.mark.parametrize("command", [(), ("run",), ("runs", "decide")])
+async def test_help_is_as_typer_alone_shows_it_and_loads_no_engine(command):
+    plain = "from app.adapters.cli.root import cli; cli(prog_name='muster')"
+    done = await run(*LISTING_IMPORTS, *command, "--help")
+    assert done.stdout == (await run(sys.executable, "-c", plain, *command, "--help")).stdout != ""
+    assert "muster.agents" not in imported(done.stderr)
+
+
+def test_help_names_every_strategy():
+    [flag] = [each for each in dict(all_commands())["muster run"].params if each.name == "strategy"]
+    assert flag.help.partition(".")[0] == ", ".join(NAMES)
+
+
+async def test_a_server_starts_and_answers_without_what_only_some_need(configure, spawn, model):
+    configure()
+    model.script(writer=says("Text"))
+    gateway = await spawn(command=(*LISTING_IMPORTS, "serve"))
+    assert (await (await gateway.client().init("writer")).turn("writer")).text == "Text"
+    assert await gateway.stop(signal.SIGTERM) == 0
+    only_for_some = {
+        *("alembic", "dbos", "httpx", "jsonschema", "markdown_it", "mcp", "psycopg", "rich", "tenacity"),
+        *("opentelemetry.sdk", "app.upstream.remote.upstream", "app.adapters.workers.supervisor"),
+    }
+    assert imported(gateway.process.log) & {"fastapi", *only_for_some} == {"fastapi"}
 
 
 async def stopped_listening(gateway):
