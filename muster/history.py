@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import sys
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
@@ -19,7 +20,7 @@ _BLOCK_BYTES = 64 * 1024
 
 
 class RunHistory:
-    """The file is made at once, with its parents, and only its owner can read it. Thread-safe."""
+    """The file is made at once, with its parents, and only its owner can read it. Thread- and process-safe."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
@@ -33,12 +34,13 @@ class RunHistory:
     def append(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """The record as it was stored, with its `index` and `timestamp`."""
         with self._lock, open(self._file, "a+b", opener=_private) as file:
+            _lock_until_closed(file)
             last = next((each["index"] for each in self.recent(1) if isinstance(each.get("index"), int)), self._count)
             now = datetime.now().astimezone().isoformat(timespec="seconds")
             stored = {**record, "index": last + 1, "timestamp": now}
             line = json.dumps(stored, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n"
             # A crash may have left half a line, which must not take this record with it.
-            file.seek(max(file.tell() - 1, 0))
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
             file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
             self._count += 1
         return stored
@@ -77,6 +79,15 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
         yield from reversed(lines)
         end = start
     yield rest
+
+
+def _lock_until_closed(file: BinaryIO) -> None:
+    """Or two processes could give their records the same index."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def _private(path: str, flags: int) -> int:
