@@ -31,6 +31,9 @@ limits:
   app.adapters.http.markdown_html:MAX_SECONDS: Seconds of CPU for rendering it.
   app.adapters.http.server:IDLE_SECONDS: Seconds for which `muster serve` keeps an idle connection.
   app.adapters.http.server:OPEN_FILES: Open files that `muster serve` asks the system for.
+  app.settings.flags:MAX_WORKERS: Workers of one `muster serve`.
+  app.adapters.workers:MAX_PAUSE_SECONDS: Seconds before a worker that keeps dying is replaced.
+  app.adapters.workers:MAX_EXIT_SECONDS: Seconds after the grace period at which a worker that has not stopped is killed.
   # Logins
   LoginRequest.password: Characters in a password. More is a 400.
   app.auth:LOCKOUT_SECONDS: Seconds for which failed logins are held against a name and an address.

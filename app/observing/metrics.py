@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import Literal
 
 from prometheus_client import (
     CollectorRegistry,
@@ -27,8 +28,8 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
     return Counter(f"muster_{name}", meaning, labels, registry=registry)
 
 
-def _gauge(name: str, meaning: str) -> Gauge:
-    return Gauge(f"muster_{name}", meaning, registry=registry)
+def _gauge(name: str, meaning: str, of_workers: Literal["livesum", "livemostrecent"] = "livesum") -> Gauge:
+    return Gauge(f"muster_{name}", meaning, registry=registry, multiprocess_mode=of_workers)
 
 
 def _seconds(name: str, meaning: str, *labels: str) -> Histogram:
@@ -46,7 +47,9 @@ queue_wait = _seconds("queue_wait", "How long a turn waited for its thread, its 
 first_token = _seconds("first_token", "From the end of a turn's wait to its first text.", "part")
 turn_time = _seconds("turn", "From the end of a turn's wait to its end.", "part")
 loop_lag = _seconds("event_loop_lag", "How late a timer fires.")
-notices_waiting = _gauge("notices_waiting", "Notices that are stored and not yet in their thread, of all replicas.")
+notices_waiting = _gauge(
+    "notices_waiting", "Notices that are stored and not yet in their thread, of all replicas.", "livemostrecent"
+)
 in_flight = _gauge("work_in_flight", "Turns and runs that count towards limits.turns.")
 tasks = _gauge("asyncio_tasks", "Tasks on the event loop.")
 
@@ -71,6 +74,11 @@ def count_spending(bills: Iterable[Usage]) -> None:
                 tokens.labels(model, kind).inc(count)
         if bill.cost > 0:
             cost.labels(model).inc(bill.cost)
+
+
+def measure_work(work_in_flight: int) -> None:
+    in_flight.set(work_in_flight)
+    tasks.set(len(asyncio.all_tasks()))
 
 
 async def measure_lag() -> None:

@@ -11,6 +11,8 @@ from muster.exceptions import ConfigError
 from muster.security import Role, TokenAuthenticator
 from muster.validation import split_commas, validated
 
+_MAX_WORKERS = 256
+
 
 def with_mocks(settings: Settings, names: str) -> Settings:
     """The coordinator's team becomes a mock for each of the names, which are parted by commas."""
@@ -44,6 +46,14 @@ def for_server(settings: Settings, token: str | None = None, roles: Mapping[str,
     auth = settings.auth.model_copy(update={"tokens": [*settings.auth.tokens, *given]})
     history = os.environ.get("DS_HISTORY_FILE", "").strip() or None
     return with_history(settings.model_copy(update={"auth": auth}), file=history)
+
+
+def worker_count(flag: int | None) -> int:
+    """From `--workers`, else from its variable. Call it once the settings are loaded, and `.env` with them."""
+    written = str(flag or os.environ.get("MUSTER_WORKERS", "").strip() or 1)
+    if not (written.isdecimal() and len(written) < 10 and 1 <= int(written) <= _MAX_WORKERS):
+        raise ConfigError(f"--workers, or MUSTER_WORKERS, takes a whole number from 1 to {_MAX_WORKERS}.")
+    return int(written)
 
 
 def roles_of(flags: Sequence[str]) -> dict[str, str]:

@@ -50,7 +50,7 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
     )
     app.state.settings, app.state.blueprint = settings, blueprint
     app.state.bodies = BodyReader(settings)
-    app.state.database = None  # A server that has opened it already puts it here.
+    app.state.database = app.state.worker = None  # `run_server` sets these.
     for feature in (
         health,
         login,

@@ -1,6 +1,7 @@
 """How `muster serve` accepts connections, bounds what they hold and lets go of them, where uvicorn does not."""
 
 import asyncio
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.adapters.http.errors import error_response
 from app.adapters.http.lifespan import CLOSING_SECONDS
+from app.adapters.workers.protocol import READY
 from app.errors import BadRequest
 
 _ACCEPTS_AT_ONCE = 64
@@ -41,6 +43,54 @@ class Server(uvicorn.Server):
                 request.cancel()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.lifespan.shutdown(), CLOSING_SECONDS)
+
+
+class WorkerServer(Server):
+    """Takes its connections from the supervisor, and stops when that has gone."""
+
+    def __init__(self, config: uvicorn.Config, channel: socket.socket) -> None:
+        super().__init__(config)
+        self._channel = channel
+        self._adopting = set[asyncio.Task[None]]()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._channel.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._channel.fileno(), self._receive)
+        with suppress(ConnectionError):  # The reader finds that too.
+            self._channel.send(READY)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().remove_reader(self._channel.fileno())
+        self._channel.close()  # The supervisor now passes this worker over.
+        await asyncio.gather(*self._adopting)
+        await super().shutdown(sockets)
+
+    def _receive(self) -> None:
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                message = b""
+            if not message:
+                asyncio.get_running_loop().remove_reader(self._channel.fileno())
+                signal.raise_signal(signal.SIGTERM)
+                return
+            for descriptor in descriptors:  # There is none where this process may open no more.
+                connection = socket.socket(fileno=descriptor)
+                connection.set_inheritable(False)
+                self._adopting.add(task := asyncio.create_task(self._adopt(connection)))
+                task.add_done_callback(self._adopting.discard)
+
+    async def _adopt(self, connection: socket.socket) -> None:
+        protocol = partial(Protocol, self.config, self.server_state, self.lifespan.state)
+        try:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
+        except OSError:  # Its client has left already.
+            connection.close()
 
 
 class HeadTooLarge(BadRequest):

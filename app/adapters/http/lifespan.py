@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from fastapi import FastAPI
 
+from app.adapters.workers.protocol import Worker
 from app.auth.first_token import ensure_first_token, token_file
 from app.observing import metrics
 from app.periodic import every
@@ -21,19 +22,34 @@ logger = logging.getLogger(__name__)
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 CLOSING_SECONDS = 2
 """After the grace period, for the last error frames to go out."""
+_REPORT_SECONDS = 1
+"""How often a worker writes down its gauges, which the others cannot ask it for."""
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
     async with open_services(app.state.settings, app.state.blueprint, database=app.state.database) as services:
-        if not (services.settings.auth.tokens or services.settings.auth.users):
+        worker: Worker | None = app.state.worker
+        if not (services.settings.auth.tokens or services.settings.auth.users) and (not worker or worker.is_first):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
             _follow_signals(services)
         if not await services.sealer.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
-        async with every(services.upkeep.pause, services.upkeep.expire), every(0, metrics.measure_lag):
+        async with (
+            every(services.upkeep.pause, services.upkeep.expire),
+            every(0, metrics.measure_lag),
+            _reporting(worker, services) if worker else nullcontext(),
+        ):
             yield {"services": services}
+
+
+def _reporting(worker: Worker, services: Services) -> AbstractAsyncContextManager[None]:
+    async def report() -> None:
+        metrics.measure_work(services.capacity.in_flight)
+        await worker.metrics.report_process()
+
+    return every(_REPORT_SECONDS, report)
 
 
 async def _offer_first_token(services: Services) -> None:

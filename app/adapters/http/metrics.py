@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
@@ -23,15 +23,13 @@ _COUNT_SECONDS = 1
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def get_metrics(
-    caller: Annotated[Caller, Depends(Needs(Role.OPERATOR))], services: Services
+    request: Request, caller: Annotated[Caller, Depends(Needs(Role.OPERATOR))], services: Services
 ) -> PlainTextResponse:
-    """This process's, in Prometheus's text format."""
+    """This server's, with all its workers, in Prometheus's text format."""
     waiting = math.nan
     with suppress(Unavailable, TimeoutError):  # The others are most needed just then.
         waiting = await asyncio.wait_for(services.database.read(inbox.count), _COUNT_SECONDS)
     metrics.notices_waiting.set(waiting)
-    metrics.in_flight.set(services.capacity.in_flight)
-    metrics.tasks.set(len(asyncio.all_tasks()))
-    return PlainTextResponse(
-        await asyncio.to_thread(generate_latest, metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
-    )
+    metrics.measure_work(services.capacity.in_flight)
+    registry = worker.metrics.registry if (worker := request.app.state.worker) else metrics.registry
+    return PlainTextResponse(await asyncio.to_thread(generate_latest, registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

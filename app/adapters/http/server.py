@@ -13,9 +13,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from app.adapters.http.application import create_app
-from app.adapters.http.connections import Protocol, Server
+from app.adapters.http.connections import Protocol, Server, WorkerServer
 from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
 from app.adapters.logs import log_as_server, log_to_stderr
+from app.adapters.workers.protocol import Worker
 from app.agents.factory import Blueprint, open_history
 from app.observing.exporting import export_spans
 from app.services import open_store
@@ -30,16 +31,20 @@ _IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection. At uvicorn's 5 s it may close just as one sends on it."""
 
 
-def run_server(settings: Settings, host: str, port: int, blueprint: Blueprint | None = None) -> None:
-    """Blocks until a signal stops it."""
-    log_to_stderr()
+def run_server(
+    settings: Settings, host: str, port: int, blueprint: Blueprint | None = None, *, worker: Worker | None = None
+) -> None:
+    """Blocks until a signal stops it. A `worker` has set up its log already, and does not listen itself."""
+    if not worker:
+        log_to_stderr()
     if settings.demo and is_loopback(host):
         settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"passwordless_login": True})})
     _allow_many_sockets()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     app = create_app(settings, blueprint)
-    server = Server(server_config(app, host, port))
-    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+    app.state.worker, config = worker, server_config(app, host, port)
+    server = WorkerServer(config, worker.channel) if worker else Server(config)
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(app, server))
 
 
@@ -82,6 +87,7 @@ async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
                 signal.signal(number, lambda *_: None)
-        log_as_server(settings.logging)
+        if not app.state.worker:
+            log_as_server(settings.logging)
         gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
         await server.serve()

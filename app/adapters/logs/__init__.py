@@ -1,6 +1,7 @@
 """Where the log goes."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.adapters.logs.batching import BatchingHandler
@@ -22,9 +23,12 @@ def log_to_stderr() -> None:
     logging.getLogger("activity").setLevel(logging.ERROR)  # A command shows its turns itself.
 
 
-def log_as_server(settings: "Logging") -> None:
-    """A program that has set up logging itself keeps its handlers."""
-    handler = BatchingHandler()
+def log_as_server(settings: "Logging", worker: str | None = None, lock: Path | None = None) -> None:
+    """A program that has set up logging itself keeps its handlers.
+
+    Among several workers, each line names its `worker`, and all take turns to write by locking the file `lock`.
+    """
+    handler = BatchingHandler(worker, lock)
     handler.setFormatter(JsonFormat() if settings.format == "json" else TextFormat())
     logging.root.handlers = [each for each in logging.root.handlers if not isinstance(each.formatter, CommandFormat)]
     logging.basicConfig(handlers=[handler])

@@ -20,6 +20,12 @@ def serve(
     config: Config = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 picks a free one.")] = 8000,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Processes that serve, each on one core. Default: MUSTER_WORKERS, else 1."
+        ),
+    ] = None,
     data_dir: DataDir = None,
     demo: Demo = False,
     agents: Mocks = None,
@@ -45,13 +51,19 @@ def serve(
 ) -> None:
     """Serve the HTTP API."""
     with collector_paused():
-        from app.adapters.http.server import run_server
-        from app.settings.flags import for_server, roles_of, with_history, with_limits
+        from app.settings.flags import for_server, roles_of, with_history, with_limits, worker_count
 
     settings = for_server(team_settings(config, data_dir, demo, agents, serves=True), token, roles_of(role or ()))
     settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
     settings = with_limits(settings, session_seconds=session_ttl, sessions_per_caller=max_sessions, runs=max_runs)
-    run_server(settings, host, port)
+    if (count := worker_count(workers)) > 1:
+        from app.adapters.workers.supervisor import run_workers
+
+        run_workers(settings, host, port, count)
+    else:
+        with collector_paused():
+            from app.adapters.http.server import run_server
+        run_server(settings, host, port)
 
 
 @commands.command()

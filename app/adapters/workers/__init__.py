@@ -1,0 +1,1 @@
+"""`muster serve --workers`: replicas on one machine, behind one port."""

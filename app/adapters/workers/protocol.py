@@ -1,0 +1,38 @@
+"""What passes between the supervisor and a worker, on the socket pair that joins them.
+
+1. The supervisor sends the pickled `Orders`.
+2. The worker answers `READY`, or else says why it cannot start, and exits.
+3. The supervisor sends a byte for each connection, with that connection's descriptor.
+
+Each side learns from the end of the stream that the other is stopping or has died.
+"""
+
+import socket
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from app.observing.shared import SharedMetrics
+    from app.settings import Settings
+
+READY = b"\0"
+LOG_LOCK = "log.lock"
+"""In the folder that all share."""
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    settings: "Settings"
+    host: str
+    port: int
+    is_first: bool
+    """True for the worker that starts alone, before all others. It offers the first token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """What a server needs in order to be a worker."""
+
+    channel: socket.socket
+    metrics: "SharedMetrics"
+    is_first: bool
