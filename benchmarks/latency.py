@@ -1,18 +1,13 @@
-"""The delay that Muster adds to a first token, how many streams it holds, and how long it takes to start."""
+"""The delay that Muster adds to a first token, and how many streams it holds."""
 
 import asyncio
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
-
-import aiohttp
 
 from benchmarks.contenders import Muster, check
-from benchmarks.measuring import free_port, listening, peak_megabytes, spread
+from benchmarks.measuring import peak_megabytes
 from benchmarks.script import TOKEN_BYTES, asking_for
 from benchmarks.serving import PACED, Served, at_once, client_of, served
 
@@ -23,7 +18,6 @@ STREAMS = (1, 200, 400, 600, 800, 1200, 1600)
 STREAM_TOKENS = 500
 STREAMS_A_CALLER = 400
 HELD_WITHIN = 1.2
-REPEATS = 5
 
 
 async def added_delays(gateway: Served) -> list[float]:
@@ -109,28 +103,6 @@ async def streams_held() -> None:
                 break
 
 
-async def start_up() -> None:
-    async def until_ready(folder: Path) -> float:
-        start, port = time.perf_counter(), free_port()
-        command = Muster().command(folder, port, f"http://127.0.0.1:{free_port()}/v1")
-        async with (
-            listening(command, port, folder / "log"),
-            aiohttp.request("GET", f"http://127.0.0.1:{port}/ready", raise_for_status=True),
-        ):
-            return time.perf_counter() - start
-
-    def help_shown() -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "app.adapters.cli", "--help"], check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - start
-
-    with tempfile.TemporaryDirectory() as name:
-        starts = [await until_ready(Path(name)) for _ in range(REPEATS)]
-    print("\n| Command | Seconds |\n|---|---|")
-    print(f"| `muster serve`, until `/ready` | {spread(starts, 1)} |")
-    print(f"| `muster --help` | {spread([help_shown() for _ in range(REPEATS)], 2)} |")
-
-
 if __name__ == "__main__":
-    for part in [keep_loaded(sys.argv[1])] if sys.argv[1:] else [first_token(), streams_held(), start_up()]:
+    for part in [keep_loaded(sys.argv[1])] if sys.argv[1:] else [first_token(), streams_held()]:
         asyncio.run(part)
