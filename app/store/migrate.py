@@ -30,8 +30,8 @@ def migrate(db: Connection) -> None:
     latest = max(_known_revisions())
     if not inspect(db).has_table(_VERSION.name):
         # This gives what all the migrations would, and a test holds the two equal.
-        schema.create_all(db, checkfirst=False)
         _VERSION.create(db)
+        schema.create_all(db, checkfirst=False)
         db.execute(insert(_VERSION), {"version_num": latest})
     elif (revisions := db.scalars(select(_VERSION.c.version_num)).all()) != [latest]:
         check_revisions(revisions)
