@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import sys
 from collections import Counter
 from contextlib import suppress
 from subprocess import PIPE
@@ -82,14 +83,12 @@ async def refuses_connections(gateway):
     return False
 
 
-async def test_a_burst_of_connections_is_shared_evenly_and_every_line_is_whole(configure, spawn, home):
+async def test_a_burst_of_connections_is_shared_evenly_and_the_port_with_nobody(configure, spawn, home):
     configure(**AS_JSON)
     (home / ".env").write_text("MUSTER_WORKERS=2\n")
     gateway = await spawn()
-    # Long lines, so that a batch is more than a pipe takes in one piece.
-    path, client = f"/{'x' * 8000}", gateway.client()
-    client.event_hooks["response"] = []
-    await asyncio.gather(*(client.get(path, headers={"connection": "close"}) for _ in range(100)))
+    client = gateway.client()
+    await asyncio.gather(*(client.get("/api/models", headers={"connection": "close"}) for _ in range(100)))
     requests = await logged(gateway, "request", 100)
     assert Counter((line["worker"], line["client"]) for line in requests) == {
         ("1", "127.0.0.1"): 50,
@@ -100,6 +99,31 @@ async def test_a_burst_of_connections_is_shared_evenly_and_every_line_is_whole(c
     for flags in (TWO, ("--workers", "1")):
         second = await run_muster("serve", "--port", gateway.url.rpartition(":")[2], *flags)
         assert (second.code > 0, "already in use" in second.stderr) == (True, True)
+
+
+LOGS_A_LOT = """
+import logging, pathlib, sys
+from app.adapters.logs.batching import BatchingHandler
+logging.root.addHandler(BatchingHandler(sys.argv[1], pathlib.Path("lock")))
+for _ in range(100):
+    logging.error(sys.argv[1] * 20_000)
+print(flush=True)
+input()
+"""
+
+
+async def test_lines_stay_whole_where_both_wait_for_a_full_pipe():
+    reading, writing = os.pipe()
+    streams = {"stdin": PIPE, "stdout": PIPE, "stderr": writing}
+    async with (
+        started(sys.executable, "-c", LOGS_A_LOT, "1", **streams) as one,
+        started(sys.executable, "-c", LOGS_A_LOT, "2", **streams) as two,
+    ):
+        os.close(writing)
+        await asyncio.gather(one.stdout.readline(), two.stdout.readline())
+        with os.fdopen(reading) as log:
+            written = await asyncio.to_thread(lambda: [frozenset(log.readline()) for _ in range(200)])
+    assert Counter(written) == {frozenset("1\n"): 100, frozenset("2\n"): 100}
 
 
 @pytest.mark.databases
