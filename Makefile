@@ -8,10 +8,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
-BENCHMARKS := "team_job --agno-python .bench/bin/python" "broadcasts --original-python .bench/bin/python" \
-	"tokens --agno-python .bench/bin/python" protocols remote storage latency runs crowds database overload providers tools files console growth
+PEERS := .bench/bin/python
+HEADLINE := "team_job --agno-python $(PEERS)" "distance --repeats 1" "workers --repeats 1" \
+	"broadcasts --original-python $(PEERS)" overload replicas search startup
+OTHERS := "team_job --agno-python $(PEERS) --all-peers" "tokens --agno-python $(PEERS)" distance workers runs database \
+	crowds soak latency bodies protocols remote storage providers tools files console growth
+BENCH = missed=; for part in $(1); do echo; $(BIN)/python -m benchmarks.$$part || missed=1; done; test -z "$$missed"
 
-.PHONY: demo ask serve test test-servers test-real-model fuzz lint bench growth reference openapi client lock
+.PHONY: demo ask serve test test-servers test-real-model fuzz lint bench bench-more growth reference openapi client lock
 
 demo: .venv/.runtime  ## Watch a team work, on a scripted model
 	@$(BIN)/muster ask --demo "$$QUESTION"
@@ -40,8 +44,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev .bench/.peers  ## Every part runs, also after one has missed its target
-	@missed=; for part in $(BENCHMARKS); do echo; $(BIN)/python -m benchmarks.$$part || missed=1; done; test -z "$$missed"
+bench: .venv/.dev .bench/.peers  ## The headline figures. Every part runs, also after one has missed its target
+	@$(call BENCH,$(HEADLINE))
+
+bench-more: .venv/.dev .bench/.peers  ## All the other figures
+	@$(call BENCH,$(OTHERS))
 
 growth: .venv/.dev  ## That part of the benchmark alone
 	$(BIN)/python -m benchmarks.growth

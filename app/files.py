@@ -18,7 +18,7 @@ from pydantic import Field
 from app.errors import BadRequest, GatewayError, NotFound, TooLarge, TooMany
 from app.settings import Settings
 from app.store import files as stored
-from app.store.connection import Connection, Keys
+from app.store.connection import DELETIONS, Connection, Keys
 from app.store.database import Database
 from muster.files.reading import FileError, FileInfo, clean_name, examined, text_parts
 from muster.files.store import MAX_FILES, File, FileStore
@@ -222,6 +222,11 @@ def owned_files(db: Connection, owner: str, ids: Sequence[str]) -> list[FileInfo
     if unknown := next((each for each in ids if each not in found), None):
         raise UnknownFile(unknown)
     return [found[each] for each in dict.fromkeys(ids)]
+
+
+def keys_to_attach(ids: Sequence[str]) -> list[str]:
+    """Return the keys that a write needs in order to `attach` these files, which a deletion might discard."""
+    return [*ids, DELETIONS] if ids else []
 
 
 def attach(db: Connection, owner: str, conversation_id: str, ids: Sequence[str]) -> None:

@@ -26,6 +26,7 @@ from tests.support.scripted_model import Call, Reply, ScriptedModel, calls, disp
 SHARED_RUNS = 200
 ONE_WAY_SECONDS = 0.004
 MAX_RATIO = 1.3
+ROUNDS = ("The first on a new database, which wait for DBOS to make its tables", "The next")
 
 
 @asynccontextmanager
@@ -62,8 +63,8 @@ class Bank(DurableMuster):
         return Reply([0.2, *reply.steps])
 
 
-async def two_replicas(*, is_far: bool) -> float:
-    """Return the seconds that all the runs take."""
+async def two_replicas(*, is_far: bool) -> list[float]:
+    """Return the seconds that all the runs take on a new database, and those that as many take after them."""
 
     async def job(http: aiohttp.ClientSession) -> dict[str, Any]:
         return await outcome(http, await bank.start(http, agent_names=bank.clerks))
@@ -78,25 +79,30 @@ async def two_replicas(*, is_far: bool) -> float:
             await enter(listening(bank.command(folder, port, model.url), port, folder / f"{port}.log"))
             await bank.prepare(http := await enter(client_of(f"http://127.0.0.1:{port}")))
             replicas.append(http)
-        began = time.perf_counter()
-        runs = await asyncio.gather(*(job(replicas[number % 2]) for number in range(SHARED_RUNS)))
-        seconds = time.perf_counter() - began
+        runs, seconds = [], []
+        for _ in ROUNDS:
+            began = time.perf_counter()
+            runs += await asyncio.gather(*(job(replicas[number % 2]) for number in range(SHARED_RUNS)))
+            seconds.append(time.perf_counter() - began)
         takeovers = sum(log.read_text().count("Taking over") for log in folder.glob("*.log"))
         repeated = sum(turn["attempt"] > 1 for run in runs for turn in run["turns"])
         tool_calls = len((folder / LEDGER).read_text().splitlines())
     check((takeovers, repeated) == (0, 0), f"{takeovers} runs were taken over, and {repeated} turns repeated")
-    check((len(model.calls), tool_calls) == (6 * SHARED_RUNS, 2 * SHARED_RUNS), "a call was lost or repeated")
+    check((len(model.calls), tool_calls) == (6 * len(runs), 2 * len(runs)), "a call was lost or repeated")
     return seconds
 
 
 async def main(repeats: int) -> bool:
     pairs = [[await two_replicas(is_far=is_far) for is_far in (False, True)] for _ in range(repeats)]
-    near, far = (list(side) for side in zip(*pairs, strict=True))
-    ratio = statistics.median(far) / statistics.median(near)
-    print("| Measure | 4 ms away | On loopback | Ratio |\n|---|---|---|---|")
-    print(f"| Wall time of {SHARED_RUNS} runs, s | {spread(far, 1)} | {spread(near, 1)} | {ratio:.2f} |")
-    print(f"\nNothing was repeated. At most {MAX_RATIO} times as long: {'met' if ratio <= MAX_RATIO else 'MISSED'}.")
-    return ratio <= MAX_RATIO
+    print(f"| Wall time of {SHARED_RUNS} runs, s | 4 ms away | On loopback | Ratio |\n|---|---|---|---|")
+    met = True
+    for place, name in enumerate(ROUNDS):
+        near, far = ([seconds[place] for seconds in side] for side in zip(*pairs, strict=True))
+        ratio = statistics.median(far) / statistics.median(near)
+        print(f"| {name} | {spread(far, 1)} | {spread(near, 1)} | {ratio:.2f} |")
+        met &= ratio <= MAX_RATIO
+    print(f"\nNothing was repeated. At most {MAX_RATIO} times as long: {'met' if met else 'MISSED'}.")
+    return met
 
 
 if __name__ == "__main__":

@@ -124,6 +124,7 @@ limits:
   app.runs:MAX_POST_SECONDS: Seconds that a webhook's receiver has to answer. It is then tried again later.
   app.runs:MAX_POSTS: Events that one process posts to one webhook at once. The rest wait.
   # What is stored and logged
+  muster.models.pacing:LONGEST_SECONDS: Seconds for which a model's tokens may gather, while a process has very many streams.
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
   app.store.thread_cache:MAX_BYTES: Bytes of long threads that one process keeps in memory. The rest are read from the database.
   app.store:MAX_LOCK_SECONDS: Seconds that a statement waits for a lock. Then it is a 503.
@@ -144,5 +145,9 @@ limits:
 
 # Tuning that no user can run into, and a setting's default under another name.
 internal:
+  - app.store:MAX_WRITERS
+  - app.store:MOST_PREPARED
+  - app.store:MOST_VALUES_PREPARED
+  - app.store:MOST_IDS
   - muster.models:MAX_WRAPPINGS
   - muster.supervisor:MAX_TASKS

@@ -12,7 +12,7 @@ from typing import Any
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, GatewayError, NotFound, TooMany
-from app.files import Files, attach
+from app.files import Files, attach, keys_to_attach
 from app.observing import ids
 from app.runs import records
 from app.runs.preparation import Preparation, with_the_team_of
@@ -97,7 +97,9 @@ class Runs:
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=bool(conversation or request.thread_ids))
             started = await self.preparation.describe(caller, request)
-            keys = [conversation or started.run_id, *started.thread_ids.values()]
+            thread_ids = _leaders_first(started)
+            of_threads = await self.database.read(runs.conversation_on, thread_ids) if request.thread_ids else None
+            keys = [conversation or of_threads or started.run_id, *thread_ids, *keys_to_attach(request.files)]
             if isinstance(stored := await self.database.write_on(keys, begin), bool):
                 return self._scheduled(caller, started, is_behind=stored)
         for thread_id in () if request.thread_ids else started.thread_ids.values():
@@ -301,8 +303,7 @@ class Runs:
         **columns: Any,
     ) -> bool:
         """Store a run, and return whether it waits behind another. With `joins`, its threads are not new."""
-        leaders_first = sorted(started.thread_ids, key=lambda name: name != started.main_agent_name)
-        thread_ids = [started.thread_ids[name] for name in leaders_first]
+        thread_ids = _leaders_first(started)
         of_threads = runs.conversation_on(db, thread_ids) if joins else None
         if conversation and of_threads not in (None, conversation) and not started.retry_of:
             raise BadRequest("These thread_ids are of another conversation than the run in `continues`. Send only one.")
@@ -343,6 +344,12 @@ class Runs:
             elif failed.model and failed.specialist_model == failed.model:
                 asked["specialist_model"] = request.model
         return AnyLengthRequest.model_construct(**asked)
+
+
+def _leaders_first(started: RunStarted) -> list[str]:
+    """Return the ids of a run's threads."""
+    names = sorted(started.thread_ids, key=lambda name: name != started.main_agent_name)
+    return [started.thread_ids[name] for name in names]
 
 
 def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row, RunStarted]:

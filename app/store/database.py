@@ -124,9 +124,9 @@ class Database:
         return Transactions(self.address, self._file)
 
     async def watch(self) -> None:
-        """Break off the transactions that wait for a server which has frozen. The kernel would keep them waiting."""
+        """Free the transactions that wait for a frozen server or replica. The kernel would keep them waiting."""
         if self._transactions.longest_seconds > _SUSPECT_SECONDS:
-            await asyncio.to_thread(self._transactions.abort_if_frozen)
+            await asyncio.to_thread(self._transactions.end_frozen)
 
     def close(self) -> None:
         self._readers.close()

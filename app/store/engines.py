@@ -32,7 +32,7 @@ _LIBPQ_DEFAULTS = {
     "keepalives_interval": "2",
     "tcp_user_timeout": "10000",
 }
-_IDLE_IN_TRANSACTION = "5s"
+IDLE_IN_TRANSACTION = "5s"
 """A replica that freezes in mid-transaction keeps its row locks for this long."""
 
 
@@ -90,7 +90,7 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 
 
 def _prepare_postgresql(connection: Any, _record: object) -> None:
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_IN_TRANSACTION}'")
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_IN_TRANSACTION}'")
     connection.execute(f"SET lock_timeout = '{MAX_LOCK_SECONDS}s'")
     # Every query has its index. On a table that is still small the planner would scan instead, and keep that plan.
     connection.execute("SET enable_seqscan = off")

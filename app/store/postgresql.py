@@ -15,7 +15,7 @@ from psycopg.pq.abc import PGconn, PGresult
 from sqlalchemy import Insert, PoolProxiedConnection
 
 from app.store.connection import Connection, Keys
-from app.store.engines import BRIEF_LOCK_MS
+from app.store.engines import BRIEF_LOCK_MS, IDLE_IN_TRANSACTION
 from app.store.statements import Compiler, Parameters
 
 _MOST_PREPARED = 200
@@ -23,6 +23,13 @@ _MOST_VALUES_PREPARED = 32
 """A statement with more has a long list, and seldom comes again with the same length."""
 _WRITES = int.from_bytes(b"writes")
 """The lock that all writes share, and that a write without keys takes for itself."""
+END_STALLED_WRITES = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::bigint = {_WRITES}
+    AND datname = current_database() AND wait_event = 'ClientRead'
+    AND clock_timestamp() - state_change > interval '{IDLE_IN_TRANSACTION}'
+"""
+"""Ends the writes of a replica that froze in the middle of a long pipeline. The server has no timeout for those."""
 _DRAW = "SELECT nextval(pg_get_serial_sequence($1, 'seq')) FROM generate_series(1, 100) ORDER BY 1 DESC"
 _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 
@@ -30,8 +37,7 @@ _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 class PostgresqlConnection(Connection):
     """Statements wait here until one's answer is needed, and then leave together, in libpq's pipeline mode.
 
-    psycopg's own pipeline sends each at once. The server does not time out a pipeline that is half sent, so a replica
-    that froze then would keep its locks for good.
+    psycopg's own pipeline sends each at once, which takes a system call, and leaves the server without a timeout.
     """
 
     def __init__(self, opened: PoolProxiedConnection, compiler: Compiler) -> None:
@@ -46,7 +52,7 @@ class PostgresqlConnection(Connection):
         self._numbers = count()
         self._drawn: dict[str, list[int]] = {}
         self._unsent: list[tuple[str, Sequence[Any]]] = []
-        self._is_write = self._has_answered = self._is_committing = self._owes_answer = False
+        self._is_write = self._is_hurried = self._has_answered = self._is_committing = self._owes_answer = False
 
     def fetch(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
         self._send(sql, [values])
@@ -65,6 +71,7 @@ class PostgresqlConnection(Connection):
     def begin_read(self, *, hurry: bool) -> None:
         self._begin("REPEATABLE READ", hurry)
         self._is_write = False
+        self._hurry()
 
     def begin_write(self, *, hurry: bool) -> None:
         """Each statement sees all that was committed before it, and so all that was done under the locks."""
@@ -77,6 +84,7 @@ class PostgresqlConnection(Connection):
             # In one order for all, so that no two writes wait for each other.
             numbers = ",".join(map(str, sorted({_number_of(key) for key in keys})))
             self._send("SELECT pg_advisory_xact_lock(n) FROM unnest($1::bigint[]) n", [[f"{{{numbers}}}"]])
+        self._hurry()  # Only now, as a wait for another write is no sign of trouble.
 
     def commit(self) -> None:
         if not self._has_answered:
@@ -116,8 +124,11 @@ class PostgresqlConnection(Connection):
 
     def _begin(self, isolation: str, hurry: bool) -> None:
         self._has_answered = self._is_committing = False
+        self._is_hurried = hurry
         self._send(f"BEGIN ISOLATION LEVEL {isolation}", [()])
-        if hurry:
+
+    def _hurry(self) -> None:
+        if self._is_hurried:
             self._send(f"SET LOCAL lock_timeout = {BRIEF_LOCK_MS}", [()])
 
     def _send(self, sql: str, each: Sequence[Sequence[Any]]) -> None:

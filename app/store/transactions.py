@@ -6,10 +6,12 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import sqlalchemy
 from sqlalchemy import URL, NullPool
+from sqlalchemy.exc import DBAPIError
 
 from app.errors import BadRequest, Unavailable
 from app.store import failures
@@ -106,12 +108,15 @@ class Transactions:
         """How long the oldest transaction under way has taken so far."""
         return time.monotonic() - min(list(self._busy.values()), default=math.inf)
 
-    def abort_if_frozen(self) -> None:
-        """Unless PostgreSQL takes a new connection, fail the transactions that were under way before that was tried."""
+    def end_frozen(self) -> None:
+        """End the transactions on PostgreSQL that wait for a frozen party: those of another replica, or else ours."""
+        from app.store.postgresql import END_STALLED_WRITES
+
         stuck = dict(self._busy)
         try:
-            self._engine.raw_connection().close()
-        except Exception as error:
+            with self._engine.connect() as probe, suppress(DBAPIError):  # Another account's are not ours to end.
+                probe.exec_driver_sql(END_STALLED_WRITES)
+        except DBAPIError as error:
             self._aborted_at = time.monotonic()
             self._refusal = self._aborted_at, error
             for db, began in stuck.items():

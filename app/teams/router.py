@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
 from app.capacity import Capacity
-from app.files import attach
+from app.files import attach, keys_to_attach
 from app.store import runs
 from app.store.connection import Connection
 from app.store.runs import FencingToken
@@ -61,9 +61,8 @@ class Router:
             # The turn will be refused and its leader told, for which its task is stored.
             order = replace(order, report=order.report | {"task": truncate(asked.message, _TASK_SHOWN)})
         if file_ids:
-            order = replace(
-                order, conversation_id=await self.runner.database.write_on(order.keys, _attach, order, file_ids)
-            )
+            keys = [*order.keys, *keys_to_attach(file_ids)]
+            order = replace(order, conversation_id=await self.runner.database.write_on(keys, _attach, order, file_ids))
         return await SingleTurn.start(self.runner, self.capacity, order)
 
     async def order(

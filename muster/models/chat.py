@@ -12,9 +12,9 @@ from muster.messages import Reply
 from muster.models.chunks import ChunkReader
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal, silent, unreachable
-from muster.models.http import NetworkError, Response, Transport, read_up_to
+from muster.models.http import NetworkError, Response, Transport, read_chunk, read_up_to
 from muster.models.model import Listener, Request
-from muster.models.pacing import Pace, pause_reading
+from muster.models.pacing import Pace
 from muster.models.request import request_body
 
 _MAX_ERROR_BYTES = 64 * 1024
@@ -107,7 +107,7 @@ class _Call:
     async def _read_stream(self, response: Response, builder: ChunkReader, deadline: Deadline) -> None:
         frames = sse.FrameReader(self._model.max_reply_bytes)
         ended = False
-        while chunk := await response.content.readany():
+        while chunk := await read_chunk(response):
             size = builder.size
             try:
                 done = _assemble(frames.feed(chunk), builder)
@@ -127,7 +127,7 @@ class _Call:
                 # A compressed body can give a thousand such chunks without one wait for the network.
                 await asyncio.sleep(0)
             elif not ended and (seconds := _READS.next_pause()):
-                await pause_reading(response, seconds)
+                await asyncio.sleep(seconds)
         _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
 
     async def _accept(self) -> None:

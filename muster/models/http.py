@@ -69,6 +69,19 @@ class Http:
         return self._session.request(method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False)
 
 
+async def read_chunk(response: Response) -> bytes:
+    """Return all that has arrived, once some has. A broken connection raises only after what came before it."""
+    content = response.content
+    # aiohttp would raise at once, and drop what it holds. That may be the end of a whole answer.
+    if type(content) is aiohttp.StreamReader and (error := content.exception()):
+        content.set_exception(None)  # type: ignore[arg-type]
+        held = content.read_nowait()
+        content.set_exception(error)
+        if held:
+            return held
+    return await content.readany()
+
+
 async def read_up_to(response: Response, limit: int) -> bytes:
     """The body, or its start where it is longer than `limit`."""
     body = bytearray()

@@ -1,11 +1,6 @@
 """Lets tokens gather under load. A read costs about as much for one as for ten, so this keeps the core free."""
 
-import asyncio
 import time
-
-import aiohttp
-
-from muster.models.http import Response
 
 _SHORTEST_SECONDS = 0.02
 _LONGEST_SECONDS = 0.25
@@ -23,15 +18,3 @@ class Pace:
         now = time.monotonic()
         self._next = min(max(self._next + self._interval, now), now + _LONGEST_SECONDS)
         return pause if (pause := self._next - now) >= _SHORTEST_SECONDS else 0
-
-
-async def pause_reading(response: Response, seconds: float) -> None:
-    """Leave what arrives meanwhile in the socket. aiohttp would drop it if the connection then broke."""
-    connection = response.connection if isinstance(response, aiohttp.ClientResponse) else None
-    if connection and (transport := connection.transport) and not transport.is_closing():
-        transport.pause_reading()
-        try:
-            await asyncio.sleep(seconds)
-        finally:
-            if not transport.is_closing():
-                transport.resume_reading()

@@ -25,7 +25,7 @@ from app.store.sealing import Sealer
 from muster.security import is_loopback
 
 _OPEN_FILES = 65_536
-_ALLOCATIONS_PER_COLLECTION = 20_000
+_ALLOCATIONS_PER_COLLECTION = 50_000
 """At the default of 700, a burst of requests spends a tenth of its time walking objects that are still in use."""
 _IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection. At uvicorn's 5 s it may close just as one sends on it."""

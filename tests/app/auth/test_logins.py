@@ -10,6 +10,7 @@ from jose import jwt
 from app.services import open_tokens
 from app.settings import load_settings
 from muster.security import Role
+from tests.support.client import eventually
 from tests.support.logins import LOGIN, logged_in, user
 
 SECRET = "s" * 32
@@ -26,6 +27,16 @@ async def test_a_login_lasts_seven_days(start):
     answer = await gateway.client(None).ok("POST", LOGIN, {"username": "ada", "password": "right"})
     assert (answer["token_type"], answer["expires_in"]) == ("bearer", 604_800)
     assert await status_of(gateway, answer["access_token"]) == 201
+
+
+async def test_a_login_that_has_been_used_expires_all_the_same(start):
+    gateway = await start(auth={"users": [user()], "login_days": 2.5 / 86_400})
+    token = await logged_in(gateway, username="ada", password="right")
+
+    async def has_expired():
+        return await status_of(gateway, token) == 401
+
+    await eventually(has_expired)
 
 
 async def test_a_login_follows_the_config_and_outlives_a_restart(start):

@@ -8,6 +8,7 @@ import pytest
 
 from app.store import briefings, health, messages, runs, tables, threads
 from app.store.database import open_database
+from app.store.transactions import DatabaseAway
 
 pytestmark = pytest.mark.databases("postgresql")
 
@@ -116,7 +117,9 @@ async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_con
     assert await both[0].read(briefings.roster, "kept") is None
 
 
-@pytest.mark.parametrize(("seconds", "free", "writers"), [(0.0001, 90, 1), (0.002, 90, 4), (0.1, 90, 12), (0.1, 5, 1)])
+@pytest.mark.parametrize(
+    ("seconds", "free", "writers"), [(0.0001, 90, 1), (0.0018, 90, 4), (0.1, 200, 16), (0.1, 5, 1)]
+)
 async def test_a_distant_database_gets_more_writers_where_it_has_connections_free(
     both, monkeypatch, seconds, free, writers
 ):
@@ -124,3 +127,49 @@ async def test_a_distant_database_gets_more_writers_where_it_has_connections_fre
     monkeypatch.setattr(health, "_round_trip_seconds", lambda db: seconds)
     monkeypatch.setattr(health, "_FREE_CONNECTIONS", f"SELECT {free}")
     assert await both[0].read(health.writers_needed) == writers
+
+
+async def test_an_accounts_own_limit_on_connections_counts_too(home, database, monkeypatch):
+    monkeypatch.setattr(health, "_round_trip_seconds", lambda db: 0.1)
+    database.administer("ALTER DATABASE {} CONNECTION LIMIT 15")
+    async with open_database(home, database.url, 1) as opened:
+        assert await opened.read(health.writers_needed) == 2
+
+
+async def test_just_after_a_failure_a_write_still_waits_its_turn(both, database):
+    one, other = both
+    with pytest.raises(DatabaseAway):
+        await other.read(lambda db: db.fetch("SELECT * FROM missing"))
+    holding = threading.Event()
+
+    def hold(db):
+        db.fetch("SELECT 1")
+        holding.set()
+        time.sleep(0.4)
+
+    first = asyncio.ensure_future(one.write_on(["key"], hold))
+    await asyncio.to_thread(holding.wait, 60)
+    assert await other.write_on(["key"], briefings.record, "thread", "roster")
+    await first
+
+
+async def test_a_replica_that_freezes_in_the_middle_of_a_long_write_loses_its_locks(both, database):
+    one, other = both
+    frozen, thawed = threading.Event(), threading.Event()
+
+    def freeze(db):
+        if not frozen.is_set():
+            db.fetch("SELECT 1")
+            db.driver.pgconn.send_query_params(
+                b"SELECT $1::text IS NULL", [b"long" * 50_000]
+            )  # libpq sends this by itself.
+            frozen.set()
+            thawed.wait(60)
+
+    first = asyncio.ensure_future(one.write_on(["key"], freeze))
+    await asyncio.to_thread(frozen.wait, 60)
+    try:
+        assert await other.write(briefings.record, "thread", "roster")
+    finally:
+        thawed.set()
+        await asyncio.gather(first, return_exceptions=True)
