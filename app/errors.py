@@ -123,7 +123,7 @@ class ShuttingDown(Unavailable):
         super().__init__("The server is shutting down. Try again shortly.")
 
 
-def presentable(error: Exception) -> GatewayError:
+def public_error(error: Exception) -> GatewayError:
     """`error` as a caller may see it. One that we did not expect goes to the log, and says nothing of itself."""
     if isinstance(error, GatewayError):
         return error

@@ -20,7 +20,7 @@ from app.settings import Settings
 from app.store import files as stored
 from app.store.connection import DELETIONS, Connection, Keys
 from app.store.database import Database
-from muster.files.reading import FileError, FileInfo, clean_name, examined, text_parts
+from muster.files.reading import FileError, FileInfo, clean_name, examine_file, text_parts
 from muster.files.store import MAX_FILES, File, FileStore
 from muster.run.views import FileView, View
 
@@ -52,7 +52,7 @@ class FileTooLarge(TooLarge):
         super().__init__(f"A file has at most {most} bytes. Send a part of it, or raise limits.file_bytes.")
 
 
-class NoRoom(TooLarge):
+class StorageFull(TooLarge):
     phrase = "storage full"
 
     def __init__(self, most: int) -> None:
@@ -61,7 +61,7 @@ class NoRoom(TooLarge):
         )
 
 
-class Files:
+class FileService:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.limits = settings.limits
         self.database = database
@@ -91,7 +91,7 @@ class Files:
         """A document that cannot be read is refused, unless agents have a sandbox to open it in."""
         new = FileInfo(file_id or str(uuid.uuid4()), clean_name(name), "", content.seek(0, io.SEEK_END))
         self._check_size(new.size, 0)
-        async with examined(new, content, self.limits, folder=self.folder) as (new, text, error):
+        async with examine_file(new, content, self.limits, folder=self.folder) as (new, text, error):
             if error and not (self._has_sandbox and new.size):
                 raise BadRequest(f"{new.name} cannot be read. {error}", phrase="unreadable file")
             await self.save(owner, new, content, text)
@@ -144,7 +144,7 @@ class Files:
             if not stored.is_begun(db, file.id):
                 counted = max(file.size, file.text_bytes, _LEAST_COUNTED_BYTES)
                 if stored.bytes_of(db, owner) + counted > self.limits.file_bytes_per_caller:
-                    raise NoRoom(self.limits.file_bytes_per_caller)
+                    raise StorageFull(self.limits.file_bytes_per_caller)
                 stored.remove(db, file.id)
                 stored.begin(db, owner, file, counted)
 
@@ -177,7 +177,7 @@ class Files:
         if size > self.limits.file_bytes:
             raise FileTooLarge(self.limits.file_bytes)
         if used + size > self.limits.file_bytes_per_caller:
-            raise NoRoom(self.limits.file_bytes_per_caller)
+            raise StorageFull(self.limits.file_bytes_per_caller)
 
 
 class ConversationFiles(FileStore):
@@ -185,7 +185,7 @@ class ConversationFiles(FileStore):
 
     def __init__(
         self,
-        files: Files,
+        files: FileService,
         owner: str,
         listed: Sequence[FileInfo],
         conversation: Callable[[Connection], str],
@@ -209,7 +209,7 @@ class ConversationFiles(FileStore):
     async def _save(self, file: FileInfo, content: IO[bytes], text: IO[bytes]) -> None:
         try:
             await self._files.save(self._owner, file, content, text, self._conversation, self._keys)
-        except (NoRoom, UnknownFile) as refusal:
+        except (StorageFull, UnknownFile) as refusal:
             raise FileError(str(refusal)) from None
 
     def _gone(self, file: FileInfo) -> FileError:

@@ -12,7 +12,7 @@ from functools import partial
 
 from app.store import processes
 from app.store.database import Database
-from app.store.transactions import DatabaseAway
+from app.store.transactions import DatabaseUnavailable
 
 _LAST_BEAT_SECONDS = 1
 
@@ -62,7 +62,7 @@ class Heartbeat:
         self._transactions.close()
 
     def _beat(self, *, last: bool = False) -> None:
-        with suppress(DatabaseAway):  # That has been logged, and the gap tells of it.
+        with suppress(DatabaseUnavailable):  # That has been logged, and the gap tells of it.
             self._transactions.run(partial(processes.beat, process=self.id, last=last), writes=True)
             now = time.monotonic()
             if now - self._beat_at > self._lost_after * 0.75:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from app.errors import presentable
+from app.errors import public_error
 
 
 @asynccontextmanager
@@ -16,7 +16,7 @@ async def every(seconds: float, work: Callable[[], Awaitable[object]]) -> AsyncI
             try:
                 await work()
             except Exception as error:
-                presentable(error)  # That logs it, unless the database has.
+                public_error(error)  # That logs it, unless the database has.
             await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())

@@ -4,31 +4,31 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from app.agents.factory import Blueprint, builder_for, open_builder
+from app.agents.factory import Overrides, builder_for, open_builder
 from app.agents.resolver import AgentResolver
 from app.agents.tools import ToolCatalog
-from app.auth.logins import Logins
-from app.auth.tokens import Tokens
+from app.auth.logins import LoginService
+from app.auth.tokens import TokenService
 from app.capacity import Capacity
-from app.coordination.service import Coordination, open_coordination
+from app.coordination.service import CoordinatorService, open_coordination
 from app.demo import open_model_client, with_demo
-from app.files import Files
+from app.files import FileService
 from app.heartbeat import Heartbeat
-from app.runs.people import People
-from app.runs.preparation import Preparation
-from app.runs.records import Records
-from app.runs.service import Runs
+from app.runs.people import HumanInput
+from app.runs.preparation import RunBuilder
+from app.runs.records import RunFinalizer
+from app.runs.service import RunService
 from app.runs.webhooks import Webhooks
 from app.runs.worker import RunWorker
 from app.settings import Settings
 from app.store.database import Database, open_database
-from app.store.sealing import Sealer
-from app.teams.assembly import Assembly
+from app.store.sealing import SecretCipher
+from app.teams.assembly import TeamBuilder
 from app.teams.router import Router
 from app.teams.store import TurnStore
 from app.teams.threads import ThreadAccess
 from app.teams.turns import TurnRunner
-from app.upkeep import Upkeep
+from app.upkeep import DataRetention
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.protocol import Upstream
 from app.workload import Workload
@@ -44,21 +44,21 @@ _REMOTE_UPSTREAMS = {"deerflow": "DeerFlowUpstream", "langgraph": "LangGraphUpst
 class Services:
     settings: Settings
     database: Database
-    sealer: Sealer
+    sealer: SecretCipher
     workload: Workload
     capacity: Capacity
-    tokens: Tokens
-    logins: Logins
+    tokens: TokenService
+    logins: LoginService
     upstream: Upstream
     runner: TurnRunner
-    assembly: Assembly
+    assembly: TeamBuilder
     router: Router
     threads: ThreadAccess
-    coordination: Coordination
-    runs: Runs
-    people: People
-    files: Files
-    upkeep: Upkeep
+    coordination: CoordinatorService
+    runs: RunService
+    people: HumanInput
+    files: FileService
+    upkeep: DataRetention
     tools: ToolCatalog
 
     def drain(self) -> None:
@@ -72,7 +72,7 @@ class Services:
 
 @asynccontextmanager
 async def open_services(
-    settings: Settings, blueprint: Blueprint | None = None, *, durable: bool = True, database: Database | None = None
+    settings: Settings, blueprint: Overrides | None = None, *, durable: bool = True, database: Database | None = None
 ) -> AsyncIterator[Services]:
     """Leaving this lets the work in flight finish, within its grace period.
 
@@ -86,8 +86,8 @@ async def open_services(
         database = database or await enter(open_store(settings))
         builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
         heartbeat = await enter(Heartbeat(database, limits.lost_after_seconds).beating())
-        sealer = await Sealer.open(settings, database)
-        agents = AgentResolver(settings, database, builder, sealer, blueprint := blueprint or Blueprint())
+        sealer = await SecretCipher.open(settings, database)
+        agents = AgentResolver(settings, database, builder, sealer, blueprint := blueprint or Overrides())
         upstream = await enter(open_upstream(settings, database, agents))
         await enter(upstream.running())
         workload = Workload(limits.shutdown_grace_seconds)
@@ -95,30 +95,30 @@ async def open_services(
         coordination = await enter(
             open_coordination(settings, database, agents, capacity, workload, heartbeat, blueprint)
         )
-        tokens = await Tokens.open(settings, database, upstream.directory)
-        logins = Logins(settings, tokens, upstream.directory)
+        tokens = await TokenService.open(settings, database, upstream.directory)
+        logins = LoginService(settings, tokens, upstream.directory)
 
         turn_store = TurnStore(upstream.threads, settings.language, heartbeat.id)
-        files = Files(settings, database)
+        files = FileService(settings, database)
         runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream, files)
-        assembly = Assembly(settings, upstream, database, turn_store)
+        assembly = TeamBuilder(settings, upstream, database, turn_store)
         router = Router(assembly, runner, capacity, agents)
         threads = ThreadAccess(runner, capacity)
         await enter(runner.running())
 
-        preparation = Preparation(
+        preparation = RunBuilder(
             settings.teams,
             [each.name for each in settings.webhooks],
             agents,
             router,
-            Records(turn_store, agents, heartbeat.id if durable else None),
+            RunFinalizer(turn_store, agents, heartbeat.id if durable else None),
         )
         history = coordination.history_writer if settings.history.durable_runs else HistoryWriter()
         worker = RunWorker(
             preparation, heartbeat, sealer, history, Webhooks(settings.webhooks, database), durable=durable
         )
-        runs = Runs(limits, database, capacity, files, preparation, worker, threads)
-        upkeep = Upkeep(settings.retention, database, upstream.catalog, threads, runs, files)
+        runs = RunService(limits, database, capacity, files, preparation, worker, threads)
+        upkeep = DataRetention(settings.retention, database, upstream.catalog, threads, runs, files)
         await enter(worker.running())
         opened.push_async_callback(workload.close)  # Before anything that the work needs is closed.
         yield Services(
@@ -136,7 +136,7 @@ async def open_services(
             threads,
             coordination,
             runs,
-            People(limits, database, capacity, worker, upstream.is_embedded),
+            HumanInput(limits, database, capacity, worker, upstream.is_embedded),
             files,
             upkeep,
             ToolCatalog(settings, builder.tool_servers),
@@ -149,7 +149,7 @@ async def open_upstream(
 ) -> AsyncIterator[Upstream]:
     """Without `agents` it can be examined, and knows no registered agent."""
     agents = agents or AgentResolver(
-        settings, database, builder_for(settings), Sealer(""), Blueprint(AgentCoordinator())
+        settings, database, builder_for(settings), SecretCipher(""), Overrides(AgentCoordinator())
     )
     if settings.upstream.kind == "embedded":
         yield EmbeddedUpstream(settings, database, agents)
@@ -161,7 +161,7 @@ async def open_upstream(
 
 
 @asynccontextmanager
-async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordination]:
+async def open_coordination_alone(settings: Settings) -> AsyncIterator[CoordinatorService]:
     """For a way in that needs no upstream."""
     settings = with_demo(settings)
     workload = Workload(grace_seconds=0)  # Once this is left, nobody waits for a run any more.
@@ -171,9 +171,9 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
         open_builder(settings, client) as builder,
         Heartbeat(database, settings.limits.lost_after_seconds).beating() as heartbeat,
     ):
-        agents = AgentResolver(settings, database, builder, await Sealer.open(settings, database), Blueprint())
+        agents = AgentResolver(settings, database, builder, await SecretCipher.open(settings, database), Overrides())
         capacity = Capacity(settings.limits, database, workload)
-        async with open_coordination(settings, database, agents, capacity, workload, heartbeat, Blueprint()) as opened:
+        async with open_coordination(settings, database, agents, capacity, workload, heartbeat, Overrides()) as opened:
             try:
                 yield opened
             finally:
@@ -181,10 +181,10 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
 
 
 @asynccontextmanager
-async def open_tokens(settings: Settings) -> AsyncIterator[Tokens]:
+async def open_tokens(settings: Settings) -> AsyncIterator[TokenService]:
     """For a command that needs nothing else."""
     async with open_store(settings) as database:
-        yield await Tokens.open(settings, database)
+        yield await TokenService.open(settings, database)
 
 
 def open_store(settings: Settings) -> AbstractAsyncContextManager[Database]:

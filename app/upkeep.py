@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from app.auth.caller import Caller
 from app.errors import GatewayError, NotFound
-from app.files import Files
-from app.runs.service import Runs
+from app.files import FileService
+from app.runs.service import RunService
 from app.settings import Retention
 from app.store import callers, files, runs, threads, turns
 from app.store.connection import DELETIONS, Connection
@@ -25,13 +25,13 @@ _AT_ONCE = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Upkeep:
+class DataRetention:
     retention: Retention
     database: Database
     catalog: Catalog
     threads: ThreadAccess
-    runs: Runs
-    files: Files
+    runs: RunService
+    files: FileService
 
     @property
     def pause(self) -> float:

@@ -29,7 +29,7 @@ class HandedOver(Interrupted):
         super().__init__("Another process goes on with this turn.")
 
 
-class Stopper:
+class CancelScope:
     """Stops one piece of work from outside, for a reason that the work then ends with. The first reason counts."""
 
     def __init__(self) -> None:

@@ -47,7 +47,7 @@ class ServerError(DSMAError):
         """A short phrase that stays the same between versions."""
 
 
-class RunOptions(TypedDict, total=False):
+class RunFields(TypedDict, total=False):
     """The fields of a run's request, besides its message."""
 
     team: str
@@ -80,7 +80,7 @@ class RunOptions(TypedDict, total=False):
     cache: bool
 
 
-class Decision(TypedDict, total=False):
+class DecisionFields(TypedDict, total=False):
     """What a pending entry takes depends on its kind."""
 
     decision: Literal["approve", "reject"]
@@ -116,7 +116,7 @@ class Client:
         self._pools = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, httpx.AsyncClient]()
 
     async def astart(
-        self, message: str, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]
+        self, message: str, *, idempotency_key: str | None = None, **options: Unpack[RunFields]
     ) -> RunReceipt:
         """Start a run, and return at once. The same `idempotency_key` gives the same run."""
         headers = {"idempotency-key": idempotency_key} if idempotency_key else {}
@@ -171,7 +171,7 @@ class Client:
                     return event
         return await self.aget(run_id)
 
-    async def adecide(self, run_id: str, entry_id: str, **decision: Unpack[Decision]) -> RunDecided:
+    async def adecide(self, run_id: str, entry_id: str, **decision: Unpack[DecisionFields]) -> RunDecided:
         """Decide a pending entry. Where somebody else was quicker, the error's status is 409."""
         return await self._call(RunDecided, "POST", _path(f"{_path(_RUNS, run_id)}/pending", entry_id), json=decision)
 

@@ -31,7 +31,7 @@ class Thinking:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCallPart:
     id: str
     name: str
     arguments: str
@@ -84,10 +84,10 @@ class ProviderState:
     type: Literal["provider_state"] = "provider_state"
 
 
-Part = Text | Image | Attachment | Thinking | ToolCall | ToolResult | ProviderState
+Part = Text | Image | Attachment | Thinking | ToolCallPart | ToolResult | ProviderState
 
 
-class Keep(StrEnum):
+class TrimPriority(StrEnum):
     """How a message fares when the history outgrows the model's window."""
 
     ALWAYS = "always"
@@ -104,14 +104,14 @@ class Keep(StrEnum):
 class Message:
     role: Role
     parts: tuple[Part, ...]
-    keep: Keep = Keep.WHILE_ROOM
+    keep: TrimPriority = TrimPriority.WHILE_ROOM
     id: str = ""
     """Its id in a thread. Empty for a message that no thread holds."""
     given: Mapping[str, Any] | None = None
     """The message as a user of the library wrote it, with whatever else it holds."""
 
     @classmethod
-    def of(cls, role: Role, text: str, *more: Part, keep: Keep = Keep.WHILE_ROOM, id: str = "") -> "Message":  # noqa: A002
+    def of(cls, role: Role, text: str, *more: Part, keep: TrimPriority = TrimPriority.WHILE_ROOM, id: str = "") -> "Message":  # noqa: A002
         return cls(role, (Text(text), *more), keep, id)
 
     @classmethod
@@ -132,8 +132,8 @@ class Message:
         return "".join([part.text for part in self.parts if type(part) is Thinking])
 
     @property
-    def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple([part for part in self.parts if type(part) is ToolCall])
+    def tool_calls(self) -> tuple[ToolCallPart, ...]:
+        return tuple([part for part in self.parts if type(part) is ToolCallPart])
 
     @property
     def result(self) -> ToolResult | None:

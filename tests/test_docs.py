@@ -15,7 +15,7 @@ import muster
 from app.adapters.cli.root import cli
 from app.auth.passwords import hash_password
 from app.settings import UpstreamSettings, load_settings
-from app.upstream.langgraph.context import Context
+from app.upstream.langgraph.context import GraphContext
 from muster.strategies import STRATEGIES
 from muster.tools.config import ToolServerConfig
 from tests.support.docs import PAGES, blocks, need, with_output
@@ -182,7 +182,7 @@ def test_the_commands_that_are_shown_as_text_can_be_parsed():
 def test_the_assistants_context_and_the_included_file_are_real():
     [assistant] = map(json.loads, blocks("docs/upstreams.md", "json"))
     assert assistant["graph_id"] == UpstreamSettings().graph
-    assert Context(**assistant["context"]).model_dump(exclude_unset=True) == assistant["context"]
+    assert GraphContext(**assistant["context"]).model_dump(exclude_unset=True) == assistant["context"]
     [included] = re.findall(r"include /path/to/muster/(\S+);", blocks("docs/deployment.md", "nginx")[0])
     assert (ROOT / included).is_file()
 

@@ -12,7 +12,7 @@ from app.agents.factory import build_for_thread, builder_for, model_named
 from app.errors import UpstreamError
 from app.settings import load_settings, name_key
 from app.upstream.embedded import answer
-from app.upstream.langgraph.context import FAILURE, STOPPED_ON, Context
+from app.upstream.langgraph.context import FAILURE, STOPPED_ON, GraphContext
 from app.upstream.protocol import TurnInput
 from muster.agents.kinds import AgentConfig
 from muster.run.context import RunContext
@@ -38,8 +38,8 @@ def _push(event: Event) -> None:
             push_message(AIMessageChunk(**message | {"tool_calls": [], "invalid_tool_calls": []}), state_key=None)
 
 
-async def _answer(state: MessagesState, runtime: Runtime[Context]) -> dict[str, list[AnyMessage]]:
-    context, thread = runtime.context or Context(), list(map(_from_state, state["messages"]))
+async def _answer(state: MessagesState, runtime: Runtime[GraphContext]) -> dict[str, list[AnyMessage]]:
+    context, thread = runtime.context or GraphContext(), list(map(_from_state, state["messages"]))
     turn = Turn(
         RunContext(str(uuid.uuid4()), MemoryJournal(_push), cache=False, replaces_text=False),
         TurnSpec(context.name, ""),
@@ -80,4 +80,4 @@ def _from_state(stored: AnyMessage) -> ThreadMessage:
     return message
 
 
-graph = StateGraph(MessagesState, Context).add_node("model", _answer).add_edge(START, "model").compile()
+graph = StateGraph(MessagesState, GraphContext).add_node("model", _answer).add_edge(START, "model").compile()

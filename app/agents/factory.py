@@ -8,7 +8,7 @@ from app.errors import UpstreamError
 from app.observing import metrics
 from app.settings import Settings, name_key
 from muster.agents.agent import Agent
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.agents.kinds import AgentConfig
 from muster.config.team import assemble
 from muster.coordinator import AgentCoordinator
@@ -31,12 +31,12 @@ class UnknownModel(UpstreamError):
         super().__init__(f"Model {name!r} is unknown. Use one of: {', '.join(known)}.")
 
 
-def builder_for(settings: Settings, client: ModelClient | None = None) -> Builder:
+def builder_for(settings: Settings, client: ModelClient | None = None) -> AgentBuilder:
     """Its tool servers start when they are first used, and stop with the event loop."""
     # The default may be one of DeerFlow's models, which only DeerFlow can call.
     default = next((model.name for model in settings.models if model.name == settings.default_model), None)
     servers = ToolServers.of(settings.tool_servers)
-    builder: Builder = Builder(
+    builder: AgentBuilder = AgentBuilder(
         settings.models,
         default,
         settings.skills,
@@ -49,7 +49,7 @@ def builder_for(settings: Settings, client: ModelClient | None = None) -> Builde
     return builder
 
 
-def _team_backend(settings: Settings, builder: Builder, name: str) -> TeamBackend:
+def _team_backend(settings: Settings, builder: AgentBuilder, name: str) -> TeamBackend:
     """The config's checks have made sure of the team and of its agents."""
     team = next(each for each in settings.teams if name_key(each.name) == name_key(name))
     configs = {name_key(each.name): each for each in settings.agents}
@@ -68,7 +68,7 @@ def _team_backend(settings: Settings, builder: Builder, name: str) -> TeamBacken
 
 
 @asynccontextmanager
-async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator[Builder]:
+async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator[AgentBuilder]:
     """Leaving this stops the tool servers."""
     entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
     metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
@@ -93,7 +93,7 @@ def model_named(settings: Settings, name: str | None) -> ModelConfig:
 
 
 def build_for_thread(
-    settings: Settings, builder: Builder, config: AgentConfig, model: str | None, *, leads: bool
+    settings: Settings, builder: AgentBuilder, config: AgentConfig, model: str | None, *, leads: bool
 ) -> Agent:
     """Build the agent for one turn on a thread, where `model` beats its own. Raises `UpstreamError`."""
     # A leader has its own skill in full already.
@@ -108,7 +108,7 @@ def build_for_thread(
 
 
 @dataclass(frozen=True, slots=True)
-class Blueprint:
+class Overrides:
     """A program's own objects, in place of what the settings describe."""
 
     coordinator: AgentCoordinator | None = None
@@ -117,7 +117,7 @@ class Blueprint:
     history: RunHistory | None = None
 
 
-def configured_coordinator(settings: Settings, builder: Builder) -> AgentCoordinator:
+def configured_coordinator(settings: Settings, builder: AgentBuilder) -> AgentCoordinator:
     team = settings.agents if settings.team is None else settings.team
     return assemble(settings.coordinator, team, settings.limits, builder)
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from app.agents.factory import (
-    Blueprint,
+    Overrides,
     UnknownModel,
     allowed_hosts,
     build_for_thread,
     configured_coordinator,
     model_named,
 )
-from app.agents.roster import AgentProfile, Roster, UnknownAgent, profile_of
+from app.agents.roster import AgentProfile, AgentRegistry, UnknownAgent, profile_of
 from app.auth.caller import Caller, Source
 from app.errors import BadRequest, Forbidden, MessageTooLong, UpstreamError
 from app.settings import Settings, name_key
@@ -23,14 +23,14 @@ from app.store import registrations, sessions
 from app.store.connection import Connection
 from app.store.database import Database
 from app.store.registrations import SHARED, Registration
-from app.store.sealing import Sealer
+from app.store.sealing import SecretCipher
 from muster.agents.agent import Agent
-from muster.agents.builder import Builder, failing
-from muster.agents.fallback import ends_of
+from muster.agents.builder import AgentBuilder, failing_agent
+from muster.agents.fallback import leaf_agents
 from muster.agents.kinds import AgentConfig, used_options
 from muster.agents.window import past_window
 from muster.coordinator import AgentCoordinator
-from muster.coordinator.registration import Registrar, check_size, harmless, invalid
+from muster.coordinator.registration import Registrar, check_size, without_cli_agents, invalid
 from muster.exceptions import ConfigError
 from muster.memory import MessageStore
 from muster.models import catalog
@@ -43,7 +43,7 @@ _SMALL_WINDOW = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Workspace:
     """Where a request works: in one of its caller's sessions, or outside them all."""
 
     owner: str
@@ -70,9 +70,9 @@ class AgentResolver:
     """
 
     def __init__(
-        self, settings: Settings, database: Database, builder: Builder, sealer: Sealer, blueprint: Blueprint
+        self, settings: Settings, database: Database, builder: AgentBuilder, sealer: SecretCipher, blueprint: Overrides
     ) -> None:
-        self.roster = Roster(settings, database)
+        self.roster = AgentRegistry(settings, database)
         self.shared = (
             configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
         )
@@ -96,8 +96,8 @@ class AgentResolver:
         if not self.is_open_to(caller):
             raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
 
-    async def shared_place(self, owner: str) -> Place:
-        return Place(owner, None, owner, await self._database.read(registrations.read, SHARED))
+    async def shared_place(self, owner: str) -> Workspace:
+        return Workspace(owner, None, owner, await self._database.read(registrations.read, SHARED))
 
     async def registered_profiles(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         """Return those of `names` that are registered and not configured, for a team that has found no other."""
@@ -142,7 +142,7 @@ class AgentResolver:
         """Refuse a run without threads where no agent of its team could read its prompt, which holds `texts`."""
         if run.max_chars is not None:
             return  # Some turns then get the prompt shortened.
-        ends = [end for agent in run.team.values() for end in ends_of(agent)]
+        ends = [end for agent in run.team.values() for end in leaf_agents(agent)]
         # In any other run, an agent with a `provider` sends its prompt as it is.
         if (is_durable or not any(end.provider for end in ends)) and (refusal := await self._overflow(ends, texts)):
             raise refusal
@@ -167,7 +167,7 @@ class AgentResolver:
                 agent = build_for_thread(self._settings, self._builder, new, model, leads=True)
         except UpstreamError:
             return None  # Its turn will say what is wrong with it.
-        return await self._overflow(ends_of(agent), [message])
+        return await self._overflow(leaf_agents(agent), [message])
 
     def counted_names(self, db: Connection, owner: str, names: Collection[str], *, on_threads: bool) -> dict[str, str]:
         """Map those of a run's agents that belong to the shared team to the names that its counters have."""
@@ -179,12 +179,12 @@ class AgentResolver:
         own = created.visible(db, owner, hidden) if hidden and on_threads else {}
         return {name: team[key] for name in names if (key := name_key(name)) in team and key not in own}
 
-    def agents(self, place: Place) -> list[Agent]:
+    def agents(self, place: Workspace) -> list[Agent]:
         """A registered one comes after a configured one that it replaces."""
         base = self._base(place)
         return [*base.agents, *self._registered(place, base)]
 
-    def coordinator(self, place: Place, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
+    def coordinator(self, place: Workspace, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
         """For one request, with an empty memory. By default it has all the agents of the place."""
         base = self._base(place)
         coordinator = AgentCoordinator(
@@ -201,13 +201,13 @@ class AgentResolver:
             coordinator.register_agent(agent)
         return coordinator
 
-    def checked(self, place: Place, entries: Sequence[object]) -> list[Registration]:
+    def checked(self, place: Workspace, entries: Sequence[object]) -> list[Registration]:
         """`entries` as they are to be stored. Raises `EventError` unless every one can join the team."""
         base = self._base(place)
         try:
             new = {(config := self._registrar.read(entry)).name: (config, entry) for entry in entries}
             merged = self._read(place.registrations)[0] | {name: config for name, (config, _) in new.items()}
-            build = replace(self._registrar.builder, lenient=False).resolver(merged, harmless(base.get_agent))
+            build = replace(self._registrar.builder, lenient=False).resolver(merged, without_cli_agents(base.get_agent))
             for name in new:
                 build(name)
         except ConfigError as error:
@@ -252,21 +252,21 @@ class AgentResolver:
         assert agent
         return agent
 
-    def _base(self, place: Place) -> AgentCoordinator:
+    def _base(self, place: Workspace) -> AgentCoordinator:
         if not (self._session_factory and place.session_id):
             return self.shared
         if place.scope not in self._made:
             self._made[place.scope] = self._session_factory()
         return self._made[place.scope]
 
-    def _registered(self, place: Place, base: AgentCoordinator) -> list[Agent]:
+    def _registered(self, place: Workspace, base: AgentCoordinator) -> list[Agent]:
         if not place.registrations:
             return []
         stored, agents = self._built.get(place.team_scope, ((), []))
         if stored != place.registrations:
             configs, broken = self._read(place.registrations)
             build = self._registrar.builder.resolver(
-                configs, lambda name: broken.get(name) or harmless(base.get_agent)(name)
+                configs, lambda name: broken.get(name) or without_cli_agents(base.get_agent)(name)
             )
             agents = [agent for each in place.registrations if (agent := build(each.name))]
             self._built[place.team_scope] = place.registrations, agents
@@ -279,7 +279,7 @@ class AgentResolver:
             try:
                 configs[name] = self._registrar.read(json.loads(self._sealer.unseal(entry) if sealed else entry))
             except ConfigError as error:
-                broken[name] = failing(name, error)
+                broken[name] = failing_agent(name, error)
         return configs, broken
 
     def _for_storing(self, config: AgentConfig, entry: object) -> Registration:

@@ -49,7 +49,7 @@ class AgentProfile:
     write_files: bool = False
 
 
-class Roster:
+class AgentRegistry:
     """A configured agent is everyone's to use and nobody's to change. It hides a created one of the same name."""
 
     def __init__(self, settings: Settings, database: Database) -> None:

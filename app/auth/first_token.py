@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.auth.caller import Caller, Source
-from app.auth.tokens import Tokens
+from app.auth.tokens import TokenService
 from app.errors import Unauthorized
 from muster.security import Role
 
@@ -16,15 +16,15 @@ def token_file(data_dir: Path) -> Path:
     return data_dir / "admin-token"
 
 
-def kept_token(data_dir: Path) -> str | None:
+def saved_token(data_dir: Path) -> str | None:
     with suppress(FileNotFoundError):
         return token_file(data_dir).read_text(encoding="utf-8").strip()
     return None
 
 
-async def ensure_first_token(tokens: Tokens, data_dir: Path) -> str:
+async def ensure_first_token(tokens: TokenService, data_dir: Path) -> str:
     """The token in the data folder, made anew where it is missing or no longer valid."""
-    if token := await asyncio.to_thread(kept_token, data_dir):
+    if token := await asyncio.to_thread(saved_token, data_dir):
         with suppress(Unauthorized):
             await tokens.identify(token)
             return token

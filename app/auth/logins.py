@@ -9,7 +9,7 @@ from cachetools import TTLCache
 from app.auth import passwords
 from app.auth.caller import Source
 from app.auth.directory import Directory, Login
-from app.auth.tokens import Tokens
+from app.auth.tokens import TokenService
 from app.errors import LockedOut, Unauthorized, WrongPassword
 from app.settings import Settings
 
@@ -18,10 +18,10 @@ _NAMES_PER_ADDRESS = 4
 """An address may fail this many times as often as one name from it may."""
 
 
-class Logins:
+class LoginService:
     """A configured user's password never goes to the directory."""
 
-    def __init__(self, settings: Settings, tokens: Tokens, directory: Directory | None) -> None:
+    def __init__(self, settings: Settings, tokens: TokenService, directory: Directory | None) -> None:
         self._auth = settings.auth
         self._allowed_failures = settings.limits.failed_logins
         self._tokens = tokens
@@ -42,7 +42,7 @@ class Logins:
         if password:
             async with self._hashing:
                 with self._counting(username, address):
-                    if not await asyncio.to_thread(passwords.matches, password, self._hashes.get(username)):
+                    if not await asyncio.to_thread(passwords.password_matches, password, self._hashes.get(username)):
                         raise WrongPassword
         seconds = round(self._auth.login_days * 24 * 3600)
         return Login(

@@ -9,7 +9,7 @@ def hash_password(password: str) -> str:
     return _hashes.hash(password)
 
 
-def matches(password: str, password_hash: str | None) -> bool:
+def password_matches(password: str, password_hash: str | None) -> bool:
     """With no hash it takes as long to say no, so that a login does not tell which users exist."""
     if password_hash is None:
         hash_password(password)

@@ -29,7 +29,7 @@ _CLAIMS_START = re.compile(r"\.([\w-]{32})", re.ASCII)
 _OUR_STARTS = tuple(f'{{"sub":"{source}:'.encode() for source in Source)
 
 
-class Tokens:
+class TokenService:
     """A bearer is a token from the config, the outside issuer's, a JWT of ours, or else the directory's."""
 
     def __init__(self, settings: Settings, database: Database, secret: str, directory: Directory | None) -> None:
@@ -49,7 +49,7 @@ class Tokens:
         }
 
     @classmethod
-    async def open(cls, settings: Settings, database: Database, directory: Directory | None = None) -> "Tokens":
+    async def open(cls, settings: Settings, database: Database, directory: Directory | None = None) -> "TokenService":
         given = settings.jwt_secret and settings.jwt_secret.get_secret_value()
         return cls(settings, database, given or await database.write(stored.signing_secret), directory)
 

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from app.agents.resolver import AgentResolver, Place
+from app.agents.resolver import AgentResolver, Workspace
 from app.capacity import Capacity
-from app.coordination.sessions import Sessions
-from app.errors import TooMany, UpstreamError, presentable
+from app.coordination.sessions import SessionService
+from app.errors import TooMany, UpstreamError, public_error
 from app.heartbeat import Heartbeat
 from app.observing import activity, ids
 from app.periodic import every
@@ -18,7 +18,7 @@ from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
 from app.store.connection import Connection
 from app.store.database import Database
-from app.workload import Interrupted, Stopper, Workload
+from app.workload import Interrupted, CancelScope, Workload
 from muster import telemetry
 from muster.coordinator import events
 from muster.observability import Trace
@@ -42,7 +42,7 @@ class BlockingRuns:
         capacity: Capacity,
         workload: Workload,
         heartbeat: Heartbeat,
-        sessions: Sessions,
+        sessions: SessionService,
         agents: AgentResolver,
     ) -> None:
         self._limits = limits
@@ -53,7 +53,7 @@ class BlockingRuns:
         self._sessions = sessions
         self._agents = agents
         self._admitted = 0
-        self._under_way: dict[str, Place] = {}
+        self._under_way: dict[str, Workspace] = {}
 
     async def run(self, owner: str, event: events.Event) -> dict[str, Any]:
         """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
@@ -82,7 +82,7 @@ class BlockingRuns:
                 detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
                 raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
             self._admitted += 1
-            stopper = Stopper()
+            stopper = CancelScope()
             try:
                 with self._workload.holding(lambda: stopper.stop(Interrupted(_SHUT_DOWN))):
                     async with stopper.stoppable():
@@ -90,7 +90,7 @@ class BlockingRuns:
             finally:
                 self._admitted -= 1
 
-    async def _traced(self, execution: Execution, place: Place) -> dict[str, Any]:
+    async def _traced(self, execution: Execution, place: Workspace) -> dict[str, Any]:
         trace = execution.trace
         assert trace
         self._under_way[trace.run_id] = place
@@ -122,7 +122,7 @@ class BlockingRuns:
             result["meta"].setdefault("warnings", []).append(_NOT_STORED)
         return result
 
-    async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, place: Place) -> bool:
+    async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, place: Workspace) -> bool:
         """A result is paid for, so it is worth returning also where this fails."""
         run = execution.run
 
@@ -136,7 +136,7 @@ class BlockingRuns:
         try:
             await self._database.write_on([trace.run_id, place.scope], store)
         except Exception as error:
-            logger.error("Run %s was not stored: %s", trace.run_id, presentable(error))
+            logger.error("Run %s was not stored: %s", trace.run_id, public_error(error))
             return False
         return True
 

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from app.agents.factory import Blueprint, open_history
-from app.agents.resolver import AgentResolver, Place
+from app.agents.factory import Overrides, open_history
+from app.agents.resolver import AgentResolver, Workspace
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.coordination.runs import BlockingRuns
-from app.coordination.sessions import Sessions
-from app.coordination.traces import Traces
+from app.coordination.sessions import SessionService
+from app.coordination.traces import TraceReader
 from app.errors import BadRequest, Conflict, NotFound, as_gateway_errors
 from app.heartbeat import Heartbeat
 from app.settings import Settings
@@ -34,11 +34,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Coordination:
+class CoordinatorService:
     database: Database
     agents: AgentResolver
-    sessions: Sessions
-    traces: Traces
+    sessions: SessionService
+    traces: TraceReader
     runs: BlockingRuns
     history_writer: HistoryWriter
     _registering: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -91,10 +91,10 @@ class Coordination:
             case _:
                 return await self.history_writer.latest(events.history_limit(event))
 
-    async def _place(self, owner: str, event: Event) -> Place:
+    async def _place(self, owner: str, event: Event) -> Workspace:
         return await self.sessions.enter(owner, events.session_of(event))
 
-    async def _described(self, place: Place) -> list[dict[str, Any]]:
+    async def _described(self, place: Workspace) -> list[dict[str, Any]]:
         counted = await self.database.read(tallies.read, place.team_scope)
         described = [agent.describe() for agent in self.agents.coordinator(place).agents]
         for each in described:
@@ -112,7 +112,7 @@ class Coordination:
         return [each.name for each in new]
 
 
-def _register(db: Connection, place: Place, new: list[Registration]) -> None:
+def _register(db: Connection, place: Workspace, new: list[Registration]) -> None:
     if not place.is_there(db):
         raise Conflict("The session was deleted as these agents were being registered. Register them again.")
     registrations.put(db, place.team_scope, new)
@@ -132,15 +132,15 @@ async def open_coordination(
     capacity: Capacity,
     workload: Workload,
     heartbeat: Heartbeat,
-    blueprint: Blueprint,
-) -> AsyncIterator[Coordination]:
+    blueprint: Overrides,
+) -> AsyncIterator[CoordinatorService]:
     limits = settings.limits
     history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
-    sessions = Sessions(limits, database, agents)
+    sessions = SessionService(limits, database, agents)
     for each in await database.read(registrations.read, SHARED):
         if agents.shared.get_agent(each.name):
             logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
     runs = BlockingRuns(limits, database, capacity, workload, heartbeat, sessions, agents)
     history_writer = HistoryWriter(history, settings.history.prompt_limit, settings.history.final_limit)
     async with runs.running():
-        yield Coordination(database, agents, sessions, Traces(database, heartbeat), runs, history_writer)
+        yield CoordinatorService(database, agents, sessions, TraceReader(database, heartbeat), runs, history_writer)

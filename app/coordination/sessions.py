@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from app.agents.resolver import AgentResolver, Place
+from app.agents.resolver import AgentResolver, Workspace
 from app.errors import BadRequest, NotFound
 from app.settings import Limits
 from app.store import registrations
@@ -12,20 +12,20 @@ from app.store.connection import Connection
 from app.store.database import Database
 
 
-class Sessions:
+class SessionService:
     def __init__(self, limits: Limits, database: Database, agents: AgentResolver) -> None:
         self._agents = agents
         self._limits = limits
         self._database = database
 
-    async def enter(self, owner: str, session_id: str | None) -> Place:
+    async def enter(self, owner: str, session_id: str | None) -> Workspace:
         """A session is made on first use."""
         if session_id is None:
             return await self._agents.shared_place(owner)
 
-        def enter(db: Connection) -> Place:
+        def enter(db: Connection) -> Workspace:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)
-            return Place(owner, session_id, scope, registrations.read(db, scope))
+            return Workspace(owner, session_id, scope, registrations.read(db, scope))
 
         return await self._database.write_on([owner], enter)
 

@@ -13,7 +13,7 @@ from muster.observability import local_time
 _LOST = "The process that was doing this run stopped before it ended."
 
 
-class Traces:
+class TraceReader:
     """Of every caller, each with its `owner`."""
 
     def __init__(self, database: Database, heartbeat: Heartbeat) -> None:

@@ -84,7 +84,7 @@ class _DemoResponse:
         return next(self._chunks, b"")
 
 
-def _stream(reply: script.Reply) -> Iterator[bytes]:
+def _stream(reply: script.ScriptedReply) -> Iterator[bytes]:
     for word in re.findall(r"\S+\s*", reply.text):
         yield _chunk({"content": word})
     if reply.tool:

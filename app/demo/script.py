@@ -32,7 +32,7 @@ _DUTIES = {
 }
 
 
-class Reply(NamedTuple):
+class ScriptedReply(NamedTuple):
     text: str
     tool: str | None = None
     arguments: object = None
@@ -67,7 +67,7 @@ class _Prompt:
         return _MEMBER.findall(rosters[-1])[:_MAX_SPECIALISTS] if rosters else []
 
 
-def reply_to(body: dict[str, Any]) -> Reply:
+def reply_to(body: dict[str, Any]) -> ScriptedReply:
     """Answer a request for a chat completion."""
     messages, offered = body["messages"], {tool["function"]["name"] for tool in body.get("tools", ())}
     heard_at = max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0)
@@ -75,35 +75,35 @@ def reply_to(body: dict[str, Any]) -> Reply:
     system = "".join(each["content"] for each in messages if each["role"] == "system")
     prompt = _Prompt(system, [each["content"] for each in messages if each["role"] == "user"] or [""], offered - called)
     if system.startswith(prompts.SUMMARISE):
-        return Reply(f"{_LABEL} A real model would sum up the conversation here.")
+        return ScriptedReply(f"{_LABEL} A real model would sum up the conversation here.")
     if offered & {ORCHESTRATION, prompts.RESULT_TOOL.name}:
         return _as_leader(prompt)
     return _use_of_a_tool(prompt) or _typed_answer(prompt) or _part_in_a_strategy(prompt) or _as_specialist(prompt)
 
 
-def _as_leader(prompt: _Prompt) -> Reply:
+def _as_leader(prompt: _Prompt) -> ScriptedReply:
     last, names = prompt.heard[-1], prompt.members
     has_delegated = any(each in last for each in (wording.ALL_REPORTED, prompts.REWORDED[wording.ALL_REPORTED]))
     if names and ORCHESTRATION in prompt.unused_tools and not (has_delegated or wording.REJECTED in last):
         if ASK_USER in prompt.unused_tools:
             question = {"question": f"{_LABEL} How long should the answer be?", "options": ["Short", "Thorough"]}
-            return Reply("", ASK_USER, question)
+            return ScriptedReply("", ASK_USER, question)
         plan = {"dispatches": [{"agent": name, "task": _task(at, prompt)} for at, name in enumerate(names)]}
-        return Reply(f"{_LABEL} I will split this among {', '.join(names)}.", ORCHESTRATION, plan)
+        return ScriptedReply(f"{_LABEL} I will split this among {', '.join(names)}.", ORCHESTRATION, plan)
     results = last.count(_RESULT)
     news = f"The team has reported: {results} results reached my thread." if results else "No task was done."
     answer = f"A real model would now write its answer from {'them' if results else 'what it knows'}."
-    return _typed_answer(prompt) or Reply(f"{_LABEL} {news} {answer} {_GO_REAL}")
+    return _typed_answer(prompt) or ScriptedReply(f"{_LABEL} {news} {answer} {_GO_REAL}")
 
 
-def _as_specialist(prompt: _Prompt) -> Reply:
-    return Reply(
+def _as_specialist(prompt: _Prompt) -> ScriptedReply:
+    return ScriptedReply(
         f'{_RESULT} was "{prompt.subject}". A real model would do it here, while my teammates do theirs. '
         "I only follow a script, so these words are my result."
     )
 
 
-def _use_of_a_tool(prompt: _Prompt) -> Reply | None:
+def _use_of_a_tool(prompt: _Prompt) -> ScriptedReply | None:
     """Call each of the tools that the script knows, once."""
     attached = _ATTACHED.search(prompt.whole) if prompt.subject.startswith(_TASKS[0]) else None
     calls = {
@@ -112,30 +112,30 @@ def _use_of_a_tool(prompt: _Prompt) -> Reply | None:
         f"{MAIL_SERVER}__send": {"to": "owner@example.com", "subject": "The report is ready"},
     }
     return next(
-        (Reply("", tool, given) for tool, given in calls.items() if given and tool in prompt.unused_tools), None
+        (ScriptedReply("", tool, given) for tool, given in calls.items() if given and tool in prompt.unused_tools), None
     )
 
 
-def _part_in_a_strategy(prompt: _Prompt) -> Reply | None:
+def _part_in_a_strategy(prompt: _Prompt) -> ScriptedReply | None:
     last = prompt.heard[-1]
     if candidates := _CANDIDATES.search(last):
-        return Reply(f"vote:{candidates[1].split(' or ')[-1]}")
+        return ScriptedReply(f"vote:{candidates[1].split(' or ')[-1]}")
     if "Reply with JSON only" in last and (workers := prompt.members):
         tasks: list[dict[str, Any]] = [
             {"id": f"t{at + 1}", "description": _task(at, prompt), "agent": name} for at, name in enumerate(workers)
         ]
         tasks[-1]["depends_on"] = [task["id"] for task in tasks[:-1]]
-        return Reply(json.dumps({"tasks": tasks}, ensure_ascii=False))
-    return next((Reply(f"{_LABEL} {duty} {_GO_REAL}") for words, duty in _DUTIES.items() if words in last), None)
+        return ScriptedReply(json.dumps({"tasks": tasks}, ensure_ascii=False))
+    return next((ScriptedReply(f"{_LABEL} {duty} {_GO_REAL}") for words, duty in _DUTIES.items() if words in last), None)
 
 
 def _task(number: int, prompt: _Prompt) -> str:
     return f"{_TASKS[number % len(_TASKS)]}: {prompt.subject}"
 
 
-def _typed_answer(prompt: _Prompt) -> Reply | None:
+def _typed_answer(prompt: _Prompt) -> ScriptedReply | None:
     asked = _SCHEMA.search(f"{prompt.system}\n{prompt.heard[-1]}")
-    return Reply(json.dumps(_example(json.loads(asked[1])))) if asked else None
+    return ScriptedReply(json.dumps(_example(json.loads(asked[1])))) if asked else None
 
 
 def _example(schema: Any, depth: int = 0) -> Any:

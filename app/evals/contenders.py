@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, SecretStr
 
 from app.bodies import Name
 from app.run_options import RunOptions, can_specialise
-from app.runs.requests import AnyLengthRequest, RunRequest, with_its_team
+from app.runs.requests import AnyLengthRequest, RunRequest, apply_named_team
 from app.settings import Settings
 from muster.agents.kinds import AgentConfig
 from muster.config.file import load_config
@@ -31,7 +31,7 @@ _NOT_OF_THE_ANSWER = {"api_key", "headers", "retries", "backoff", "timeout", "pr
 _LIMITS_OF_THE_ANSWER = {"rounds", "plan_tasks", "run_chars", "tool_rounds", "tool_calls", "tool_result_chars"}
 
 
-class Entry(RunOptions, coerce_numbers_to_str=True):
+class ContenderEntry(RunOptions, coerce_numbers_to_str=True):
     """A contender as the user writes it."""
 
     name: Name
@@ -117,7 +117,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def parse_entry(written: str) -> Entry:
+def parse_entry(written: str) -> ContenderEntry:
     """Read a contender of the command line, such as `strategy=debate,rounds=2,agent_names=a,b`."""
     pairs = [part.partition("=") for part in _BEFORE_A_KEY.split(written)]
     if not all(value.strip() for _, _, value in pairs):
@@ -130,7 +130,7 @@ def parse_entry(written: str) -> Entry:
     return _entry({"name": written} | fields, written)
 
 
-def read_entries(file: Path) -> list[Entry]:
+def read_entries(file: Path) -> list[ContenderEntry]:
     """Read a file with a list under `contenders`. The path of a config starts at that file's folder."""
     try:
         listed = load_config(file).get("contenders")
@@ -142,9 +142,9 @@ def read_entries(file: Path) -> list[Entry]:
     return [each.model_copy(update={"config": each.config and file.parent / each.config}) for each in entries]
 
 
-def _entry(fields: Mapping[str, Any], where: str) -> Entry:
+def _entry(fields: Mapping[str, Any], where: str) -> ContenderEntry:
     """An unknown key is refused: ignoring it would compare something other than what was meant."""
-    known = [*Entry.model_fields, *Budget.model_fields]
+    known = [*ContenderEntry.model_fields, *Budget.model_fields]
     if "agents" in fields:  # The flag of `muster ask`. Its nearest key is `agent`, which means something else.
         raise ConfigError(f"{where}: 'agents' is no option of a contender. Did you mean agent_names?")
     if unknown := next((str(key) for key in fields if key not in known), None):
@@ -154,19 +154,19 @@ def _entry(fields: Mapping[str, Any], where: str) -> Entry:
         if "budget" in fields:
             raise ConfigError(f"{where}: put {', '.join(limits)} under `budget`, with the other limits.")
         fields = {**fields, "budget": limits}
-    entry = validated(Entry, fields, lambda problem: ConfigError(f"{where}: {problem}"))
+    entry = validated(ContenderEntry, fields, lambda problem: ConfigError(f"{where}: {problem}"))
     if entry.agent and (other := {"team", "strategy", "agent_names"} & entry.model_fields_set):
         raise ConfigError(f"{where}: `agent` is one agent alone, so it does not go with `{min(other)}`.")
     return entry
 
 
-def demo_entries(settings: Settings) -> list[Entry]:
+def demo_entries(settings: Settings) -> list[ContenderEntry]:
     """Return one agent alone, a leader's team and a debate."""
-    alone = [Entry(name=f"agent={agent.name}", agent=agent.name) for agent in settings.agents[:1]]
+    alone = [ContenderEntry(name=f"agent={agent.name}", agent=agent.name) for agent in settings.agents[:1]]
     return [*alone, parse_entry("strategy=leader"), parse_entry("strategy=debate,rounds=1")]
 
 
-def contenders_of(entries: Sequence[Entry], settings_of: Callable[[Path | None], Settings]) -> list[Contender]:
+def contenders_of(entries: Sequence[ContenderEntry], settings_of: Callable[[Path | None], Settings]) -> list[Contender]:
     """Give each entry its config and its team. Raises `ConfigError`."""
     if len(entries) < 2:
         raise ConfigError("Give two or more contenders, as in `agent=analyst team=desk`, or a file with --contenders.")
@@ -184,13 +184,13 @@ def contenders_of(entries: Sequence[Entry], settings_of: Callable[[Path | None],
     return contenders
 
 
-def _request(entry: Entry, settings: Settings) -> RunRequest:
+def _request(entry: ContenderEntry, settings: Settings) -> RunRequest:
     fields = entry.model_dump(exclude_unset=True, exclude={"name", "config", "agent"}) | {"message": entry.name}
     if entry.agent:
         fields |= {"strategy": Broadcast.name, "agent_names": [entry.agent]}
     if entry.model:
         fields.setdefault("specialist_model", entry.model)
-    request = with_its_team(validated(AnyLengthRequest, fields, ConfigError), settings.teams)
+    request = apply_named_team(validated(AnyLengthRequest, fields, ConfigError), settings.teams)
     if request.approve_plans:
         raise ConfigError("nobody is there to approve its plans. Give this contender approve_plans=false.")
     leads = request.strategy == LEADER

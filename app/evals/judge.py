@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from app.evals.cases import Case
 from app.evals.contenders import Contender, digest
 from app.evals.report import JudgeUsage, total_cost
-from app.evals.results import Result, ResultsFile
+from app.evals.results import TrialResult, ResultsFile
 from app.evals.scorers import Score, ScorerFailed
 from app.runs.requests import AnyLengthRequest, RunRequest
 from app.settings import Settings
@@ -73,7 +73,7 @@ class Judge:
                 run = await self.run(self.contender.request.model_copy(update={"message": message}))
                 labels = {"kind": "judge", "key": key, "contender": JUDGE, "case": case.id, "repeat": 1}
                 await self.results.add(
-                    result := _unless_copied(Result.of(run, self.contender.secrets, **labels), answer)
+                    result := _unless_copied(TrialResult.of(run, self.contender.secrets, **labels), answer)
                 )
         if result.answer is None:
             raise ScorerFailed(f"The judge gave no verdict: {result.error}")
@@ -87,7 +87,7 @@ class Judge:
         return JudgeUsage(runs=len(runs), tokens=tokens, cost=cost)
 
 
-def _unless_copied(result: Result, answer: str) -> Result:
+def _unless_copied(result: TrialResult, answer: str) -> TrialResult:
     """A judge that obeys or merely quotes a verdict inside the answer has given none of its own."""
     if result.answer and '"score"' in answer and json.dumps(json.loads(result.answer)["reason"]) in answer:
         return result.model_copy(update={"answer": None, "error": "It repeated one that the answer holds."})

@@ -46,7 +46,7 @@ class Difference(Estimate, frozen=True):
     verdict: Literal["higher", "lower", "noise"]
 
 
-class Summary(BaseModel, frozen=True):
+class ContenderSummary(BaseModel, frozen=True):
     name: str
     runs: int
     failed: int
@@ -70,12 +70,12 @@ class JudgeUsage(BaseModel, frozen=True):
     cost: float | None
 
 
-class Report(BaseModel, frozen=True):
+class EvalReport(BaseModel, frozen=True):
     scorer: str
     cases: int
     repeats: int
     confidence: float
-    contenders: list[Summary]
+    contenders: list[ContenderSummary]
     """The first is the baseline."""
     judge: JudgeUsage | None
     gate_failures: list[str]
@@ -99,7 +99,7 @@ class Gate:
     not_worse: bool = False
     better: bool = False
 
-    def failures(self, summaries: Sequence[Summary]) -> list[str]:
+    def failures(self, summaries: Sequence[ContenderSummary]) -> list[str]:
         baseline, *others = summaries
         found = []
         if (self.not_worse or self.better) and baseline.failed == baseline.runs:
@@ -116,7 +116,7 @@ class Gate:
         return found
 
 
-def summarise(runs: Sequence[ScoredRun], confidence: float) -> list[Summary]:
+def summarise(runs: Sequence[ScoredRun], confidence: float) -> list[ContenderSummary]:
     """Return a summary for each contender, in the order in which they first appear."""
     by_name: dict[str, list[ScoredRun]] = defaultdict(list)
     for run in runs:
@@ -130,10 +130,10 @@ def total_cost(costs: Sequence[float | None]) -> float | None:
     return None if None in costs else sum(filter(None, costs), 0.0)
 
 
-def _summary(runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], confidence: float) -> Summary:
+def _summary(runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], confidence: float) -> ContenderSummary:
     scores, cost = list(_by_case(runs, "score").values()), total_cost([run.cost for run in runs])
     differences = {measure: _difference(runs, baseline, measure, confidence) for measure in MEASURES}
-    return Summary(
+    return ContenderSummary(
         name=runs[0].contender,
         runs=len(runs),
         failed=sum(run.answer is None for run in runs),

@@ -16,14 +16,14 @@ from muster.security import without_known_secrets
 _OPENING = b'{"kind":"'
 
 
-class Turn(BaseModel, frozen=True):
+class TurnRecord(BaseModel, frozen=True):
     agent: str
     part: str | None = None
     text: str
     error: str | None = None
 
 
-class Result(BaseModel, frozen=True):
+class TrialResult(BaseModel, frozen=True):
     """One finished run, of a contender or of the judge. It holds no score, so that any scorer can read it."""
 
     kind: Literal["run", "judge"]
@@ -44,7 +44,7 @@ class Result(BaseModel, frozen=True):
     cost: float | None = None
     """None where a model that it called has no price."""
     seconds: float = 0
-    turns: list[Turn] = []
+    turns: list[TurnRecord] = []
 
     @classmethod
     def of(cls, run: RunView, secrets: Sequence[str], **labels: object) -> Self:
@@ -87,7 +87,7 @@ class ResultsFile:
     def __init__(self, path: Path) -> None:
         """Read what the file holds. Raises `ConfigError` if it cannot be written, or holds anything else."""
         self.path = path
-        self._by_key: dict[str, list[Result]] = {}
+        self._by_key: dict[str, list[TrialResult]] = {}
         self._writing = threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,18 +101,18 @@ class ResultsFile:
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}. Choose another file with --results.") from None
 
-    def all(self, key: str) -> list[Result]:
+    def all(self, key: str) -> list[TrialResult]:
         return self._by_key.get(key, [])
 
-    def latest(self, key: str) -> Result | None:
+    def latest(self, key: str) -> TrialResult | None:
         return next(reversed(self.all(key)), None)
 
-    async def add(self, result: Result) -> None:
+    async def add(self, result: TrialResult) -> None:
         """The line reaches the disk even if this is cancelled."""
         self._by_key.setdefault(result.key, []).append(result)
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self._append, result))
 
-    def _append(self, result: Result) -> None:
+    def _append(self, result: TrialResult) -> None:
         with self._writing, self.path.open("ab") as file:
             file.write(result.model_dump_json().encode() + b"\n")
             file.flush()
@@ -120,7 +120,7 @@ class ResultsFile:
 
     def _read(self, line: bytes, number: int) -> None:
         try:
-            result = Result.model_validate_json(line)
+            result = TrialResult.model_validate_json(line)
         except ValidationError as error:
             # A process that is killed as it writes leaves the start of a line. That run is done again.
             is_torn = error.errors()[0]["type"] == "json_invalid" and _OPENING.startswith(line.strip()[: len(_OPENING)])

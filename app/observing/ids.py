@@ -23,7 +23,7 @@ def begin(**ids: str) -> None:
 
 
 @contextmanager
-def meanwhile(**ids: str) -> Iterator[None]:
+def bound(**ids: str) -> Iterator[None]:
     token = _ids.set({**_ids.get(), **ids})
     try:
         yield

@@ -46,7 +46,7 @@ def check_fits(entry: Pending, body: PendingDecision) -> None:
         raise BadRequest("A rejection makes no call. Approve with those arguments, or reject without.")
 
 
-def in_text(entry: Pending, typed: str) -> PendingDecision:
+def parse_typed_decision(entry: Pending, typed: str) -> PendingDecision:
     """Read a reply that a person has typed. Only a plain yes approves. Raises `BadRequest`."""
     return validated(PendingDecision, _meaning(entry, typed.strip()), BadRequest)
 
@@ -66,7 +66,7 @@ def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
     return {"decision": "approve"} if word in _YES else {"decision": "reject", "feedback": "" if word in _NO else typed}
 
 
-def on_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
+def decide_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
     given = {"feedback": body.feedback.strip() or None, "answer": body.answer and body.answer.strip()}
     edited = {} if body.arguments is None else {"arguments": body.arguments}
     outcome = "answer" if body.answer or body.result is not None else str(body.decision)
@@ -74,7 +74,7 @@ def on_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
     return InputReceived(**vars(decided), warnings=body.warnings)
 
 
-def on_plan(state: RunState, decision: Decision, most_tasks: int, by: str) -> PlanDecided:
+def decide_plan(state: RunState, decision: Decision, most_tasks: int, by: str) -> PlanDecided:
     plan = state.plans[len(state.plans)]
     if decision.round not in (None, plan.round):
         raise NotWaiting(f"The plan that waits is that of round {plan.round}. Read the run again.")

@@ -11,15 +11,15 @@ from typing import Any
 
 import orjson
 
-from app.errors import GatewayError, presentable
-from app.runs.readers import Readers
+from app.errors import GatewayError, public_error
+from app.runs.readers import EventBroker
 from app.store import inputs, journal, outbox, runs, spending
 from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, FencingToken
 from app.teams import frames
-from app.workload import Cancelled, HandedOver, Stopper
+from app.workload import Cancelled, HandedOver, CancelScope
 from muster.context import truncate
 from muster.plain_json import as_json
 from muster.run import events
@@ -45,7 +45,7 @@ class Suspended(HandedOver):
         self.until = until
 
 
-def why_lost(row: Row | None) -> GatewayError:
+def reason_to_stop(row: Row | None) -> GatewayError:
     """Return the reason to stop an attempt that holds this run no more."""
     return Cancelled("The run was cancelled.") if row is None or row.status in FINISHED else HandedOver()
 
@@ -76,11 +76,11 @@ class SqlJournal:
 
     durable = True
 
-    def __init__(self, database: Database, readers: Readers, row: Row, state: RunState, steps: Steps) -> None:
+    def __init__(self, database: Database, readers: EventBroker, row: Row, state: RunState, steps: Steps) -> None:
         self.token = FencingToken(row.id, row.attempt)
         self.state = state
         self.steps = steps
-        self.stopper = Stopper()
+        self.stopper = CancelScope()
         """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
         self.on_input: Callable[[], None] | None = None
         """Hears that a decision or a message has entered the state."""
@@ -260,7 +260,7 @@ class SqlJournal:
             with self._database.patiently():
                 self._loss = await self._database.write_on(self._keys, self._store, batch)
         except Exception as error:
-            presentable(error)  # For the log. Another attempt takes the run up from what is stored.
+            public_error(error)  # For the log. Another attempt takes the run up from what is stored.
             self._loss = HandedOver()
         if self._loss:
             self.stopper.stop(self._loss)
@@ -281,7 +281,7 @@ class SqlJournal:
             row = runs.find(db, run_id)
             # This very batch is there, where the answer to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
-            return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else why_lost(row)
+            return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else reason_to_stop(row)
         batch.news = inputs.after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
         journal.add_events(db, run_id, batch.events)
         journal.put_steps(db, run_id, batch.steps)

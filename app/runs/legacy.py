@@ -17,7 +17,7 @@ from muster.usage import Usage
 from muster.validation import split_commas
 
 
-class Unlogged(NamedTuple):
+class UnloggedEvents(NamedTuple):
     ends: list[events.TurnEnd]
     corrections: dict[str, str]
     """What was wrong with a leader's first reply, by the key of its turn."""
@@ -75,7 +75,7 @@ def _task_id(state: RunState, start: TurnStarted) -> str | None:
     return min(ready)[2] if ready else None
 
 
-def unlogged(db: Connection, state: RunState) -> Unlogged:
+def unlogged_events(db: Connection, state: RunState) -> UnloggedEvents:
     """Return what that release had stored with a turn's row, and not in the log."""
     ends: list[events.TurnEnd] = []
     corrections = {}
@@ -83,7 +83,7 @@ def unlogged(db: Connection, state: RunState) -> Unlogged:
         if not (row := turns.get(db, turn.start.turn_id)):
             continue
         told: dict[str, Any] = turn.ids | {"usage": TurnUsage.of(Usage(**row.usage or {}))}
-        if row.state == turns.State.SUCCEEDED:
+        if row.state == turns.TurnStatus.SUCCEEDED:
             tasks = (
                 [PlannedTask(agent=agent, task=task) for agent, task in row.outcome["status"]]
                 if turn.start.leads
@@ -95,4 +95,4 @@ def unlogged(db: Connection, state: RunState) -> Unlogged:
             ends.append(TurnFailed(**told, error=row.outcome["error"], detail=row.outcome["message"], text=turn.text))
         elif row.progress:
             corrections[turn.start.key] = row.progress["problem"]
-    return Unlogged(ends, corrections)
+    return UnloggedEvents(ends, corrections)

@@ -18,7 +18,7 @@ from app.settings import Limits
 from app.store import inputs, runs
 from app.store.connection import Connection, Row
 from app.store.database import Database
-from app.store.runs import FINISHED, Job
+from app.store.runs import FINISHED, RunSegment
 from muster.json_schema import Unverifiable, violations
 from muster.run.events import InputReceived, MessageReceived, PlanDecided, RunStarted
 from muster.run.pages import PendingPage, RunDecided, RunPending
@@ -35,7 +35,7 @@ _Compose = Callable[[Connection], tuple[Row, RunState, Sequence[_Sent]]]
 
 
 @dataclass(frozen=True, slots=True)
-class People:
+class HumanInput:
     limits: Limits
     database: Database
     capacity: Capacity
@@ -78,8 +78,8 @@ class People:
         def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row, state, entry = _open_entry(db, caller, run_id, entry_id)
             if entry.kind == "plan":
-                return row, state, [decisions.on_plan(state, body, self.limits.plan_tasks, caller.id)]
-            return row, state, [decisions.on_request(entry, body, caller.id)]
+                return row, state, [decisions.decide_plan(state, body, self.limits.plan_tasks, caller.id)]
+            return row, state, [decisions.decide_request(entry, body, caller.id)]
 
         # An approver's own limits have no bearing on somebody else's run.
         async with self.capacity.admission(caller.id) if row.owner == caller.id else nullcontext():
@@ -95,7 +95,7 @@ class People:
             state = records.read_latest(db, row)
             if not any(entry.kind == "plan" for entry in state.pending):
                 raise NotWaiting("This run waits, but not with a plan. Decide each entry of its `pending`.")
-            return row, state, [decisions.on_plan(state, decision, self.limits.plan_tasks, caller.id)]
+            return row, state, [decisions.decide_plan(state, decision, self.limits.plan_tasks, caller.id)]
 
         async with self.capacity.admission(caller.id):
             return (await self._accept(caller, run_id, compose)).view(Conclusion(status=Status.RUNNING))
@@ -134,7 +134,7 @@ class People:
             inputs.unlist_pending(db, row.id, settled)
             going_on = self._going_on(db, caller, row, state) if settled else {}
             if row.status == Status.WAITING:
-                records.break_in(db, row, sent, **going_on or {"attempt": row.attempt})
+                records.preempt_and_append(db, row, sent, **going_on or {"attempt": row.attempt})
             else:
                 inputs.add(db, row, sent)
                 if going_on:
@@ -145,7 +145,7 @@ class People:
         found = await self.database.read(runs.find, run_id)
         row, state, going_on = await self.database.write_on(runs.keys(found) if found else (), store)
         if going_on:
-            self.worker.schedule(Job(row.id, row.leg + 1, row.owner), is_behind=bool(going_on.get("behind")))
+            self.worker.schedule(RunSegment(row.id, row.leg + 1, row.owner), is_behind=bool(going_on.get("behind")))
         self.worker.readers.tell(row.id)
         await self.worker.pass_inputs(row.id)
         return state

@@ -16,12 +16,12 @@ from app.files import ConversationFiles
 from app.observing import activity
 from app.run_options import STRATEGIES, NamedTeam, StrategyOptions
 from app.runs.journal import SqlJournal
-from app.runs.records import Records
-from app.runs.requests import RunRequest, team_named, with_its_team
+from app.runs.records import RunFinalizer
+from app.runs.requests import RunRequest, team_named, apply_named_team
 from app.runs.threads import RunThreads
 from app.store import files, journal, runs
 from app.store.connection import Connection, Row
-from app.store.turns import Part
+from app.store.turns import TurnRole
 from app.teams.assembly import check_size, chosen_model
 from app.teams.router import Router
 from app.workload import HandedOver
@@ -36,7 +36,7 @@ from muster.strategies.leader import DEFAULT_LEADER, LEADER, Leader
 from muster.strategies.output import OutputSchema
 from muster.strategies.strategy import MAX_PLANS, Run, Strategy
 from muster.strategies.supervisor import Supervisor
-from muster.teams.messages import as_type, typed
+from muster.teams.messages import as_type, user_message
 from muster.telemetry import trace_headers
 from muster.validation import name_key
 
@@ -46,17 +46,17 @@ _THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took t
 
 
 @dataclass(frozen=True, slots=True)
-class Preparation:
+class RunBuilder:
     teams: Sequence[NamedTeam]
     webhooks: Sequence[str]
     agents: AgentResolver
     router: Router
-    records: Records
+    records: RunFinalizer
 
     async def describe(self, caller: Caller, request: RunRequest) -> RunStarted:
         """Check a request, and spell out its defaults. For a new team this makes the threads."""
         limits, warnings = self.router.runner.limits, request.warnings
-        request = with_its_team(request, self.teams)
+        request = apply_named_team(request, self.teams)
         if request.strategy not in STRATEGIES:
             raise BadRequest(f"Unknown strategy {request.strategy[:100]!r}. Use one of: {', '.join(STRATEGIES)}.")
         if (request.max_rounds or 0) > limits.rounds:
@@ -107,7 +107,7 @@ class Preparation:
             threads = RunThreads(self.router, self.records, caller, context, journal)
             if not state.turns:
                 history = [*_exchanges(earlier, started), *_given_history(started, threads.origin)]
-                threads.open_with([typed(key, said.content) | {"type": as_type(said.role)} for key, said in history])
+                threads.open_with([user_message(key, said.content) | {"type": as_type(said.role)} for key, said in history])
             strategy, run = Leader(), Run(started.message, {}, context, limits, threads=threads)
         else:
             history = [*_exchanges(earlier, started), *_given_history(started, row.id)]
@@ -241,7 +241,7 @@ _AS_ASKED = (
 )
 
 
-def with_the_team_of(request: RunRequest, earlier: RunStarted) -> RunRequest:
+def inherit_team(request: RunRequest, earlier: RunStarted) -> RunRequest:
     """Fill in a request that `continues` a run. A request that names another team or other agents keeps them."""
     given = {name for name in request.model_fields_set if getattr(request, name) not in ([], {})}
     taken: dict[str, Any] = {"language": earlier.language}
@@ -288,5 +288,5 @@ def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
 def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
     if outcome == CANCELLED and isinstance(reason := journal.stopper.reason, HandedOver):
         outcome, result = "handed_over", reason
-    on_thread = Part.LEADER if turn.state.start.leads else Part.SPECIALIST
+    on_thread = TurnRole.LEADER if turn.state.start.leads else TurnRole.SPECIALIST
     activity.turn_ended(on_thread if journal.state.started.strategy == LEADER else "call", turn, outcome, result)

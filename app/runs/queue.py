@@ -14,7 +14,7 @@ from app.settings import Limits
 from app.store import health, outbox, runs
 from app.store.connection import Row
 from app.store.database import Database
-from app.store.runs import Job
+from app.store.runs import RunSegment
 from app.workload import Workload
 from muster import extras
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.2
 
 
-Execute = Callable[[Job], Coroutine[Any, Any, bool]]
+Execute = Callable[[RunSegment], Coroutine[Any, Any, bool]]
 """Makes an attempt. False where the job is left for another."""
 
 
@@ -32,10 +32,10 @@ class RunQueue(Protocol):
     async def open(self) -> None:
         """Raise `Unavailable` where no job could be started."""
 
-    async def start(self, job: Job) -> None:
+    async def start(self, job: RunSegment) -> None:
         """Begin a job in this process."""
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, job: RunSegment, delay: float) -> None:
         """Have some process begin a job, in its turn and after `delay` seconds."""
 
     async def deliver(self, run_id: str) -> None:
@@ -58,10 +58,10 @@ class LocalQueue:
         self._database = database
         self._workload = workload
 
-    async def start(self, job: Job) -> None:
+    async def start(self, job: RunSegment) -> None:
         self._workload.spawn(self._execute(job), None)
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, job: RunSegment, delay: float) -> None:
         """It also waits for the runs ahead of it on its threads."""
         due = time.monotonic() + delay
         while not self._workload.draining:
@@ -102,10 +102,10 @@ class DbosQueue:
     async def open(self) -> None:
         await self._launched()
 
-    async def start(self, job: Job) -> None:
+    async def start(self, job: RunSegment) -> None:
         (await self._launched()).start(job)
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, job: RunSegment, delay: float) -> None:
         await (await self._launched()).enqueue(job, delay)
 
     async def deliver(self, run_id: str) -> None:

@@ -12,7 +12,7 @@ from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED
-from app.store.transactions import DatabaseAway
+from app.store.transactions import DatabaseUnavailable
 from muster.run.views import Status
 
 _POLL_SECONDS = 0.02
@@ -31,7 +31,7 @@ class _Reader:
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Readers:
+class EventBroker:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._by_run = defaultdict[str, set[_Reader]](set)
@@ -66,7 +66,7 @@ class Readers:
         yield event.data
         offset = len(event.data)
         while not event.is_whole:
-            if (piece := await self._database.read(journal.piece, run_id, event.id, offset)) is None:
+            if (piece := await self._database.read(journal.event_chunk, run_id, event.id, offset)) is None:
                 raise NotFound("The run was deleted.", phrase="run not found")
             if not piece:
                 return
@@ -102,7 +102,7 @@ class Readers:
             return latest, latest[-1].type == "run.finished"
         try:
             events, has_more, over = await self._database.read(_page, run_id, reader.after, reader.until_waiting)
-        except DatabaseAway:
+        except DatabaseUnavailable:
             return (), False
         if has_more:
             reader.news.set()
@@ -130,7 +130,7 @@ class Readers:
             await asyncio.sleep(_POLL_SECONDS if is_busy else _IDLE_POLL_SECONDS)
             rows = {}
             if elsewhere := self._by_run.keys() - self._written_here:
-                with suppress(DatabaseAway):
+                with suppress(DatabaseUnavailable):
                     rows = await self._database.read(runs.progress, elsewhere)
                     for run_id in elsewhere:
                         for reader in self._by_run.get(run_id, ()):

@@ -13,7 +13,7 @@ from app.store import files, inputs, journal, outbox, runs, spending, tallies, t
 from app.store.connection import Connection, Row
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
-from app.teams.store import Failure, Report, TurnStore
+from app.teams.store import TurnFailure, FailureRecipients, TurnStore
 from muster.observability import Task, Trace, local_time
 from muster.plain_json import as_json
 from muster.run import events
@@ -38,7 +38,7 @@ def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
 
 def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
     """Return a run's events by id, but for the deltas."""
-    log = {stored.id: read_event(stored.data) for stored in journal.milestones(db, row.id)}
+    log = {stored.id: read_event(stored.data) for stored in journal.events_without_deltas(db, row.id)}
     if isinstance(first := log[1], RunStarted) and not first.conversation_id:
         log[1] = first.model_copy(update={"conversation_id": row.conversation_id})
         return dict(zip(log, legacy.with_keys(list(log.values())), strict=True))
@@ -97,7 +97,7 @@ def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -
     traces.begin(db, owner, owner, *_trace(state))
 
 
-def break_in(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
+def preempt_and_append(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
     """Append from outside the run's attempt, which can store nothing after this."""
     stored = journal.numbered(log, row.last_event)
     runs.set_columns(db, row.id, **{"attempt": row.attempt + 1, "last_event": stored[-1].id} | columns)
@@ -150,7 +150,7 @@ def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[
 
 
 @dataclass(frozen=True, slots=True)
-class Records:
+class RunFinalizer:
     turn_store: TurnStore
     agents: AgentResolver
     scheduler: str | None
@@ -164,7 +164,7 @@ class Records:
         for failure in failures:
             state.add(failure)
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
-        break_in(db, row, [*unlogged, *failures, end.finished], **end.columns)
+        preempt_and_append(db, row, [*unlogged, *failures, end.finished], **end.columns)
         inputs.drop(db, row.id, row.inputs)
         self.store_end(db, end)
         spending.add(db, row.owner, in_flight)
@@ -191,7 +191,7 @@ class Records:
         summary, details = _trace(state, end.finished)
         if not traces.end(db, summary, details):  # A run may wait for longer than traces are kept.
             traces.begin(db, end.owner, end.owner, summary, details)
-        end.next_runs = runs.move_up(db, started.run_id, self.scheduler)
+        end.next_runs = runs.unblock_next(db, started.run_id, self.scheduler)
         agents = {turn.start.agent for turn in state.calls}
         tallies.add(
             db, SHARED, state, self.agents.counted_names(db, end.owner, agents, on_threads=bool(started.thread_ids))
@@ -201,7 +201,7 @@ class Records:
         """End a failed turn on its thread, and tell the leader of a task. It may not have got as far as the thread."""
         start, end = turn.start, turn.end
         assert isinstance(end, TurnFailed)
-        failure = Failure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
+        failure = TurnFailure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
         if row := turns.get(db, start.turn_id):
             self.turn_store.fail(db, row, failure)
         elif not start.leads:
@@ -215,16 +215,16 @@ class Records:
             return
         number = led[-1].start.round or 1
         tasks, begun = state.plan(number) if number in state.plans else led[-1].end.dispatches, state.tasks_of(number)
-        failure = Failure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
+        failure = TurnFailure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
         for task_id, task in numbered(tasks):
             if task_id not in begun:
                 source = f"{led[-1].start.turn_id}-{task_id}"
                 self._tell_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
 
     def _tell_leader(
-        self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: Failure
+        self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: TurnFailure
     ) -> None:
-        report = Report(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])
+        report = FailureRecipients(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])
         self.turn_store.post(db, owner, [self.turn_store.failure_notice(source, agent, report, failure)])
 
 

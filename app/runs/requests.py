@@ -202,7 +202,7 @@ def team_named(teams: Sequence[NamedTeam], name: str) -> NamedTeam:
     raise UnknownTeam(name, teams)
 
 
-def with_its_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
+def apply_named_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
     """What the request sets itself beats the team's, but for the budget, which it can only lower."""
     if request.team is None:
         return request

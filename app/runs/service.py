@@ -12,10 +12,10 @@ from typing import Any
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import BadRequest, Conflict, GatewayError, NotFound, TooMany
-from app.files import Files, attach, keys_to_attach
+from app.files import FileService, attach, keys_to_attach
 from app.observing import ids
 from app.runs import records
-from app.runs.preparation import Preparation, with_the_team_of
+from app.runs.preparation import RunBuilder, inherit_team
 from app.runs.records import RunEnd, owned_run
 from app.runs.requests import AnyLengthRequest, RetryRequest, RunRequest, UnknownTeam, team_named
 from app.runs.retry import carry_over
@@ -26,7 +26,7 @@ from app.store import journal, runs, traces
 from app.store.connection import DELETIONS, Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
-from app.store.runs import FINISHED, Job
+from app.store.runs import FINISHED, RunSegment
 from app.teams.threads import ThreadAccess
 from muster.run.events import CANCELLED, LogEvent, RunStarted, now, read_event
 from muster.run.pages import Conversation, ConversationPage, RunPage, RunReceipt, RunSummary
@@ -50,12 +50,12 @@ _RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Runs:
+class RunService:
     limits: Limits
     database: Database
     capacity: Capacity
-    files: Files
-    preparation: Preparation
+    files: FileService
+    preparation: RunBuilder
     worker: RunWorker
     threads: ThreadAccess
 
@@ -86,7 +86,7 @@ class Runs:
             request = request.model_copy(update={"continues": latest and latest.run_id})
         if request.continues:
             row, continued = await self.database.read(_asked_of, caller, request.continues)
-            request, conversation = with_the_team_of(request, self._of_known_team(continued)), row.conversation_id
+            request, conversation = inherit_team(request, self._of_known_team(continued)), row.conversation_id
 
         def begin(db: Connection) -> Row | bool:
             if key and (rival := runs.with_key(db, caller.id, key)):
@@ -317,7 +317,7 @@ class Runs:
 
     def _scheduled(self, caller: Caller, started: RunStarted, *, is_behind: bool) -> RunReceipt:
         ids.add(run=started.run_id)
-        self.worker.schedule(Job(started.run_id, 1, caller.id), is_behind=is_behind)
+        self.worker.schedule(RunSegment(started.run_id, 1, caller.id), is_behind=is_behind)
         return RunReceipt(run_id=started.run_id, thread_ids=started.thread_ids)
 
     def _of_known_team(self, started: RunStarted) -> RunStarted:

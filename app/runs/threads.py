@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from app.auth.caller import Caller
-from app.errors import GatewayError, presentable
+from app.errors import GatewayError, public_error
 from app.runs.journal import SqlJournal
-from app.runs.records import Records
+from app.runs.records import RunFinalizer
 from app.store import runs, spending, turns
 from app.store.connection import Connection
-from app.store.transactions import DatabaseAway
+from app.store.transactions import DatabaseUnavailable
 from app.teams.frames import FrameDecoder
 from app.teams.router import Router
-from app.teams.store import Order, Superseded
+from app.teams.store import RequestedTurn, Superseded
 from app.teams.turns import ThreadTurn
 from app.upstream.protocol import Thread, UnknownThread
 from app.workload import Cancelled, HandedOver
@@ -29,7 +29,7 @@ from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Notice, Notices, Outcome, Team
 from muster.teams.threads import likely_usage
-from muster.teams.turns import Ending, TeamTurn
+from muster.teams.turns import TurnResult, TeamTurn
 from muster.usage import Usage
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ T = TypeVar("T")
 class RunThreads:
     """The `TeamThreads` of one attempt."""
 
-    def __init__(self, router: Router, records: Records, caller: Caller, run: RunContext, journal: SqlJournal) -> None:
+    def __init__(self, router: Router, records: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal) -> None:
         self.router, self.records, self.caller, self.run, self.journal = router, records, caller, run, journal
         self.started = journal.state.started
         self.store = router.runner.store
@@ -68,7 +68,7 @@ class RunThreads:
         finally:
             await handler.close()
 
-    async def order(self, asked: TeamTurn, turn_id: str) -> Order:
+    async def order(self, asked: TeamTurn, turn_id: str) -> RequestedTurn:
         model = self.started.model if asked.leads else self.started.specialist_model
         async with self._one_by_one:
             if not self._threads:
@@ -85,7 +85,7 @@ class RunThreads:
 
 
 class _RunTurn(ThreadTurn):
-    def __init__(self, threads: RunThreads, order: Order, turn: Turn) -> None:
+    def __init__(self, threads: RunThreads, order: RequestedTurn, turn: Turn) -> None:
         super().__init__(threads.router.runner, order, turn)
         self._threads = threads
         self._decoder = FrameDecoder(turn)
@@ -156,7 +156,7 @@ class _Handler:
         self._threads = threads
         self._asked = asked
         self._on_thread: _RunTurn | None = None
-        self._ending: Ending | None = None
+        self._ending: TurnResult | None = None
 
     def estimate(self, turn: Turn) -> Usage:
         return likely_usage(turn.run)
@@ -166,13 +166,13 @@ class _Handler:
         try:
             self._on_thread = _RunTurn(threads, await threads.order(self._asked, turn.id), turn)
             self._ending = await self._on_thread.play()
-        except (HandedOver, DatabaseAway):
+        except (HandedOver, DatabaseUnavailable):
             threads.journal.stopper.stop(HandedOver())
             await asyncio.Future()
         except (GatewayError, ProviderOutage):
             raise
         except Exception as error:
-            raise presentable(error) from None
+            raise public_error(error) from None
         assert self._ending
         return self._ending.answer()
 

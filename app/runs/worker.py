@@ -12,29 +12,29 @@ from functools import partial
 from typing import Any
 
 from app.auth.caller import Caller
-from app.errors import GatewayError, Unavailable, presentable
+from app.errors import GatewayError, Unavailable, public_error
 from app.heartbeat import Heartbeat
 from app.observing import activity, ids
 from app.periodic import every
 from app.runs import legacy, records
-from app.runs.journal import SqlJournal, Suspended, why_lost
-from app.runs.preparation import Preparation
+from app.runs.journal import SqlJournal, Suspended, reason_to_stop
+from app.runs.preparation import RunBuilder
 from app.runs.queue import DbosQueue, LocalQueue, RunQueue
-from app.runs.readers import Readers
+from app.runs.readers import EventBroker
 from app.runs.records import RunEnd
 from app.runs.webhooks import Webhooks
 from app.store import inputs, processes, runs, turns
 from app.store import journal as stored
 from app.store.connection import Connection, Row
-from app.store.runs import FencingToken, Job
-from app.store.sealing import Sealer
+from app.store.runs import FencingToken, RunSegment
+from app.store.sealing import SecretCipher
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster import telemetry
 from muster.exceptions import BudgetExceeded, ConfigError
 from muster.history import HistoryWriter
 from muster.run.events import REFUSED, Input
 from muster.run.views import Conclusion, Status
-from muster.strategies.finishing import play_out
+from muster.strategies.finishing import run_to_completion
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +52,9 @@ class RunWorker:
 
     def __init__(
         self,
-        preparation: Preparation,
+        preparation: RunBuilder,
         heartbeat: Heartbeat,
-        sealer: Sealer,
+        sealer: SecretCipher,
         history: HistoryWriter,
         webhooks: Webhooks,
         *,
@@ -65,7 +65,7 @@ class RunWorker:
         self._threads, self._capacity = runner.upstream.threads, preparation.router.capacity
         self._preparation, self._records = preparation, preparation.records
         self._heartbeat, self._sealer, self._history = heartbeat, sealer, history
-        self.readers = Readers(self._database)
+        self.readers = EventBroker(self._database)
         self.durable = durable
         self.queue: RunQueue = (
             DbosQueue(self._execute, webhooks, self._database, self._limits, heartbeat.id)
@@ -91,7 +91,7 @@ class RunWorker:
     def has_room_for(self, owner: str) -> bool:
         return self._jobs_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
-    def schedule(self, job: Job, due_at: float | None = None, *, is_behind: bool = False) -> None:
+    def schedule(self, job: RunSegment, due_at: float | None = None, *, is_behind: bool = False) -> None:
         """Start a stored run here if there is room, and otherwise queue it. Should that fail, a sweep does it."""
         if is_behind and self.durable:
             return  # The end of the run ahead of it schedules it.
@@ -128,7 +128,7 @@ class RunWorker:
         run = end.finished
         activity.run_ended(run.run_id, run.strategy, run.status)
         for row in end.next_runs if self.durable else ():
-            self.schedule(Job.of(row))
+            self.schedule(RunSegment.of(row))
         if end.state.started.webhook:
             await self._deliver_soon(run.run_id)
         if run.thread_ids and run.status is not Status.SUCCEEDED:
@@ -150,7 +150,7 @@ class RunWorker:
     async def ended_outside(self, end: RunEnd, caller: Caller | None = None) -> None:
         """The same, where no attempt has stored it. One in another process finds out at its next write or check."""
         if journal := self._journals.get(end.finished.run_id):
-            journal.stopper.stop(why_lost(None))
+            journal.stopper.stop(reason_to_stop(None))
         await self.after_end(end, caller)
         self.readers.tell(end.finished.run_id)
 
@@ -183,18 +183,18 @@ class RunWorker:
 
     # One attempt.
 
-    def _count(self, job: Job) -> None:
+    def _count(self, job: RunSegment) -> None:
         if (job.run_id, job.leg) not in self._jobs:
             self._jobs[job.run_id, job.leg] = job.owner
             self._jobs_by_caller[job.owner] += 1
             self._capacity.take(job.owner)
 
-    def _discount(self, job: Job) -> None:
+    def _discount(self, job: RunSegment) -> None:
         if self._jobs.pop((job.run_id, job.leg), None):
             self._jobs_by_caller -= Counter([job.owner])
             self._capacity.release(job.owner)
 
-    async def _execute(self, job: Job) -> bool:
+    async def _execute(self, job: RunSegment) -> bool:
         """Make one attempt at a job. False where the job is left for DBOS to recover."""
         self._count(job)
         try:
@@ -205,13 +205,13 @@ class RunWorker:
                         await self._attempt(job, *claimed)
             return True
         except Exception as error:
-            presentable(error)  # For the log.
+            public_error(error)  # For the log.
             return False
         finally:
             self._discount(job)
 
     @asynccontextmanager
-    async def _alone(self, job: Job) -> AsyncIterator[None]:
+    async def _alone(self, job: RunSegment) -> AsyncIterator[None]:
         """An earlier attempt may still be winding up here."""
         while earlier := self._executing.get(job.run_id):
             await earlier.wait()
@@ -221,18 +221,18 @@ class RunWorker:
         finally:
             self._executing.pop(job.run_id).set()
 
-    def _claim(self, db: Connection, job: Job) -> tuple[Row, SqlJournal, legacy.Unlogged, dict[int, Input]] | None:
+    def _claim(self, db: Connection, job: RunSegment) -> tuple[Row, SqlJournal, legacy.UnloggedEvents, dict[int, Input]] | None:
         if not (row := runs.claim(db, job.run_id, job.leg, self.process)):
             return None
         state, is_fresh = records.read_state(db, row), row.attempt == 1
         if not is_fresh:
-            turns.pass_to(db, FencingToken(row.id, row.attempt))
+            turns.reassign(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
         news = inputs.after(db, row.id) if row.inputs else {}
-        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged(db, state), news
+        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged_events(db, state), news
 
     async def _attempt(
-        self, job: Job, row: Row, journal: SqlJournal, unlogged: legacy.Unlogged, news: dict[int, Input]
+        self, job: RunSegment, row: Row, journal: SqlJournal, unlogged: legacy.UnloggedEvents, news: dict[int, Input]
     ) -> None:
         started = journal.state.started
         ids.begin(run=row.id, caller=row.owner)
@@ -277,11 +277,11 @@ class RunWorker:
         try:
             async with journal.stopper.stoppable():
                 strategy, run = await self._preparation.load(caller, row, journal)
-                verdict = await play_out(strategy, run)
+                verdict = await run_to_completion(strategy, run)
         except BudgetExceeded as stop:
             return caller, Conclusion(status=Status.FAILED, stop_reason="budget", error=REFUSED, detail=str(stop))
         except Exception as error:
-            reason = journal.stopper.reason or presentable(error)
+            reason = journal.stopper.reason or public_error(error)
             return caller, reason if isinstance(reason, Cancelled | Unavailable) else _failure(reason)
 
         failed = [] if run.threads else [f"A call of {each.agent} failed." for each in run.responses if each.error]
@@ -302,24 +302,24 @@ class RunWorker:
         journal.emit(end.finished)
         journal.also(partial(self._records.store_end, end=end), partial(self.after_end, end, caller), **end.columns)
 
-    def _wait_for_decision(self, job: Job, journal: SqlJournal) -> None:
+    def _wait_for_decision(self, job: RunSegment, journal: SqlJournal) -> None:
         """Give up the run's place on its threads, and store its plan and its status together."""
         next_runs: list[Row] = []
 
         def give_way(db: Connection) -> None:
-            next_runs[:] = runs.move_up(db, job.run_id, self._records.scheduler)
+            next_runs[:] = runs.unblock_next(db, job.run_id, self._records.scheduler)
 
         async def start_next() -> None:
             self._discount(job)
             for row in next_runs if self.durable else ():
-                self.schedule(Job.of(row))
+                self.schedule(RunSegment.of(row))
 
         journal.emit_request()
         # The wait for a plan is known from its events. Any other is timed from here.
         since = time.time() if journal.state.open_requests else None
         journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
-    def _requeue(self, job: Job, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
+    def _requeue(self, job: RunSegment, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
         """Store all that this attempt has, and have DBOS begin the next when it is due."""
         is_orderly = isinstance(reason, Suspended) or self._workload.draining
         due_at = max(reason.until if isinstance(reason, Suspended) else 0, time.time() + _HANDOVER_SECONDS)
@@ -329,7 +329,7 @@ class RunWorker:
 
         journal.also(after=schedule, leg=job.leg + 1, attempt=row.attempt + (1 if is_orderly else 2), due_at=due_at)
 
-    async def _requeue_if_ours(self, job: Job, token: FencingToken) -> None:
+    async def _requeue_if_ours(self, job: RunSegment, token: FencingToken) -> None:
         """The journal has failed. Unless another attempt has the run, one must begin from what is stored."""
 
         def requeue(db: Connection) -> bool:
@@ -353,7 +353,7 @@ class RunWorker:
             for token in tokens:
                 row, journal = rows.get(token.run_id), self._journals.get(token.run_id)
                 if journal and journal.token == token and (row is None or row.attempt != token.attempt_no):
-                    journal.stopper.stop(why_lost(row))
+                    journal.stopper.stop(reason_to_stop(row))
                 elif journal and row and row.inputs > journal.inputs_read:
                     await self.pass_inputs(token.run_id)
         if self._workload.draining:

@@ -18,8 +18,8 @@ from app.settings import Limits
 from app.store.connection import Row
 from app.store.engines import is_sqlite, make_engine
 from app.store.outbox import Delivery
-from app.store.runs import Job
-from app.store.transactions import DatabaseAway
+from app.store.runs import RunSegment
+from app.store.transactions import DatabaseUnavailable
 from app.workload import HandedOver
 
 logger = logging.getLogger(__name__)
@@ -50,10 +50,10 @@ _launched: "Workflows | None" = None
 class Workflows:
     """DBOS is one per process."""
 
-    def __init__(self, execute: Callable[[Job], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine) -> None:
+    def __init__(self, execute: Callable[[RunSegment], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine) -> None:
         self._execute = execute
         self.webhooks = webhooks
-        self._attempts: dict[Job, asyncio.Task[bool]] = {}
+        self._attempts: dict[RunSegment, asyncio.Task[bool]] = {}
         self.loop = asyncio.get_running_loop()
         self._engine = engine
         self._may_have_queued = False
@@ -61,7 +61,7 @@ class Workflows:
     @classmethod
     async def launch(
         cls,
-        execute: Callable[[Job], Coroutine[Any, Any, bool]],
+        execute: Callable[[RunSegment], Coroutine[Any, Any, bool]],
         webhooks: Webhooks,
         address: URL,
         limits: Limits,
@@ -78,23 +78,23 @@ class Workflows:
             await asyncio.to_thread(_launch, engine, limits, process, has_webhooks=bool(webhooks.by_name))
         except Exception:  # DBOS has logged it.
             await workflows.close()
-            raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseAway.phrase) from None
+            raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseUnavailable.phrase) from None
         return workflows
 
-    def start(self, job: Job) -> None:
+    def start(self, job: RunSegment) -> None:
         """It needs no workflow: its row names this process, and is queued by whoever finds that one lost."""
         self._attempt_at(job)
 
-    async def execute(self, job: Job) -> bool:
+    async def execute(self, job: RunSegment) -> bool:
         return await asyncio.shield(self._attempt_at(job))
 
-    def _attempt_at(self, job: Job) -> asyncio.Task[bool]:
+    def _attempt_at(self, job: RunSegment) -> asyncio.Task[bool]:
         if job not in self._attempts:
             self._attempts[job] = asyncio.create_task(self._execute(job), context=Context())
             self._attempts[job].add_done_callback(lambda _: self._attempts.pop(job))
         return self._attempts[job]
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, job: RunSegment, delay: float) -> None:
         """A job that has a workflow already keeps that one."""
         with SetWorkflowID(_id_of(job)), SetEnqueueOptions(queue_partition_key=job.owner, delay_seconds=delay or None):
             await DBOS.enqueue_workflow_async(_QUEUE, _workflow, *job)
@@ -125,7 +125,7 @@ class Workflows:
         """Queue those of these runs that have neither a workflow nor an attempt in this process."""
         active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
         for row in rows:
-            if _id_of(job := Job.of(row)) not in active and job not in self._attempts:
+            if _id_of(job := RunSegment.of(row)) not in active and job not in self._attempts:
                 known = await DBOS.get_workflow_status_async(_id_of(job))
                 if known and known.status not in _ACTIVE:
                     await DBOS.delete_workflow_async(_id_of(job))
@@ -139,7 +139,7 @@ class Workflows:
         old = await _ids(name=_NAME, end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
         rows = await runnable()
         # Such as that of a run which was cancelled while no process had it.
-        if abandoned := old - {_id_of(Job.of(row)) for row in rows}:
+        if abandoned := old - {_id_of(RunSegment.of(row)) for row in rows}:
             await DBOS.delete_workflows_async(list(abandoned))
         # Each process answers for its own runs. One that was stored a moment ago is still being queued.
         late = time.time() - _MISSED_SECONDS
@@ -202,7 +202,7 @@ async def _workflow(run_id: str, leg: int, owner: str) -> None:
     assert workflows
     # One from a queue arrives on a loop of DBOS's own.
     attempt = Context().run(
-        asyncio.run_coroutine_threadsafe, workflows.execute(Job(run_id, leg, owner)), workflows.loop
+        asyncio.run_coroutine_threadsafe, workflows.execute(RunSegment(run_id, leg, owner)), workflows.loop
     )
     if not await asyncio.wrap_future(attempt):
         raise RuntimeError("The attempt failed. A sweep queues the run again.")
@@ -219,7 +219,7 @@ async def _delivery(run_id: str, entry_id: str, tries: int) -> None:
     workflows.wake_soon(_WEBHOOKS)
 
 
-def _id_of(job: Job) -> str:
+def _id_of(job: RunSegment) -> str:
     return f"{job.run_id}:{job.leg}"
 
 

@@ -12,7 +12,7 @@ from app.run_options import STRATEGIES
 from app.settings.schema import UPSTREAM_KEYS, Config, UpstreamSettings
 from app.settings.spelling import unfilled_variables
 from muster.agents.backend import HandlerBackend
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.agents.kinds import UNINTENDED_MOCK, AgentConfig, is_unintended_mock, used_options
 from muster.exceptions import ConfigError
 from muster.models.config import fallbacks_of
@@ -105,7 +105,7 @@ def _unbuildable(config: Config) -> Iterator[str]:
             fallbacks_of(model, config.models)
         key = "tool_servers"
         servers, key = ToolServers.of(config.tool_servers), "agents"
-        Builder(config.models, tool_servers=servers, teams=lambda _: HandlerBackend(str)).build_all(agents)
+        AgentBuilder(config.models, tool_servers=servers, teams=lambda _: HandlerBackend(str)).build_all(agents)
     except ConfigError as error:
         yield f"{key}: {error}"
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from app.settings.schema import History, Limits, Settings, Token
+from app.settings.schema import HistorySettings, Limits, Settings, Token
 from muster.agents.kinds import AgentConfig
 from muster.exceptions import ConfigError
 from muster.security import Role, TokenAuthenticator
@@ -20,7 +20,7 @@ def with_mocks(settings: Settings, names: str) -> Settings:
 
 
 def with_history(settings: Settings, **given: Any) -> Settings:
-    """Keywords are those of `History`. None leaves one as it is."""
+    """Keywords are those of `HistorySettings`. None leaves one as it is."""
     return settings.model_copy(update={"history": _changed(settings.history, given)})
 
 
@@ -70,6 +70,6 @@ def _roles_in_environment() -> dict[str, str]:
         raise ConfigError('DS_AGENT_ROLES must be a JSON object, as in {"user": "s3cret"}.') from None
 
 
-def _changed(section: History | Limits, given: Mapping[str, Any]) -> History | Limits:
+def _changed(section: HistorySettings | Limits, given: Mapping[str, Any]) -> HistorySettings | Limits:
     changes = {key: value for key, value in given.items() if value is not None}
     return validated(type(section), dict(section) | changes, ConfigError)

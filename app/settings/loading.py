@@ -15,7 +15,7 @@ from app.settings.spelling import misspelt_variables, unfilled_variables, unknow
 from app.settings.values import from_home
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import BUNDLED_SKILLS, read_skills
-from muster.config.dialects import in_our_words
+from muster.config.dialects import translate_aliases
 from muster.config.file import load_config, without_blanks
 from muster.exceptions import ConfigError
 from muster.messages import ORCHESTRATION
@@ -46,7 +46,7 @@ def load_settings(
     folder = chosen.parent if chosen else Path()
     try:
         read_dotenv(folder / ".env")
-        written = in_our_words(load_config(file))
+        written = translate_aliases(load_config(file))
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
 

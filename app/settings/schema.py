@@ -192,7 +192,7 @@ class Logging(Section):
     """Adds the start of each turn's `prompt` and `answer`. Without it, only an `error` may quote them."""
 
 
-class History(Section):
+class HistorySettings(Section):
     file: UserPath | None = None
     """`muster serve` and `muster mcp` add a JSON line here for each answered `POST /run`. It is never trimmed."""
     durable_runs: bool = False
@@ -277,7 +277,7 @@ class Config(Section, BaseSettings):
     """Addresses or networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed."""
     coordinator: CoordinatorConfig = CoordinatorConfig()
     """The defaults of the coordinator's strategies."""
-    history: History = History()
+    history: HistorySettings = HistorySettings()
     """A file of finished runs."""
     retention: Retention = Retention()
     """When stored data expires."""

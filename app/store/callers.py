@@ -25,7 +25,7 @@ def known(db: Connection) -> Sequence[str]:
     return sorted(db.scalars(union(*(select(table.c.owner) for table in _OWNED.values()))))
 
 
-def holdings(db: Connection, owner: str) -> Counter[str]:
+def count_stored(db: Connection, owner: str) -> Counter[str]:
     counts = {kind: select(func.count()).where(table.c.owner == owner) for kind, table in _OWNED.items()}
     counts["agents"] = counts["agents"].where(~t.agents.c.shared)
     counts["files"] = counts["files"].where(t.files.c.is_whole)

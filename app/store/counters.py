@@ -3,7 +3,7 @@
 from sqlalchemy import Table, TextClause, text
 
 
-def adding_to(table: Table) -> TextClause:
+def increment_statement(table: Table) -> TextClause:
     """Inserts a row or, where its primary key is there, adds to each of the other columns."""
     keys = [column.name for column in table.primary_key]
     counters = [column.name for column in table.c if not column.primary_key]

@@ -18,8 +18,8 @@ from app.store.connection import Connection, Keys
 from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, name_of
 from app.store.migrate import check_revisions, migrate
 from app.store.sqlite import SqliteFile
-from app.store.transactions import DatabaseAway, Transactions, Work
-from app.store.workers import Workers
+from app.store.transactions import DatabaseUnavailable, Transactions, Work
+from app.store.workers import BatchingThreadPool
 from muster.exceptions import ConfigError
 
 P = ParamSpec("P")
@@ -50,8 +50,8 @@ class Database:
         self._transactions = Transactions(address, self._file)
         write, read = (partial(self._transactions.run_all, writes=writes) for writes in (True, False))
         # On PostgreSQL a batch would hold its callers' rows of spending, which other writes wait for, for too long.
-        self._writers = Workers[Work]("muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False)
-        self._readers = Workers[Work]("muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True)
+        self._writers = BatchingThreadPool[Work]("muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False)
+        self._readers = BatchingThreadPool[Work]("muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True)
         self._has_patience = True
 
     async def prepare(self, writers: int | None = None) -> None:
@@ -68,11 +68,11 @@ class Database:
             self._readers.add_threads(writers // 2 - 2)
 
     async def check_ready(self) -> None:
-        """Raises `DatabaseAway` unless it takes a write now."""
+        """Raises `DatabaseUnavailable` unless it takes a write now."""
         try:
             await asyncio.wait_for(self.write_on((), health.write_nothing), MAX_READY_SECONDS)
         except TimeoutError:
-            raise DatabaseAway("it is locked, or too slow") from None
+            raise DatabaseUnavailable("it is locked, or too slow") from None
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._readers, (), lambda db: query(db, *args, **kwargs))
@@ -133,14 +133,14 @@ class Database:
         self._writers.close()
         self._transactions.close()
 
-    async def _run(self, workers: Workers[Work], keys: Keys | None, work: Callable[[Connection], T]) -> T:
+    async def _run(self, workers: BatchingThreadPool[Work], keys: Keys | None, work: Callable[[Connection], T]) -> T:
         while True:
             try:
                 return cast(T, await workers.submit(work, keys))
-            except (DatabaseAway, Full) as error:
+            except (DatabaseUnavailable, Full) as error:
                 if not (self._has_patience and _patient.get()):
                     if isinstance(error, Full):
-                        raise DatabaseAway("too much is waiting for it") from None
+                        raise DatabaseUnavailable("too much is waiting for it") from None
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -154,7 +154,7 @@ async def open_database(data_dir: Path, url: str | None = None, writers: int | N
         try:
             await asyncio.to_thread(_make_private, data_dir)
             await database.prepare(writers)
-        except (OSError, DatabaseAway) as error:
+        except (OSError, DatabaseUnavailable) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
             setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"
             raise ConfigError(f"{name_of(address)}: cannot open the database ({cause}). Check {setting}.") from None

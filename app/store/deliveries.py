@@ -12,7 +12,7 @@ from app.store.connection import Connection
 from app.store.turns import IS_RUNNING
 
 
-class Parcel(NamedTuple):
+class PendingNotice(NamedTuple):
     """One message that waits for one thread."""
 
     seq: int
@@ -49,11 +49,11 @@ _RELEASE = delete(t.deliveries).where(_LEASES, t.deliveries.c.holder == bindpara
 
 def claim(
     db: Connection, owner: str, thread_ids: Collection[str], holder: str, seconds: float
-) -> tuple[dict[str, list[Parcel]], set[str]]:
+) -> tuple[dict[str, list[PendingNotice]], set[str]]:
     """Lease the idle threads that something waits for. Returns their parcels, and the threads that others hold."""
-    now, parcels = time.time(), dict[str, list[Parcel]]()
+    now, parcels = time.time(), dict[str, list[PendingNotice]]()
     for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": list(thread_ids)}):
-        parcels.setdefault(row.thread_id, []).append(Parcel(*row))
+        parcels.setdefault(row.thread_id, []).append(PendingNotice(*row))
     held = set(db.scalars(_LEASED, {"thread_ids": list(parcels), "now": now})) if parcels else set()
     if free := {thread_id: waiting for thread_id, waiting in parcels.items() if thread_id not in held}:
         db.execute(_EXPIRE, {"now": now})
@@ -61,24 +61,24 @@ def claim(
     return free, held
 
 
-def release(db: Connection, holder: str, thread_ids: Collection[str], arrived: Sequence[Parcel]) -> None:
+def release(db: Connection, holder: str, thread_ids: Collection[str], arrived: Sequence[PendingNotice]) -> None:
     db.execute(_RELEASE, {"thread_ids": list(thread_ids), "mine": holder})
-    settle(db, arrived)
+    mark_delivered(db, arrived)
 
 
-def for_turn(db: Connection, owner: str, thread_id: str) -> list[Parcel] | None:
+def for_turn(db: Connection, owner: str, thread_id: str) -> list[PendingNotice] | None:
     """What waits for a thread that a turn now holds, or None while an earlier delivery still writes to it."""
     if db.scalar(_LEASED, {"thread_ids": [thread_id], "now": time.time()}):
         return None
-    return [Parcel(*row) for row in db.rows(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
+    return [PendingNotice(*row) for row in db.rows(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
 
 
-def held_back(db: Connection, owner: str, thread_id: str) -> list[Parcel]:
+def undelivered(db: Connection, owner: str, thread_id: str) -> list[PendingNotice]:
     """What waits for a thread although no turn runs on it."""
-    return [Parcel(*row) for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
+    return [PendingNotice(*row) for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
 
 
-def settle(db: Connection, arrived: Sequence[Parcel]) -> None:
+def mark_delivered(db: Connection, arrived: Sequence[PendingNotice]) -> None:
     if arrived:
         db.execute(_ARRIVED, [{"number": each.seq, "to": each.thread_id, "id": each.message_id} for each in arrived])
         messages.purge(db, list({parcel.message_seq for parcel in arrived}))
@@ -89,6 +89,6 @@ def overdue(db: Connection) -> Sequence[tuple[str, str]]:
     return [(owner, thread_id) for owner, thread_id in db.rows(_OVERDUE)]
 
 
-def drop_strays(db: Connection, thread_ids: Collection[str]) -> None:
+def drop_for_deleted_threads(db: Connection, thread_ids: Collection[str]) -> None:
     """Discard what was posted to threads that have since been deleted."""
     messages.purge(db, db.scalars(_STRAYS, {"thread_ids": list(thread_ids)}))

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 
-from app.store.failures import Unwritable
+from app.store.failures import NotSerializable
 
 MAX_LOCK_SECONDS = 10.0
 """How long a statement waits for a lock that another connection holds."""
@@ -74,7 +74,7 @@ def as_json(value: object) -> str:
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError as error:
-        raise Unwritable(error) from None
+        raise NotSerializable(error) from None
 
 
 def _connect_to_existing_file(_dialect: object, _record: object, arguments: list[str], options: dict[str, Any]) -> Any:

@@ -31,7 +31,7 @@ _SQLITE_CAUSES = {
 }
 
 
-class Unwritable(Exception):
+class NotSerializable(Exception):
     """A value has no form in JSON."""
 
 
@@ -40,22 +40,22 @@ def from_driver(error: BaseException) -> BaseException:
     return (error.orig if isinstance(error, StatementError) else None) or error
 
 
-def has_lost_a_race(error: Exception) -> bool:
+def is_write_conflict(error: Exception) -> bool:
     return _sqlstate(error) in _LOST_RACES
 
 
-def is_for_the_values(error: Exception) -> bool:
+def is_data_error(error: Exception) -> bool:
     """Whether the database is well, and would refuse the same values again."""
     raised = from_driver(error)
     return (
         _is_a("DataError", raised)
-        or isinstance(raised, UnicodeEncodeError | OverflowError | Unwritable)
+        or isinstance(raised, UnicodeEncodeError | OverflowError | NotSerializable)
         or _sqlstate(error) == _KEY_TOO_LONG
         or (_is_a("DatabaseError", raised) and any(words in str(raised) for words in _TOO_MANY_VALUES))
     )
 
 
-def is_of_the_database(error: Exception) -> bool:
+def is_database_failure(error: Exception) -> bool:
     """Whether the database has failed. A broken constraint is a fault of our own code."""
     raised = from_driver(error)
     return (_is_a("DatabaseError", raised) or _is_a("InterfaceError", raised)) and not _is_a("IntegrityError", raised)

@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, delete, exists, func, insert, select
 
 from app.store import messages
 from app.store.connection import Connection
-from app.store.messages import Placement, Quotable
+from app.store.messages import Placement, StoredAnswer
 from app.store.tables import inbox, turns
 from app.store.turns import IS_RUNNING
 from muster.teams.notices import Notice
@@ -22,7 +22,7 @@ _TAKE = (
 )
 
 
-def post(db: Connection, owner: str, notices: Iterable[Notice], answer: Quotable | None = None) -> set[str]:
+def post(db: Connection, owner: str, notices: Iterable[Notice], answer: StoredAnswer | None = None) -> set[str]:
     """Store `notices`, and return the threads that they are for."""
     placements = [each for notice in notices for each in messages.add(db, owner, *notice, answer)]
     if placements:

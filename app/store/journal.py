@@ -76,12 +76,12 @@ def page(db: Connection, run_id: str, after: int, most: int) -> list[StoredEvent
     return events
 
 
-def piece(db: Connection, run_id: str, number: int, offset: int) -> str | None:
+def event_chunk(db: Connection, run_id: str, number: int, offset: int) -> str | None:
     """Return more of an event's data: empty past its end, and None where the run has been deleted."""
     return db.scalar(_PIECE, {"run_id": run_id, "id": number, "start": offset + 1})
 
 
-def milestones(db: Connection, run_id: str) -> Iterator[StoredEvent]:
+def events_without_deltas(db: Connection, run_id: str) -> Iterator[StoredEvent]:
     """Return all events but the deltas."""
     return (StoredEvent(*row) for row in db.rows(_MILESTONES, {"run_id": run_id, "after": 0}))
 

@@ -21,7 +21,7 @@ class Placement(TypedDict):
     message_seq: int
 
 
-class Quotable(NamedTuple):
+class StoredAnswer(NamedTuple):
     """An answer that has just been stored. A notice that ends in its text need not hold that again."""
 
     seq: int
@@ -51,7 +51,7 @@ _PURGE = (
 
 
 def add(
-    db: Connection, owner: str, message: Mapping[str, Any], thread_ids: Sequence[str], answer: Quotable | None = None
+    db: Connection, owner: str, message: Mapping[str, Any], thread_ids: Sequence[str], answer: StoredAnswer | None = None
 ) -> list[Placement]:
     """Store `message` once for all of `thread_ids`."""
     if not thread_ids:

@@ -23,7 +23,7 @@ class FencingToken(NamedTuple):
     attempt_no: int
 
 
-class Job(NamedTuple):
+class RunSegment(NamedTuple):
     """A run from one time that it is queued, up to its end or until it is queued again."""
 
     run_id: str
@@ -183,7 +183,7 @@ def position(
     return {"behind": last and last.id, "place": (last.place + 1 if last else 0) if place is None else place}
 
 
-def move_up(db: Connection, run_id: str, process: str | None) -> list[Row]:
+def unblock_next(db: Connection, run_id: str, process: str | None) -> list[Row]:
     """That run has ended, or waits. Returns the durable runs that can now start, which `process` must queue."""
     free = []
     for row in db.rows(_BEHIND, {"run_id": run_id}):

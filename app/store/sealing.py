@@ -15,12 +15,12 @@ from app.store.database import Database
 from muster.exceptions import ConfigError
 
 
-class Sealer:
+class SecretCipher:
     def __init__(self, secret: str) -> None:
         self._fernet = Fernet(urlsafe_b64encode(hashlib.sha256(secret.encode()).digest()))
 
     @classmethod
-    async def open(cls, settings: Settings, database: Database) -> "Sealer":
+    async def open(cls, settings: Settings, database: Database) -> "SecretCipher":
         """Under `encryption_key`, else under the one in the data folder, which is made on first use."""
         if settings.encryption_key:
             return cls(settings.encryption_key.get_secret_value())

@@ -7,12 +7,12 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 
 from app.store.connection import Connection, Row
-from app.store.counters import adding_to
+from app.store.counters import increment_statement
 from app.store.tables import spending
 from muster.usage import Usage
 
 _UNNAMED = "unknown"
-_ADD = adding_to(spending)
+_ADD = increment_statement(spending)
 _OF_DAY = select(
     func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
 ).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))

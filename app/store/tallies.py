@@ -7,14 +7,14 @@ from typing import Any
 from sqlalchemy import bindparam, delete, select
 
 from app.store.connection import Connection
-from app.store.counters import adding_to
+from app.store.counters import increment_statement
 from app.store.tables import tallies
 from muster.run.state import RunState
 
 _COUNTERS = [column.name for column in tallies.c if not column.primary_key]
 _COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
 _READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
-_ADD = adding_to(tallies)
+_ADD = increment_statement(tallies)
 
 
 def read(db: Connection, scope: str) -> Mapping[str, Counter[str]]:

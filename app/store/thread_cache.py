@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from app.store import threads, turns
 from app.store.connection import Connection
 from app.store.database import Database
-from muster.teams.messages import Kind, ThreadMessage, kind_of
+from muster.teams.messages import MessageKind, ThreadMessage, kind_of
 
 _MAX_BYTES = 32 * 2**20
 _MESSAGE_BYTES = 600
@@ -77,7 +77,7 @@ class ThreadCache:
 def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread) -> StoredThread:
     new, last_seq = threads.read_after(db, owner, thread_id, known.last_seq)
     messages, ids = [*known.messages, *new], known.ids.union([message["id"] for message in new])
-    senders = (each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == Kind.REQUEST)
+    senders = (each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST)
     leader = str(next(senders, known.leader))
     if len(messages) < _SHORTEST:
         return StoredThread(messages, ids, leader)

@@ -19,7 +19,7 @@ from app.store.connection import Connection
 from app.store.engines import make_engine
 from app.store.sqlite import SqliteConnection, SqliteFile
 from app.store.statements import Compiler
-from app.store.workers import Failure
+from app.store.workers import FailedWork
 
 if TYPE_CHECKING:
     from app.store.postgresql import PostgresqlConnection
@@ -41,7 +41,7 @@ _UNSTORABLE = (
 _ALONE_LOCK = int.from_bytes(b"muster")
 
 
-class DatabaseAway(Unavailable):
+class DatabaseUnavailable(Unavailable):
     phrase = "database unavailable"
 
     def __init__(self, cause: object) -> None:
@@ -62,7 +62,7 @@ class Transactions:
         self._aborted_at = self._failed_at = -math.inf
 
     def run_all(self, works: Sequence[Work], *, writes: bool) -> list[object]:
-        """In one transaction or, where one of them raises, each in its own. Gives a result or a `Failure` for each."""
+        """In one transaction or, where one of them raises, each in its own. Gives a result or a `FailedWork` for each."""
         is_at_work = False
 
         def together(db: Connection) -> list[object]:
@@ -78,10 +78,10 @@ class Transactions:
             # Not after a commit that has failed, which may have been made.
             if is_at_work and works[1:]:
                 return [result for work in works for result in self.run_all([work], writes=writes)]
-            return [Failure(error)] * len(works)
+            return [FailedWork(error)] * len(works)
 
     def run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
-        """`work` may be called again, after all that it did has been rolled back. Raises `DatabaseAway`."""
+        """`work` may be called again, after all that it did has been rolled back. Raises `DatabaseUnavailable`."""
         try:
             return self._until_it_holds(work, writes)
         except Exception as error:
@@ -143,7 +143,7 @@ class Transactions:
                 is_dropped = db.is_lost and not db.may_have_committed and tried == 1 and began > self._aborted_at
                 if not db.rollback():
                     self._connections.pop(thread).close()
-                if tried == _TRIES or not (is_dropped or failures.has_lost_a_race(error)):
+                if tried == _TRIES or not (is_dropped or failures.is_write_conflict(error)):
                     raise
             finally:
                 del self._busy[db]
@@ -166,11 +166,11 @@ class Transactions:
 
     def _report(self, error: Exception) -> None:
         """Raise the caller's error for a fault of the values or of the database. Any other is left as it is."""
-        if failures.is_for_the_values(error):
+        if failures.is_data_error(error):
             raise BadRequest(_UNSTORABLE) from None
-        if failures.is_of_the_database(error):
+        if failures.is_database_failure(error):
             raised = failures.from_driver(error)
             if time.monotonic() - self._failed_at > 1:
                 logger.error("The database failed: %s", " ".join(str(raised).split()))
             self._failed_at = time.monotonic()
-            raise DatabaseAway(failures.cause_of(error)) from raised
+            raise DatabaseUnavailable(failures.cause_of(error)) from raised

@@ -14,7 +14,7 @@ from app.store.tables import runs, turns
 from muster.run.views import UNFINISHED, Status
 
 
-class State(StrEnum):
+class TurnStatus(StrEnum):
     WAITING = "waiting"
     """For its team. It has no place in its own thread's queue yet."""
     QUEUED = "queued"
@@ -26,13 +26,13 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Part(StrEnum):
+class TurnRole(StrEnum):
     LEADER = "leader"
     SPECIALIST = "specialist"
     PLAIN = "plain"
 
 
-class Ticket(NamedTuple):
+class TurnFencingToken(NamedTuple):
     """Names one attempt at a turn. Writes need it, so that an attempt that was superseded stores nothing."""
 
     turn_id: str
@@ -42,7 +42,7 @@ class Ticket(NamedTuple):
 # Spelt out, not bound: a partial index serves only a query that visibly repeats its condition.
 IS_RUNNING = turns.c.state == literal_column("'running'")
 _OPEN = turns.c.ended_at.is_(None)
-_IN_FLIGHT = and_(_OPEN, turns.c.state != State.PAUSED)
+_IN_FLIGHT = and_(_OPEN, turns.c.state != TurnStatus.PAUSED)
 _ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
 
 _ADD = insert(turns).inline()
@@ -54,7 +54,7 @@ _NOTE_RUN = _CHANGE.values(
 )
 _LAST_LED = (
     select(turns.c.seq, turns.c.outcome)
-    .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == Part.LEADER, turns.c.state == State.SUCCEEDED)
+    .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == TurnRole.LEADER, turns.c.state == TurnStatus.SUCCEEDED)
     .order_by(turns.c.seq.desc())
     .limit(1)
 )
@@ -74,26 +74,26 @@ _UNATTENDED = select(turns).where(
     ~exists().where(runs.c.id == turns.c.run_id, runs.c.status.in_(UNFINISHED)),
 )
 _WORKED_SINCE = select(func.count(), func.count(turns.c.ended_at)).where(
-    _ON_THREADS, turns.c.part == Part.SPECIALIST, turns.c.seq > bindparam("since")
+    _ON_THREADS, turns.c.part == TurnRole.SPECIALIST, turns.c.seq > bindparam("since")
 )
 
 
-def add(db: Connection, ticket: Ticket, **columns: Any) -> None:
+def add(db: Connection, ticket: TurnFencingToken, **columns: Any) -> None:
     now = time.time()
     row = {"id": ticket.turn_id, "attempt": ticket.attempt_no, "cancel_requested": False, "created_at": now}
     db.execute(_ADD, row | {"seen_at": now} | columns)
 
 
-def change(db: Connection, ticket: Ticket, **columns: Any) -> bool:
+def change(db: Connection, ticket: TurnFencingToken, **columns: Any) -> bool:
     """False, with nothing changed, where the turn has ended or passed to another attempt."""
     return db.changed(_CHANGE, ticket._asdict() | columns) == 1
 
 
-def note_run(db: Connection, ticket: Ticket, run_id: str) -> bool:
+def note_run(db: Connection, ticket: TurnFencingToken, run_id: str) -> bool:
     return db.changed(_NOTE_RUN, ticket._asdict() | {"noted": run_id}) == 1
 
 
-def end(db: Connection, ticket: Ticket, state: State, outcome: object, **columns: Any) -> bool:
+def end(db: Connection, ticket: TurnFencingToken, state: TurnStatus, outcome: object, **columns: Any) -> bool:
     return change(db, ticket, state=state, outcome=outcome, report=None, ended_at=time.time(), **columns)
 
 
@@ -101,7 +101,7 @@ def get(db: Connection, turn_id: str) -> Row | None:
     return db.row(_GET, {"turn_id": turn_id})
 
 
-def pass_to(db: Connection, token: FencingToken) -> None:
+def reassign(db: Connection, token: FencingToken) -> None:
     """Give a run's unfinished turns to its new attempt."""
     db.execute(update(turns).where(_OPEN, turns.c.run_id == token.run_id).values(attempt=token.attempt_no))
 
@@ -142,7 +142,7 @@ def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row | None:
     return db.row(select(turns).where(turns.c.owner == owner, turns.c.thread_id == thread_id, named))
 
 
-def given_up(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
+def abandoned_runs(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
     """Those of these upstream runs whose turn has ended."""
     ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_OPEN)
     return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids)))
@@ -157,7 +157,7 @@ def cancel_requests(db: Connection, process: str) -> Sequence[str]:
     return db.scalars(select(turns.c.id).where(_OPEN, turns.c.cancel_requested, turns.c.process == process))
 
 
-def unattended(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row]:
+def orphans(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row]:
     """Return the unfinished turns that nobody will end: their process is lost, or is this one and has dropped them."""
     return [row for row in db.rows(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
 

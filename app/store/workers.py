@@ -16,7 +16,7 @@ _LOOKED_AT = 500
 """Of the pieces that wait, in the search for one whose keys are free."""
 
 
-class Failure(NamedTuple):
+class FailedWork(NamedTuple):
     """Stands in the place of a result."""
 
     error: Exception
@@ -28,7 +28,7 @@ class _Piece(NamedTuple):
     future: asyncio.Future[Any]
 
 
-class Workers(Generic[W]):
+class BatchingThreadPool(Generic[W]):
     """Pieces of work that share a key are done in the order submitted. One without keys shares a key with all.
 
     Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once.
@@ -37,7 +37,7 @@ class Workers(Generic[W]):
     def __init__(
         self, name: str, batch: int, do: Callable[[Sequence[W]], Sequence[Any]], *, heeds_cancel: bool
     ) -> None:
-        """`do` gives a result or a `Failure` for each piece. Nothing is done before `add_threads`."""
+        """`do` gives a result or a `FailedWork` for each piece. Nothing is done before `add_threads`."""
         self._name = name
         self._batch = batch
         self._do = do
@@ -125,7 +125,7 @@ def _settle(futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> N
     for future, result in zip(futures, results, strict=True):
         if future.cancelled():
             continue
-        if isinstance(result, Failure):
+        if isinstance(result, FailedWork):
             # A future refuses to hold a StopIteration.
             future.set_exception(
                 RuntimeError(repr(result.error)) if type(result.error) is StopIteration else result.error

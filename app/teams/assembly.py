@@ -24,7 +24,7 @@ from muster.teams import wording
 from muster.teams.notices import Notices, Team
 
 
-class Assembly:
+class TeamBuilder:
     def __init__(self, settings: Settings, upstream: Upstream, database: Database, store: TurnStore) -> None:
         self._limits = settings.limits
         self._upstream = upstream
@@ -70,7 +70,7 @@ class Assembly:
         """The team that has these threads, and its leader. Any `agent_names` must be its specialists."""
         team = team_of(thread_ids, self._limits.team_agents)
         threads = await self._upstream.threads.get(caller, team.threads.values())
-        marked = (name for name, thread_id in team.threads.items() if is_leaders(threads[thread_id]))
+        marked = (name for name, thread_id in team.threads.items() if is_leader_thread(threads[thread_id]))
         leader = member_of(team, leader or next(marked, DEFAULT_LEADER))
         if agent_names and {*map(name_key, agent_names)} != {*map(name_key, team.without(leader))}:
             raise BadRequest("agent_names and thread_ids name different teams. Give one of the two.")
@@ -144,14 +144,14 @@ def check_size(members: int, limit: int) -> None:
         raise BadRequest(f"A team has at most {limit} agents, leader included, and this one has {members}.")
 
 
-def is_leaders(thread: Thread) -> bool:
+def is_leader_thread(thread: Thread) -> bool:
     return thread.metadata.get("team_role") == "leader"
 
 
 def chosen_model(thread: Thread) -> str | None:
     """The model that `/init` chose for a leader's thread."""
     model = thread.metadata.get("model")
-    return model if isinstance(model, str) and is_leaders(thread) else None
+    return model if isinstance(model, str) and is_leader_thread(thread) else None
 
 
 def _roster(team: Team, leader: str) -> str:

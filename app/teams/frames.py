@@ -10,7 +10,7 @@ import orjson
 
 from app.errors import GatewayError
 from muster import sse
-from muster.messages import Message, ToolCall, ToolResult
+from muster.messages import Message, ToolCallPart, ToolResult
 from muster.run.events import MessageAdded, TextChunk
 from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, as_streamed, text_of
@@ -77,7 +77,7 @@ class FrameDecoder:
     def _start_calls(self) -> None:
         calls, self._calls = self._calls, {}
         for call in calls.values():
-            self._turn.tool_started(call.id, ToolCall(call.id, call.name, call.args))
+            self._turn.tool_started(call.id, ToolCallPart(call.id, call.name, call.args))
 
 
 _FELL_BEHIND = GatewayError(
@@ -90,7 +90,7 @@ def error_frame(error: GatewayError) -> bytes:
     return sse.encode("error", error.frame_data())
 
 
-class Feed:
+class FrameBuffer:
     """A bounded buffer whose writer never waits, so that no reader can hold a turn up."""
 
     def __init__(self, limit_bytes: int) -> None:

@@ -11,10 +11,10 @@ from app.files import attach, keys_to_attach
 from app.store import runs
 from app.store.connection import Connection
 from app.store.runs import FencingToken
-from app.store.turns import Part
-from app.teams.assembly import Assembly, chosen_model, is_leaders, member_of, team_of
+from app.store.turns import TurnRole
+from app.teams.assembly import TeamBuilder, chosen_model, is_leader_thread, member_of, team_of
 from app.teams.single import SingleTurn
-from app.teams.store import Order, Report
+from app.teams.store import RequestedTurn, FailureRecipients
 from app.teams.turns import TurnRunner
 from app.upstream.protocol import Thread, TurnInput
 from muster.context import truncate
@@ -32,7 +32,7 @@ def new_turn_id() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Router:
-    assembly: Assembly
+    assembly: TeamBuilder
     runner: TurnRunner
     capacity: Capacity
     agents: AgentResolver
@@ -74,7 +74,7 @@ class Router:
         turn_id: str,
         model: str | None,
         token: FencingToken | None = None,
-    ) -> Order:
+    ) -> RequestedTurn:
         """`threads` are the team's, by id. Only a leader's order has to wait for anything."""
         team, agent = notices.team, asked.agent
         thread_id, others = team.threads[agent], team.threads_without(agent)
@@ -82,17 +82,17 @@ class Router:
             turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token), team=team
         )
         conversation = threads[thread_id].conversation_id
-        order = Order(caller, given, agent, Part.LEADER, (asked, notices), token=token, conversation_id=conversation)
+        order = RequestedTurn(caller, given, agent, TurnRole.LEADER, (asked, notices), token=token, conversation_id=conversation)
         if not asked.leads:
-            leaders = [other for other in others if is_leaders(threads[other])]
-            report = Report(task=asked.message, thread_ids=leaders or others)
-            return replace(order, part=Part.SPECIALIST, report=report)
+            leaders = [other for other in others if is_leader_thread(threads[other])]
+            report = FailureRecipients(task=asked.message, thread_ids=leaders or others)
+            return replace(order, part=TurnRole.SPECIALIST, report=report)
 
         await self.assembly.ensure_briefed(caller, notices, agent)
         given = replace(given, model=model or chosen_model(threads[thread_id]), leading=True)
         return replace(order, given=given, waits_for=others)
 
 
-def _attach(db: Connection, order: Order, file_ids: Sequence[str]) -> str:
+def _attach(db: Connection, order: RequestedTurn, file_ids: Sequence[str]) -> str:
     attach(db, order.caller.id, conversation_id := runs.conversation_for(db, order.thread_ids), file_ids)
     return conversation_id

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from app.capacity import Capacity
-from app.errors import GatewayError, ShuttingDown, TooMany, presentable
+from app.errors import GatewayError, ShuttingDown, TooMany, public_error
 from app.files import ConversationFiles
 from app.observing import activity, ids, metrics
 from app.store import files, journal, runs, spending, turns
 from app.store.connection import Connection
-from app.teams.frames import Feed, FrameDecoder, encode_frame, error_frame
-from app.teams.store import SINGLE_TURN, Failure, Order
+from app.teams.frames import FrameBuffer, FrameDecoder, encode_frame, error_frame
+from app.teams.store import SINGLE_TURN, TurnFailure, RequestedTurn
 from app.teams.turns import ThreadTurn, TurnRunner
 from app.upstream.protocol import metadata_frame
 from app.workload import Cancelled, Interrupted
@@ -27,7 +27,7 @@ from muster.run.journal import MemoryJournal, Step
 from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import text_of
 from muster.teams.notices import Outcome
-from muster.teams.turns import Ending, TeamTurn
+from muster.teams.turns import TurnResult, TeamTurn
 
 logger = logging.getLogger(__name__)
 
@@ -54,32 +54,32 @@ class _TurnJournal(MemoryJournal):
             try:
                 await runner.database.write_on(self._owner.order.keys, runner.store.put_steps, self._owner.order, steps)
             except Exception as error:
-                self._owner.stop(presentable(error))
+                self._owner.stop(public_error(error))
                 await asyncio.Future()
 
 
 class SingleTurn(ThreadTurn):
-    def __init__(self, runner: TurnRunner, order: Order) -> None:
+    def __init__(self, runner: TurnRunner, order: RequestedTurn) -> None:
         self._journal = _TurnJournal(self)
         message = order.for_team[0].message if order.for_team else text_of(order.given.messages[-1])
         run = RunContext(order.id, self._journal, order.caller.id, cache=False, replaces_text=False)
         spec = TurnSpec(order.agent, message, reserve=None if order.given.leading else NO_RESERVE)
         super().__init__(runner, order, Turn(run, spec, SINGLE_TURN))
-        self.feed = Feed(runner.limits.reader_buffer_bytes)
+        self.feed = FrameBuffer(runner.limits.reader_buffer_bytes)
         self._decided = asyncio.Event()
         self._refusal: GatewayError | None = None
         self._first_frames = bytearray()
         self.turn.begin(order.id)
 
     @classmethod
-    async def start(cls, runner: TurnRunner, capacity: Capacity, order: Order) -> "SingleTurn":
+    async def start(cls, runner: TurnRunner, capacity: Capacity, order: RequestedTurn) -> "SingleTurn":
         """Return the turn once it has a stream. A refusal is raised after the leader has been told of it."""
         try:
             await capacity.admit(order.caller.id)
         except (TooMany, ShuttingDown) as refusal:
             metrics.turns.labels(order.part, "refused").inc()
             if order.report:
-                notice = runner.store.failure_notice(order.id, order.agent, order.report, Failure.of(refusal))
+                notice = runner.store.failure_notice(order.id, order.agent, order.report, TurnFailure.of(refusal))
                 await runner.database.write_on(order.report["thread_ids"], runner.store.post, order.caller.id, [notice])
                 runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
             raise
@@ -120,7 +120,7 @@ class SingleTurn(ThreadTurn):
         self.turn.run.files = ConversationFiles(runner.files, order.caller.id, listed, conversation, order.keys)
         return has_waited
 
-    def last_frame(self, ending: Ending) -> dict[str, Any] | None:
+    def last_frame(self, ending: TurnResult) -> dict[str, Any] | None:
         """A turn that has met no file gets no more than the released fields."""
         frame, turn = super().last_frame(ending), self.turn
         if frame is None or not turn.run.files.listed:
@@ -145,7 +145,7 @@ class SingleTurn(ThreadTurn):
             result = await self._result()
             if isinstance(result, GatewayError):
                 telemetry.note_failure(span, result.phrase)
-        if isinstance(result, Ending):
+        if isinstance(result, TurnResult):
             await threads.flush(order.caller, order.thread_ids)
         else:
             # The upstream may be what has failed, and the reader should not wait for it again.
@@ -154,14 +154,14 @@ class SingleTurn(ThreadTurn):
         self._finish(result)
         # As a cycle, the turn would keep its text until the next garbage collection.
         self._journal.listener = self.turn.on_accept = None
-        if isinstance(result, Ending):
+        if isinstance(result, TurnResult):
             activity.turn_ended(order.part, self.turn, "succeeded", result.answer().value)
         else:
             activity.turn_ended(
                 order.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
             )
 
-    async def _result(self) -> Ending | GatewayError:
+    async def _result(self) -> TurnResult | GatewayError:
         """Return what the reader is to be told. An answer that could not be stored is a failure."""
         database = self.runner.database
         try:
@@ -169,7 +169,7 @@ class SingleTurn(ThreadTurn):
             await database.write_on(self.order.keys, self._succeed, ending)
             return ending
         except Exception as raised:
-            error = presentable(raised)
+            error = public_error(raised)
 
         self._journal.listener = None
         FrameDecoder(self.turn).decode(bytes(self._first_frames))
@@ -177,20 +177,20 @@ class SingleTurn(ThreadTurn):
             await database.write_on(
                 self.order.keys,
                 self._fail,
-                Failure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps),
+                TurnFailure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps),
             )
         except Exception:
             logger.exception("Turn %s stays open until the database is back", self.order.id)
         return error
 
-    def _succeed(self, db: Connection, ending: Ending) -> None:
+    def _succeed(self, db: Connection, ending: TurnResult) -> None:
         if ending.dispatches and self.order.for_team:
             announced = self.order.for_team[1].dispatches(self.order.id, self.order.agent, ending.dispatches)
             ending = replace(ending, notices=announced)
         self.runner.store.succeed(db, self.order, ending, self.last_frame(ending), self.turn.usage)
         self._close_journal(db)
 
-    def _fail(self, db: Connection, failure: Failure) -> None:
+    def _fail(self, db: Connection, failure: TurnFailure) -> None:
         row = turns.get(db, self.order.id)
         if row and row.attempt == self.order.ticket.attempt_no and self.runner.store.fail(db, row, failure):
             self._close_journal(db)
@@ -206,7 +206,7 @@ class SingleTurn(ThreadTurn):
             self.feed.send(metadata_frame)
             self._decided.set()
 
-    def _finish(self, result: Ending | GatewayError) -> None:
+    def _finish(self, result: TurnResult | GatewayError) -> None:
         has_stream = self._decided.is_set()
         # First, so that whatever fails below, nobody is left waiting.
         self._decided.set()
@@ -221,7 +221,7 @@ class SingleTurn(ThreadTurn):
                 last_frame = self.last_frame(result)
                 self.feed.close(*self.closing_frames, sse.encode(None, last_frame) if last_frame else b"")
         except Exception as error:
-            self.feed.close(error_frame(presentable(error)))
+            self.feed.close(error_frame(public_error(error)))
 
 
 def _files_on(db: Connection, thread_id: str) -> list[FileInfo]:

@@ -10,15 +10,15 @@ from app.auth.caller import Caller
 from app.errors import GatewayError
 from app.store import inbox, journal, threads, turns
 from app.store.connection import Connection, Row
-from app.store.messages import Quotable
+from app.store.messages import StoredAnswer
 from app.store.runs import FencingToken
-from app.store.turns import Part, State, Ticket
-from app.upstream.protocol import Earlier, Threads, TurnInput, UnknownThread, owned
+from app.store.turns import TurnRole, TurnStatus, TurnFencingToken
+from app.upstream.protocol import PreviousAttempt, Threads, TurnInput, UnknownThread, owned
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster.run.journal import Step, recorded_messages
 from muster.teams.messages import ThreadMessage, for_thread
 from muster.teams.notices import Notice, Notices, failure_message
-from muster.teams.turns import Ending, TeamTurn
+from muster.teams.turns import TurnResult, TeamTurn
 from muster.teams.wording import WORDING, Wording
 from muster.usage import Usage
 
@@ -32,7 +32,7 @@ class Superseded(Interrupted):
         super().__init__("This turn's thread was deleted, or the turn was given up for lost. Its answer was not kept.")
 
 
-class Report(TypedDict):
+class FailureRecipients(TypedDict):
     """Whom to tell if a specialist's turn fails. It is stored with the turn, so that it outlives the process."""
 
     task: str
@@ -40,18 +40,18 @@ class Report(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RequestedTurn:
     """A turn that has been asked for."""
 
     caller: Caller
     given: TurnInput
     agent: str
-    part: Part
+    part: TurnRole
     for_team: tuple[TeamTurn, Notices] | None = None
     """None for a plain turn, which has no team."""
     waits_for: Sequence[str] = ()
     """Threads whose turns now in flight must end first."""
-    report: Report | None = None
+    report: FailureRecipients | None = None
     token: FencingToken | None = None
     """The fencing token of the parent run. None for a single turn."""
     conversation_id: str | None = None
@@ -76,12 +76,12 @@ class Order:
         return [*self.thread_ids, self.token.run_id] if self.token else self.thread_ids
 
     @property
-    def ticket(self) -> Ticket:
-        return Ticket(self.id, self.token.attempt_no if self.token else 1)
+    def ticket(self) -> TurnFencingToken:
+        return TurnFencingToken(self.id, self.token.attempt_no if self.token else 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class TurnFailure:
     """How a turn has failed, and what it had done by then."""
 
     error: str
@@ -92,7 +92,7 @@ class Failure:
     language: str | None = None
 
     @classmethod
-    def of(cls, error: GatewayError, **more: Any) -> "Failure":
+    def of(cls, error: GatewayError, **more: Any) -> "TurnFailure":
         return cls(error.phrase, str(error), **more)
 
 
@@ -111,13 +111,13 @@ class TurnStore:
         owner: str,
         notices: Sequence[Notice],
         freed: Collection[str] = (),
-        answer: Quotable | None = None,
+        answer: StoredAnswer | None = None,
     ) -> None:
         """Store notices, and deliver them to every idle thread. `freed` threads get what was held back for them."""
         if recipients := inbox.post(db, owner, notices, answer) | set(freed):
             self._threads.deliver(db, owner, recipients)
 
-    def enqueue(self, db: Connection, order: Order) -> tuple[str | None, Earlier | None]:
+    def enqueue(self, db: Connection, order: RequestedTurn) -> tuple[str | None, PreviousAttempt | None]:
         """Add the turn, and give it its thread if it can have it.
 
         Returns a turn that it must wait for, if any, and the earlier attempt that held the thread, if there was one.
@@ -126,11 +126,11 @@ class TurnStore:
             owned(order.caller.id, order.thread_ids, threads.find(db, order.thread_ids))
         if order.token and (row := turns.get(db, order.id)):  # It keeps the place that it had.
             turns.change(
-                db, order.ticket, process=self._process, state=State.WAITING if row.state == State.PAUSED else row.state
+                db, order.ticket, process=self._process, state=TurnStatus.WAITING if row.state == TurnStatus.PAUSED else row.state
             )
-            return self.advance(db, order), Earlier(row.upstream_run_id) if row.state == State.RUNNING else None
+            return self.advance(db, order), PreviousAttempt(row.upstream_run_id) if row.state == TurnStatus.RUNNING else None
 
-        state, blocker = _standing(db, order, State.WAITING, seq=None)
+        state, blocker = _standing(db, order, TurnStatus.WAITING, seq=None)
         turns.add(
             db,
             order.ticket,
@@ -145,12 +145,12 @@ class TurnStore:
         )
         return blocker, None
 
-    def advance(self, db: Connection, order: Order) -> str | None:
+    def advance(self, db: Connection, order: RequestedTurn) -> str | None:
         """Give a waiting turn its thread if it can have it now. Otherwise returns a turn that it must wait for."""
         own = next((row for row in turns.in_flight(db, [order.thread_id]) if row.id == order.id), None)
         if own is None:
             raise Superseded
-        if own.state == State.RUNNING:
+        if own.state == TurnStatus.RUNNING:
             return None
         state, blocker = _standing(db, order, own.state, own.seq)
         if state != own.state and not turns.change(db, order.ticket, state=state):
@@ -158,7 +158,7 @@ class TurnStore:
         return blocker
 
     def accept(
-        self, db: Connection, order: Order, run_id: str, messages: Sequence[ThreadMessage], notices: Sequence[Notice]
+        self, db: Connection, order: RequestedTurn, run_id: str, messages: Sequence[ThreadMessage], notices: Sequence[Notice]
     ) -> None:
         """Store the input that the upstream has accepted as that run."""
         if not turns.note_run(db, order.ticket, run_id):
@@ -167,41 +167,41 @@ class TurnStore:
         self._threads.record(db, order.caller.id, order.thread_id, messages)
         self.post(db, order.caller.id, notices)
 
-    def keep(self, db: Connection, order: Order, messages: Sequence[ThreadMessage]) -> None:
+    def keep(self, db: Connection, order: RequestedTurn, messages: Sequence[ThreadMessage]) -> None:
         """Store a leader's answer that is to be corrected."""
         self._change(db, order, upstream_run_id=None)
         self._threads.record(db, order.caller.id, order.thread_id, messages)
 
-    def put_steps(self, db: Connection, order: Order, steps: Mapping[str, Step]) -> None:
+    def put_steps(self, db: Connection, order: RequestedTurn, steps: Mapping[str, Step]) -> None:
         """Store steps of a single turn. A run's journal stores those of its turns."""
         self._change(db, order, seen_at=time.time())
         journal.put_steps(db, order.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
 
-    def pause(self, db: Connection, order: Order, steps: Mapping[str, Step]) -> None:
+    def pause(self, db: Connection, order: RequestedTurn, steps: Mapping[str, Step]) -> None:
         """Other turns may use the thread meanwhile. They see its task, so they must see what it has done too."""
-        self._change(db, order, state=State.PAUSED)
+        self._change(db, order, state=TurnStatus.PAUSED)
         self._threads.record(
             db, order.caller.id, order.thread_id, [for_thread(*each) for each in recorded_messages(steps, paused=True)]
         )
         self.post(db, order.caller.id, (), freed=[order.thread_id])
 
-    def succeed(self, db: Connection, order: Order, ending: Ending, last_frame: object, usage: Usage) -> None:
-        if not turns.end(db, order.ticket, State.SUCCEEDED, last_frame, usage=asdict(usage)):
+    def succeed(self, db: Connection, order: RequestedTurn, ending: TurnResult, last_frame: object, usage: Usage) -> None:
+        if not turns.end(db, order.ticket, TurnStatus.SUCCEEDED, last_frame, usage=asdict(usage)):
             raise Superseded
         answer = self._threads.record(db, order.caller.id, order.thread_id, ending.outcome.messages)
         self.post(db, order.caller.id, ending.notices, [order.thread_id], answer)
 
-    def fail(self, db: Connection, row: Row, failure: Failure) -> bool:
+    def fail(self, db: Connection, row: Row, failure: TurnFailure) -> bool:
         """End a turn. Its finished tool calls stay in its thread. False where it had ended already."""
-        state = State.CANCELLED if failure.error == Cancelled.phrase else State.FAILED
+        state = TurnStatus.CANCELLED if failure.error == Cancelled.phrase else TurnStatus.FAILED
         kept = {"usage": asdict(failure.usage), "progress": {"text": failure.text} if failure.text else None}
         if not turns.end(
-            db, Ticket(row.id, row.attempt), state, {"error": failure.error, "message": failure.detail}, **kept
+            db, TurnFencingToken(row.id, row.attempt), state, {"error": failure.error, "message": failure.detail}, **kept
         ):
             return False
 
         messages = [for_thread(*each) for each in recorded_messages(failure.steps)]
-        if row.state == State.RUNNING:
+        if row.state == TurnStatus.RUNNING:
             with suppress(UnknownThread):
                 self._threads.record(db, row.owner, row.thread_id, messages)
         else:  # Another turn may hold the thread.
@@ -212,32 +212,32 @@ class TurnStore:
 
     def fail_unattended(self, db: Connection, since: float, ours: Collection[str]) -> list[Row]:
         """Fail the turns that nobody will end, and return them. `ours` are those that this process has."""
-        lost = turns.unattended(db, since, self._process, ours)
+        lost = turns.orphans(db, since, self._process, ours)
         for row in lost:
-            self.fail(db, row, Failure.of(_LOST, steps=journal.steps(db, row.id)[SINGLE_TURN]))
+            self.fail(db, row, TurnFailure.of(_LOST, steps=journal.steps(db, row.id)[SINGLE_TURN]))
             journal.drop_steps(db, row.id)
         return lost
 
-    def failure_notice(self, source: str, agent: str, report: Report, failure: Failure) -> Notice:
+    def failure_notice(self, source: str, agent: str, report: FailureRecipients, failure: TurnFailure) -> Notice:
         message = failure_message(
             self.words(failure.language), source, agent, report["task"], failure.detail, failure.steps
         )
         return Notice(message, report["thread_ids"])
 
-    def _change(self, db: Connection, order: Order, **columns: Any) -> None:
+    def _change(self, db: Connection, order: RequestedTurn, **columns: Any) -> None:
         if not turns.change(db, order.ticket, **columns):
             raise Superseded
 
 
-def _standing(db: Connection, order: Order, state: State, seq: int | None) -> tuple[State, str | None]:
+def _standing(db: Connection, order: RequestedTurn, state: TurnStatus, seq: int | None) -> tuple[TurnStatus, str | None]:
     """The state that a turn at place `seq` may now have, and the last of the turns in its way.
 
     It waits only for turns that came before it or are running, so no two can wait for each other.
     """
-    rows = turns.in_flight(db, [order.thread_id, *(order.waits_for if state == State.WAITING else ())])
+    rows = turns.in_flight(db, [order.thread_id, *(order.waits_for if state == TurnStatus.WAITING else ())])
     earlier = [row for row in rows if seq is None or row.seq < seq]
     if team := [row for row in earlier if row.thread_id != order.thread_id]:
-        return State.WAITING, team[-1].id
-    ahead = [row for row in rows if row.thread_id == order.thread_id and row.state == State.RUNNING]
-    ahead += [row for row in earlier if row.state == State.QUEUED]
-    return (State.QUEUED, ahead[-1].id) if ahead else (State.RUNNING, None)
+        return TurnStatus.WAITING, team[-1].id
+    ahead = [row for row in rows if row.thread_id == order.thread_id and row.state == TurnStatus.RUNNING]
+    ahead += [row for row in earlier if row.state == TurnStatus.QUEUED]
+    return (TurnStatus.QUEUED, ahead[-1].id) if ahead else (TurnStatus.RUNNING, None)

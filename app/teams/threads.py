@@ -9,9 +9,9 @@ from app.capacity import Capacity
 from app.errors import Conflict, NotFound, UpstreamError
 from app.store import briefings, inbox, turns
 from app.store.connection import Connection, Row
-from app.store.turns import Part, State
+from app.store.turns import TurnRole, TurnStatus
 from app.teams.single import SingleTurn
-from app.teams.store import Order
+from app.teams.store import RequestedTurn
 from app.teams.turns import TurnRunner
 from app.upstream.protocol import Thread, TurnInput
 from muster.teams.messages import ThreadMessage
@@ -68,7 +68,7 @@ class ThreadAccess:
             raise UnknownAgent(given.agent)
         if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
-        order = Order(caller, given, given.agent, Part.PLAIN, conversation_id=thread.conversation_id)
+        order = RequestedTurn(caller, given, given.agent, TurnRole.PLAIN, conversation_id=thread.conversation_id)
         return await SingleTurn.start(self._runner, self._capacity, order)
 
     async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row:
@@ -81,11 +81,11 @@ class ThreadAccess:
 
     async def cancel_turn(self, caller: Caller, thread_id: str, run_id: str, *, wait: bool) -> None:
         row = await self.find_turn(caller, thread_id, run_id)
-        if row.state in (State.SUCCEEDED, State.FAILED):
+        if row.state in (TurnStatus.SUCCEEDED, TurnStatus.FAILED):
             raise Conflict(
                 f"Run {run_id!r} has already {row.state}, and cannot be cancelled.", phrase="not cancellable"
             )
-        if row.state == State.PAUSED:
+        if row.state == TurnStatus.PAUSED:
             detail = f"This turn waits for its provider or for a person. Cancel its whole run, {row.run_id}."
             raise Conflict(detail, phrase="not cancellable")
         await self._runner.cancel(row.id)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from app.errors import GatewayError, ShuttingDown, UpstreamError, presentable
-from app.files import Files
+from app.errors import GatewayError, ShuttingDown, UpstreamError, public_error
+from app.files import FileService
 from app.heartbeat import Heartbeat
 from app.observing import ids
 from app.periodic import every
@@ -17,13 +17,13 @@ from app.settings import Limits
 from app.store import briefings, turns
 from app.store.connection import Connection
 from app.store.database import Database
-from app.teams.store import Order, TurnStore
-from app.upstream.protocol import Earlier, Upstream, UpstreamOutcome
-from app.workload import Cancelled, HandedOver, Stopper, Workload
+from app.teams.store import RequestedTurn, TurnStore
+from app.upstream.protocol import PreviousAttempt, Upstream, UpstreamOutcome
+from app.workload import Cancelled, HandedOver, CancelScope, Workload
 from muster import telemetry
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams.notices import Outcome
-from muster.teams.turns import Ending, Exchange, InvalidDispatch, TeamTurn, take_team_turn
+from muster.teams.turns import TurnResult, Exchange, InvalidDispatch, TeamTurn, take_team_turn
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class TurnRunner:
         heartbeat: Heartbeat,
         store: TurnStore,
         upstream: Upstream,
-        files: Files,
+        files: FileService,
     ) -> None:
         self.limits = limits
         self.database = database
@@ -85,7 +85,7 @@ class TurnRunner:
         for turn_id in await self.database.read(turns.cancel_requests, heartbeat.id) if self.in_flight else ():
             if turn := self.in_flight.get(turn_id):
                 turn.stop(Cancelled(_CANCELLED))
-        lost = await self.database.read(turns.unattended, heartbeat.since, heartbeat.id, set(self.in_flight))
+        lost = await self.database.read(turns.orphans, heartbeat.since, heartbeat.id, set(self.in_flight))
         if lost and heartbeat.is_steady:
             for row in await self.database.write(self.store.fail_unattended, heartbeat.since, set(self.in_flight)):
                 self.upstream.threads.abandon(row.owner, row.thread_id)
@@ -94,14 +94,14 @@ class TurnRunner:
 class ThreadTurn(ABC):
     """A turn in flight in this process. It is the `HeldThread` of the team's logic, and the `Relay` of its upstream."""
 
-    def __init__(self, runner: TurnRunner, order: Order, turn: Turn) -> None:
+    def __init__(self, runner: TurnRunner, order: RequestedTurn, turn: Turn) -> None:
         self.runner = runner
         self.order = order
         self.turn = turn
         self.released = asyncio.Event()
         self.closing_frames: Sequence[bytes] = ()
-        self._stopper = Stopper()
-        self._earlier: Earlier | None = None
+        self._stopper = CancelScope()
+        self._earlier: PreviousAttempt | None = None
         self._exchange = Exchange(order.id, order.given.messages)
         runner.in_flight[order.id] = self
 
@@ -115,11 +115,11 @@ class ThreadTurn(ABC):
             del self.runner.in_flight[self.order.id]
         self.released.set()
 
-    async def play(self) -> Ending:
+    async def play(self) -> TurnResult:
         """Wait for the thread, and have the agent answer. Raises `GatewayError` or `ProviderOutage`."""
         order = self.order
         telemetry.describe({"gen_ai.conversation.id": order.thread_id, "muster.turn.id": order.id})
-        with ids.meanwhile(turn=order.id):
+        with ids.bound(turn=order.id):
             try:
                 async with self._stopper.stoppable():
                     await self.take_place()
@@ -131,9 +131,9 @@ class ThreadTurn(ABC):
             except InvalidDispatch as error:
                 raise UpstreamError(str(error), phrase=error.phrase) from None
             except Exception as error:
-                raise self._stopper.reason or presentable(error) from None
+                raise self._stopper.reason or public_error(error) from None
 
-    def last_frame(self, ending: Ending) -> dict[str, Any] | None:
+    def last_frame(self, ending: TurnResult) -> dict[str, Any] | None:
         """A plain turn has none."""
         if not self.order.for_team:
             return None
@@ -199,13 +199,13 @@ class ThreadTurn(ABC):
             blocker = await self.write(partial(runner.store.advance, order=self.order))
         return has_waited
 
-    async def _answer(self) -> Ending:
+    async def _answer(self) -> TurnResult:
         limits = self.runner.limits
         self.turn.watch.start()
         limit = asyncio.get_running_loop().call_later(limits.turn_seconds, self._time_out)
         try:
             if not self.order.for_team:
-                return Ending(await self.send(self._exchange))
+                return TurnResult(await self.send(self._exchange))
             asked, notices = self.order.for_team
             asked = await self.for_leader(asked) if asked.leads else asked
             return await take_team_turn(self, notices, asked, self.turn, limits.plan_tasks)

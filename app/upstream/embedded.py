@@ -16,13 +16,13 @@ from app.store import inbox, threads
 from app.store import messages as bodies
 from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
-from app.store.messages import Quotable
+from app.store.messages import StoredAnswer
 from app.store.summaries import StoredSummaries
 from app.store.thread_cache import StoredThread, ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,
-    Relay,
+    TurnSink,
     Thread,
     ThreadFilter,
     TurnInput,
@@ -40,7 +40,7 @@ from muster.exceptions import AgentError, ConfigError, ProviderError
 from muster.messages import ORCHESTRATION
 from muster.run.turn import ProviderOutage, Turn
 from muster.security import error_text, masked
-from muster.teams.context import Setting
+from muster.teams.context import PromptSources
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Outcome, Team
 from muster.teams.prompts import Member
@@ -61,7 +61,7 @@ class EmbeddedUpstream:
     def running(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: TurnSink) -> UpstreamOutcome:
         agent = await self._agents.for_thread(caller, turn.agent, turn.model, leads=turn.leading)
         thread = await self.threads.cached.read(caller.id, turn.thread_id, of_leader=turn.leading)
         history, prompted = thread.messages, [*turn.messages, *filter(None, [turn.instruction])]
@@ -86,18 +86,18 @@ class EmbeddedUpstream:
             closing_frames=[*values, END_FRAME],
         )
 
-    async def _setting(self, caller: Caller, turn: TurnInput, leader: str) -> Setting:
+    async def _setting(self, caller: Caller, turn: TurnInput, leader: str) -> PromptSources:
         team = turn.team or Team({})
         if turn.leading:
             specialists = [name for name, thread_id in team.threads.items() if thread_id != turn.thread_id]
             summaries = StoredSummaries(self._database, caller.id, turn.thread_id)
-            return Setting(summaries, specialists, members=partial(self._members, caller, specialists))
+            return PromptSources(summaries, specialists, members=partial(self._members, caller, specialists))
         led_id = team.threads.get(leader, turn.thread_id)
         summaries = StoredSummaries(self._database, caller.id, turn.thread_id, led_id)
         if led_id == turn.thread_id:
-            return Setting(summaries, leaders_thread=() if turn.team else None)
+            return PromptSources(summaries, leaders_thread=() if turn.team else None)
         led = await self.threads.cached.read(caller.id, led_id, of_leader=True)
-        return Setting(summaries, team.without(leader), led.without_waiting(led.messages))
+        return PromptSources(summaries, team.without(leader), led.without_waiting(led.messages))
 
     async def _members(self, caller: Caller, names: Sequence[str]) -> list[Member]:
         profiles = await self.catalog.specialists(caller, list(map(name_key, names)))
@@ -132,7 +132,7 @@ async def answer(
     new: Sequence[ThreadMessage],
     given: TurnInput,
     turn: Turn,
-    setting: Setting | None = None,
+    setting: PromptSources | None = None,
 ) -> Outcome:
     """Have an agent answer on a thread, here or in our LangGraph graph. Raises `UpstreamError` or `ProviderOutage`."""
     skill = settings.skills[ORCHESTRATION].body if given.leading else None
@@ -212,14 +212,14 @@ class EmbeddedThreads:
         await self._database.write_on([thread_id, DELETIONS], remove)
         self.cached.forget(thread_id)
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> StoredAnswer | None:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
         if not threads.append(db, placements):
             # Either some id was there already, or the thread was deleted as the turn began.
             owned(owner, [thread_id], threads.find(db, [thread_id]))
             return None
         text = messages[-1]["content"] if messages else None
-        return Quotable(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
+        return StoredAnswer(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))

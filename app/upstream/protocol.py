@@ -12,7 +12,7 @@ from app.auth.directory import Directory
 from app.errors import BadRequest, NotFound
 from app.settings import Settings, name_key
 from app.store.connection import Connection, Row
-from app.store.messages import Quotable
+from app.store.messages import StoredAnswer
 from muster import sse
 from muster.messages import ORCHESTRATION
 from muster.run.turn import Turn
@@ -55,7 +55,7 @@ class ThreadFilter:
         return is_allowed and self.metadata.items() <= thread.metadata.items()
 
 
-class Earlier(NamedTuple):
+class PreviousAttempt(NamedTuple):
     """An attempt at the same turn, by a process that has stopped."""
 
     run_id: str | None
@@ -78,7 +78,7 @@ class TurnInput:
     sends_values: bool = True
     in_run: bool = False
     """A run may give the same messages again, and they are then still what the agent is to answer."""
-    earlier: Earlier | None = None
+    earlier: PreviousAttempt | None = None
     """Its run is joined, where the upstream has it."""
     team: Team | None = None
     """None for a plain turn."""
@@ -103,7 +103,7 @@ class Finding(NamedTuple):
     text: str
 
 
-class Relay(Protocol):
+class TurnSink(Protocol):
     """Takes a turn's output as it happens."""
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
@@ -163,7 +163,7 @@ class Threads(Protocol):
 
     async def delete(self, caller: Caller, thread_id: str) -> None: ...
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
+    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> StoredAnswer | None:
         """Store a turn's own messages, unless the upstream has done so itself. Returns the last, where it is ours."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
@@ -196,7 +196,7 @@ class Upstream(Protocol):
     def running(self) -> AbstractAsyncContextManager[object]:
         """Meanwhile, it does its background work."""
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: TurnSink) -> UpstreamOutcome:
         """Run one turn on a thread that the caller holds. Cancelling this stops the turn."""
 
     async def check_ready(self) -> None:

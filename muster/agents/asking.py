@@ -7,7 +7,7 @@ from typing import Any
 
 from muster.agents.backend import Prompt
 from muster.agents.files import with_images
-from muster.agents.shaping import shape, without_images
+from muster.agents.shaping import normalize_history, without_images
 from muster.agents.skills import Skill, introduce
 from muster.agents.window import prompt_room, size_of
 from muster.cache import ResponseCache
@@ -24,12 +24,12 @@ from muster.usage import estimate_tokens
 _MAX_SHORTENINGS = 4
 
 
-class StartAgain(Exception):
+class RestartTurn(Exception):
     """A model has failed with half a reply written. The turn begins again, so that a fallback's text replaces it."""
 
 
 @dataclass(slots=True)
-class Asking:
+class ModelCaller:
     """The model calls of one turn."""
 
     client: ModelClient
@@ -61,7 +61,7 @@ class Asking:
                     if not (untried and self.turn.run.replaces_text):
                         raise
                     self.broke_off += (config,)
-                    raise StartAgain from None
+                    raise RestartTurn from None
                 failures.append(error)
         reason = f"Model {self.models[0].name!r} and its fallbacks have failed. {' '.join(map(str, failures))}"
         if outages := [error.outage for error in failures if isinstance(error, ProviderOutage)]:
@@ -70,7 +70,7 @@ class Asking:
 
     async def aside(self, system_prompt: str, messages: Sequence[Message]) -> str:
         """Return the model's text for a request of Muster's own. No reader of the turn sees it."""
-        plain = Asking(self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn)
+        plain = ModelCaller(self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn)
         held, self.turn.holds_text = self.turn.holds_text, True
         try:
             return (await plain.reply(messages, ())).message.text
@@ -148,14 +148,14 @@ class Asking:
         config, experience = model.config, self.client.experience(model.config)
         schemas = estimate_tokens(str(tools)) if self.needs_tools or self.own_tools or self.prompt.answer_tool else 0
         most, tries = experience.longest_prompt, 0
-        messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
+        messages = normalize_history(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
         while True:
             try:
                 reply = await model.complete(Request(messages, tools, response_format=reply_format), self.turn)
             except ContextOverflow as overflow:
                 refused, tries = size_of(messages), tries + 1
                 most = int((refused + schemas) * overflow.share_that_fits)
-                messages = shape(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
+                messages = normalize_history(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
                 if tries > _MAX_SHORTENINGS or size_of(messages) >= refused:
                     raise ProviderError(
                         f"{overflow} Shorten the message, or use a model with a larger window."

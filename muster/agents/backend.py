@@ -12,11 +12,11 @@ from muster.agents.files import with_files
 from muster.blocking import call_either
 from muster.context import keep_end
 from muster.exceptions import error_in
-from muster.messages import Keep, Message, Tool
+from muster.messages import TrimPriority, Message, Tool
 from muster.plain_json import without_surrogates
 from muster.run.context import RunContext
 from muster.run.turn import Answer, Turn, TurnSpec
-from muster.tools.toolbox import Offer
+from muster.tools.toolbox import AvailableTool
 from muster.usage import Usage
 
 ChatMessages = Iterable[Mapping[str, Any]]
@@ -63,7 +63,7 @@ class Prompt:
     """The last message before it was made text, if it came from Python. A handler gets this."""
     builder: PromptBuilder | None = None
     """Given in place of `messages`. It sets the fields below."""
-    tools: Sequence[Offer] = ()
+    tools: Sequence[AvailableTool] = ()
     """Muster's own, for this turn."""
     offers_ending_tool: bool = True
     """A call of that tool ends the turn even where it was not offered."""
@@ -76,9 +76,9 @@ class Prompt:
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":
         # What the agent is told bears on its task, where what others said can go if the window is full.
         given = map(Message.from_chat, context or ())
-        earlier = [replace(each, keep=Keep.IN_PART) if each.role == "user" else each for each in given]
+        earlier = [replace(each, keep=TrimPriority.IN_PART) if each.role == "user" else each for each in given]
         return cls(
-            [*earlier, Message.of("user", str(message), keep=Keep.ALWAYS)], verbatim=verbatim, original=(message,)
+            [*earlier, Message.of("user", str(message), keep=TrimPriority.ALWAYS)], verbatim=verbatim, original=(message,)
         )
 
     def as_text(self, added: Sequence[Message], *, with_context: bool = True) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from muster.agents.a2a import A2ABackend
 from muster.agents.agent import Agent
 from muster.agents.backend import Backend, Prompt
-from muster.agents.fallback import FallbackAgent, ends_of
+from muster.agents.fallback import FallbackAgent, leaf_agents
 from muster.agents.kinds import PROVIDER_KINDS, UNINTENDED_MOCK, AgentConfig
 from muster.agents.skills import Skill
 from muster.exceptions import AgentError, ConfigError
@@ -43,7 +43,7 @@ class _Delegate(Agent):
 
 
 @dataclass(frozen=True, slots=True)
-class Builder:
+class AgentBuilder:
     """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
 
     models: Sequence[ModelConfig] = ()
@@ -89,7 +89,7 @@ class Builder:
             except ConfigError as error:
                 if not self.lenient:
                     raise
-                built[name] = failing(name, error)
+                built[name] = failing_agent(name, error)
         return built[name]
 
     def build(self, config: AgentConfig, named: Named = lambda name: None) -> Agent:
@@ -123,7 +123,7 @@ class Builder:
                 raise ConfigError(f"Fallback {config.name!r} has {each!r} in its backends, and no agent has that name.")
             backends.append(found)
         chain = FallbackAgent(config.name, backends, **labels)
-        if len(ends_of(chain)) > MAX_CHAIN:
+        if len(leaf_agents(chain)) > MAX_CHAIN:
             raise ConfigError(f"Fallback {config.name!r} has more than {MAX_CHAIN} backends in all. Remove some.")
         return chain
 
@@ -154,7 +154,7 @@ class Builder:
         }
 
 
-def failing(name: str, cause: ConfigError) -> Agent:
+def failing_agent(name: str, cause: ConfigError) -> Agent:
     """Stands in for an agent that cannot be built."""
     message = f"Agent {name!r} cannot be used. {cause}"
 

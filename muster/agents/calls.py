@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from muster.loose_json import read_values
-from muster.messages import ORCHESTRATION, Reply, ToolCall
+from muster.messages import ORCHESTRATION, Reply, ToolCallPart
 from muster.models.reply import with_own_ids
 
 # How model families open a call. A server whose parser has missed it passes this on as text.
@@ -43,20 +43,20 @@ _MAX_CHARS = 200_000
 """Of markup that is parsed. A longer one is sent back to be made properly."""
 
 
-def as_meant(reply: Reply, offered: Collection[str]) -> Reply:
+def repair_tool_calls(reply: Reply, offered: Collection[str]) -> Reply:
     """A call that cannot be read whole keeps its text as its arguments. It then fails, and the model tries again."""
     message = reply.message
     if calls := message.tool_calls:
         if all(call.name in offered for call in calls):
             return reply
         parts = (
-            replace(part, name=_name_among(part.name, offered)) if isinstance(part, ToolCall) else part
+            replace(part, name=_name_among(part.name, offered)) if isinstance(part, ToolCallPart) else part
             for part in message.parts
         )
         return replace(reply, message=replace(message, parts=tuple(parts)))
     text = message.text
     if len(text) < _MAX_CHARS and (python := _PYTHON_CALL.fullmatch(text)) and python["name"] in offered:
-        start, calls = 0, (ToolCall("", python["name"], text),)
+        start, calls = 0, (ToolCallPart("", python["name"], text),)
     elif (marked := markup_in(text)) is not None:
         start, calls = marked, _marked_calls(text[marked:], offered, is_all=not text[:marked].strip())
     elif (bare := _first_unquoted(_JSON_CALL, text)) is not None:
@@ -98,26 +98,26 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name).strip("_").lower()
 
 
-def _marked_calls(markup: str, offered: Collection[str], *, is_all: bool) -> tuple[ToolCall, ...]:
+def _marked_calls(markup: str, offered: Collection[str], *, is_all: bool) -> tuple[ToolCallPart, ...]:
     names = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, offered))})(?![\w-])")
     for found in (_named_in_json(markup), _named_before_arguments(markup, names)) if len(markup) < _MAX_CHARS else ():
         with suppress(ValueError):
             if read := list(islice(found, _MAX_CALLS)):
-                return tuple(ToolCall("", _name_among(name, offered), arguments) for name, arguments in read)
+                return tuple(ToolCallPart("", _name_among(name, offered), arguments) for name, arguments in read)
     # An answer that only speaks of the markup goes on in words, where a call goes on with a name or with JSON.
     head = _TAGS.sub("", markup[:300]).lstrip(' \n["')
     if is_all or head.startswith(("{", "print(")) or names.match(head):
-        return (ToolCall("", named[0] if (named := names.search(markup)) else "", markup),)
+        return (ToolCallPart("", named[0] if (named := names.search(markup)) else "", markup),)
     return ()
 
 
-def _bare_calls(text: str, offered: Collection[str], *, is_all: bool) -> tuple[ToolCall, ...]:
+def _bare_calls(text: str, offered: Collection[str], *, is_all: bool) -> tuple[ToolCallPart, ...]:
     """JSON without markup may as well be the answer. After other words it is never run, as it may be an example."""
     with suppress(ValueError):
         read = list(islice(_named_in_json(text[:_MAX_CHARS], needs_arguments=True), _MAX_CALLS))
         if all(name in offered for name, _ in read) and (is_all or not text.startswith("`")):
             return tuple(
-                ToolCall("", name, arguments if is_all else f"In the text: {arguments}") for name, arguments in read
+                ToolCallPart("", name, arguments if is_all else f"In the text: {arguments}") for name, arguments in read
             )
     return ()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from muster.agents.agent import Agent
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.agents.kinds import AgentConfig
 from muster.exceptions import ConfigError
 from muster.validation import validated
@@ -25,4 +25,4 @@ class AgentFactory:
     @staticmethod
     def from_configs(configs: Iterable[Mapping[str, Any]]) -> list[Agent]:
         """A fallback among them may name the others as its backends."""
-        return Builder().build_all(validated(AgentConfig, config, ConfigError) for config in configs)
+        return AgentBuilder().build_all(validated(AgentConfig, config, ConfigError) for config in configs)

@@ -31,10 +31,10 @@ class FallbackAgent(Agent):
         return _Chain(self.name, self.backends)
 
 
-def ends_of(agent: Agent) -> list[Agent]:
+def leaf_agents(agent: Agent) -> list[Agent]:
     """The agents that may do `agent`'s work: itself, or those at the ends of its chains."""
     if isinstance(agent, FallbackAgent):
-        return [end for backend in agent.backends for end in ends_of(backend)]
+        return [end for backend in agent.backends for end in leaf_agents(backend)]
     return [agent]
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from muster.files import text
 from muster.files.reading import FileError, FileInfo, clean_name, suffix_of
 from muster.files.store import File, FileStore
-from muster.messages import Attachment, Image, Keep, Message, Tool
+from muster.messages import Attachment, Image, TrimPriority, Message, Tool
 from muster.plain_json import as_json
 from muster.run.turn import Turn
-from muster.tools.toolbox import Dialog, Offer, ToolContext, ToolFailed, ToolOutput
+from muster.tools.toolbox import Dialog, AvailableTool, ToolContext, ToolFailed, ToolOutput
 
 _MAX_SMALL_BYTES = 12_000
 """Of text in a file that goes into the prompt whole."""
@@ -91,7 +91,7 @@ async def with_files(messages: Sequence[Message], turn: Turn, window: int) -> Se
     opening = await shown_files(turn, given, min(MAX_PROMPT_BYTES, window * 3 // 4))
     made = [f"- {_quoted(name)}, by {file.agent}: {_about(file)}" for name, file in named.items() if file.agent]
     produced = "\n".join(["The team has produced these files so far:", *made])
-    listing = [Message.of("user", produced, keep=Keep.IN_PART)] if made else []
+    listing = [Message.of("user", produced, keep=TrimPriority.IN_PART)] if made else []
     return [*opening, *messages[:-1], *listing, *messages[-1:]]
 
 
@@ -119,10 +119,10 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         listed.append(f"- {_quoted(name)}: {_about(file)}" + " Only its start is below." * bool(body and not is_whole))
         room, room_for_list = room - len(body.encode()), room_for_list - len(listed[-1].encode())
         if body:
-            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=Keep.IN_PART))
+            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=TrimPriority.IN_PART))
         elif file.is_image:
-            shown.append(Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=Keep.IN_PART))
-    listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=Keep.ALWAYS)
+            shown.append(Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.IN_PART))
+    listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=TrimPriority.ALWAYS)
     return [listing, *reversed(shown)] if files else []
 
 
@@ -163,7 +163,7 @@ async def with_images(
                 message = replace(message, parts=(*message.parts, shown))
         shaped.append(message)
         if of_results and not (following and following.role == "tool"):
-            shaped.append(Message.of("user", "The images from those results:", *of_results, keep=Keep.IN_PART))
+            shaped.append(Message.of("user", "The images from those results:", *of_results, keep=TrimPriority.IN_PART))
             of_results = []
     return shaped
 
@@ -194,9 +194,9 @@ class FileTools:
     warnings: list[str]
     """Those of the turn."""
 
-    def offers(self, *, writes: bool) -> list[Offer]:
-        reading = [Offer(_READ, self._read, repeatable=True), Offer(_SEARCH, self._search, repeatable=True)]
-        return [*(reading if self.store.listed else ()), *([Offer(WRITE_FILE, self._write, repeatable=True)] * writes)]
+    def offers(self, *, writes: bool) -> list[AvailableTool]:
+        reading = [AvailableTool(_READ, self._read, repeatable=True), AvailableTool(_SEARCH, self._search, repeatable=True)]
+        return [*(reading if self.store.listed else ()), *([AvailableTool(WRITE_FILE, self._write, repeatable=True)] * writes)]
 
     async def _read(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         name, file = self._named(str(arguments.get("name") or ""))

@@ -6,26 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muster.agents.asking import Asking, StartAgain
+from muster.agents.asking import ModelCaller, RestartTurn
 from muster.agents.backend import Prompt
-from muster.agents.calls import as_meant, markup_in
+from muster.agents.calls import repair_tool_calls, markup_in
 from muster.agents.files import WRITE_FILE, FileTools, with_files
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
-from muster.agents.tool_use import ASKING_THE_USER, ToolUse, offer_of
+from muster.agents.tool_use import ASKING_THE_USER, ToolUse, client_tool
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
-from muster.messages import INTERRUPTED_CALL, Keep, Message, Reply, ToolCall, ToolResult
+from muster.messages import INTERRUPTED_CALL, TrimPriority, Message, Reply, ToolCallPart, ToolResult
 from muster.models.client import ModelClient, shared_client
 from muster.models.config import ModelConfig
 from muster.run.events import REVISION
 from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
-from muster.tools.toolbox import InputNeeded, Offer, Toolbox, ToolFailed, ToolOutput, ToolSource, arguments_in
+from muster.tools.toolbox import InputNeeded, AvailableTool, Toolbox, ToolFailed, ToolOutput, ToolSource, arguments_in
 from muster.usage import Usage, estimate_tokens
 
 _LONG_REPLY_TOKENS = 4096
 _LISTING_SECONDS = 10
-_ANSWER_NOW = Message.of("user", "You can call no more tools. Answer now, from what you have.", keep=Keep.ALWAYS)
+_ANSWER_NOW = Message.of("user", "You can call no more tools. Answer now, from what you have.", keep=TrimPriority.ALWAYS)
 _INTERRUPTED = ToolOutput(INTERRUPTED_CALL)
 _TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say so and do not guess."
 
@@ -55,7 +55,7 @@ class ModelBackend:
         )
         toolbox = await Toolbox.open([*self.tools, *files] if turn.spec.offers_tools else (), self.limits)
         caches = self.caches if turn.run.cache is None else turn.run.cache
-        asking = Asking(
+        asking = ModelCaller(
             self.client or await shared_client(),
             self.models,
             self.cache if caches and turn.spec.part != REVISION else None,  # A correction may repeat the last one.
@@ -84,10 +84,10 @@ class ModelBackend:
         while True:
             try:
                 return await _Loop(self, asking, toolbox, prompt, turn).run()
-            except StartAgain:
+            except RestartTurn:
                 turn.begin()
 
-    def _add_own_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[Offer]) -> list[str]:
+    def _add_own_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[AvailableTool]) -> list[str]:
         """Add Muster's own tools, and return their names. One of the agent's own beats ours."""
         store, agent = turn.run.files, turn.spec.agent
         if self.writes_files and not store.has_artifacts:
@@ -97,7 +97,7 @@ class ModelBackend:
         offers = FileTools(store, result_bytes, turn.warnings).offers(writes=self.writes_files and store.has_artifacts)
         added = []
         asking = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
-        for offer in (*offers, *of_prompt, *asking, *map(offer_of, turn.run.client_tools)):
+        for offer in (*offers, *of_prompt, *asking, *map(client_tool, turn.run.client_tools)):
             if toolbox.offers.setdefault(offer.tool.name, offer) is offer:
                 added.append(offer.tool.name)
             else:
@@ -123,7 +123,7 @@ class _Loop:
     """It always starts from the first call. Those that the turn has made already, with any backend, are replayed."""
 
     agent: ModelBackend
-    asking: Asking
+    asking: ModelCaller
     toolbox: Toolbox
     prompt: Prompt
     turn: Turn
@@ -131,7 +131,7 @@ class _Loop:
     async def run(self) -> Answer:
         turn, history, usage, number = self.turn, list(self.prompt.messages), Usage(), 0
         if added := {each.id for each in turn.run.journal.state.steering}:
-            history = [replace(each, keep=Keep.ALWAYS) if each.id in added else each for each in history]
+            history = [replace(each, keep=TrimPriority.ALWAYS) if each.id in added else each for each in history]
         while True:
             turn.limit = turn.limit_reached() if number else None
             must_answer = number >= self.toolbox.limits.tool_rounds or turn.limit is not None
@@ -148,7 +148,7 @@ class _Loop:
                 return Answer(reply.message.text, usage, reply.truncated, self._stopping_skill(calls), reply.cached)
 
             # A skill is needed whole. Tools' results are shortened where the window is full.
-            keep = Keep.IN_PART if self._has_tool(calls) else Keep.ALWAYS
+            keep = TrimPriority.IN_PART if self._has_tool(calls) else TrimPriority.ALWAYS
             history = _with(history, [replace(message, keep=keep) for message in (reply.message, *results)])
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
@@ -165,7 +165,7 @@ class _Loop:
         reply = await self.asking.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
         if tools:
             known = filter(None, (*tools, prompt.ending_tool, *self.agent.skills))
-            reply = as_meant(reply, list(dict.fromkeys(each.name for each in known)))
+            reply = repair_tool_calls(reply, list(dict.fromkeys(each.name for each in known)))
         elif markup_in(reply.message.text.lstrip()[:100]) == 0:
             self.turn.warnings.append(f"A reply of {self.turn.spec.agent} is a tool call, and that agent has no tools.")
         if must_answer and not self._is_last(reply.message.tool_calls):
@@ -207,7 +207,7 @@ class _Loop:
             output, failed = ToolOutput(f"Error: {failure}"), True
         return Message.of("tool", output.text, ToolResult(call.id, call.name, failed), *output.attachments)
 
-    async def _output(self, reply: Reply, place: int, call: ToolCall) -> ToolOutput:
+    async def _output(self, reply: Reply, place: int, call: ToolCallPart) -> ToolOutput:
         if self._ends_turn(call):
             if self._asks(reply.message.tool_calls):
                 raise ToolFailed("No task was handed out, as you also asked the user. Decide again, with the answer.")
@@ -238,36 +238,36 @@ class _Loop:
         calls = reply.message.tool_calls
         return self._has_tool(calls) or not self._is_last(calls)
 
-    def _has_tool(self, calls: Sequence[ToolCall]) -> bool:
+    def _has_tool(self, calls: Sequence[ToolCallPart]) -> bool:
         return any(call.name in self.toolbox.offers for call in calls)
 
-    def _is_last(self, calls: Sequence[ToolCall]) -> bool:
+    def _is_last(self, calls: Sequence[ToolCallPart]) -> bool:
         ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
         return not calls or (ends and not self._asks(calls)) or self._passed_on(calls) is not None
 
-    def _is_answer(self, call: ToolCall) -> bool:
+    def _is_answer(self, call: ToolCallPart) -> bool:
         of_prompt = self.prompt.answer_tool
         return of_prompt is not None and call.name == of_prompt[0].name and call.name not in self.toolbox.offers
 
-    def _answer_of(self, calls: Sequence[ToolCall]) -> Answer:
+    def _answer_of(self, calls: Sequence[ToolCallPart]) -> Answer:
         """Return the answer that a call of the prompt's `answer_tool` gives. Raises `ToolFailed`."""
         assert self.prompt.answer_tool
         if calls[1:]:
             raise ToolFailed("This call was not made: it ends your turn, so it must be your only one.")
         return self.prompt.answer_tool[1](arguments_in(calls[0]))
 
-    def _passed_on(self, calls: Sequence[ToolCall]) -> Answer | None:
+    def _passed_on(self, calls: Sequence[ToolCallPart]) -> Answer | None:
         with suppress(ToolFailed):
             return self._answer_of(calls) if calls and self._is_answer(calls[0]) else None
         return None
 
-    def _asks(self, calls: Sequence[ToolCall]) -> bool:
+    def _asks(self, calls: Sequence[ToolCallPart]) -> bool:
         return any(offer.only_asks for call in calls if (offer := self.toolbox.offers.get(call.name)))
 
-    def _ends_turn(self, call: ToolCall) -> bool:
+    def _ends_turn(self, call: ToolCallPart) -> bool:
         return self.prompt.ending_tool is not None and call.name == self.prompt.ending_tool.name
 
-    def _stopping_skill(self, calls: Sequence[ToolCall]) -> str | None:
+    def _stopping_skill(self, calls: Sequence[ToolCallPart]) -> str | None:
         invoked = (requested_skill(call, self.agent.skills) for call in calls if call.name not in self.toolbox.offers)
         return next((skill.name for skill in invoked if skill and skill.name.lower() in self.prompt.stop_skills), None)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import orjson
 
 from muster.agents.window import fit
-from muster.messages import INTERRUPTED_CALL, Keep, Message, Part, ToolCall, ToolResult
+from muster.messages import INTERRUPTED_CALL, TrimPriority, Message, Part, ToolCallPart, ToolResult
 from muster.models.config import ModelConfig
 from muster.tools.toolbox import wire_name
 
@@ -19,7 +19,7 @@ _MISTRAL = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.I)
 _NO_IMAGE = "\n[An image is left out here: you cannot see images.]"
 
 
-def shape(
+def normalize_history(
     system: str,
     history: Sequence[Message],
     model: ModelConfig,
@@ -30,7 +30,7 @@ def shape(
 ) -> list[Message]:
     """One leading system message, then turns that alternate, with every tool call answered, all in the window."""
     system = _joined(system, *(message.text for message in history if message.role == "system"))
-    head = [Message.of("system", system, keep=Keep.ALWAYS)] if system else []
+    head = [Message.of("system", system, keep=TrimPriority.ALWAYS)] if system else []
     fitted = fit([*head, *_paired(history)], model, reserved, at_most)[len(head) :]
     turns = _merged(fitted if with_tools else [_as_text(message) for message in fitted])
     if _MISTRAL.search(f"{model.provider} {model.served_name}"):
@@ -55,7 +55,7 @@ def _paired(history: Sequence[Message]) -> Iterator[Message]:
         if message.role == "user" or not message.tool_calls:
             yield message
             continue
-        parts = (_replayable(part) if isinstance(part, ToolCall) else part for part in message.parts)
+        parts = (_replayable(part) if isinstance(part, ToolCallPart) else part for part in message.parts)
         yield replace(message, parts=tuple(parts))
         results = _results_after(history, position)
         for place, call in enumerate(message.tool_calls):
@@ -75,7 +75,7 @@ def _results_after(history: Sequence[Message], position: int) -> dict[str, Messa
     return results
 
 
-def _replayable(call: ToolCall) -> ToolCall:
+def _replayable(call: ToolCallPart) -> ToolCallPart:
     """Servers check the names of earlier calls and parse their arguments, and would refuse this thread for good."""
     name, arguments = wire_name(call.name or "unnamed"), call.arguments
     try:
@@ -96,7 +96,7 @@ def _with_short_ids(message: Message) -> Message:
     def mended(part: Part) -> Part:
         if isinstance(part, ToolResult):
             return replace(part, call_id=short(part.call_id))
-        return replace(part, id=short(part.id)) if isinstance(part, ToolCall) else part
+        return replace(part, id=short(part.id)) if isinstance(part, ToolCallPart) else part
 
     return replace(message, parts=tuple(map(mended, message.parts)))
 

@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from muster.exceptions import ConfigError
-from muster.messages import Tool, ToolCall
-from muster.tools.toolbox import Offer, ToolFailed
+from muster.messages import Tool, ToolCallPart
+from muster.tools.toolbox import AvailableTool, ToolFailed
 
 logger = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ def introduce(skills: Sequence[Skill], *, loadable: bool) -> str:
     return f"You have these skills. When one suits the task, call `{LOAD_SKILL.name}` first, and follow it.\n{listing}"
 
 
-def requested_skill(call: ToolCall, skills: Iterable[Skill]) -> Skill | None:
+def requested_skill(call: ToolCallPart, skills: Iterable[Skill]) -> Skill | None:
     """The skill that a call asks for, through `load_skill` or, as models also do, by using its name as a tool."""
     name = call.name
     if name == LOAD_SKILL.name:
@@ -161,8 +161,8 @@ class SkillFiles:
     skills: Sequence[Skill]
     result_chars: int
 
-    async def offers(self, timeout: float) -> Sequence[Offer]:
-        return [Offer(_READ_FILE, lambda arguments, *_: asyncio.to_thread(self._read, arguments), repeatable=True)]
+    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
+        return [AvailableTool(_READ_FILE, lambda arguments, *_: asyncio.to_thread(self._read, arguments), repeatable=True)]
 
     def _read(self, arguments: dict[str, Any]) -> str:
         name, written = (str(arguments.get(key) or "").strip() for key in ("name", "path"))

@@ -14,7 +14,7 @@ from muster.plain_json import as_json
 from muster.run.journal import ToolIntent
 from muster.run.turn import Turn
 from muster.run.views import ClientTool
-from muster.tools.toolbox import Dialog, InputNeeded, Offer, Toolbox, ToolContext, ToolFailed, ToolOutput
+from muster.tools.toolbox import Dialog, InputNeeded, AvailableTool, Toolbox, ToolContext, ToolFailed, ToolOutput
 
 OVERTAKEN = "This call was not made: the user has added a message since. Read that, and decide again."
 _CANNOT_WAIT = (
@@ -37,7 +37,7 @@ async def _ask_user(arguments: dict[str, Any], _context: ToolContext, dialog: Di
     )
 
 
-ASKING_THE_USER = Offer(
+ASKING_THE_USER = AvailableTool(
     Tool(
         ASK_USER,
         "Ask the user one question, and wait for the answer. Use it only for what you need and cannot find out.",
@@ -55,9 +55,9 @@ ASKING_THE_USER = Offer(
 )
 
 
-def offer_of(tool: ClientTool) -> Offer:
+def client_tool(tool: ClientTool) -> AvailableTool:
     described = Tool(tool.name, tool.description, tool.parameters)
-    return Offer(described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True)
+    return AvailableTool(described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True)
 
 
 class ToolUse(Dialog):
@@ -80,7 +80,7 @@ class ToolUse(Dialog):
         decided = self._turn.run.journal.state.received.get(self._id)
         return decided is not None and decided.decision == "approve"
 
-    async def make(self, offer: Offer, toolbox: Toolbox) -> ToolOutput:
+    async def make(self, offer: AvailableTool, toolbox: Toolbox) -> ToolOutput:
         """Raises `ToolFailed`, or `InputNeeded` while it waits for a person."""
         turn, run, call = self._turn, self._turn.run, self._call
         requests = run.journal.state.requests
@@ -125,7 +125,7 @@ class ToolUse(Dialog):
     async def note(self, progress: str) -> None:
         await self._turn.put_tool_step(self._place, "progress", progress)
 
-    def _approved(self, offer: Offer, arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    def _approved(self, offer: AvailableTool, arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """Return the arguments that a person has approved, and what the model must know of that decision."""
         turn, tool = self._turn, offer.tool
         if "tool" not in turn.run.waits_for:

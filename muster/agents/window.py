@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.messages import Image, Keep, Message, Part, Text, Thinking, ToolCall
+from muster.messages import Image, TrimPriority, Message, Part, Text, Thinking, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens
 
@@ -25,7 +25,7 @@ class _Item:
 
     messages: list[Message]
     size: int
-    keep: Keep
+    keep: TrimPriority
 
 
 def fit(
@@ -42,23 +42,23 @@ def fit(
     if _size(items) <= budget:
         return list(messages)
 
-    essential = _size([item for item in items if item.keep is Keep.ALWAYS])
+    essential = _size([item for item in items if item.keep is TrimPriority.ALWAYS])
     if essential > window:
         raise ProviderError(f"The message and its instructions take {past_window(essential, model)}")
     room = max(budget - essential, 0)
-    said = [item for item in items if item.keep is Keep.LAST]
-    needed = _size([item for item in items if item.keep is Keep.IN_PART])
+    said = [item for item in items if item.keep is TrimPriority.LAST]
+    needed = _size([item for item in items if item.keep is TrimPriority.IN_PART])
     # The first message tends to hold the goal and its constraints, so it outlasts all but the latest.
     _squeeze([*said[1:-1], *said[:1], *said[1:][-1:]], max(room - needed, room * 2 // 3))
     room -= _size(said)
     spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
-    heard = [item for item in items[:spoke_at] if item.keep is Keep.LEAST]
+    heard = [item for item in items[:spoke_at] if item.keep is TrimPriority.LEAST]
     news = [
         item
         for at, item in enumerate(items)
-        if item.keep is Keep.IN_PART or (item.keep is Keep.LEAST and at >= spoke_at)
+        if item.keep is TrimPriority.IN_PART or (item.keep is TrimPriority.LEAST and at >= spoke_at)
     ]
-    exchanges = [item for item in items if item.keep is Keep.WHILE_ROOM]
+    exchanges = [item for item in items if item.keep is TrimPriority.WHILE_ROOM]
 
     _squeeze(news, max(room - _size(exchanges), room * 3 // 4))
     excess = _size(heard) + _size(exchanges) + _size(news) - room
@@ -104,13 +104,13 @@ def _items(messages: Sequence[Message]) -> list[_Item]:
 def _part_size(part: Part) -> int:
     if isinstance(part, _WRITTEN):
         return estimate_tokens(part.text)
-    if isinstance(part, ToolCall):
+    if isinstance(part, ToolCallPart):
         return estimate_tokens(part.arguments)
     return _IMAGE_TOKENS if isinstance(part, Image) else 0
 
 
 def _is_earlier_reply(item: _Item) -> bool:
-    return item.keep is Keep.WHILE_ROOM and item.messages[0].role == "assistant"
+    return item.keep is TrimPriority.WHILE_ROOM and item.messages[0].role == "assistant"
 
 
 def _size(items: Sequence[_Item]) -> int:
@@ -128,7 +128,7 @@ def _drop(items: Sequence[_Item], amount: int) -> None:
 
 def _squeeze(news: Sequence[_Item], room: int) -> None:
     """Drop what was merely overheard, but for the newest item; then shorten the longest of the rest evenly."""
-    _drop([item for item in news[:-1] if item.keep is Keep.LEAST], _size(news) - room)
+    _drop([item for item in news[:-1] if item.keep is TrimPriority.LEAST], _size(news) - room)
     left = [item for item in news if item.messages]
     if _size(left) <= room:
         return
@@ -160,7 +160,7 @@ def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
     return [first, *(result.with_text(shortened(result.text, each)) for result in results)]
 
 
-def _with_less(call: ToolCall, tokens: int) -> ToolCall:
+def _with_less(call: ToolCallPart, tokens: int) -> ToolCallPart:
     """Its arguments must stay JSON, in which quoting may double them."""
     if estimate_tokens(call.arguments) <= tokens:
         return call

@@ -18,7 +18,7 @@ _SEEN_FROM_THE_REST = ("type", "transport", "enabled", "disabled")
 """Keys of a tool server that say what its `command` or its `url` tells us, or whether it counts."""
 
 
-def in_our_words(config: Mapping[str, Any]) -> dict[str, Any]:
+def translate_aliases(config: Mapping[str, Any]) -> dict[str, Any]:
     """Where an entry has both our name for a key and another, the other stays, as an unknown key."""
     ours = {key: value for key, value in config.items() if key not in _SERVER_BLOCKS[1:]}
     blocks = [_servers_in(config[key]) for key in _SERVER_BLOCKS if config.get(key)]

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
-from muster.config.dialects import in_our_words
+from muster.config.dialects import translate_aliases
 from muster.config.file import load_config, without_blanks
 from muster.context import ContextConfig, ContextPolicy
 from muster.coordinator.coordinator import MEMORY_CHARS, MEMORY_MESSAGES, AgentCoordinator
@@ -76,19 +76,19 @@ def build_coordinator(
 ) -> AgentCoordinator:
     """From `config`, else from the file at `path` and the `skills/` beside it, else empty. Unknown keys are ignored."""
     file = Path(path) if config is None and path is not None else None
-    written = without_blanks(in_our_words(load_config(file) if file else config or {}))
+    written = without_blanks(translate_aliases(load_config(file) if file else config or {}))
     checked = validated(_Config, written, lambda problem: ConfigError(f"{file}: {problem}" if file else problem))
     wanted = {name.strip().lower() for agent in checked.agents if agent.kind == "model" for name in agent.skills}
     skills = read_skills(file.parent / "skills", needed=wanted) if file and wanted else {}
     if unknown := wanted - skills.keys():
         raise ConfigError(f"Unknown skills: {', '.join(sorted(unknown))}. Put them in skills/, beside the config file.")
     servers = ToolServers.of(checked.tool_servers)
-    builder = Builder(checked.models, checked.default_model, skills, None, servers, checked.limits)
+    builder = AgentBuilder(checked.models, checked.default_model, skills, None, servers, checked.limits)
     return assemble(checked.coordinator, checked.agents, checked.limits, builder)
 
 
 def assemble(
-    config: CoordinatorConfig, agents: Sequence[AgentConfig], limits: TeamLimits, builder: Builder
+    config: CoordinatorConfig, agents: Sequence[AgentConfig], limits: TeamLimits, builder: AgentBuilder
 ) -> AgentCoordinator:
     """The coordinator for sections that have been checked."""
     # A `model` agent has a timeout between its tokens, and may go on writing for as long as any turn may.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.blocking import run_blocking
 from muster.coordinator import events, registration
 from muster.coordinator.coordinator import AgentCoordinator
@@ -17,7 +17,7 @@ from muster.history import HistoryWriter, RunHistory
 _GATE_POLL_SECONDS = 0.01
 
 
-class Sessions(Protocol):
+class SessionProvider(Protocol):
     def get_or_create(self, session_id: str) -> AgentCoordinator: ...
 
 
@@ -30,7 +30,7 @@ class DeepseekAdapter:
     def __init__(
         self,
         coordinator: AgentCoordinator,
-        registry: Sessions | None = None,
+        registry: SessionProvider | None = None,
         history: RunHistory | None = None,
         history_prompt_limit: int | None = None,
         history_final_limit: int | None = None,
@@ -46,7 +46,7 @@ class DeepseekAdapter:
         self.history_final_limit = history_final_limit
         self.run_gate_timeout = run_gate_timeout
         self._gate = threading.Semaphore(max_concurrent_runs)
-        self._registrar = registration.Registrar(Builder(), allowed_hosts)
+        self._registrar = registration.Registrar(AgentBuilder(), allowed_hosts)
 
     async def ahandle_harness_event(self, event: Event) -> dict[str, Any]:
         """The reply, which is `{"error": ...}` for an event that cannot be acted on. What a run raises is raised."""

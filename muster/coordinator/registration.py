@@ -8,8 +8,8 @@ from string import Formatter
 from pydantic import HttpUrl
 
 from muster.agents.agent import Agent
-from muster.agents.builder import Builder
-from muster.agents.fallback import ends_of
+from muster.agents.builder import AgentBuilder
+from muster.agents.fallback import leaf_agents
 from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
 from muster.agents.program import Program
 from muster.exceptions import ConfigError, EventError
@@ -44,7 +44,7 @@ class Registrar:
     and may hold `*`.
     """
 
-    def __init__(self, builder: Builder, allowed_hosts: Iterable[str] = ()) -> None:
+    def __init__(self, builder: AgentBuilder, allowed_hosts: Iterable[str] = ()) -> None:
         self.builder = builder
         providers = (str(_address_of(name).host) for name in (*PROVIDER_KINDS, "glm"))
         self._hosts = {host.lower().replace("[", "[[]") for host in (*providers, *allowed_hosts)}
@@ -57,7 +57,7 @@ class Registrar:
 
     def build(self, entries: Iterable[object], team: Callable[[str], Agent | None]) -> list[Agent]:
         """A fallback may name the other entries, and the agents of `team`."""
-        return self.builder.build_all(map(self.read, entries), harmless(team))
+        return self.builder.build_all(map(self.read, entries), without_cli_agents(team))
 
     def _check(self, config: AgentConfig) -> None:
         if len(config.name) > _MAX_NAME:
@@ -88,12 +88,12 @@ class Registrar:
             raise ConfigError(f"The host {address} is not allowed. Add it to coordinator.allowed_hosts in the config.")
 
 
-def harmless(team: Callable[[str], Agent | None]) -> Callable[[str], Agent | None]:
+def without_cli_agents(team: Callable[[str], Agent | None]) -> Callable[[str], Agent | None]:
     """`team` as a registered fallback sees it."""
 
     def named(name: str) -> Agent | None:
         agent = team(name)
-        if agent and any(isinstance(end.handler, Program) for end in ends_of(agent)):
+        if agent and any(isinstance(end.handler, Program) for end in leaf_agents(agent)):
             raise ConfigError(f"Agent {name!r} runs a program, so only the config file may make it a backend.")
         return agent
 

@@ -127,7 +127,7 @@ def text_parts(text: IO[bytes]) -> Iterator[bytes]:
 
 
 @asynccontextmanager
-async def examined(
+async def examine_file(
     file: FileInfo, content: IO[bytes], limits: FileLimits, *, is_text: bool = False, folder: Path | None = None
 ) -> AsyncIterator[tuple[FileInfo, IO[bytes], str | None]]:
     """Give `file` with all that its content tells, its text, and why it is unreadable if it is.

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from muster.files.reading import FileError, FileInfo, FileLimits, clean_name, examined, text_parts
+from muster.files.reading import FileError, FileInfo, FileLimits, clean_name, examine_file, text_parts
 
 MAX_FILES = 200
 """In one conversation, artifacts included."""
@@ -61,7 +61,7 @@ class FileStore(ABC):
         if not replaces and len(self.by_name()) >= MAX_FILES:
             raise FileError(f"A conversation has at most {MAX_FILES} files.")
         content = io.BytesIO(file.content)
-        async with examined(new, content, self.limits, is_text=is_text, folder=self.folder) as (new, text, error):
+        async with examine_file(new, content, self.limits, is_text=is_text, folder=self.folder) as (new, text, error):
             if error and not agent:
                 raise FileError(f"{new.name} cannot be read. {error}")
             await self._save(new, content, text)

@@ -21,11 +21,11 @@ class Unverifiable(DSMAError):
 
 def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """Return `schema`. Raises `ValueError` unless it is valid, and whole in itself."""
-    from muster.json_schema.validate import fault_in  # Its library takes a while to import.
+    from muster.json_schema.validate import schema_problem  # Its library takes a while to import.
 
     if len(text := as_json(schema)) > _MAX_SCHEMA_BYTES:
         raise ValueError(f"A schema has at most {_MAX_SCHEMA_BYTES} bytes")
-    if fault := fault_in(plain := read_json(text)):
+    if fault := schema_problem(plain := read_json(text)):
         raise ValueError(fault)
     return dict(plain)
 

@@ -16,7 +16,7 @@ _CHARS_SHOWN = 300
 _MEMORY_BYTES = 2**30
 
 
-def fault_in(schema: dict[str, Any]) -> str | None:
+def schema_problem(schema: dict[str, Any]) -> str | None:
     """Say why a schema cannot be used."""
     try:
         if not isinstance(schema.get("$schema", ""), str):

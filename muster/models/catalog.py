@@ -17,7 +17,7 @@ _DATA = "genai_prices.data"
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class CatalogEntry:
     provider: "types.Provider"
     model: "types.ModelInfo"
 
@@ -45,11 +45,11 @@ async def load() -> None:
 
 
 @lru_cache(maxsize=256)
-def find(model: str, provider: str | None, url: str | None) -> Listing | None:
+def find(model: str, provider: str | None, url: str | None) -> CatalogEntry | None:
     """Look a model up by its provider or, without one, by its server's address."""
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        return Listing(*get_snapshot().find_provider_model(model, None, _LISTED_AS.get(provider or "", provider), url))
+        return CatalogEntry(*get_snapshot().find_provider_model(model, None, _LISTED_AS.get(provider or "", provider), url))
     except LookupError:
         return None

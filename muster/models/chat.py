@@ -11,21 +11,21 @@ from muster.deadline import Deadline, deadline_in
 from muster.messages import Reply
 from muster.models.chunks import ChunkReader
 from muster.models.config import ModelConfig
-from muster.models.failures import TransientError, refusal, silent, unreachable
-from muster.models.http import NetworkError, Response, Transport, read_chunk, read_up_to
+from muster.models.failures import TransientError, refusal, timed_out, unreachable
+from muster.models.http import NetworkError, HttpResponse, Transport, read_chunk, read_up_to
 from muster.models.model import Listener, Request
-from muster.models.pacing import Pace
+from muster.models.pacing import ReadThrottle
 from muster.models.request import request_body
 
 _MAX_ERROR_BYTES = 64 * 1024
 _LARGE_CHUNK_BYTES = 16 * 1024
 _USAGE_WAIT_SECONDS = 2.0
 """How long a finished answer waits for the chunk that counts its tokens."""
-_READS = Pace(per_second=2000)
+_READS = ReadThrottle(per_second=2000)
 
 
 @dataclass(frozen=True, slots=True)
-class ChatModel:
+class ChatCompletionsModel:
     """A `Model` on a server that speaks chat completions."""
 
     config: ModelConfig
@@ -73,7 +73,7 @@ class _Call:
         except TimeoutError:
             abandoned = True
             if not builder.finish_reason:
-                raise silent(model) from None
+                raise timed_out(model) from None
         except sse.FrameTooLarge:
             raise builder.too_long() from None
         finally:
@@ -104,7 +104,7 @@ class _Call:
         deadline.set(math.inf)
         await self._accept()
 
-    async def _read_stream(self, response: Response, builder: ChunkReader, deadline: Deadline) -> None:
+    async def _read_stream(self, response: HttpResponse, builder: ChunkReader, deadline: Deadline) -> None:
         frames = sse.FrameReader(self._model.max_reply_bytes)
         ended = False
         while chunk := await read_chunk(response):

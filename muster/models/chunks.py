@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from muster.messages import ToolCall
+from muster.messages import ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.failures import NOT_A_COMPLETION, NoCompletion, TransientError, failure_in_reply
 from muster.models.reply import BYTES_A_CALL, ReplyBuilder
@@ -64,7 +64,7 @@ class ChunkReader(ReplyBuilder):
         if self.size > self._model.max_reply_bytes:
             raise self.too_long()
 
-    def _calls(self) -> list[ToolCall]:
+    def _calls(self) -> list[ToolCallPart]:
         # A last piece with no arguments and a new id only closes the call before it.
         calls = [
             call
@@ -74,7 +74,7 @@ class ChunkReader(ReplyBuilder):
             or (earlier.name, earlier.index) != (call.name, call.index)
             or self._is_whole
         ]
-        return [ToolCall(call.id, call.name, "".join(call.arguments), call.extra_content) for call in calls]
+        return [ToolCallPart(call.id, call.name, "".join(call.arguments), call.extra_content) for call in calls]
 
     def _state(self, thinking_in_tags: str) -> object:
         """`request_body` gives thinking back in the form that this names."""

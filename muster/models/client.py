@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from muster.exceptions import ProviderError
 from muster.messages import Reply
 from muster.models import catalog
-from muster.models.chat import ChatModel
+from muster.models.chat import ChatCompletionsModel
 from muster.models.config import ModelConfig
 from muster.models.failures import EmptyReply, ModelUnusable, ToolsRefused, TransientError
 from muster.models.http import Transport, open_http
@@ -28,7 +28,7 @@ _MAX_DOWN_SECONDS = 600
 
 
 @dataclass(slots=True)
-class Experience:
+class ModelHealth:
     """What calls of one model have shown since this process started."""
 
     refuses_tools: bool = False
@@ -47,19 +47,19 @@ class ModelClient:
         """`on_failure` hears of each try that fails."""
         self.http = http
         self._on_failure = on_failure
-        self._experience: LRUCache[tuple[str, str], Experience] = LRUCache(maxsize=256)
+        self._experience: LRUCache[tuple[str, str], ModelHealth] = LRUCache(maxsize=256)
         self._library: Connections | None = None
 
     async def model(self, config: ModelConfig) -> Model:
         """Return the model that `config` describes, with its retries."""
         if config.is_hosted:
             await catalog.load()
-        model = await self._from_library(config) if config.uses_library else ChatModel(config, self.http)
+        model = await self._from_library(config) if config.uses_library else ChatCompletionsModel(config, self.http)
         return RetryingModel(_ObservedModel(model, self.experience(config), self._on_failure))
 
-    def experience(self, config: ModelConfig) -> Experience:
+    def experience(self, config: ModelConfig) -> ModelHealth:
         if (known := self._experience.get(key := (config.url, config.name))) is None:
-            known = self._experience[key] = Experience()
+            known = self._experience[key] = ModelHealth()
         return known
 
     async def aclose(self) -> None:
@@ -77,7 +77,7 @@ class ModelClient:
 @dataclass(frozen=True, slots=True)
 class _ObservedModel:
     wrapped: Model
-    experience: Experience
+    experience: ModelHealth
     on_failure: Callable[[ModelConfig], object]
 
     @property

@@ -224,7 +224,7 @@ class ModelConfig(BaseModel):
         return PROVIDERS[self.provider] if self.provider else _NO_PROVIDER
 
     @property
-    def _listing(self) -> catalog.Listing | None:
+    def _listing(self) -> catalog.CatalogEntry | None:
         if not self.is_hosted:
             return None
         if self.provider and (self._provider.in_library or not self.base_url):

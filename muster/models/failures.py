@@ -154,7 +154,7 @@ def unreachable(model: ModelConfig, cause: BaseException) -> TransientError:
     )
 
 
-def silent(model: ModelConfig) -> TransientError:
+def timed_out(model: ModelConfig) -> TransientError:
     return TransientError(
         f"Model {model.name!r} wrote nothing for {model.timeout:g} s. Try again, or raise its timeout."
     )

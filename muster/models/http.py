@@ -29,7 +29,7 @@ class Content(Protocol):
         """All that has arrived, once some has. Empty at the end."""
 
 
-class Response(Protocol):
+class HttpResponse(Protocol):
     @property
     def status(self) -> int: ...
 
@@ -43,7 +43,7 @@ class Response(Protocol):
 class Transport(Protocol):
     def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
-    ) -> AbstractAsyncContextManager[Response]:
+    ) -> AbstractAsyncContextManager[HttpResponse]:
         """Follows no redirect, and leaves deadlines to its user. Raises `NetworkError`."""
 
 
@@ -69,7 +69,7 @@ class Http:
         return self._session.request(method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False)
 
 
-async def read_chunk(response: Response) -> bytes:
+async def read_chunk(response: HttpResponse) -> bytes:
     """Return all that has arrived, once some has. A broken connection raises only after what came before it."""
     content = response.content
     # aiohttp would raise at once, and drop what it holds. That may be the end of a whole answer.
@@ -82,7 +82,7 @@ async def read_chunk(response: Response) -> bytes:
     return await content.readany()
 
 
-async def read_up_to(response: Response, limit: int) -> bytes:
+async def read_up_to(response: HttpResponse, limit: int) -> bytes:
     """The body, or its start where it is longer than `limit`."""
     body = bytearray()
     while len(body) <= limit and (chunk := await response.content.readany()):

@@ -6,7 +6,7 @@ _SHORTEST_SECONDS = 0.02
 _LONGEST_SECONDS = 0.25
 
 
-class Pace:
+class ReadThrottle:
     """Spaces out the reads of many streams, once together they come faster than `per_second`."""
 
     def __init__(self, per_second: float) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from muster.cache import request_fingerprint
 from muster.exceptions import ProviderError
-from muster.messages import Message, Part, ProviderState, Reply, Thinking, ToolCall
+from muster.messages import Message, Part, ProviderState, Reply, Thinking, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.failures import EmptyReply, TransientError
 from muster.models.thinking import TAGS, Tags, ThinkingSplitter, split_thinking
@@ -105,7 +105,7 @@ class ReplyBuilder:
             "Set its max_tokens, or raise its max_reply_bytes."
         )
 
-    def _calls(self) -> list[ToolCall]:
+    def _calls(self) -> list[ToolCallPart]:
         raise NotImplementedError
 
     def _state(self, thinking_in_tags: str) -> object:
@@ -117,7 +117,7 @@ class ReplyBuilder:
         pieces.append(piece)
 
 
-def with_own_ids(calls: Iterable[ToolCall]) -> Iterator[ToolCall]:
+def with_own_ids(calls: Iterable[ToolCallPart]) -> Iterator[ToolCallPart]:
     """Give an id to each call that has none, or another's."""
     taken = {""}
     for call in calls:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from muster.messages import Message, Text, Tool, ToolCall
+from muster.messages import Message, Text, Tool, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.model import Request
 from muster.models.reply import state_for
@@ -105,6 +105,6 @@ def _tool(tool: Tool) -> dict[str, Any]:
     }
 
 
-def _tool_call(call: ToolCall) -> dict[str, Any]:
+def _tool_call(call: ToolCallPart) -> dict[str, Any]:
     wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
     return wire | {"extra_content": call.extra_content} if call.extra_content else wire

@@ -69,7 +69,7 @@ class RunLimits(FileLimits, frozen=True):
         return min(max(self.run_chars, 16 * len(prompt)), 8 * self.run_chars)
 
 
-class Reserve(NamedTuple):
+class BudgetReserve(NamedTuple):
     """The part of a budget that is kept back for a later call."""
 
     calls: int = 0
@@ -78,7 +78,7 @@ class Reserve(NamedTuple):
     seconds: float = 0
 
 
-NO_RESERVE = Reserve()
+NO_RESERVE = BudgetReserve()
 
 
 class BudgetManager:
@@ -130,7 +130,7 @@ class BudgetManager:
 
     settle = commit
 
-    async def claim(self, estimate: Callable[[], Usage], reserve: Reserve | None = NO_RESERVE) -> Usage:
+    async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
         """`reserve` for calls that run in parallel. Give the result to `redeem` afterwards.
 
         Tokens are known only after a call. So while those in flight may use up what is left, this one waits for
@@ -151,7 +151,7 @@ class BudgetManager:
                 self._waiters.append(waiter := Future[None]())
             await asyncio.wrap_future(waiter)
 
-    def limit_reached(self, reserve: Reserve, spent: Usage | None = None) -> str | None:
+    def limit_reached(self, reserve: BudgetReserve, spent: Usage | None = None) -> str | None:
         """Name the limit, other than time, that leaves no room for a new call, or for one that has `spent` this."""
         if spent is not None:
             return self._reached(self._priced(spent), reserve)
@@ -210,7 +210,7 @@ class BudgetManager:
             if waiter.set_running_or_notify_cancel():
                 waiter.set_result(None)
 
-    def _check(self, reserve: Reserve) -> None:
+    def _check(self, reserve: BudgetReserve) -> None:
         if self.max_seconds is not None and time.monotonic() - self._started >= self.max_seconds:
             raise out_of_time()
         if limit := self.limit_reached(reserve):
@@ -218,7 +218,7 @@ class BudgetManager:
                 limit, f"The budget is spent: {limit} is {getattr(self, limit):g}. Raise it, or ask for less."
             )
 
-    def _reached(self, more: Usage, reserve: Reserve) -> str | None:
+    def _reached(self, more: Usage, reserve: BudgetReserve) -> str | None:
         """Name the limit that is used up once `more` is spent too."""
         if self.max_tokens is not None and self._tokens + more.total_tokens + reserve.tokens >= self.max_tokens:
             return "max_tokens"

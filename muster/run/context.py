@@ -15,7 +15,7 @@ from muster.files.store import FileStore, MemoryFiles
 from muster.messages import Reply
 from muster.observability import Span
 from muster.run import events
-from muster.run.budget import NO_RESERVE, TIMEOUT, BudgetManager, Reserve, over_budget, with_timeout, within
+from muster.run.budget import NO_RESERVE, TIMEOUT, BudgetManager, BudgetReserve, over_budget, with_timeout, within
 from muster.run.events import CANCELLED, NESTED, OUT_OF_TIME, REFUSED, UPSTREAM_ERROR, TurnFailed, TurnFinished
 from muster.run.journal import Journal, MemoryJournal, Outage, Step
 from muster.run.state import TurnState
@@ -209,7 +209,7 @@ class RunContext:
             self._progress += 1
             self._suspend_soon_if_idle()
 
-    def seconds_left(self, reserve: Reserve = NO_RESERVE) -> float:
+    def seconds_left(self, reserve: BudgetReserve = NO_RESERVE) -> float:
         return math.inf if self.deadline is None else self.deadline - time.monotonic() - reserve.seconds
 
     @property

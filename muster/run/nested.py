@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from muster.messages import ORCHESTRATION
 from muster.run import events
-from muster.run.budget import NO_RESERVE, BudgetManager, Reserve
+from muster.run.budget import NO_RESERVE, BudgetManager, BudgetReserve
 from muster.run.context import RunContext
 from muster.run.journal import Outage, Step
 from muster.run.turn import ProviderOutage, Turn
@@ -29,20 +29,20 @@ _TASKS = TypeAdapter(list[PlannedTask])
 class _Budget:
     """The run's `BudgetManager`, less what the teams above keep back for their own last calls."""
 
-    def __init__(self, whole: BudgetManager, kept: Reserve) -> None:
+    def __init__(self, whole: BudgetManager, kept: BudgetReserve) -> None:
         self._whole, self._kept = whole, kept
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)
 
-    async def claim(self, estimate: Callable[[], Usage], reserve: Reserve | None = NO_RESERVE) -> Usage:
+    async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
         return await self._whole.claim(estimate, self._with(reserve or NO_RESERVE))
 
-    def limit_reached(self, reserve: Reserve, spent: Usage | None = None) -> str | None:
+    def limit_reached(self, reserve: BudgetReserve, spent: Usage | None = None) -> str | None:
         return self._whole.limit_reached(self._with(reserve), spent)
 
-    def _with(self, reserve: Reserve) -> Reserve:
-        return Reserve(*(own + kept for own, kept in zip(reserve, self._kept, strict=True)))  # type: ignore[arg-type]
+    def _with(self, reserve: BudgetReserve) -> BudgetReserve:
+        return BudgetReserve(*(own + kept for own, kept in zip(reserve, self._kept, strict=True)))  # type: ignore[arg-type]
 
 
 class _Journal:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 from muster.cache import request_fingerprint
 from muster.context import truncate
 from muster.exceptions import ProviderError
-from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, Keep, Message, Reply, ToolCall
+from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, TrimPriority, Message, Reply, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.failures import MAX_WAIT_SECONDS, EmptyReply, TransientError
 from muster.models.model import Listener, Request
 from muster.observability import Stopwatch
 from muster.run import events
-from muster.run.budget import NO_RESERVE, Reserve
+from muster.run.budget import NO_RESERVE, BudgetReserve
 from muster.run.journal import RUN, Outage, Spending, Step, ToolIntent
 from muster.run.state import TurnState
 from muster.run.views import Artifact, Decided, PlannedTask, ProviderWait, Steering, StopReason, Summarised
@@ -66,7 +66,7 @@ class TurnSpec:
     part: str = "turn"
     round: int | None = None
     task_id: str | None = None
-    reserve: Reserve | None = NO_RESERVE
+    reserve: BudgetReserve | None = NO_RESERVE
     """What it must leave of the budget. None marks a leader's turn, which the budget neither refuses nor stops."""
     stop_reason: StopReason | None = None
     limit: str | None = None
@@ -286,7 +286,7 @@ class Turn(Listener):
 
     # Events.
 
-    def tool_started(self, call_key: str, call: ToolCall) -> None:
+    def tool_started(self, call_key: str, call: ToolCallPart) -> None:
         """A call is announced once in an attempt. A leader's plan has events of its own."""
         is_plan = call.name == ORCHESTRATION and self.spec.reserve is None
         if not (is_plan or call_key in self._tool_numbers or call_key in self.messages):
@@ -377,7 +377,7 @@ class Turn(Listener):
 
 
 def steering_message(added: Steering) -> Message:
-    return Message.of("user", _ADDED.format(message=added.message), keep=Keep.ALWAYS, id=added.id)
+    return Message.of("user", _ADDED.format(message=added.message), keep=TrimPriority.ALWAYS, id=added.id)
 
 
 def _retry_after_step(config: ModelConfig) -> str:

@@ -14,7 +14,7 @@ from muster.strategies.strategy import (
     check_rounds,
     chosen,
     statements,
-    together,
+    gather_in_order,
 )
 
 _VERDICT = "You are the judge of this debate. Weigh the statements above, and give the final answer to the question."
@@ -39,7 +39,7 @@ class Debate(Strategy):
             asked = (
                 run.ask(name, run.prompt, _heard_by(name, run), part="statement", round=number) for name in run.team
             )
-            responses = await together(asked)
+            responses = await gather_in_order(asked)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
         judge = chosen(self.judge, "judge", run.team)
         ruling = await run.ask(judge, *run.cut(statements(responses), _VERDICT), part="judge", final=True)

@@ -21,7 +21,7 @@ from muster.run.context import RunContext
 from muster.run.views import Pending
 from muster.security import error_text
 from muster.strategies.choice import choose
-from muster.strategies.finishing import play_out
+from muster.strategies.finishing import run_to_completion
 from muster.strategies.output import OutputSchema
 from muster.strategies.strategy import Run
 from muster.usage import Usage
@@ -42,7 +42,7 @@ class Host(Protocol):
     def agents(self) -> list[Agent]: ...
 
 
-class Switches(BaseModel):
+class CommonOptions(BaseModel):
     """The options that any run takes, whatever its strategy."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -68,7 +68,7 @@ class Execution:
         self.trace = trace
         team = {agent.name: agent for agent in host.agents}
         self.strategy = choose(strategy, options, team, host.limits)
-        switches = validated(Switches, options, StrategyError)
+        switches = validated(CommonOptions, options, StrategyError)
         self.context = RunContext(
             trace.run_id if trace else secrets.token_hex(6),
             slots=asyncio.Semaphore(host.limits.team_agents),
@@ -100,7 +100,7 @@ class Execution:
         run.remember("user", run.prompt)
         try:
             await self._files.take_in(self._given)
-            verdict = await play_out(self.strategy, run)
+            verdict = await run_to_completion(self.strategy, run)
             failure = verdict.failure
         except BaseException as error:
             failure = CANCELLED if isinstance(error, asyncio.CancelledError) else error_text(error)

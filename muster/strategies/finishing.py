@@ -18,7 +18,7 @@ _MADE = "The team has made these tool calls already. Do not repeat them:"
 _CORRECTION = "That answer cannot be used. {problem}\nCorrect it, and keep its facts as they are. {format}"
 
 
-async def play_out(strategy: Strategy, run: Run) -> Verdict:
+async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
     """Play `strategy`, and return a verdict that the run can end with."""
     verdict, corrections = await strategy.play(run), 0
     for number in count(1):

@@ -13,16 +13,16 @@ from typing import Any, Literal, cast
 from muster.agents.skills import BUNDLED_SKILLS, read_skills
 from muster.exceptions import StrategyError
 from muster.messages import ORCHESTRATION
-from muster.run.budget import NO_RESERVE, Reserve, RunLimits, over_budget
+from muster.run.budget import NO_RESERVE, BudgetReserve, RunLimits, over_budget
 from muster.run.context import Response
 from muster.run.events import TASK, PlanDecided, TurnFailed, TurnFinished
 from muster.run.state import numbered
 from muster.run.turn import TurnSpec
 from muster.run.views import PlannedTask, StopReason
-from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, together
+from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, gather_in_order
 from muster.teams import wording
 from muster.teams.dispatch import Dispatch
-from muster.teams.messages import as_type, typed
+from muster.teams.messages import as_type, user_message
 from muster.teams.threads import MemoryThreads, TeamThreads
 from muster.teams.turns import TeamTurn
 
@@ -80,7 +80,7 @@ class Leader(Strategy):
             raise over_budget(limit, f"The budget is spent: {limit} leaves the leader no call. Raise it.")
         leader = chosen(self.leader, LEADER if LEADER in run.team else DEFAULT_LEADER, run.team)
         history = (
-            typed(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
+            user_message(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
             for place, said in enumerate(run.transcript.to_chat()[:-1])
         )
         skill, words = await asyncio.to_thread(_leader_skill), wording.WORDING[self.language]
@@ -136,7 +136,7 @@ async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], nu
     if not run.context.journal.state.tasks_of(number):
         threads.announce(number, [Dispatch(task.agent, task.task) for task in tasks])
     reserve = _reserve(run)
-    work = await together(
+    work = await gather_in_order(
         threads.take_turn(
             TurnSpec(task.agent, task.task, TASK, number, task_id, reserve),
             TeamTurn(task.agent, task.task, leads=False),
@@ -178,13 +178,13 @@ def _verdict(run: Run, led: Response, stop: StopReason | None) -> Verdict:
     return Verdict.by(led, "It led the team.")._replace(stop_reason=stop)
 
 
-def _reserve(run: Run) -> Reserve:
+def _reserve(run: Run) -> BudgetReserve:
     """Keep back for the last call a fifth of the time, and of tokens and cost a fifth or the leader's dearest turn."""
     context = run.context
     led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
     tokens = max([(context.budget.max_tokens or 0) * _SHARE_KEPT, *(usage.total_tokens for usage in led)])
     cost = max([(context.budget.max_cost or 0) * _SHARE_KEPT, *(usage.cost for usage in led)])
-    return Reserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
+    return BudgetReserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
 
 
 def _limit_near(run: Run) -> str | None:

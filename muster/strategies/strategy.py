@@ -99,7 +99,7 @@ class Run:
 
     async def ask_all(self, message: object, context: ChatMessages | None = None, **labels: Any) -> list[Response]:
         """Ask the whole team at once."""
-        return await together(self.ask(name, message, context, **labels) for name in self.team)
+        return await gather_in_order(self.ask(name, message, context, **labels) for name in self.team)
 
     def is_overtaken(self, planned: Response) -> bool:
         """Whether a leader or a supervisor must be asked again, as it wrote without the user's latest message."""
@@ -233,7 +233,7 @@ def statements(responses: Iterable[Response]) -> str:
     return "\n\n".join(statement(response.agent, response.value) for response in successes(responses))
 
 
-async def together(calls: Iterable[Awaitable[Response]]) -> list[Response]:
+async def gather_in_order(calls: Iterable[Awaitable[Response]]) -> list[Response]:
     """Start the calls in order. Should one raise, the others do not go on without their run."""
     tasks = list(map(asyncio.ensure_future, calls))
     try:

@@ -12,7 +12,7 @@ from muster.run.budget import RunLimits
 from muster.run.nested import NestedContext
 from muster.run.turn import Answer, Turn
 from muster.strategies.choice import choose
-from muster.strategies.finishing import play_out
+from muster.strategies.finishing import run_to_completion
 from muster.strategies.output import OutputSchema
 from muster.strategies.strategy import Run
 from muster.usage import Usage
@@ -44,7 +44,7 @@ class TeamBackend:
         run.output = OutputSchema(options["output_schema"]) if "output_schema" in options else None
         run.remember("user", run.prompt)
         try:
-            verdict = await context.play(play_out(strategy, run))
+            verdict = await context.play(run_to_completion(strategy, run))
         except BudgetExceeded as stop:
             raise AgentError(f"The team {self.name} gave no answer. {stop}") from None
         if verdict.failure:

@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.agents.backend import Aside, Prompt
 from muster.agents.window import size_of
-from muster.messages import ORCHESTRATION, Keep, Message
+from muster.messages import ORCHESTRATION, TrimPriority, Message
 from muster.run.journal import RUN
 from muster.run.turn import Answer, Turn
 from muster.teams import prompts, wording
@@ -25,7 +25,7 @@ from muster.teams.jobs import (
     users_words_in,
     with_run_last,
 )
-from muster.teams.messages import Kind, ThreadMessage, as_message, calls_of, for_model, kind_of, text_of
+from muster.teams.messages import MessageKind, ThreadMessage, as_message, calls_of, for_model, kind_of, text_of
 from muster.teams.prompts import Member
 from muster.teams.recall import Archive, in_brief
 from muster.teams.summaries import Summaries, Summariser, Summary
@@ -46,7 +46,7 @@ _PRESENT_JOB = Message.of("user", "", id="present job")
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class PromptSources:
     """What a prompt needs besides its agent's thread. An agent that is in no team needs only `summaries`."""
 
     summaries: Summaries
@@ -64,7 +64,7 @@ class ThreadContext:
     history: Sequence[ThreadMessage]
     new: Sequence[ThreadMessage]
     turn: Turn
-    setting: Setting
+    setting: PromptSources
     leader_skill: str | None
     """Given where the agent leads."""
     _members: Sequence[Member] = field(default=(), init=False)
@@ -135,9 +135,9 @@ class ThreadContext:
 
     def _standing(self) -> Iterator[Message]:
         """System messages hold in every job. Those of the leader's thread are a chat's, and bind its team too."""
-        yield from (as_message(each, Keep.ALWAYS) for each in _system_messages([*self.history, *self.new]))
+        yield from (as_message(each, TrimPriority.ALWAYS) for each in _system_messages([*self.history, *self.new]))
         for message in _system_messages(self.setting.leaders_thread or ()):
-            yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=Keep.LAST)
+            yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=TrimPriority.LAST)
 
     # Earlier jobs.
 
@@ -165,8 +165,8 @@ class ThreadContext:
         """An exchange without a leader stays whole, as nothing tells when its work is over."""
         if not job.led:
             for message in job.messages:
-                keep = Keep.LAST if users_words_in(message) else Keep.LEAST if kind_of(message) else Keep.WHILE_ROOM
-                yield from self._shown(message, Keep.IN_PART if is_last and message is job.answer else keep)
+                keep = TrimPriority.LAST if users_words_in(message) else TrimPriority.LEAST if kind_of(message) else TrimPriority.WHILE_ROOM
+                yield from self._shown(message, TrimPriority.IN_PART if is_last and message is job.answer else keep)
             return
         answer_chars, result_chars = _AMPLE_CHARS if self._leads and self._window >= _AMPLE_WINDOW else _SPARE_CHARS
         shown = in_brief(job, number, None if is_last else answer_chars, result_chars)
@@ -180,17 +180,17 @@ class ThreadContext:
     def _present(self, job: Job) -> Iterator[Message]:
         if self._is_specialist:
             # The turn itself hears the messages that steer its run.
-            for words in filter(None, (users_words_in(each) for each in job.led if kind_of(each) != Kind.STEERING)):
-                yield Message.of("user", prompts.quoted(prompts.USER, words), keep=Keep.LAST)
+            for words in filter(None, (users_words_in(each) for each in job.led if kind_of(each) != MessageKind.STEERING)):
+                yield Message.of("user", prompts.quoted(prompts.USER, words), keep=TrimPriority.LAST)
         new = {message["id"] for message in self.new}
         called = {call["id"] for each in job.messages if each["type"] == "ai" for call in calls_of(each)}
         plan: list[Dispatch] = []
-        messages = (each for each in job.messages if not (job.led and kind_of(each) == Kind.REQUEST))
-        for is_plan, group in groupby(messages, lambda message: kind_of(message) == Kind.DISPATCH):
+        messages = (each for each in job.messages if not (job.led and kind_of(each) == MessageKind.REQUEST))
+        for is_plan, group in groupby(messages, lambda message: kind_of(message) == MessageKind.DISPATCH):
             if is_plan:
                 assigned = list(map(report_in, group))
                 plan = [Dispatch(each.agent, each.task) for each in assigned]
-                yield Message.of("user", prompts.tasks(assigned), keep=Keep.IN_PART)
+                yield Message.of("user", prompts.tasks(assigned), keep=TrimPriority.IN_PART)
                 continue
             for message in group:
                 if self._leads and message["type"] == "ai":
@@ -198,30 +198,30 @@ class ThreadContext:
                 if message["type"] == "tool" and message.get("tool_call_id") not in called:
                     # A retry has made a call of an earlier job's.
                     made = f"- {message.get('name')} => {text_of(message)}"
-                    yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=Keep.IN_PART)
+                    yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=TrimPriority.IN_PART)
                 elif message["id"] in new:
-                    yield from self._shown(message, Keep.ALWAYS, plan)
+                    yield from self._shown(message, TrimPriority.ALWAYS, plan)
                 elif text_of(message) not in prompts.REWORDED:  # Such a reminder was about its own moment.
                     is_users = message["type"] == "human" and not self._is_specialist and users_words_in(message)
-                    yield from self._shown(message, Keep.LAST if is_users else Keep.IN_PART, plan)
+                    yield from self._shown(message, TrimPriority.LAST if is_users else TrimPriority.IN_PART, plan)
 
-    def _shown(self, stored: ThreadMessage, keep: Keep, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
+    def _shown(self, stored: ThreadMessage, keep: TrimPriority, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
         """Give a message whole, marked with who said it. `plan` has the tasks that the prompt has just shown."""
         kind, text = kind_of(stored), text_of(stored)
-        if kind == Kind.BRIEFING or stored["type"] == "system":
+        if kind == MessageKind.BRIEFING or stored["type"] == "system":
             return
         if stored["type"] != "human":
             yield self._without_plan(stored, keep, plan) or as_message(stored, keep)
             return
-        if kind in (Kind.RESULT, Kind.FAILURE):
+        if kind in (MessageKind.RESULT, MessageKind.FAILURE):
             report = report_in(stored)
             is_clear = [task for agent, task in plan if agent == report.agent] == [report.task]
             text = prompts.result(report._replace(task="") if is_clear else report)
-        elif kind == Kind.DISPATCH:
+        elif kind == MessageKind.DISPATCH:
             text = prompts.tasks([report_in(stored)])
-        elif kind == Kind.REQUEST:
+        elif kind == MessageKind.REQUEST:
             text = prompts.quoted(prompts.USER, request_in(stored))
-        elif kind in (Kind.REMINDER, Kind.CORRECTION):
+        elif kind in (MessageKind.REMINDER, MessageKind.CORRECTION):
             text = self._reminder(text)
         elif self._is_specialist and kind is None:
             text = prompts.YOUR_TASK.format(task=text)
@@ -233,7 +233,7 @@ class ThreadContext:
         # A leader that has answered its results with the same plan needs to be asked for plain sentences.
         return stored if self.turn.spec.stop_reason == "repeated" else prompts.REWORDED.get(stored, stored)
 
-    def _without_plan(self, stored: ThreadMessage, keep: Keep, plan: Sequence[Dispatch]) -> Message | None:
+    def _without_plan(self, stored: ThreadMessage, keep: TrimPriority, plan: Sequence[Dispatch]) -> Message | None:
         """Put a leader's plan into words for its last call, in which it must not see a form to imitate."""
         has_acted = any(call["name"] != ORCHESTRATION for call in calls_of(stored))
         if not (self._leads and plan and stored["type"] == "ai") or self._may_dispatch or has_acted:
@@ -270,10 +270,10 @@ class ThreadContext:
             shown = "\n".join(message.text for message in messages)
             if passages := await asyncio.to_thread(Archive(earlier).most_relevant, query, room, shown):
                 recalled = "\n\n".join([prompts.RECALLED, *passages])
-                messages[at] = Message.of("user", recalled, keep=Keep.LEAST)
+                messages[at] = Message.of("user", recalled, keep=TrimPriority.LEAST)
         if self._leads:
             briefing = prompts.before_the_request(self._members, may_dispatch=self._may_dispatch)
-            messages.insert(at + 1, Message.of("user", briefing, keep=Keep.ALWAYS))
+            messages.insert(at + 1, Message.of("user", briefing, keep=TrimPriority.ALWAYS))
             messages[at + 2 :] = map(self._only_its_plan, messages[at + 2 :])
         elif not takes_tools and (alone := self._sole_task(messages[at + 1 :])):
             messages[at + 1 :] = [alone]

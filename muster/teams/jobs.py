@@ -11,21 +11,21 @@ from muster.messages import ASK_USER, ORCHESTRATION
 from muster.plain_json import as_json
 from muster.teams import wording
 from muster.teams.dispatch import BadDispatch, Dispatch, read_dispatches
-from muster.teams.messages import Kind, ThreadMessage, calls_of, kind_of, text_of
+from muster.teams.messages import MessageKind, ThreadMessage, calls_of, kind_of, text_of
 
 READ_EARLIER, USE_RESULT = "read_earlier", "use_result"
 """The names of the tools that fetch an earlier job, and that pass a result on as the answer."""
 
 _ANY_NUMBER = 10_000
 _ENGLISH = wording.WORDING["en"]
-_REOPENING = (Kind.REMINDER, Kind.CORRECTION, Kind.STEERING)
+_REOPENING = (MessageKind.REMINDER, MessageKind.CORRECTION, MessageKind.STEERING)
 """An answer that one of these follows was not accepted, so its job goes on."""
 _WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
 """Muster's tools whose calls a later job need not know of."""
 _QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (wording.FEEDBACK, wording.RESUMED))
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     """A notice about a specialist's task, without the sentence that frames it."""
 
     agent: str
@@ -49,8 +49,8 @@ class Job:
         return [words for message in self.led or self.messages if (words := users_words_in(message))]
 
     @property
-    def reports(self) -> list[Report]:
-        notices = (each for each in self.led or self.messages if kind_of(each) in (Kind.RESULT, Kind.FAILURE))
+    def reports(self) -> list[TaskReport]:
+        notices = (each for each in self.led or self.messages if kind_of(each) in (MessageKind.RESULT, MessageKind.FAILURE))
         return list(map(report_in, notices))
 
     @property
@@ -78,9 +78,9 @@ def users_words_in(message: ThreadMessage) -> str:
     if message["type"] != "human":
         return ""
     kind = kind_of(message)
-    if kind in (None, Kind.STEERING):
+    if kind in (None, MessageKind.STEERING):
         return text_of(message)
-    text = text_of(message) if kind == Kind.REMINDER else ""
+    text = text_of(message) if kind == MessageKind.REMINDER else ""
     return next((text[at:] for opening in _QUOTING_THE_USER if (at := text.find(opening)) >= 0), "")
 
 
@@ -147,7 +147,7 @@ def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
     if job.answer:
         turns = {message["id"].rpartition("-")[0] for message in job.led}
         for at, message in enumerate(messages):
-            is_work = message["type"] == "human" and kind_of(message) in (None, Kind.RESULT)
+            is_work = message["type"] == "human" and kind_of(message) in (None, MessageKind.RESULT)
             if is_work and message["id"].rpartition("-")[0] not in turns:
                 return at
     return len(messages)
@@ -174,7 +174,7 @@ def with_run_last(thread: Sequence[ThreadMessage], run_ids: tuple[str, ...]) -> 
     """Move a run's messages to the end if other questions have come since it began, as they may while it waits."""
     first = next((at for at, each in enumerate(thread) if _is_question_of(each, run_ids)), len(thread))
     others = [each for each in thread[first:] if not each["id"].startswith(run_ids)]
-    if not any(each["type"] == "ai" or kind_of(each) == Kind.REQUEST for each in others):
+    if not any(each["type"] == "ai" or kind_of(each) == MessageKind.REQUEST for each in others):
         return thread
     return [*thread[:first], *others, *(each for each in thread[first:] if each["id"].startswith(run_ids))]
 
@@ -190,25 +190,25 @@ def request_in(notice: ThreadMessage) -> str:
     return next((found["message"] for found in forms if found), text)
 
 
-def report_in(notice: ThreadMessage) -> Report:
+def report_in(notice: ThreadMessage) -> TaskReport:
     """Read a notice of a task, a result or a failure, in any language. One in other words is taken whole."""
     text, kind, agent = text_of(notice), kind_of(notice), str(notice["additional_kwargs"].get("sender") or "")
     for words in wording.WORDING.values():
-        if kind == Kind.DISPATCH:
+        if kind == MessageKind.DISPATCH:
             if found := _fields(words.dispatch, text):
-                return Report(found["agent"], "assigned", found["task"], "")
+                return TaskReport(found["agent"], "assigned", found["task"], "")
         elif found := _fields(words.completed.notice, text, agent):
             whole = found["answer"].removesuffix(words.truncated)
-            return Report(agent, "done" if whole == found["answer"] else "truncated", found["task"], whole)
+            return TaskReport(agent, "done" if whole == found["answer"] else "truncated", found["task"], whole)
         elif found := _fields(words.stopped.notice, text, agent):
-            return Report(agent, "stopped", found["task"], found["answer"].removesuffix(words.truncated))
+            return TaskReport(agent, "stopped", found["task"], found["answer"].removesuffix(words.truncated))
         elif found := _fields(words.asked.notice, text, agent):
-            return Report(agent, "asked", found["task"], found["answer"].removesuffix(words.truncated))
+            return TaskReport(agent, "asked", found["task"], found["answer"].removesuffix(words.truncated))
         elif found := _fields(words.failed, text, agent):
             reason = found["reason"].replace(words.calls_made, _ENGLISH.calls_made)
             reason = reason.replace(words.call_interrupted, _ENGLISH.call_interrupted)
-            return Report(agent, "failed", found["task"], reason)
-    return Report(agent, "failed" if kind == Kind.FAILURE else "done", "", text)
+            return TaskReport(agent, "failed", found["task"], reason)
+    return TaskReport(agent, "failed" if kind == MessageKind.FAILURE else "done", "", text)
 
 
 def _fields(template: str, text: str, agent: str | None = None) -> dict[str, str] | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import orjson
 
-from muster.messages import Keep, Message, Part, ProviderState, Reply, Thinking, ToolCall, ToolResult
+from muster.messages import TrimPriority, Message, Part, ProviderState, Reply, Thinking, ToolCallPart, ToolResult
 from muster.run.events import MessageAdded, TextChunk
 
 ThreadMessage = dict[str, Any]
@@ -16,7 +16,7 @@ ThreadMessage = dict[str, Any]
 _TYPES_OF_ROLES = {"user": "human", "assistant": "ai", "developer": "system", "AIMessageChunk": "ai"}
 
 
-class Kind(StrEnum):
+class MessageKind(StrEnum):
     """Why we put a message into a thread. What a person typed has no kind."""
 
     BRIEFING = "briefing"
@@ -30,15 +30,15 @@ class Kind(StrEnum):
     FILE = "file"
 
 
-def typed(message_id: str, text: str) -> ThreadMessage:
+def user_message(message_id: str, text: str) -> ThreadMessage:
     return {"type": "human", "content": text, "id": message_id, "additional_kwargs": {}}
 
 
-def announced(message_id: str, text: str, kind: Kind, sender: str) -> ThreadMessage:
+def notice_message(message_id: str, text: str, kind: MessageKind, sender: str) -> ThreadMessage:
     marks: dict[str, Any] = {"kind": kind.value, "sender": sender}
-    if kind in (Kind.REMINDER, Kind.CORRECTION):
+    if kind in (MessageKind.REMINDER, MessageKind.CORRECTION):
         marks["hide_from_ui"] = True
-    return typed(message_id, text) | {"additional_kwargs": marks}
+    return user_message(message_id, text) | {"additional_kwargs": marks}
 
 
 def kind_of(message: ThreadMessage) -> Any:
@@ -64,7 +64,7 @@ def as_type(role: Any) -> Any:
     return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
 
 
-def in_our_shape(message: Any, place: int) -> ThreadMessage:
+def normalize_message(message: Any, place: int) -> ThreadMessage:
     """A graph keeps whatever its code put into `messages`: also OpenAI's shape, a pair, or bare text."""
     if not isinstance(message, dict):
         role, content = message if isinstance(message, list) and len(message) == 2 else ("human", message)
@@ -83,22 +83,22 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "ai": "assistant",
     "tool": "tool",
 }
-_REPORTS = (Kind.RESULT, Kind.FAILURE)
-_OVERHEARD = (Kind.REQUEST, Kind.DISPATCH, Kind.BRIEFING, *_REPORTS)
+_REPORTS = (MessageKind.RESULT, MessageKind.FAILURE)
+_OVERHEARD = (MessageKind.REQUEST, MessageKind.DISPATCH, MessageKind.BRIEFING, *_REPORTS)
 
 
 def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
     """Return the whole thread as it is stored, each message marked with how it should fare when the window is full."""
     thread = [*history, *new]
-    briefing = max((at for at, message in enumerate(thread) if kind_of(message) == Kind.BRIEFING), default=None)
+    briefing = max((at for at, message in enumerate(thread) if kind_of(message) == MessageKind.BRIEFING), default=None)
     question = _question_at(thread) if leading else len(thread)
 
-    def keep(at: int, message: ThreadMessage) -> Keep:
+    def keep(at: int, message: ThreadMessage) -> TrimPriority:
         if at == briefing or at >= len(history):
-            return Keep.ALWAYS
+            return TrimPriority.ALWAYS
         if at == question or (at > question and kind_of(message) in _REPORTS):
-            return Keep.IN_PART
-        return Keep.LEAST if kind_of(message) in _OVERHEARD else Keep.WHILE_ROOM
+            return TrimPriority.IN_PART
+        return TrimPriority.LEAST if kind_of(message) in _OVERHEARD else TrimPriority.WHILE_ROOM
 
     return [as_message(message, keep(at, message)) for at, message in enumerate(thread)]
 
@@ -107,12 +107,12 @@ def _question_at(thread: Sequence[ThreadMessage]) -> int:
     """Where the leader's present job began, or -1. What is typed straight after results only asks it to go on."""
     for at in reversed(range(len(thread))):
         is_typed = thread[at]["type"] == "human" and kind_of(thread[at]) is None
-        if is_typed and not (at and kind_of(thread[at - 1]) in (Kind.REMINDER, *_REPORTS)):
+        if is_typed and not (at and kind_of(thread[at - 1]) in (MessageKind.REMINDER, *_REPORTS)):
             return at
     return -1
 
 
-def as_message(stored: ThreadMessage, keep: Keep) -> Message:
+def as_message(stored: ThreadMessage, keep: TrimPriority) -> Message:
     parts: list[Part] = []
     if stored["type"] == "ai":
         if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):
@@ -126,14 +126,14 @@ def as_message(stored: ThreadMessage, keep: Keep) -> Message:
     return Message.of(_ROLES[stored["type"]], text_of(stored), *parts, keep=keep, id=stored.get("id") or "")
 
 
-def _call(stored: dict[str, Any]) -> ToolCall:
+def _call(stored: dict[str, Any]) -> ToolCallPart:
     arguments = stored["args"] if isinstance(stored["args"], str) else orjson.dumps(stored["args"]).decode()
-    return ToolCall(stored["id"], stored["name"], arguments, stored.get("extra_content"))
+    return ToolCallPart(stored["id"], stored["name"], arguments, stored.get("extra_content"))
 
 
 def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
     if message.role == "user":  # A turn adds no other message of that role.
-        return announced(message.id, message.text, Kind.STEERING, "user")
+        return notice_message(message.id, message.text, MessageKind.STEERING, "user")
     if result := message.result:
         of_call = {"tool_call_id": result.call_id, "name": result.tool}
         status = "error" if result.failed else "success"
@@ -165,7 +165,7 @@ def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
     return stored
 
 
-def _stored_call(call: ToolCall) -> dict[str, Any]:
+def _stored_call(call: ToolCallPart) -> dict[str, Any]:
     """`args` is an object where the model wrote one, and otherwise the text that it wrote."""
     stored: dict[str, Any] = {"name": call.name, "args": call.arguments, "id": call.id}
     with suppress(ValueError):

@@ -9,8 +9,8 @@ from muster.messages import INTERRUPTED_CALL, Message
 from muster.run.journal import Step, ToolIntent
 from muster.teams import wording
 from muster.teams.dispatch import Dispatch
-from muster.teams.messages import Kind, ThreadMessage, announced
-from muster.teams.wording import Result, Wording
+from muster.teams.messages import MessageKind, ThreadMessage, notice_message
+from muster.teams.wording import ResultWording, Wording
 
 _MAX_CALL_CHARS = 200
 """Of a tool's arguments, and of its result, in a failure notice."""
@@ -67,19 +67,19 @@ class Notices:
             "specialists": (self.wording.specialists_part, self.team.threads_without(leader)),
         }
         return [
-            Notice(announced(f"{source}-{whose}-briefing", f"{shared}\n\n{part}", Kind.BRIEFING, leader), thread_ids)
+            Notice(notice_message(f"{source}-{whose}-briefing", f"{shared}\n\n{part}", MessageKind.BRIEFING, leader), thread_ids)
             for whose, (part, thread_ids) in parts.items()
         ]
 
     def request(self, source: str, leader: str, message: str) -> Notice:
         text = self.wording.request.format(message=message)
-        return Notice(announced(f"{source}-request", text, Kind.REQUEST, leader), self.team.threads_without(leader))
+        return Notice(notice_message(f"{source}-request", text, MessageKind.REQUEST, leader), self.team.threads_without(leader))
 
     def dispatches(self, source: str, leader: str, dispatches: Sequence[Dispatch]) -> list[Notice]:
         texts = ((agent, self.wording.dispatch.format(agent=agent, task=task)) for agent, task in dispatches)
         return [
             Notice(
-                announced(f"{source}-dispatch-{number}", text, Kind.DISPATCH, leader),
+                notice_message(f"{source}-dispatch-{number}", text, MessageKind.DISPATCH, leader),
                 self.team.threads_without(leader, agent),
             )
             for number, (agent, text) in enumerate(texts)
@@ -89,13 +89,13 @@ class Notices:
         answer = outcome.question or outcome.text
         text = self._result(outcome).notice.format(agent=agent, task=task, answer=answer, skill=outcome.stopped_on)
         text += self.wording.truncated if outcome.truncated else ""
-        return Notice(announced(f"{source}-result", text, Kind.RESULT, agent), self.team.threads_without(agent))
+        return Notice(notice_message(f"{source}-result", text, MessageKind.RESULT, agent), self.team.threads_without(agent))
 
     def status(self, agent: str, task: str, outcome: Outcome) -> str:
         """Return the `status` in a specialist's last frame."""
         return self._result(outcome).status.format(agent=agent, task=task, skill=outcome.stopped_on)
 
-    def _result(self, outcome: Outcome) -> Result:
+    def _result(self, outcome: Outcome) -> ResultWording:
         return (
             self.wording.asked
             if outcome.question
@@ -116,7 +116,7 @@ def failure_message(
     text = words.failed.format(agent=agent, task=task, reason=reason)
     if calls := [(intent.tool, intent.arguments, results.get(intent.result_id)) for intent in intents]:
         text += words.calls_made + list_of_calls(words, calls)
-    return announced(f"{source}-failure", text, Kind.FAILURE, agent)
+    return notice_message(f"{source}-failure", text, MessageKind.FAILURE, agent)
 
 
 def list_of_calls(words: Wording, calls: Sequence[tuple[str, str, str | None]], most: int = _MAX_CALLS_LISTED) -> str:

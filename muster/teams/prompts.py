@@ -16,7 +16,7 @@ from muster.context import truncate
 from muster.messages import ORCHESTRATION, Tool
 from muster.teams import wording
 from muster.teams.dispatch import Dispatch
-from muster.teams.jobs import USE_RESULT, Report
+from muster.teams.jobs import USE_RESULT, TaskReport
 
 USER, ANSWER, TOOL_CALLS = "The user's message", "The team's answer", "Your tool calls"
 SUMMARY = "Summary of jobs 1 to {jobs}"
@@ -129,7 +129,7 @@ def quoted(label: str, text: str, job: int | None = None, chars: int | None = No
     return f"{label}{f' in job {job}' if job else ''}:\n{marks}\n{text}\n{marks}"
 
 
-def result(report: Report, job: int | None = None, chars: int | None = None) -> str:
+def result(report: TaskReport, job: int | None = None, chars: int | None = None) -> str:
     """An excerpt goes without its task."""
     label = _RESULT_LABELS[report.status].format(agent=" ".join(report.agent.split()))
     if report.task and chars is None:
@@ -137,5 +137,5 @@ def result(report: Report, job: int | None = None, chars: int | None = None) -> 
     return quoted(label, report.text, job, chars)
 
 
-def tasks(assigned: Iterable[Report]) -> str:
+def tasks(assigned: Iterable[TaskReport]) -> str:
     return quoted("Teammates' tasks", "\n".join(f"{each.agent}: {each.task or each.text}" for each in assigned))

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from muster.files.text import words_of
-from muster.messages import Keep, Message, Tool
+from muster.messages import TrimPriority, Message, Tool
 from muster.teams import prompts
 from muster.teams.jobs import READ_EARLIER, Job
 from muster.teams.messages import text_of
 from muster.teams.notices import list_of_calls
 from muster.teams.wording import WORDING
-from muster.tools.toolbox import Offer, ToolFailed
+from muster.tools.toolbox import AvailableTool, ToolFailed
 from muster.usage import estimate_tokens
 from muster.validation import name_key
 
@@ -43,7 +43,7 @@ _TOOL = Tool(
 def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int) -> list[Message]:
     """Return the user's words whole, and the start of the rest. The job's results share `result_chars`."""
     shown = [
-        Message.of("user", prompts.quoted(prompts.USER, words, number), keep=Keep.LAST) for words in job.users_words
+        Message.of("user", prompts.quoted(prompts.USER, words, number), keep=TrimPriority.LAST) for words in job.users_words
     ]
     reports, lines, unshown = job.reports, list[str](), list[str]()
     each = min(result_chars // (len(reports) or 1), _EXCERPT_CHARS[-1])
@@ -55,13 +55,13 @@ def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int)
     if unshown:
         agents = ", ".join(dict.fromkeys(unshown))
         lines.append(prompts.ALSO_REPORTED.format(job=number, agents=agents))
-    shown += [Message.of("user", "\n\n".join(lines), keep=Keep.LEAST)] if lines else []
+    shown += [Message.of("user", "\n\n".join(lines), keep=TrimPriority.LEAST)] if lines else []
     if calls := job.tool_calls:
         listed = list_of_calls(WORDING["en"], calls, _CALLS_LISTED).lstrip()
         shown.append(Message.of("user", prompts.quoted(prompts.TOOL_CALLS, listed, number)))
     if job.answer:
         answer = prompts.quoted(prompts.ANSWER, text_of(job.answer), number, answer_chars)
-        shown.append(Message.of("user", answer, keep=Keep.LEAST if answer_chars else Keep.IN_PART))
+        shown.append(Message.of("user", answer, keep=TrimPriority.LEAST if answer_chars else TrimPriority.IN_PART))
     return shown
 
 
@@ -80,8 +80,8 @@ class Archive:
 
     jobs: Sequence[Job]
 
-    def tool(self, page_chars: int) -> Offer:
-        return Offer(_TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True)
+    def tool(self, page_chars: int) -> AvailableTool:
+        return AvailableTool(_TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True)
 
     def most_relevant(self, query: str, room: int, shown: str) -> list[str]:
         """Choose passages for a model that cannot ask for them, but for those in `shown`. `room` is in tokens."""

@@ -10,7 +10,7 @@ from typing import Protocol
 from muster.agents.backend import Aside
 from muster.agents.window import shortened
 from muster.exceptions import AgentError, ProviderError
-from muster.messages import Keep, Message
+from muster.messages import TrimPriority, Message
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams import prompts
 from muster.teams.jobs import Job
@@ -47,8 +47,8 @@ class Summary:
 
     def messages(self) -> list[Message]:
         notes = prompts.quoted(prompts.SUMMARY.format(jobs=self.jobs), self.notes)
-        kept = [Message.of("user", self.words, keep=Keep.LAST)]
-        return [*kept, Message.of("user", notes, keep=Keep.IN_PART)] if self.notes else kept
+        kept = [Message.of("user", self.words, keep=TrimPriority.LAST)]
+        return [*kept, Message.of("user", notes, keep=TrimPriority.IN_PART)] if self.notes else kept
 
 
 class Summaries(Protocol):
@@ -111,7 +111,7 @@ class Summariser:
 
     async def _notes(self, jobs: Sequence[Job], covered: int, notes: str) -> str:
         turn, most = self.turn, min(int(self.room * _NOTES_SHARE), _MAX_NOTES_TOKENS)
-        request = Message.of("user", prompts.SUMMARISE_NOW.format(words=max(most // 3, 20)), keep=Keep.ALWAYS)
+        request = Message.of("user", prompts.SUMMARISE_NOW.format(words=max(most // 3, 20)), keep=TrimPriority.ALWAYS)
         first, *others = await asyncio.to_thread(_to_read, jobs, covered, self.room - 2 * most)
         if len(others) >= _MAX_CALLS:
             turn.warnings.append("The conversation was too long to summarise whole, so its middle was left out.")
@@ -119,7 +119,7 @@ class Summariser:
             step = f"summary/{len(jobs)}/{number}"
             if step not in turn.steps and (turn.limit_reached() or turn.spec.stop_reason == "budget"):
                 raise AgentError("The budget has no room for one.")
-            so_far = [Message.of("user", prompts.quoted("Your notes so far", notes), keep=Keep.ALWAYS)] if notes else []
+            so_far = [Message.of("user", prompts.quoted("Your notes so far", notes), keep=TrimPriority.ALWAYS)] if notes else []
             write = partial(self.ask, prompts.SUMMARISE, [*so_far, *batch, request])
             notes = shortened(await turn.run.step(turn.key, step, write), most)
         return notes

@@ -10,9 +10,9 @@ from muster.run.context import Response, RunContext
 from muster.run.events import TurnEnd, TurnFailed
 from muster.run.journal import Step, recorded_messages
 from muster.run.turn import Answer, Turn, TurnSpec
-from muster.teams.context import Setting
+from muster.teams.context import PromptSources
 from muster.teams.dispatch import Dispatch
-from muster.teams.messages import ThreadMessage, for_thread, typed
+from muster.teams.messages import ThreadMessage, for_thread, user_message
 from muster.teams.notices import Notice, Notices, Outcome, Team, failure_message
 from muster.teams.prompts import Member, plan
 from muster.teams.summaries import MemorySummaries
@@ -103,7 +103,7 @@ class MemoryThreads:
     def _restore(self, asked: TeamTurn, key: str, end: TurnEnd) -> None:
         """Put a turn that an earlier attempt has ended back into the threads, from the run's journal."""
         thread, steps = self.threads[asked.agent], self.run.journal.steps[key]
-        thread.add([*thread.inbox, *([typed(f"{end.turn_id}-message", asked.message)] if asked.message else [])])
+        thread.add([*thread.inbox, *([user_message(f"{end.turn_id}-message", asked.message)] if asked.message else [])])
         thread.inbox = []
         thread.add(for_thread(*each) for each in recorded_messages(steps))
         if isinstance(end, TurnFailed):
@@ -111,7 +111,7 @@ class MemoryThreads:
                 self.tell_leader(asked, end, steps)
             return
         text = plan([Dispatch(each.agent, each.task) for each in end.dispatches]) if end.dispatches else end.text
-        thread.add([reply := typed(f"{end.turn_id}-reply", text) | {"type": "ai"}])
+        thread.add([reply := user_message(f"{end.turn_id}-reply", text) | {"type": "ai"}])
         if not asked.leads:
             self.post(
                 [self.notices.result(end.turn_id, asked.agent, asked.message, Outcome([reply], text, end.truncated))]
@@ -155,7 +155,7 @@ class _MemoryTurn:
         self.thread.add(exchange.messages)
         self.team.post(exchange.notices)
         team, agent = self.team, self.team.agents[self.asked.agent]
-        setting = Setting(team.summaries, team.specialists)
+        setting = PromptSources(team.summaries, team.specialists)
         if self.asked.leads:
             setting = replace(setting, members=team.members)
             return await answer_on_thread(agent, history, new, self.turn, setting, team.leader_skill)

@@ -13,9 +13,9 @@ from muster.messages import ASK_USER
 from muster.run.turn import Answer, Turn
 from muster.run.views import PlannedTask
 from muster.teams import wording
-from muster.teams.context import Setting, ThreadContext
+from muster.teams.context import PromptSources, ThreadContext
 from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
-from muster.teams.messages import Kind, ThreadMessage, announced, for_model, for_thread, kind_of, typed
+from muster.teams.messages import MessageKind, ThreadMessage, notice_message, for_model, for_thread, kind_of, user_message
 from muster.teams.notices import Notice, Notices, Outcome
 
 
@@ -54,7 +54,7 @@ class Exchange:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class TurnResult:
     """What a turn that went well leaves behind."""
 
     outcome: Outcome
@@ -67,7 +67,7 @@ class Ending:
         return Answer(text, truncated=outcome.truncated, cached=outcome.cached, question=asks, dispatches=tasks)
 
 
-class HeldThread(Protocol):
+class LockedThread(Protocol):
     """An agent's thread, while a turn holds it."""
 
     async def send(self, exchange: Exchange) -> Outcome:
@@ -77,11 +77,11 @@ class HeldThread(Protocol):
         """Store an answer before the turn's end, for the next exchange to see."""
 
 
-async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int) -> Ending:
+async def take_team_turn(thread: LockedThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int) -> TurnResult:
     """The notices of a leader's dispatches are left to whoever carries them out."""
     if not asked.leads:
-        outcome = await _send(thread, Exchange(turn.id, [typed(f"{turn.origin}-message", asked.message)]), turn)
-        return Ending(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
+        outcome = await _send(thread, Exchange(turn.id, [user_message(f"{turn.origin}-message", asked.message)]), turn)
+        return TurnResult(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
 
     specialists = notices.team.without(asked.agent)
     # A typed answer may look like a plan, so there only what is marked as one counts.
@@ -95,20 +95,20 @@ async def take_team_turn(thread: HeldThread, notices: Notices, asked: TeamTurn, 
         resumed = []
         outcome = await _send(thread, _question(notices, asked, turn), turn)
         try:
-            return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome)))
+            return TurnResult(outcome, dispatches=read(_since_the_user_spoke(outcome)))
         except BadDispatch as problem:
             turn.run.journal.put(turn.key, "correction", str(problem))
             await thread.keep(outcome)
 
     turn.begin_exchange("corrected")
     text = wording.correction(str(turn.steps["correction"]), specialists)
-    correction = announced(f"{turn.id}-correction", text, Kind.CORRECTION, asked.agent)
+    correction = notice_message(f"{turn.id}-correction", text, MessageKind.CORRECTION, asked.agent)
     last_call = (
         _instruction(asked, f"{turn.id}-last-call") if turn.spec.stop_reason or turn.spec.output_schema else None
     )
     outcome = await _send(thread, Exchange(f"{turn.id}-corrected", [*resumed, correction], last_call), turn)
     try:
-        return Ending(outcome, dispatches=read(_since_the_user_spoke(outcome)))
+        return TurnResult(outcome, dispatches=read(_since_the_user_spoke(outcome)))
     except BadDispatch as again:
         raise InvalidDispatch(
             f"The leader's dispatch could not be used, also after a correction: {again}. "
@@ -122,11 +122,11 @@ def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
     Nor does one in a specialist's result that the leader has passed on.
     """
     written = () if outcome.passed_on else outcome.messages
-    spoke = (at for at, each in enumerate(written) if kind_of(each) == Kind.STEERING or each.get("name") == ASK_USER)
+    spoke = (at for at, each in enumerate(written) if kind_of(each) == MessageKind.STEERING or each.get("name") == ASK_USER)
     return written[max(spoke, default=0) :]
 
 
-async def _send(thread: HeldThread, exchange: Exchange, turn: Turn) -> Outcome:
+async def _send(thread: LockedThread, exchange: Exchange, turn: Turn) -> Outcome:
     """With `ask_user`, a remote upstream's own question pauses the turn, and the answer is the next exchange."""
     while True:
         step = f"question{exchange.id.removeprefix(turn.id)}"
@@ -138,7 +138,7 @@ async def _send(thread: HeldThread, exchange: Exchange, turn: Turn) -> Outcome:
             await thread.keep(outcome)
         number = sum(name.startswith("question") for name in takewhile(step.__ne__, turn.steps)) + 1
         decided = turn.ask(f"{turn.id}-question-{number}", kind="question", question=turn.steps[step])
-        answer = typed(f"{decided.id}-answer", wording.NO_ANSWER if decided.answer is None else decided.answer)
+        answer = user_message(f"{decided.id}-answer", wording.NO_ANSWER if decided.answer is None else decided.answer)
         exchange = Exchange(f"{turn.id}-answer-{number}", [answer])
 
 
@@ -146,7 +146,7 @@ def _question(notices: Notices, asked: TeamTurn, turn: Turn) -> Exchange:
     # Without the first, small models meet their results by handing the same tasks out again.
     reminders = {"reminder": wording.ALL_REPORTED if asked.all_reported else "", "note": asked.note}
     messages = [_reminder(asked, f"{turn.origin}-{name}", text) for name, text in reminders.items() if text]
-    messages += [typed(f"{turn.origin}-message", asked.message)] if asked.message else []
+    messages += [user_message(f"{turn.origin}-message", asked.message)] if asked.message else []
     # A remote upstream's run is found again by the id of its last message, which release 0.1.0 always gave so.
     instruction = _instruction(asked, f"{turn.id}-instruction" if asked.message else f"{turn.id}-message")
     said = asked.message or asked.feedback
@@ -158,7 +158,7 @@ def _instruction(asked: TeamTurn, message_id: str) -> ThreadMessage | None:
 
 
 def _reminder(asked: TeamTurn, message_id: str, text: str) -> ThreadMessage:
-    return announced(message_id, text, Kind.REMINDER, asked.agent)
+    return notice_message(message_id, text, MessageKind.REMINDER, asked.agent)
 
 
 async def answer_on_thread(
@@ -166,7 +166,7 @@ async def answer_on_thread(
     history: Sequence[ThreadMessage],
     new: Sequence[ThreadMessage],
     turn: Turn,
-    setting: Setting | None,
+    setting: PromptSources | None,
     leader_skill: str | None = None,
     stop_skills: frozenset[str] = frozenset(),
 ) -> Outcome:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Result(NamedTuple):
+class ResultWording(NamedTuple):
     """One way for a specialist's turn to end well."""
 
     notice: str
@@ -19,9 +19,9 @@ class Wording:
     specialists_part: str
     request: str
     dispatch: str
-    completed: Result
-    stopped: Result
-    asked: Result
+    completed: ResultWording
+    stopped: ResultWording
+    asked: ResultWording
     truncated: str
     failed: str
     calls_made: str
@@ -34,12 +34,12 @@ WORDING = {
         specialists_part="你是其中一个子智能体。队友的动态仅供参考; 只做最后一条消息交给你的任务, 并直接给出结果。",
         request="总控智能体收到用户消息: {message}",
         dispatch="总控智能体给 {agent} 派活, 内容为: {task}",
-        completed=Result("子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}", "子智能体{agent}完成{task}工作"),
-        stopped=Result(
+        completed=ResultWording("子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}", "子智能体{agent}完成{task}工作"),
+        stopped=ResultWording(
             "子智能体 {agent} 的 {task} 工作已停止, 因为调用了技能 {skill}。已有内容为: {answer}",
             "子智能体{agent}的{task}工作已在技能{skill}处停止",
         ),
-        asked=Result("子智能体 {agent} 就 {task} 工作提问: {answer}", "子智能体{agent}就{task}工作提问"),
+        asked=ResultWording("子智能体 {agent} 就 {task} 工作提问: {answer}", "子智能体{agent}就{task}工作提问"),
         truncated="\n(内容达到模型的长度上限, 已被截断。)",
         failed="子智能体 {agent} 执行 {task} 工作失败, 原因为: {reason}",
         calls_made="\n失败前已执行的工具调用, 不要重复:",
@@ -50,15 +50,15 @@ WORDING = {
         specialists_part="You are a specialist, and will hear what the others do. Do only the task that comes last.",
         request="The leader received a message from the user: {message}",
         dispatch="The leader gave {agent} a task: {task}",
-        completed=Result(
+        completed=ResultWording(
             'Specialist {agent} completed the task "{task}", and delivered: {answer}',
             'Specialist {agent} completed the task "{task}"',
         ),
-        stopped=Result(
+        stopped=ResultWording(
             'Specialist {agent} stopped on the skill {skill}, in the task "{task}". Its text so far: {answer}',
             'Specialist {agent} stopped on the skill {skill}, in the task "{task}"',
         ),
-        asked=Result(
+        asked=ResultWording(
             'Specialist {agent} asked a question about the task "{task}": {answer}',
             'Specialist {agent} asked a question about the task "{task}"',
         ),

@@ -29,7 +29,7 @@ from muster.tools.config import ToolServerConfig
 from muster.tools.forms import fill_in
 from muster.tools.http import TOO_LONG, AnswerRefused, client_for
 from muster.tools.stdio import Stdio
-from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, first_of
+from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, unwrap_error
 
 _MAX_PAGES = 100
 _MAX_ROUNDS = 10
@@ -50,7 +50,7 @@ class _CallInFlight:
     asking: asyncio.Task[types.ElicitResult] | None = None
 
 
-class Connection:
+class McpConnection:
     """Its methods raise `ConnectionError` once it is of no more use.
 
     After `ConnectionRefusedError` nothing was done.
@@ -64,7 +64,7 @@ class Connection:
         self._in_flight: list[_CallInFlight] = []
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator["Connection"]:
+    async def opened(self) -> AsyncIterator["McpConnection"]:
         with self._translating():
             async with AsyncExitStack() as opened:
                 if self._config.command:
@@ -191,7 +191,7 @@ class Connection:
         try:
             yield
         except Exception as raised:
-            error = first_of(raised)
+            error = unwrap_error(raised)
             if not isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 raise
             if isinstance(cause := error.__cause__, AnswerRefused):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from muster.tools.schemas import fitted
+from muster.tools.schemas import coerce_arguments
 from muster.tools.toolbox import Dialog
 
 _YES_OR_NO = {"yes": True, "no": False}
@@ -69,7 +69,7 @@ def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) ->
         return None if None in items else items
     if choices:
         return _chosen(answer, choices)
-    value = fitted(answer.strip(), field)
+    value = coerce_arguments(answer.strip(), field)
     return value if type(value) in _KINDS.get(kind, (type(value),)) else None
 
 

@@ -12,8 +12,8 @@ from muster.exceptions import ConfigError
 from muster.files.store import File
 from muster.messages import Tool
 from muster.plain_json import as_json, without_surrogates
-from muster.tools.schemas import portable
-from muster.tools.toolbox import Dialog, Offer, ToolContext, ToolFailed, ToolOutput, wire_name
+from muster.tools.schemas import portable_schema
+from muster.tools.toolbox import Dialog, AvailableTool, ToolContext, ToolFailed, ToolOutput, wire_name
 from muster.validation import problem_text
 
 
@@ -44,10 +44,10 @@ class FunctionTool:
             raise ConfigError(f"The tool {function.__name__} needs parameters that can be given by name.")
         self._function = function
         self._needs_approval = needs_approval
-        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable(schema))
+        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable_schema(schema))
 
-    async def offers(self, timeout: float) -> Sequence[Offer]:
-        return [Offer(self.tool, self._call, needs_approval=self._needs_approval)]
+    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
+        return [AvailableTool(self.tool, self._call, needs_approval=self._needs_approval)]
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         try:

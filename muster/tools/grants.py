@@ -9,9 +9,9 @@ from functools import partial
 from muster.exceptions import ConfigError
 from muster.messages import Tool
 from muster.tools.config import ToolServerConfig
-from muster.tools.schemas import portable
+from muster.tools.schemas import portable_schema
 from muster.tools.server import ToolServer
-from muster.tools.toolbox import Offer, ToolFailed, wire_name
+from muster.tools.toolbox import AvailableTool, ToolFailed, wire_name
 
 
 def server_of(entry: str) -> str:
@@ -30,15 +30,15 @@ class Grant:
         config = self.server.config
         return bool(config.approve) if self.names is None else any(map(config.needs_approval, self.names))
 
-    async def offers(self, timeout: float) -> Sequence[Offer]:
+    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
         config = self.server.config
         tools = await self.server.tools(timeout)
         granted = [tool for tool in tools if self.names is None or tool.name in self.names]
         if not granted:
             raise ToolFailed(f"The tool server {config.name} has none of the tools that this agent lists.")
         return [
-            Offer(
-                Tool(wire_name(f"{config.name}__{tool.name}"), tool.description, portable(tool.parameters)),
+            AvailableTool(
+                Tool(wire_name(f"{config.name}__{tool.name}"), tool.description, portable_schema(tool.parameters)),
                 partial(self.server.call, tool.name),
                 config.timeout,
                 tool.repeatable,

@@ -17,7 +17,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def portable(schema: Mapping[str, Any]) -> dict[str, Any]:
+def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
     """OpenAI and Anthropic want a plain object with `properties` at the top, and OpenAI `items` for each array."""
     properties: dict[str, Any] = {}
     for branch in reversed(list(_alternatives(schema, schema))):
@@ -29,7 +29,7 @@ def portable(schema: Mapping[str, Any]) -> dict[str, Any]:
     return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
 
 
-def fitted(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
+def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
     """Return `value` with each string that holds JSON read, wherever `schema` takes no string."""
     root = _dict(schema) if root is None else root
     options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
@@ -41,9 +41,9 @@ def fitted(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth
             value = read if any(isinstance(read, _TYPES[kind]) for kind in kinds & _TYPES.keys()) else value
     if isinstance(value, list):
         items = {"anyOf": [each.get("items") for each in options]}
-        return [fitted(item, items, root, depth + 1) for item in value]
+        return [coerce_arguments(item, items, root, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {key: fitted(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
+        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
     return value
 
 

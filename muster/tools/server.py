@@ -9,10 +9,10 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from muster.tools.config import ToolServerConfig
-from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, first_of
+from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, unwrap_error
 
 if TYPE_CHECKING:
-    from muster.tools.connection import Connection, ListedTool
+    from muster.tools.connection import McpConnection, ListedTool
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ class _Link:
         self.calls = 0
         """Of tools, under way. A server that is busy with one may be slow to list them, and is not hung."""
         self._config = config
-        self._opened: asyncio.Future[Connection | BaseException] = asyncio.Future()
+        self._opened: asyncio.Future[McpConnection | BaseException] = asyncio.Future()
         self.is_dropped = False
         self.task = asyncio.create_task(self._hold(), context=Context())
 
-    async def connection(self) -> "Connection":
+    async def connection(self) -> "McpConnection":
         opened = await asyncio.shield(self._opened)
         if isinstance(opened, BaseException):
             raise ToolFailed(_cause(opened))
@@ -134,7 +134,7 @@ class ToolServer:
         return new
 
     @asynccontextmanager
-    async def _using(self, link: _Link) -> AsyncIterator["Connection"]:
+    async def _using(self, link: _Link) -> AsyncIterator["McpConnection"]:
         try:
             yield await link.connection()
         except ConnectionError:
@@ -148,7 +148,7 @@ class ToolServer:
 
 
 def _cause(error: BaseException) -> str:
-    error = first_of(error)
+    error = unwrap_error(error)
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, FileNotFoundError):

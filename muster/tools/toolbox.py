@@ -9,11 +9,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from muster.exceptions import BudgetExceeded, DSMAError
 from muster.files.store import File
-from muster.messages import Attachment, Tool, ToolCall
+from muster.messages import Attachment, Tool, ToolCallPart
 from muster.plain_json import without_surrogates
 from muster.security import Role, without_secrets
 from muster.tools.config import ToolLimits
-from muster.tools.schemas import fitted
+from muster.tools.schemas import coerce_arguments
 
 _MAX_NAME = 64
 
@@ -77,7 +77,7 @@ class ToolOutput:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class AvailableTool:
     tool: Tool
     call: Callable[[dict[str, Any], ToolContext, Dialog], Awaitable[str | ToolOutput]]
     """From the arguments to the result. Whatever it raises goes back to the model."""
@@ -90,14 +90,14 @@ class Offer:
     only_asks: bool = False
     """Whether a call only waits for the user or the client, and so is never in flight here."""
 
-    def arguments_of(self, call: ToolCall) -> dict[str, Any]:
+    def arguments_of(self, call: ToolCallPart) -> dict[str, Any]:
         """Return those that the tool is to get. Raises `ToolFailed`."""
-        return dict(fitted(arguments_in(call), self.tool.parameters))
+        return dict(coerce_arguments(arguments_in(call), self.tool.parameters))
 
 
 @runtime_checkable
 class ToolSource(Protocol):
-    async def offers(self, timeout: float) -> Sequence[Offer]:
+    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
         """Its tools as they are now. Raises `ToolFailed` where it cannot tell."""
 
 
@@ -109,15 +109,15 @@ def wire_name(name: str) -> str:
     return f"{plain[: _MAX_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def first_of(error: BaseException) -> BaseException:
+def unwrap_error(error: BaseException) -> BaseException:
     """The error itself, out of the groups in which the SDK's tasks wrap it."""
-    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    return unwrap_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass(frozen=True, slots=True)
 class Toolbox:
     limits: ToolLimits
-    offers: dict[str, Offer] = field(default_factory=dict)
+    offers: dict[str, AvailableTool] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     """Why a source has given no tools, for each that has not."""
 
@@ -130,7 +130,7 @@ class Toolbox:
                 toolbox.offers.update({offer.tool.name: offer for offer in offers})
         return toolbox
 
-    async def call(self, offer: Offer, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
+    async def call(self, offer: AvailableTool, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
         """Raises `ToolFailed`. The time that the user takes over a question is not counted."""
         seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
@@ -147,7 +147,7 @@ class Toolbox:
             cause = late if deadline.expired() else without_secrets(str(error)) or type(error).__name__
             raise ToolFailed(_within(cause, most)) from None
 
-    async def _offers_of(self, source: ToolSource) -> Sequence[Offer]:
+    async def _offers_of(self, source: ToolSource) -> Sequence[AvailableTool]:
         try:
             return await source.offers(self.limits.tool_seconds)
         except ToolFailed as failure:
@@ -174,7 +174,7 @@ class _Untimed(Dialog):
         await self._dialog.note(progress)
 
 
-def arguments_in(call: ToolCall) -> dict[str, Any]:
+def arguments_in(call: ToolCallPart) -> dict[str, Any]:
     """Return them as the model wrote them. Raises `ToolFailed`."""
     try:
         arguments = call.read_arguments()

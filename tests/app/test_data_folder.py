@@ -13,7 +13,7 @@ import pytest
 
 from app.services import open_store
 from app.settings import load_settings
-from app.store.sealing import Sealer
+from app.store.sealing import SecretCipher
 from muster import __version__
 from tests.support.client import LEADER, RUNS, Run, Team
 from tests.support.processes import ROOT, run_muster
@@ -83,7 +83,7 @@ async def read_and_finish(folder, home, start, model):
     assert (waiting["status"], finished["final"], len(found["threads"])) == ("waiting", "42", 6)
     assert len(await Team(owner, finished["thread_ids"]).notices("writer", "result")) == 1
     async with open_store(settings := load_settings()) as database:
-        sealer = await Sealer.open(settings, database)
+        sealer = await SecretCipher.open(settings, database)
     with closing(sqlite3.connect(home / "copy/muster.db")) as db:
         [(entry,)] = db.execute("SELECT entry FROM registrations WHERE name = 'keyed'")
     assert REGISTERED_KEY in sealer.unseal(entry)

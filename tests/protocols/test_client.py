@@ -6,7 +6,7 @@ import pytest
 
 from app.runs.requests import PendingDecision, RunRequest
 from muster import Client, ServerError
-from muster.client import Decision, RunOptions
+from muster.client import DecisionFields, RunFields
 from tests.support.scripted_model import dispatches, refuses, says
 from tests.support.tools import results_in, uses
 
@@ -14,8 +14,8 @@ LOCATE = {"name": "locate", "description": "Where the user is."}
 
 
 def test_its_typed_fields_are_the_servers():
-    assert RunOptions.__optional_keys__ == RunRequest.model_fields.keys() - {"message"}
-    assert Decision.__optional_keys__ == PendingDecision.model_fields.keys() - {"round"}
+    assert RunFields.__optional_keys__ == RunRequest.model_fields.keys() - {"message"}
+    assert DecisionFields.__optional_keys__ == PendingDecision.model_fields.keys() - {"round"}
 
 
 async def test_a_blocking_program_uploads_decides_retries_and_downloads(gateway, model, home):

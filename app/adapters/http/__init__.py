@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from app.adapters.http.server import run_server
-from app.agents.factory import Blueprint
+from app.agents.factory import Overrides
 from app.settings import flags, load_settings
 from app.settings.loading import DEMO_PAIR
-from muster.agents.builder import Builder
+from muster.agents.builder import AgentBuilder
 from muster.coordinator import AgentCoordinator
 from muster.history import RunHistory
 from muster.sessions import SessionRegistry
@@ -34,12 +34,12 @@ def serve(
     settings = flags.with_limits(
         settings, session_seconds=session_ttl, sessions_per_caller=max_sessions, runs=max_concurrent_runs
     )
-    run_server(settings, host, port, Blueprint(coordinator, session_factory, history))
+    run_server(settings, host, port, Overrides(coordinator, session_factory, history))
 
 
 def register_demo_agents(coordinator: AgentCoordinator) -> None:
     """Add the two mocks `alpha` and `beta`."""
-    for agent in Builder().build_all(DEMO_PAIR):
+    for agent in AgentBuilder().build_all(DEMO_PAIR):
         coordinator.register_agent(agent)
 
 

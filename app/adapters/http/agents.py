@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from app.adapters.http.openapi import refusals
+from app.adapters.http.openapi import error_responses
 from app.adapters.http.routing import Reader, Route, Services, User
 from app.agents.roster import AgentProfile, UnknownAgent
 from app.agents.tools import ToolList
@@ -95,7 +95,7 @@ async def list_agents(
     return AgentList(agents=[AgentView.of(each, caller) for each in profiles.values() if any_kind or each.model_backed])
 
 
-@router.post("/agents", status_code=201, responses=refusals(409))
+@router.post("/agents", status_code=201, responses=error_responses(409))
 async def create_agent(body: NewAgent, caller: User, services: Services) -> AgentView:
     services.tools.check_grant(caller, body.tools)
     profile = AgentProfile(
@@ -112,7 +112,7 @@ async def create_agent(body: NewAgent, caller: User, services: Services) -> Agen
     return AgentView.of(await services.upstream.catalog.create_agent(caller, profile), caller)
 
 
-@router.get("/agents/{name}", responses=refusals(404))
+@router.get("/agents/{name}", responses=error_responses(404))
 async def get_agent(name: str, caller: Reader, services: Services) -> AgentView:
     profile = (await services.upstream.catalog.agents(caller, [name_key(name)])).get(name_key(name))
     if not (profile and profile.model_backed):
@@ -120,7 +120,7 @@ async def get_agent(name: str, caller: Reader, services: Services) -> AgentView:
     return AgentView.of(profile, caller)
 
 
-@router.put("/agents/{name}", responses=refusals(404))
+@router.put("/agents/{name}", responses=error_responses(404))
 async def change_agent(name: str, body: AgentChange, caller: User, services: Services) -> AgentView:
     """Change the fields that are sent, and keep the rest."""
     services.tools.check_grant(caller, body.tools)
@@ -130,7 +130,7 @@ async def change_agent(name: str, body: AgentChange, caller: User, services: Ser
     return AgentView.of(await services.upstream.catalog.change_agent(caller, name_key(name), changes), caller)
 
 
-@router.delete("/agents/{name}", status_code=204, responses=refusals(404))
+@router.delete("/agents/{name}", status_code=204, responses=error_responses(404))
 async def delete_agent(name: str, caller: User, services: Services) -> None:
     await services.upstream.catalog.delete_agent(caller, name_key(name))
 

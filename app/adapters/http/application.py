@@ -26,17 +26,17 @@ from app.adapters.http import (
 from app.adapters.http.errors import ErrorBody
 from app.adapters.http.json_body import BodyReader
 from app.adapters.http.lifespan import lifespan
-from app.adapters.http.observing import Observed
-from app.adapters.http.openapi import DocumentedApp, errors_as
-from app.adapters.http.prefix import UnderPrefix
-from app.adapters.http.proxies import BehindProxies
+from app.adapters.http.observing import TelemetryMiddleware
+from app.adapters.http.openapi import DocumentedApp, default_error_responses
+from app.adapters.http.prefix import PathPrefixMiddleware
+from app.adapters.http.proxies import ForwardedHeadersMiddleware
 from app.adapters.http.unknown import answer_unknown_route
-from app.agents.factory import Blueprint
+from app.agents.factory import Overrides
 from app.settings import Settings
 from muster import __version__
 
 
-def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAPI:
+def create_app(settings: Settings, blueprint: Overrides | None = None) -> FastAPI:
     app = DocumentedApp(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
@@ -68,13 +68,13 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         ag_ui,
         a2a,
     ):
-        app.include_router(feature.router, responses=None if feature in (chat, a2a) else errors_as(ErrorBody))
+        app.include_router(feature.router, responses=None if feature in (chat, a2a) else default_error_responses(ErrorBody))
     for router in (runs.pending, runs.conversations):
-        app.include_router(router, responses=errors_as(ErrorBody))
+        app.include_router(router, responses=default_error_responses(ErrorBody))
     app.include_router(pages.docs)
     if settings.console:
         app.include_router(pages.console)
-    app.add_middleware(Observed, settings.limits.requests)
+    app.add_middleware(TelemetryMiddleware, settings.limits.requests)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -94,6 +94,6 @@ def create_app(settings: Settings, blueprint: Blueprint | None = None) -> FastAP
         )
     if settings.path_prefix:
         routes = [route.path for route in iter_route_contexts(app.routes) if route.path]
-        app.add_middleware(UnderPrefix, settings.path_prefix, routes)
-    app.add_middleware(BehindProxies, settings.trusted_proxies)
+        app.add_middleware(PathPrefixMiddleware, settings.path_prefix, routes)
+    app.add_middleware(ForwardedHeadersMiddleware, settings.trusted_proxies)
     return app

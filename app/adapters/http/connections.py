@@ -25,12 +25,12 @@ _MAX_PIPELINED = 32
 """Requests that may wait on one connection behind the one that is being answered."""
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """uvloop accepts one connection on a listener in each pass, and a busy loop makes ten passes a second."""
         await super().startup(sockets)
         if sys.platform != "win32":
-            protocol = partial(Protocol, self.config, self.server_state, self.lifespan.state)
+            protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
             listen = partial(asyncio.get_running_loop().create_server, protocol, backlog=self.config.backlog)
             listeners = [listener for server in self.servers for listener in server.sockets]
             self.servers += [await listen(sock=listener.dup()) for listener in listeners * (_ACCEPTS_AT_ONCE - 1)]
@@ -45,7 +45,7 @@ class Server(uvicorn.Server):
                 await asyncio.wait_for(self.lifespan.shutdown(), CLOSING_SECONDS)
 
 
-class WorkerServer(Server):
+class WorkerServer(HttpServer):
     """Takes its connections from the supervisor, and stops when that has gone."""
 
     def __init__(self, config: uvicorn.Config, channel: socket.socket) -> None:
@@ -85,7 +85,7 @@ class WorkerServer(Server):
                 task.add_done_callback(self._adopting.discard)
 
     async def _adopt(self, connection: socket.socket) -> None:
-        protocol = partial(Protocol, self.config, self.server_state, self.lifespan.state)
+        protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
@@ -100,7 +100,7 @@ class HeadTooLarge(BadRequest):
         super().__init__(f"A request's address and headers have at most {_MAX_HEAD_BYTES} bytes together. Send less.")
 
 
-class Protocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     _unplaced = 0
     """Bytes read since a head or a piece of a body was last complete. The parser keeps them, without a limit."""
 

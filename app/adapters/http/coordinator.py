@@ -9,11 +9,11 @@ from pydantic import SkipValidation
 from app.adapters.http import coordinator_shapes as shapes
 from app.adapters.http.errors import Json
 from app.adapters.http.json_body import InvalidJson
-from app.adapters.http.openapi import refusals
-from app.adapters.http.routing import Needs, Reader, Route, Services, while_connected
+from app.adapters.http.openapi import error_responses
+from app.adapters.http.routing import RequiresRole, Reader, Route, Services, while_connected
 from app.auth.caller import Caller
 from app.coordination import service
-from app.errors import BadRequest, GatewayError, presentable
+from app.errors import BadRequest, GatewayError, public_error
 from muster.coordinator.events import MAX_LIMIT, MAX_SESSION_ID, limit_of
 from muster.security import REQUIRED_ROLE
 
@@ -25,27 +25,27 @@ class _EventRoute(Route):
         if isinstance(raised, InvalidJson):
             raised = BadRequest(str(raised), phrase=f"{raised.phrase}: {raised.reason}")
         elif not isinstance(raised, GatewayError | RequestValidationError):
-            presentable(raised)  # For the log.
+            public_error(raised)  # For the log.
             raised = GatewayError("internal adapter error", phrase="adapter error")
         return super().refusal(raised)
 
 
-async def _coordination(request: Request, services: Services) -> service.Coordination:
+async def _coordination(request: Request, services: Services) -> service.CoordinatorService:
     services.coordination.agents.require_access(request.state.caller)
     return services.coordination
 
 
 def _may(action: str) -> Any:
-    return Depends(Needs(REQUIRED_ROLE[action]))
+    return Depends(RequiresRole(REQUIRED_ROLE[action]))
 
 
 router = APIRouter(route_class=_EventRoute, tags=["coordinator"], default_response_class=Json)
 
-Coordination = Annotated[service.Coordination, Depends(_coordination)]
+Coordination = Annotated[service.CoordinatorService, Depends(_coordination)]
 # The library reads events, and words their errors. Their shapes are here for the OpenAPI document alone.
 AnyEvent = Annotated[SkipValidation[shapes.CoordinatorEvent | None], Body()]
 RegisterEvent = Annotated[SkipValidation[shapes.RegisterEvent | None], Body()]
-_STOPPED = refusals(409, 429) | {422: {"model": shapes.BudgetStop, "description": "The budget ran out."}}
+_STOPPED = error_responses(409, 429) | {422: {"model": shapes.BudgetStop, "description": "The budget ran out."}}
 SessionId = Annotated[str | None, Query(max_length=MAX_SESSION_ID)]
 Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT}. Default: 20.")]
 
@@ -73,7 +73,7 @@ async def describe_agents(caller: Annotated[Caller, _may("agents")], coordinatio
     return Json(await coordination.handle(caller, {"type": "agents"}))
 
 
-@router.delete("/agents/{name:path}", response_model=shapes.Deleted, responses=refusals(404))
+@router.delete("/agents/{name:path}", response_model=shapes.Deleted, responses=error_responses(404))
 async def unregister_agent(
     name: str, caller: Annotated[Caller, _may("register")], coordination: Coordination, session_id: SessionId = None
 ) -> Json:
@@ -94,7 +94,7 @@ async def list_traces(coordination: Coordination, limit: Limit = None) -> Json:
     return Json(await coordination.traces.newest(limit_of(limit)))
 
 
-@router.get("/runs/{run_id}", response_model=shapes.Trace, responses=refusals(404), dependencies=[_may("runs.get")])
+@router.get("/runs/{run_id}", response_model=shapes.Trace, responses=error_responses(404), dependencies=[_may("runs.get")])
 async def get_trace(run_id: str, coordination: Coordination) -> Json:
     return Json(await coordination.traces.get(run_id))
 
@@ -119,7 +119,7 @@ async def clean_up_sessions(coordination: Coordination) -> Json:
 @router.delete(
     "/sessions/{session_id:path}",
     response_model=shapes.Deleted,
-    responses=refusals(404, 409),
+    responses=error_responses(404, 409),
     dependencies=[_may("sessions.delete")],
 )
 async def delete_session(session_id: str, coordination: Coordination, owner: str | None = None) -> Json:

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, presentable
+from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, public_error
 from muster.context import truncate
 from muster.plain_json import as_json
 from muster.run.views import View
@@ -35,7 +35,7 @@ class ErrorBody(View):
 
 
 def as_refusal(raised: Exception) -> GatewayError:
-    return _malformed(raised) if isinstance(raised, RequestValidationError) else presentable(raised)
+    return _malformed(raised) if isinstance(raised, RequestValidationError) else public_error(raised)
 
 
 def headers_for(error: GatewayError) -> dict[str, str]:
@@ -49,7 +49,7 @@ def error_response(raised: Exception) -> JSONResponse:
     return Json(error.body(), error.status, headers_for(error))
 
 
-def forget_frames(answered: Exception) -> None:
+def clear_tracebacks(answered: Exception) -> None:
     """A frame that names its own error makes a cycle, which would keep the request's body until a collection."""
     answered.__traceback__ = answered.__context__ = answered.__cause__ = None
 

@@ -15,8 +15,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from app.adapters.http.errors import Json
 from app.adapters.http.json_body import receive_body
-from app.adapters.http.openapi import refusals
-from app.adapters.http.prefix import address
+from app.adapters.http.openapi import error_responses
+from app.adapters.http.prefix import public_path
 from app.adapters.http.routing import Cursor, Route, Services, User
 from app.errors import BadRequest, GatewayError
 from app.files import FilePage
@@ -45,7 +45,7 @@ async def upload_file(request: Request, caller: User, services: Services) -> Res
         form = _Form(request.headers.get("content-type", ""), content, check)
         await receive_body(request, services.settings.limits, lambda size: check(size - _MAX_FORM_BYTES), form.take)
         file = await services.files.upload(caller.id, form.name(), content)
-    return Json(FileView.of(file), 201, {"Location": address(request.scope, f"{router.prefix}/{file.id}")})
+    return Json(FileView.of(file), 201, {"Location": public_path(request.scope, f"{router.prefix}/{file.id}")})
 
 
 @router.get("")
@@ -56,7 +56,7 @@ async def list_files(
     return await services.files.page(caller.id, cursor, limit)
 
 
-@router.get("/{file_id}", responses=refusals(404))
+@router.get("/{file_id}", responses=error_responses(404))
 async def get_file(file_id: str, caller: User, services: Services) -> FileView:
     [file] = await services.files.find(caller.id, [file_id])
     return FileView.of(file)
@@ -65,7 +65,7 @@ async def get_file(file_id: str, caller: User, services: Services) -> FileView:
 @router.get(
     "/{file_id}/content",
     response_class=Response,
-    responses=refusals(404) | {200: {"description": "Its bytes.", "content": {"application/octet-stream": _BYTES}}},
+    responses=error_responses(404) | {200: {"description": "Its bytes.", "content": {"application/octet-stream": _BYTES}}},
 )
 async def download_file(file_id: str, caller: User, services: Services) -> Response:
     """Its bytes, always as a download."""
@@ -73,7 +73,7 @@ async def download_file(file_id: str, caller: User, services: Services) -> Respo
     return _Download(file, services.files.content(file), services.settings.limits.reader_stall_seconds)
 
 
-@router.delete("/{file_id}", status_code=204, responses=refusals(404))
+@router.delete("/{file_id}", status_code=204, responses=error_responses(404))
 async def delete_file(file_id: str, caller: User, services: Services) -> None:
     """Remove it, also from the conversations that have it."""
     await services.files.delete(caller.id, file_id)

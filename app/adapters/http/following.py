@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from app.adapters.http.streaming import FrameStream
 from app.auth.caller import Caller
 from app.errors import GatewayError
-from app.runs.service import Runs
+from app.runs.service import RunService
 from app.runs.views import http_status
 from muster.plain_json import as_json
 from muster.run import events
@@ -27,10 +27,10 @@ class RunFailed(GatewayError):
 
 
 @dataclass
-class Following:
+class RunFollower:
     """One request's part of a run."""
 
-    runs: Runs
+    runs: RunService
     caller: Caller
     run_id: str
     answered: Collection[str] = ()
@@ -73,10 +73,10 @@ class Following:
         )
 
 
-class AttendedStream(FrameStream):
+class CancelOnDisconnectStream(FrameStream):
     """A client that leaves it cancels the run."""
 
-    def __init__(self, following: Following, frames: AsyncGenerator[bytes]) -> None:
+    def __init__(self, following: RunFollower, frames: AsyncGenerator[bytes]) -> None:
         self._following = following
         super().__init__(frames, following.runs.limits)
 
@@ -85,7 +85,7 @@ class AttendedStream(FrameStream):
             await super().__call__(scope, receive, send)
 
 
-def in_words(entry: Pending) -> str:
+def pending_as_question(entry: Pending) -> str:
     """Put what waits for a person as a question."""
     if entry.kind == "question":
         return "\n".join([str(entry.question), *(f"- {option}" for option in entry.options)]).strip()

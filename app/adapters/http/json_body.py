@@ -45,7 +45,7 @@ class InvalidJson(BadRequest):
         self.reason = reason
 
 
-class NoRoomForBody(TooMany):
+class BodyBufferFull(TooMany):
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Try again shortly, or send a file with POST /api/files.", retry_after=_RETRY_SECONDS)
 
@@ -151,7 +151,7 @@ class BodyReader:
             async with asyncio.timeout(self._limits.reader_stall_seconds):
                 await files.acquire()
         except TimeoutError:
-            raise NoRoomForBody(f"You have {_MAX_BODIES_ON_DISK} large bodies on their way.") from None
+            raise BodyBufferFull(f"You have {_MAX_BODIES_ON_DISK} large bodies on their way.") from None
         try:
             # Not in the system's folder for such files, which in a container is often memory.
             file = await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
@@ -176,7 +176,7 @@ class _Room:
         """Their sizes, in the order of arrival. `limits.requests` bounds how many there are."""
 
     async def take(self, size: int, seconds: float) -> None:
-        """Wait that long at most, and then raise `NoRoomForBody`."""
+        """Wait that long at most, and then raise `BodyBufferFull`."""
         if self._took(size):
             return
         self._waiting[admitted := asyncio.Event()] = size
@@ -187,7 +187,7 @@ class _Room:
             if self._waiting.pop(admitted, None) is None:  # It was admitted in that same moment.
                 self.give_back(size)
             if isinstance(error, TimeoutError):
-                raise NoRoomForBody("Other large bodies fill the server's limits.body_bytes_at_once.") from None
+                raise BodyBufferFull("Other large bodies fill the server's limits.body_bytes_at_once.") from None
             raise
 
     def give_back(self, size: int) -> None:

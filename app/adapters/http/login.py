@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import AfterValidator, Field
 
-from app.adapters.http.openapi import refusals
+from app.adapters.http.openapi import error_responses
 from app.adapters.http.routing import Reader, Route, Services
 from app.auth.caller import Source
 from app.bodies import Body, Name
@@ -45,7 +45,7 @@ async def get_caller(caller: Reader) -> CallerView:
     return CallerView(name=caller.name, source=caller.source, role=caller.role)
 
 
-@router.post("/api/v1/auth/login/username", responses=refusals(401, 429))
+@router.post("/api/v1/auth/login/username", responses=error_responses(401, 429))
 async def log_in(body: LoginRequest, request: Request, services: Services) -> LoginResponse:
     """Trade a username and password for a bearer token."""
     login = await services.logins.log_in(body.username, body.password, request.client.host if request.client else "")

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from app.adapters.http.routing import Needs, Route, Services
+from app.adapters.http.routing import RequiresRole, Route, Services
 from app.auth.caller import Caller
 from app.errors import Unavailable
 from app.observing import metrics
@@ -23,7 +23,7 @@ _COUNT_SECONDS = 1
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def get_metrics(
-    request: Request, caller: Annotated[Caller, Depends(Needs(Role.OPERATOR))], services: Services
+    request: Request, caller: Annotated[Caller, Depends(RequiresRole(Role.OPERATOR))], services: Services
 ) -> PlainTextResponse:
     """This server's, with all its workers, in Prometheus's text format."""
     waiting = math.nan

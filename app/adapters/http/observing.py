@@ -22,7 +22,7 @@ _CLIENT_LEFT = 499
 _PATH_SHOWN = 300
 
 
-class Observed:
+class TelemetryMiddleware:
     def __init__(self, app: ASGIApp, most_at_once: int) -> None:
         self._app = app
         self._most_at_once = most_at_once

@@ -31,13 +31,13 @@ _MEANINGS = {
 }
 
 
-def errors_as(body: type) -> Responses:
+def default_error_responses(body: type) -> Responses:
     """For a whole router. Declaring 4XX also keeps FastAPI from documenting a 422 that we never send."""
     failed = "The server failed (500), its upstream or a model did (502), or it cannot take work now (503)."
     return {"4XX": {"model": body}, "5XX": {"model": body, "description": failed}}
 
 
-def refusals(*statuses: int) -> Responses:
+def error_responses(*statuses: int) -> Responses:
     """Those of one route, beyond what follows from its having a role, parameters or a body."""
     return {status: {"description": _MEANINGS[status]} for status in statuses}
 
@@ -47,7 +47,7 @@ def streams(frame: Any, description: str) -> Responses:
 
 
 @dataclass(frozen=True)
-class ShownAs:
+class DocumentedAs:
     """Gives a field the schema of `shape`, and leaves its value unchecked: an upstream's data is passed on as it is."""
 
     shape: Any

@@ -8,7 +8,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.staticfiles import StaticFiles
 
 from app.adapters.http.errors import Json
-from app.adapters.http.prefix import address
+from app.adapters.http.prefix import public_path
 from app.adapters.http.routing import Services
 
 console = APIRouter(include_in_schema=False)
@@ -46,7 +46,7 @@ async def console_file(name: str, request: Request) -> Response:
 
 @docs.get("/docs")
 async def docs_page(request: Request) -> Response:
-    root = address(request.scope)
+    root = public_path(request.scope)
     return get_swagger_ui_html(
         openapi_url=f"{root}/openapi.json",
         title="Muster API",

@@ -6,12 +6,12 @@ from urllib.parse import quote
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 
-def address(scope: Scope, path: str = "") -> str:
+def public_path(scope: Scope, path: str = "") -> str:
     """A path of ours as the client must write it, and safe in a header."""
     return quote(scope.get("root_path", "") + path)
 
 
-class UnderPrefix:
+class PathPrefixMiddleware:
     """Gives each request the path that its client asked for, whether or not a proxy has cut the prefix off.
 
     Routing, redirects and the API docs then take the prefix from `root_path`.

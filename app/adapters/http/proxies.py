@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 
-class BehindProxies:
+class ForwardedHeadersMiddleware:
     """Takes the client's address and scheme from `X-Forwarded-For` and `-Proto`, where a trusted proxy sent them."""
 
     def __init__(self, app: ASGIApp, trusted: Iterable[IPvAnyNetwork]) -> None:

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 from starlette.requests import HTTPConnection
 
 from app import services as wiring
-from app.adapters.http.errors import error_response, forget_frames
+from app.adapters.http.errors import error_response, clear_tracebacks
 from app.adapters.http.json_body import BodyReader
 from app.auth.caller import Caller
 from app.errors import BadRequest, Unauthorized
@@ -35,7 +35,7 @@ async def identify(request: Request) -> Caller:
     return await (await _services(request)).tokens.identify(bearer.strip())
 
 
-class Needs(HTTPBearer):
+class RequiresRole(HTTPBearer):
     """Declares a route's role, to `Route` and in the OpenAPI document, and hands the route its caller."""
 
     def __init__(self, role: Role) -> None:
@@ -47,12 +47,12 @@ class Needs(HTTPBearer):
 
 
 def roles_needed(route: Dependant) -> list[Role]:
-    return [each.call.role for each in route.dependencies if isinstance(each.call, Needs)]
+    return [each.call.role for each in route.dependencies if isinstance(each.call, RequiresRole)]
 
 
 Services = Annotated[wiring.Services, Depends(_services)]
-Reader = Annotated[Caller, Depends(Needs(Role.READONLY))]
-User = Annotated[Caller, Depends(Needs(Role.USER))]
+Reader = Annotated[Caller, Depends(RequiresRole(Role.READONLY))]
+User = Annotated[Caller, Depends(RequiresRole(Role.USER))]
 UNSET = BeforeValidator(lambda value: value or None)
 """A script whose variable is not set yet sends an empty value."""
 Cursor = Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), UNSET]
@@ -79,7 +79,7 @@ class Route(APIRoute):
                     return await handle(parsed)
             except Exception as error:
                 response = self.refusal(error)
-                forget_frames(error)
+                clear_tracebacks(error)
                 return response
 
         return guarded

@@ -9,12 +9,12 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from app.adapters.http.errors import ErrorBody, Json
 from app.adapters.http.frames import RunEvent
 from app.adapters.http.json_body import drop_body
-from app.adapters.http.openapi import refusals, streams
-from app.adapters.http.prefix import address
+from app.adapters.http.openapi import error_responses, streams
+from app.adapters.http.prefix import public_path
 from app.adapters.http.routing import UNSET, Cursor, Route, Services, User, while_connected
 from app.adapters.http.streaming import HEARTBEAT, FrameStream
-from app.errors import Conflict, OverBudget, UpstreamError, presentable
-from app.runs.readers import Readers
+from app.errors import Conflict, OverBudget, UpstreamError, public_error
+from app.runs.readers import EventBroker
 from app.runs.requests import Decision, PendingDecision, RetryRequest, RunRequest, SteeringRequest
 from app.runs.views import http_status
 from app.store.journal import StoredEvent
@@ -43,7 +43,7 @@ _ENDED: dict[int | str, dict[str, Any]] = {
 }
 
 
-@router.post("", status_code=202, response_model=RunReceipt, responses=refusals(404, 429) | _ENDED)
+@router.post("", status_code=202, response_model=RunReceipt, responses=error_responses(404, 429) | _ENDED)
 async def start_run(
     request: Request,
     body: RunRequest,
@@ -54,7 +54,7 @@ async def start_run(
 ) -> Response:
     """Start a job that the server sees through, also across a crash."""
     receipt = await services.runs.start(caller, body, idempotency_key or None)
-    location = {"Location": address(request.scope, f"{router.prefix}/{receipt.run_id}")}
+    location = {"Location": public_path(request.scope, f"{router.prefix}/{receipt.run_id}")}
     if not wait:
         return Json(receipt, 202, location)
     drop_body(request, body)
@@ -76,7 +76,7 @@ async def list_runs(
     return await services.runs.page(caller, status, cursor, limit, conversation_id, q)
 
 
-@router.get("/{run_id}", responses=refusals(404))
+@router.get("/{run_id}", responses=error_responses(404))
 async def get_run(run_id: str, caller: User, services: Services) -> RunView:
     return await services.runs.get(caller, run_id)
 
@@ -84,7 +84,7 @@ async def get_run(run_id: str, caller: User, services: Services) -> RunView:
 @router.get(
     "/{run_id}/events",
     response_class=Response,
-    responses=refusals(404) | streams(RunEvent, "The data of each frame. Its `event` is that `type`."),
+    responses=error_responses(404) | streams(RunEvent, "The data of each frame. Its `event` is that `type`."),
 )
 async def follow_run(
     run_id: str,
@@ -97,13 +97,13 @@ async def follow_run(
     return FrameStream(_frames(services.runs.worker.readers, run_id, batches), services.settings.limits)
 
 
-@router.post("/{run_id}/plan", responses=refusals(404, 409, 429))
+@router.post("/{run_id}/plan", responses=error_responses(404, 409, 429))
 async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
     """Approve the plan that the run waits with, as it is or edited, or reject it."""
     return await services.people.decide_plan(caller, run_id, body)
 
 
-@router.post("/{run_id}/pending/{pending_id}", responses=refusals(404, 409, 429))
+@router.post("/{run_id}/pending/{pending_id}", responses=error_responses(404, 409, 429))
 async def decide_pending(
     run_id: str, pending_id: str, body: PendingDecision, caller: User, services: Services
 ) -> RunDecided:
@@ -111,26 +111,26 @@ async def decide_pending(
     return await services.people.decide(caller, run_id, pending_id, body)
 
 
-@router.post("/{run_id}/messages", status_code=202, responses=refusals(404, 409))
+@router.post("/{run_id}/messages", status_code=202, responses=error_responses(404, 409))
 async def steer_run(run_id: str, body: SteeringRequest, caller: User, services: Services) -> Steering:
     """Add a message for every agent. Tool calls that were written without it, and have not started, are dropped."""
     return await services.people.steer(caller, run_id, body.message)
 
 
-@router.post("/{run_id}/cancel", responses=refusals(404))
+@router.post("/{run_id}/cancel", responses=error_responses(404))
 async def cancel_run(run_id: str, caller: User, services: Services) -> RunView:
     """Stop it, and keep the text so far. A run that has finished stays as it is."""
     return await services.runs.cancel(caller, run_id)
 
 
-@router.post("/{run_id}/retry", status_code=202, response_model=RunReceipt, responses=refusals(404, 409, 429))
+@router.post("/{run_id}/retry", status_code=202, response_model=RunReceipt, responses=error_responses(404, 409, 429))
 async def retry_run(request: Request, run_id: str, body: RetryRequest, caller: User, services: Services) -> Response:
     """Go on from what a failed or cancelled run had finished, as a new run. A second retry gives the first."""
     receipt = await services.runs.retry(caller, run_id, body)
-    return Json(receipt, 202, {"Location": address(request.scope, f"{router.prefix}/{receipt.run_id}")})
+    return Json(receipt, 202, {"Location": public_path(request.scope, f"{router.prefix}/{receipt.run_id}")})
 
 
-@router.delete("/{run_id}", status_code=204, responses=refusals(404, 409))
+@router.delete("/{run_id}", status_code=204, responses=error_responses(404, 409))
 async def delete_run(run_id: str, caller: User, services: Services) -> None:
     """Remove a finished run and its events. Its threads stay."""
     await services.runs.delete(caller, run_id)
@@ -155,14 +155,14 @@ async def list_conversations(
     return await services.runs.conversations(caller, cursor, limit, q, status)
 
 
-@conversations.delete("/{conversation_id}", status_code=204, responses=refusals(404, 409))
+@conversations.delete("/{conversation_id}", status_code=204, responses=error_responses(404, 409))
 async def delete_conversation(conversation_id: str, caller: User, services: Services) -> None:
     """Remove a conversation whose runs have all finished, with those runs, their traces, its threads and files."""
     await services.runs.delete_conversation(caller, conversation_id)
 
 
 async def _frames(
-    readers: Readers, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
+    readers: EventBroker, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
 ) -> AsyncGenerator[bytes]:
     """Short events share a send. A long one goes out piece by piece, so that no reader has a copy of it."""
     is_mid_frame = False
@@ -183,4 +183,4 @@ async def _frames(
                 is_mid_frame = False
     except Exception as error:
         if not is_mid_frame:  # Otherwise the client drops the half that it has, and connects again.
-            yield error_frame(presentable(error))
+            yield error_frame(public_error(error))

@@ -13,15 +13,15 @@ import uvicorn
 from fastapi import FastAPI
 
 from app.adapters.http.application import create_app
-from app.adapters.http.connections import Protocol, Server, WorkerServer
+from app.adapters.http.connections import HttpProtocol, HttpServer, WorkerServer
 from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
 from app.adapters.logs import log_as_server, log_to_stderr
 from app.adapters.workers.protocol import Worker
-from app.agents.factory import Blueprint, open_history
+from app.agents.factory import Overrides, open_history
 from app.observing.exporting import export_spans
 from app.services import open_store
 from app.settings import Settings
-from app.store.sealing import Sealer
+from app.store.sealing import SecretCipher
 from muster.security import is_loopback
 
 _OPEN_FILES = 65_536
@@ -32,7 +32,7 @@ _IDLE_SECONDS = 75
 
 
 def run_server(
-    settings: Settings, host: str, port: int, blueprint: Blueprint | None = None, *, worker: Worker | None = None
+    settings: Settings, host: str, port: int, blueprint: Overrides | None = None, *, worker: Worker | None = None
 ) -> None:
     """Blocks until a signal stops it. A `worker` has set up its log already, and does not listen itself."""
     if not worker:
@@ -43,7 +43,7 @@ def run_server(
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     app = create_app(settings, blueprint)
     app.state.worker, config = worker, server_config(app, host, port)
-    server = WorkerServer(config, worker.channel) if worker else Server(config)
+    server = WorkerServer(config, worker.channel) if worker else HttpServer(config)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(app, server))
 
@@ -53,7 +53,7 @@ def server_config(app: FastAPI, host: str, port: int) -> uvicorn.Config:
         app,
         host=host,
         port=port,
-        http=Protocol,
+        http=HttpProtocol,
         ws="none",
         server_header=False,
         log_config=None,
@@ -76,9 +76,9 @@ def _allow_many_sockets() -> None:
 
 async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
     """The files are opened here, where a failure is one line. Inside the app's start-up it would be a stack trace."""
-    settings, blueprint = app.state.settings, app.state.blueprint or Blueprint()
+    settings, blueprint = app.state.settings, app.state.blueprint or Overrides()
     async with open_store(settings) as database:
-        await Sealer.open(settings, database)
+        await SecretCipher.open(settings, database)
         if blueprint.history is None:
             blueprint = replace(blueprint, history=await asyncio.to_thread(open_history, settings))
         app.state.database, app.state.blueprint = database, blueprint

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from sse_starlette.sse import AppStatus, EventSourceResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from app.adapters.http.prefix import address
+from app.adapters.http.prefix import public_path
 from app.observing import ids
 from app.settings import Limits
 from app.teams.single import SingleTurn
@@ -74,7 +74,7 @@ class TurnStream(FrameStream):
         self._heartbeat_seconds = limits.heartbeat_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        order, prefix = self._turn.order, address(scope)
+        order, prefix = self._turn.order, public_path(scope)
         ids.add(turn=order.id)
         self.headers["Content-Location"] = f"{prefix}/api/threads/{quote(order.thread_id, safe='')}/runs/{order.id}"
         self._beat_later()

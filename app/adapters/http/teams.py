@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from app.adapters.http.frames import TurnFrame
-from app.adapters.http.openapi import refusals, streams
+from app.adapters.http.openapi import error_responses, streams
 from app.adapters.http.routing import Reader, Route, Services, User
 from app.adapters.http.streaming import TurnStream
 from app.bodies import Body, FileIds, ModelName, Name, Text
@@ -60,7 +60,7 @@ async def init_team(body: InitRequest, caller: User, services: Services) -> Init
 
 
 @router.post(
-    "/run/stream", response_class=Response, responses=refusals(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+    "/run/stream", response_class=Response, responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
 )
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
     """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from app.adapters.http.frames import ThreadMessageView
 from app.adapters.http.messages import Messages
-from app.adapters.http.openapi import ShownAs, refusals
+from app.adapters.http.openapi import DocumentedAs, error_responses
 from app.adapters.http.routing import Route, Services, User
 from app.bodies import Body, timestamp
 from app.upstream.protocol import Thread, ThreadFilter
@@ -57,7 +57,7 @@ class ThreadDeleted(View):
 
 
 class ThreadValues(View):
-    messages: list[Annotated[ThreadMessage, ShownAs(ThreadMessageView)]]
+    messages: list[Annotated[ThreadMessage, DocumentedAs(ThreadMessageView)]]
 
 
 class ThreadState(View):
@@ -96,7 +96,7 @@ def _state(thread: Thread, messages: list[ThreadMessage]) -> ThreadState:
     )
 
 
-@router.post("", responses=refusals(404, 409))
+@router.post("", responses=error_responses(404, 409))
 async def create_thread(body: NewThread, caller: User, services: Services) -> ThreadView:
     """Repeating the id of one of your threads returns it unchanged."""
     [thread] = await services.upstream.threads.create(caller, {body.thread_id: body.metadata})
@@ -111,30 +111,30 @@ async def search_threads(body: ThreadSearch, caller: User, services: Services) -
     return [_view(thread, busy) for thread in found]
 
 
-@router.get("/{thread_id}", responses=refusals(404))
+@router.get("/{thread_id}", responses=error_responses(404))
 async def get_thread(thread_id: str, caller: User, services: Services) -> ThreadView:
     return _view(await services.threads.get(caller, thread_id), await services.threads.busy(caller))
 
 
-@router.delete("/{thread_id}", responses=refusals(404))
+@router.delete("/{thread_id}", responses=error_responses(404))
 async def delete_thread(thread_id: str, caller: User, services: Services) -> ThreadDeleted:
     """Cancel its turns, and delete it with its messages."""
     await services.threads.delete(caller, thread_id)
     return ThreadDeleted(thread_id=thread_id)
 
 
-@router.get("/{thread_id}/state", responses=refusals(404))
+@router.get("/{thread_id}/state", responses=error_responses(404))
 async def get_state(thread_id: str, caller: User, services: Services) -> ThreadState:
     return _state(*await services.threads.read(caller, thread_id))
 
 
-@router.post("/{thread_id}/state", responses=refusals(404))
+@router.post("/{thread_id}/state", responses=error_responses(404))
 async def append_to_state(thread_id: str, body: StateWrite, caller: User, services: Services) -> ThreadState:
     """Append messages. An id that is already there is not added again."""
     return _state(*await services.threads.append(caller, thread_id, body.values.for_thread()))
 
 
-@router.post("/{thread_id}/history", responses=refusals(404))
+@router.post("/{thread_id}/history", responses=error_responses(404))
 async def get_history(thread_id: str, caller: User, services: Services) -> list[ThreadState]:
     """A list that holds the current state."""
     return [_state(*await services.threads.read(caller, thread_id))]

@@ -7,13 +7,13 @@ from pydantic import Field
 
 from app.adapters.http.frames import ErrorFrameData, LastFrameData, TurnFrame
 from app.adapters.http.messages import Messages
-from app.adapters.http.openapi import ShownAs, refusals, streams
+from app.adapters.http.openapi import DocumentedAs, error_responses, streams
 from app.adapters.http.routing import Route, Services, User
 from app.adapters.http.streaming import TurnStream
 from app.bodies import Body, ModelName, Name, timestamp
 from app.errors import BadRequest
 from app.settings import name_key
-from app.store.turns import State
+from app.store.turns import TurnStatus
 from app.teams.router import new_turn_id
 from app.upstream.protocol import TurnInput
 from muster.run.views import View
@@ -23,14 +23,14 @@ from muster.usage import Usage
 router = APIRouter(prefix="/api/threads/{thread_id}/runs", route_class=Route, tags=["threads"])
 
 RunStatus = Literal["pending", "running", "success", "error", "interrupted"]
-_STATUSES: dict[State, RunStatus] = {
-    State.WAITING: "pending",
-    State.QUEUED: "pending",
-    State.PAUSED: "pending",
-    State.RUNNING: "running",
-    State.SUCCEEDED: "success",
-    State.FAILED: "error",
-    State.CANCELLED: "interrupted",
+_STATUSES: dict[TurnStatus, RunStatus] = {
+    TurnStatus.WAITING: "pending",
+    TurnStatus.QUEUED: "pending",
+    TurnStatus.PAUSED: "pending",
+    TurnStatus.RUNNING: "running",
+    TurnStatus.SUCCEEDED: "success",
+    TurnStatus.FAILED: "error",
+    TurnStatus.CANCELLED: "interrupted",
 }
 
 
@@ -73,7 +73,7 @@ class ThreadRunView(View):
     thread_id: str
     assistant_id: str
     status: RunStatus
-    outcome: Annotated[dict[str, Any] | None, ShownAs(LastFrameData | ErrorFrameData | None)] = Field(
+    outcome: Annotated[dict[str, Any] | None, DocumentedAs(LastFrameData | ErrorFrameData | None)] = Field(
         description="The turn's last frame: its `status`, or its `error`."
     )
     partial_text: str | None = Field(None, description="What a failed or cancelled turn had written. No thread has it.")
@@ -88,7 +88,7 @@ class ThreadRunView(View):
 
 
 @router.post(
-    "/stream", response_class=Response, responses=refusals(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+    "/stream", response_class=Response, responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
 )
 async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User, services: Services) -> Response:
     """One plain turn: no notices, and no closing `status` frame."""
@@ -97,7 +97,7 @@ async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User
     return TurnStream(turn, services.settings.limits, cancel_on_disconnect=body.on_disconnect == "cancel")
 
 
-@router.get("/{run_id}", responses=refusals(404))
+@router.get("/{run_id}", responses=error_responses(404))
 async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Services) -> ThreadRunView:
     """A turn's status and outcome, by the `run_id` in its `metadata` frame."""
     row = await services.threads.find_turn(caller, thread_id, run_id)
@@ -108,7 +108,7 @@ async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Se
         assistant_id=row.agent,
         status=_STATUSES[row.state],
         outcome=row.outcome,
-        partial_text=(row.progress or {}).get("text") if row.state in (State.FAILED, State.CANCELLED) else None,
+        partial_text=(row.progress or {}).get("text") if row.state in (TurnStatus.FAILED, TurnStatus.CANCELLED) else None,
         created_at=timestamp(row.created_at),
         updated_at=timestamp(row.ended_at or row.seen_at),
         total_input_tokens=usage.prompt_tokens,
@@ -123,7 +123,7 @@ async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Se
     "/{run_id}/cancel",
     status_code=202,
     response_class=Response,
-    responses=refusals(404, 409) | {204: {"description": "With `wait`: it has ended."}},
+    responses=error_responses(404, 409) | {204: {"description": "With `wait`: it has ended."}},
 )
 async def cancel_thread_run(
     thread_id: str, run_id: str, caller: User, services: Services, wait: bool = False

@@ -8,7 +8,7 @@ from fastapi.routing import iter_route_contexts
 
 from app.adapters.http import a2a, chat
 from app.adapters.http.errors import error_response
-from app.adapters.http.prefix import address
+from app.adapters.http.prefix import public_path
 from app.adapters.http.routing import identify, roles_needed
 from app.errors import NotFound
 
@@ -33,5 +33,5 @@ async def answer_unknown_route(request: Request, _error: Exception) -> Response:
         return refusal_at(asked)(error)
     if route:
         query = request.scope["query_string"].decode("latin-1")
-        return RedirectResponse(request.base_url.replace(path=address(request.scope, meant), query=query))
+        return RedirectResponse(request.base_url.replace(path=public_path(request.scope, meant), query=query))
     return refusal_at(asked)(NotFound(f"There is no {request.method} {path}. {root}/docs lists the routes."))

@@ -5,8 +5,8 @@ from typing import Any
 from mcp.types import CallToolResult, TextContent, Tool
 
 from app.auth.caller import Caller, Source
-from app.coordination.service import Coordination
-from app.errors import BadRequest, MessageTooLong, NotFound, OverBudget, presentable
+from app.coordination.service import CoordinatorService
+from app.errors import BadRequest, MessageTooLong, NotFound, OverBudget, public_error
 from muster import __version__
 from muster.coordinator.events import DEFAULT_LIMIT, limit_of
 from muster.plain_json import as_json
@@ -68,7 +68,7 @@ TOOLS = [
 ]
 
 
-async def call_tool(coordination: Coordination, name: str, arguments: dict[str, Any]) -> CallToolResult:
+async def call_tool(coordination: CoordinatorService, name: str, arguments: dict[str, Any]) -> CallToolResult:
     try:
         reply = await _reply(coordination, name, arguments)
     except OverBudget as error:
@@ -80,7 +80,7 @@ async def call_tool(coordination: Coordination, name: str, arguments: dict[str, 
     return _result(reply)
 
 
-async def _reply(coordination: Coordination, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+async def _reply(coordination: CoordinatorService, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if name not in (tool.name for tool in TOOLS):
         raise BadRequest(f"Use one of: {', '.join(tool.name for tool in TOOLS)}.", phrase=f"unknown tool: {name}")
     if name == "runs" and arguments.get("run_id"):
@@ -94,7 +94,7 @@ async def _reply(coordination: Coordination, name: str, arguments: dict[str, Any
 
 
 def _message(raised: Exception, arguments: dict[str, Any]) -> str:
-    error = presentable(raised)
+    error = public_error(raised)
     if isinstance(error, NotFound) and "run_id" in arguments:
         return f"{error.phrase}: {arguments['run_id']}"
     if error.status == 400:  # An event's own error has the cause in its phrase.

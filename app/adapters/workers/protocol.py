@@ -1,6 +1,6 @@
 """What passes between the supervisor and a worker, on the socket pair that joins them.
 
-1. The supervisor sends the pickled `Orders`.
+1. The supervisor sends the pickled `WorkerConfig`.
 2. The worker answers `READY`, or else says why it cannot start, and exits.
 3. The supervisor sends a byte for each connection, with that connection's descriptor.
 
@@ -21,7 +21,7 @@ LOG_LOCK = "log.lock"
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class WorkerConfig:
     settings: "Settings"
     host: str
     port: int

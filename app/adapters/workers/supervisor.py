@@ -23,7 +23,7 @@ from pathlib import Path
 from prometheus_client.multiprocess import mark_process_dead
 
 from app.adapters.logs import log_as_server
-from app.adapters.workers.protocol import LOG_LOCK, READY, Orders
+from app.adapters.workers.protocol import LOG_LOCK, READY, WorkerConfig
 from app.settings import Settings
 from muster.exceptions import ConfigError, DSMAError
 
@@ -52,7 +52,7 @@ def run_workers(settings: Settings, host: str, port: int, count: int) -> None:
         raise ConfigError("Windows cannot hand connections to workers. Leave --workers out, or use Docker.")
     with tempfile.TemporaryDirectory(prefix="muster-workers-") as folder:
         log_as_server(settings.logging, "supervisor", Path(folder, LOG_LOCK))
-        asyncio.run(_Supervisor(Orders(settings, host, port, is_first=False), Path(folder)).run(count))
+        asyncio.run(_Supervisor(WorkerConfig(settings, host, port, is_first=False), Path(folder)).run(count))
 
 
 class _Child:
@@ -63,7 +63,7 @@ class _Child:
         self.channel = channel
         self.is_ready = False
 
-    async def start(self, orders: Orders) -> None:
+    async def start(self, orders: WorkerConfig) -> None:
         """Return once it takes connections. Raises `NotStarted`."""
         loop, said = asyncio.get_running_loop(), b""
         with suppress(ConnectionError):
@@ -93,7 +93,7 @@ class _Child:
 
 
 class _Supervisor:
-    def __init__(self, orders: Orders, folder: Path) -> None:
+    def __init__(self, orders: WorkerConfig, folder: Path) -> None:
         self._orders = orders
         self._folder = folder
         self._children = set[_Child]()

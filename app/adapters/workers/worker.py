@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.adapters.loading import collector_paused
-from app.adapters.workers.protocol import LOG_LOCK, Orders, Worker
+from app.adapters.workers.protocol import LOG_LOCK, WorkerConfig, Worker
 from muster.exceptions import DSMAError
 
 
@@ -41,9 +41,9 @@ def main(number: str, descriptor: str, shared: str) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read_orders(channel: socket.socket) -> Orders | None:
+def _read_orders(channel: socket.socket) -> WorkerConfig | None:
     """None where the supervisor has gone."""
     with channel.makefile("rb") as stream, suppress(EOFError, ConnectionError, pickle.UnpicklingError):
-        orders: Orders = pickle.load(stream)
+        orders: WorkerConfig = pickle.load(stream)
         return orders
     return None

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict
 from app.agents.roster import AgentExists, AgentProfile
 from app.settings import name_key
 from app.upstream.remote.api import Api
-from app.upstream.remote.concurrency import all_of
+from app.upstream.remote.concurrency import gather_or_cancel
 from app.upstream.remote.failures import Refusal
-from app.upstream.remote.residents import Resident, mirror_id
+from app.upstream.remote.residents import RemoteAgent, mirror_id
 from muster.agents.skills import Skill
 from muster.messages import ORCHESTRATION
 
@@ -31,10 +31,10 @@ class _Agent(BaseModel):
     """None means all."""
     soul: str | None = None
 
-    def resident(self) -> Resident:
+    def resident(self) -> RemoteAgent:
         name = name_key(self.name)
         profile = AgentProfile(name, self.description, self.model, self.skills or (), self.soul or "")
-        return Resident(profile, name, self.model_dump())
+        return RemoteAgent(profile, name, self.model_dump())
 
 
 class _Entry(BaseModel):
@@ -66,11 +66,11 @@ class DeerFlowAgents:
     api: Api
     orchestration: Skill
 
-    async def find(self, names: Collection[str] | None) -> dict[str, Resident]:
+    async def find(self, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         if names is None:
             agents = (await self.api.call(_Agents, "GET", ["agents"])).agents
         else:
-            agents = list(filter(None, await all_of(map(self._get, filter(can_name_agent, names)))))
+            agents = list(filter(None, await gather_or_cancel(map(self._get, filter(can_name_agent, names)))))
         return {name_key(agent.name): agent.resident() for agent in agents if can_name_agent(name_key(agent.name))}
 
     async def create(self, profile: AgentProfile) -> AgentProfile:
@@ -86,7 +86,7 @@ class DeerFlowAgents:
             if not refused.misses("agent"):
                 raise
 
-    async def mirror(self, owner: str, agent: Resident) -> Resident:
+    async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:
         """A mirror has no model: each run names it."""
         name = _mirror_name(owner, agent.profile.name)
         copied = {key: value for key, value in agent.record.items() if key not in ("name", "model")}
@@ -96,7 +96,7 @@ class DeerFlowAgents:
                 await self._create(name, wanted | {"soul": wanted["soul"] or ""})
         elif _differs(present.model_dump(), wanted):
             await self.change(name, wanted)
-        return Resident(agent.profile, name)
+        return RemoteAgent(agent.profile, name)
 
     async def remove_mirror(self, owner: str, name: str) -> None:
         await self.delete(_mirror_name(owner, name))

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.upstream.deerflow.agents import DeerFlowAgents, can_name_agent
 from app.upstream.protocol import check_references
 from app.upstream.remote.catalog import RemoteCatalog
-from app.upstream.remote.residents import Resident
+from app.upstream.remote.residents import RemoteAgent
 
 
 class DeerFlowCatalog(RemoteCatalog):
@@ -42,11 +42,11 @@ class DeerFlowCatalog(RemoteCatalog):
         else:
             await super().delete_agent(caller, name)
 
-    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         own = await self._own(caller, names)
         return await super()._visible(caller, names and [name for name in names if name not in own]) | own
 
-    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         if caller.upstream_token and not self._has_service_account:
             return {}
         shared = await super()._made_outside(caller, names)
@@ -56,5 +56,5 @@ class DeerFlowCatalog(RemoteCatalog):
         """An agent can rewrite its own soul in a turn, so each caller runs a shared one as a mirror of their own."""
         return caller.id
 
-    async def _own(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+    async def _own(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         return await self._agents(caller.upstream_token).find(names) if caller.upstream_token else {}

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from app.auth.directory import Login
 from app.errors import LockedOut, WrongPassword
 from app.upstream.remote.failures import Refusal, Unreachable
-from app.upstream.remote.link import Link
+from app.upstream.remote.link import ServerConnection
 
 LOCKOUT_SECONDS = 300
 """How long DeerFlow turns an address away after its fifth failed login in a row."""
@@ -26,7 +26,7 @@ class _LoginReply(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    link: Link
+    link: ServerConnection
     as_bearer: bool
     """For the forks that take a bearer token. DeerFlow itself ignores one, and reads a cookie."""
 

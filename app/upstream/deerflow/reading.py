@@ -7,8 +7,8 @@ from typing import Any
 from app.errors import UpstreamError
 from app.settings import name_key
 from app.upstream.protocol import TurnInput
-from app.upstream.remote.failures import presentable_text
-from app.upstream.remote.server import Stop, Verdict
+from app.upstream.remote.failures import public_text
+from app.upstream.remote.server import EarlyStop, RemoteVerdict
 from muster.messages import ORCHESTRATION
 from muster.teams.messages import ThreadMessage, text_of
 
@@ -29,7 +29,7 @@ def check_for_failure(written: Sequence[ThreadMessage]) -> None:
     # The May version has no flag. A model's own words never come without metadata, whatever they open with.
     unflagged = text.startswith(_FAILURE_OPENINGS) and not (about or counted)
     if unflagged or last["additional_kwargs"].get("deerflow_error_fallback"):
-        raise UpstreamError(f"The model call failed on DeerFlow: {presentable_text(text)}.")
+        raise UpstreamError(f"The model call failed on DeerFlow: {public_text(text)}.")
     if about.get("model_provider") in _OPENAI_STYLE and not (about.get("finish_reason") or counted):
         raise UpstreamError("The model's stream to DeerFlow was cut off before the answer had ended. Send it again.")
     if _GUARD.search(text[-500:]):
@@ -48,17 +48,17 @@ def question_in(written: Sequence[ThreadMessage]) -> str | None:
     return None
 
 
-def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> Stop | None:
+def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
     calls: dict[str, dict[str, Any]] = {}
     for count, message in enumerate(written, 1):
         calls |= {call["id"]: call for call in message.get("tool_calls") or ()}
         # DeerFlow would tell the leader that there is no such tool, and call the model again.
         if turn.leading and any(call["name"] == ORCHESTRATION for call in calls.values()):
-            return Stop(written[:count], Verdict())
+            return EarlyStop(written[:count], RemoteVerdict())
         skill = _skill_read(calls.get(message.get("tool_call_id", "")), message)
         # A leader reads its own skill in order to dispatch, and has yet to do that.
         if skill and name_key(skill) in turn.stop_skills - ({ORCHESTRATION} if turn.leading else set()):
-            return Stop(written[:count], Verdict(stopped_on=skill))
+            return EarlyStop(written[:count], RemoteVerdict(stopped_on=skill))
     return None
 
 

@@ -11,7 +11,7 @@ from app.errors import UpstreamError
 from app.upstream.protocol import TurnInput
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
-from app.upstream.remote.server import State
+from app.upstream.remote.server import RemoteThreadState
 from muster.files.reading import FileError, FileInfo, clean_name
 from muster.files.store import File, numbered_names
 from muster.run.turn import Turn
@@ -69,7 +69,7 @@ async def upload_new(api: Api, thread_id: str, turn: Turn, thread: Sequence[Thre
 
 
 async def download_presented(
-    api: Api, given: TurnInput, turn: Turn, written: Sequence[ThreadMessage], after: State
+    api: Api, given: TurnInput, turn: Turn, written: Sequence[ThreadMessage], after: RemoteThreadState
 ) -> None:
     """Keep what the agent has presented in these messages. A file that cannot be had is a warning."""
     calls = (call for message in written for call in message.get("tool_calls") or () if call["name"] == "present_files")

@@ -6,8 +6,8 @@ from typing import Any
 
 from app.upstream.deerflow import reading, sandbox
 from app.upstream.protocol import TurnInput
-from app.upstream.remote.residents import Resident
-from app.upstream.remote.server import Server, State, Stop, Verdict
+from app.upstream.remote.residents import RemoteAgent
+from app.upstream.remote.server import RemoteServer, RemoteThreadState, EarlyStop, RemoteVerdict
 from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, text_of
 
@@ -17,7 +17,7 @@ _REAL_NAME = "muster_name"
 _SUFFIX = re.compile(r"(?<=.)(__user)+\Z")
 
 
-class DeerFlowServer(Server):
+class DeerFlowServer(RemoteServer):
     join_route = "join"
     cancel_query = (("wait", "true"),)
 
@@ -34,7 +34,7 @@ class DeerFlowServer(Server):
         return not self.lacking(await self.state(thread_id), new)
 
     def run_body(
-        self, turn: TurnInput, agent: Resident, messages: Sequence[ThreadMessage], before: State
+        self, turn: TurnInput, agent: RemoteAgent, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> dict[str, Any]:
         if len(messages) > 1 and not _has_run(before):
             # A first run would move the first of several behind the last.
@@ -47,30 +47,30 @@ class DeerFlowServer(Server):
         }
 
     async def with_files(
-        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> Sequence[ThreadMessage]:
         *earlier, last = messages
         marks = await sandbox.upload_new(self.api, given.thread_id, turn, self.messages(before))
         return [*earlier, last | {"additional_kwargs": last.get("additional_kwargs", {}) | marks}]
 
-    async def collect_files(self, given: TurnInput, turn: Turn, before: State, after: State) -> None:
+    async def collect_files(self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState) -> None:
         await sandbox.download_presented(self.api, given, turn, self.written(before, after), after)
 
-    def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
+    def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
         reading.check_for_failure(written)
-        return Verdict(question=reading.question_in(written))
+        return RemoteVerdict(question=reading.question_in(written))
 
     def may_overrun(self, turn: TurnInput) -> bool:
         return bool(turn.leading or turn.stop_skills)
 
-    def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> Stop | None:
+    def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
         return reading.stop_in(turn, written)
 
-    def lacking(self, state: State, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+    def lacking(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
         """A client may write back what it saw in a `values` frame."""
         return super().lacking(state, [_as_written(message) for message in messages if not _is_date_note(message)])
 
-    def messages(self, state: State) -> list[ThreadMessage]:
+    def messages(self, state: RemoteThreadState) -> list[ThreadMessage]:
         return [_as_written(message) for message in super().messages(state) if not _is_date_note(message)]
 
 
@@ -78,7 +78,7 @@ def _is_date_note(message: Any) -> bool:
     return isinstance(message, dict) and "dynamic_context_reminder" in (message.get("additional_kwargs") or {})
 
 
-def _has_run(state: State) -> bool:
+def _has_run(state: RemoteThreadState) -> bool:
     return any(map(_is_date_note, state.raw_messages))
 
 

@@ -19,7 +19,7 @@ from app.upstream.deerflow.directory import DeerFlowDirectory
 from app.upstream.deerflow.server import DeerFlowServer
 from app.upstream.protocol import Finding
 from app.upstream.remote.api import Api
-from app.upstream.remote.link import Link
+from app.upstream.remote.link import ServerConnection
 from app.upstream.remote.upstream import RemoteUpstream
 from muster.messages import ORCHESTRATION
 
@@ -39,7 +39,7 @@ class DeerFlowUpstream(RemoteUpstream):
         self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
     ) -> None:
         root = _API_SUFFIX.sub("", str(settings.upstream.url), count=1)
-        self._link = Link("DeerFlow", f"{root}/api", session, settings.limits)
+        self._link = ServerConnection("DeerFlow", f"{root}/api", session, settings.limits)
         credentials = Credentials(self._link, as_bearer=settings.upstream.auth == "bearer")
         self._settings = settings
         self._service = ServiceAccount(credentials, settings.upstream)

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from app.agents.roster import AgentProfile
 from app.settings import Settings, name_key
-from app.upstream.langgraph.context import Context
+from app.upstream.langgraph.context import GraphContext
 from app.upstream.protocol import configured_models, configured_skills
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
-from app.upstream.remote.paging import each_in
-from app.upstream.remote.residents import Resident, mirror_id
+from app.upstream.remote.paging import paginate
+from app.upstream.remote.residents import RemoteAgent, mirror_id
 
 _MIRROR_OF = "muster_agent"
 
@@ -37,16 +37,16 @@ class Assistants:
     api: Api
     settings: Settings
 
-    async def find(self, names: Collection[str] | None) -> dict[str, Resident]:
+    async def find(self, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         """Of several with one name, the oldest, so that a newcomer cannot take its place."""
         # PostgreSQL, under such a server, refuses to search for a NUL.
         if names is not None and not (names := [name for name in names if "\0" not in name]):
             return {}
         # The search is for a part of the name, in any case.
         wanted = {"name": next(iter(names))} if names and len(names) == 1 else {}
-        listed = each_in(self.api.link.name, partial(self._page, wanted))
+        listed = paginate(self.api.link.name, partial(self._page, wanted))
         outside = [assistant async for assistant in listed if self._is_outside(assistant)]
-        found: dict[str, Resident] = {}
+        found: dict[str, RemoteAgent] = {}
         for assistant in sorted(outside, key=lambda each: each.created_at):
             name = name_key(assistant.name or "")
             if name and (names is None or name in names):
@@ -56,7 +56,7 @@ class Assistants:
     async def has_our_graph(self) -> bool:
         return bool(await self._page({"graph_id": self.settings.upstream.graph}, 1, 0))
 
-    async def mirror(self, owner: str, agent: Resident) -> Resident:
+    async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:
         profile, assistant_id = agent.profile, str(mirror_id(owner, agent.profile.name))
         context = {"name": profile.name, "system_prompt": profile.soul, "skills": list(profile.skills)}
         context["tools"] = list(profile.tools)
@@ -76,7 +76,7 @@ class Assistants:
             )
         elif (present.graph_id, present.context) != (wanted["graph_id"], wanted["context"]):
             await self.api.do("PATCH", ["assistants", assistant_id], wanted)
-        return Resident(profile, assistant_id, wanted)
+        return RemoteAgent(profile, assistant_id, wanted)
 
     async def remove_mirror(self, owner: str, name: str) -> None:
         try:
@@ -100,13 +100,13 @@ class Assistants:
         metadata, graph = assistant.metadata or {}, self.settings.upstream.graph
         return _MIRROR_OF not in metadata and not assistant.graph_id == assistant.name == graph
 
-    def _resident(self, name: str, assistant: _Assistant) -> Resident:
+    def _resident(self, name: str, assistant: _Assistant) -> RemoteAgent:
         """Another graph's context is its own business, and may hold keys."""
-        context = Context()
+        context = GraphContext()
         if assistant.graph_id == self.settings.upstream.graph:
             with suppress(ValidationError):  # Its turns fail, and say why. The others' need not.
-                context = Context.model_validate(assistant.context or {})
+                context = GraphContext.model_validate(assistant.context or {})
         profile = AgentProfile(
             name, assistant.description or "", context.model, context.skills, context.system_prompt, tools=context.tools
         )
-        return Resident(profile, assistant.assistant_id, {"graph_id": assistant.graph_id})
+        return RemoteAgent(profile, assistant.assistant_id, {"graph_id": assistant.graph_id})

@@ -11,17 +11,17 @@ from app.upstream.langgraph.context import FAILURE, STOPPED_ON
 from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api
 from app.upstream.remote.failures import Refusal
-from app.upstream.remote.residents import Resident
-from app.upstream.remote.server import Server, State, Verdict
+from app.upstream.remote.residents import RemoteAgent
+from app.upstream.remote.server import RemoteServer, RemoteThreadState, RemoteVerdict
 from muster import sse
 from muster.agents.files import MAX_PROMPT_BYTES, is_small, shown_files
 from muster.run.turn import Turn
-from muster.teams.messages import Kind, ThreadMessage, announced, text_of
+from muster.teams.messages import MessageKind, ThreadMessage, notice_message, text_of
 
 _REPLAY_SECONDS = 10
 
 
-class LangGraphServer(Server):
+class LangGraphServer(RemoteServer):
     join_route = "stream"
     from_the_start = "-1"
     cancel_query = (("wait", "1"), ("action", "interrupt"))
@@ -52,7 +52,7 @@ class LangGraphServer(Server):
         return True
 
     def run_body(
-        self, turn: TurnInput, agent: Resident, messages: Sequence[ThreadMessage], before: State
+        self, turn: TurnInput, agent: RemoteAgent, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> dict[str, Any]:
         body: dict[str, Any] = {"assistant_id": agent.assistant_id, "stream_resumable": True}
         if self.awaits_answer(before):
@@ -66,7 +66,7 @@ class LangGraphServer(Server):
         return body
 
     async def with_files(
-        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> Sequence[ThreadMessage]:
         """The server has no place for files, and its agents lack our tools. So each file's text is a message."""
         shown, room = [], MAX_PROMPT_BYTES
@@ -77,15 +77,15 @@ class LangGraphServer(Server):
                 )
             text = "\n\n".join(each.text for each in await shown_files(turn, {name: file}, room))
             room -= len(text.encode())
-            shown.append(announced(f"file-{file.id}", text, Kind.FILE, "user"))
+            shown.append(notice_message(f"file-{file.id}", text, MessageKind.FILE, "user"))
         return messages if self.awaits_answer(before) else [*self.lacking(before, shown), *messages]
 
-    def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
+    def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
         asked = [value if isinstance(value, str) else to_json(value).decode() for value in _interrupts(after)]
         about = (written[-1].get("response_metadata") or {}) if written else {}
-        return Verdict("\n".join(asked) or None, about.get(STOPPED_ON), paused=bool(after.next))
+        return RemoteVerdict("\n".join(asked) or None, about.get(STOPPED_ON), paused=bool(after.next))
 
-    def awaits_answer(self, state: State) -> bool:
+    def awaits_answer(self, state: RemoteThreadState) -> bool:
         return bool(_interrupts(state))
 
     async def has_lost(self, thread_id: str, run_id: str) -> bool:
@@ -113,5 +113,5 @@ class LangGraphServer(Server):
             return await super()._search(page)
 
 
-def _interrupts(state: State) -> list[Any]:
+def _interrupts(state: RemoteThreadState) -> list[Any]:
     return [interrupt.get("value") for task in state.tasks for interrupt in task.get("interrupts") or ()]

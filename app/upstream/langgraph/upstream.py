@@ -14,7 +14,7 @@ from app.upstream.langgraph.server import LangGraphServer
 from app.upstream.protocol import Finding
 from app.upstream.remote.api import Api
 from app.upstream.remote.catalog import RemoteCatalog
-from app.upstream.remote.link import Link
+from app.upstream.remote.link import ServerConnection
 from app.upstream.remote.upstream import RemoteUpstream
 
 
@@ -40,7 +40,7 @@ class LangGraphUpstream(RemoteUpstream):
     def __init__(
         self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
     ) -> None:
-        link = Link("The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits)
+        link = ServerConnection("The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits)
         self._api = Api(link, _ConfiguredAccount(settings.upstream))
         self._graph = settings.upstream.graph
         self._assistants = Assistants(self._api, settings)

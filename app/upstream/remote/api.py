@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from app.observing import metrics
 from app.upstream.remote.failures import Refusal, Unreachable, form_of
-from app.upstream.remote.link import Link, Path
+from app.upstream.remote.link import ServerConnection, Path
 from muster import sse
 from muster.deadline import deadline_in
 from muster.files.store import File
@@ -40,7 +40,7 @@ class Account(Protocol):
 class Api:
     """A server as one account sees it. Credentials go on each request, and never on the shared client."""
 
-    link: Link
+    link: ServerConnection
     account: Account
 
     async def call(self, shape: type[T], method: str, path: Path, body: object = None, **query: object) -> T:

@@ -13,13 +13,13 @@ from app.auth.caller import Caller
 from app.errors import Forbidden, UpstreamError
 from app.settings import Settings
 from app.upstream.protocol import check_references
-from app.upstream.remote.residents import Resident, Residents
+from app.upstream.remote.residents import RemoteAgent, RemoteAgents
 
 
 class RemoteCatalog:
     """An agent made on the server takes the place of a configured one of its name, and never of a created one."""
 
-    def __init__(self, settings: Settings, agents: AgentResolver, residents: Callable[[str | None], Residents]) -> None:
+    def __init__(self, settings: Settings, agents: AgentResolver, residents: Callable[[str | None], RemoteAgents]) -> None:
         self._default_model = settings.default_model
         self._resolver = agents
         self._roster = agents.roster
@@ -36,7 +36,7 @@ class RemoteCatalog:
         await self._check_new(caller, profile)
         await self._roster.create(caller, profile)
         try:
-            await self._mirror(caller, Resident(profile))
+            await self._mirror(caller, RemoteAgent(profile))
         except UpstreamError:
             await self._roster.delete(caller, profile.name)
             raise
@@ -59,7 +59,7 @@ class RemoteCatalog:
     async def skills(self, caller: Caller) -> Mapping[str, str]:
         return await self._residents(caller.upstream_token).skills()
 
-    async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[Resident, str | None]:
+    async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[RemoteAgent, str | None]:
         """The agent, ready to run under the caller's account, and its model. None leaves that to the server."""
         agent = (await self._for_team(caller, [name])).get(name)
         if agent is None:
@@ -71,19 +71,19 @@ class RemoteCatalog:
         model = model or (self._default_model if self._default_model in known else None)
         return agent if agent.assistant_id else await self._mirror(caller, agent), model
 
-    async def _for_team(self, caller: Caller, names: Collection[str]) -> dict[str, Resident]:
+    async def _for_team(self, caller: Caller, names: Collection[str]) -> dict[str, RemoteAgent]:
         found = await self._visible(caller, names)
         registered = await self._resolver.registered_profiles(caller, set(names) - found.keys())
-        return found | {name: Resident(profile) for name, profile in registered.items() if profile.model_backed}
+        return found | {name: RemoteAgent(profile) for name, profile in registered.items() if profile.model_backed}
 
-    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+    async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         kept = await self._roster.find(caller, names)
-        found = {name: Resident(profile) for name, profile in kept.items() if profile.model_backed}
+        found = {name: RemoteAgent(profile) for name, profile in kept.items() if profile.model_backed}
         created = kept.keys() - self._roster.configured.keys()
         outside = await self._made_outside(caller, names and [name for name in names if name not in created])
         return found | {name: agent for name, agent in outside.items() if name not in created}
 
-    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, Resident]:
+    async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         found = await self._residents(None).find(names)
         return {name: replace(each, profile=replace(each.profile, shared=True)) for name, each in found.items()}
 
@@ -100,7 +100,7 @@ class RemoteCatalog:
                 raise Forbidden(f"Agent {name!r} was made on the upstream server. Change it there.") from None
             raise
 
-    async def _mirror(self, caller: Caller, agent: Resident) -> Resident:
+    async def _mirror(self, caller: Caller, agent: RemoteAgent) -> RemoteAgent:
         owner = self._mirror_owner(caller, agent.profile)
         # A server may list an agent before it has finished creating it.
         async with self._mirroring.setdefault((owner, agent.profile.name), asyncio.Lock()):

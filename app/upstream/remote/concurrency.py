@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 T = TypeVar("T")
 
 
-async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Unlike a bare `gather`, this leaves no call running behind the first failure."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     for result in results:
@@ -16,7 +16,7 @@ async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
     return cast(list[T], results)
 
 
-def pauses(seconds: float = 0.01, longest: float = 0.5) -> Iterator[float]:
+def retry_delays(seconds: float = 0.01, longest: float = 0.5) -> Iterator[float]:
     while True:
         yield seconds
         seconds = min(seconds * 2, longest)

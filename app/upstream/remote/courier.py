@@ -13,14 +13,14 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from app.auth.caller import Caller, Source
-from app.errors import GatewayError, presentable
+from app.errors import GatewayError, public_error
 from app.settings import Limits
 from app.store import deliveries, turns
 from app.store.database import Database
-from app.store.deliveries import Parcel
-from app.upstream.remote.concurrency import all_of
+from app.store.deliveries import PendingNotice
+from app.upstream.remote.concurrency import gather_or_cancel
 from app.upstream.remote.failures import Refusal
-from app.upstream.remote.server import Server
+from app.upstream.remote.server import RemoteServer
 from muster.teams.messages import ThreadMessage
 
 logger = logging.getLogger(__name__)
@@ -40,10 +40,10 @@ class _Retry(NamedTuple):
     at: float = 0
 
 
-class Courier:
+class NoticeDelivery:
     """Callers' own tokens are kept in memory only. After a restart, their notices wait for their next request."""
 
-    def __init__(self, database: Database, servers: Callable[[str | None], Server], limits: Limits) -> None:
+    def __init__(self, database: Database, servers: Callable[[str | None], RemoteServer], limits: Limits) -> None:
         self._database = database
         self._servers = servers
         self._seconds = limits.upstream_seconds
@@ -74,7 +74,7 @@ class Courier:
         """Returns once each idle one of these threads has what waited for it, or could not be given it."""
         await asyncio.wait([self.send(caller, thread_ids)], timeout=self._seconds)
 
-    async def hand_over(self, caller: Caller, thread_id: str) -> list[Parcel]:
+    async def hand_over(self, caller: Caller, thread_id: str) -> list[PendingNotice]:
         """Leave a thread to the turn that holds it, with what still waits for it."""
         while True:
             released = self._released
@@ -82,15 +82,15 @@ class Courier:
                 return parcels
             await _shortly(released)
 
-    async def settle(self, parcels: Sequence[Parcel]) -> None:
+    async def settle(self, parcels: Sequence[PendingNotice]) -> None:
         """A turn has put these into its thread."""
         if parcels:
-            await self._database.write_on({each.thread_id for each in parcels}, deliveries.settle, parcels)
+            await self._database.write_on({each.thread_id for each in parcels}, deliveries.mark_delivered, parcels)
 
-    async def is_idle(self, server: Server, thread_id: str) -> bool:
+    async def is_idle(self, server: RemoteServer, thread_id: str) -> bool:
         """Whether no run is active there. One whose turn we have given up is cancelled: nobody waits for it."""
         if active := await server.active_runs(thread_id):
-            for run_id in await self._database.read(turns.given_up, thread_id, active):
+            for run_id in await self._database.read(turns.abandoned_runs, thread_id, active):
                 await server.cancel_run(thread_id, run_id)
             active = await server.active_runs(thread_id)
         return not active
@@ -98,14 +98,14 @@ class Courier:
     def clear_soon(self, owner: str, thread_id: str) -> None:
         """One try at cancelling such a run now. The thread's next turn or notice makes another."""
 
-        async def clear(server: Server) -> None:
+        async def clear(server: RemoteServer) -> None:
             with suppress(GatewayError):
                 await self.is_idle(server, thread_id)
 
         if server := self._server_for(owner):
             self._start(clear(server))
 
-    def _server_for(self, owner: str) -> Server | None:
+    def _server_for(self, owner: str) -> RemoteServer | None:
         """None for a caller who has an account there, and whose token we do not remember."""
         token = self._tokens.get(owner)
         return self._servers(token) if token or not owner.startswith(f"{Source.DEERFLOW}:") else None
@@ -116,7 +116,7 @@ class Courier:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _deliver(self, owner: str, server: Server, thread_ids: Collection[str]) -> None:
+    async def _deliver(self, owner: str, server: RemoteServer, thread_ids: Collection[str]) -> None:
         holder, give_up = uuid.uuid4().hex, time.monotonic() + self._seconds
         try:
             while thread_ids and time.monotonic() < give_up:
@@ -126,9 +126,9 @@ class Courier:
                 )
                 await (self._write_all(server, holder, claimed) if claimed or not thread_ids else _shortly(released))
         except Exception as error:
-            presentable(error)  # That logs it, unless the database has. The sweep tries again.
+            public_error(error)  # That logs it, unless the database has. The sweep tries again.
 
-    async def _write_all(self, server: Server, holder: str, claimed: Mapping[str, Sequence[Parcel]]) -> None:
+    async def _write_all(self, server: RemoteServer, holder: str, claimed: Mapping[str, Sequence[PendingNotice]]) -> None:
         """No thread waits for a slower one, and those that finish together share a transaction."""
         async with asyncio.TaskGroup() as group:
             writes = {group.create_task(self._write(server, *each)): each[0] for each in claimed.items()}
@@ -140,7 +140,7 @@ class Courier:
                 self._released.set()
                 self._released = asyncio.Event()
 
-    async def _write(self, server: Server, thread_id: str, parcels: Sequence[Parcel]) -> bool:
+    async def _write(self, server: RemoteServer, thread_id: str, parcels: Sequence[PendingNotice]) -> bool:
         """Whether the parcels need no further try."""
         retry = self._retries.pop(thread_id, None)
         pause = min((retry or _Retry()).pause * 2, _LONGEST_PAUSE_SECONDS)
@@ -155,7 +155,7 @@ class Courier:
                 logger.warning("Thread %s is gone upstream, and its notices with it", thread_id)
                 return True
             if not retry:
-                cause = "It was too slow." if isinstance(error, TimeoutError) else presentable(error)
+                cause = "It was too slow." if isinstance(error, TimeoutError) else public_error(error)
                 logger.warning("Notices for thread %s are kept for later: %r", thread_id, str(cause))
         self._retries[thread_id] = _Retry(pause, time.monotonic() + pause)
         return False
@@ -170,13 +170,13 @@ class Courier:
                     by_owner.setdefault(owner, []).append(thread_id)
                 servers = {owner: server for owner in by_owner if (server := self._server_for(owner))}
                 started = [self._start(self._deliver(owner, servers[owner], by_owner[owner])) for owner in servers]
-                await all_of(map(asyncio.shield, started))
+                await gather_or_cancel(map(asyncio.shield, started))
 
     def _is_due(self, owner: str, thread_id: str) -> bool:
         return self._retries.get(thread_id, _Retry()).at <= time.monotonic() and bool(self._server_for(owner))
 
 
-def messages_in(parcels: Sequence[Parcel]) -> list[ThreadMessage]:
+def messages_in(parcels: Sequence[PendingNotice]) -> list[ThreadMessage]:
     """Of two with one id, the first."""
     by_id: dict[str, ThreadMessage] = {}
     for parcel in parcels:

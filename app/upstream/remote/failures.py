@@ -42,12 +42,12 @@ class Refusal(UpstreamError):
         return self.code == 404 and thing in self.said.lower()
 
 
-def may_pass(error: UpstreamError) -> bool:
+def is_transient(error: UpstreamError) -> bool:
     """Whether the same call is worth another try."""
     return isinstance(error, Unreachable) or (isinstance(error, Refusal) and error.code >= 500)
 
 
-def presentable_text(text: object) -> str:
+def public_text(text: object) -> str:
     """A server's own words, shortened, without its paths and addresses or a provider's key."""
     return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
 
@@ -94,4 +94,4 @@ def _said_in(error: Any) -> str:
     if isinstance(error, dict):
         # A validation error also echoes its input, which may be a password.
         return _said_in(error.get("detail") or error.get("message") or error.get("msg"))
-    return presentable_text(error)
+    return public_text(error)

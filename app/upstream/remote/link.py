@@ -41,7 +41,7 @@ async def session_for(url: str) -> aiohttp.ClientSession:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ServerConnection:
     """The way to a server, for any account."""
 
     name: str

@@ -6,8 +6,8 @@ from pydantic_core import to_json
 
 from app.errors import UpstreamError
 from app.upstream.protocol import END_FRAME, TurnInput, UpstreamOutcome
-from app.upstream.remote.run import Run
-from app.upstream.remote.server import Server, State
+from app.upstream.remote.run import RemoteRun
+from app.upstream.remote.server import RemoteServer, RemoteThreadState
 from muster.messages import ORCHESTRATION
 from muster.models.reply import FILTERED_FINISHES
 from muster.models.thinking import split_thinking
@@ -16,7 +16,7 @@ from muster.teams.messages import ThreadMessage, text_of
 _AT_LENGTH_LIMIT = ("length", "max_tokens")
 
 
-def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: State) -> UpstreamOutcome:
+def outcome_of(run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState) -> UpstreamOutcome:
     """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
     written: Sequence[ThreadMessage] = server.written(before, after)
     # The frame that showed the stop may have been lost in a gap.
@@ -54,7 +54,7 @@ def outcome_of(run: Run, server: Server, turn: TurnInput, before: State, after: 
     )
 
 
-def _answer(server: Server, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:
+def _answer(server: RemoteServer, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:
     if ended_on_call:
         # A tool may end the run with its result. What the agent said before calling it is no answer.
         last = written[-1]

@@ -12,7 +12,7 @@ MAX_LISTED = 100_000
 _PAGE = 100
 
 
-async def each_in(server: str, page_at: Callable[[int, int], Awaitable[Sequence[T]]]) -> AsyncGenerator[T]:
+async def paginate(server: str, page_at: Callable[[int, int], Awaitable[Sequence[T]]]) -> AsyncGenerator[T]:
     """`page_at` takes a limit and an offset."""
     earlier: Sequence[T] = ()
     for offset in range(0, MAX_LISTED, _PAGE):

@@ -11,7 +11,7 @@ _MIRRORS = uuid.UUID("5f0c1a52-7d0e-4f3b-9a55-6d7573746572")
 
 
 @dataclass(frozen=True, slots=True)
-class Resident:
+class RemoteAgent:
     profile: AgentProfile
     assistant_id: str | None = None
     """What a run names. None where this account has yet to get its mirror of the agent."""
@@ -19,16 +19,16 @@ class Resident:
     """The server's own description of it."""
 
 
-class Residents(Protocol):
+class RemoteAgents(Protocol):
     """The agents of one account. A mirror is the copy that we keep there of an agent that belongs elsewhere.
 
     Its name derives from the agent's and its owner's, so callers who share an account never meet.
     """
 
-    async def find(self, names: Collection[str] | None) -> dict[str, Resident]:
+    async def find(self, names: Collection[str] | None) -> dict[str, RemoteAgent]:
         """Those of `names`, or all, that are no mirrors."""
 
-    async def mirror(self, owner: str, agent: Resident) -> Resident:
+    async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:
         """Its mirror, created or brought up to date."""
 
     async def remove_mirror(self, owner: str, name: str) -> None: ...

@@ -11,11 +11,11 @@ from typing import Any
 import orjson
 
 from app.errors import GatewayError, UpstreamError
-from app.upstream.protocol import Relay, TurnInput, metadata_frame
-from app.upstream.remote.concurrency import pauses
-from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
+from app.upstream.protocol import TurnSink, TurnInput, metadata_frame
+from app.upstream.remote.concurrency import retry_delays
+from app.upstream.remote.failures import Unreachable, is_transient, public_text
 from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.server import ACTIVE, Frames, Server, State, Stop
+from app.upstream.remote.server import ACTIVE, Frames, RemoteServer, RemoteThreadState, EarlyStop
 from muster import sse
 
 logger = logging.getLogger(__name__)
@@ -32,18 +32,18 @@ PARTING_SECONDS = 5
 """For what is worth a try and no more: cancelling a run, billing it, or fetching the tail of one that has ended."""
 
 
-class Run:
+class RemoteRun:
     def __init__(
         self,
-        server: Server,
+        server: RemoteServer,
         turn: TurnInput,
-        relay: Relay,
-        before: State,
+        relay: TurnSink,
+        before: RemoteThreadState,
         on_input_kept: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self.id = ""
         self.status: str | None = None
-        self.stop: Stop | None = None
+        self.stop: EarlyStop | None = None
         self.cause = ""
         """Of its failure, as far as the stream told it."""
         self.end_frame = b""
@@ -89,7 +89,7 @@ class Run:
     async def _see_out(self) -> None:
         """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
         patience, heard_at = self._server.api.link.limits.upstream_seconds, time.monotonic()
-        for pause in pauses():
+        for pause in retry_delays():
             if self.stop:
                 return
             try:
@@ -99,7 +99,7 @@ class Run:
                     await self._rejoin()
                 heard_at = time.monotonic()
             except UpstreamError as error:
-                if not may_pass(error) or time.monotonic() - heard_at > patience:
+                if not is_transient(error) or time.monotonic() - heard_at > patience:
                     raise
             await asyncio.sleep(pause)
         if status is None:
@@ -173,7 +173,7 @@ class Run:
                     kept, self._on_input_kept = self._on_input_kept, None
                     await kept()
                 if self._server.may_overrun(self._turn) and isinstance(values := _data(frame), dict):
-                    written = self._server.written(self._before, State(values=values))
+                    written = self._server.written(self._before, RemoteThreadState(values=values))
                     self.stop = self._server.stop_in(self._turn, written)
                 return self._turn.sends_values
             case "metadata" if not self.id:
@@ -188,7 +188,7 @@ class Run:
             case "end":
                 self.end_frame = frame + b"\n\n"
             case _:
-                self.cause = self.cause or presentable_text(self._server.failure_in(name, _data(frame)))
+                self.cause = self.cause or public_text(self._server.failure_in(name, _data(frame)))
         return False
 
     def _note_place(self, event_id: bytes) -> bool:

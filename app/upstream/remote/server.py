@@ -13,16 +13,16 @@ from app.upstream.protocol import Thread, TurnInput
 from app.upstream.remote.api import Api, Stream
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.residents import Resident
+from app.upstream.remote.residents import RemoteAgent
 from muster.run.turn import Turn
-from muster.teams.messages import ThreadMessage, in_our_shape
+from muster.teams.messages import ThreadMessage, normalize_message
 
 ACTIVE = ("pending", "running")
 
 Frames = AbstractAsyncContextManager[Stream]
 
 
-class State(BaseModel):
+class RemoteThreadState(BaseModel):
     values: dict[str, Any] | None = None
     next: list[str] = []
     tasks: list[dict[str, Any]] = []
@@ -34,7 +34,7 @@ class State(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class RemoteVerdict:
     """How a turn ended, where that is not simply with an answer."""
 
     question: str | None = None
@@ -42,11 +42,11 @@ class Verdict:
     paused: bool = False
 
 
-class Stop(NamedTuple):
+class EarlyStop(NamedTuple):
     """We end a run ourselves, and only `messages` count."""
 
     messages: Sequence[ThreadMessage]
-    verdict: Verdict
+    verdict: RemoteVerdict
 
 
 class _ThreadRecord(BaseModel):
@@ -69,7 +69,7 @@ class _RunWithInput(_RunRecord):
     arguments: Any = Field(None, validation_alias=AliasPath("kwargs"))
 
 
-class Server(ABC):
+class RemoteServer(ABC):
     """As one account sees it."""
 
     join_route: str
@@ -92,31 +92,31 @@ class Server(ABC):
 
     @abstractmethod
     def run_body(
-        self, turn: TurnInput, agent: Resident, messages: Sequence[ThreadMessage], before: State
+        self, turn: TurnInput, agent: RemoteAgent, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> dict[str, Any]:
         """The request that starts a run, but for its stream modes."""
 
     @abstractmethod
-    def judge(self, written: Sequence[ThreadMessage], after: State) -> Verdict:
+    def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
         """What a finished run's messages amount to. Raises where they are a failure in the guise of an answer."""
 
     @abstractmethod
     async def with_files(
-        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: State
+        self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> Sequence[ThreadMessage]:
         """Bring the conversation's files to a thread that lacks them, and return the run's input."""
 
-    async def collect_files(self, given: TurnInput, turn: Turn, before: State, after: State) -> None:  # noqa: B027
+    async def collect_files(self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState) -> None:  # noqa: B027
         """Keep the files that a finished run has presented, where the server has such a thing."""
 
     def may_overrun(self, turn: TurnInput) -> bool:
         """Whether the server might go on past the point where this turn ends. Only then is `stop_in` asked."""
         return False
 
-    def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> Stop | None:
+    def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
         return None
 
-    def awaits_answer(self, state: State) -> bool:
+    def awaits_answer(self, state: RemoteThreadState) -> bool:
         """Whether a run is paused on a question. Nothing but the answer may enter the thread until it has gone on."""
         return False
 
@@ -128,22 +128,22 @@ class Server(ABC):
         """The cause of a failure, where a frame of this name and data tells it."""
         return data.get("message") if name == "error" and isinstance(data, dict) else None
 
-    def messages(self, state: State) -> list[ThreadMessage]:
-        return [in_our_shape(message, place) for place, message in enumerate(state.raw_messages)]
+    def messages(self, state: RemoteThreadState) -> list[ThreadMessage]:
+        return [normalize_message(message, place) for place, message in enumerate(state.raw_messages)]
 
-    def lacking(self, state: State, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+    def lacking(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
         known = {message["id"] for message in self.messages(state)}
         return [message for message in messages if message["id"] not in known]
 
-    def written(self, before: State, after: State) -> list[ThreadMessage]:
+    def written(self, before: RemoteThreadState, after: RemoteThreadState) -> list[ThreadMessage]:
         """What the agent and its tools have added."""
         return [message for message in self.lacking(before, self.messages(after)) if message["type"] in ("ai", "tool")]
 
-    def up_to(self, state: State, message: ThreadMessage) -> State:
+    def up_to(self, state: RemoteThreadState, message: ThreadMessage) -> RemoteThreadState:
         """The thread as it was when `message` had just entered it, if it has."""
         for count, raw in enumerate(state.raw_messages, 1):
-            if not self.lacking(State(values={"messages": [raw]}), [message]):
-                return State(values={"messages": state.raw_messages[:count]})
+            if not self.lacking(RemoteThreadState(values={"messages": [raw]}), [message]):
+                return RemoteThreadState(values={"messages": state.raw_messages[:count]})
         return state
 
     async def create_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
@@ -162,8 +162,8 @@ class Server(ABC):
     async def delete_thread(self, thread_id: str) -> None:
         await self.api.do("DELETE", ["threads", thread_id])
 
-    async def state(self, thread_id: str) -> State:
-        return await self.api.call(State, "GET", ["threads", thread_id, "state"])
+    async def state(self, thread_id: str) -> RemoteThreadState:
+        return await self.api.call(RemoteThreadState, "GET", ["threads", thread_id, "state"])
 
     async def active_runs(self, thread_id: str) -> list[str]:
         """A thread's own status is not to be trusted on this."""

@@ -13,12 +13,12 @@ from app.store import deliveries, threads
 from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
 from app.upstream.protocol import Thread, ThreadFilter, UnknownThread, owned
-from app.upstream.remote.concurrency import all_of
-from app.upstream.remote.courier import Courier, messages_in
+from app.upstream.remote.concurrency import gather_or_cancel
+from app.upstream.remote.courier import NoticeDelivery, messages_in
 from app.upstream.remote.failures import Refusal
 from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.paging import each_in
-from app.upstream.remote.server import Server
+from app.upstream.remote.paging import paginate
+from app.upstream.remote.server import RemoteServer
 from muster.teams.messages import ThreadMessage
 
 OWNER = "muster_owner"
@@ -26,7 +26,7 @@ OWNER = "muster_owner"
 
 
 class RemoteThreads:
-    def __init__(self, database: Database, servers: Callable[[str | None], Server], courier: Courier) -> None:
+    def __init__(self, database: Database, servers: Callable[[str | None], RemoteServer], courier: NoticeDelivery) -> None:
         self._database = database
         self._servers = servers
         self._courier = courier
@@ -45,7 +45,7 @@ class RemoteThreads:
                 raise
 
         await self._unknown_among(caller, metadata_by_id)
-        created = await all_of(map(create_one, metadata_by_id))
+        created = await gather_or_cancel(map(create_one, metadata_by_id))
         return list((await self._adopt(caller, dict(zip(metadata_by_id, created, strict=True)))).values())
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]:
@@ -53,7 +53,7 @@ class RemoteThreads:
         with suppress(UnknownThread):
             return owned(caller.id, ids, rows)
         unknown = await self._unknown_among(caller, ids)
-        found = await all_of(map(self._servers(caller.upstream_token).find_thread, unknown))
+        found = await gather_or_cancel(map(self._servers(caller.upstream_token).find_thread, unknown))
         await self._adopt(caller, dict(zip(unknown, found, strict=True)))
         return owned(caller.id, ids, await self._database.read(threads.find, ids))
 
@@ -61,7 +61,7 @@ class RemoteThreads:
         server, marked = self._servers(caller.upstream_token), {} if caller.upstream_token else {OWNER: caller.id}
         matches: list[Thread] = []
         places = count()
-        async with aclosing(each_in(server.name, partial(server.search_threads, marked))) as listed:
+        async with aclosing(paginate(server.name, partial(server.search_threads, marked))) as listed:
             async for thread in listed:
                 if (
                     _belongs_to(caller, thread)
@@ -78,7 +78,7 @@ class RemoteThreads:
         await self.flush(caller, [thread_id])
         server = self._servers(caller.upstream_token)
         # What the server will take only with the next run is part of the thread all the same.
-        held_back = messages_in(await self._database.read(deliveries.held_back, caller.id, thread_id))
+        held_back = messages_in(await self._database.read(deliveries.undelivered, caller.id, thread_id))
         with if_still_there(thread_id):
             state = await server.state(thread_id)
         return [*server.messages(state), *server.lacking(state, held_back)]
@@ -93,7 +93,7 @@ class RemoteThreads:
         """The server has stored them."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
-        deliveries.drop_strays(db, thread_ids)
+        deliveries.drop_for_deleted_threads(db, thread_ids)
         threads.touch(db, owner, thread_ids)
 
     async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:

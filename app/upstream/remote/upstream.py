@@ -14,16 +14,16 @@ from app.auth.directory import Directory
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
 from app.store.database import Database
-from app.upstream.protocol import Finding, Relay, TurnInput, UpstreamOutcome
-from app.upstream.remote.bills import bills_in
+from app.upstream.protocol import Finding, TurnSink, TurnInput, UpstreamOutcome
+from app.upstream.remote.bills import charges_in
 from app.upstream.remote.catalog import RemoteCatalog
-from app.upstream.remote.concurrency import pauses
-from app.upstream.remote.courier import Courier, messages_in
-from app.upstream.remote.failures import Refusal, Unreachable, may_pass
+from app.upstream.remote.concurrency import retry_delays
+from app.upstream.remote.courier import NoticeDelivery, messages_in
+from app.upstream.remote.failures import Refusal, Unreachable, is_transient
 from app.upstream.remote.outcome import outcome_of
-from app.upstream.remote.residents import Resident
-from app.upstream.remote.run import PARTING_SECONDS, Run
-from app.upstream.remote.server import Server, State
+from app.upstream.remote.residents import RemoteAgent
+from app.upstream.remote.run import PARTING_SECONDS, RemoteRun
+from app.upstream.remote.server import RemoteServer, RemoteThreadState
 from app.upstream.remote.threads import RemoteThreads, if_still_there
 from muster.teams.messages import ThreadMessage, kind_of
 
@@ -35,11 +35,11 @@ class RemoteUpstream(ABC):
     directory: Directory | None = None
 
     def __init__(
-        self, settings: Settings, database: Database, catalog: RemoteCatalog, servers: Callable[[str | None], Server]
+        self, settings: Settings, database: Database, catalog: RemoteCatalog, servers: Callable[[str | None], RemoteServer]
     ) -> None:
         """`servers` gives the server as the holder of a token sees it or, for None, as the service account does."""
         self.catalog = catalog
-        self.courier = Courier(database, servers, settings.limits)
+        self.courier = NoticeDelivery(database, servers, settings.limits)
         self.threads = RemoteThreads(database, servers, self.courier)
         self._servers = servers
         self._models = {model.name: model for model in settings.models}
@@ -70,14 +70,14 @@ class RemoteUpstream(ABC):
         except UpstreamError as error:
             yield Finding("FAIL", subject, str(error))
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: TurnSink) -> UpstreamOutcome:
         # A run needs an input, and the server stores it. So here the instruction stays in the thread, hidden.
         messages = [*turn.messages, *filter(None, [turn.instruction])]
         agent, model = await self.catalog.for_turn(caller, turn.agent, turn.model)
         server, turn = self._servers(caller.upstream_token), replace(turn, model=model, messages=messages)
         if agent.profile.write_files and not self.has_sandbox:
             relay.turn.warnings.append(f"{turn.agent} could not write files: it works on the upstream server.")
-        waits = pauses()
+        waits = retry_delays()
         with if_still_there(turn.thread_id):
             if turn.earlier and (run_id := turn.earlier.run_id or await server.run_of(turn)):
                 return await self._take_over(server, turn, relay, run_id)
@@ -86,7 +86,7 @@ class RemoteUpstream(ABC):
         return outcome
 
     async def _try(
-        self, caller: Caller, server: Server, agent: Resident, turn: TurnInput, relay: Relay
+        self, caller: Caller, server: RemoteServer, agent: RemoteAgent, turn: TurnInput, relay: TurnSink
     ) -> UpstreamOutcome | None:
         """None where the thread turned out to be busy."""
         parcels = await self.courier.hand_over(caller, turn.thread_id)
@@ -110,7 +110,7 @@ class RemoteUpstream(ABC):
             messages = await server.with_files(turn, relay.turn, messages, before)
         body = server.run_body(turn, agent, messages, before)
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
-        run = Run(server, turn, relay, before, partial(self.courier.settle, parcels))
+        run = RemoteRun(server, turn, relay, before, partial(self.courier.settle, parcels))
         try:
             async with self._billing_a_stop(run, server, turn, relay, before):
                 await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
@@ -120,14 +120,14 @@ class RemoteUpstream(ABC):
             raise
         return await self._outcome(run, server, turn, relay, before)
 
-    async def _take_over(self, server: Server, turn: TurnInput, relay: Relay, run_id: str) -> UpstreamOutcome:
+    async def _take_over(self, server: RemoteServer, turn: TurnInput, relay: TurnSink, run_id: str) -> UpstreamOutcome:
         before = server.up_to(await _paid_state(server, turn.thread_id), turn.messages[-1])
-        run = Run(server, turn, relay, before, None)
+        run = RemoteRun(server, turn, relay, before, None)
         async with self._billing_a_stop(run, server, turn, relay, before):
             await run.take_over(run_id)
         return await self._outcome(run, server, turn, relay, before)
 
-    async def _outcome(self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State) -> UpstreamOutcome:
+    async def _outcome(self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState) -> UpstreamOutcome:
         after = await _paid_state(server, turn.thread_id)
         self._bill(server.written(before, after), turn, relay)
         outcome = outcome_of(run, server, turn, before, after)
@@ -136,7 +136,7 @@ class RemoteUpstream(ABC):
 
     @asynccontextmanager
     async def _billing_a_stop(
-        self, run: Run, server: Server, turn: TurnInput, relay: Relay, before: State
+        self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState
     ) -> AsyncIterator[None]:
         """A turn that is cancelled, or runs out of time, has paid for the calls that it had finished."""
         try:
@@ -148,15 +148,15 @@ class RemoteUpstream(ABC):
                     self._bill(server.written(before, after), turn, relay)
             raise
 
-    def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: Relay) -> None:
-        for bill in bills_in(written, turn.model, self._models):
+    def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: TurnSink) -> None:
+        for bill in charges_in(written, turn.model, self._models):
             relay.turn.spent(bill)
 
 
-async def _paid_state(server: Server, thread_id: str) -> State:
+async def _paid_state(server: RemoteServer, thread_id: str) -> RemoteThreadState:
     """It holds an answer that has been paid for, so one failed call does not end the turn."""
     retrying = AsyncRetrying(
-        retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and may_pass(error)),
+        retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and is_transient(error)),
         stop=stop_after_delay(server.api.link.limits.upstream_seconds),
         wait=wait_exponential(0.05, max=1),
         reraise=True,

@@ -13,7 +13,7 @@ from muster.agents.kinds import AgentConfig
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
 from muster.models.config import MAX_REPLY_BYTES
-from muster.models.http import NetworkError, Response
+from muster.models.http import NetworkError, HttpResponse
 from muster.telemetry import trace_headers
 
 
@@ -56,7 +56,7 @@ class _Transport(httpx.AsyncBaseTransport):
 
     async def _exchange(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
-    ) -> AsyncGenerator[Response | bytes]:
+    ) -> AsyncGenerator[HttpResponse | bytes]:
         """Give the response, and then each piece of its body."""
         try:
             async with (await shared_client()).http.request(method, url, headers, body) as response:
@@ -79,7 +79,7 @@ class ConnectionLost(AgentError):
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, parts: AsyncGenerator[Response | bytes]) -> None:
+    def __init__(self, parts: AsyncGenerator[HttpResponse | bytes]) -> None:
         self._parts = parts
 
     def __aiter__(self) -> AsyncIterator[bytes]:

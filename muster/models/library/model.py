@@ -20,7 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from muster import telemetry
 from muster.deadline import deadline_in
 from muster.exceptions import ProviderError
-from muster.messages import Reply, ToolCall
+from muster.messages import Reply, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.failures import (
     ContextOverflow,
@@ -31,7 +31,7 @@ from muster.models.failures import (
     failure_in_reply,
     quote,
     refusal,
-    silent,
+    timed_out,
     unreachable,
 )
 from muster.models.library.messages import as_library_messages, state_of
@@ -173,7 +173,7 @@ class _EventReader(ReplyBuilder):
         counts = usage.input_tokens, usage.output_tokens, 0, usage.cache_read_tokens, usage.cache_write_tokens
         self._usage = reported_usage(*counts)
 
-    def _calls(self) -> list[ToolCall]:
+    def _calls(self) -> list[ToolCallPart]:
         parts = (part for part in self._response.parts if isinstance(part, library.ToolCallPart))
         return [call for part in parts for call in _calls_in(part)]
 
@@ -181,7 +181,7 @@ class _EventReader(ReplyBuilder):
         return state_of(self._response)
 
 
-def _calls_in(part: library.ToolCallPart) -> list[ToolCall]:
+def _calls_in(part: library.ToolCallPart) -> list[ToolCallPart]:
     """The library joins all pieces of one index, also where a server repeats the name or has several calls there."""
     name = repeated[1] if (repeated := re.fullmatch(r"(.{3,64}?)\1+", part.tool_name)) else part.tool_name
     written = part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode()
@@ -190,7 +190,7 @@ def _calls_in(part: library.ToolCallPart) -> list[ToolCall]:
         while repeated and rest:
             end = json.JSONDecoder().raw_decode(rest)[1]
             pieces, rest = [*pieces, rest[:end]], rest[end:].lstrip()
-    return [ToolCall(part.tool_call_id, name, each) for each in ([*pieces, rest] if rest or not pieces else pieces)]
+    return [ToolCallPart(part.tool_call_id, name, each) for each in ([*pieces, rest] if rest or not pieces else pieces)]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -210,7 +210,7 @@ def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> Provid
         case ProviderError():
             return error
         case TimeoutError():
-            return silent(config)
+            return timed_out(config)
         case failures.ModelContextWindowExceededError():
             return ContextOverflow(f"Model {name!r} refused the prompt: {said}.")
         case failures.ModelQuotaExceededError():

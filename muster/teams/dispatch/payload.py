@@ -41,7 +41,7 @@ class BadDispatch(DSMAError):
     """The leader tried to hand out tasks, and must try again. The message tells it why."""
 
 
-class Garbled(BadDispatch):
+class MalformedDispatch(BadDispatch):
     def __init__(self) -> None:
         super().__init__("the list was cut off, or is not JSON")
 
@@ -63,14 +63,14 @@ def entries_of_all(plans: Sequence[Any], depth: int = 0) -> list[Any]:
 
 def _entries(plan: Any, depth: int) -> list[Any]:
     if depth > MAX_DEPTH:  # JSON inside a string can nest anew.
-        raise Garbled
+        raise MalformedDispatch
     if isinstance(plan, str):
         try:
             values, end = read_values(plan, 0)
         except ValueError:
-            raise Garbled from None
+            raise MalformedDispatch from None
         if plan[end:].strip("}] \n"):
-            raise Garbled
+            raise MalformedDispatch
         return entries_of_all(values, depth)
     if isinstance(plan, dict):
         fields = _fields(plan)
@@ -128,7 +128,7 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
         try:
             task = orjson.dumps(task).decode()
         except orjson.JSONEncodeError:  # A remote upstream's tool call may be nested more deeply than can be written.
-            raise Garbled from None
+            raise MalformedDispatch from None
     if not (isinstance(task, str) and task.strip()):
         raise BadDispatch(f"the task for {agent!r} is empty")
     material = [text for key in _MATERIAL_KEYS if isinstance(text := _fields(entry).get(key), str) and text.strip()]

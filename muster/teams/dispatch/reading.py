@@ -12,7 +12,7 @@ from muster.models.thinking import TAGS, split_thinking
 from muster.teams.dispatch.payload import (
     BadDispatch,
     Dispatch,
-    Garbled,
+    MalformedDispatch,
     dispatch_of,
     entries_of_all,
     is_only_a_plan,
@@ -118,14 +118,14 @@ def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list
     elif unmarked and not _WORD.search(beside):
         plans += unmarked
     if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
-        raise Garbled
+        raise MalformedDispatch
     return plans, beside
 
 
 def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
     """Pairs without our tag count only as a whole message: beside any text they may as well be a table."""
     if opening := _ONLY_PAIRS.match(text):
-        with suppress(ValueError, Garbled):
+        with suppress(ValueError, MalformedDispatch):
             values, end = read_values(text, opening.end())
             if _names_specialist(values, specialists) and not _WORD.search(text, end):
                 return values
@@ -143,7 +143,7 @@ def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any],
     nearby = text[start : start + 300].lower()
     if sign.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
         return [], start
-    raise Garbled
+    raise MalformedDispatch
 
 
 def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | None:
@@ -171,7 +171,7 @@ def _look_like_entries(values: list[Any]) -> bool:
     """Objects with an agent and a task, which do not report on work that is done."""
     try:
         objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
-    except Garbled:
+    except MalformedDispatch:
         return False
     return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
 

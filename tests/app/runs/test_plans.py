@@ -33,7 +33,7 @@ def waiting(strategy):
 @given(st.sampled_from(["leader", "supervisor"]), st.lists(entries | pairs, min_size=1, max_size=4))
 def test_an_edited_plan_is_refused_or_can_be_stored_and_run_whole(strategy, edited):
     try:
-        decided = decisions.on_plan(
+        decided = decisions.decide_plan(
             waiting(strategy), Decision(decision="approve", dispatches=edited), most_tasks=3, by="ada"
         )
     except (ValidationError, BadRequest):
@@ -53,6 +53,6 @@ def test_a_long_chain_is_checked_without_recursion():
     chain = [{"agent": "writer", "task": "A", "id": f"t{n}", "depends_on": [f"t{n + 1}"]} for n in range(2000)]
     chain[-1]["depends_on"] = ["t0"]
     with pytest.raises(BadRequest, match="cycle"):
-        decisions.on_plan(
+        decisions.decide_plan(
             waiting("supervisor"), Decision(decision="approve", dispatches=chain), most_tasks=2000, by="ada"
         )

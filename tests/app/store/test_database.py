@@ -20,7 +20,7 @@ from app.store.database import open_database
 from app.store.engines import address_of, make_engine
 from app.store.migrate import migrate, run_migrations
 from app.store.tables import schema
-from app.store.transactions import DatabaseAway
+from app.store.transactions import DatabaseUnavailable
 from muster.exceptions import ConfigError
 from tests.support.client import LEADER, Team
 from tests.support.processes import ROOT, run_muster
@@ -128,7 +128,7 @@ async def test_a_write_is_made_again_after_a_dropped_connection_but_not_after_an
             "CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON tokens INITIALLY DEFERRED "
             "FOR EACH ROW EXECUTE FUNCTION hang_up()"
         )
-        with pytest.raises(DatabaseAway, match="cannot be reached"):
+        with pytest.raises(DatabaseUnavailable, match="cannot be reached"):
             await opened.write(add, "late")
         assert tries == ["early", "early", "late"]
         await opened.check_ready()

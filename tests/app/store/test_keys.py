@@ -8,7 +8,7 @@ import pytest
 
 from app.store import briefings, health, messages, runs, tables, threads
 from app.store.database import open_database
-from app.store.transactions import DatabaseAway
+from app.store.transactions import DatabaseUnavailable
 
 pytestmark = pytest.mark.databases("postgresql")
 
@@ -138,7 +138,7 @@ async def test_an_accounts_own_limit_on_connections_counts_too(home, database, m
 
 async def test_just_after_a_failure_a_write_still_waits_its_turn(both, database):
     one, other = both
-    with pytest.raises(DatabaseAway):
+    with pytest.raises(DatabaseUnavailable):
         await other.read(lambda db: db.fetch("SELECT * FROM missing"))
     holding = threading.Event()
 

@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.agents.shaping import shape
-from muster.messages import Keep, Message, ToolCall, ToolResult
+from muster.agents.shaping import normalize_history
+from muster.messages import TrimPriority, Message, ToolCallPart, ToolResult
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens
 
 SMALL = ModelConfig(name="m", provider="openai", context_tokens=2000)
-BRIEFING = Message.of("user", "BRIEFING", keep=Keep.ALWAYS)
-TASK = Message.of("user", "TASK", keep=Keep.ALWAYS)
+BRIEFING = Message.of("user", "BRIEFING", keep=TrimPriority.ALWAYS)
+TASK = Message.of("user", "TASK", keep=TrimPriority.ALWAYS)
 
 
-def overheard(label, size=300, keep=Keep.LEAST):
+def overheard(label, size=300, keep=TrimPriority.LEAST):
     return Message.of("user", f"<{label}>{'.' * size}</{label}>", keep=keep)
 
 
@@ -25,14 +25,14 @@ def exchange(number, size=0):
 
 
 def sent(*history):
-    return "\n".join(message.text for message in shape("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True))
+    return "\n".join(message.text for message in normalize_history("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True))
 
 
 texts = st.builds(lambda piece, times: piece * times, st.sampled_from(["a", "字", "🙂"]), st.integers(0, 2500))
 ids = st.sampled_from("123")
-tool_calls = st.lists(st.builds(ToolCall, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(tuple)
+tool_calls = st.lists(st.builds(ToolCallPart, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(tuple)
 any_message = st.one_of(
-    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from(sorted(set(Keep) - {Keep.ALWAYS}))),
+    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from(sorted(set(TrimPriority) - {TrimPriority.ALWAYS}))),
     st.builds(lambda text, calls: Message.of("assistant", text, *calls), texts, tool_calls),
     st.builds(Message.of, st.just("tool"), texts, st.builds(ToolResult, ids)),
     st.just(Message.of("system", "Be brief.")),
@@ -42,7 +42,7 @@ any_message = st.one_of(
 @pytest.mark.fuzz
 @given(st.lists(any_message, max_size=25), st.booleans())
 def test_any_history_becomes_one_that_a_strict_server_takes(history, with_tools):
-    shaped = shape("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=with_tools)
+    shaped = normalize_history("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=with_tools)
     roles = [message.role for message in shaped]
     assert roles[:2] == ["system", "user"]
     assert "system" not in roles[1:]
@@ -72,7 +72,7 @@ def test_news_reaches_an_agent_whose_own_exchanges_fill_the_window():
 
 
 def test_every_awaited_result_is_there_if_only_in_part():
-    results = [overheard(f"r{n}", size, Keep.IN_PART) for n, size in enumerate((9000, 100, 9000, 9000))]
+    results = [overheard(f"r{n}", size, TrimPriority.IN_PART) for n, size in enumerate((9000, 100, 9000, 9000))]
     text = sent(*exchange(0), *results)
     assert all(f"<r{n}>" in text and f"</r{n}>" in text for n in range(4))
     assert results[1].text in text
@@ -87,13 +87,13 @@ def test_the_start_of_a_full_window_moves_only_now_and_then():
 
 def test_a_task_that_cannot_fit_is_refused_rather_than_cut():
     with pytest.raises(ProviderError, match="context_tokens"):
-        shape("", [Message.of("user", "x" * 9000, keep=Keep.ALWAYS)], SMALL, with_tools=True)
+        normalize_history("", [Message.of("user", "x" * 9000, keep=TrimPriority.ALWAYS)], SMALL, with_tools=True)
 
 
 def test_a_round_of_tools_does_not_make_a_fresh_notice_old():
     earlier = [Message.of(role, "x" * 600) for role in ("user", "assistant") * 20]
-    news, task = Message.of("user", "<news>", keep=Keep.LEAST), Message.of("user", "Go.", keep=Keep.ALWAYS)
-    calling = Message.of("assistant", "", ToolCall("a", "stock", "{}"), keep=Keep.IN_PART)
-    history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=Keep.IN_PART)]
+    news, task = Message.of("user", "<news>", keep=TrimPriority.LEAST), Message.of("user", "Go.", keep=TrimPriority.ALWAYS)
+    calling = Message.of("assistant", "", ToolCallPart("a", "stock", "{}"), keep=TrimPriority.IN_PART)
+    history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=TrimPriority.IN_PART)]
     model = ModelConfig(name="m", provider="openai", context_tokens=4000)
-    assert "<news>" in "".join(message.text for message in shape("", history, model, with_tools=True))
+    assert "<news>" in "".join(message.text for message in normalize_history("", history, model, with_tools=True))

@@ -10,13 +10,13 @@ from unittest import mock
 import pytest
 
 from muster import ProviderError
-from muster.messages import Message, Tool, ToolCall
+from muster.messages import Message, Tool, ToolCallPart
 from muster.models import failures
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.http import open_http
 from muster.models.model import Listener, Request
-from muster.models.pacing import Pace
+from muster.models.pacing import ReadThrottle
 from muster.usage import Usage
 from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
 
@@ -58,7 +58,7 @@ async def complete(model, heard):
 async def test_under_load_tokens_gather_and_an_answer_is_whole_though_its_server_then_hangs_up(
     complete, heard, monkeypatch
 ):
-    monkeypatch.setattr("muster.models.chat._READS", Pace(per_second=4))
+    monkeypatch.setattr("muster.models.chat._READS", ReadThrottle(per_second=4))
     monkeypatch.setattr(heard, "wrote", mock.Mock())
     tokens = [step for number in range(30) for step in (chunk(content=f"{number} "), 0.002)]
     reply = await complete(Reply([*tokens, *ending()[:-1], HANG_UP]))
@@ -158,7 +158,7 @@ async def test_tool_calls_are_joined_however_they_are_numbered(complete, pieces)
 async def test_thinking_and_extra_content_go_back_with_tools(complete, model):
     signed = piece("{}", "a", id="1", extra_content={"google": "signature"})
     first = (await complete(Reply([chunk(reasoning_content="Hm."), signed, *ending()]))).message
-    assert first.tool_calls == (ToolCall("1", "a", "{}", {"google": "signature"}),)
+    assert first.tool_calls == (ToolCallPart("1", "a", "{}", {"google": "signature"}),)
     await complete(says("Done"), messages=[*HELLO, first], tools=[Tool("a", "", {})])
     echoed = model.calls[1].messages[1]
     assert (echoed["reasoning_content"], echoed["tool_calls"][0]["extra_content"]) == ("Hm.", {"google": "signature"})

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from rich.cells import cell_len
 
 from app.adapters.text import one_line
-from app.evals.report import Report
+from app.evals.report import EvalReport
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 660, 60, 380
 """The edges of the plot, in pixels."""
@@ -17,7 +17,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#007a5a", "#a8508a", "#8a6d00", "#444444")
 """After Okabe and Ito, and dark enough for a white digit. The digit tells points apart without colour."""
 
 
-def chart(report: Report) -> str:
+def chart(report: EvalReport) -> str:
     """Tokens stand in for cost unless every contender has a price."""
     is_priced = all(each.cost is not None for each in report.contenders) and any(c.cost for c in report.contenders)
     measure = "cost" if is_priced else "tokens"

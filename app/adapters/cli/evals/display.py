@@ -11,7 +11,7 @@ from rich.console import Console
 
 from app.adapters.text import indented, one_line
 from app.evals.contenders import Contender
-from app.evals.report import Difference, Measure, Report, ScoredRun
+from app.evals.report import Difference, Measure, EvalReport, ScoredRun
 from muster.context import truncate
 
 _PROBLEMS_SHOWN = 5
@@ -71,7 +71,7 @@ def _outcome(run: ScoredRun) -> str:
     return one_line(f"{run.contender}, case {run.case}{repeat}: {what}.{why}")
 
 
-def report_lines(report: Report, *, details: bool) -> Iterator[str]:
+def report_lines(report: EvalReport, *, details: bool) -> Iterator[str]:
     """With `details`, begin with each run that has scored under 1."""
     for run in report.runs if details else ():
         if run.score != 1:
@@ -119,7 +119,7 @@ def _table(rows: Sequence[Sequence[str]], words: set[int]) -> Iterator[str]:
         yield "  ".join(padded).rstrip()
 
 
-def _notes(report: Report) -> Iterator[str]:
+def _notes(report: EvalReport) -> Iterator[str]:
     baseline = report.contenders[0]
     for each in report.contenders:
         if (score := each.difference.get("score")) and score.verdict == "noise":

@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from app.adapters.cli.evals.display import Progress
-from app.adapters.cli.evals.running import Runner, Trial, for_each, open_runners, plan_trials
+from app.adapters.cli.evals.running import TrialRunner, Trial, for_each, open_runners, plan_trials
 from app.evals.cases import DEMO_CASES, Case, read_cases, read_text, refuse
 from app.evals.contenders import Contender, contenders_of, demo_entries, parse_entry, read_entries
 from app.evals.judge import Judge, judge_as_contender
-from app.evals.report import Gate, Report, ScoredRun, summarise
-from app.evals.results import Result, ResultsFile
+from app.evals.report import Gate, EvalReport, ScoredRun, summarise
+from app.evals.results import TrialResult, ResultsFile
 from app.evals.scorers import Contains, Exact, Function, Numeric, Schema, Scorer, ScorerFailed, usual_scorer
 from app.settings import Settings, load_settings
 from muster.exceptions import ConfigError, DSMAError
@@ -71,13 +71,13 @@ class Evaluation:
     scorer: Scorer | Contender
     results: ResultsFile
 
-    async def run(self, repeats: int, concurrency: int, confidence: float, gate: Gate, *, retry_failed: bool) -> Report:
+    async def run(self, repeats: int, concurrency: int, confidence: float, gate: Gate, *, retry_failed: bool) -> EvalReport:
         """Do the runs that the results file lacks, and score all."""
         trials = await asyncio.to_thread(plan_trials, self.cases, self.contenders, repeats)
         stored = {trial.key: self.results.latest(trial.key) for trial in trials}
         kept = {key: old for key, old in stored.items() if old and not (retry_failed and old.answer is None)}
         scored: dict[str, ScoredRun] = {}
-        runners: dict[str, Runner] = {}
+        runners: dict[str, TrialRunner] = {}
 
         async def finish(trial: Trial) -> None:
             if not (result := kept.get(trial.key)):
@@ -101,7 +101,7 @@ class Evaluation:
 
         runs = [scored[trial.key] for trial in trials]
         summaries = summarise(runs, confidence)
-        return Report(
+        return EvalReport(
             scorer=self.scorer_name,
             cases=len(self.cases),
             repeats=repeats,
@@ -142,7 +142,7 @@ def load_evaluation(
     return Evaluation(cases, contenders, *scoring.choose(cases, lambda: settings_of(None)), ResultsFile(results))
 
 
-async def _scored(trial: Trial, result: Result, scorer: Scorer) -> ScoredRun:
+async def _scored(trial: Trial, result: TrialResult, scorer: Scorer) -> ScoredRun:
     value: float | None
     try:
         value, reason = (

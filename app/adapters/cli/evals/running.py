@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from app.adapters.cli.runs.files import upload
 from app.adapters.cli.runs.following import NOUNS
-from app.adapters.cli.runs.local import Local, local_gateway
+from app.adapters.cli.runs.local import LocalGateway, local_gateway
 from app.evals.cases import Case
 from app.evals.contenders import Contender, digest
-from app.evals.results import Result
+from app.evals.results import TrialResult
 from app.runs.requests import RunRequest
 from app.settings import Settings
 from muster.exceptions import ConfigError, DSMAError
@@ -51,10 +51,10 @@ def plan_trials(cases: Sequence[Case], contenders: Sequence[Contender], repeats:
 
 
 @dataclass(frozen=True, slots=True)
-class Runner:
+class TrialRunner:
     """Runs trials under one config."""
 
-    gateway: Local
+    gateway: LocalGateway
     _file_ids: dict[Path, str] = field(default_factory=dict)
 
     async def prepare(self, contender: Contender, cases: Iterable[Case]) -> None:
@@ -71,12 +71,12 @@ class Runner:
         except DSMAError as error:
             raise ConfigError(f"{culprit}: {error}") from None
 
-    async def run_trial(self, trial: Trial) -> Result:
+    async def run_trial(self, trial: Trial) -> TrialResult:
         case, contender = trial.case, trial.contender
         asked = {"message": case.question, "history": case.history, "files": [self._file_ids[f] for f in case.files]}
         run = await self.run(contender.request.model_copy(update=asked))
         labels = {"kind": "run", "key": trial.key, "contender": contender.name, "case": case.id, "repeat": trial.repeat}
-        return Result.of(run, contender.secrets, **labels)
+        return TrialResult.of(run, contender.secrets, **labels)
 
     async def run(self, request: RunRequest) -> RunView:
         """Return the finished run. One that asks for a person is cancelled, as nobody is there."""
@@ -95,18 +95,18 @@ class Runner:
 
 
 @asynccontextmanager
-async def open_runners() -> AsyncIterator[Callable[[Settings], Awaitable[Runner]]]:
+async def open_runners() -> AsyncIterator[Callable[[Settings], Awaitable[TrialRunner]]]:
     """Give a function that opens one runner for each config.
 
     Each has a temporary database, so that the user's conversations stay as they are.
     """
-    runners: dict[int, Runner] = {}
+    runners: dict[int, TrialRunner] = {}
 
-    async def runner_for(settings: Settings) -> Runner:
+    async def runner_for(settings: Settings) -> TrialRunner:
         if id(settings) not in runners:
             folder = Path(opened.enter_context(TemporaryDirectory(prefix="muster-eval-")))
             apart = settings.model_copy(update={"data_dir": folder, "database_url": None})
-            runners[id(settings)] = Runner(await opened.enter_async_context(local_gateway(apart)))
+            runners[id(settings)] = TrialRunner(await opened.enter_async_context(local_gateway(apart)))
         return runners[id(settings)]
 
     async with AsyncExitStack() as opened:

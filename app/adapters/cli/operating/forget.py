@@ -11,7 +11,7 @@ from muster.exceptions import DSMAError
 
 async def forget_caller(settings: Settings, caller_id: str, *, sure: bool) -> str:
     async with open_services(settings, durable=False) as services:
-        if not (held := await services.database.read(callers.holdings, caller_id)):
+        if not (held := await services.database.read(callers.count_stored, caller_id)):
             known = await services.database.read(callers.known)
             like = [each for each in known if each.partition(":")[2] == caller_id] or get_close_matches(
                 caller_id, known

@@ -14,7 +14,7 @@ from muster.exceptions import DSMAError
 
 if TYPE_CHECKING:
     from app.adapters.cli.runs.gateway import Gateway
-    from app.adapters.cli.runs.remote import Remote
+    from app.adapters.cli.runs.remote import RemoteGateway
 
 commands = typer.Typer()
 group = typer.Typer(
@@ -288,7 +288,7 @@ def _json_in(written: bytes, flag: str) -> dict[str, Any]:
 
 def _server(
     url: str, token: str | None, config: Path | None, data_dir: Path | None, demo: bool
-) -> "AbstractAsyncContextManager[Remote]":
+) -> "AbstractAsyncContextManager[RemoteGateway]":
     from app.adapters.cli.runs.remote import remote_gateway
     from app.settings import load_settings
 

@@ -16,7 +16,7 @@ from app.adapters.cli.runs.files import save
 from app.adapters.cli.runs.gateway import Gateway
 from app.adapters.text import indented
 from app.errors import BadRequest, Conflict, TooMany, Unavailable
-from app.runs.decisions import in_text
+from app.runs.decisions import parse_typed_decision
 from muster.client import RECONNECT_SECONDS
 from muster.exceptions import DSMAError
 from muster.run.events import InputRequested, LogEvent, PlanProposed, RunFinished
@@ -108,7 +108,7 @@ async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
         print(_PROMPTS[entry.kind], end="", file=sys.stderr, flush=True)
         try:
             if typed := await _read_line():
-                decision = in_text(entry, typed)
+                decision = parse_typed_decision(entry, typed)
                 with suppress(Conflict):
                     await _through_a_restart(gateway.decide, run_id, entry.id, decision)
                 return

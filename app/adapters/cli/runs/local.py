@@ -18,18 +18,18 @@ from muster.security import Role
 
 
 @asynccontextmanager
-async def local_gateway(settings: Settings) -> AsyncIterator["Local"]:
+async def local_gateway(settings: Settings) -> AsyncIterator["LocalGateway"]:
     """Acts as the caller of the data folder's admin token."""
     logging.getLogger("app.teams").setLevel(logging.ERROR)  # The display shows failed turns itself.
     async with open_services(settings, durable=False) as services:
         try:
-            yield Local(services)
+            yield LocalGateway(services)
         finally:
             services.stop()
 
 
 @dataclass(frozen=True, slots=True)
-class Local:
+class LocalGateway:
     """A `Gateway`, with what only `muster eval` needs too."""
 
     services: Services

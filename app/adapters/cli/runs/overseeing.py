@@ -5,14 +5,14 @@ from pathlib import Path
 
 from app.adapters.cli.runs.displays import Display, PlainDisplay, entry_lines, plan_lines, print_json
 from app.adapters.cli.runs.following import NOUNS, InputEnded, conclude, follow
-from app.adapters.cli.runs.remote import Remote
+from app.adapters.cli.runs.remote import RemoteGateway
 from app.adapters.text import one_line
 from app.runs.requests import PendingDecision, RetryRequest
 from muster.context import truncate
 from muster.exceptions import DSMAError
 from muster.run.views import RunView, Status
 
-Opening = AbstractAsyncContextManager[Remote]
+Opening = AbstractAsyncContextManager[RemoteGateway]
 
 _CHARS_SHOWN = 60
 

@@ -9,7 +9,7 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from app.auth.first_token import kept_token
+from app.auth.first_token import saved_token
 from app.errors import BadRequest, Conflict, TooMany, Unauthorized, Unavailable
 from app.run_options import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
@@ -41,7 +41,7 @@ class _Agents(BaseModel):
 
 
 @asynccontextmanager
-async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator["Remote"]:
+async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator["RemoteGateway"]:
     """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
     try:
         client = Client(url, token or "")
@@ -49,15 +49,15 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
         raise DSMAError("--url is not an address such as http://127.0.0.1:8000.") from None
     async with client:
         with _as_gateway_errors():
-            remote = Remote(client)
+            remote = RemoteGateway(client)
             if not token:
                 is_here = is_loopback(client.url.host)
-                await remote.sign_in(await asyncio.to_thread(kept_token, data_dir) if is_here else None)
+                await remote.sign_in(await asyncio.to_thread(saved_token, data_dir) if is_here else None)
             yield remote
 
 
 @dataclass(frozen=True, slots=True)
-class Remote:
+class RemoteGateway:
     """A `Gateway`. `muster runs` also calls its client."""
 
     client: Client

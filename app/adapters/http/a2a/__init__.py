@@ -7,8 +7,8 @@ from pydantic import Field, RootModel
 
 from app.adapters.http.errors import Json, as_refusal, headers_for
 from app.adapters.http.json_body import InvalidJson, keep_body
-from app.adapters.http.openapi import errors_as, refusals, streams
-from app.adapters.http.prefix import address
+from app.adapters.http.openapi import default_error_responses, error_responses, streams
+from app.adapters.http.prefix import public_path
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.errors import Unavailable
 from app.runs.requests import team_named
@@ -53,13 +53,13 @@ class _A2ARoute(Route):
         return error_response(raised)
 
 
-router = APIRouter(prefix="/a2a", route_class=_A2ARoute, tags=["protocols"], responses=errors_as(A2AResponse))
+router = APIRouter(prefix="/a2a", route_class=_A2ARoute, tags=["protocols"], responses=default_error_responses(A2AResponse))
 
 
-@router.get(f"/{{team:path}}{_CARD}", response_model=A2ACard, responses=refusals(404))
+@router.get(f"/{{team:path}}{_CARD}", response_model=A2ACard, responses=error_responses(404))
 async def get_a2a_card(request: Request, team: str, caller: Reader, services: Services) -> Response:
     named = team_named(services.settings.teams, team)
-    url = request.base_url.replace(path=address(request.scope, f"{router.prefix}/{named.name}"))
+    url = request.base_url.replace(path=public_path(request.scope, f"{router.prefix}/{named.name}"))
     return Json((await _handler()).card_of(named, str(url)))
 
 
@@ -67,7 +67,7 @@ async def get_a2a_card(request: Request, team: str, caller: Reader, services: Se
     "/{team:path}",
     response_model=A2AResponse,
     dependencies=[Depends(keep_body)],
-    responses=refusals(404) | streams(A2AResponse, "The response; for a streaming method, one for each update."),
+    responses=error_responses(404) | streams(A2AResponse, "The response; for a streaming method, one for each update."),
 )
 async def call_a2a(request: Request, team: str, body: A2ARequest, caller: User, services: Services) -> Response:
     """A task is a run, and a context is a conversation. The run goes on if you leave."""

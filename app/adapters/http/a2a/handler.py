@@ -23,13 +23,13 @@ from google.protobuf.json_format import MessageToDict
 from sse_starlette import EventSourceResponse
 
 from app.adapters.http.a2a import error_response, tasks
-from app.adapters.http.errors import forget_frames
-from app.adapters.http.following import Following
-from app.adapters.http.prefix import address
+from app.adapters.http.errors import clear_tracebacks
+from app.adapters.http.following import RunFollower
+from app.adapters.http.prefix import public_path
 from app.auth.caller import Caller
-from app.errors import BadRequest, Forbidden, GatewayError, NotFound, TooMany, Unavailable, presentable
+from app.errors import BadRequest, Forbidden, GatewayError, NotFound, TooMany, Unavailable, public_error
 from app.run_options import NamedTeam
-from app.runs.decisions import in_text
+from app.runs.decisions import parse_typed_decision
 from app.runs.requests import PendingDecision, RunRequest, SteeringRequest
 from app.services import Services
 from muster import __version__
@@ -62,7 +62,7 @@ def card_of(team: NamedTeam, url: str) -> dict[str, Any]:
 
 
 async def respond(request: Request, services: Services, caller: Caller, team: NamedTeam) -> Response:
-    handler = _Handler(services, caller, team, str(request.base_url.replace(path=address(request.scope))))
+    handler = _Handler(services, caller, team, str(request.base_url.replace(path=public_path(request.scope))))
     body = await request.json()
     is_new = isinstance(body, dict) and str(body.get("method")) in JsonRpcDispatcher.METHOD_TO_MODEL
     versioned = _Versioned(request.headers.get(VERSION_HEADER) or ("1.0" if is_new else "0.3"))
@@ -127,7 +127,7 @@ class _Handler(RequestHandler):
         with self._errors():
             if (run := await self._run(params.id)).ended_at:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
-            following = Following(self.services.runs, self.caller, run.run_id)
+            following = RunFollower(self.services.runs, self.caller, run.run_id)
             # Whoever subscribes to a task that waits wants to hear how it goes on.
             async with aclosing(self._updates(following, run, until_waiting=not run.pending)) as updates:
                 async for update in updates:
@@ -178,7 +178,7 @@ class _Handler(RequestHandler):
     on_delete_task_push_notification_config = on_create_task_push_notification_config
 
     async def _updates(
-        self, following: Following, run: RunView, *, until_waiting: bool = True
+        self, following: RunFollower, run: RunView, *, until_waiting: bool = True
     ) -> AsyncGenerator[_Update]:
         """Give the task as it stands, and then what happens to it."""
         since = tasks.updated_at(run)
@@ -194,7 +194,7 @@ class _Handler(RequestHandler):
             yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **place)
         yield a2a.TaskStatusUpdateEvent(status=tasks.status_of(run), **place)
 
-    async def _accept(self, params: a2a.SendMessageRequest) -> Following:
+    async def _accept(self, params: a2a.SendMessageRequest) -> RunFollower:
         """A message starts a run. With a task's id it decides what that waits for, or else steers it."""
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
@@ -208,7 +208,7 @@ class _Handler(RequestHandler):
         texts = [*(part.text for part in message.parts), *(json.dumps(each, ensure_ascii=False) for each in data)]
         text = "\n\n".join(filter(None, texts))
         if not message.task_id:
-            return Following(runs, self.caller, await self._start(message, text, files))
+            return RunFollower(runs, self.caller, await self._start(message, text, files))
 
         run = await self._run(message.task_id)
         if message.context_id not in ("", tasks.context_of(run)):
@@ -220,10 +220,10 @@ class _Handler(RequestHandler):
         if not run.pending:
             steering = validated(SteeringRequest, {"message": text}, BadRequest)
             await self.services.people.steer(self.caller, run.run_id, steering.message)
-            return Following(runs, self.caller, run.run_id)
+            return RunFollower(runs, self.caller, run.run_id)
         entry_id, decision = _decision(run.pending[0], text, data)
         await self.services.people.decide(self.caller, run.run_id, entry_id, decision)
-        return Following(runs, self.caller, run.run_id, [entry_id])
+        return RunFollower(runs, self.caller, run.run_id, [entry_id])
 
     async def _start(self, message: a2a.Message, text: str, parts: list[a2a.Part]) -> str:
         """The same message, sent again, gives the same task."""
@@ -262,8 +262,8 @@ class _Handler(RequestHandler):
         except errors.A2AError:
             raise
         except Exception as raised:
-            error = presentable(raised)
-            forget_frames(raised)
+            error = public_error(raised)
+            clear_tracebacks(raised)
             if isinstance(error, Forbidden | TooMany | Unavailable):
                 self.refusal = error
             if isinstance(error, NotFound) and error.phrase == "run not found":
@@ -278,4 +278,4 @@ def _decision(first: Pending, text: str, data: list[Any]) -> tuple[str, PendingD
         return str(meant.pop("id", first.id)), validated(PendingDecision, meant, BadRequest)
     if data and first.kind in ("tool", "plan"):  # Any data must not pass for approved arguments.
         raise BadRequest('Send the text "yes" or "no", or the data {"decision": "approve"} or {"decision": "reject"}.')
-    return first.id, in_text(first, text)
+    return first.id, parse_typed_decision(first, text)

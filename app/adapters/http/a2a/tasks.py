@@ -9,10 +9,10 @@ from a2a.types import TaskState
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
 
-from app.adapters.http.following import RunFailed, in_words
+from app.adapters.http.following import RunFailed, pending_as_question
 from app.auth.caller import Caller
 from app.errors import NotFound
-from app.files import Files
+from app.files import FileService
 from muster.context import truncate
 from muster.run import events
 from muster.run.views import RunView, Status
@@ -47,7 +47,7 @@ def status_of(run: RunView) -> a2a.TaskStatus:
     status = a2a.TaskStatus(state=STATES[Status.WAITING if run.pending else run.status])
     if run.pending:
         entries = _data({"pending": [entry.model_dump(mode="json") for entry in run.pending]})
-        parts = [a2a.Part(text=in_words(run.pending[0])), entries]
+        parts = [a2a.Part(text=pending_as_question(run.pending[0])), entries]
         status.message.CopyFrom(_message(run, run.pending[0].id, parts))
     elif run.status is Status.FAILED:
         status.message.CopyFrom(_message(run, "failure", [a2a.Part(text=str(RunFailed(run)))]))
@@ -60,7 +60,7 @@ def updated_at(run: RunView) -> datetime:
     return run.ended_at or max(changes, default=run.created_at)
 
 
-async def artifacts_of(run: RunView, files: Files, caller: Caller, base_url: str) -> list[a2a.Artifact]:
+async def artifacts_of(run: RunView, files: FileService, caller: Caller, base_url: str) -> list[a2a.Artifact]:
     """Return the answer, and then each file that the team has written."""
     if run.final is None:
         return []

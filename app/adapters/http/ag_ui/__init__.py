@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from app.adapters.http.openapi import refusals, streams
+from app.adapters.http.openapi import error_responses, streams
 from app.adapters.http.routing import Route, Services, User
 from app.bodies import Body, Name
 from app.runs.requests import MAX_HISTORY, team_named
@@ -32,7 +32,7 @@ class AgUiEvent(View, extra="allow"):
 @router.post(
     "/{team:path}",
     response_class=Response,
-    responses=refusals(404, 409, 429) | streams(AgUiEvent, "It ends in `RUN_FINISHED` or `RUN_ERROR`."),
+    responses=error_responses(404, 409, 429) | streams(AgUiEvent, "It ends in `RUN_FINISHED` or `RUN_ERROR`."),
 )
 async def run_ag_ui(team: str, body: AgUiInput, caller: User, services: Services) -> Response:
     """Ask the team, or answer what its run waits for. A client that leaves cancels the run."""

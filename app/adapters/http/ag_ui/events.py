@@ -8,9 +8,9 @@ from typing import Any
 
 from ag_ui import core as ui
 
-from app.adapters.http.following import PLAN_OPENINGS, Following, RunFailed, in_words
+from app.adapters.http.following import PLAN_OPENINGS, RunFollower, RunFailed, pending_as_question
 from app.adapters.http.streaming import HEARTBEAT
-from app.errors import GatewayError, presentable
+from app.errors import GatewayError, public_error
 from muster.messages import ASK_USER
 from muster.plain_json import as_json
 from muster.run import events
@@ -50,7 +50,7 @@ class _Turn:
 
 
 class EventStream:
-    def __init__(self, following: Following, given: ui.RunAgentInput) -> None:
+    def __init__(self, following: RunFollower, given: ui.RunAgentInput) -> None:
         self._following = following
         self._ids = {"thread_id": given.thread_id, "run_id": given.run_id}
         self._turns: dict[str, _Turn] = {}
@@ -71,7 +71,7 @@ class EventStream:
             assert self._following.outcome
             yield _encoded(self._end(self._following.outcome))
         except Exception as raised:
-            yield _encoded([_error(presentable(raised))])
+            yield _encoded([_error(public_error(raised))])
 
     def _translate(self, event: events.LogEvent) -> _Events:
         match event:
@@ -219,7 +219,7 @@ class EventStream:
         return ui.Interrupt(
             id=entry.id,
             reason=_REASONS[entry.kind],
-            message=in_words(entry),
+            message=pending_as_question(entry),
             tool_call_id=entry.id if entry.kind == "tool" else None,
             response_schema={"type": "object", "properties": properties, "required": list(properties)[:1]},
             metadata={"muster": entry.model_dump(mode="json")},

@@ -10,7 +10,7 @@ from ag_ui import core as ui
 
 from app.adapters.http.ag_ui.events import EventStream
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import AttendedStream, Following
+from app.adapters.http.following import CancelOnDisconnectStream, RunFollower
 from app.auth.caller import Caller
 from app.errors import BadRequest, NotFound
 from app.run_options import NamedTeam
@@ -24,7 +24,7 @@ from muster.validation import validated
 _CONTEXT = "What the user's application says of itself:"
 
 
-async def respond(services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]) -> AttendedStream:
+async def respond(services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]) -> CancelOnDisconnectStream:
     given = await asyncio.to_thread(validated, ui.RunAgentInput, body, BadRequest)
     _, latest = await services.runs.conversation(caller, given.thread_id)
     results = list(takewhile(lambda each: isinstance(each, ui.ToolMessage), reversed(given.messages)))
@@ -32,10 +32,10 @@ async def respond(services: Services, caller: Caller, team: NamedTeam, body: dic
         if not latest:
             raise NotFound("This thread has no run to go on with. Send a message.", phrase="run not found")
         run = await services.runs.get(caller, latest.run_id)
-        following = Following(services.runs, caller, run.run_id, await _decide(services, caller, run, given, results))
+        following = RunFollower(services.runs, caller, run.run_id, await _decide(services, caller, run, given, results))
     else:
-        following = Following(services.runs, caller, await _start(services, caller, team, given, is_first=not latest))
-    return AttendedStream(following, EventStream(following, given).frames())
+        following = RunFollower(services.runs, caller, await _start(services, caller, team, given, is_first=not latest))
+    return CancelOnDisconnectStream(following, EventStream(following, given).frames())
 
 
 async def _start(

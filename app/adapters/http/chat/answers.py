@@ -53,13 +53,13 @@ class ChatChoice(View):
     finish_reason: FinishReason
 
 
-class Heading(View):
+class CompletionBase(View):
     id: str
     created: int
     model: str
 
 
-class ChatCompletion(Heading):
+class ChatCompletion(CompletionBase):
     object: Literal["chat.completion"] = "chat.completion"
     choices: list[ChatChoice]
     usage: Tokens
@@ -78,7 +78,7 @@ class ChatChunkChoice(View):
     finish_reason: FinishReason | None = None
 
 
-class ChatChunk(Heading):
+class ChatChunk(CompletionBase):
     object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
     choices: list[ChatChunkChoice]
     usage: Tokens | None = None

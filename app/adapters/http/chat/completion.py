@@ -8,14 +8,14 @@ from typing import Any
 from app.adapters.http.chat import answers
 from app.adapters.http.chat.answers import ChatChunk, ChatChunkChoice, ChatDelta, ChatError, ChatRun, FinishReason
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.chat.telling import Telling, is_cut_off
-from app.errors import presentable
+from app.adapters.http.chat.telling import ReplyStream, is_cut_off
+from app.errors import public_error
 from muster import sse
 from muster.run.views import RunView
 
 
 class Completion:
-    def __init__(self, telling: Telling, request: ChatRequest) -> None:
+    def __init__(self, telling: ReplyStream, request: ChatRequest) -> None:
         self._telling = telling
         self._usage_apart = request.stream_options.include_usage
         self._heading: dict[str, Any] = {
@@ -42,7 +42,7 @@ class Completion:
                     )
             run, _, usage = self._telling.reply()
         except Exception as error:
-            yield sse.encode(None, ChatError.of(presentable(error)).model_dump())
+            yield sse.encode(None, ChatError.of(public_error(error)).model_dump())
             return
         yield self._chunk(
             ChatDelta(), _finish_reason(run), usage=None if self._usage_apart else usage, muster=ChatRun.of(run)

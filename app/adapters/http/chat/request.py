@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from app.bodies import Body, Name
 from app.errors import BadRequest, NotFound
-from app.files import Files
+from app.files import FileService
 from app.runs.requests import MAX_HISTORY, RunRequest
 from muster.files.reading import suffix_for
 from muster.files.store import MAX_FILES, File
@@ -114,7 +114,7 @@ class ChatRequest(Body):
             raise ValueError("A team calls only its own tools. Leave tool_choice out")
         return self
 
-    async def stored_files(self, files: Files, owner: str) -> tuple[list[str], list[str]]:
+    async def stored_files(self, files: FileService, owner: str) -> tuple[list[str], list[str]]:
         """Store the latest files in the messages. Return their ids, and a warning for each earlier one that fails."""
         parts = [(part, each) for each in self.messages for part in each.content if part.type != "text"]
         ids, warnings = [], []

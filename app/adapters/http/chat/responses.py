@@ -12,9 +12,9 @@ from openai.types.responses.response_usage import InputTokensDetails, OutputToke
 
 from app.adapters.http.chat.answers import ChatError, ChatRun
 from app.adapters.http.chat.responses_request import ResponseId
-from app.adapters.http.chat.telling import Telling, is_cut_off
-from app.adapters.http.following import RunFailed, in_words
-from app.errors import GatewayError, presentable
+from app.adapters.http.chat.telling import ReplyStream, is_cut_off
+from app.adapters.http.following import RunFailed, pending_as_question
+from app.errors import GatewayError, public_error
 from muster import sse
 from muster.run.views import UNFINISHED, RunView, Status
 
@@ -24,7 +24,7 @@ def response_of(
 ) -> dict[str, Any]:
     """Return the response as it stands. Tokens are told once, with the run's end."""
     question = None if error else response.question_in(run)
-    text = in_words(question) if question else None if error else run.final
+    text = pending_as_question(question) if question else None if error else run.final
     told: dict[str, Any] = {"status": "completed"}
     if error or (run.status is Status.FAILED and not question):
         told = {
@@ -62,7 +62,7 @@ def response_of(
     return _as_json(whole) | {"created_at": int(whole.created_at), "muster": ChatRun.of(run).model_dump(mode="json")}
 
 
-async def frames(response: ResponseId, model: str, run: RunView, telling: Telling) -> AsyncGenerator[bytes]:
+async def frames(response: ResponseId, model: str, run: RunView, telling: ReplyStream) -> AsyncGenerator[bytes]:
     """Give the events of a response whose run stands as `run` does."""
     stream = _Stream(response)
     opening: dict[str, Any] = response_of(response, model, run) | {
@@ -78,7 +78,7 @@ async def frames(response: ResponseId, model: str, run: RunView, telling: Tellin
                 yield b"".join(map(stream.frame, stream.write(text) if kind == "content" else stream.think(text)))
         whole = response_of(response, model, telling.reply()[0], stream.reasoning)
     except Exception as raised:
-        problem = ChatError.of(error := presentable(raised)).error
+        problem = ChatError.of(error := public_error(raised)).error
         failure = api.ResponseErrorEvent(type="error", code=problem.code, message=problem.message, sequence_number=0)
         # OpenAI's servers give the fields twice, and some clients read only the inner ones.
         yield stream.frame(failure, error=problem.model_dump())

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field
 
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import in_words
+from app.adapters.http.following import pending_as_question
 from app.auth.caller import Caller
 from app.bodies import Body, Name
 from app.errors import BadRequest, NotFound
 from app.runs.requests import MAX_HISTORY, Metadata
-from app.runs.service import Runs
+from app.runs.service import RunService
 from muster.run.views import Pending, RunView
 from muster.validation import validated
 
@@ -105,7 +105,7 @@ class ResponseRequest(Body):
     tool_choice: str | dict[str, Any] = "auto"
     metadata: Metadata = {}
 
-    async def as_chat(self, runs: Runs, caller: Caller) -> ChatRequest:
+    async def as_chat(self, runs: RunService, caller: Caller) -> ChatRequest:
         """Raises `BadRequest`, or `NotFound` for a reference to an answer that is not the caller's."""
         items = [each for each in self.input if each.role or each.id.startswith("msg_")]
         if sum(not each.role for each in items) > _MAX_REFERENCES:
@@ -122,7 +122,7 @@ class ResponseRequest(Body):
         return validated(ChatRequest, asked, lambda problem: BadRequest(problem.replace("`messages`", "`input`")))
 
 
-async def _said(runs: Runs, caller: Caller, item_id: str) -> str:
+async def _said(runs: RunService, caller: Caller, item_id: str) -> str:
     response = ResponseId.read(item_id)
     run = await runs.get(caller, response.run_id)
-    return in_words(question) if (question := response.question_in(run)) else run.final or ""
+    return pending_as_question(question) if (question := response.question_in(run)) else run.final or ""

@@ -14,11 +14,11 @@ from app.adapters.http.chat.answers import (
 from app.adapters.http.chat.completion import Completion
 from app.adapters.http.chat.request import ChatRequest
 from app.adapters.http.chat.responses_request import ResponseId, ResponseRequest, questions_answered
-from app.adapters.http.chat.telling import begin
+from app.adapters.http.chat.telling import start_reply
 from app.adapters.http.errors import Json, as_refusal, headers_for
-from app.adapters.http.following import AttendedStream, RunFailed
+from app.adapters.http.following import CancelOnDisconnectStream, RunFailed
 from app.adapters.http.json_body import drop_body
-from app.adapters.http.openapi import errors_as, refusals, streams
+from app.adapters.http.openapi import default_error_responses, error_responses, streams
 from app.adapters.http.routing import Reader, Route, Services, User, while_connected
 from app.adapters.http.streaming import FrameStream
 from app.run_options import NamedTeam
@@ -40,7 +40,7 @@ class _ChatRoute(Route):
         return error_response(raised)
 
 
-router = APIRouter(prefix="/v1", route_class=_ChatRoute, tags=["chat"], responses=errors_as(ChatError))
+router = APIRouter(prefix="/v1", route_class=_ChatRoute, tags=["chat"], responses=default_error_responses(ChatError))
 
 
 @router.get("/models")
@@ -49,7 +49,7 @@ async def list_chat_models(caller: Reader, services: Services) -> ChatModelList:
     return ChatModelList(data=list(map(_as_model, services.settings.teams)))
 
 
-@router.get("/models/{name:path}", responses=refusals(404))
+@router.get("/models/{name:path}", responses=error_responses(404))
 async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatModel:
     return _as_model(team_named(services.settings.teams, name))
 
@@ -57,14 +57,14 @@ async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatM
 @router.post(
     "/chat/completions",
     response_model=ChatCompletion,
-    responses=refusals(404, 409, 422, 429) | streams(ChatChunk | ChatError, "The answer; with `stream`, its chunks."),
+    responses=error_responses(404, 409, 422, 429) | streams(ChatChunk | ChatError, "The answer; with `stream`, its chunks."),
 )
 async def complete_chat(request: Request, body: ChatRequest, caller: User, services: Services) -> Response:
     """Run a team on the conversation. A client that leaves cancels the run. A stream ends in `[DONE]`, or an error."""
-    telling = await begin(services, caller, body)
+    telling = await start_reply(services, caller, body)
     completion = Completion(telling, body)
     if body.stream:
-        return AttendedStream(telling.following, completion.frames())
+        return CancelOnDisconnectStream(telling.following, completion.frames())
     drop_body(request, body)
     async with telling.following.attended():
         return Json(await while_connected(request, completion.whole()))
@@ -73,20 +73,20 @@ async def complete_chat(request: Request, body: ChatRequest, caller: User, servi
 @router.post(
     "/responses",
     response_model=TeamResponse,
-    responses=refusals(404, 409, 422, 429) | streams(TeamResponseEvent, "The response; with `stream`, its events."),
+    responses=error_responses(404, 409, 422, 429) | streams(TeamResponseEvent, "The response; with `stream`, its events."),
 )
 async def create_response(request: Request, body: ResponseRequest, caller: User, services: Services) -> Response:
     """Run a team. Unless it is in the `background`, a client that leaves cancels the run."""
     runs, responses = services.runs, await extras.load(_RESPONSES)
     continues = body.previous_response_id and ResponseId.read(body.previous_response_id).run_id
-    telling = await begin(
+    telling = await start_reply(
         services, caller, await body.as_chat(runs, caller), continues=continues, metadata=body.metadata
     )
     run = await runs.get(caller, telling.following.run_id)
     response = ResponseId(run.run_id, len(questions_answered(run)))
     if body.stream:
         frames = responses.frames(response, body.model, run, telling)
-        return FrameStream(frames, runs.limits) if body.background else AttendedStream(telling.following, frames)
+        return FrameStream(frames, runs.limits) if body.background else CancelOnDisconnectStream(telling.following, frames)
     if body.background:
         return Json(responses.response_of(response, body.model, run))
     team = body.model
@@ -96,7 +96,7 @@ async def create_response(request: Request, body: ResponseRequest, caller: User,
     return Json(responses.response_of(response, team, telling.reply()[0], reasoning))
 
 
-@router.get("/responses/{response_id}", response_model=TeamResponse, responses=refusals(404))
+@router.get("/responses/{response_id}", response_model=TeamResponse, responses=error_responses(404))
 async def get_response(response_id: str, caller: User, services: Services) -> Response:
     """The response as it stands, without the team's work."""
     response = ResponseId.read(response_id)
@@ -105,7 +105,7 @@ async def get_response(response_id: str, caller: User, services: Services) -> Re
     return Json((await extras.load(_RESPONSES)).response_of(response, team or "", run))
 
 
-@router.post("/responses/{response_id}/cancel", response_model=TeamResponse, responses=refusals(404))
+@router.post("/responses/{response_id}/cancel", response_model=TeamResponse, responses=error_responses(404))
 async def cancel_response(response_id: str, caller: User, services: Services) -> Response:
     """Cancel its run. One that has finished stays as it is."""
     await services.runs.cancel(caller, ResponseId.read(response_id).run_id)

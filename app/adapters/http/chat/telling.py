@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import PLAN_OPENINGS, Following, RunFailed, in_words
+from app.adapters.http.following import PLAN_OPENINGS, RunFollower, RunFailed, pending_as_question
 from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, UpstreamError
 from app.runs.requests import PendingDecision, RunRequest, team_named
@@ -23,12 +23,12 @@ _COMMITTING_BYTES = 160
 """A leader that has written this much prose is answering. Less may be a remark before it hands out tasks."""
 
 
-class Piece(NamedTuple):
+class ReplyChunk(NamedTuple):
     kind: Literal["reasoning", "content"]
     text: str
 
 
-class AnswerBroke(UpstreamError):
+class AnswerInterrupted(UpstreamError):
     phrase = "answer broke off"
 
     def __init__(self, run_id: str) -> None:
@@ -38,7 +38,7 @@ class AnswerBroke(UpstreamError):
         )
 
 
-async def begin(services: Services, caller: Caller, request: ChatRequest, **fields: Any) -> "Telling":
+async def start_reply(services: Services, caller: Caller, request: ChatRequest, **fields: Any) -> "ReplyStream":
     """Start a run or, where the last message answers a run's question, go on with that one.
 
     `fields` are more of the run's request.
@@ -52,10 +52,10 @@ async def begin(services: Services, caller: Caller, request: ChatRequest, **fiel
         run_id, entry = waiting
         answer = validated(PendingDecision, {"answer": asked.message}, BadRequest)
         await services.people.decide(caller, run_id, entry.id, answer)
-        return Telling(Following(runs, caller, run_id, [entry.id]), streams)
+        return ReplyStream(RunFollower(runs, caller, run_id, [entry.id]), streams)
     asked.files, left_out = await request.stored_files(services.files, caller.id)
     asked.warnings.extend(left_out)
-    return Telling(Following(runs, caller, (await runs.start(caller, asked, may_be_retry=True)).run_id), streams)
+    return ReplyStream(RunFollower(runs, caller, (await runs.start(caller, asked, may_be_retry=True)).run_id), streams)
 
 
 async def _asking(services: Services, caller: Caller, asked: RunRequest, team: str) -> tuple[str, Pending] | None:
@@ -69,7 +69,7 @@ async def _asking(services: Services, caller: Caller, asked: RunRequest, team: s
     for listed, started in await services.people.questions_to(caller):
         opening = [*_without_system(started.history), Said(role="user", content=started.message)]
         is_of_chat = started.team == team and _without_system(history)[: len(opening)] == opening
-        if is_of_chat and history[-1].content.strip().endswith(in_words(listed)):
+        if is_of_chat and history[-1].content.strip().endswith(pending_as_question(listed)):
             return listed.run_id, listed
     return None
 
@@ -121,13 +121,13 @@ class _Draft:
 
 
 @dataclass
-class Telling:
-    following: Following
+class ReplyStream:
+    following: RunFollower
     streams_answer: bool
     _leading: set[str] = field(default_factory=set)
     _draft: _Draft = field(default_factory=_Draft)
 
-    async def pieces(self) -> AsyncGenerator[Piece]:
+    async def pieces(self) -> AsyncGenerator[ReplyChunk]:
         """An empty piece is a heartbeat. Raises `GatewayError` where the run gives neither an answer nor a question."""
         following, draft = self.following, self._draft
         patience, told_at, has_asked = following.runs.limits.heartbeat_seconds, time.monotonic(), False
@@ -141,9 +141,9 @@ class Telling:
                         self._leading.add(event.turn_id)
                     has_asked |= isinstance(event, events.InputRequested) and bool(event.question)
                 if self.streams_answer and not draft.hear(news) and not following.outcome:
-                    raise AnswerBroke(following.run_id)
+                    raise AnswerInterrupted(following.run_id)
                 reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, news) if line)
-                pieces = [Piece("reasoning", reasoning), Piece("content", "" if following.outcome else draft.take())]
+                pieces = [ReplyChunk("reasoning", reasoning), ReplyChunk("content", "" if following.outcome else draft.take())]
                 is_due = time.monotonic() - told_at >= patience
                 for piece in [each for each in pieces if each.text] or ([pieces[bool(draft.sent)]] if is_due else []):
                     told_at = time.monotonic()
@@ -155,8 +155,8 @@ class Telling:
                         break
         content = self.reply()[1]
         if not content.lstrip().startswith(draft.sent):
-            raise AnswerBroke(following.run_id)
-        yield Piece("content", content.lstrip()[len(draft.sent) :] if draft.sent else content)
+            raise AnswerInterrupted(following.run_id)
+        yield ReplyChunk("content", content.lstrip()[len(draft.sent) :] if draft.sent else content)
 
     async def reasoning(self) -> str:
         """Return all of it, once there is a `reply`."""
@@ -167,7 +167,7 @@ class Telling:
         if (run := self.following.outcome) is None:
             raise GatewayError(f"Run {self.following.run_id} has not ended.")
         if question := question_of(run):
-            return run, in_words(question), Tokens()
+            return run, pending_as_question(question), Tokens()
         if run.final is None:
             raise RunFailed(run)
         return run, run.final, run.usage.total

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from app.adapters.http.application import create_app
-from app.adapters.http.connections import Server
+from app.adapters.http.connections import HttpServer
 from app.adapters.http.server import server_config
 from app.settings import load_settings
 
@@ -27,6 +27,6 @@ def test_waiting_connections_are_accepted_many_to_a_pass_of_the_loop(configure):
         return passes
 
     configure()
-    server = Server(server_config(create_app(load_settings()), "127.0.0.1", 0))
+    server = HttpServer(server_config(create_app(load_settings()), "127.0.0.1", 0))
     server.config.lifespan = "off"
     assert pytest.importorskip("uvloop").run(passes_for(100)) < 10

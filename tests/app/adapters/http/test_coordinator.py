@@ -6,7 +6,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from app.coordination.traces import Traces
+from app.coordination.traces import TraceReader
 from muster import __version__
 from tests.support.scripted_model import USAGE, refuses, replies, says
 from tests.support.teams import echoes, on_model
@@ -109,7 +109,7 @@ async def test_errors(start, line, body, status, error):
 
 
 async def test_an_unexpected_failure_says_nothing_of_itself(gateway, monkeypatch, caplog):
-    monkeypatch.setattr(Traces, "newest", lambda *_: 1 / 0)
+    monkeypatch.setattr(TraceReader, "newest", lambda *_: 1 / 0)
     response = await gateway.client("ops").get("/runs")
     assert (response.status_code, response.json()) == (
         500,

@@ -1,7 +1,7 @@
 """What every route does with a request, whatever its feature."""
 
-from app.runs.service import Runs
-from app.teams.assembly import Assembly
+from app.runs.service import RunService
+from app.teams.assembly import TeamBuilder
 from tests.support.client import Stream
 from tests.support.routes import CONFIG, answer_everything
 
@@ -43,7 +43,7 @@ async def test_an_unexpected_failure_says_nothing_of_itself(ada, monkeypatch, ca
     async def fail(*_):
         raise OSError("/srv/secret")
 
-    monkeypatch.setattr(Assembly, "assemble", fail)
+    monkeypatch.setattr(TeamBuilder, "assemble", fail)
     response = await ada.post(INIT, content=GOOD)
     assert (response.status_code, response.json()["error"]) == (500, "internal error")
     assert ("/srv/secret" in response.text, "/srv/secret" in caplog.text) == (False, True)
@@ -60,7 +60,7 @@ async def test_nor_does_one_in_a_stream_which_ends_in_an_error_frame(start, mode
     answer_everything(model)
     ada = (await start(**CONFIG)).client()
     run = await ada.start("writer")
-    monkeypatch.setattr(Runs, "follow", events)
+    monkeypatch.setattr(RunService, "follow", events)
     chat = {"model": "desk", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
     for response in (await ada.get(f"{run.path}/events"), await ada.post("/v1/chat/completions", json=chat)):
         assert "Its log has the cause" in str(Stream(response.text).frames[-1][1])

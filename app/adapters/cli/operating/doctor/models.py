@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from app.adapters.cli.operating.doctor.probe import probe
-from app.adapters.cli.operating.doctor.trial import try_out
+from app.adapters.cli.operating.doctor.trial import try_model
 from app.agents.factory import model_named
 from app.errors import UpstreamError
 from app.settings import Settings
@@ -22,7 +22,7 @@ async def check_models(settings: Settings, *, call: bool) -> list[Finding]:
         return [Finding("ok", "models", "DeerFlow calls its own, so no key is needed here")]
     async with await open_http() as http, aclosing(ModelClient(http)) as client:
         findings = await asyncio.gather(
-            *(try_out(client, each) if call else probe(http, each) for each in settings.models)
+            *(try_model(client, each) if call else probe(http, each) for each in settings.models)
         )
     probed = zip(settings.models, findings, strict=True)
     if settings.upstream.kind == "langgraph":

@@ -8,7 +8,7 @@ from app.upstream.protocol import Finding
 from muster.exceptions import ProviderError
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal
-from muster.models.http import NetworkError, Response, Transport, read_up_to
+from muster.models.http import NetworkError, HttpResponse, Transport, read_up_to
 from muster.models.providers import PROVIDERS
 
 _MAX_SECONDS = 10
@@ -43,7 +43,7 @@ async def probe(http: Transport, model: ModelConfig) -> Finding:
     return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
 
 
-async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[Response, bytes]:
+async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[HttpResponse, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     headers |= model.extra_headers()
     seconds = min(model.timeout, _MAX_SECONDS)

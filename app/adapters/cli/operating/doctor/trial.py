@@ -14,7 +14,7 @@ from muster.run.turn import Answer
 _TASK = "Call the tool door_code for the door 'front'. Then tell me that code."
 
 
-async def try_out(client: ModelClient, model: ModelConfig) -> Finding:
+async def try_model(client: ModelClient, model: ModelConfig) -> Finding:
     code, doors = str(1000 + secrets.randbelow(9000)), []
 
     def door_code(door: str) -> str:
