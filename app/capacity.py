@@ -80,7 +80,7 @@ class Capacity:
         """Return what one of a caller's runs holds while this process works on it."""
         return self._runs_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.runs_per_caller))
 
-    def govern(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
+    def apply_limits(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
         """Give each turn of a run without threads a turn's time limit and a slot, and have it logged and counted."""
         run.timeout = min(run.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
         run.caller, run.cache_scope = caller_id, cache_scope

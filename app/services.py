@@ -44,21 +44,21 @@ _REMOTE_UPSTREAMS = {"deerflow": "DeerFlowUpstream", "langgraph": "LangGraphUpst
 class Services:
     settings: Settings
     database: Database
-    sealer: SecretCipher
+    cipher: SecretCipher
     workload: Workload
     capacity: Capacity
     tokens: TokenService
     logins: LoginService
     upstream: Upstream
     runner: TurnRunner
-    assembly: TeamBuilder
+    team_builder: TeamBuilder
     router: Router
     threads: ThreadAccess
     coordination: CoordinatorService
     runs: RunService
-    people: HumanInput
+    human_input: HumanInput
     files: FileService
-    upkeep: DataRetention
+    retention: DataRetention
     tools: ToolCatalog
 
     def drain(self) -> None:
@@ -72,7 +72,7 @@ class Services:
 
 @asynccontextmanager
 async def open_services(
-    settings: Settings, blueprint: Overrides | None = None, *, durable: bool = True, database: Database | None = None
+    settings: Settings, overrides: Overrides | None = None, *, durable: bool = True, database: Database | None = None
 ) -> AsyncIterator[Services]:
     """Leaving this lets the work in flight finish, within its grace period.
 
@@ -86,14 +86,14 @@ async def open_services(
         database = database or await enter(open_store(settings))
         builder = await enter(open_builder(settings, await enter(open_model_client(settings))))
         heartbeat = await enter(Heartbeat(database, limits.lost_after_seconds).beating())
-        sealer = await SecretCipher.open(settings, database)
-        agents = AgentResolver(settings, database, builder, sealer, blueprint := blueprint or Overrides())
+        cipher = await SecretCipher.open(settings, database)
+        agents = AgentResolver(settings, database, builder, cipher, overrides := overrides or Overrides())
         upstream = await enter(open_upstream(settings, database, agents))
         await enter(upstream.running())
         workload = Workload(limits.shutdown_grace_seconds)
         capacity = Capacity(limits, database, workload)
         coordination = await enter(
-            open_coordination(settings, database, agents, capacity, workload, heartbeat, blueprint)
+            open_coordination(settings, database, agents, capacity, workload, heartbeat, overrides)
         )
         tokens = await TokenService.open(settings, database, upstream.directory)
         logins = LoginService(settings, tokens, upstream.directory)
@@ -101,12 +101,12 @@ async def open_services(
         turn_store = TurnStore(upstream.threads, settings.language, heartbeat.id)
         files = FileService(settings, database)
         runner = TurnRunner(limits, database, workload, heartbeat, turn_store, upstream, files)
-        assembly = TeamBuilder(settings, upstream, database, turn_store)
-        router = Router(assembly, runner, capacity, agents)
+        team_builder = TeamBuilder(settings, upstream, database, turn_store)
+        router = Router(team_builder, runner, capacity, agents)
         threads = ThreadAccess(runner, capacity)
         await enter(runner.running())
 
-        preparation = RunBuilder(
+        run_builder = RunBuilder(
             settings.teams,
             [each.name for each in settings.webhooks],
             agents,
@@ -115,30 +115,30 @@ async def open_services(
         )
         history = coordination.history_writer if settings.history.durable_runs else HistoryWriter()
         worker = RunWorker(
-            preparation, heartbeat, sealer, history, Webhooks(settings.webhooks, database), durable=durable
+            run_builder, heartbeat, cipher, history, Webhooks(settings.webhooks, database), durable=durable
         )
-        runs = RunService(limits, database, capacity, files, preparation, worker, threads)
-        upkeep = DataRetention(settings.retention, database, upstream.catalog, threads, runs, files)
+        runs = RunService(limits, database, capacity, files, run_builder, worker, threads)
+        retention = DataRetention(settings.retention, database, upstream.catalog, threads, runs, files)
         await enter(worker.running())
         opened.push_async_callback(workload.close)  # Before anything that the work needs is closed.
         yield Services(
             settings,
             database,
-            sealer,
+            cipher,
             workload,
             capacity,
             tokens,
             logins,
             upstream,
             runner,
-            assembly,
+            team_builder,
             router,
             threads,
             coordination,
             runs,
             HumanInput(limits, database, capacity, worker, upstream.is_embedded),
             files,
-            upkeep,
+            retention,
             ToolCatalog(settings, builder.tool_servers),
         )
 

@@ -111,7 +111,9 @@ class Message:
     """The message as a user of the library wrote it, with whatever else it holds."""
 
     @classmethod
-    def of(cls, role: Role, text: str, *more: Part, keep: TrimPriority = TrimPriority.WHILE_ROOM, id: str = "") -> "Message":  # noqa: A002
+    def of(
+        cls, role: Role, text: str, *more: Part, keep: TrimPriority = TrimPriority.WHILE_ROOM, id: str = ""
+    ) -> "Message":  # noqa: A002
         return cls(role, (Text(text), *more), keep, id)
 
     @classmethod

@@ -165,6 +165,6 @@ class Stopwatch:
     def start(self) -> None:
         self._started = time.monotonic()
 
-    def hear_token(self) -> None:
+    def mark_token(self) -> None:
         if self.first_token is None:
             self.first_token = self.elapsed

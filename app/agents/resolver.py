@@ -30,7 +30,7 @@ from muster.agents.fallback import leaf_agents
 from muster.agents.kinds import AgentConfig, used_options
 from muster.agents.window import past_window
 from muster.coordinator import AgentCoordinator
-from muster.coordinator.registration import Registrar, check_size, without_cli_agents, invalid
+from muster.coordinator.registration import Registrar, check_size, invalid, without_cli_agents
 from muster.exceptions import ConfigError
 from muster.memory import MessageStore
 from muster.models import catalog
@@ -57,7 +57,7 @@ class Workspace:
         """Of its registered agents and their counters."""
         return self.scope if self.session_id else SHARED
 
-    def is_there(self, db: Connection) -> bool:
+    def touch(self, db: Connection) -> bool:
         """False once its session has been deleted. Otherwise this counts as activity."""
         return not self.session_id or bool(sessions.touch(db, [self.scope]))
 
@@ -70,19 +70,19 @@ class AgentResolver:
     """
 
     def __init__(
-        self, settings: Settings, database: Database, builder: AgentBuilder, sealer: SecretCipher, blueprint: Overrides
+        self, settings: Settings, database: Database, builder: AgentBuilder, cipher: SecretCipher, overrides: Overrides
     ) -> None:
-        self.roster = AgentRegistry(settings, database)
+        self.registry = AgentRegistry(settings, database)
         self.shared = (
-            configured_coordinator(settings, builder) if blueprint.coordinator is None else blueprint.coordinator
+            configured_coordinator(settings, builder) if overrides.coordinator is None else overrides.coordinator
         )
         self.tool_servers = builder.tool_servers
         self._settings = settings
         self._database = database
         self._builder = builder
-        self._session_factory = blueprint.session_factory
+        self._session_factory = overrides.session_factory
         self._registrar = Registrar(builder, allowed_hosts(settings))
-        self._sealer = sealer
+        self._cipher = cipher
         self._sure_to_fit = min([_SMALL_WINDOW, *filter(None, (model.context_tokens for model in settings.models))])
         # Agents are kept between requests for the sake of their caches.
         self._made: LRUCache[str, AgentCoordinator] = LRUCache(_TEAMS_KEPT)
@@ -96,25 +96,27 @@ class AgentResolver:
         if not self.is_open_to(caller):
             raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
 
-    async def shared_place(self, owner: str) -> Workspace:
+    async def shared_workspace(self, owner: str) -> Workspace:
         return Workspace(owner, None, owner, await self._database.read(registrations.read, SHARED))
 
     async def registered_profiles(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         """Return those of `names` that are registered and not configured, for a team that has found no other."""
-        if not (wanted := set(names) - self.roster.configured.keys()) or not self.is_open_to(caller):
+        if not (wanted := set(names) - self.registry.configured.keys()) or not self.is_open_to(caller):
             return {}
-        configs = self._read((await self.shared_place(caller.id)).registrations)[0].values()
+        configs = self._read((await self.shared_workspace(caller.id)).registrations)[0].values()
         return {key: profile_of(config) for config in configs if (key := name_key(config.name)) in wanted}
 
     async def for_thread(self, caller: Caller, name: str, model: str | None, *, leads: bool) -> Agent:
         """Return the agent for a turn on a thread of our own. Raises `UpstreamError`."""
         if model:
             model_named(self._settings, model)  # An unknown one is refused, whoever is asked.
-        config = self.roster.configured.get(name) or (await self._created(caller, [name])).get(name)
+        config = self.registry.configured.get(name) or (await self._created(caller, [name])).get(name)
         if config is None and self.is_open_to(caller):
-            place = await self.shared_place(caller.id)
-            agent = next((each for each in self._registered(place, self.shared) if name_key(each.name) == name), None)
-            config = self._read(place.registrations)[0].get(agent.name) if agent else None
+            workspace = await self.shared_workspace(caller.id)
+            agent = next(
+                (each for each in self._registered(workspace, self.shared) if name_key(each.name) == name), None
+            )
+            config = self._read(workspace.registrations)[0].get(agent.name) if agent else None
             if agent and not (config and config.kind == "model"):
                 return agent
         if config is None:
@@ -126,17 +128,17 @@ class AgentResolver:
         settings = self._settings
         if model and model not in (models := [each.name for each in settings.models]):
             raise UnknownModel(model, models)
-        place = await self.shared_place(caller.id)
-        shared = {name_key(agent.name): agent for agent in self.agents(place)}
+        workspace = await self.shared_workspace(caller.id)
+        shared = {name_key(agent.name): agent for agent in self.agents(workspace)}
         keys = list(dict.fromkeys(map(name_key, names))) or list(shared)
-        configs = dict(self.roster.configured)
+        configs = dict(self.registry.configured)
         # A remote upstream alone can call the agents that were created there.
         if is_embedded := settings.upstream.kind == "embedded":
             configs |= await self._created(caller, [key for key in keys if key not in shared and key not in configs])
         if unknown := [key for key in keys if key not in shared and key not in configs]:
             which = "GET /api/agents lists the known ones" if is_embedded else "This strategy takes configured ones"
             raise BadRequest(f"Unknown agents: {', '.join(map(repr, unknown))}. {which}.", phrase="unknown agents")
-        return self.coordinator(place, [self._with_model(shared.get(key), configs.get(key), model) for key in keys])
+        return self.coordinator(workspace, [self._with_model(shared.get(key), configs.get(key), model) for key in keys])
 
     async def check_length(self, run: Run, texts: Iterable[str], *, is_durable: bool) -> None:
         """Refuse a run without threads where no agent of its team could read its prompt, which holds `texts`."""
@@ -158,7 +160,7 @@ class AgentResolver:
         if not self.may_overflow_on_thread(message):
             return None
         try:
-            if not leads or await self.roster.find(caller, [name]):
+            if not leads or await self.registry.find(caller, [name]):
                 agent = await self.for_thread(caller, name, model, leads=leads)
             elif await self.registered_profiles(caller, [name]):
                 return None  # It may lead itself, or give way to a new leader of its name.
@@ -175,18 +177,18 @@ class AgentResolver:
             name_key(name): name
             for name in (*self.shared.agent_names, *(each.name for each in registrations.read(db, SHARED)))
         }
-        hidden = [name_key(name) for name in names if name_key(name) in team.keys() - self.roster.configured.keys()]
+        hidden = [name_key(name) for name in names if name_key(name) in team.keys() - self.registry.configured.keys()]
         own = created.visible(db, owner, hidden) if hidden and on_threads else {}
         return {name: team[key] for name in names if (key := name_key(name)) in team and key not in own}
 
-    def agents(self, place: Workspace) -> list[Agent]:
+    def agents(self, workspace: Workspace) -> list[Agent]:
         """A registered one comes after a configured one that it replaces."""
-        base = self._base(place)
-        return [*base.agents, *self._registered(place, base)]
+        base = self._base(workspace)
+        return [*base.agents, *self._registered(workspace, base)]
 
-    def coordinator(self, place: Workspace, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
+    def coordinator(self, workspace: Workspace, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
         """For one request, with an empty memory. By default it has all the agents of the place."""
-        base = self._base(place)
+        base = self._base(workspace)
         coordinator = AgentCoordinator(
             MessageStore(base.memory.capacity, base.memory.max_chars),
             base.timeout,
@@ -197,22 +199,22 @@ class AgentResolver:
             rounds=base.default_rounds,
             limits=base.limits,
         )
-        for agent in self.agents(place) if agents is None else agents:
+        for agent in self.agents(workspace) if agents is None else agents:
             coordinator.register_agent(agent)
         return coordinator
 
-    def checked(self, place: Workspace, entries: Sequence[object]) -> list[Registration]:
+    def checked(self, workspace: Workspace, entries: Sequence[object]) -> list[Registration]:
         """`entries` as they are to be stored. Raises `EventError` unless every one can join the team."""
-        base = self._base(place)
+        base = self._base(workspace)
         try:
             new = {(config := self._registrar.read(entry)).name: (config, entry) for entry in entries}
-            merged = self._read(place.registrations)[0] | {name: config for name, (config, _) in new.items()}
+            merged = self._read(workspace.registrations)[0] | {name: config for name, (config, _) in new.items()}
             build = replace(self._registrar.builder, lenient=False).resolver(merged, without_cli_agents(base.get_agent))
             for name in new:
                 build(name)
         except ConfigError as error:
             raise invalid(str(error)) from None
-        check_size({*base.agent_names, *(each.name for each in place.registrations), *new}, base.limits.team_agents)
+        check_size({*base.agent_names, *(each.name for each in workspace.registrations), *new}, base.limits.team_agents)
         return [self._for_storing(config, entry) for config, entry in new.values()]
 
     async def _overflow(self, ends: Iterable[Agent], texts: Iterable[str]) -> MessageTooLong | None:
@@ -239,7 +241,7 @@ class AgentResolver:
                 tools=list(profile.tools),
                 write_files=profile.write_files,
             )
-            for name, profile in (await self.roster.find(caller, names)).items()
+            for name, profile in (await self.registry.find(caller, names)).items()
         }
 
     def _with_model(self, shared: Agent | None, config: AgentConfig | None, model: str | None) -> Agent:
@@ -252,24 +254,24 @@ class AgentResolver:
         assert agent
         return agent
 
-    def _base(self, place: Workspace) -> AgentCoordinator:
-        if not (self._session_factory and place.session_id):
+    def _base(self, workspace: Workspace) -> AgentCoordinator:
+        if not (self._session_factory and workspace.session_id):
             return self.shared
-        if place.scope not in self._made:
-            self._made[place.scope] = self._session_factory()
-        return self._made[place.scope]
+        if workspace.scope not in self._made:
+            self._made[workspace.scope] = self._session_factory()
+        return self._made[workspace.scope]
 
-    def _registered(self, place: Workspace, base: AgentCoordinator) -> list[Agent]:
-        if not place.registrations:
+    def _registered(self, workspace: Workspace, base: AgentCoordinator) -> list[Agent]:
+        if not workspace.registrations:
             return []
-        stored, agents = self._built.get(place.team_scope, ((), []))
-        if stored != place.registrations:
-            configs, broken = self._read(place.registrations)
+        stored, agents = self._built.get(workspace.team_scope, ((), []))
+        if stored != workspace.registrations:
+            configs, broken = self._read(workspace.registrations)
             build = self._registrar.builder.resolver(
                 configs, lambda name: broken.get(name) or without_cli_agents(base.get_agent)(name)
             )
-            agents = [agent for each in place.registrations if (agent := build(each.name))]
-            self._built[place.team_scope] = place.registrations, agents
+            agents = [agent for each in workspace.registrations if (agent := build(each.name))]
+            self._built[workspace.team_scope] = workspace.registrations, agents
         return agents
 
     def _read(self, registrations: Sequence[Registration]) -> tuple[dict[str, AgentConfig], dict[str, Agent]]:
@@ -277,7 +279,7 @@ class AgentResolver:
         configs, broken = {}, {}
         for name, entry, sealed in registrations:
             try:
-                configs[name] = self._registrar.read(json.loads(self._sealer.unseal(entry) if sealed else entry))
+                configs[name] = self._registrar.read(json.loads(self._cipher.decrypt(entry) if sealed else entry))
             except ConfigError as error:
                 broken[name] = failing_agent(name, error)
         return configs, broken
@@ -285,4 +287,4 @@ class AgentResolver:
     def _for_storing(self, config: AgentConfig, entry: object) -> Registration:
         sealed = any(each.api_key or each.url or each.base_url for each in config.with_inline_backends())
         text = json.dumps(used_options(entry))  # Any other might hold a secret too.
-        return Registration(config.name, self._sealer.seal(text) if sealed else text, sealed)
+        return Registration(config.name, self._cipher.encrypt(text) if sealed else text, sealed)

@@ -80,7 +80,7 @@ class TokenService:
         await self._database.write(stored.add, token_id, name, role)
         return self._sign(Source.TOKEN, name, _LASTING_SECONDS, {"jti": token_id})
 
-    async def made(self) -> Sequence[Row]:
+    async def list_issued(self) -> Sequence[Row]:
         """The `name`, `role` and `created_at` of each."""
         return await self._database.read(stored.oldest_first)
 

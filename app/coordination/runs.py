@@ -18,7 +18,7 @@ from app.settings import Limits
 from app.store import memories, sessions, spending, tallies, traces
 from app.store.connection import Connection
 from app.store.database import Database
-from app.workload import Interrupted, CancelScope, Workload
+from app.workload import CancelScope, Interrupted, Workload
 from muster import telemetry
 from muster.coordinator import events
 from muster.observability import Trace
@@ -59,16 +59,16 @@ class BlockingRuns:
         """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
         events.prompt_of(event)
         async with self._admission(owner):
-            place = await self._sessions.enter(owner, events.session_of(event))
-            coordinator = self._agents.coordinator(place)
+            workspace = await self._sessions.enter(owner, events.session_of(event))
+            coordinator = self._agents.coordinator(workspace)
             if event.get("output_schema") is None:
                 execution = events.prepare_run(coordinator, event)
             else:  # Checking a schema takes a while.
                 execution = await asyncio.to_thread(events.prepare_run, coordinator, event)
             await self._agents.check_length(execution.run, [execution.run.prompt], is_durable=False)
             if execution.strategy.reads_memory:
-                coordinator.memory.extend(await self._database.read(memories.read, place.scope))
-            return await self._traced(execution, place)
+                coordinator.memory.extend(await self._database.read(memories.read, workspace.scope))
+            return await self._traced(execution, workspace)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -82,27 +82,27 @@ class BlockingRuns:
                 detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
                 raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
             self._admitted += 1
-            stopper = CancelScope()
+            cancel_scope = CancelScope()
             try:
-                with self._workload.holding(lambda: stopper.stop(Interrupted(_SHUT_DOWN))):
-                    async with stopper.stoppable():
+                with self._workload.holding(lambda: cancel_scope.stop(Interrupted(_SHUT_DOWN))):
+                    async with cancel_scope.stoppable():
                         yield
             finally:
                 self._admitted -= 1
 
-    async def _traced(self, execution: Execution, place: Workspace) -> dict[str, Any]:
+    async def _traced(self, execution: Execution, workspace: Workspace) -> dict[str, Any]:
         trace = execution.trace
         assert trace
-        self._under_way[trace.run_id] = place
+        self._under_way[trace.run_id] = workspace
         ids.add(run=trace.run_id)
-        self._capacity.govern(execution.context, place.owner, place.scope)
+        self._capacity.apply_limits(execution.context, workspace.owner, workspace.scope)
         journal = execution.context.journal = MemoryJournal()
         try:
             await self._database.write_on(
                 [trace.run_id],
                 traces.begin,
-                place.owner,
-                place.scope,
+                workspace.owner,
+                workspace.scope,
                 trace.summary(),
                 _details(trace),
                 self._heartbeat.id,
@@ -117,24 +117,24 @@ class BlockingRuns:
             del self._under_way[trace.run_id]
             outcome = {None: "succeeded", CANCELLED: "cancelled"}.get(trace.error, "failed")
             activity.run_ended(trace.run_id, trace.strategy, outcome)
-            stored = await self._store(execution, journal, trace, place)
+            stored = await self._store(execution, journal, trace, workspace)
         if not stored:
             result["meta"].setdefault("warnings", []).append(_NOT_STORED)
         return result
 
-    async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, place: Workspace) -> bool:
+    async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, workspace: Workspace) -> bool:
         """A result is paid for, so it is worth returning also where this fails."""
         run = execution.run
 
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
-            if place.is_there(db):
-                memories.add(db, place.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
-                tallies.add(db, place.team_scope, journal.state)
-            spending.add(db, place.owner, journal.bills)
+            if workspace.touch(db):
+                memories.add(db, workspace.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
+                tallies.add(db, workspace.team_scope, journal.state)
+            spending.add(db, workspace.owner, journal.charges)
 
         try:
-            await self._database.write_on([trace.run_id, place.scope], store)
+            await self._database.write_on([trace.run_id, workspace.scope], store)
         except Exception as error:
             logger.error("Run %s was not stored: %s", trace.run_id, public_error(error))
             return False
@@ -142,7 +142,7 @@ class BlockingRuns:
 
     async def _touch_sessions(self) -> None:
         """A session is not idle while it has a run."""
-        if scopes := {place.scope for place in self._under_way.values() if place.session_id}:
+        if scopes := {workspace.scope for workspace in self._under_way.values() if workspace.session_id}:
             await self._database.write_on(scopes, sessions.touch, scopes)
 
     async def _tidy(self) -> None:

@@ -54,10 +54,10 @@ class CoordinatorService:
 
     async def overview(self, caller: Caller) -> dict[str, Any]:
         """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
-        place = await self.sessions.enter(caller.id, None)
-        counted = await self.database.read(tallies.read, place.team_scope)
+        workspace = await self.sessions.enter(caller.id, None)
+        counted = await self.database.read(tallies.read, workspace.team_scope)
         whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
-        names = self.agents.coordinator(place).agent_names
+        names = self.agents.coordinator(workspace).agent_names
         return {
             "status": "ok",
             "version": __version__,
@@ -68,8 +68,8 @@ class CoordinatorService:
 
     async def unregister(self, caller: Caller, name: str, session_id: str | None) -> None:
         """A configured agent that it had replaced comes back."""
-        place = await self.sessions.enter(caller.id, session_id)
-        if not await self.database.write(registrations.remove, place.team_scope, name):
+        workspace = await self.sessions.enter(caller.id, session_id)
+        if not await self.database.write(registrations.remove, workspace.team_scope, name):
             raise NotFound(
                 f"No agent {name!r} is registered. A configured one is removed in the config.", phrase="agent not found"
             )
@@ -81,22 +81,22 @@ class CoordinatorService:
                 await self.history_writer.add(result, events.session_of(event), owner=owner)
                 return result
             case "agents":
-                return {"agents": await self._described(await self._place(owner, event))}
+                return {"agents": await self._described(await self._workspace(owner, event))}
             case "status":
-                place = await self._place(owner, event)
-                runs = await self.traces.count(owner=owner, scope=place.scope)
-                return events.status_of(self.agents.coordinator(place), runs)
+                workspace = await self._workspace(owner, event)
+                runs = await self.traces.count(owner=owner, scope=workspace.scope)
+                return events.status_of(self.agents.coordinator(workspace), runs)
             case "register":
                 return {"registered": await self._register(owner, event)}
             case _:
                 return await self.history_writer.latest(events.history_limit(event))
 
-    async def _place(self, owner: str, event: Event) -> Workspace:
+    async def _workspace(self, owner: str, event: Event) -> Workspace:
         return await self.sessions.enter(owner, events.session_of(event))
 
-    async def _described(self, place: Workspace) -> list[dict[str, Any]]:
-        counted = await self.database.read(tallies.read, place.team_scope)
-        described = [agent.describe() for agent in self.agents.coordinator(place).agents]
+    async def _described(self, workspace: Workspace) -> list[dict[str, Any]]:
+        counted = await self.database.read(tallies.read, workspace.team_scope)
+        described = [agent.describe() for agent in self.agents.coordinator(workspace).agents]
         for each in described:
             tally = counted[each["name"]]
             each |= {"total_usage": {key: tally[key] for key in each["total_usage"]}, "cache_hits": tally["cache_hits"]}
@@ -106,16 +106,16 @@ class CoordinatorService:
         """All of them or none."""
         entries = entries_of(event)
         async with self._registering:
-            place = await self._place(owner, event)
-            new = self.agents.checked(place, entries)
-            await self.database.write(_register, place, new)
+            workspace = await self._workspace(owner, event)
+            new = self.agents.checked(workspace, entries)
+            await self.database.write(_register, workspace, new)
         return [each.name for each in new]
 
 
-def _register(db: Connection, place: Workspace, new: list[Registration]) -> None:
-    if not place.is_there(db):
+def _register(db: Connection, workspace: Workspace, new: list[Registration]) -> None:
+    if not workspace.touch(db):
         raise Conflict("The session was deleted as these agents were being registered. Register them again.")
-    registrations.put(db, place.team_scope, new)
+    registrations.put(db, workspace.team_scope, new)
 
 
 def _health(tally: Counter[str]) -> dict[str, float]:
@@ -132,10 +132,10 @@ async def open_coordination(
     capacity: Capacity,
     workload: Workload,
     heartbeat: Heartbeat,
-    blueprint: Overrides,
+    overrides: Overrides,
 ) -> AsyncIterator[CoordinatorService]:
     limits = settings.limits
-    history = await asyncio.to_thread(open_history, settings) if blueprint.history is None else blueprint.history
+    history = await asyncio.to_thread(open_history, settings) if overrides.history is None else overrides.history
     sessions = SessionService(limits, database, agents)
     for each in await database.read(registrations.read, SHARED):
         if agents.shared.get_agent(each.name):

@@ -21,7 +21,7 @@ class SessionService:
     async def enter(self, owner: str, session_id: str | None) -> Workspace:
         """A session is made on first use."""
         if session_id is None:
-            return await self._agents.shared_place(owner)
+            return await self._agents.shared_workspace(owner)
 
         def enter(db: Connection) -> Workspace:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)

@@ -126,7 +126,9 @@ def _part_in_a_strategy(prompt: _Prompt) -> ScriptedReply | None:
         ]
         tasks[-1]["depends_on"] = [task["id"] for task in tasks[:-1]]
         return ScriptedReply(json.dumps({"tasks": tasks}, ensure_ascii=False))
-    return next((ScriptedReply(f"{_LABEL} {duty} {_GO_REAL}") for words, duty in _DUTIES.items() if words in last), None)
+    return next(
+        (ScriptedReply(f"{_LABEL} {duty} {_GO_REAL}") for words, duty in _DUTIES.items() if words in last), None
+    )
 
 
 def _task(number: int, prompt: _Prompt) -> str:

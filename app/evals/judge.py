@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from app.evals.cases import Case
 from app.evals.contenders import Contender, digest
 from app.evals.report import JudgeUsage, total_cost
-from app.evals.results import TrialResult, ResultsFile
+from app.evals.results import ResultsFile, TrialResult
 from app.evals.scorers import Score, ScorerFailed
 from app.runs.requests import AnyLengthRequest, RunRequest
 from app.settings import Settings
@@ -58,7 +58,7 @@ class Judge:
     _asked: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     """By key. Equal answers to a question share one judgement."""
 
-    def fault_in(self, case: Case) -> None:
+    def problem_with(self, case: Case) -> None:
         """The rubric may need no expected answer."""
 
     async def score(self, case: Case, answer: str) -> Score:

@@ -34,7 +34,7 @@ class ScorerFailed(Exception):
 
 
 class Scorer(Protocol):
-    def fault_in(self, case: Case) -> str | None:
+    def problem_with(self, case: Case) -> str | None:
         """Say why this case cannot be scored, before anything is paid for."""
 
     async def score(self, case: Case, answer: str) -> Score:
@@ -43,11 +43,11 @@ class Scorer(Protocol):
 
 def usual_scorer(cases: Sequence[Case]) -> str:
     """Go by the majority, so that one mistyped number is refused and does not change the scorer."""
-    return "numeric" if 2 * sum(not Numeric().fault_in(case) for case in cases) > len(cases) else "exact"
+    return "numeric" if 2 * sum(not Numeric().problem_with(case) for case in cases) > len(cases) else "exact"
 
 
 class Exact:
-    def fault_in(self, case: Case) -> str | None:
+    def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
     async def score(self, case: Case, answer: str) -> Score:
@@ -56,7 +56,7 @@ class Exact:
 
 
 class Contains:
-    def fault_in(self, case: Case) -> str | None:
+    def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
     async def score(self, case: Case, answer: str) -> Score:
@@ -89,7 +89,7 @@ def _whole_words(text: str) -> re.Pattern[str]:
 class Numeric:
     tolerance: float = 0
 
-    def fault_in(self, case: Case) -> str | None:
+    def problem_with(self, case: Case) -> str | None:
         if not case.expected:
             return _NO_EXPECTED
         if wrong := next((text for text in case.expected if not stated_number(text)), None):
@@ -117,7 +117,7 @@ class Schema:
         except ValueError as error:
             raise ConfigError(f"{file}: this is no JSON Schema: {error}.") from None
 
-    def fault_in(self, case: Case) -> None:
+    def problem_with(self, case: Case) -> None:
         """Any case will do."""
 
     async def score(self, case: Case, answer: str) -> Score:
@@ -150,7 +150,7 @@ class Function:
             raise ConfigError(f"--score: {source} has no function {attribute!r}. Define {attribute}(answer, case).")
         return cls(function)
 
-    def fault_in(self, case: Case) -> None:
+    def problem_with(self, case: Case) -> None:
         """Only the function knows what it needs."""
 
     async def score(self, case: Case, answer: str) -> Score:

@@ -22,12 +22,12 @@ def request_ended(route: str, method: str, path: str, status: int, seconds: floa
 
 def turn_ended(part: str, turn: Turn, outcome: str, result: object) -> None:
     """`result` is its answer where it has `succeeded`, and otherwise its error."""
-    watch, bills = turn.watch, turn.bills
+    watch, charges = turn.watch, turn.charges
     metrics.turns.labels(part, outcome).inc()
-    metrics.count_spending(bills)
+    metrics.count_spending(charges)
     metrics.queue_wait.labels(part).observe(watch.waited)
     fields: dict[str, object] = {"turn": turn.id, "agent": turn.spec.agent, "part": part, "outcome": outcome}
-    fields |= {"tokens": sum(bill.total_tokens for bill in bills), "waited_ms": _ms(watch.waited)}
+    fields |= {"tokens": sum(charge.total_tokens for charge in charges), "waited_ms": _ms(watch.waited)}
     if watch.first_token is not None:
         metrics.first_token.labels(part).observe(watch.first_token)
         fields["first_token_ms"] = _ms(watch.first_token)

@@ -65,15 +65,15 @@ def model_label(name: str) -> str:
     return name if name in _models else _OTHER_MODEL
 
 
-def count_spending(bills: Iterable[Usage]) -> None:
-    for bill in bills:
-        model, written = model_label(bill.model), bill.total_tokens - bill.prompt_tokens
-        cached = ("cached", bill.cached_tokens), ("cache_write", bill.cache_write_tokens)
-        for kind, count in (("input", bill.prompt_tokens), ("output", written), *cached):
+def count_spending(charges: Iterable[Usage]) -> None:
+    for charge in charges:
+        model, written = model_label(charge.model), charge.total_tokens - charge.prompt_tokens
+        cached = ("cached", charge.cached_tokens), ("cache_write", charge.cache_write_tokens)
+        for kind, count in (("input", charge.prompt_tokens), ("output", written), *cached):
             if count > 0:
                 tokens.labels(model, kind).inc(count)
-        if bill.cost > 0:
-            cost.labels(model).inc(bill.cost)
+        if charge.cost > 0:
+            cost.labels(model).inc(charge.cost)
 
 
 def measure_work(work_in_flight: int) -> None:

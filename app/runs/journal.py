@@ -19,7 +19,7 @@ from app.store.database import Database
 from app.store.journal import StoredEvent
 from app.store.runs import FINISHED, FencingToken
 from app.teams import frames
-from app.workload import Cancelled, HandedOver, CancelScope
+from app.workload import Cancelled, CancelScope, HandedOver
 from muster.context import truncate
 from muster.plain_json import as_json
 from muster.run import events
@@ -56,7 +56,7 @@ class _Batch:
 
     events: list[StoredEvent] = field(default_factory=list)
     steps: dict[tuple[str, str], Step] = field(default_factory=dict)
-    bills: list[Usage] = field(default_factory=list)
+    charges: list[Usage] = field(default_factory=list)
     estimates: list[Usage] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
     changes: list[Callable[[Connection], object]] = field(default_factory=list)
@@ -68,7 +68,7 @@ class _Batch:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.events or self.steps or self.bills or self.estimates or self.columns or self.changes)
+        return not (self.events or self.steps or self.charges or self.estimates or self.columns or self.changes)
 
 
 class SqlJournal:
@@ -76,11 +76,11 @@ class SqlJournal:
 
     durable = True
 
-    def __init__(self, database: Database, readers: EventBroker, row: Row, state: RunState, steps: Steps) -> None:
+    def __init__(self, database: Database, broker: EventBroker, row: Row, state: RunState, steps: Steps) -> None:
         self.token = FencingToken(row.id, row.attempt)
         self.state = state
         self.steps = steps
-        self.stopper = CancelScope()
+        self.cancel_scope = CancelScope()
         """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
         self.on_input: Callable[[], None] | None = None
         """Hears that a decision or a message has entered the state."""
@@ -89,7 +89,7 @@ class SqlJournal:
         self.inputs_read = 0
         self._is_closed = False
         self._database = database
-        self._readers = readers
+        self._broker = broker
         self._keys = runs.keys(row)
         self._owner: str = row.owner
         self._version: int = row.version
@@ -124,7 +124,7 @@ class SqlJournal:
 
     def receive(self, news: Mapping[int, Input], count: int) -> None:
         """Log what people have sent, given by number. `count` is how many inputs the run has had, with these."""
-        if count <= self.inputs_read or self._is_closed or self.stopper.reason:
+        if count <= self.inputs_read or self._is_closed or self.cancel_scope.reason:
             return
         for number, event in news.items():
             # A request may have been withdrawn here while somebody decided it.
@@ -132,7 +132,7 @@ class SqlJournal:
                 self.emit(event)
         self.inputs_read = count
         if news:
-            self.also(partial(inputs.drop, run_id=self.token.run_id, up_to=count))
+            self.write_with(partial(inputs.drop, run_id=self.token.run_id, up_to=count))
         if self.on_input:
             self.on_input()
 
@@ -154,9 +154,9 @@ class SqlJournal:
 
     def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
         """It is stored with the step or the event that follows it."""
-        (self._batch.estimates if interrupted else self._batch.bills).append(usage)
+        (self._batch.estimates if interrupted else self._batch.charges).append(usage)
 
-    def also(
+    def write_with(
         self,
         change: Callable[[Connection], object] | None = None,
         after: Callable[[], Awaitable[object]] | None = None,
@@ -171,7 +171,7 @@ class SqlJournal:
         self._batch.columns |= columns
         self._write_now()
 
-    def soon(self, change: Callable[[Connection], object]) -> None:
+    def write_soon(self, change: Callable[[Connection], object]) -> None:
         """Make a change with the next transaction, and no later than text would be stored."""
         self._batch.changes.append(change)
         self._write_within(_TEXT_SECONDS)
@@ -192,18 +192,18 @@ class SqlJournal:
             raise self._loss
 
     def suspend(self, until: float) -> None:
-        self.stopper.stop(Suspended(until))
+        self.cancel_scope.stop(Suspended(until))
 
     def _index(self, event: events.LogEvent) -> None:
         """Keep the list of what waits for a person in step with the log."""
         run_id = self.token.run_id
         if isinstance(event, events.InputReceived):
-            self.also(partial(inputs.unlist_pending, run_id=run_id, ids=[event.id]))
+            self.write_with(partial(inputs.unlist_pending, run_id=run_id, ids=[event.id]))
         elif isinstance(event, events.InputRequested) or event is self._request:
             entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
-            self.also(partial(inputs.list_pending, run_id=run_id, owner=self._owner, entry=entry))
+            self.write_with(partial(inputs.list_pending, run_id=run_id, owner=self._owner, entry=entry))
             if webhook := self.state.started.webhook:
-                self.also(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
+                self.write_with(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
 
     def _hear(self, chunk: events.TextChunk) -> None:
         self.state.add(chunk)
@@ -257,13 +257,13 @@ class SqlJournal:
 
     async def _write(self, batch: _Batch) -> None:
         try:
-            with self._database.patiently():
+            with self._database.waiting_out_outages():
                 self._loss = await self._database.write_on(self._keys, self._store, batch)
         except Exception as error:
             public_error(error)  # For the log. Another attempt takes the run up from what is stored.
             self._loss = HandedOver()
         if self._loss:
-            self.stopper.stop(self._loss)
+            self.cancel_scope.stop(self._loss)
             return
         self._version += 1
         if batch.news:
@@ -271,7 +271,7 @@ class SqlJournal:
         for after in batch.after:
             await after()
         if batch.events:
-            self._readers.tell(self.token.run_id, batch.events)
+            self._broker.publish(self.token.run_id, batch.events)
 
     def _store(self, db: Connection, batch: _Batch) -> GatewayError | None:
         run_id = self.token.run_id
@@ -288,7 +288,7 @@ class SqlJournal:
         for change in batch.changes:
             change(db)
         # Last, as every run of a caller adds to one row, and waits for its lock.
-        spending.add(db, self._owner, batch.bills)
+        spending.add(db, self._owner, batch.charges)
         spending.add(db, self._owner, batch.estimates, as_calls=False)
         return None
 

@@ -146,8 +146,8 @@ class HumanInput:
         row, state, going_on = await self.database.write_on(runs.keys(found) if found else (), store)
         if going_on:
             self.worker.schedule(RunSegment(row.id, row.leg + 1, row.owner), is_behind=bool(going_on.get("behind")))
-        self.worker.readers.tell(row.id)
-        await self.worker.pass_inputs(row.id)
+        self.worker.broker.publish(row.id)
+        await self.worker.forward_inputs(row.id)
         return state
 
     def _going_on(self, db: Connection, caller: Caller, row: Row, state: RunState) -> dict[str, Any]:

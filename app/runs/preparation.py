@@ -17,7 +17,7 @@ from app.observing import activity
 from app.run_options import STRATEGIES, NamedTeam, StrategyOptions
 from app.runs.journal import SqlJournal
 from app.runs.records import RunFinalizer
-from app.runs.requests import RunRequest, team_named, apply_named_team
+from app.runs.requests import RunRequest, apply_named_team, team_named
 from app.runs.threads import RunThreads
 from app.store import files, journal, runs
 from app.store.connection import Connection, Row
@@ -107,13 +107,15 @@ class RunBuilder:
             threads = RunThreads(self.router, self.records, caller, context, journal)
             if not state.turns:
                 history = [*_exchanges(earlier, started), *_given_history(started, threads.origin)]
-                threads.open_with([user_message(key, said.content) | {"type": as_type(said.role)} for key, said in history])
+                threads.seed_history(
+                    [user_message(key, said.content) | {"type": as_type(said.role)} for key, said in history]
+                )
             strategy, run = Leader(), Run(started.message, {}, context, limits, threads=threads)
         else:
             history = [*_exchanges(earlier, started), *_given_history(started, row.id)]
             execution = await self._execution(caller, started, [said for _, said in history])
             strategy, run, context = execution.strategy, execution.run, execution.context
-            self.router.capacity.govern(context, caller.id, cache_scope=caller.id)
+            self.router.capacity.apply_limits(context, caller.id, cache_scope=caller.id)
             context.chars_left -= sum(len(turn.text) for turn in state.turns.values() if turn.end)
             run.remember("user", run.prompt)
 
@@ -136,7 +138,7 @@ class RunBuilder:
 
     async def _for_leader(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
         """Threads are made last, once nothing else can be refused."""
-        assembly = self.router.assembly
+        team_builder = self.router.team_builder
         if empty := next((name for name, limit in started.budget if limit == 0), None):
             raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
         if wanted := {started.model, started.specialist_model} - {None}:
@@ -144,7 +146,7 @@ class RunBuilder:
             if unknown := wanted - known.keys():
                 raise UnknownModel(str(unknown.pop()), known)
         if request.thread_ids:
-            team, leader = await assembly.reassemble(
+            team, leader = await team_builder.reassemble(
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
             await self._check_approvals(caller, list(team.threads))
@@ -154,7 +156,7 @@ class RunBuilder:
             await self._check_approvals(caller, [leader, *request.agent_names])
             await self._check_length(caller, request, leader, None)
             # Without the model, which is this run's alone and would stay with a leader that is created now.
-            team = await assembly.assemble(caller, request.agent_names, leader, None, request.language)
+            team = await team_builder.assemble(caller, request.agent_names, leader, None, request.language)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
         return members | {"options": {}, "warnings": ignored}
@@ -189,7 +191,7 @@ class RunBuilder:
         self.agents.require_access(caller)
         settled: dict[str, Any] = {}
         if request.thread_ids:
-            team, leader = await self.router.assembly.reassemble(
+            team, leader = await self.router.team_builder.reassemble(
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
             started, settled = (
@@ -282,7 +284,7 @@ def _exchanges(earlier: Sequence[tuple[RunStarted, Conclusion]], started: RunSta
 
 
 def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
-    return [(f"{source}-said-{place}", said) for place, said in enumerate(started.history)]
+    return [(f"{source}-said-{workspace}", said) for workspace, said in enumerate(started.history)]
 
 
 def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:

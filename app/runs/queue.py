@@ -32,10 +32,10 @@ class RunQueue(Protocol):
     async def open(self) -> None:
         """Raise `Unavailable` where no job could be started."""
 
-    async def start(self, job: RunSegment) -> None:
+    async def start(self, segment: RunSegment) -> None:
         """Begin a job in this process."""
 
-    async def enqueue(self, job: RunSegment, delay: float) -> None:
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """Have some process begin a job, in its turn and after `delay` seconds."""
 
     async def deliver(self, run_id: str) -> None:
@@ -58,16 +58,16 @@ class LocalQueue:
         self._database = database
         self._workload = workload
 
-    async def start(self, job: RunSegment) -> None:
-        self._workload.spawn(self._execute(job), None)
+    async def start(self, segment: RunSegment) -> None:
+        self._workload.spawn(self._execute(segment), None)
 
-    async def enqueue(self, job: RunSegment, delay: float) -> None:
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """It also waits for the runs ahead of it on its threads."""
         due = time.monotonic() + delay
         while not self._workload.draining:
-            row = await self._database.read(runs.find, job.run_id)
+            row = await self._database.read(runs.find, segment.run_id)
             if time.monotonic() >= due and not (row and row.behind):
-                return await self.start(job)
+                return await self.start(segment)
             await asyncio.sleep(_POLL_SECONDS)
         return None
 
@@ -102,11 +102,11 @@ class DbosQueue:
     async def open(self) -> None:
         await self._launched()
 
-    async def start(self, job: RunSegment) -> None:
-        (await self._launched()).start(job)
+    async def start(self, segment: RunSegment) -> None:
+        (await self._launched()).start(segment)
 
-    async def enqueue(self, job: RunSegment, delay: float) -> None:
-        await (await self._launched()).enqueue(job, delay)
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
+        await (await self._launched()).enqueue(segment, delay)
 
     async def deliver(self, run_id: str) -> None:
         await (await self._launched()).enqueue_deliveries(await self._database.read(outbox.of_run, run_id))

@@ -37,7 +37,7 @@ class EventBroker:
         self._by_run = defaultdict[str, set[_Reader]](set)
         self._polling: asyncio.Task[None] | None = None
         self._closed = False
-        self._written_here: set[str] = set()
+        self._publishing_locally: set[str] = set()
 
     async def follow(
         self, run_id: str, after: int, patience: float, *, until_waiting: bool = False
@@ -73,27 +73,27 @@ class EventBroker:
             offset += len(piece)
             yield piece
 
-    def tell(self, run_id: str, events: Sequence[StoredEvent] = ()) -> None:
+    def publish(self, run_id: str, events: Sequence[StoredEvent] = ()) -> None:
         """Of events that have just been stored."""
         for reader in self._by_run.get(run_id, ()):
             reader.latest = events
             reader.news.set()
 
     @contextmanager
-    def written_here(self, run_id: str) -> Iterator[None]:
+    def publishing_locally(self, run_id: str) -> Iterator[None]:
         """Meanwhile this process tells of all that run's events, and it need not be polled."""
-        self._written_here.add(run_id)
-        self.tell(run_id)  # Of what was stored before, and has not been polled yet.
+        self._publishing_locally.add(run_id)
+        self.publish(run_id)  # Of what was stored before, and has not been polled yet.
         try:
             yield
         finally:
-            self._written_here.discard(run_id)
+            self._publishing_locally.discard(run_id)
 
     def close(self) -> None:
         """Each reader gets what is stored, and then an error."""
         self._closed = True
         for run_id in self._by_run:
-            self.tell(run_id)
+            self.publish(run_id)
 
     async def _next(self, run_id: str, reader: _Reader) -> tuple[Sequence[StoredEvent], bool]:
         """The next events, and whether none will follow them."""
@@ -129,7 +129,7 @@ class EventBroker:
             is_busy = any(row.status == Status.RUNNING for row in rows.values())
             await asyncio.sleep(_POLL_SECONDS if is_busy else _IDLE_POLL_SECONDS)
             rows = {}
-            if elsewhere := self._by_run.keys() - self._written_here:
+            if elsewhere := self._by_run.keys() - self._publishing_locally:
                 with suppress(DatabaseUnavailable):
                     rows = await self._database.read(runs.progress, elsewhere)
                     for run_id in elsewhere:

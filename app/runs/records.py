@@ -13,7 +13,7 @@ from app.store import files, inputs, journal, outbox, runs, spending, tallies, t
 from app.store.connection import Connection, Row
 from app.store.registrations import SHARED
 from app.store.runs import FINISHED
-from app.teams.store import TurnFailure, FailureRecipients, TurnStore
+from app.teams.store import FailureRecipients, TurnFailure, TurnStore
 from muster.observability import Task, Trace, local_time
 from muster.plain_json import as_json
 from muster.run import events
@@ -48,10 +48,10 @@ def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
 def read_state(db: Connection, row: Row) -> RunState:
     """Deltas are read only for the turns that have not ended."""
     state, starts = RunState(), {}
-    for place, event in read_log(db, row).items():
+    for workspace, event in read_log(db, row).items():
         state.add(event)
         if isinstance(event, events.TurnStarted):
-            starts[event.turn_id] = place
+            starts[event.turn_id] = workspace
     if open_since := {turn.start.turn_id: starts[turn.start.turn_id] for turn in state.open_turns}:
         for stored in journal.deltas(db, row.id, min(open_since.values())):
             delta = events.TurnDelta.model_validate_json(stored.data)
@@ -205,7 +205,7 @@ class RunFinalizer:
         if row := turns.get(db, start.turn_id):
             self.turn_store.fail(db, row, failure)
         elif not start.leads:
-            self._tell_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
+            self._notify_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
 
     def _report_tasks_not_done(self, db: Connection, end: RunEnd) -> None:
         """The leader may be asked again, and must not wait for the tasks that it last handed out."""
@@ -219,9 +219,9 @@ class RunFinalizer:
         for task_id, task in numbered(tasks):
             if task_id not in begun:
                 source = f"{led[-1].start.turn_id}-{task_id}"
-                self._tell_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
+                self._notify_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
 
-    def _tell_leader(
+    def _notify_leader(
         self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: TurnFailure
     ) -> None:
         report = FailureRecipients(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])

@@ -55,7 +55,7 @@ class RunService:
     database: Database
     capacity: Capacity
     files: FileService
-    preparation: RunBuilder
+    run_builder: RunBuilder
     worker: RunWorker
     threads: ThreadAccess
 
@@ -96,7 +96,7 @@ class RunService:
 
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=bool(conversation or request.thread_ids))
-            started = await self.preparation.describe(caller, request)
+            started = await self.run_builder.describe(caller, request)
             thread_ids = _leaders_first(started)
             of_threads = await self.database.read(runs.conversation_on, thread_ids) if request.thread_ids else None
             keys = [conversation or of_threads or started.run_id, *thread_ids, *keys_to_attach(request.files)]
@@ -129,7 +129,7 @@ class RunService:
             runs.set_columns(db, run_id, retried_as=started.run_id)
             log, own_threads = (
                 list(records.read_log(db, row).values()),
-                self.preparation.router.runner.upstream.is_embedded,
+                self.run_builder.router.runner.upstream.is_embedded,
             )
             reused, steps = carry_over(log, journal.steps(db, run_id), started.run_id, own_threads=own_threads)
             journal.put_steps(db, started.run_id, steps)
@@ -139,7 +139,7 @@ class RunService:
 
         async with self.capacity.admission(caller.id):
             await self._make_room(caller, may_wait=True)
-            started = await self.preparation.describe(caller, self._again(failed, request))
+            started = await self.run_builder.describe(caller, self._again(failed, request))
             kept = {"team": failed.team, "files": failed.files, "stream_answer": failed.stream_answer}
             started = started.model_copy(update=kept | {"retry_of": run_id, "warnings": request.warnings})
             if isinstance(stored := await self.database.write_on(runs.keys(row), begin), bool):
@@ -187,7 +187,7 @@ class RunService:
         row = await self.database.read(owned_run, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
-        return self.worker.readers.follow(run_id, after, self.limits.heartbeat_seconds, until_waiting=until_waiting)
+        return self.worker.broker.follow(run_id, after, self.limits.heartbeat_seconds, until_waiting=until_waiting)
 
     async def events(
         self, caller: Caller, run_id: str, skipped: Collection[str] = (), *, until_waiting: bool = False
@@ -201,7 +201,7 @@ class RunService:
                 # A run does not count as waiting while a tool call of its own holds a question open.
                 if until_waiting and not batch and (await self.get(caller, run_id)).pending:
                     return
-                pieces = self.worker.readers.pieces
+                pieces = self.worker.broker.pieces
                 yield [
                     read_event("".join([piece async for piece in pieces(run_id, each)]))
                     for each in batch
@@ -224,7 +224,7 @@ class RunService:
             return (
                 records.read_view(db, row)
                 if row.status in FINISHED
-                else self.preparation.records.conclude(db, row, _ON_REQUEST)
+                else self.run_builder.finalizer.conclude(db, row, _ON_REQUEST)
             )
 
         keys = runs.keys(await self.database.read(owned_run, caller, run_id))
@@ -324,7 +324,7 @@ class RunService:
         """Its team may have left the config."""
         try:
             return started.model_copy(
-                update={"team": started.team and team_named(self.preparation.teams, started.team).name}
+                update={"team": started.team and team_named(self.run_builder.teams, started.team).name}
             )
         except UnknownTeam:
             return started.model_copy(update={"team": None})
@@ -335,7 +335,7 @@ class RunService:
         if request.budget:
             team = self._of_known_team(failed).team
             asked["budget"] = (
-                request.budget.under(team_named(self.preparation.teams, team).budget) if team else request.budget
+                request.budget.under(team_named(self.run_builder.teams, team).budget) if team else request.budget
             )
         if request.model:
             asked["model"] = request.model

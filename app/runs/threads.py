@@ -29,7 +29,7 @@ from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Notice, Notices, Outcome, Team
 from muster.teams.threads import likely_usage
-from muster.teams.turns import TurnResult, TeamTurn
+from muster.teams.turns import TeamTurn, TurnResult
 from muster.usage import Usage
 
 T = TypeVar("T")
@@ -38,11 +38,13 @@ T = TypeVar("T")
 class RunThreads:
     """The `TeamThreads` of one attempt."""
 
-    def __init__(self, router: Router, records: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal) -> None:
+    def __init__(
+        self, router: Router, records: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal
+    ) -> None:
         self.router, self.records, self.caller, self.run, self.journal = router, records, caller, run, journal
         self.started = journal.state.started
         self.store = router.runner.store
-        self.notices = Notices(self.store.words(self.started.language), Team(self.started.thread_ids))
+        self.notices = Notices(self.store.notices_in(self.started.language), Team(self.started.thread_ids))
         self.leader = str(self.started.main_agent_name)
         self.specialists = self.started.agent_names
         self._threads: dict[str, Thread] = {}
@@ -54,7 +56,7 @@ class RunThreads:
         """The id of the run that this one retries, or its own. Messages that both would post take their ids from it."""
         return str(self.journal.steps[RUN].get("origin", self.run.id))
 
-    def open_with(self, history: Sequence[ThreadMessage]) -> None:
+    def seed_history(self, history: Sequence[ThreadMessage]) -> None:
         """Put a conversation that was held elsewhere into the leader's thread."""
         self._post([Notice(message, [self.started.thread_ids[self.leader]]) for message in history])
 
@@ -68,53 +70,53 @@ class RunThreads:
         finally:
             await handler.close()
 
-    async def order(self, asked: TeamTurn, turn_id: str) -> RequestedTurn:
+    async def requested(self, asked: TeamTurn, turn_id: str) -> RequestedTurn:
         model = self.started.model if asked.leads else self.started.specialist_model
         async with self._one_by_one:
             if not self._threads:
                 self._threads = await self.router.runner.upstream.threads.get(
                     self.caller, self.started.thread_ids.values()
                 )
-            return await self.router.order(
+            return await self.router.requested(
                 self.caller, self.notices, self._threads, asked, turn_id, model, self.journal.token
             )
 
     def _post(self, notices: Sequence[Notice]) -> None:
         if notices:
-            self.journal.also(partial(self.store.post, owner=self.caller.id, notices=notices))
+            self.journal.write_with(partial(self.store.post, owner=self.caller.id, notices=notices))
 
 
 class _RunTurn(ThreadTurn):
-    def __init__(self, threads: RunThreads, order: RequestedTurn, turn: Turn) -> None:
-        super().__init__(threads.router.runner, order, turn)
+    def __init__(self, threads: RunThreads, requested: RequestedTurn, turn: Turn) -> None:
+        super().__init__(threads.router.runner, requested, turn)
         self._threads = threads
         self._decoder = FrameDecoder(turn)
 
     @property
     def handed_over(self) -> bool:
-        return super().handed_over or isinstance(self._threads.journal.stopper.reason, HandedOver)
+        return super().handed_over or isinstance(self._threads.journal.cancel_scope.reason, HandedOver)
 
     def slot(self) -> AbstractAsyncContextManager[object]:
-        return self._threads.router.capacity.call_slot(self.order.caller.id)
+        return self._threads.router.capacity.call_slot(self.requested.caller.id)
 
     def relay(self, frames: bytes) -> None:
         self._decoder.decode(frames)
 
     async def for_leader(self, asked: TeamTurn) -> TeamTurn:
         """While the run waited, its leader may have been asked something else. It must answer this run's question."""
-        run, order = self._threads.started, self.order
+        run, requested = self._threads.started, self.requested
         if asked.message:
             return asked
         # A retry's question has its old place in the thread, perhaps with later ones after it.
         if (
             not run.retry_of
-            and await self.runner.database.read(turns.last_run_on, order.thread_id, order.id) == run.run_id
+            and await self.runner.database.read(turns.last_run_on, requested.thread_id, requested.id) == run.run_id
         ):
             return asked
         return replace(asked, note="\n\n".join(filter(None, (wording.RESUMED.format(message=run.message), asked.note))))
 
     async def keep(self, outcome: Outcome) -> None:
-        self.also(partial(self.runner.store.keep, order=self.order, messages=outcome.messages))
+        self.write_with(partial(self.runner.store.keep, requested=self.requested, messages=outcome.messages))
         await self._threads.journal.flush()
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
@@ -122,7 +124,9 @@ class _RunTurn(ThreadTurn):
         if not self.runner.upstream.is_embedded:
             return await super().begin(run_id, metadata_frame)
         given: dict[str, Any] = {"messages": self._exchange.messages, "notices": self._exchange.notices}
-        return self.also(partial(self.runner.store.accept, order=self.order, run_id=run_id, **given), may_wait=True)
+        return self.write_with(
+            partial(self.runner.store.accept, requested=self.requested, run_id=run_id, **given), may_wait=True
+        )
 
     async def write(self, change: Callable[[Connection], T]) -> T:
         """It shares a transaction with the run's other turns, and is fenced as the journal is."""
@@ -134,19 +138,19 @@ class _RunTurn(ThreadTurn):
             except (Superseded, UnknownThread) as error:
                 outcome[:] = [error]
 
-        self._threads.journal.also(attempt)
+        self._threads.journal.write_with(attempt)
         await self._threads.journal.flush()
         if isinstance(result := outcome[0], GatewayError):
             raise result
         return result
 
-    def also(self, change: Callable[[Connection], None], *, may_wait: bool = False) -> None:
+    def write_with(self, change: Callable[[Connection], None], *, may_wait: bool = False) -> None:
         def unless_deleted(db: Connection) -> None:
             # Its thread is gone. The run's next turn finds that out, and the journal must be stored all the same.
             with suppress(Superseded, UnknownThread):
                 change(db)
 
-        (self._threads.journal.soon if may_wait else self._threads.journal.also)(unless_deleted)
+        (self._threads.journal.write_soon if may_wait else self._threads.journal.write_with)(unless_deleted)
 
 
 class _Handler:
@@ -156,7 +160,7 @@ class _Handler:
         self._threads = threads
         self._asked = asked
         self._on_thread: _RunTurn | None = None
-        self._ending: TurnResult | None = None
+        self._turn_result: TurnResult | None = None
 
     def estimate(self, turn: Turn) -> Usage:
         return likely_usage(turn.run)
@@ -164,17 +168,17 @@ class _Handler:
     async def answer(self, turn: Turn) -> Answer:
         threads = self._threads
         try:
-            self._on_thread = _RunTurn(threads, await threads.order(self._asked, turn.id), turn)
-            self._ending = await self._on_thread.play()
+            self._on_thread = _RunTurn(threads, await threads.requested(self._asked, turn.id), turn)
+            self._turn_result = await self._on_thread.play()
         except (HandedOver, DatabaseUnavailable):
-            threads.journal.stopper.stop(HandedOver())
+            threads.journal.cancel_scope.stop(HandedOver())
             await asyncio.Future()
         except (GatewayError, ProviderOutage):
             raise
         except Exception as error:
             raise public_error(error) from None
-        assert self._ending
-        return self._ending.answer()
+        assert self._turn_result
+        return self._turn_result.answer()
 
     async def settle(self, turn: Turn) -> None:
         threads, on_thread = self._threads, self._on_thread
@@ -187,19 +191,23 @@ class _Handler:
                 turn=turn.state,
                 steps=threads.journal.steps,
             )
-            threads.journal.also(fail)
-        elif on_thread and self._ending:
-            last_frame = on_thread.last_frame(self._ending)
-            on_thread.also(
+            threads.journal.write_with(fail)
+        elif on_thread and self._turn_result:
+            last_frame = on_thread.last_frame(self._turn_result)
+            on_thread.write_with(
                 partial(
-                    store.succeed, order=on_thread.order, ending=self._ending, last_frame=last_frame, usage=turn.usage
+                    store.succeed,
+                    requested=on_thread.requested,
+                    turn_result=self._turn_result,
+                    last_frame=last_frame,
+                    usage=turn.usage,
                 )
             )
         elif on_thread:
-            on_thread.also(partial(store.pause, order=on_thread.order, steps=dict(turn.steps)))
+            on_thread.write_with(partial(store.pause, requested=on_thread.requested, steps=dict(turn.steps)))
         await threads.journal.flush()
 
-        if self._ending:
+        if self._turn_result:
             await remote.flush(caller, threads.started.thread_ids.values())
         else:  # The upstream may be what has failed.
             remote.flush_soon(caller, threads.started.thread_ids.values())
@@ -211,15 +219,15 @@ class _Handler:
             return
         on_thread.release()
         threads, turn = self._threads, on_thread.turn
-        was_cancelled = isinstance(threads.journal.stopper.reason, Cancelled) and not turn.state.end
-        if was_cancelled and turn.bills and not on_thread.runner.upstream.is_embedded:
+        was_cancelled = isinstance(threads.journal.cancel_scope.reason, Cancelled) and not turn.state.end
+        if was_cancelled and turn.charges and not on_thread.runner.upstream.is_embedded:
             # A remote upstream gives its figures only now, when the run's journal is closed.
             with suppress(GatewayError):
                 await on_thread.runner.database.write_on(
-                    [threads.run.id], _charge, threads.run.id, threads.caller.id, turn.bills
+                    [threads.run.id], _charge, threads.run.id, threads.caller.id, turn.charges
                 )
 
 
-def _charge(db: Connection, run_id: str, owner: str, bills: Sequence[Usage]) -> None:
+def _charge(db: Connection, run_id: str, owner: str, charges: Sequence[Usage]) -> None:
     if runs.find(db, run_id):  # One that is gone has been deleted with all else of its caller's.
-        spending.add(db, owner, bills)
+        spending.add(db, owner, charges)

@@ -52,20 +52,20 @@ class RunWorker:
 
     def __init__(
         self,
-        preparation: RunBuilder,
+        run_builder: RunBuilder,
         heartbeat: Heartbeat,
-        sealer: SecretCipher,
+        cipher: SecretCipher,
         history: HistoryWriter,
         webhooks: Webhooks,
         *,
         durable: bool,
     ) -> None:
-        runner = preparation.router.runner
+        runner = run_builder.router.runner
         self._limits, self._database, self._workload = runner.limits, runner.database, runner.workload
-        self._threads, self._capacity = runner.upstream.threads, preparation.router.capacity
-        self._preparation, self._records = preparation, preparation.records
-        self._heartbeat, self._sealer, self._history = heartbeat, sealer, history
-        self.readers = EventBroker(self._database)
+        self._threads, self._capacity = runner.upstream.threads, run_builder.router.capacity
+        self._run_builder, self._finalizer = run_builder, run_builder.finalizer
+        self._heartbeat, self._cipher, self._history = heartbeat, cipher, history
+        self.broker = EventBroker(self._database)
         self.durable = durable
         self.queue: RunQueue = (
             DbosQueue(self._execute, webhooks, self._database, self._limits, heartbeat.id)
@@ -75,9 +75,9 @@ class RunWorker:
         self._journals: dict[str, SqlJournal] = {}
         self._executing: dict[str, asyncio.Event] = {}
         """For each run from before its claim to after its attempt: what says that this is over."""
-        self._jobs: dict[tuple[str, int], str] = {}
+        self._segments: dict[tuple[str, int], str] = {}
         """The caller of each job that this process has begun, or is about to."""
-        self._jobs_by_caller = Counter[str]()
+        self._segments_by_caller = Counter[str]()
 
     @property
     def process(self) -> str:
@@ -85,27 +85,27 @@ class RunWorker:
 
     def columns_for(self, owner: Caller) -> dict[str, Any]:
         """Return what the row of a run needs for its attempts, once this process queues it."""
-        token = owner.upstream_token and self._sealer.seal(owner.upstream_token)
+        token = owner.upstream_token and self._cipher.encrypt(owner.upstream_token)
         return {"durable": self.durable, "process": self.process, "upstream_token": token}
 
     def has_room_for(self, owner: str) -> bool:
-        return self._jobs_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
+        return self._segments_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
-    def schedule(self, job: RunSegment, due_at: float | None = None, *, is_behind: bool = False) -> None:
+    def schedule(self, segment: RunSegment, due_at: float | None = None, *, is_behind: bool = False) -> None:
         """Start a stored run here if there is room, and otherwise queue it. Should that fail, a sweep does it."""
         if is_behind and self.durable:
             return  # The end of the run ahead of it schedules it.
         delay = max((due_at or 0) - time.time(), 0)
-        if starts_here := not (delay or is_behind) and self.has_room_for(job.owner):
-            self._count(job)
+        if starts_here := not (delay or is_behind) and self.has_room_for(segment.owner):
+            self._count(segment)
 
         async def submit() -> None:
             try:
-                await (self.queue.start(job) if starts_here else self.queue.enqueue(job, delay))
+                await (self.queue.start(segment) if starts_here else self.queue.enqueue(segment, delay))
             except Exception as error:
-                if job.run_id not in self._executing:
-                    self._discount(job)
-                logger.error("Run %s has no workflow yet: %s", job.run_id, " ".join(str(error).split()))
+                if segment.run_id not in self._executing:
+                    self._discount(segment)
+                logger.error("Run %s has no workflow yet: %s", segment.run_id, " ".join(str(error).split()))
 
         # In a context of its own, as DBOS reads from that whether it is called inside a workflow.
         task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
@@ -116,7 +116,7 @@ class RunWorker:
             with suppress(GatewayError, TimeoutError):
                 await asyncio.wait_for(journal.drain(), _FLUSH_SECONDS)
 
-    async def pass_inputs(self, run_id: str) -> None:
+    async def forward_inputs(self, run_id: str) -> None:
         """Give an attempt of this process the decisions and messages that wait for it."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError):  # Its next write finds them too.
@@ -150,14 +150,14 @@ class RunWorker:
     async def ended_outside(self, end: RunEnd, caller: Caller | None = None) -> None:
         """The same, where no attempt has stored it. One in another process finds out at its next write or check."""
         if journal := self._journals.get(end.finished.run_id):
-            journal.stopper.stop(reason_to_stop(None))
+            journal.cancel_scope.stop(reason_to_stop(None))
         await self.after_end(end, caller)
-        self.readers.tell(end.finished.run_id)
+        self.broker.publish(end.finished.run_id)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Close the workload before leaving this."""
-        closing = asyncio.create_task(self._close_readers())
+        closing = asyncio.create_task(self._close_broker())
         try:
             async with every(self._limits.check_seconds, self._check), every(_SWEEP_SECONDS, self.queue.sweep):
                 yield
@@ -176,63 +176,70 @@ class RunWorker:
 
         task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
 
-    async def _close_readers(self) -> None:
+    async def _close_broker(self) -> None:
         """A server waits for its streams to end, and that of a run which has been handed over never would."""
         await self._workload.drained()
-        self.readers.close()
+        self.broker.close()
 
     # One attempt.
 
-    def _count(self, job: RunSegment) -> None:
-        if (job.run_id, job.leg) not in self._jobs:
-            self._jobs[job.run_id, job.leg] = job.owner
-            self._jobs_by_caller[job.owner] += 1
-            self._capacity.take(job.owner)
+    def _count(self, segment: RunSegment) -> None:
+        if (segment.run_id, segment.number) not in self._segments:
+            self._segments[segment.run_id, segment.number] = segment.owner
+            self._segments_by_caller[segment.owner] += 1
+            self._capacity.take(segment.owner)
 
-    def _discount(self, job: RunSegment) -> None:
-        if self._jobs.pop((job.run_id, job.leg), None):
-            self._jobs_by_caller -= Counter([job.owner])
-            self._capacity.release(job.owner)
+    def _discount(self, segment: RunSegment) -> None:
+        if self._segments.pop((segment.run_id, segment.number), None):
+            self._segments_by_caller -= Counter([segment.owner])
+            self._capacity.release(segment.owner)
 
-    async def _execute(self, job: RunSegment) -> bool:
+    async def _execute(self, segment: RunSegment) -> bool:
         """Make one attempt at a job. False where the job is left for DBOS to recover."""
-        self._count(job)
+        self._count(segment)
         try:
-            with self._workload.holding(partial(self._hand_over, job.run_id)), self._database.patiently():
+            with self._workload.holding(partial(self._hand_over, segment.run_id)), self._database.waiting_out_outages():
                 # DBOS bounds those that it takes from the queue, and knows nothing of those that start at once.
-                async with self._capacity.run_slot(job.owner), self._alone(job):
-                    if claimed := await self._database.write_on([job.run_id], self._claim, job):
-                        await self._attempt(job, *claimed)
+                async with self._capacity.run_slot(segment.owner), self._write_exclusively(segment):
+                    if claimed := await self._database.write_on([segment.run_id], self._claim, segment):
+                        await self._attempt(segment, *claimed)
             return True
         except Exception as error:
             public_error(error)  # For the log.
             return False
         finally:
-            self._discount(job)
+            self._discount(segment)
 
     @asynccontextmanager
-    async def _alone(self, job: RunSegment) -> AsyncIterator[None]:
+    async def _write_exclusively(self, segment: RunSegment) -> AsyncIterator[None]:
         """An earlier attempt may still be winding up here."""
-        while earlier := self._executing.get(job.run_id):
+        while earlier := self._executing.get(segment.run_id):
             await earlier.wait()
-        self._executing[job.run_id] = asyncio.Event()
+        self._executing[segment.run_id] = asyncio.Event()
         try:
             yield
         finally:
-            self._executing.pop(job.run_id).set()
+            self._executing.pop(segment.run_id).set()
 
-    def _claim(self, db: Connection, job: RunSegment) -> tuple[Row, SqlJournal, legacy.UnloggedEvents, dict[int, Input]] | None:
-        if not (row := runs.claim(db, job.run_id, job.leg, self.process)):
+    def _claim(
+        self, db: Connection, segment: RunSegment
+    ) -> tuple[Row, SqlJournal, legacy.UnloggedEvents, dict[int, Input]] | None:
+        if not (row := runs.claim(db, segment.run_id, segment.number, self.process)):
             return None
         state, is_fresh = records.read_state(db, row), row.attempt == 1
         if not is_fresh:
             turns.reassign(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
         news = inputs.after(db, row.id) if row.inputs else {}
-        return row, SqlJournal(self._database, self.readers, row, state, steps), legacy.unlogged_events(db, state), news
+        return row, SqlJournal(self._database, self.broker, row, state, steps), legacy.unlogged_events(db, state), news
 
     async def _attempt(
-        self, job: RunSegment, row: Row, journal: SqlJournal, unlogged: legacy.UnloggedEvents, news: dict[int, Input]
+        self,
+        segment: RunSegment,
+        row: Row,
+        journal: SqlJournal,
+        unlogged: legacy.UnloggedEvents,
+        news: dict[int, Input],
     ) -> None:
         started = journal.state.started
         ids.begin(run=row.id, caller=row.owner)
@@ -244,7 +251,7 @@ class RunWorker:
         journal.receive(news, row.inputs)
         try:
             with (
-                self.readers.written_here(row.id),
+                self.broker.publishing_locally(row.id),
                 telemetry.continuing(started.trace),
                 telemetry.run_span(started.strategy, row.id) as span,
             ):
@@ -255,33 +262,33 @@ class RunWorker:
                     if outcome.error:
                         telemetry.note_failure(span, outcome.error)
                 elif isinstance(outcome, Suspended) and outcome.until == math.inf:
-                    self._wait_for_decision(job, journal)
+                    self._wait_for_decision(segment, journal)
                 elif not isinstance(outcome, Cancelled):
-                    self._requeue(job, row, journal, outcome)
+                    self._requeue(segment, row, journal, outcome)
                 try:
                     await journal.drain()
                 except (HandedOver, Cancelled):
-                    await self._requeue_if_ours(job, journal.token)
+                    await self._requeue_if_ours(segment, journal.token)
         finally:
             del self._journals[row.id]
 
     async def _outcome(self, row: Row, journal: SqlJournal) -> tuple[Caller, Conclusion | GatewayError]:
         """Return how the run has ended, or why this attempt has stopped short of that."""
         try:
-            caller = Caller.of(row.owner, row.upstream_token and self._sealer.unseal(row.upstream_token))
+            caller = Caller.of(row.owner, row.upstream_token and self._cipher.decrypt(row.upstream_token))
         except ConfigError:
             return Caller.of(row.owner), _failure(GatewayError(_OTHER_KEY))
-        # Each earlier leg has taken two attempt numbers even so: one to begin, and one to end.
+        # Each earlier segment has taken two attempt numbers even so: one to begin, and one to end.
         if row.attempt - 2 * (row.leg - 1) > _MOST_INTERRUPTIONS:
             return caller, _failure(Interrupted("The run was interrupted too often."))
         try:
-            async with journal.stopper.stoppable():
-                strategy, run = await self._preparation.load(caller, row, journal)
+            async with journal.cancel_scope.stoppable():
+                strategy, run = await self._run_builder.load(caller, row, journal)
                 verdict = await run_to_completion(strategy, run)
         except BudgetExceeded as stop:
             return caller, Conclusion(status=Status.FAILED, stop_reason="budget", error=REFUSED, detail=str(stop))
         except Exception as error:
-            reason = journal.stopper.reason or public_error(error)
+            reason = journal.cancel_scope.reason or public_error(error)
             return caller, reason if isinstance(reason, Cancelled | Unavailable) else _failure(reason)
 
         failed = [] if run.threads else [f"A call of {each.agent} failed." for each in run.responses if each.error]
@@ -300,50 +307,54 @@ class RunWorker:
             journal.emit(failure)
         end = RunEnd(caller.id, state, journal.steps, records.finished_event(state, conclusion), cut_short)
         journal.emit(end.finished)
-        journal.also(partial(self._records.store_end, end=end), partial(self.after_end, end, caller), **end.columns)
+        journal.write_with(
+            partial(self._finalizer.store_end, end=end), partial(self.after_end, end, caller), **end.columns
+        )
 
-    def _wait_for_decision(self, job: RunSegment, journal: SqlJournal) -> None:
+    def _wait_for_decision(self, segment: RunSegment, journal: SqlJournal) -> None:
         """Give up the run's place on its threads, and store its plan and its status together."""
         next_runs: list[Row] = []
 
         def give_way(db: Connection) -> None:
-            next_runs[:] = runs.unblock_next(db, job.run_id, self._records.scheduler)
+            next_runs[:] = runs.unblock_next(db, segment.run_id, self._finalizer.scheduler)
 
         async def start_next() -> None:
-            self._discount(job)
+            self._discount(segment)
             for row in next_runs if self.durable else ():
                 self.schedule(RunSegment.of(row))
 
         journal.emit_request()
         # The wait for a plan is known from its events. Any other is timed from here.
         since = time.time() if journal.state.open_requests else None
-        journal.also(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
+        journal.write_with(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
-    def _requeue(self, job: RunSegment, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
+    def _requeue(self, segment: RunSegment, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
         """Store all that this attempt has, and have DBOS begin the next when it is due."""
         is_orderly = isinstance(reason, Suspended) or self._workload.draining
         due_at = max(reason.until if isinstance(reason, Suspended) else 0, time.time() + _HANDOVER_SECONDS)
 
         async def schedule() -> None:
-            self.schedule(job._replace(leg=job.leg + 1), due_at)
+            self.schedule(segment._replace(number=segment.number + 1), due_at)
 
-        journal.also(after=schedule, leg=job.leg + 1, attempt=row.attempt + (1 if is_orderly else 2), due_at=due_at)
+        journal.write_with(
+            after=schedule, leg=segment.number + 1, attempt=row.attempt + (1 if is_orderly else 2), due_at=due_at
+        )
 
-    async def _requeue_if_ours(self, job: RunSegment, token: FencingToken) -> None:
+    async def _requeue_if_ours(self, segment: RunSegment, token: FencingToken) -> None:
         """The journal has failed. Unless another attempt has the run, one must begin from what is stored."""
 
         def requeue(db: Connection) -> bool:
             if is_ours := runs.is_held(db, token):
-                runs.set_columns(db, job.run_id, leg=job.leg + 1, attempt=token.attempt_no + 2)
+                runs.set_columns(db, segment.run_id, leg=segment.number + 1, attempt=token.attempt_no + 2)
             return is_ours
 
-        if await self._database.write_on([job.run_id], requeue):
-            self.schedule(job._replace(leg=job.leg + 1), time.time() + _HANDOVER_SECONDS)
+        if await self._database.write_on([segment.run_id], requeue):
+            self.schedule(segment._replace(number=segment.number + 1), time.time() + _HANDOVER_SECONDS)
 
     def _hand_over(self, run_id: str) -> None:
-        self._database.lose_patience()
+        self._database.stop_waiting_out_outages()
         if journal := self._journals.get(run_id):
-            journal.stopper.stop(HandedOver())
+            journal.cancel_scope.stop(HandedOver())
 
     # Runs that are no longer ours, and runs that are nobody's.
 
@@ -353,9 +364,9 @@ class RunWorker:
             for token in tokens:
                 row, journal = rows.get(token.run_id), self._journals.get(token.run_id)
                 if journal and journal.token == token and (row is None or row.attempt != token.attempt_no):
-                    journal.stopper.stop(reason_to_stop(row))
+                    journal.cancel_scope.stop(reason_to_stop(row))
                 elif journal and row and row.inputs > journal.inputs_read:
-                    await self.pass_inputs(token.run_id)
+                    await self.forward_inputs(token.run_id)
         if self._workload.draining:
             return
 
@@ -385,7 +396,7 @@ class RunWorker:
         for row in runs.orphans(db, since):
             if not row.durable:
                 failed.append(
-                    self._records.conclude(db, row, _failure(Interrupted("The command that ran it has stopped.")))
+                    self._finalizer.conclude(db, row, _failure(Interrupted("The command that ran it has stopped.")))
                 )
             elif self.durable:
                 runs.set_columns(db, row.id, process=self.process)

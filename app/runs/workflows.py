@@ -50,7 +50,9 @@ _launched: "Workflows | None" = None
 class Workflows:
     """DBOS is one per process."""
 
-    def __init__(self, execute: Callable[[RunSegment], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine) -> None:
+    def __init__(
+        self, execute: Callable[[RunSegment], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine
+    ) -> None:
         self._execute = execute
         self.webhooks = webhooks
         self._attempts: dict[RunSegment, asyncio.Task[bool]] = {}
@@ -81,23 +83,26 @@ class Workflows:
             raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseUnavailable.phrase) from None
         return workflows
 
-    def start(self, job: RunSegment) -> None:
+    def start(self, segment: RunSegment) -> None:
         """It needs no workflow: its row names this process, and is queued by whoever finds that one lost."""
-        self._attempt_at(job)
+        self._attempt_at(segment)
 
-    async def execute(self, job: RunSegment) -> bool:
-        return await asyncio.shield(self._attempt_at(job))
+    async def execute(self, segment: RunSegment) -> bool:
+        return await asyncio.shield(self._attempt_at(segment))
 
-    def _attempt_at(self, job: RunSegment) -> asyncio.Task[bool]:
-        if job not in self._attempts:
-            self._attempts[job] = asyncio.create_task(self._execute(job), context=Context())
-            self._attempts[job].add_done_callback(lambda _: self._attempts.pop(job))
-        return self._attempts[job]
+    def _attempt_at(self, segment: RunSegment) -> asyncio.Task[bool]:
+        if segment not in self._attempts:
+            self._attempts[segment] = asyncio.create_task(self._execute(segment), context=Context())
+            self._attempts[segment].add_done_callback(lambda _: self._attempts.pop(segment))
+        return self._attempts[segment]
 
-    async def enqueue(self, job: RunSegment, delay: float) -> None:
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """A job that has a workflow already keeps that one."""
-        with SetWorkflowID(_id_of(job)), SetEnqueueOptions(queue_partition_key=job.owner, delay_seconds=delay or None):
-            await DBOS.enqueue_workflow_async(_QUEUE, _workflow, *job)
+        with (
+            SetWorkflowID(_id_of(segment)),
+            SetEnqueueOptions(queue_partition_key=segment.owner, delay_seconds=delay or None),
+        ):
+            await DBOS.enqueue_workflow_async(_QUEUE, _workflow, *segment)
         self._may_have_queued = True
 
     async def enqueue_deliveries(self, deliveries: Iterable[Delivery]) -> None:
@@ -125,11 +130,11 @@ class Workflows:
         """Queue those of these runs that have neither a workflow nor an attempt in this process."""
         active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
         for row in rows:
-            if _id_of(job := RunSegment.of(row)) not in active and job not in self._attempts:
-                known = await DBOS.get_workflow_status_async(_id_of(job))
+            if _id_of(segment := RunSegment.of(row)) not in active and segment not in self._attempts:
+                known = await DBOS.get_workflow_status_async(_id_of(segment))
                 if known and known.status not in _ACTIVE:
-                    await DBOS.delete_workflow_async(_id_of(job))
-                await self.enqueue(job, max((row.due_at or 0) - time.time(), 0))
+                    await DBOS.delete_workflow_async(_id_of(segment))
+                await self.enqueue(segment, max((row.due_at or 0) - time.time(), 0))
 
     async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row]]], process: str) -> None:
         # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
@@ -196,13 +201,13 @@ def _launch(engine: Engine, limits: Limits, process: str, *, has_webhooks: bool)
 
 
 @DBOS.workflow(name=_NAME, max_recovery_attempts=None)
-async def _workflow(run_id: str, leg: int, owner: str) -> None:
+async def _workflow(run_id: str, number: int, owner: str) -> None:
     """It has no steps: the run's journal has those, keyed by what they are and not by their order."""
     workflows = _launched
     assert workflows
     # One from a queue arrives on a loop of DBOS's own.
     attempt = Context().run(
-        asyncio.run_coroutine_threadsafe, workflows.execute(RunSegment(run_id, leg, owner)), workflows.loop
+        asyncio.run_coroutine_threadsafe, workflows.execute(RunSegment(run_id, number, owner)), workflows.loop
     )
     if not await asyncio.wrap_future(attempt):
         raise RuntimeError("The attempt failed. A sweep queues the run again.")
@@ -219,8 +224,8 @@ async def _delivery(run_id: str, entry_id: str, tries: int) -> None:
     workflows.wake_soon(_WEBHOOKS)
 
 
-def _id_of(job: RunSegment) -> str:
-    return f"{job.run_id}:{job.leg}"
+def _id_of(segment: RunSegment) -> str:
+    return f"{segment.run_id}:{segment.number}"
 
 
 async def _ids(**wanted: Any) -> set[str]:

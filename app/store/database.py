@@ -50,16 +50,20 @@ class Database:
         self._transactions = Transactions(address, self._file)
         write, read = (partial(self._transactions.run_all, writes=writes) for writes in (True, False))
         # On PostgreSQL a batch would hold its callers' rows of spending, which other writes wait for, for too long.
-        self._writers = BatchingThreadPool[Work]("muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False)
-        self._readers = BatchingThreadPool[Work]("muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True)
-        self._has_patience = True
+        self._writers = BatchingThreadPool[Work](
+            "muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False
+        )
+        self._readers = BatchingThreadPool[Work](
+            "muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True
+        )
+        self._waits_out_outages = True
 
     async def prepare(self, writers: int | None = None) -> None:
         """Make or migrate it. One that is refused stays untouched. `writers` counts only on PostgreSQL."""
         if self._file:
             await asyncio.to_thread(self._file.claim)
             check_revisions(await asyncio.to_thread(self._file.revisions, MAX_LOCK_SECONDS))
-        await self.alone(migrate)
+        await self.write_exclusively(migrate)
         self._writers.add_threads(1)
         self._readers.add_threads(2)
         if not self._file:
@@ -99,12 +103,12 @@ class Database:
 
         return await self._run(self._writers, keys, work)
 
-    async def alone(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
-        """A write that no other process's `alone` overlaps. It is for the schema, and for files beside the database."""
+    async def write_exclusively(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
+        """A write that no other process's `write_exclusively` overlaps. It is for the schema, and for files beside the database."""
         return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager
-    def patiently(self) -> Iterator[None]:
+    def waiting_out_outages(self) -> Iterator[None]:
         """Meanwhile this task, and those that it starts, wait for a database that is away instead of failing.
 
         A write is then repeated where it is unknown whether it was made, so it must do no harm twice.
@@ -115,9 +119,9 @@ class Database:
         finally:
             _patient.reset(earlier)
 
-    def lose_patience(self) -> None:
+    def stop_waiting_out_outages(self) -> None:
         """For a process that has to stop."""
-        self._has_patience = False
+        self._waits_out_outages = False
 
     def own_connection(self) -> Transactions:
         """Return a way in for a thread whose transactions must not wait behind ours. Its user closes it."""
@@ -138,7 +142,7 @@ class Database:
             try:
                 return cast(T, await workers.submit(work, keys))
             except (DatabaseUnavailable, Full) as error:
-                if not (self._has_patience and _patient.get()):
+                if not (self._waits_out_outages and _patient.get()):
                     if isinstance(error, Full):
                         raise DatabaseUnavailable("too much is waiting for it") from None
                     raise

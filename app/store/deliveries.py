@@ -51,11 +51,11 @@ def claim(
     db: Connection, owner: str, thread_ids: Collection[str], holder: str, seconds: float
 ) -> tuple[dict[str, list[PendingNotice]], set[str]]:
     """Lease the idle threads that something waits for. Returns their parcels, and the threads that others hold."""
-    now, parcels = time.time(), dict[str, list[PendingNotice]]()
+    now, pending_notices = time.time(), dict[str, list[PendingNotice]]()
     for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": list(thread_ids)}):
-        parcels.setdefault(row.thread_id, []).append(PendingNotice(*row))
-    held = set(db.scalars(_LEASED, {"thread_ids": list(parcels), "now": now})) if parcels else set()
-    if free := {thread_id: waiting for thread_id, waiting in parcels.items() if thread_id not in held}:
+        pending_notices.setdefault(row.thread_id, []).append(PendingNotice(*row))
+    held = set(db.scalars(_LEASED, {"thread_ids": list(pending_notices), "now": now})) if pending_notices else set()
+    if free := {thread_id: waiting for thread_id, waiting in pending_notices.items() if thread_id not in held}:
         db.execute(_EXPIRE, {"now": now})
         db.execute(_LEASE, [{"thread_id": thread_id, "holder": holder, "until": now + seconds} for thread_id in free])
     return free, held
@@ -81,7 +81,7 @@ def undelivered(db: Connection, owner: str, thread_id: str) -> list[PendingNotic
 def mark_delivered(db: Connection, arrived: Sequence[PendingNotice]) -> None:
     if arrived:
         db.execute(_ARRIVED, [{"number": each.seq, "to": each.thread_id, "id": each.message_id} for each in arrived])
-        messages.purge(db, list({parcel.message_seq for parcel in arrived}))
+        messages.purge(db, list({notice.message_seq for notice in arrived}))
 
 
 def overdue(db: Connection) -> Sequence[tuple[str, str]]:

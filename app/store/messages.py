@@ -51,7 +51,11 @@ _PURGE = (
 
 
 def add(
-    db: Connection, owner: str, message: Mapping[str, Any], thread_ids: Sequence[str], answer: StoredAnswer | None = None
+    db: Connection,
+    owner: str,
+    message: Mapping[str, Any],
+    thread_ids: Sequence[str],
+    answer: StoredAnswer | None = None,
 ) -> list[Placement]:
     """Store `message` once for all of `thread_ids`."""
     if not thread_ids:

@@ -27,7 +27,7 @@ class RunSegment(NamedTuple):
     """A run from one time that it is queued, up to its end or until it is queued again."""
 
     run_id: str
-    leg: int
+    number: int
     owner: str
 
     @classmethod
@@ -116,9 +116,9 @@ def remove(db: Connection, run_ids: Collection[str]) -> None:
 # Attempts.
 
 
-def claim(db: Connection, run_id: str, leg: int, process: str) -> Row | None:
-    """Begin another attempt, which supersedes any before it. None where the run is no longer on that leg."""
-    return db.row(_CLAIM, {"run_id": run_id, "on_leg": leg, "by": process, "now": time.time()})
+def claim(db: Connection, run_id: str, segment_no: int, process: str) -> Row | None:
+    """Begin another attempt, which supersedes any before it. None where the run is no longer in that segment."""
+    return db.row(_CLAIM, {"run_id": run_id, "on_leg": segment_no, "by": process, "now": time.time()})
 
 
 def is_held(db: Connection, token: FencingToken) -> bool:

@@ -25,20 +25,20 @@ class SecretCipher:
         if settings.encryption_key:
             return cls(settings.encryption_key.get_secret_value())
         # Alone, so that processes which start together make one key.
-        return cls(await database.alone(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
+        return cls(await database.write_exclusively(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
 
     async def matches(self, database: Database) -> bool:
         """Whether the process that started before this one had the same key."""
-        earlier = await database.write(_swap_sample, self.seal("sample"))
+        earlier = await database.write(_swap_sample, self.encrypt("sample"))
         try:
-            return earlier is None or bool(self.unseal(earlier))
+            return earlier is None or bool(self.decrypt(earlier))
         except ConfigError:
             return False
 
-    def seal(self, text: str) -> str:
+    def encrypt(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()
 
-    def unseal(self, sealed: str) -> str:
+    def decrypt(self, sealed: str) -> str:
         try:
             return self._fernet.decrypt(sealed).decode()
         except InvalidToken:

@@ -22,11 +22,11 @@ def today() -> date:
     return datetime.now(UTC).date()
 
 
-def add(db: Connection, owner: str, bills: Iterable[Usage], *, as_calls: bool = True) -> None:
-    """Each of `bills` is one model call. One that was lost with its process adds its estimate, and is not counted."""
+def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool = True) -> None:
+    """Each of `charges` is one model call. One that was lost with its process adds its estimate, and is not counted."""
     by_model: dict[str, list[Usage]] = {}
-    for bill in bills:
-        by_model.setdefault(bill.model or _UNNAMED, []).append(bill)
+    for charge in charges:
+        by_model.setdefault(charge.model or _UNNAMED, []).append(charge)
     if by_model:
         db.execute(
             _ADD,

@@ -77,7 +77,9 @@ class ThreadCache:
 def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread) -> StoredThread:
     new, last_seq = threads.read_after(db, owner, thread_id, known.last_seq)
     messages, ids = [*known.messages, *new], known.ids.union([message["id"] for message in new])
-    senders = (each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST)
+    senders = (
+        each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST
+    )
     leader = str(next(senders, known.leader))
     if len(messages) < _SHORTEST:
         return StoredThread(messages, ids, leader)

@@ -54,7 +54,11 @@ _NOTE_RUN = _CHANGE.values(
 )
 _LAST_LED = (
     select(turns.c.seq, turns.c.outcome)
-    .where(turns.c.thread_id == bindparam("thread_id"), turns.c.part == TurnRole.LEADER, turns.c.state == TurnStatus.SUCCEEDED)
+    .where(
+        turns.c.thread_id == bindparam("thread_id"),
+        turns.c.part == TurnRole.LEADER,
+        turns.c.state == TurnStatus.SUCCEEDED,
+    )
     .order_by(turns.c.seq.desc())
     .limit(1)
 )
@@ -78,23 +82,23 @@ _WORKED_SINCE = select(func.count(), func.count(turns.c.ended_at)).where(
 )
 
 
-def add(db: Connection, ticket: TurnFencingToken, **columns: Any) -> None:
+def add(db: Connection, turn_token: TurnFencingToken, **columns: Any) -> None:
     now = time.time()
-    row = {"id": ticket.turn_id, "attempt": ticket.attempt_no, "cancel_requested": False, "created_at": now}
+    row = {"id": turn_token.turn_id, "attempt": turn_token.attempt_no, "cancel_requested": False, "created_at": now}
     db.execute(_ADD, row | {"seen_at": now} | columns)
 
 
-def change(db: Connection, ticket: TurnFencingToken, **columns: Any) -> bool:
+def change(db: Connection, turn_token: TurnFencingToken, **columns: Any) -> bool:
     """False, with nothing changed, where the turn has ended or passed to another attempt."""
-    return db.changed(_CHANGE, ticket._asdict() | columns) == 1
+    return db.changed(_CHANGE, turn_token._asdict() | columns) == 1
 
 
-def note_run(db: Connection, ticket: TurnFencingToken, run_id: str) -> bool:
-    return db.changed(_NOTE_RUN, ticket._asdict() | {"noted": run_id}) == 1
+def note_run(db: Connection, turn_token: TurnFencingToken, run_id: str) -> bool:
+    return db.changed(_NOTE_RUN, turn_token._asdict() | {"noted": run_id}) == 1
 
 
-def end(db: Connection, ticket: TurnFencingToken, state: TurnStatus, outcome: object, **columns: Any) -> bool:
-    return change(db, ticket, state=state, outcome=outcome, report=None, ended_at=time.time(), **columns)
+def end(db: Connection, turn_token: TurnFencingToken, state: TurnStatus, outcome: object, **columns: Any) -> bool:
+    return change(db, turn_token, state=state, outcome=outcome, report=None, ended_at=time.time(), **columns)
 
 
 def get(db: Connection, turn_id: str) -> Row | None:

@@ -56,7 +56,7 @@ class TeamBuilder:
             team.threads.values(),
             self._brief,
             caller,
-            Notices(self._store.words(language), team),
+            Notices(self._store.notices_in(language), team),
             leader,
             profiles,
             everyone=True,

@@ -14,7 +14,7 @@ from app.store.runs import FencingToken
 from app.store.turns import TurnRole
 from app.teams.assembly import TeamBuilder, chosen_model, is_leader_thread, member_of, team_of
 from app.teams.single import SingleTurn
-from app.teams.store import RequestedTurn, FailureRecipients
+from app.teams.store import FailureRecipients, RequestedTurn
 from app.teams.turns import TurnRunner
 from app.upstream.protocol import Thread, TurnInput
 from muster.context import truncate
@@ -32,7 +32,7 @@ def new_turn_id() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Router:
-    assembly: TeamBuilder
+    team_builder: TeamBuilder
     runner: TurnRunner
     capacity: Capacity
     agents: AgentResolver
@@ -52,20 +52,24 @@ class Router:
         team = team_of(thread_ids, self.runner.limits.team_agents)
         asked = replace(asked, agent=member_of(team, asked.agent))
         threads = await self.runner.upstream.threads.get(caller, team.threads.values())
-        order = await self.order(caller, Notices(self.runner.store.words(), team), threads, asked, new_turn_id(), model)
-        given = replace(order.given, stop_skills=frozenset(map(name_key, stop_skills)))
-        order = replace(order, given=given, waits_for=order.waits_for if wait_for_team else ())
-        if order.report and await self.agents.overflow_on_thread(
+        requested = await self.requested(
+            caller, Notices(self.runner.store.notices_in(), team), threads, asked, new_turn_id(), model
+        )
+        given = replace(requested.given, stop_skills=frozenset(map(name_key, stop_skills)))
+        requested = replace(requested, given=given, waits_for=requested.waits_for if wait_for_team else ())
+        if requested.report and await self.agents.overflow_on_thread(
             caller, given.agent, model, asked.message, leads=False
         ):
             # The turn will be refused and its leader told, for which its task is stored.
-            order = replace(order, report=order.report | {"task": truncate(asked.message, _TASK_SHOWN)})
+            requested = replace(requested, report=requested.report | {"task": truncate(asked.message, _TASK_SHOWN)})
         if file_ids:
-            keys = [*order.keys, *keys_to_attach(file_ids)]
-            order = replace(order, conversation_id=await self.runner.database.write_on(keys, _attach, order, file_ids))
-        return await SingleTurn.start(self.runner, self.capacity, order)
+            keys = [*requested.keys, *keys_to_attach(file_ids)]
+            requested = replace(
+                requested, conversation_id=await self.runner.database.write_on(keys, _attach, requested, file_ids)
+            )
+        return await SingleTurn.start(self.runner, self.capacity, requested)
 
-    async def order(
+    async def requested(
         self,
         caller: Caller,
         notices: Notices,
@@ -82,17 +86,19 @@ class Router:
             turn_id, thread_id, name_key(agent), (), model, sends_values=not token, in_run=bool(token), team=team
         )
         conversation = threads[thread_id].conversation_id
-        order = RequestedTurn(caller, given, agent, TurnRole.LEADER, (asked, notices), token=token, conversation_id=conversation)
+        requested = RequestedTurn(
+            caller, given, agent, TurnRole.LEADER, (asked, notices), token=token, conversation_id=conversation
+        )
         if not asked.leads:
             leaders = [other for other in others if is_leader_thread(threads[other])]
             report = FailureRecipients(task=asked.message, thread_ids=leaders or others)
-            return replace(order, part=TurnRole.SPECIALIST, report=report)
+            return replace(requested, part=TurnRole.SPECIALIST, report=report)
 
-        await self.assembly.ensure_briefed(caller, notices, agent)
+        await self.team_builder.ensure_briefed(caller, notices, agent)
         given = replace(given, model=model or chosen_model(threads[thread_id]), leading=True)
-        return replace(order, given=given, waits_for=others)
+        return replace(requested, given=given, waits_for=others)
 
 
-def _attach(db: Connection, order: RequestedTurn, file_ids: Sequence[str]) -> str:
-    attach(db, order.caller.id, conversation_id := runs.conversation_for(db, order.thread_ids), file_ids)
+def _attach(db: Connection, requested: RequestedTurn, file_ids: Sequence[str]) -> str:
+    attach(db, requested.caller.id, conversation_id := runs.conversation_for(db, requested.thread_ids), file_ids)
     return conversation_id

@@ -14,7 +14,7 @@ from app.observing import activity, ids, metrics
 from app.store import files, journal, runs, spending, turns
 from app.store.connection import Connection
 from app.teams.frames import FrameBuffer, FrameDecoder, encode_frame, error_frame
-from app.teams.store import SINGLE_TURN, TurnFailure, RequestedTurn
+from app.teams.store import SINGLE_TURN, RequestedTurn, TurnFailure
 from app.teams.turns import ThreadTurn, TurnRunner
 from app.upstream.protocol import metadata_frame
 from app.workload import Cancelled, Interrupted
@@ -27,7 +27,7 @@ from muster.run.journal import MemoryJournal, Step
 from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import text_of
 from muster.teams.notices import Outcome
-from muster.teams.turns import TurnResult, TeamTurn
+from muster.teams.turns import TeamTurn, TurnResult
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class _TurnJournal(MemoryJournal):
     """Stores the steps of a single turn, so that its finished tool calls reach its thread even after a crash."""
 
     def __init__(self, owner: "SingleTurn") -> None:
-        super().__init__(owner.hear)
+        super().__init__(owner.on_event)
         self._owner: SingleTurn = weakref.proxy(owner)
         self._unsaved: dict[str, Step] = {}
 
@@ -52,39 +52,45 @@ class _TurnJournal(MemoryJournal):
         if steps := self._unsaved:
             self._unsaved, runner = {}, self._owner.runner
             try:
-                await runner.database.write_on(self._owner.order.keys, runner.store.put_steps, self._owner.order, steps)
+                await runner.database.write_on(
+                    self._owner.requested.keys, runner.store.put_steps, self._owner.requested, steps
+                )
             except Exception as error:
                 self._owner.stop(public_error(error))
                 await asyncio.Future()
 
 
 class SingleTurn(ThreadTurn):
-    def __init__(self, runner: TurnRunner, order: RequestedTurn) -> None:
+    def __init__(self, runner: TurnRunner, requested: RequestedTurn) -> None:
         self._journal = _TurnJournal(self)
-        message = order.for_team[0].message if order.for_team else text_of(order.given.messages[-1])
-        run = RunContext(order.id, self._journal, order.caller.id, cache=False, replaces_text=False)
-        spec = TurnSpec(order.agent, message, reserve=None if order.given.leading else NO_RESERVE)
-        super().__init__(runner, order, Turn(run, spec, SINGLE_TURN))
+        message = requested.for_team[0].message if requested.for_team else text_of(requested.given.messages[-1])
+        run = RunContext(requested.id, self._journal, requested.caller.id, cache=False, replaces_text=False)
+        spec = TurnSpec(requested.agent, message, reserve=None if requested.given.leading else NO_RESERVE)
+        super().__init__(runner, requested, Turn(run, spec, SINGLE_TURN))
         self.feed = FrameBuffer(runner.limits.reader_buffer_bytes)
         self._decided = asyncio.Event()
         self._refusal: GatewayError | None = None
         self._first_frames = bytearray()
-        self.turn.begin(order.id)
+        self.turn.begin(requested.id)
 
     @classmethod
-    async def start(cls, runner: TurnRunner, capacity: Capacity, order: RequestedTurn) -> "SingleTurn":
+    async def start(cls, runner: TurnRunner, capacity: Capacity, requested: RequestedTurn) -> "SingleTurn":
         """Return the turn once it has a stream. A refusal is raised after the leader has been told of it."""
         try:
-            await capacity.admit(order.caller.id)
+            await capacity.admit(requested.caller.id)
         except (TooMany, ShuttingDown) as refusal:
-            metrics.turns.labels(order.part, "refused").inc()
-            if order.report:
-                notice = runner.store.failure_notice(order.id, order.agent, order.report, TurnFailure.of(refusal))
-                await runner.database.write_on(order.report["thread_ids"], runner.store.post, order.caller.id, [notice])
-                runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
+            metrics.turns.labels(requested.part, "refused").inc()
+            if requested.report:
+                notice = runner.store.failure_notice(
+                    requested.id, requested.agent, requested.report, TurnFailure.of(refusal)
+                )
+                await runner.database.write_on(
+                    requested.report["thread_ids"], runner.store.post, requested.caller.id, [notice]
+                )
+                runner.upstream.threads.flush_soon(requested.caller, requested.thread_ids)
             raise
 
-        turn = cls(runner, order)
+        turn = cls(runner, requested)
         interrupt = partial(turn.stop, Interrupted("The server shut down before this turn ended. Send it again."))
         runner.workload.spawn(turn._run(capacity), interrupt)
         try:
@@ -92,18 +98,18 @@ class SingleTurn(ThreadTurn):
                 await turn._decided.wait()
         except TimeoutError:
             # Proxies and clients give up on an answer that has no headers yet.
-            turn._open_stream(metadata_frame(order.id, order.thread_id))
+            turn._open_stream(metadata_frame(requested.id, requested.thread_id))
         if turn._refusal:
             raise turn._refusal
         return turn
 
-    def hear(self, event: Event) -> None:
-        if isinstance(event, TextChunk | MessageAdded) and self.order.given.sends_tokens:
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, TextChunk | MessageAdded) and self.requested.given.sends_tokens:
             self.feed.send(encode_frame(event))
 
     def relay(self, frames: bytes) -> None:
         if self.turn.watch.first_token is None and b"event: messages" in frames:
-            self.turn.watch.hear_token()
+            self.turn.watch.mark_token()
         if len(self._first_frames) < _MAX_KEPT_FRAME_BYTES:
             self._first_frames += frames[:_MAX_KEPT_FRAME_BYTES]
         self.feed.send(frames)
@@ -112,17 +118,21 @@ class SingleTurn(ThreadTurn):
         await super().begin(run_id, metadata_frame)
         self._open_stream(metadata_frame)
 
-    async def take_place(self) -> bool:
+    async def acquire_thread(self) -> bool:
         """A turn that it has waited for may have written the conversation's first file."""
-        has_waited, order, runner = await super().take_place(), self.order, self.runner
-        listed = await runner.database.read(_files_on, order.thread_id) if has_waited or order.conversation_id else []
-        conversation = partial(runs.conversation_for, thread_ids=order.thread_ids)
-        self.turn.run.files = ConversationFiles(runner.files, order.caller.id, listed, conversation, order.keys)
+        has_waited, requested, runner = await super().acquire_thread(), self.requested, self.runner
+        listed = (
+            await runner.database.read(_files_on, requested.thread_id)
+            if has_waited or requested.conversation_id
+            else []
+        )
+        conversation = partial(runs.conversation_for, thread_ids=requested.thread_ids)
+        self.turn.run.files = ConversationFiles(runner.files, requested.caller.id, listed, conversation, requested.keys)
         return has_waited
 
-    def last_frame(self, ending: TurnResult) -> dict[str, Any] | None:
+    def last_frame(self, turn_result: TurnResult) -> dict[str, Any] | None:
         """A turn that has met no file gets no more than the released fields."""
-        frame, turn = super().last_frame(ending), self.turn
+        frame, turn = super().last_frame(turn_result), self.turn
         if frame is None or not turn.run.files.listed:
             return frame
         artifacts = [each.model_dump() for each in (*self._journal.state.artifacts.values(), *turn.presented)]
@@ -130,44 +140,44 @@ class SingleTurn(ThreadTurn):
         return frame | {name: listed for name, listed in added.items() if listed}
 
     async def for_leader(self, asked: TeamTurn) -> TeamTurn:
-        others = [each for each in self.order.thread_ids if each != self.order.thread_id]
+        others = [each for each in self.requested.thread_ids if each != self.requested.thread_id]
         return replace(
-            asked, all_reported=await self.runner.database.read(turns.all_reported, self.order.thread_id, others)
+            asked, all_reported=await self.runner.database.read(turns.all_reported, self.requested.thread_id, others)
         )
 
     async def keep(self, outcome: Outcome) -> None:
-        await self.write(partial(self.runner.store.keep, order=self.order, messages=outcome.messages))
+        await self.write(partial(self.runner.store.keep, requested=self.requested, messages=outcome.messages))
 
     async def _run(self, capacity: Capacity) -> None:
-        order, threads = self.order, self.runner.upstream.threads
-        ids.add(turn=order.id)
-        with telemetry.turn_span(order.agent, {}) as span:
+        requested, threads = self.requested, self.runner.upstream.threads
+        ids.add(turn=requested.id)
+        with telemetry.turn_span(requested.agent, {}) as span:
             result = await self._result()
             if isinstance(result, GatewayError):
                 telemetry.note_failure(span, result.phrase)
         if isinstance(result, TurnResult):
-            await threads.flush(order.caller, order.thread_ids)
+            await threads.flush(requested.caller, requested.thread_ids)
         else:
             # The upstream may be what has failed, and the reader should not wait for it again.
-            threads.flush_soon(order.caller, order.thread_ids)
-        capacity.release(order.caller.id)
+            threads.flush_soon(requested.caller, requested.thread_ids)
+        capacity.release(requested.caller.id)
         self._finish(result)
         # As a cycle, the turn would keep its text until the next garbage collection.
         self._journal.listener = self.turn.on_accept = None
         if isinstance(result, TurnResult):
-            activity.turn_ended(order.part, self.turn, "succeeded", result.answer().value)
+            activity.turn_ended(requested.part, self.turn, "succeeded", result.answer().value)
         else:
             activity.turn_ended(
-                order.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
+                requested.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
             )
 
     async def _result(self) -> TurnResult | GatewayError:
         """Return what the reader is to be told. An answer that could not be stored is a failure."""
         database = self.runner.database
         try:
-            ending = await self.play()
-            await database.write_on(self.order.keys, self._succeed, ending)
-            return ending
+            turn_result = await self.play()
+            await database.write_on(self.requested.keys, self._succeed, turn_result)
+            return turn_result
         except Exception as raised:
             error = public_error(raised)
 
@@ -175,30 +185,32 @@ class SingleTurn(ThreadTurn):
         FrameDecoder(self.turn).decode(bytes(self._first_frames))
         try:
             await database.write_on(
-                self.order.keys,
+                self.requested.keys,
                 self._fail,
                 TurnFailure.of(error, text=self.turn.state.text, usage=self.turn.usage, steps=self.turn.steps),
             )
         except Exception:
-            logger.exception("Turn %s stays open until the database is back", self.order.id)
+            logger.exception("Turn %s stays open until the database is back", self.requested.id)
         return error
 
-    def _succeed(self, db: Connection, ending: TurnResult) -> None:
-        if ending.dispatches and self.order.for_team:
-            announced = self.order.for_team[1].dispatches(self.order.id, self.order.agent, ending.dispatches)
-            ending = replace(ending, notices=announced)
-        self.runner.store.succeed(db, self.order, ending, self.last_frame(ending), self.turn.usage)
+    def _succeed(self, db: Connection, turn_result: TurnResult) -> None:
+        if turn_result.dispatches and self.requested.for_team:
+            announced = self.requested.for_team[1].dispatches(
+                self.requested.id, self.requested.agent, turn_result.dispatches
+            )
+            turn_result = replace(turn_result, notices=announced)
+        self.runner.store.succeed(db, self.requested, turn_result, self.last_frame(turn_result), self.turn.usage)
         self._close_journal(db)
 
     def _fail(self, db: Connection, failure: TurnFailure) -> None:
-        row = turns.get(db, self.order.id)
-        if row and row.attempt == self.order.ticket.attempt_no and self.runner.store.fail(db, row, failure):
+        row = turns.get(db, self.requested.id)
+        if row and row.attempt == self.requested.turn_token.attempt_no and self.runner.store.fail(db, row, failure):
             self._close_journal(db)
 
     def _close_journal(self, db: Connection) -> None:
-        spending.add(db, self.order.caller.id, self._journal.bills)
+        spending.add(db, self.requested.caller.id, self._journal.charges)
         if self.turn.steps:
-            journal.drop_steps(db, self.order.id)
+            journal.drop_steps(db, self.requested.id)
 
     def _open_stream(self, metadata_frame: bytes) -> None:
         """Only the first call counts: a response has one `metadata` frame."""

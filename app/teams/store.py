@@ -12,13 +12,13 @@ from app.store import inbox, journal, threads, turns
 from app.store.connection import Connection, Row
 from app.store.messages import StoredAnswer
 from app.store.runs import FencingToken
-from app.store.turns import TurnRole, TurnStatus, TurnFencingToken
+from app.store.turns import TurnFencingToken, TurnRole, TurnStatus
 from app.upstream.protocol import PreviousAttempt, Threads, TurnInput, UnknownThread, owned
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster.run.journal import Step, recorded_messages
 from muster.teams.messages import ThreadMessage, for_thread
 from muster.teams.notices import Notice, Notices, failure_message
-from muster.teams.turns import TurnResult, TeamTurn
+from muster.teams.turns import TeamTurn, TurnResult
 from muster.teams.wording import WORDING, Wording
 from muster.usage import Usage
 
@@ -76,7 +76,7 @@ class RequestedTurn:
         return [*self.thread_ids, self.token.run_id] if self.token else self.thread_ids
 
     @property
-    def ticket(self) -> TurnFencingToken:
+    def turn_token(self) -> TurnFencingToken:
         return TurnFencingToken(self.id, self.token.attempt_no if self.token else 1)
 
 
@@ -102,7 +102,7 @@ class TurnStore:
         self._language = language
         self._process = process
 
-    def words(self, language: str | None = None) -> Wording:
+    def notices_in(self, language: str | None = None) -> Wording:
         return WORDING[language or self._language]
 
     def post(
@@ -117,86 +117,105 @@ class TurnStore:
         if recipients := inbox.post(db, owner, notices, answer) | set(freed):
             self._threads.deliver(db, owner, recipients)
 
-    def enqueue(self, db: Connection, order: RequestedTurn) -> tuple[str | None, PreviousAttempt | None]:
+    def enqueue(self, db: Connection, requested: RequestedTurn) -> tuple[str | None, PreviousAttempt | None]:
         """Add the turn, and give it its thread if it can have it.
 
         Returns a turn that it must wait for, if any, and the earlier attempt that held the thread, if there was one.
         """
-        if order.token:  # A run looks its threads up only once.
-            owned(order.caller.id, order.thread_ids, threads.find(db, order.thread_ids))
-        if order.token and (row := turns.get(db, order.id)):  # It keeps the place that it had.
+        if requested.token:  # A run looks its threads up only once.
+            owned(requested.caller.id, requested.thread_ids, threads.find(db, requested.thread_ids))
+        if requested.token and (row := turns.get(db, requested.id)):  # It keeps the place that it had.
             turns.change(
-                db, order.ticket, process=self._process, state=TurnStatus.WAITING if row.state == TurnStatus.PAUSED else row.state
+                db,
+                requested.turn_token,
+                process=self._process,
+                state=TurnStatus.WAITING if row.state == TurnStatus.PAUSED else row.state,
             )
-            return self.advance(db, order), PreviousAttempt(row.upstream_run_id) if row.state == TurnStatus.RUNNING else None
+            return self.advance(db, requested), PreviousAttempt(
+                row.upstream_run_id
+            ) if row.state == TurnStatus.RUNNING else None
 
-        state, blocker = _standing(db, order, TurnStatus.WAITING, seq=None)
+        state, blocker = _standing(db, requested, TurnStatus.WAITING, seq=None)
         turns.add(
             db,
-            order.ticket,
-            owner=order.caller.id,
-            thread_id=order.thread_id,
-            agent=order.agent,
-            part=order.part,
+            requested.turn_token,
+            owner=requested.caller.id,
+            thread_id=requested.thread_id,
+            agent=requested.agent,
+            part=requested.part,
             state=state,
             process=self._process,
-            report=order.report,
-            run_id=order.token and order.token.run_id,
+            report=requested.report,
+            run_id=requested.token and requested.token.run_id,
         )
         return blocker, None
 
-    def advance(self, db: Connection, order: RequestedTurn) -> str | None:
+    def advance(self, db: Connection, requested: RequestedTurn) -> str | None:
         """Give a waiting turn its thread if it can have it now. Otherwise returns a turn that it must wait for."""
-        own = next((row for row in turns.in_flight(db, [order.thread_id]) if row.id == order.id), None)
+        own = next((row for row in turns.in_flight(db, [requested.thread_id]) if row.id == requested.id), None)
         if own is None:
             raise Superseded
         if own.state == TurnStatus.RUNNING:
             return None
-        state, blocker = _standing(db, order, own.state, own.seq)
-        if state != own.state and not turns.change(db, order.ticket, state=state):
+        state, blocker = _standing(db, requested, own.state, own.seq)
+        if state != own.state and not turns.change(db, requested.turn_token, state=state):
             raise Superseded
         return blocker
 
     def accept(
-        self, db: Connection, order: RequestedTurn, run_id: str, messages: Sequence[ThreadMessage], notices: Sequence[Notice]
+        self,
+        db: Connection,
+        requested: RequestedTurn,
+        run_id: str,
+        messages: Sequence[ThreadMessage],
+        notices: Sequence[Notice],
     ) -> None:
         """Store the input that the upstream has accepted as that run."""
-        if not turns.note_run(db, order.ticket, run_id):
-            row = turns.get(db, order.id)
+        if not turns.note_run(db, requested.turn_token, run_id):
+            row = turns.get(db, requested.id)
             raise HandedOver if row and not row.ended_at and row.upstream_run_id == run_id else Superseded
-        self._threads.record(db, order.caller.id, order.thread_id, messages)
-        self.post(db, order.caller.id, notices)
+        self._threads.record(db, requested.caller.id, requested.thread_id, messages)
+        self.post(db, requested.caller.id, notices)
 
-    def keep(self, db: Connection, order: RequestedTurn, messages: Sequence[ThreadMessage]) -> None:
+    def keep(self, db: Connection, requested: RequestedTurn, messages: Sequence[ThreadMessage]) -> None:
         """Store a leader's answer that is to be corrected."""
-        self._change(db, order, upstream_run_id=None)
-        self._threads.record(db, order.caller.id, order.thread_id, messages)
+        self._change(db, requested, upstream_run_id=None)
+        self._threads.record(db, requested.caller.id, requested.thread_id, messages)
 
-    def put_steps(self, db: Connection, order: RequestedTurn, steps: Mapping[str, Step]) -> None:
+    def put_steps(self, db: Connection, requested: RequestedTurn, steps: Mapping[str, Step]) -> None:
         """Store steps of a single turn. A run's journal stores those of its turns."""
-        self._change(db, order, seen_at=time.time())
-        journal.put_steps(db, order.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
+        self._change(db, requested, seen_at=time.time())
+        journal.put_steps(db, requested.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
 
-    def pause(self, db: Connection, order: RequestedTurn, steps: Mapping[str, Step]) -> None:
+    def pause(self, db: Connection, requested: RequestedTurn, steps: Mapping[str, Step]) -> None:
         """Other turns may use the thread meanwhile. They see its task, so they must see what it has done too."""
-        self._change(db, order, state=TurnStatus.PAUSED)
+        self._change(db, requested, state=TurnStatus.PAUSED)
         self._threads.record(
-            db, order.caller.id, order.thread_id, [for_thread(*each) for each in recorded_messages(steps, paused=True)]
+            db,
+            requested.caller.id,
+            requested.thread_id,
+            [for_thread(*each) for each in recorded_messages(steps, paused=True)],
         )
-        self.post(db, order.caller.id, (), freed=[order.thread_id])
+        self.post(db, requested.caller.id, (), freed=[requested.thread_id])
 
-    def succeed(self, db: Connection, order: RequestedTurn, ending: TurnResult, last_frame: object, usage: Usage) -> None:
-        if not turns.end(db, order.ticket, TurnStatus.SUCCEEDED, last_frame, usage=asdict(usage)):
+    def succeed(
+        self, db: Connection, requested: RequestedTurn, turn_result: TurnResult, last_frame: object, usage: Usage
+    ) -> None:
+        if not turns.end(db, requested.turn_token, TurnStatus.SUCCEEDED, last_frame, usage=asdict(usage)):
             raise Superseded
-        answer = self._threads.record(db, order.caller.id, order.thread_id, ending.outcome.messages)
-        self.post(db, order.caller.id, ending.notices, [order.thread_id], answer)
+        answer = self._threads.record(db, requested.caller.id, requested.thread_id, turn_result.outcome.messages)
+        self.post(db, requested.caller.id, turn_result.notices, [requested.thread_id], answer)
 
     def fail(self, db: Connection, row: Row, failure: TurnFailure) -> bool:
         """End a turn. Its finished tool calls stay in its thread. False where it had ended already."""
         state = TurnStatus.CANCELLED if failure.error == Cancelled.phrase else TurnStatus.FAILED
         kept = {"usage": asdict(failure.usage), "progress": {"text": failure.text} if failure.text else None}
         if not turns.end(
-            db, TurnFencingToken(row.id, row.attempt), state, {"error": failure.error, "message": failure.detail}, **kept
+            db,
+            TurnFencingToken(row.id, row.attempt),
+            state,
+            {"error": failure.error, "message": failure.detail},
+            **kept,
         ):
             return False
 
@@ -210,7 +229,7 @@ class TurnStore:
         self.post(db, row.owner, notices, freed=[row.thread_id])
         return True
 
-    def fail_unattended(self, db: Connection, since: float, ours: Collection[str]) -> list[Row]:
+    def fail_orphans(self, db: Connection, since: float, ours: Collection[str]) -> list[Row]:
         """Fail the turns that nobody will end, and return them. `ours` are those that this process has."""
         lost = turns.orphans(db, since, self._process, ours)
         for row in lost:
@@ -220,24 +239,26 @@ class TurnStore:
 
     def failure_notice(self, source: str, agent: str, report: FailureRecipients, failure: TurnFailure) -> Notice:
         message = failure_message(
-            self.words(failure.language), source, agent, report["task"], failure.detail, failure.steps
+            self.notices_in(failure.language), source, agent, report["task"], failure.detail, failure.steps
         )
         return Notice(message, report["thread_ids"])
 
-    def _change(self, db: Connection, order: RequestedTurn, **columns: Any) -> None:
-        if not turns.change(db, order.ticket, **columns):
+    def _change(self, db: Connection, requested: RequestedTurn, **columns: Any) -> None:
+        if not turns.change(db, requested.turn_token, **columns):
             raise Superseded
 
 
-def _standing(db: Connection, order: RequestedTurn, state: TurnStatus, seq: int | None) -> tuple[TurnStatus, str | None]:
+def _standing(
+    db: Connection, requested: RequestedTurn, state: TurnStatus, seq: int | None
+) -> tuple[TurnStatus, str | None]:
     """The state that a turn at place `seq` may now have, and the last of the turns in its way.
 
     It waits only for turns that came before it or are running, so no two can wait for each other.
     """
-    rows = turns.in_flight(db, [order.thread_id, *(order.waits_for if state == TurnStatus.WAITING else ())])
+    rows = turns.in_flight(db, [requested.thread_id, *(requested.waits_for if state == TurnStatus.WAITING else ())])
     earlier = [row for row in rows if seq is None or row.seq < seq]
-    if team := [row for row in earlier if row.thread_id != order.thread_id]:
+    if team := [row for row in earlier if row.thread_id != requested.thread_id]:
         return TurnStatus.WAITING, team[-1].id
-    ahead = [row for row in rows if row.thread_id == order.thread_id and row.state == TurnStatus.RUNNING]
+    ahead = [row for row in rows if row.thread_id == requested.thread_id and row.state == TurnStatus.RUNNING]
     ahead += [row for row in earlier if row.state == TurnStatus.QUEUED]
     return (TurnStatus.QUEUED, ahead[-1].id) if ahead else (TurnStatus.RUNNING, None)

@@ -68,8 +68,8 @@ class ThreadAccess:
             raise UnknownAgent(given.agent)
         if reject_if_busy and given.thread_id in await self.busy(caller):
             raise Conflict("This thread has a turn in flight. Wait for it, or let yours queue.", phrase="thread busy")
-        order = RequestedTurn(caller, given, given.agent, TurnRole.PLAIN, conversation_id=thread.conversation_id)
-        return await SingleTurn.start(self._runner, self._capacity, order)
+        requested = RequestedTurn(caller, given, given.agent, TurnRole.PLAIN, conversation_id=thread.conversation_id)
+        return await SingleTurn.start(self._runner, self._capacity, requested)
 
     async def find_turn(self, caller: Caller, thread_id: str, run_id: str) -> Row:
         await self.get(caller, thread_id)

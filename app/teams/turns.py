@@ -19,11 +19,11 @@ from app.store.connection import Connection
 from app.store.database import Database
 from app.teams.store import RequestedTurn, TurnStore
 from app.upstream.protocol import PreviousAttempt, Upstream, UpstreamOutcome
-from app.workload import Cancelled, HandedOver, CancelScope, Workload
+from app.workload import Cancelled, CancelScope, HandedOver, Workload
 from muster import telemetry
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams.notices import Outcome
-from muster.teams.turns import TurnResult, Exchange, InvalidDispatch, TeamTurn, take_team_turn
+from muster.teams.turns import Exchange, InvalidDispatch, TeamTurn, TurnResult, take_team_turn
 
 T = TypeVar("T")
 
@@ -87,42 +87,42 @@ class TurnRunner:
                 turn.stop(Cancelled(_CANCELLED))
         lost = await self.database.read(turns.orphans, heartbeat.since, heartbeat.id, set(self.in_flight))
         if lost and heartbeat.is_steady:
-            for row in await self.database.write(self.store.fail_unattended, heartbeat.since, set(self.in_flight)):
+            for row in await self.database.write(self.store.fail_orphans, heartbeat.since, set(self.in_flight)):
                 self.upstream.threads.abandon(row.owner, row.thread_id)
 
 
 class ThreadTurn(ABC):
     """A turn in flight in this process. It is the `HeldThread` of the team's logic, and the `Relay` of its upstream."""
 
-    def __init__(self, runner: TurnRunner, order: RequestedTurn, turn: Turn) -> None:
+    def __init__(self, runner: TurnRunner, requested: RequestedTurn, turn: Turn) -> None:
         self.runner = runner
-        self.order = order
+        self.requested = requested
         self.turn = turn
         self.released = asyncio.Event()
         self.closing_frames: Sequence[bytes] = ()
-        self._stopper = CancelScope()
+        self._cancel_scope = CancelScope()
         self._earlier: PreviousAttempt | None = None
-        self._exchange = Exchange(order.id, order.given.messages)
-        runner.in_flight[order.id] = self
+        self._exchange = Exchange(requested.id, requested.given.messages)
+        runner.in_flight[requested.id] = self
 
     def stop(self, reason: GatewayError) -> None:
         """Fail the turn with `reason`, unless it has its answer already and is only storing it."""
-        self._stopper.stop(reason)
+        self._cancel_scope.stop(reason)
 
     def release(self) -> None:
         """Wake those who wait for this turn. Its end must be stored by now, unless another process will store it."""
-        if self.runner.in_flight.get(self.order.id) is self:
-            del self.runner.in_flight[self.order.id]
+        if self.runner.in_flight.get(self.requested.id) is self:
+            del self.runner.in_flight[self.requested.id]
         self.released.set()
 
     async def play(self) -> TurnResult:
         """Wait for the thread, and have the agent answer. Raises `GatewayError` or `ProviderOutage`."""
-        order = self.order
-        telemetry.describe({"gen_ai.conversation.id": order.thread_id, "muster.turn.id": order.id})
-        with ids.bound(turn=order.id):
+        requested = self.requested
+        telemetry.describe({"gen_ai.conversation.id": requested.thread_id, "muster.turn.id": requested.id})
+        with ids.bound(turn=requested.id):
             try:
-                async with self._stopper.stoppable():
-                    await self.take_place()
+                async with self._cancel_scope.stoppable():
+                    await self.acquire_thread()
                     # After the thread, so that no turn holds a slot while it waits for one that needs it.
                     async with self.slot():
                         return await self._answer()
@@ -131,49 +131,55 @@ class ThreadTurn(ABC):
             except InvalidDispatch as error:
                 raise UpstreamError(str(error), phrase=error.phrase) from None
             except Exception as error:
-                raise self._stopper.reason or public_error(error) from None
+                raise self._cancel_scope.reason or public_error(error) from None
 
-    def last_frame(self, ending: TurnResult) -> dict[str, Any] | None:
+    def last_frame(self, turn_result: TurnResult) -> dict[str, Any] | None:
         """A plain turn has none."""
-        if not self.order.for_team:
+        if not self.requested.for_team:
             return None
-        (asked, notices), outcome = self.order.for_team, ending.outcome
+        (asked, notices), outcome = self.requested.for_team, turn_result.outcome
         status = (
-            list(map(list, ending.dispatches)) if asked.leads else notices.status(asked.agent, asked.message, outcome)
+            list(map(list, turn_result.dispatches))
+            if asked.leads
+            else notices.status(asked.agent, asked.message, outcome)
         )
         marks = {"stopped_on": outcome.stopped_on, "truncated": outcome.truncated, "question": outcome.question}
         return {"status": status} | {name: mark for name, mark in marks.items() if mark}
 
     async def send(self, exchange: Exchange) -> UpstreamOutcome:
-        order, earlier = self.order, self._earlier
+        requested, earlier = self.requested, self._earlier
         self._exchange, self._earlier = exchange, None
         given = replace(
-            order.given, id=exchange.id, messages=exchange.messages, instruction=exchange.instruction, earlier=earlier
+            requested.given,
+            id=exchange.id,
+            messages=exchange.messages,
+            instruction=exchange.instruction,
+            earlier=earlier,
         )
-        outcome = await self.runner.upstream.run_turn(order.caller, given, self)
+        outcome = await self.runner.upstream.run_turn(requested.caller, given, self)
         self.closing_frames = outcome.closing_frames
         if outcome.summarised and given.leading:
-            await self.write(partial(briefings.forget, thread_id=order.thread_id))  # Its next turn briefs it again.
+            await self.write(partial(briefings.forget, thread_id=requested.thread_id))  # Its next turn briefs it again.
         return outcome
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
-        runner, order, exchange = self.runner, self.order, self._exchange
+        runner, requested, exchange = self.runner, self.requested, self._exchange
         try:
             await runner.database.write_on(
-                order.keys, runner.store.accept, order, run_id, exchange.messages, exchange.notices
+                requested.keys, runner.store.accept, requested, run_id, exchange.messages, exchange.notices
             )
         except HandedOver as successor_has_it:
             self.stop(successor_has_it)
             raise
         if exchange.notices:
-            runner.upstream.threads.flush_soon(order.caller, order.thread_ids)
+            runner.upstream.threads.flush_soon(requested.caller, requested.thread_ids)
 
     @property
     def handed_over(self) -> bool:
-        return isinstance(self._stopper.reason, HandedOver)
+        return isinstance(self._cancel_scope.reason, HandedOver)
 
     async def write(self, change: Callable[[Connection], T]) -> T:
-        return await self.runner.database.write_on(self.order.keys, change)
+        return await self.runner.database.write_on(self.requested.keys, change)
 
     def slot(self) -> AbstractAsyncContextManager[object]:
         """Return what the turn holds while its agent answers."""
@@ -189,14 +195,14 @@ class ThreadTurn(ABC):
     @abstractmethod
     def relay(self, frames: bytes) -> None: ...
 
-    async def take_place(self) -> bool:
+    async def acquire_thread(self) -> bool:
         """Return once the turn holds its thread, and whether it has had to wait for that."""
         runner = self.runner
-        blocker, self._earlier = await self.write(partial(runner.store.enqueue, order=self.order))
+        blocker, self._earlier = await self.write(partial(runner.store.enqueue, requested=self.requested))
         has_waited = bool(blocker)
         while blocker:
             await runner.wait_for(blocker)
-            blocker = await self.write(partial(runner.store.advance, order=self.order))
+            blocker = await self.write(partial(runner.store.advance, requested=self.requested))
         return has_waited
 
     async def _answer(self) -> TurnResult:
@@ -204,9 +210,9 @@ class ThreadTurn(ABC):
         self.turn.watch.start()
         limit = asyncio.get_running_loop().call_later(limits.turn_seconds, self._time_out)
         try:
-            if not self.order.for_team:
+            if not self.requested.for_team:
                 return TurnResult(await self.send(self._exchange))
-            asked, notices = self.order.for_team
+            asked, notices = self.requested.for_team
             asked = await self.for_leader(asked) if asked.leads else asked
             return await take_team_turn(self, notices, asked, self.turn, limits.plan_tasks)
         finally:

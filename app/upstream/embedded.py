@@ -22,10 +22,10 @@ from app.store.thread_cache import StoredThread, ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,
-    TurnSink,
     Thread,
     ThreadFilter,
     TurnInput,
+    TurnSink,
     UpstreamOutcome,
     check_references,
     configured_models,
@@ -72,8 +72,8 @@ class EmbeddedUpstream:
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
         seen = thread.without_waiting(history)
-        setting = None if self._settings.full_history else await self._setting(caller, turn, thread.leader)
-        outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, setting)
+        sources = None if self._settings.full_history else await self._sources(caller, turn, thread.leader)
+        outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, sources)
         new = [message for message in prompted if message is not turn.instruction]
         values = _values_frame(thread, [*new, *outcome.messages]) if turn.sends_values else []
         return UpstreamOutcome(
@@ -86,7 +86,7 @@ class EmbeddedUpstream:
             closing_frames=[*values, END_FRAME],
         )
 
-    async def _setting(self, caller: Caller, turn: TurnInput, leader: str) -> PromptSources:
+    async def _sources(self, caller: Caller, turn: TurnInput, leader: str) -> PromptSources:
         team = turn.team or Team({})
         if turn.leading:
             specialists = [name for name, thread_id in team.threads.items() if thread_id != turn.thread_id]
@@ -132,12 +132,12 @@ async def answer(
     new: Sequence[ThreadMessage],
     given: TurnInput,
     turn: Turn,
-    setting: PromptSources | None = None,
+    sources: PromptSources | None = None,
 ) -> Outcome:
     """Have an agent answer on a thread, here or in our LangGraph graph. Raises `UpstreamError` or `ProviderOutage`."""
     skill = settings.skills[ORCHESTRATION].body if given.leading else None
     try:
-        return await answer_on_thread(agent, history, new, turn, setting, skill, given.stop_skills)
+        return await answer_on_thread(agent, history, new, turn, sources, skill, given.stop_skills)
     except (ProviderOutage, GatewayError):
         raise
     except (AgentError, ProviderError) as error:
@@ -152,10 +152,10 @@ class EmbeddedCatalog:
     def __init__(self, settings: Settings, agents: AgentResolver) -> None:
         self._settings = settings
         self._resolver = agents
-        self._roster = agents.roster
+        self._registry = agents.registry
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
-        return await self._roster.find(caller, names)
+        return await self._registry.find(caller, names)
 
     async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         found = await self.agents(caller, names)
@@ -163,15 +163,15 @@ class EmbeddedCatalog:
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
         await check_references(self, caller, profile.model, profile.skills)
-        await self._roster.create(caller, profile)
+        await self._registry.create(caller, profile)
         return profile
 
     async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
         await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
-        return await self._roster.change(caller, name, changes)
+        return await self._registry.change(caller, name, changes)
 
     async def delete_agent(self, caller: Caller, name: str) -> None:
-        await self._roster.delete(caller, name)
+        await self._registry.delete(caller, name)
 
     async def models(self, caller: Caller) -> Mapping[str, str]:
         return configured_models(self._settings)
@@ -212,7 +212,9 @@ class EmbeddedThreads:
         await self._database.write_on([thread_id, DELETIONS], remove)
         self.cached.forget(thread_id)
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> StoredAnswer | None:
+    def record(
+        self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]
+    ) -> StoredAnswer | None:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
         if not threads.append(db, placements):
             # Either some id was there already, or the thread was deleted as the turn began.

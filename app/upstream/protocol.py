@@ -163,7 +163,9 @@ class Threads(Protocol):
 
     async def delete(self, caller: Caller, thread_id: str) -> None: ...
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> StoredAnswer | None:
+    def record(
+        self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]
+    ) -> StoredAnswer | None:
         """Store a turn's own messages, unless the upstream has done so itself. Returns the last, where it is ours."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:

@@ -52,7 +52,7 @@ class ModelCaller:
             return await self._reply_of(self.models[0], history, tools)
         now, failures = time.monotonic(), []
         untried = [each for each in self.models if each not in self.broke_off]
-        untried.sort(key=lambda each: self.client.experience(each).down_until > now)
+        untried.sort(key=lambda each: self.client.health(each).down_until > now)
         while untried:
             try:
                 return await self._reply_of(config := untried.pop(0), history, tools)
@@ -68,9 +68,11 @@ class ModelCaller:
             raise ProviderOutage(replace(min(outages, key=lambda outage: outage.retry_at), reason=reason))
         raise ProviderError(reason)
 
-    async def aside(self, system_prompt: str, messages: Sequence[Message]) -> str:
+    async def complete_internal(self, system_prompt: str, messages: Sequence[Message]) -> str:
         """Return the model's text for a request of Muster's own. No reader of the turn sees it."""
-        plain = ModelCaller(self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn)
+        plain = ModelCaller(
+            self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn
+        )
         held, self.turn.holds_text = self.turn.holds_text, True
         try:
             return (await plain.reply(messages, ())).message.text
@@ -80,14 +82,14 @@ class ModelCaller:
     def room_in(self, config: ModelConfig) -> int:
         """Return the tokens that a prompt has left after the agent's own system prompt."""
         own = estimate_tokens(self.system_prompt + introduce(self.skills, loadable=config.tool_calls))
-        return prompt_room(config, self.client.experience(config).longest_prompt) - own
+        return prompt_room(config, self.client.health(config).longest_prompt) - own
 
     async def _reply_of(self, config: ModelConfig, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         model = await self.client.model(config)
         if self.cache is not None:
             model = CachedModel(model, self.cache, self.turn.run.cache_scope)
         history = list(map(without_images, history)) if config.vision is False else history
-        takes_tools = config.tool_calls and not self.client.experience(config).refuses_tools
+        takes_tools = config.tool_calls and not self.client.health(config).refuses_tools
         if tools and takes_tools:
             try:
                 return await self._richest_reply(model, history, tools)
@@ -110,8 +112,8 @@ class ModelCaller:
         if schema is None and not has_images:
             return await self._fitted_reply(model, history, tools, self.prompt.response_format)
 
-        experience = self.client.experience(config)
-        is_native = schema != experience.refused_schema and (not tools or config.takes_schema_with_tools)
+        health = self.client.health(config)
+        is_native = schema != health.refused_schema and (not tools or config.takes_schema_with_tools)
         blind = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
         tries = [(schema if is_native else None, blind), (None, blind)]
         tries += [(None, f"model {config.name!r} refused it")] if has_images and not blind else []
@@ -131,7 +133,7 @@ class ModelCaller:
                     raise
             else:
                 if schema is not None and is_native and native is None and refusal == blind:
-                    experience.refused_schema = schema
+                    health.refused_schema = schema
                 return reply
 
     async def _fitted_reply(
@@ -145,9 +147,9 @@ class ModelCaller:
             request = Request([*head, *history], tools, stream=False, response_format=reply_format)
             return await model.complete(request, self.turn)
 
-        config, experience = model.config, self.client.experience(model.config)
+        config, health = model.config, self.client.health(model.config)
         schemas = estimate_tokens(str(tools)) if self.needs_tools or self.own_tools or self.prompt.answer_tool else 0
-        most, tries = experience.longest_prompt, 0
+        most, tries = health.longest_prompt, 0
         messages = normalize_history(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
         while True:
             try:
@@ -155,12 +157,14 @@ class ModelCaller:
             except ContextOverflow as overflow:
                 refused, tries = size_of(messages), tries + 1
                 most = int((refused + schemas) * overflow.share_that_fits)
-                messages = normalize_history(system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most)
+                messages = normalize_history(
+                    system, history, config, with_tools=bool(tools), reserved=schemas, at_most=most
+                )
                 if tries > _MAX_SHORTENINGS or size_of(messages) >= refused:
                     raise ProviderError(
                         f"{overflow} Shorten the message, or use a model with a larger window."
                     ) from None
             else:
                 if tries:
-                    experience.longest_prompt = most
+                    health.longest_prompt = most
                 return reply

@@ -12,7 +12,7 @@ from muster.agents.files import with_files
 from muster.blocking import call_either
 from muster.context import keep_end
 from muster.exceptions import error_in
-from muster.messages import TrimPriority, Message, Tool
+from muster.messages import Message, Tool, TrimPriority
 from muster.plain_json import without_surrogates
 from muster.run.context import RunContext
 from muster.run.turn import Answer, Turn, TurnSpec
@@ -78,7 +78,9 @@ class Prompt:
         given = map(Message.from_chat, context or ())
         earlier = [replace(each, keep=TrimPriority.IN_PART) if each.role == "user" else each for each in given]
         return cls(
-            [*earlier, Message.of("user", str(message), keep=TrimPriority.ALWAYS)], verbatim=verbatim, original=(message,)
+            [*earlier, Message.of("user", str(message), keep=TrimPriority.ALWAYS)],
+            verbatim=verbatim,
+            original=(message,),
         )
 
     def as_text(self, added: Sequence[Message], *, with_context: bool = True) -> str:
@@ -118,7 +120,7 @@ class HandlerBackend:
             prompt = replace(prompt, messages=prompt.builder.as_stored())
         await turn.accepted()
         await turn.run.journal.flush()
-        added = await turn.hear(1, prompt.messages)
+        added = await turn.read_steering(1, prompt.messages)
         if added or turn.run.files.listed:
             *earlier, last = await with_files(prompt.messages, turn, sys.maxsize)
             prompt = replace(prompt, messages=[*earlier, *added, last])

@@ -10,10 +10,10 @@ from typing import Any
 from muster.files import text
 from muster.files.reading import FileError, FileInfo, clean_name, suffix_of
 from muster.files.store import File, FileStore
-from muster.messages import Attachment, Image, TrimPriority, Message, Tool
+from muster.messages import Attachment, Image, Message, Tool, TrimPriority
 from muster.plain_json import as_json
 from muster.run.turn import Turn
-from muster.tools.toolbox import Dialog, AvailableTool, ToolContext, ToolFailed, ToolOutput
+from muster.tools.toolbox import AvailableTool, Dialog, ToolContext, ToolFailed, ToolOutput
 
 _MAX_SMALL_BYTES = 12_000
 """Of text in a file that goes into the prompt whole."""
@@ -121,7 +121,9 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         if body:
             shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=TrimPriority.IN_PART))
         elif file.is_image:
-            shown.append(Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.IN_PART))
+            shown.append(
+                Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.IN_PART)
+            )
     listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=TrimPriority.ALWAYS)
     return [listing, *reversed(shown)] if files else []
 
@@ -194,9 +196,15 @@ class FileTools:
     warnings: list[str]
     """Those of the turn."""
 
-    def offers(self, *, writes: bool) -> list[AvailableTool]:
-        reading = [AvailableTool(_READ, self._read, repeatable=True), AvailableTool(_SEARCH, self._search, repeatable=True)]
-        return [*(reading if self.store.listed else ()), *([AvailableTool(WRITE_FILE, self._write, repeatable=True)] * writes)]
+    def available_tools(self, *, writes: bool) -> list[AvailableTool]:
+        reading = [
+            AvailableTool(_READ, self._read, repeatable=True),
+            AvailableTool(_SEARCH, self._search, repeatable=True),
+        ]
+        return [
+            *(reading if self.store.listed else ()),
+            *([AvailableTool(WRITE_FILE, self._write, repeatable=True)] * writes),
+        ]
 
     async def _read(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         name, file = self._named(str(arguments.get("name") or ""))

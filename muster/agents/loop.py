@@ -8,24 +8,26 @@ from functools import partial
 
 from muster.agents.asking import ModelCaller, RestartTurn
 from muster.agents.backend import Prompt
-from muster.agents.calls import repair_tool_calls, markup_in
+from muster.agents.calls import markup_in, repair_tool_calls
 from muster.agents.files import WRITE_FILE, FileTools, with_files
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
 from muster.agents.tool_use import ASKING_THE_USER, ToolUse, client_tool
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
-from muster.messages import INTERRUPTED_CALL, TrimPriority, Message, Reply, ToolCallPart, ToolResult
+from muster.messages import INTERRUPTED_CALL, Message, Reply, ToolCallPart, ToolResult, TrimPriority
 from muster.models.client import ModelClient, shared_client
 from muster.models.config import ModelConfig
 from muster.run.events import REVISION
 from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
-from muster.tools.toolbox import InputNeeded, AvailableTool, Toolbox, ToolFailed, ToolOutput, ToolSource, arguments_in
+from muster.tools.toolbox import AvailableTool, InputNeeded, Toolbox, ToolFailed, ToolOutput, ToolSource, arguments_in
 from muster.usage import Usage, estimate_tokens
 
 _LONG_REPLY_TOKENS = 4096
 _LISTING_SECONDS = 10
-_ANSWER_NOW = Message.of("user", "You can call no more tools. Answer now, from what you have.", keep=TrimPriority.ALWAYS)
+_ANSWER_NOW = Message.of(
+    "user", "You can call no more tools. Answer now, from what you have.", keep=TrimPriority.ALWAYS
+)
 _INTERRUPTED = ToolOutput(INTERRUPTED_CALL)
 _TOOLS_MISSING = "Some of your tools are missing. Where the task needs them, say so and do not guess."
 
@@ -55,7 +57,7 @@ class ModelBackend:
         )
         toolbox = await Toolbox.open([*self.tools, *files] if turn.spec.offers_tools else (), self.limits)
         caches = self.caches if turn.run.cache is None else turn.run.cache
-        asking = ModelCaller(
+        model_caller = ModelCaller(
             self.client or await shared_client(),
             self.models,
             self.cache if caches and turn.spec.part != REVISION else None,  # A correction may repeat the last one.
@@ -69,10 +71,12 @@ class ModelBackend:
         )
         window = self.models[0].window
         if prompt.builder:
-            schemas = sum(estimate_tokens(str(offer.tool)) for offer in toolbox.offers.values())
-            prompt = await prompt.builder.build(prompt, asking.room_in(self.models[0]) - schemas, window, asking.aside)
+            schemas = sum(estimate_tokens(str(offer.tool)) for offer in toolbox.available_tools.values())
+            prompt = await prompt.builder.build(
+                prompt, model_caller.room_in(self.models[0]) - schemas, window, model_caller.complete_internal
+            )
         if turn.spec.offers_tools:
-            asking.own_tools = self._add_own_tools(toolbox, turn, prompt.tools)
+            model_caller.own_tools = self._add_own_tools(toolbox, turn, prompt.tools)
         if turn.run.files.listed:
             prompt = replace(prompt, messages=await with_files(prompt.messages, turn, window))
         if toolbox.missing:
@@ -80,10 +84,10 @@ class ModelBackend:
             prompt = replace(
                 prompt, instructions="\n".join([prompt.instructions, _TOOLS_MISSING, *toolbox.missing]).strip()
             )
-        asking.prompt = prompt
+        model_caller.prompt = prompt
         while True:
             try:
-                return await _Loop(self, asking, toolbox, prompt, turn).run()
+                return await _Loop(self, model_caller, toolbox, prompt, turn).run()
             except RestartTurn:
                 turn.begin()
 
@@ -94,11 +98,13 @@ class ModelBackend:
             turn.warnings.append(f"{agent} could not write files here. Use a run of /api/multi-agent/runs.")
         # A token is about three bytes, so this is a sixth of the window. A result that was shortened would skip lines.
         result_bytes = min(self.limits.tool_result_chars, self.models[0].window // 2) if store.listed else 0
-        offers = FileTools(store, result_bytes, turn.warnings).offers(writes=self.writes_files and store.has_artifacts)
+        offers = FileTools(store, result_bytes, turn.warnings).available_tools(
+            writes=self.writes_files and store.has_artifacts
+        )
         added = []
-        asking = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
-        for offer in (*offers, *of_prompt, *asking, *map(client_tool, turn.run.client_tools)):
-            if toolbox.offers.setdefault(offer.tool.name, offer) is offer:
+        model_caller = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
+        for offer in (*offers, *of_prompt, *model_caller, *map(client_tool, turn.run.client_tools)):
+            if toolbox.available_tools.setdefault(offer.tool.name, offer) is offer:
                 added.append(offer.tool.name)
             else:
                 turn.warnings.append(f"{agent} has a tool named {offer.tool.name}, and so lacks Muster's.")
@@ -115,7 +121,7 @@ async def names_of(tools: Sequence[ToolSource], *, writes_files: bool) -> list[s
     toolbox = Toolbox(ToolLimits())
     with suppress(TimeoutError):
         toolbox = await asyncio.wait_for(Toolbox.open(tools, toolbox.limits), _LISTING_SECONDS) if tools else toolbox
-    return [*toolbox.offers, *([WRITE_FILE.name] if writes_files else [])]
+    return [*toolbox.available_tools, *([WRITE_FILE.name] if writes_files else [])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +129,7 @@ class _Loop:
     """It always starts from the first call. Those that the turn has made already, with any backend, are replayed."""
 
     agent: ModelBackend
-    asking: ModelCaller
+    model_caller: ModelCaller
     toolbox: Toolbox
     prompt: Prompt
     turn: Turn
@@ -136,7 +142,7 @@ class _Loop:
             turn.limit = turn.limit_reached() if number else None
             must_answer = number >= self.toolbox.limits.tool_rounds or turn.limit is not None
             number += 1
-            history = _with(history, await turn.hear(number, history))
+            history = _with(history, await turn.read_steering(number, history))
             reply = await turn.call_model(number, partial(self._reply, history, must_answer), self._is_a_step)
             usage += reply.usage
             calls = reply.message.tool_calls
@@ -156,13 +162,13 @@ class _Loop:
         own = (
             prompt.ending_tool if prompt.offers_ending_tool else None,
             prompt.answer_tool[0]
-            if prompt.answer_tool and prompt.answer_tool[0].name not in self.toolbox.offers
+            if prompt.answer_tool and prompt.answer_tool[0].name not in self.toolbox.available_tools
             else None,
             LOAD_SKILL if self.agent.skills else None,
         )
-        tools = [*filter(None, own), *(offer.tool for offer in self.toolbox.offers.values())]
+        tools = [*filter(None, own), *(offer.tool for offer in self.toolbox.available_tools.values())]
         tools = tools if self.turn.spec.offers_tools else []
-        reply = await self.asking.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
+        reply = await self.model_caller.reply([*history, _ANSWER_NOW] if must_answer else history, tools)
         if tools:
             known = filter(None, (*tools, prompt.ending_tool, *self.agent.skills))
             reply = repair_tool_calls(reply, list(dict.fromkeys(each.name for each in known)))
@@ -220,7 +226,7 @@ class _Loop:
         if reply.truncated and place == len(reply.message.tool_calls) - 1:
             # Its arguments may look whole, and lack what would have narrowed it.
             raise ToolFailed("This call was not made: your reply was cut off in it, at your length limit.")
-        offer, use = self.toolbox.offers.get(call.name), ToolUse(self.turn, reply, place)
+        offer, use = self.toolbox.available_tools.get(call.name), ToolUse(self.turn, reply, place)
         if use.was_interrupted and not (offer and offer.repeatable):
             return _INTERRUPTED
         if offer:
@@ -230,7 +236,7 @@ class _Loop:
         if use.was_approved:
             self.turn.warnings.append(f"An approved call of {call.name} was not made: its agent has lost that tool.")
         skills = ", ".join(skill.name for skill in self.agent.skills) or "none"
-        tools = f" Your tools: {', '.join(self.toolbox.offers)}." if self.toolbox.offers else ""
+        tools = f" Your tools: {', '.join(self.toolbox.available_tools)}." if self.toolbox.available_tools else ""
         raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
 
     def _is_a_step(self, reply: Reply) -> bool:
@@ -239,7 +245,7 @@ class _Loop:
         return self._has_tool(calls) or not self._is_last(calls)
 
     def _has_tool(self, calls: Sequence[ToolCallPart]) -> bool:
-        return any(call.name in self.toolbox.offers for call in calls)
+        return any(call.name in self.toolbox.available_tools for call in calls)
 
     def _is_last(self, calls: Sequence[ToolCallPart]) -> bool:
         ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
@@ -247,7 +253,9 @@ class _Loop:
 
     def _is_answer(self, call: ToolCallPart) -> bool:
         of_prompt = self.prompt.answer_tool
-        return of_prompt is not None and call.name == of_prompt[0].name and call.name not in self.toolbox.offers
+        return (
+            of_prompt is not None and call.name == of_prompt[0].name and call.name not in self.toolbox.available_tools
+        )
 
     def _answer_of(self, calls: Sequence[ToolCallPart]) -> Answer:
         """Return the answer that a call of the prompt's `answer_tool` gives. Raises `ToolFailed`."""
@@ -262,13 +270,15 @@ class _Loop:
         return None
 
     def _asks(self, calls: Sequence[ToolCallPart]) -> bool:
-        return any(offer.only_asks for call in calls if (offer := self.toolbox.offers.get(call.name)))
+        return any(offer.only_asks for call in calls if (offer := self.toolbox.available_tools.get(call.name)))
 
     def _ends_turn(self, call: ToolCallPart) -> bool:
         return self.prompt.ending_tool is not None and call.name == self.prompt.ending_tool.name
 
     def _stopping_skill(self, calls: Sequence[ToolCallPart]) -> str | None:
-        invoked = (requested_skill(call, self.agent.skills) for call in calls if call.name not in self.toolbox.offers)
+        invoked = (
+            requested_skill(call, self.agent.skills) for call in calls if call.name not in self.toolbox.available_tools
+        )
         return next((skill.name for skill in invoked if skill and skill.name.lower() in self.prompt.stop_skills), None)
 
 

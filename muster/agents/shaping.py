@@ -8,7 +8,7 @@ from dataclasses import replace
 import orjson
 
 from muster.agents.window import fit
-from muster.messages import INTERRUPTED_CALL, TrimPriority, Message, Part, ToolCallPart, ToolResult
+from muster.messages import INTERRUPTED_CALL, Message, Part, ToolCallPart, ToolResult, TrimPriority
 from muster.models.config import ModelConfig
 from muster.tools.toolbox import wire_name
 

@@ -161,8 +161,10 @@ class SkillFiles:
     skills: Sequence[Skill]
     result_chars: int
 
-    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
-        return [AvailableTool(_READ_FILE, lambda arguments, *_: asyncio.to_thread(self._read, arguments), repeatable=True)]
+    async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
+        return [
+            AvailableTool(_READ_FILE, lambda arguments, *_: asyncio.to_thread(self._read, arguments), repeatable=True)
+        ]
 
     def _read(self, arguments: dict[str, Any]) -> str:
         name, written = (str(arguments.get(key) or "").strip() for key in ("name", "path"))

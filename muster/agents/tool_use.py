@@ -14,7 +14,7 @@ from muster.plain_json import as_json
 from muster.run.journal import ToolIntent
 from muster.run.turn import Turn
 from muster.run.views import ClientTool
-from muster.tools.toolbox import Dialog, InputNeeded, AvailableTool, Toolbox, ToolContext, ToolFailed, ToolOutput
+from muster.tools.toolbox import AvailableTool, Dialog, InputNeeded, Toolbox, ToolContext, ToolFailed, ToolOutput
 
 OVERTAKEN = "This call was not made: the user has added a message since. Read that, and decide again."
 _CANNOT_WAIT = (
@@ -57,7 +57,9 @@ ASKING_THE_USER = AvailableTool(
 
 def client_tool(tool: ClientTool) -> AvailableTool:
     described = Tool(tool.name, tool.description, tool.parameters)
-    return AvailableTool(described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True)
+    return AvailableTool(
+        described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True
+    )
 
 
 class ToolUse(Dialog):

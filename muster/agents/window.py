@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import orjson
 
 from muster.exceptions import ProviderError
-from muster.messages import Image, TrimPriority, Message, Part, Text, Thinking, ToolCallPart
+from muster.messages import Image, Message, Part, Text, Thinking, ToolCallPart, TrimPriority
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens
 

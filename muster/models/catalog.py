@@ -50,6 +50,8 @@ def find(model: str, provider: str | None, url: str | None) -> CatalogEntry | No
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        return CatalogEntry(*get_snapshot().find_provider_model(model, None, _LISTED_AS.get(provider or "", provider), url))
+        return CatalogEntry(
+            *get_snapshot().find_provider_model(model, None, _LISTED_AS.get(provider or "", provider), url)
+        )
     except LookupError:
         return None

@@ -12,7 +12,7 @@ from muster.messages import Reply
 from muster.models.chunks import ChunkReader
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal, timed_out, unreachable
-from muster.models.http import NetworkError, HttpResponse, Transport, read_chunk, read_up_to
+from muster.models.http import HttpResponse, NetworkError, Transport, read_chunk, read_up_to
 from muster.models.model import Listener, Request
 from muster.models.pacing import ReadThrottle
 from muster.models.request import request_body
@@ -81,7 +81,7 @@ class _Call:
             if self._accepted or abandoned:
                 self._listener.spent(usage := builder.usage())
         reply = builder.reply(usage)
-        self._tell(*builder.news(last=True))
+        self._tell(*builder.take_new_text(last=True))
         return reply
 
     async def _exchange(self, builder: ChunkReader, deadline: Deadline) -> None:
@@ -112,7 +112,7 @@ class _Call:
             try:
                 done = _assemble(frames.feed(chunk), builder)
             finally:
-                self._tell(*builder.news())
+                self._tell(*builder.take_new_text())
             if done:
                 # Reading on to the body's end lets the connection be used again.
                 deadline.set(0.1)

@@ -47,7 +47,7 @@ class ModelClient:
         """`on_failure` hears of each try that fails."""
         self.http = http
         self._on_failure = on_failure
-        self._experience: LRUCache[tuple[str, str], ModelHealth] = LRUCache(maxsize=256)
+        self._health: LRUCache[tuple[str, str], ModelHealth] = LRUCache(maxsize=256)
         self._library: Connections | None = None
 
     async def model(self, config: ModelConfig) -> Model:
@@ -55,11 +55,11 @@ class ModelClient:
         if config.is_hosted:
             await catalog.load()
         model = await self._from_library(config) if config.uses_library else ChatCompletionsModel(config, self.http)
-        return RetryingModel(_ObservedModel(model, self.experience(config), self._on_failure))
+        return RetryingModel(_ObservedModel(model, self.health(config), self._on_failure))
 
-    def experience(self, config: ModelConfig) -> ModelHealth:
-        if (known := self._experience.get(key := (config.url, config.name))) is None:
-            known = self._experience[key] = ModelHealth()
+    def health(self, config: ModelConfig) -> ModelHealth:
+        if (known := self._health.get(key := (config.url, config.name))) is None:
+            known = self._health[key] = ModelHealth()
         return known
 
     async def aclose(self) -> None:
@@ -77,7 +77,7 @@ class ModelClient:
 @dataclass(frozen=True, slots=True)
 class _ObservedModel:
     wrapped: Model
-    experience: ModelHealth
+    health: ModelHealth
     on_failure: Callable[[ModelConfig], object]
 
     @property
@@ -93,12 +93,12 @@ class _ObservedModel:
         except ProviderError as error:
             self.on_failure(self.config)
             if isinstance(error, ToolsRefused) and request.tools and not request.response_format:
-                self.experience.refuses_tools = True
+                self.health.refuses_tools = True
             elif isinstance(error, TransientError | ModelUnusable) and not isinstance(error, EmptyReply):
                 asked_for = min(error.retry_after, _MAX_DOWN_SECONDS) if isinstance(error, TransientError) else 0
-                self.experience.down_until = time.monotonic() + max(DOWN_SECONDS, asked_for)
+                self.health.down_until = time.monotonic() + max(DOWN_SECONDS, asked_for)
             raise
-        self.experience.down_until = 0
+        self.health.down_until = 0
         return reply
 
 

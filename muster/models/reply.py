@@ -54,7 +54,7 @@ class ReplyBuilder:
         self.size = 0
         """Bytes that the model has written. Keep-alives add none, so this is the measure of progress."""
 
-    def news(self, *, last: bool = False) -> tuple[str, str]:
+    def take_new_text(self, *, last: bool = False) -> tuple[str, str]:
         """The (text, reasoning) that arrived since this was last asked."""
         text, thinking = self._splitter.feed("".join(self._text[self._text_shown :]))
         reasoning = "".join(self._reasoning[self._reasoning_shown :]) + thinking

@@ -131,7 +131,7 @@ class BudgetManager:
     settle = commit
 
     async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
-        """`reserve` for calls that run in parallel. Give the result to `redeem` afterwards.
+        """`reserve` for calls that run in parallel. Give the result to `settle_claim` afterwards.
 
         Tokens are known only after a call. So while those in flight may use up what is left, this one waits for
         their real figures, and the limit is passed by one call at most. With `reserve` None the call is the one that
@@ -159,7 +159,7 @@ class BudgetManager:
             return "max_calls"
         return self._reached(Usage(), reserve)
 
-    def redeem(self, claim: Usage, spent: Usage) -> None:
+    def settle_claim(self, claim: Usage, spent: Usage) -> None:
         with self._lock:
             self._claims.remove(claim)
             try:

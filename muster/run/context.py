@@ -213,7 +213,7 @@ class RunContext:
         return math.inf if self.deadline is None else self.deadline - time.monotonic() - reserve.seconds
 
     @property
-    def has_paid(self) -> bool:
+    def has_finished_work(self) -> bool:
         """Whether some work is finished, which failing the run would waste."""
         replies = (isinstance(step, Reply) for steps in self.journal.steps.values() for step in steps.values())
         return any(isinstance(turn.end, TurnFinished) for turn in self.journal.state.turns.values()) or any(replies)
@@ -232,7 +232,7 @@ class RunContext:
                 try:
                     answer = await self._outcome(turn, handler)
                 finally:
-                    self.budget.redeem(turn.claim, turn.usage)
+                    self.budget.settle_claim(turn.claim, turn.usage)
             if isinstance(answer, Answer):
                 self.chars_left -= len(str(answer.value))
                 self._check_size()

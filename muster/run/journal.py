@@ -91,7 +91,7 @@ class MemoryJournal:
     def __init__(self, listener: Callable[[Event], object] | None = None) -> None:
         self.state = RunState()
         self.steps: Steps = defaultdict(dict)
-        self.bills: list[Usage] = []
+        self.charges: list[Usage] = []
         self.listener = listener
 
     def emit(self, event: Event) -> None:
@@ -103,7 +103,7 @@ class MemoryJournal:
         self.steps[scope][name] = step
 
     def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
-        self.bills.append(usage)
+        self.charges.append(usage)
 
     async def flush(self) -> None:
         """There is nothing to wait for."""

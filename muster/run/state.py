@@ -296,9 +296,11 @@ class RunState:
 
         latest = {turn.start.round: turn for turn in self.leads}
         for turn in self.leads:
-            number, is_overtaken = turn.start.round or 1, latest[turn.start.round] is not turn
-            if end and (is_overtaken or number not in self.plans) and isinstance(turn.end, TurnFinished):
-                cause = "overtaken" if is_overtaken else "last call" if turn.start.stop_reason else str(end.stop_reason)
+            number, missed_steering = turn.start.round or 1, latest[turn.start.round] is not turn
+            if end and (missed_steering or number not in self.plans) and isinstance(turn.end, TurnFinished):
+                cause = (
+                    "overtaken" if missed_steering else "last call" if turn.start.stop_reason else str(end.stop_reason)
+                )
                 reason = _NOT_PROPOSED.get(cause, _ended_first(end))
                 yield from (_not_run(number, *each, reason) for each in numbered(turn.end.dispatches))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from muster.cache import request_fingerprint
 from muster.context import truncate
 from muster.exceptions import ProviderError
-from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, TrimPriority, Message, Reply, ToolCallPart
+from muster.messages import INTERRUPTED_CALL, ORCHESTRATION, Message, Reply, ToolCallPart, TrimPriority
 from muster.models.config import ModelConfig
 from muster.models.failures import MAX_WAIT_SECONDS, EmptyReply, TransientError
 from muster.models.model import Listener, Request
@@ -91,7 +91,7 @@ class Turn(Listener):
         self.attempts = 0
         """How many this process has begun."""
         self.usage = Usage()
-        self.bills: list[Usage] = []
+        self.charges: list[Usage] = []
         """One for each model call that this process has made."""
         self.limit: str | None = None
         """The limit of the budget that has ended its rounds of tools."""
@@ -215,7 +215,7 @@ class Turn(Listener):
             if request.turn_id == self.id and (not of_call or f"{request.id}-".startswith(f"{of_call}-")):
                 self.run.emit(events.InputReceived(**vars(request.decided("withdraw"))))
 
-    async def hear(self, number: int, history: Sequence[Message]) -> list[Message]:
+    async def read_steering(self, number: int, history: Sequence[Message]) -> list[Message]:
         """Return what the user has added and the agent must be told before its call of that number."""
         journal, call = self.run.journal, f"{self._exchange}{number}"
         if f"model/{call}" in self.steps:
@@ -320,7 +320,7 @@ class Turn(Listener):
         closed = journal.steps[RUN].get(_retry_after_step(config)) if self.run.provider_wait else None
         if isinstance(closed, Outage) and closed.retry_at > time.time():
             waited_for = replace(self._outage_so_far(), reason=closed.reason, retry_at=closed.retry_at)
-            raise ProviderOutage(waited_for) if self.run.has_paid else ProviderError(closed.reason)
+            raise ProviderOutage(waited_for) if self.run.has_finished_work else ProviderError(closed.reason)
         if journal.durable:
             tokens = sum(estimate_tokens(message.text) for message in request.messages)
             prompt = Usage(tokens, estimated=True, model=config.name)
@@ -337,14 +337,14 @@ class Turn(Listener):
             await on_accept()
 
     def wrote(self, text: str, thinking: str) -> None:
-        self.watch.hear_token()
+        self.watch.mark_token()
         if not self.holds_text:
             self.is_half_written = True
             self.run.emit(events.TextChunk(self.id, f"{self.id}-{self._call}", text, thinking))
 
     def spent(self, usage: Usage) -> None:
         self.usage += usage
-        self.bills.append(usage)
+        self.charges.append(usage)
         self.run.journal.charge(usage)
         self._note_spending()
 
@@ -359,7 +359,7 @@ class Turn(Listener):
         earlier = self._outage_so_far()
         empty_replies = earlier.empty_replies + isinstance(error, EmptyReply)
         # An empty reply is paid for, and a model that keeps giving one is not going to recover.
-        if self.run.has_paid and empty_replies <= config.retries:
+        if self.run.has_finished_work and empty_replies <= config.retries:
             ceiling = min(max(config.backoff, 0.1) * 2 ** min(earlier.failures, 16), MAX_BACKOFF_SECONDS)
             retry_at = max(asked_for, now + random.uniform(ceiling / 2, ceiling))
             outage = Outage(str(error), retry_at, self._call, earlier.since, earlier.failures + 1, empty_replies)

@@ -13,8 +13,8 @@ from muster.strategies.strategy import (
     check_names,
     check_rounds,
     chosen,
-    statements,
     gather_in_order,
+    statements,
 )
 
 _VERDICT = "You are the judge of this debate. Weigh the statements above, and give the final answer to the question."

@@ -68,25 +68,25 @@ class Execution:
         self.trace = trace
         team = {agent.name: agent for agent in host.agents}
         self.strategy = choose(strategy, options, team, host.limits)
-        switches = validated(CommonOptions, options, StrategyError)
+        common = validated(CommonOptions, options, StrategyError)
         self.context = RunContext(
             trace.run_id if trace else secrets.token_hex(6),
             slots=asyncio.Semaphore(host.limits.team_agents),
-            timeout=switches.timeout,
-            budget=_manager(switches.budget),
+            timeout=common.timeout,
+            budget=_manager(common.budget),
             chars_left=host.limits.room_for(str(prompt)),
-            cache=(host.cache or None) if switches.cache is None else switches.cache,
+            cache=(host.cache or None) if common.cache is None else common.cache,
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
-        self.run = Run(str(prompt), team, self.context, host.limits, _policy(switches.context, host), transcript)
-        self.run.output = None if switches.output_schema is None else OutputSchema.of(switches.output_schema)
+        self.run = Run(str(prompt), team, self.context, host.limits, _policy(common.context, host), transcript)
+        self.run.output = None if common.output_schema is None else OutputSchema.of(common.output_schema)
         self.context.files = self._files = MemoryFiles(host.limits, has_artifacts=True)
-        self._given = switches.files
-        callbacks = Callbacks(switches.on_approval, switches.on_question)
+        self._given = common.files
+        callbacks = Callbacks(common.on_approval, common.on_question)
         self.context.waits_for, self.context.decide = callbacks.kinds, callbacks.decide if callbacks.kinds else None
-        self._limits = self.context.budget.limits.under(Budget(max_seconds=switches.run_timeout))
-        self._run_timeout = switches.run_timeout
-        self._has_budget = isinstance(switches.budget, BudgetManager) or self._limits != Budget()
+        self._limits = self.context.budget.limits.under(Budget(max_seconds=common.run_timeout))
+        self._run_timeout = common.run_timeout
+        self._has_budget = isinstance(common.budget, BudgetManager) or self._limits != Budget()
         if trace:
             trace.strategy, trace.spans, trace.tasks = self.strategy.name, self.context.spans, self.run.trace_tasks
 

@@ -19,7 +19,16 @@ from muster.run.events import TASK, PlanDecided, TurnFailed, TurnFinished
 from muster.run.state import numbered
 from muster.run.turn import TurnSpec
 from muster.run.views import PlannedTask, StopReason
-from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, gather_in_order
+from muster.strategies.strategy import (
+    Rounds,
+    Run,
+    Strategy,
+    Verdict,
+    check_names,
+    check_rounds,
+    chosen,
+    gather_in_order,
+)
 from muster.teams import wording
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import as_type, user_message
@@ -53,7 +62,7 @@ class Leader(Strategy):
         stop: StopReason | None = None
         for number in count(1):
             led = await _lead(run, threads, asked, number, stop)
-            while run.is_overtaken(led):
+            while run.missed_steering(led):
                 again = TeamTurn(threads.leader, "", leads=True, note=wording.OVERTAKEN)
                 led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
             stop, end = led.turn.start.stop_reason, led.turn.end

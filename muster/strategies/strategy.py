@@ -101,7 +101,7 @@ class Run:
         """Ask the whole team at once."""
         return await gather_in_order(self.ask(name, message, context, **labels) for name in self.team)
 
-    def is_overtaken(self, planned: Response) -> bool:
+    def missed_steering(self, planned: Response) -> bool:
         """Whether a leader or a supervisor must be asked again, as it wrote without the user's latest message."""
         state, start = self.context.journal.state, planned.turn.start
         if planned.error or planned.heard >= len(state.steering):

@@ -95,7 +95,7 @@ async def _plan(
     roster = "\n".join(_introduction(run.team[name]) for name in workers)
     request = f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}"
     planned = await run.ask(supervisor, request, part="plan", round=number)
-    while run.is_overtaken(planned):
+    while run.missed_steering(planned):
         planned = await run.ask(supervisor, request, part="plan", round=number)
     run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.agents.backend import Aside, Prompt
 from muster.agents.window import size_of
-from muster.messages import ORCHESTRATION, TrimPriority, Message
+from muster.messages import ORCHESTRATION, Message, TrimPriority
 from muster.run.journal import RUN
 from muster.run.turn import Answer, Turn
 from muster.teams import prompts, wording
@@ -64,7 +64,7 @@ class ThreadContext:
     history: Sequence[ThreadMessage]
     new: Sequence[ThreadMessage]
     turn: Turn
-    setting: PromptSources
+    sources: PromptSources
     leader_skill: str | None
     """Given where the agent leads."""
     _members: Sequence[Member] = field(default=(), init=False)
@@ -80,14 +80,14 @@ class ThreadContext:
 
     async def build(self, prompt: Prompt, room: int, window: int, ask: Aside) -> Prompt:
         self._window = window
-        if self.setting.members:
-            self._members = await self.setting.members()
+        if self.sources.members:
+            self._members = await self.sources.members()
         instructions = self._instructions(with_tools=True)
         *earlier, present = self._jobs
         room -= estimate_tokens(instructions) + _TOOLS_TOKENS
         recent = [*self._earlier(earlier[-1], len(earlier), is_last=True)] if earlier else []
         recent += [_PRESENT_JOB, *self._present(present)]
-        summariser = Summariser(self.setting.summaries, window, max(room, 1), ask, self.turn)
+        summariser = Summariser(self.sources.summaries, window, max(room, 1), ask, self.turn)
         summary, past = await self._past(earlier[:-1], summariser, size_of(recent))
 
         is_shortened = summary is not None or any(
@@ -109,7 +109,7 @@ class ThreadContext:
 
     @property
     def _is_specialist(self) -> bool:
-        return self.setting.leaders_thread is not None
+        return self.sources.leaders_thread is not None
 
     @property
     def _may_dispatch(self) -> bool:
@@ -117,14 +117,14 @@ class ThreadContext:
 
     @cached_property
     def _jobs(self) -> list[Job]:
-        run, specialists = self.turn.run, self.setting.specialists
+        run, specialists = self.turn.run, self.sources.specialists
         run_ids = (run.id, str(run.journal.steps[RUN].get("origin", run.id)))
         in_order = partial(with_run_last, run_ids=run_ids) if run.journal.durable else lambda thread: thread
         thread = in_order([*self.history, *self.new])
         if self._leads:
             return leaders_jobs(thread, specialists)
-        if self.setting.leaders_thread:
-            return specialists_jobs(thread, leaders_jobs(in_order(self.setting.leaders_thread), specialists))
+        if self.sources.leaders_thread:
+            return specialists_jobs(thread, leaders_jobs(in_order(self.sources.leaders_thread), specialists))
         return direct_jobs(thread)
 
     def _instructions(self, *, with_tools: bool) -> str:
@@ -136,7 +136,7 @@ class ThreadContext:
     def _standing(self) -> Iterator[Message]:
         """System messages hold in every job. Those of the leader's thread are a chat's, and bind its team too."""
         yield from (as_message(each, TrimPriority.ALWAYS) for each in _system_messages([*self.history, *self.new]))
-        for message in _system_messages(self.setting.leaders_thread or ()):
+        for message in _system_messages(self.sources.leaders_thread or ()):
             yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=TrimPriority.LAST)
 
     # Earlier jobs.
@@ -165,7 +165,13 @@ class ThreadContext:
         """An exchange without a leader stays whole, as nothing tells when its work is over."""
         if not job.led:
             for message in job.messages:
-                keep = TrimPriority.LAST if users_words_in(message) else TrimPriority.LEAST if kind_of(message) else TrimPriority.WHILE_ROOM
+                keep = (
+                    TrimPriority.LAST
+                    if users_words_in(message)
+                    else TrimPriority.LEAST
+                    if kind_of(message)
+                    else TrimPriority.WHILE_ROOM
+                )
                 yield from self._shown(message, TrimPriority.IN_PART if is_last and message is job.answer else keep)
             return
         answer_chars, result_chars = _AMPLE_CHARS if self._leads and self._window >= _AMPLE_WINDOW else _SPARE_CHARS
@@ -180,7 +186,9 @@ class ThreadContext:
     def _present(self, job: Job) -> Iterator[Message]:
         if self._is_specialist:
             # The turn itself hears the messages that steer its run.
-            for words in filter(None, (users_words_in(each) for each in job.led if kind_of(each) != MessageKind.STEERING)):
+            for words in filter(
+                None, (users_words_in(each) for each in job.led if kind_of(each) != MessageKind.STEERING)
+            ):
                 yield Message.of("user", prompts.quoted(prompts.USER, words), keep=TrimPriority.LAST)
         new = {message["id"] for message in self.new}
         called = {call["id"] for each in job.messages if each["type"] == "ai" for call in calls_of(each)}
@@ -194,7 +202,7 @@ class ThreadContext:
                 continue
             for message in group:
                 if self._leads and message["type"] == "ai":
-                    plan = plan_in(message, self.setting.specialists) or []
+                    plan = plan_in(message, self.sources.specialists) or []
                 if message["type"] == "tool" and message.get("tool_call_id") not in called:
                     # A retry has made a call of an earlier job's.
                     made = f"- {message.get('name')} => {text_of(message)}"
@@ -242,7 +250,7 @@ class ThreadContext:
         return Message.of("assistant", prompts.HANDED_OUT.format(tasks=tasks), keep=keep)
 
     def _result_to_use(self, job: Job, arguments: dict[str, Any]) -> Answer:
-        agent = specialist_named(arguments.get("agent"), self.setting.specialists)
+        agent = specialist_named(arguments.get("agent"), self.sources.specialists)
         rounds = (
             list(group) for is_reply, group in groupby(job.messages, lambda each: each["type"] == "ai") if not is_reply
         )
@@ -294,7 +302,7 @@ class ThreadContext:
     def _only_its_plan(self, message: Message) -> Message:
         """A small model writes on after its plan, and makes up the results."""
         is_text = message.role == "assistant" and not message.tool_calls
-        plan = plan_in({"type": "ai", "content": message.text}, self.setting.specialists) if is_text else None
+        plan = plan_in({"type": "ai", "content": message.text}, self.sources.specialists) if is_text else None
         return message.with_text(prompts.plan(plan)) if plan else message
 
 

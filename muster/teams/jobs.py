@@ -50,7 +50,9 @@ class Job:
 
     @property
     def reports(self) -> list[TaskReport]:
-        notices = (each for each in self.led or self.messages if kind_of(each) in (MessageKind.RESULT, MessageKind.FAILURE))
+        notices = (
+            each for each in self.led or self.messages if kind_of(each) in (MessageKind.RESULT, MessageKind.FAILURE)
+        )
         return list(map(report_in, notices))
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import orjson
 
-from muster.messages import TrimPriority, Message, Part, ProviderState, Reply, Thinking, ToolCallPart, ToolResult
+from muster.messages import Message, Part, ProviderState, Reply, Thinking, ToolCallPart, ToolResult, TrimPriority
 from muster.run.events import MessageAdded, TextChunk
 
 ThreadMessage = dict[str, Any]

@@ -67,13 +67,18 @@ class Notices:
             "specialists": (self.wording.specialists_part, self.team.threads_without(leader)),
         }
         return [
-            Notice(notice_message(f"{source}-{whose}-briefing", f"{shared}\n\n{part}", MessageKind.BRIEFING, leader), thread_ids)
+            Notice(
+                notice_message(f"{source}-{whose}-briefing", f"{shared}\n\n{part}", MessageKind.BRIEFING, leader),
+                thread_ids,
+            )
             for whose, (part, thread_ids) in parts.items()
         ]
 
     def request(self, source: str, leader: str, message: str) -> Notice:
         text = self.wording.request.format(message=message)
-        return Notice(notice_message(f"{source}-request", text, MessageKind.REQUEST, leader), self.team.threads_without(leader))
+        return Notice(
+            notice_message(f"{source}-request", text, MessageKind.REQUEST, leader), self.team.threads_without(leader)
+        )
 
     def dispatches(self, source: str, leader: str, dispatches: Sequence[Dispatch]) -> list[Notice]:
         texts = ((agent, self.wording.dispatch.format(agent=agent, task=task)) for agent, task in dispatches)
@@ -89,7 +94,9 @@ class Notices:
         answer = outcome.question or outcome.text
         text = self._result(outcome).notice.format(agent=agent, task=task, answer=answer, skill=outcome.stopped_on)
         text += self.wording.truncated if outcome.truncated else ""
-        return Notice(notice_message(f"{source}-result", text, MessageKind.RESULT, agent), self.team.threads_without(agent))
+        return Notice(
+            notice_message(f"{source}-result", text, MessageKind.RESULT, agent), self.team.threads_without(agent)
+        )
 
     def status(self, agent: str, task: str, outcome: Outcome) -> str:
         """Return the `status` in a specialist's last frame."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from muster.files.text import words_of
-from muster.messages import TrimPriority, Message, Tool
+from muster.messages import Message, Tool, TrimPriority
 from muster.teams import prompts
 from muster.teams.jobs import READ_EARLIER, Job
 from muster.teams.messages import text_of
@@ -43,7 +43,8 @@ _TOOL = Tool(
 def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int) -> list[Message]:
     """Return the user's words whole, and the start of the rest. The job's results share `result_chars`."""
     shown = [
-        Message.of("user", prompts.quoted(prompts.USER, words, number), keep=TrimPriority.LAST) for words in job.users_words
+        Message.of("user", prompts.quoted(prompts.USER, words, number), keep=TrimPriority.LAST)
+        for words in job.users_words
     ]
     reports, lines, unshown = job.reports, list[str](), list[str]()
     each = min(result_chars // (len(reports) or 1), _EXCERPT_CHARS[-1])
@@ -81,7 +82,9 @@ class Archive:
     jobs: Sequence[Job]
 
     def tool(self, page_chars: int) -> AvailableTool:
-        return AvailableTool(_TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True)
+        return AvailableTool(
+            _TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True
+        )
 
     def most_relevant(self, query: str, room: int, shown: str) -> list[str]:
         """Choose passages for a model that cannot ask for them, but for those in `shown`. `room` is in tokens."""

@@ -10,7 +10,7 @@ from typing import Protocol
 from muster.agents.backend import Aside
 from muster.agents.window import shortened
 from muster.exceptions import AgentError, ProviderError
-from muster.messages import TrimPriority, Message
+from muster.messages import Message, TrimPriority
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams import prompts
 from muster.teams.jobs import Job
@@ -119,7 +119,11 @@ class Summariser:
             step = f"summary/{len(jobs)}/{number}"
             if step not in turn.steps and (turn.limit_reached() or turn.spec.stop_reason == "budget"):
                 raise AgentError("The budget has no room for one.")
-            so_far = [Message.of("user", prompts.quoted("Your notes so far", notes), keep=TrimPriority.ALWAYS)] if notes else []
+            so_far = (
+                [Message.of("user", prompts.quoted("Your notes so far", notes), keep=TrimPriority.ALWAYS)]
+                if notes
+                else []
+            )
             write = partial(self.ask, prompts.SUMMARISE, [*so_far, *batch, request])
             notes = shortened(await turn.run.step(turn.key, step, write), most)
         return notes

@@ -96,7 +96,7 @@ class MemoryThreads:
             for thread_id in thread_ids:
                 self.threads[thread_id].inbox.append(message)
 
-    def tell_leader(self, asked: TeamTurn, end: TurnFailed, steps: Mapping[str, Step]) -> None:
+    def notify_leader(self, asked: TeamTurn, end: TurnFailed, steps: Mapping[str, Step]) -> None:
         failure = failure_message(self.notices.wording, end.turn_id, asked.agent, asked.message, end.detail, steps)
         self.post([Notice(failure, [self.leader])])
 
@@ -108,7 +108,7 @@ class MemoryThreads:
         thread.add(for_thread(*each) for each in recorded_messages(steps))
         if isinstance(end, TurnFailed):
             if not asked.leads:
-                self.tell_leader(asked, end, steps)
+                self.notify_leader(asked, end, steps)
             return
         text = plan([Dispatch(each.agent, each.task) for each in end.dispatches]) if end.dispatches else end.text
         thread.add([reply := user_message(f"{end.turn_id}-reply", text) | {"type": "ai"}])
@@ -136,18 +136,18 @@ class _MemoryTurn:
             thread.add(thread.inbox)
             thread.inbox = []
             try:
-                ending = await take_team_turn(self, self.team.notices, self.asked, turn, self.team.most_tasks)
+                turn_result = await take_team_turn(self, self.team.notices, self.asked, turn, self.team.most_tasks)
             except BaseException as stop:
                 steps = recorded_messages(turn.steps, paused=isinstance(stop, InputNeeded))
                 thread.add(for_thread(*each) for each in steps)
                 raise
-            await self.keep(ending.outcome)
-        self.team.post(ending.notices)
-        return ending.answer()
+            await self.keep(turn_result.outcome)
+        self.team.post(turn_result.notices)
+        return turn_result.answer()
 
     async def settle(self, turn: Turn) -> None:
         if isinstance(end := turn.state.end, TurnFailed) and not self.asked.leads:
-            self.team.tell_leader(self.asked, end, turn.steps)
+            self.team.notify_leader(self.asked, end, turn.steps)
 
     async def send(self, exchange: Exchange) -> Outcome:
         new = [*exchange.messages, *filter(None, [exchange.instruction])]
@@ -155,12 +155,12 @@ class _MemoryTurn:
         self.thread.add(exchange.messages)
         self.team.post(exchange.notices)
         team, agent = self.team, self.team.agents[self.asked.agent]
-        setting = PromptSources(team.summaries, team.specialists)
+        sources = PromptSources(team.summaries, team.specialists)
         if self.asked.leads:
-            setting = replace(setting, members=team.members)
-            return await answer_on_thread(agent, history, new, self.turn, setting, team.leader_skill)
-        setting = replace(setting, leaders_thread=team.threads[team.leader].messages)
-        return await answer_on_thread(agent, history, new, self.turn, setting)
+            sources = replace(sources, members=team.members)
+            return await answer_on_thread(agent, history, new, self.turn, sources, team.leader_skill)
+        sources = replace(sources, leaders_thread=team.threads[team.leader].messages)
+        return await answer_on_thread(agent, history, new, self.turn, sources)
 
     async def keep(self, outcome: Outcome) -> None:
         self.thread.add(outcome.messages)

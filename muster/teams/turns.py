@@ -15,7 +15,15 @@ from muster.run.views import PlannedTask
 from muster.teams import wording
 from muster.teams.context import PromptSources, ThreadContext
 from muster.teams.dispatch import DISPATCH_TOOL, BadDispatch, Dispatch, read_dispatches
-from muster.teams.messages import MessageKind, ThreadMessage, notice_message, for_model, for_thread, kind_of, user_message
+from muster.teams.messages import (
+    MessageKind,
+    ThreadMessage,
+    for_model,
+    for_thread,
+    kind_of,
+    notice_message,
+    user_message,
+)
 from muster.teams.notices import Notice, Notices, Outcome
 
 
@@ -77,7 +85,9 @@ class LockedThread(Protocol):
         """Store an answer before the turn's end, for the next exchange to see."""
 
 
-async def take_team_turn(thread: LockedThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int) -> TurnResult:
+async def take_team_turn(
+    thread: LockedThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int
+) -> TurnResult:
     """The notices of a leader's dispatches are left to whoever carries them out."""
     if not asked.leads:
         outcome = await _send(thread, Exchange(turn.id, [user_message(f"{turn.origin}-message", asked.message)]), turn)
@@ -122,7 +132,9 @@ def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
     Nor does one in a specialist's result that the leader has passed on.
     """
     written = () if outcome.passed_on else outcome.messages
-    spoke = (at for at, each in enumerate(written) if kind_of(each) == MessageKind.STEERING or each.get("name") == ASK_USER)
+    spoke = (
+        at for at, each in enumerate(written) if kind_of(each) == MessageKind.STEERING or each.get("name") == ASK_USER
+    )
     return written[max(spoke, default=0) :]
 
 
@@ -166,18 +178,18 @@ async def answer_on_thread(
     history: Sequence[ThreadMessage],
     new: Sequence[ThreadMessage],
     turn: Turn,
-    setting: PromptSources | None,
+    sources: PromptSources | None,
     leader_skill: str | None = None,
     stop_skills: frozenset[str] = frozenset(),
 ) -> Outcome:
     """Have `agent` answer `new` after `history`. With the text of the leader's skill, it leads.
 
-    Without a `setting`, its model is sent the thread as it is stored.
+    Without a `sources`, its model is sent the thread as it is stored.
     """
     leads = leader_skill is not None
     prompt = Prompt((), leader_skill or "", DISPATCH_TOOL if leads else None, stop_skills)
-    if setting:
-        prompt = replace(prompt, builder=ThreadContext(history, new, turn, setting, leader_skill))
+    if sources:
+        prompt = replace(prompt, builder=ThreadContext(history, new, turn, sources, leader_skill))
     else:
         prompt = replace(prompt, messages=for_model(history, new, leading=leads))
     answer = await agent.answer(prompt, turn)

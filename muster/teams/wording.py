@@ -34,7 +34,9 @@ WORDING = {
         specialists_part="你是其中一个子智能体。队友的动态仅供参考; 只做最后一条消息交给你的任务, 并直接给出结果。",
         request="总控智能体收到用户消息: {message}",
         dispatch="总控智能体给 {agent} 派活, 内容为: {task}",
-        completed=ResultWording("子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}", "子智能体{agent}完成{task}工作"),
+        completed=ResultWording(
+            "子智能体 {agent} 完成 {task} 工作, 交付内容为: {answer}", "子智能体{agent}完成{task}工作"
+        ),
         stopped=ResultWording(
             "子智能体 {agent} 的 {task} 工作已停止, 因为调用了技能 {skill}。已有内容为: {answer}",
             "子智能体{agent}的{task}工作已在技能{skill}处停止",

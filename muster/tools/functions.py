@@ -13,7 +13,7 @@ from muster.files.store import File
 from muster.messages import Tool
 from muster.plain_json import as_json, without_surrogates
 from muster.tools.schemas import portable_schema
-from muster.tools.toolbox import Dialog, AvailableTool, ToolContext, ToolFailed, ToolOutput, wire_name
+from muster.tools.toolbox import AvailableTool, Dialog, ToolContext, ToolFailed, ToolOutput, wire_name
 from muster.validation import problem_text
 
 
@@ -46,7 +46,7 @@ class FunctionTool:
         self._needs_approval = needs_approval
         self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable_schema(schema))
 
-    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
+    async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
         return [AvailableTool(self.tool, self._call, needs_approval=self._needs_approval)]
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext, _dialog: Dialog) -> str | ToolOutput:

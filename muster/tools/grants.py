@@ -30,7 +30,7 @@ class Grant:
         config = self.server.config
         return bool(config.approve) if self.names is None else any(map(config.needs_approval, self.names))
 
-    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
+    async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
         config = self.server.config
         tools = await self.server.tools(timeout)
         granted = [tool for tool in tools if self.names is None or tool.name in self.names]

@@ -12,7 +12,7 @@ from muster.tools.config import ToolServerConfig
 from muster.tools.toolbox import Dialog, ToolContext, ToolFailed, ToolOutput, unwrap_error
 
 if TYPE_CHECKING:
-    from muster.tools.connection import McpConnection, ListedTool
+    from muster.tools.connection import ListedTool, McpConnection
 
 logger = logging.getLogger(__name__)
 

@@ -97,7 +97,7 @@ class AvailableTool:
 
 @runtime_checkable
 class ToolSource(Protocol):
-    async def offers(self, timeout: float) -> Sequence[AvailableTool]:
+    async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
         """Its tools as they are now. Raises `ToolFailed` where it cannot tell."""
 
 
@@ -127,10 +127,12 @@ class Toolbox:
         if sources:
             # In the sources' order: providers charge less for a prefix that stays the same.
             for offers in await asyncio.gather(*map(toolbox._offers_of, sources)):
-                toolbox.offers.update({offer.tool.name: offer for offer in offers})
+                toolbox.available_tools.update({offer.tool.name: offer for offer in offers})
         return toolbox
 
-    async def call(self, offer: AvailableTool, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
+    async def call(
+        self, offer: AvailableTool, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
+    ) -> ToolOutput:
         """Raises `ToolFailed`. The time that the user takes over a question is not counted."""
         seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
@@ -149,7 +151,7 @@ class Toolbox:
 
     async def _offers_of(self, source: ToolSource) -> Sequence[AvailableTool]:
         try:
-            return await source.offers(self.limits.tool_seconds)
+            return await source.available_tools(self.limits.tool_seconds)
         except ToolFailed as failure:
             self.missing.append(str(failure))
             return ()

@@ -83,10 +83,10 @@ async def read_and_finish(folder, home, start, model):
     assert (waiting["status"], finished["final"], len(found["threads"])) == ("waiting", "42", 6)
     assert len(await Team(owner, finished["thread_ids"]).notices("writer", "result")) == 1
     async with open_store(settings := load_settings()) as database:
-        sealer = await SecretCipher.open(settings, database)
+        cipher = await SecretCipher.open(settings, database)
     with closing(sqlite3.connect(home / "copy/muster.db")) as db:
         [(entry,)] = db.execute("SELECT entry FROM registrations WHERE name = 'keyed'")
-    assert REGISTERED_KEY in sealer.unseal(entry)
+    assert REGISTERED_KEY in cipher.decrypt(entry)
 
     model.script(says("A verse it is"), poet=says("Blue, true"))
     run = Run(owner, waiting["run_id"], Team(owner, waiting["thread_ids"]))

@@ -36,7 +36,7 @@ from app.settings import Settings
 from muster import __version__
 
 
-def create_app(settings: Settings, blueprint: Overrides | None = None) -> FastAPI:
+def create_app(settings: Settings, overrides: Overrides | None = None) -> FastAPI:
     app = DocumentedApp(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
@@ -48,7 +48,7 @@ def create_app(settings: Settings, blueprint: Overrides | None = None) -> FastAP
         generate_unique_id_function=lambda route: route.name,
         openapi_url=None,  # `pages` serves it, and the docs.
     )
-    app.state.settings, app.state.blueprint = settings, blueprint
+    app.state.settings, app.state.overrides = settings, overrides
     app.state.bodies = BodyReader(settings)
     app.state.database = app.state.worker = None  # `run_server` sets these.
     for feature in (
@@ -68,7 +68,9 @@ def create_app(settings: Settings, blueprint: Overrides | None = None) -> FastAP
         ag_ui,
         a2a,
     ):
-        app.include_router(feature.router, responses=None if feature in (chat, a2a) else default_error_responses(ErrorBody))
+        app.include_router(
+            feature.router, responses=None if feature in (chat, a2a) else default_error_responses(ErrorBody)
+        )
     for router in (runs.pending, runs.conversations):
         app.include_router(router, responses=default_error_responses(ErrorBody))
     app.include_router(pages.docs)

@@ -10,7 +10,7 @@ from app.adapters.http import coordinator_shapes as shapes
 from app.adapters.http.errors import Json
 from app.adapters.http.json_body import InvalidJson
 from app.adapters.http.openapi import error_responses
-from app.adapters.http.routing import RequiresRole, Reader, Route, Services, while_connected
+from app.adapters.http.routing import Reader, RequiresRole, Route, Services, while_connected
 from app.auth.caller import Caller
 from app.coordination import service
 from app.errors import BadRequest, GatewayError, public_error
@@ -94,7 +94,9 @@ async def list_traces(coordination: Coordination, limit: Limit = None) -> Json:
     return Json(await coordination.traces.newest(limit_of(limit)))
 
 
-@router.get("/runs/{run_id}", response_model=shapes.Trace, responses=error_responses(404), dependencies=[_may("runs.get")])
+@router.get(
+    "/runs/{run_id}", response_model=shapes.Trace, responses=error_responses(404), dependencies=[_may("runs.get")]
+)
 async def get_trace(run_id: str, coordination: Coordination) -> Json:
     return Json(await coordination.traces.get(run_id))
 

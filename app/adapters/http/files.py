@@ -65,7 +65,8 @@ async def get_file(file_id: str, caller: User, services: Services) -> FileView:
 @router.get(
     "/{file_id}/content",
     response_class=Response,
-    responses=error_responses(404) | {200: {"description": "Its bytes.", "content": {"application/octet-stream": _BYTES}}},
+    responses=error_responses(404)
+    | {200: {"description": "Its bytes.", "content": {"application/octet-stream": _BYTES}}},
 )
 async def download_file(file_id: str, caller: User, services: Services) -> Response:
     """Its bytes, always as a download."""

@@ -56,7 +56,7 @@ class RunFollower:
         self.outcome = self.outcome or await self.runs.get(self.caller, self.run_id)
 
     @asynccontextmanager
-    async def attended(self) -> AsyncIterator[None]:
+    async def cancel_on_disconnect(self) -> AsyncIterator[None]:
         """Leaving this cancels a run that has no `outcome`, as its client cannot come back for it."""
         try:
             yield
@@ -76,12 +76,12 @@ class RunFollower:
 class CancelOnDisconnectStream(FrameStream):
     """A client that leaves it cancels the run."""
 
-    def __init__(self, following: RunFollower, frames: AsyncGenerator[bytes]) -> None:
-        self._following = following
-        super().__init__(frames, following.runs.limits)
+    def __init__(self, follower: RunFollower, frames: AsyncGenerator[bytes]) -> None:
+        self._follower = follower
+        super().__init__(frames, follower.runs.limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._following.attended():
+        async with self._follower.cancel_on_disconnect():
             await super().__call__(scope, receive, send)
 
 

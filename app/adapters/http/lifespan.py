@@ -28,16 +28,16 @@ _REPORT_SECONDS = 1
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
-    async with open_services(app.state.settings, app.state.blueprint, database=app.state.database) as services:
+    async with open_services(app.state.settings, app.state.overrides, database=app.state.database) as services:
         worker: Worker | None = app.state.worker
         if not (services.settings.auth.tokens or services.settings.auth.users) and (not worker or worker.is_first):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
             _follow_signals(services)
-        if not await services.sealer.matches(services.database):
+        if not await services.cipher.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
         async with (
-            every(services.upkeep.pause, services.upkeep.expire),
+            every(services.retention.pause, services.retention.expire),
             every(0, metrics.measure_lag),
             _reporting(worker, services) if worker else nullcontext(),
         ):

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 from starlette.requests import HTTPConnection
 
 from app import services as wiring
-from app.adapters.http.errors import error_response, clear_tracebacks
+from app.adapters.http.errors import clear_tracebacks, error_response
 from app.adapters.http.json_body import BodyReader
 from app.auth.caller import Caller
 from app.errors import BadRequest, Unauthorized

@@ -94,13 +94,13 @@ async def follow_run(
 ) -> Response:
     """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
     batches = await services.runs.follow(caller, run_id, last_event_id or 0)
-    return FrameStream(_frames(services.runs.worker.readers, run_id, batches), services.settings.limits)
+    return FrameStream(_frames(services.runs.worker.broker, run_id, batches), services.settings.limits)
 
 
 @router.post("/{run_id}/plan", responses=error_responses(404, 409, 429))
 async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
     """Approve the plan that the run waits with, as it is or edited, or reject it."""
-    return await services.people.decide_plan(caller, run_id, body)
+    return await services.human_input.decide_plan(caller, run_id, body)
 
 
 @router.post("/{run_id}/pending/{pending_id}", responses=error_responses(404, 409, 429))
@@ -108,13 +108,13 @@ async def decide_pending(
     run_id: str, pending_id: str, body: PendingDecision, caller: User, services: Services
 ) -> RunDecided:
     """Approve, edit or reject a tool call or a plan, or answer a question. An entry is decided once."""
-    return await services.people.decide(caller, run_id, pending_id, body)
+    return await services.human_input.decide(caller, run_id, pending_id, body)
 
 
 @router.post("/{run_id}/messages", status_code=202, responses=error_responses(404, 409))
 async def steer_run(run_id: str, body: SteeringRequest, caller: User, services: Services) -> Steering:
     """Add a message for every agent. Tool calls that were written without it, and have not started, are dropped."""
-    return await services.people.steer(caller, run_id, body.message)
+    return await services.human_input.steer(caller, run_id, body.message)
 
 
 @router.post("/{run_id}/cancel", responses=error_responses(404))
@@ -139,7 +139,7 @@ async def delete_run(run_id: str, caller: User, services: Services) -> None:
 @pending.get("")
 async def list_pending(caller: User, services: Services, limit: _Limit = 100, cursor: Cursor = None) -> PendingPage:
     """What you may decide, oldest first: on your own runs, and on others' where it needs your role."""
-    return await services.people.pending(caller, cursor, limit)
+    return await services.human_input.pending(caller, cursor, limit)
 
 
 @conversations.get("")
@@ -162,7 +162,7 @@ async def delete_conversation(conversation_id: str, caller: User, services: Serv
 
 
 async def _frames(
-    readers: EventBroker, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
+    broker: EventBroker, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
 ) -> AsyncGenerator[bytes]:
     """Short events share a send. A long one goes out piece by piece, so that no reader has a copy of it."""
     is_mid_frame = False
@@ -172,7 +172,7 @@ async def _frames(
                 unsent = "" if events else HEARTBEAT.decode()
                 for event in events:
                     unsent += f"id: {event.id}\nevent: {event.type}\ndata: "
-                    async for piece in readers.pieces(run_id, event):
+                    async for piece in broker.pieces(run_id, event):
                         for at in range(0, len(piece), _SEND_CHARS):
                             if len(unsent := unsent + piece[at : at + _SEND_CHARS]) >= _SEND_CHARS:
                                 is_mid_frame = True

@@ -32,7 +32,7 @@ _IDLE_SECONDS = 75
 
 
 def run_server(
-    settings: Settings, host: str, port: int, blueprint: Overrides | None = None, *, worker: Worker | None = None
+    settings: Settings, host: str, port: int, overrides: Overrides | None = None, *, worker: Worker | None = None
 ) -> None:
     """Blocks until a signal stops it. A `worker` has set up its log already, and does not listen itself."""
     if not worker:
@@ -41,7 +41,7 @@ def run_server(
         settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"passwordless_login": True})})
     _allow_many_sockets()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    app = create_app(settings, blueprint)
+    app = create_app(settings, overrides)
     app.state.worker, config = worker, server_config(app, host, port)
     server = WorkerServer(config, worker.channel) if worker else HttpServer(config)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
@@ -76,12 +76,12 @@ def _allow_many_sockets() -> None:
 
 async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
     """The files are opened here, where a failure is one line. Inside the app's start-up it would be a stack trace."""
-    settings, blueprint = app.state.settings, app.state.blueprint or Overrides()
+    settings, overrides = app.state.settings, app.state.overrides or Overrides()
     async with open_store(settings) as database:
         await SecretCipher.open(settings, database)
-        if blueprint.history is None:
-            blueprint = replace(blueprint, history=await asyncio.to_thread(open_history, settings))
-        app.state.database, app.state.blueprint = database, blueprint
+        if overrides.history is None:
+            overrides = replace(overrides, history=await asyncio.to_thread(open_history, settings))
+        app.state.database, app.state.overrides = database, overrides
         export_spans()
         # uvicorn raises the signal again once it has stopped, and a stop that was asked for should exit with 0.
         if threading.current_thread() is threading.main_thread():

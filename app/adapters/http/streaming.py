@@ -74,9 +74,11 @@ class TurnStream(FrameStream):
         self._heartbeat_seconds = limits.heartbeat_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        order, prefix = self._turn.order, public_path(scope)
-        ids.add(turn=order.id)
-        self.headers["Content-Location"] = f"{prefix}/api/threads/{quote(order.thread_id, safe='')}/runs/{order.id}"
+        requested, prefix = self._turn.requested, public_path(scope)
+        ids.add(turn=requested.id)
+        self.headers["Content-Location"] = (
+            f"{prefix}/api/threads/{quote(requested.thread_id, safe='')}/runs/{requested.id}"
+        )
         self._beat_later()
         try:
             await super().__call__(scope, receive, send)

@@ -55,12 +55,14 @@ async def list_teams(caller: Reader, services: Services) -> TeamList:
 @router.post("/init")
 async def init_team(body: InitRequest, caller: User, services: Services) -> InitResponse:
     """Create a leader if need be, and a briefed thread for it and for each specialist."""
-    team = await services.assembly.assemble(caller, body.agent_names, body.main_agent_name, body.model or None)
+    team = await services.team_builder.assemble(caller, body.agent_names, body.main_agent_name, body.model or None)
     return InitResponse(main_agent_name=name_key(body.main_agent_name), thread_ids=dict(team.threads))
 
 
 @router.post(
-    "/run/stream", response_class=Response, responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+    "/run/stream",
+    response_class=Response,
+    responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames."),
 )
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
     """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""

@@ -88,7 +88,9 @@ class ThreadRunView(View):
 
 
 @router.post(
-    "/stream", response_class=Response, responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+    "/stream",
+    response_class=Response,
+    responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames."),
 )
 async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User, services: Services) -> Response:
     """One plain turn: no notices, and no closing `status` frame."""
@@ -108,7 +110,9 @@ async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Se
         assistant_id=row.agent,
         status=_STATUSES[row.state],
         outcome=row.outcome,
-        partial_text=(row.progress or {}).get("text") if row.state in (TurnStatus.FAILED, TurnStatus.CANCELLED) else None,
+        partial_text=(row.progress or {}).get("text")
+        if row.state in (TurnStatus.FAILED, TurnStatus.CANCELLED)
+        else None,
         created_at=timestamp(row.created_at),
         updated_at=timestamp(row.ended_at or row.seen_at),
         total_input_tokens=usage.prompt_tokens,

@@ -63,11 +63,11 @@ class _Child:
         self.channel = channel
         self.is_ready = False
 
-    async def start(self, orders: WorkerConfig) -> None:
+    async def start(self, worker_config: WorkerConfig) -> None:
         """Return once it takes connections. Raises `NotStarted`."""
         loop, said = asyncio.get_running_loop(), b""
         with suppress(ConnectionError):
-            await loop.sock_sendall(self.channel, pickle.dumps(orders))
+            await loop.sock_sendall(self.channel, pickle.dumps(worker_config))
         with suppress(ConnectionError):
             said = await loop.sock_recv(self.channel, _CAUSE_BYTES)
         if not said.startswith(READY):
@@ -93,8 +93,8 @@ class _Child:
 
 
 class _Supervisor:
-    def __init__(self, orders: WorkerConfig, folder: Path) -> None:
-        self._orders = orders
+    def __init__(self, worker_config: WorkerConfig, folder: Path) -> None:
+        self._worker_config = worker_config
         self._folder = folder
         self._children = set[_Child]()
         self._serving = deque[_Child]()
@@ -123,18 +123,18 @@ class _Supervisor:
         self._stopping.set()
 
     async def _serve(self, count: int) -> None:
-        async with _listening(self._orders.host, self._orders.port) as listeners:
+        async with _listening(self._worker_config.host, self._worker_config.port) as listeners:
             # All import at once. Then the first starts alone, and makes the schema, the key and the first token.
             children = [await self._spawn(number) for number in range(1, count + 1)]
             for child in children:
-                await child.start(replace(self._orders, is_first=child is children[0]))
+                await child.start(replace(self._worker_config, is_first=child is children[0]))
             self._serving.extend(children)
             async with asyncio.TaskGroup() as tasks:
                 for number, child in enumerate(children, 1):
                     tasks.create_task(self._keep_filled(number, child))
                 for listener in listeners:
                     tasks.create_task(self._hand_out(listener))
-                host, port = self._orders.host, listeners[0].getsockname()[1]
+                host, port = self._worker_config.host, listeners[0].getsockname()[1]
                 address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
                 logger.info("%d workers running on http://%s (Press CTRL+C to quit)", count, address)
 
@@ -171,7 +171,7 @@ class _Supervisor:
         """Start it if it is new, wait for it to end, and return what happened as the rest of a sentence."""
         try:
             if not child.is_ready:
-                await child.start(self._orders)
+                await child.start(self._worker_config)
                 self._serving.append(child)
                 logger.info("Worker %d is back.", number)
             fault = f"{await child.ending()}."
@@ -208,7 +208,7 @@ class _Supervisor:
         for child in self._children:
             child.send(signal.SIGTERM)
             child.channel.close()  # This also reaches one that is just changing its signal handlers.
-        seconds = self._orders.settings.limits.shutdown_grace_seconds + _MAX_EXIT_SECONDS
+        seconds = self._worker_config.settings.limits.shutdown_grace_seconds + _MAX_EXIT_SECONDS
         asyncio.get_running_loop().call_later(seconds, self._kill_all)
         for child in self._children:
             await child.ending()

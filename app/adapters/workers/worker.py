@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.adapters.loading import collector_paused
-from app.adapters.workers.protocol import LOG_LOCK, WorkerConfig, Worker
+from app.adapters.workers.protocol import LOG_LOCK, Worker, WorkerConfig
 from muster.exceptions import DSMAError
 
 
@@ -27,11 +27,16 @@ def main(number: str, descriptor: str, shared: str) -> None:
             from app.adapters.http.server import run_server
             from app.adapters.logs import log_as_server
 
-        if not (orders := _read_orders(channel)):
+        if not (worker_config := _read_worker_config(channel)):
             is_abandoned = True
             return
-        log_as_server(orders.settings.logging, number, folder / LOG_LOCK)
-        run_server(orders.settings, orders.host, orders.port, worker=Worker(channel, metrics, orders.is_first))
+        log_as_server(worker_config.settings.logging, number, folder / LOG_LOCK)
+        run_server(
+            worker_config.settings,
+            worker_config.host,
+            worker_config.port,
+            worker=Worker(channel, metrics, worker_config.is_first),
+        )
     except (DSMAError, OSError) as error:
         with suppress(OSError):
             channel.sendall(str(error).encode(errors="backslashreplace"))
@@ -41,9 +46,9 @@ def main(number: str, descriptor: str, shared: str) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read_orders(channel: socket.socket) -> WorkerConfig | None:
+def _read_worker_config(channel: socket.socket) -> WorkerConfig | None:
     """None where the supervisor has gone."""
     with channel.makefile("rb") as stream, suppress(EOFError, ConnectionError, pickle.UnpicklingError):
-        orders: WorkerConfig = pickle.load(stream)
-        return orders
+        worker_config: WorkerConfig = pickle.load(stream)
+        return worker_config
     return None

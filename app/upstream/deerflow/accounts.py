@@ -24,7 +24,7 @@ class OwnAccount:
     async def headers(self) -> Mapping[str, str]:
         return self.credentials.headers(self.token)
 
-    def turned_away(self, headers: Mapping[str, str]) -> None:
+    def on_unauthorized(self, headers: Mapping[str, str]) -> None:
         self.forget(self.token)
         raise Unauthorized("This token is not valid here, or has expired. Log in again.")
 
@@ -45,7 +45,7 @@ class ServiceAccount:
             await self.log_in()
         return self._credentials.headers(self._token)
 
-    def turned_away(self, headers: Mapping[str, str]) -> None:
+    def on_unauthorized(self, headers: Mapping[str, str]) -> None:
         if not self.username:
             raise NoServiceLogin(
                 "DeerFlow wants a login, and Muster has no service account. "

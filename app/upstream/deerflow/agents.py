@@ -31,7 +31,7 @@ class _Agent(BaseModel):
     """None means all."""
     soul: str | None = None
 
-    def resident(self) -> RemoteAgent:
+    def remote_agent(self) -> RemoteAgent:
         name = name_key(self.name)
         profile = AgentProfile(name, self.description, self.model, self.skills or (), self.soul or "")
         return RemoteAgent(profile, name, self.model_dump())
@@ -71,13 +71,13 @@ class DeerFlowAgents:
             agents = (await self.api.call(_Agents, "GET", ["agents"])).agents
         else:
             agents = list(filter(None, await gather_or_cancel(map(self._get, filter(can_name_agent, names)))))
-        return {name_key(agent.name): agent.resident() for agent in agents if can_name_agent(name_key(agent.name))}
+        return {name_key(agent.name): agent.remote_agent() for agent in agents if can_name_agent(name_key(agent.name))}
 
     async def create(self, profile: AgentProfile) -> AgentProfile:
         return await self._create(profile.name, self._fields(profile) | {"model": profile.model})
 
     async def change(self, name: str, changes: Mapping[str, Any]) -> AgentProfile:
-        return (await self.api.call(_Agent, "PUT", ["agents", name], changes)).resident().profile
+        return (await self.api.call(_Agent, "PUT", ["agents", name], changes)).remote_agent().profile
 
     async def delete(self, name: str) -> None:
         try:
@@ -113,7 +113,7 @@ class DeerFlowAgents:
 
     async def _create(self, name: str, fields: Mapping[str, Any]) -> AgentProfile:
         try:
-            return (await self.api.call(_Agent, "POST", ["agents"], {"name": name, **fields})).resident().profile
+            return (await self.api.call(_Agent, "POST", ["agents"], {"name": name, **fields})).remote_agent().profile
         except Refusal as refused:
             if refused.code == 409:
                 raise AgentExists(name) from None

@@ -26,7 +26,7 @@ class _LoginReply(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    link: ServerConnection
+    connection: ServerConnection
     as_bearer: bool
     """For the forks that take a bearer token. DeerFlow itself ignores one, and reads a cookie."""
 
@@ -42,18 +42,18 @@ class Credentials:
         given = {"username": username} | ({"password": password} if password else {})
         route, body = ("username", {"json": given}) if self.as_bearer else ("local", {"data": given})
         try:
-            async with await self.link.send(
+            async with await self.connection.send(
                 "POST", ["v1", "auth", "login", route], self.headers(None), **body
             ) as response:
-                reply = await self.link.read(response, _LoginReply)
+                reply = await self.connection.read(response, _LoginReply)
         except Refusal as refused:
             if refused.code == 429:
                 raise LockedOut(LOCKOUT_SECONDS) from None
             if refused.code in (400, 401, 422):
                 raise WrongPassword from None
             # Its words may quote the password.
-            raise Refusal(self.link.name, refused.code, "it takes no such login. Check upstream.auth") from None
+            raise Refusal(self.connection.name, refused.code, "it takes no such login. Check upstream.auth") from None
         cookie = response.cookies.get("access_token")
         if ANY_TOKEN.fullmatch(token := reply.access_token or (cookie.value if cookie else "")):
             return Login(token, reply.expires_in)
-        raise Unreachable(self.link.name, "accepted the login, and sent no token that fits into a header")
+        raise Unreachable(self.connection.name, "accepted the login, and sent no token that fits into a header")

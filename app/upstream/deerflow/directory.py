@@ -62,7 +62,7 @@ class DeerFlowDirectory:
         if not (ANY_TOKEN if self._credentials.as_bearer else _JWT).fullmatch(bearer):
             raise InvalidToken
         if (user := self._users.get(_digest(bearer))) is None:
-            me = await Api(self._credentials.link, self.account(bearer)).call(_User, "GET", _ME)
+            me = await Api(self._credentials.connection, self.account(bearer)).call(_User, "GET", _ME)
             if await self._lets_anyone_in():
                 raise Unauthorized("DeerFlow runs without logins, so only Muster's own tokens count. Use one of those.")
             user = self._users[_digest(bearer)] = str(me.id)
@@ -81,7 +81,7 @@ class DeerFlowDirectory:
 
     async def _lets_anyone_in(self) -> bool:
         try:
-            async with await self._credentials.link.send("GET", _ME, {}):
+            async with await self._credentials.connection.send("GET", _ME, {}):
                 return True
         except Refusal as refused:
             if refused.code not in (401, 403):

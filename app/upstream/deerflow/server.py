@@ -7,7 +7,7 @@ from typing import Any
 from app.upstream.deerflow import reading, sandbox
 from app.upstream.protocol import TurnInput
 from app.upstream.remote.residents import RemoteAgent
-from app.upstream.remote.server import RemoteServer, RemoteThreadState, EarlyStop, RemoteVerdict
+from app.upstream.remote.server import EarlyStop, RemoteServer, RemoteThreadState, RemoteVerdict
 from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, text_of
 
@@ -26,12 +26,12 @@ class DeerFlowServer(RemoteServer):
 
     async def append(self, thread_id: str, messages: Sequence[ThreadMessage]) -> bool:
         before = await self.state(thread_id)
-        if not (new := self.lacking(before, messages)):
+        if not (new := self.missing_messages(before, messages)):
             return True
         whole = [*before.raw_messages, *(new if _has_run(before) else map(_held_in_place, new))]
         await self.api.do("POST", ["threads", thread_id, "state"], {"values": {"messages": whole}})
         # The May version on PostgreSQL or in memory echoes a write that it has not stored.
-        return not self.lacking(await self.state(thread_id), new)
+        return not self.missing_messages(await self.state(thread_id), new)
 
     def run_body(
         self, turn: TurnInput, agent: RemoteAgent, messages: Sequence[ThreadMessage], before: RemoteThreadState
@@ -53,7 +53,9 @@ class DeerFlowServer(RemoteServer):
         marks = await sandbox.upload_new(self.api, given.thread_id, turn, self.messages(before))
         return [*earlier, last | {"additional_kwargs": last.get("additional_kwargs", {}) | marks}]
 
-    async def collect_files(self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState) -> None:
+    async def collect_files(
+        self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState
+    ) -> None:
         await sandbox.download_presented(self.api, given, turn, self.written(before, after), after)
 
     def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
@@ -66,9 +68,11 @@ class DeerFlowServer(RemoteServer):
     def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
         return reading.stop_in(turn, written)
 
-    def lacking(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+    def missing_messages(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
         """A client may write back what it saw in a `values` frame."""
-        return super().lacking(state, [_as_written(message) for message in messages if not _is_date_note(message)])
+        return super().missing_messages(
+            state, [_as_written(message) for message in messages if not _is_date_note(message)]
+        )
 
     def messages(self, state: RemoteThreadState) -> list[ThreadMessage]:
         return [_as_written(message) for message in super().messages(state) if not _is_date_note(message)]

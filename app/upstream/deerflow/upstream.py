@@ -39,12 +39,12 @@ class DeerFlowUpstream(RemoteUpstream):
         self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
     ) -> None:
         root = _API_SUFFIX.sub("", str(settings.upstream.url), count=1)
-        self._link = ServerConnection("DeerFlow", f"{root}/api", session, settings.limits)
-        credentials = Credentials(self._link, as_bearer=settings.upstream.auth == "bearer")
+        self._connection = ServerConnection("DeerFlow", f"{root}/api", session, settings.limits)
+        credentials = Credentials(self._connection, as_bearer=settings.upstream.auth == "bearer")
         self._settings = settings
         self._service = ServiceAccount(credentials, settings.upstream)
         self.directory: DeerFlowDirectory = DeerFlowDirectory(credentials, self._service, settings.upstream.login_role)
-        self._root = replace(self._link, url=root)
+        self._root = replace(self._connection, url=root)
         catalog = DeerFlowCatalog(settings, agents, self._agents)
         super().__init__(settings, database, catalog, lambda token: DeerFlowServer(self._api(token)))
 
@@ -90,7 +90,7 @@ class DeerFlowUpstream(RemoteUpstream):
         )
 
     def _api(self, token: str | None) -> Api:
-        return Api(self._link, self.directory.account(token) if token else self._service)
+        return Api(self._connection, self.directory.account(token) if token else self._service)
 
     def _agents(self, token: str | None) -> DeerFlowAgents:
         return DeerFlowAgents(self._api(token), self._settings.skills[ORCHESTRATION])

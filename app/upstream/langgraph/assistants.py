@@ -44,13 +44,13 @@ class Assistants:
             return {}
         # The search is for a part of the name, in any case.
         wanted = {"name": next(iter(names))} if names and len(names) == 1 else {}
-        listed = paginate(self.api.link.name, partial(self._page, wanted))
+        listed = paginate(self.api.connection.name, partial(self._page, wanted))
         outside = [assistant async for assistant in listed if self._is_outside(assistant)]
         found: dict[str, RemoteAgent] = {}
         for assistant in sorted(outside, key=lambda each: each.created_at):
             name = name_key(assistant.name or "")
             if name and (names is None or name in names):
-                found.setdefault(name, self._resident(name, assistant))
+                found.setdefault(name, self._remote_agent(name, assistant))
         return found
 
     async def has_our_graph(self) -> bool:
@@ -100,7 +100,7 @@ class Assistants:
         metadata, graph = assistant.metadata or {}, self.settings.upstream.graph
         return _MIRROR_OF not in metadata and not assistant.graph_id == assistant.name == graph
 
-    def _resident(self, name: str, assistant: _Assistant) -> RemoteAgent:
+    def _remote_agent(self, name: str, assistant: _Assistant) -> RemoteAgent:
         """Another graph's context is its own business, and may hold keys."""
         context = GraphContext()
         if assistant.graph_id == self.settings.upstream.graph:

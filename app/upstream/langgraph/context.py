@@ -8,7 +8,7 @@ STOPPED_ON = "stopped_on"
 """The key in the last message's `response_metadata` for the skill that ended the turn."""
 
 
-class GraphContext(BaseModel):
+class GraphContext(BaseModel, title="Context"):
     """An assistant's context, under the run's. It names models, skills and tools of the graph's config."""
 
     name: str = "assistant"

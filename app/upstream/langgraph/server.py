@@ -38,7 +38,7 @@ class LangGraphServer(RemoteServer):
     async def append(self, thread_id: str, messages: Sequence[ThreadMessage]) -> bool:
         before = await self.state(thread_id)
         # The usual reducer would overwrite a message that is there, and another would double it.
-        if not (new := self.lacking(before, messages)):
+        if not (new := self.missing_messages(before, messages)):
             return True
         if self.awaits_answer(before):
             return False
@@ -78,7 +78,7 @@ class LangGraphServer(RemoteServer):
             text = "\n\n".join(each.text for each in await shown_files(turn, {name: file}, room))
             room -= len(text.encode())
             shown.append(notice_message(f"file-{file.id}", text, MessageKind.FILE, "user"))
-        return messages if self.awaits_answer(before) else [*self.lacking(before, shown), *messages]
+        return messages if self.awaits_answer(before) else [*self.missing_messages(before, shown), *messages]
 
     def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
         asked = [value if isinstance(value, str) else to_json(value).decode() for value in _interrupts(after)]

@@ -29,7 +29,7 @@ class _ConfiguredAccount:
         headers = {"x-api-key": key.get_secret_value()} if key else {}
         return headers | ({"authorization": f"Bearer {token.get_secret_value()}"} if token else {})
 
-    def turned_away(self, headers: Mapping[str, str]) -> None:
+    def on_unauthorized(self, headers: Mapping[str, str]) -> None:
         raise UpstreamError(
             "The LangGraph server refused Muster's credentials. Check upstream.api_key and upstream.token.",
             phrase="upstream login failed",
@@ -40,8 +40,10 @@ class LangGraphUpstream(RemoteUpstream):
     def __init__(
         self, settings: Settings, database: Database, agents: AgentResolver, session: aiohttp.ClientSession
     ) -> None:
-        link = ServerConnection("The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits)
-        self._api = Api(link, _ConfiguredAccount(settings.upstream))
+        connection = ServerConnection(
+            "The LangGraph server", str(settings.upstream.url).rstrip("/"), session, settings.limits
+        )
+        self._api = Api(connection, _ConfiguredAccount(settings.upstream))
         self._graph = settings.upstream.graph
         self._assistants = Assistants(self._api, settings)
         server = LangGraphServer(self._api, self._graph)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from app.observing import metrics
 from app.upstream.remote.failures import Refusal, Unreachable, form_of
-from app.upstream.remote.link import ServerConnection, Path
+from app.upstream.remote.link import Path, ServerConnection
 from muster import sse
 from muster.deadline import deadline_in
 from muster.files.store import File
@@ -32,7 +32,7 @@ class Stream(NamedTuple):
 class Account(Protocol):
     async def headers(self) -> Mapping[str, str]: ...
 
-    def turned_away(self, headers: Mapping[str, str]) -> None:
+    def on_unauthorized(self, headers: Mapping[str, str]) -> None:
         """These met a 401. Raises the reason, unless fresh ones are worth a try."""
 
 
@@ -40,12 +40,12 @@ class Account(Protocol):
 class Api:
     """A server as one account sees it. Credentials go on each request, and never on the shared client."""
 
-    link: ServerConnection
+    connection: ServerConnection
     account: Account
 
     async def call(self, shape: type[T], method: str, path: Path, body: object = None, **query: object) -> T:
         async with await self._send(method, path, body, {}, query) as response:
-            return await self.link.read(response, shape)
+            return await self.connection.read(response, shape)
 
     async def do(self, method: str, path: Path, body: object = None, **query: object) -> None:
         """A call of which only the success matters."""
@@ -70,13 +70,13 @@ class Api:
             return {"data": data}
 
         async with await self._logged_in("POST", path, {}, form) as response:
-            return await self.link.read(response, shape)
+            return await self.connection.read(response, shape)
 
     async def download(self, path: Path, file_path: str, most: int) -> bytes:
         """Return the file at `file_path` below `path`. One of over `most` bytes is cut just past that."""
         async with await self._logged_in("GET", path, {}, dict, file_path) as response:
-            with self.link.translating():
-                async with asyncio.timeout(self.link.limits.upstream_seconds):
+            with self.connection.translating():
+                async with asyncio.timeout(self.connection.limits.upstream_seconds):
                     return await read_up_to(response, most)
 
     @asynccontextmanager
@@ -89,16 +89,18 @@ class Api:
         async with await self._send(method, path, body, headers, {}) as response:
             if response.content_type != "text/event-stream":
                 metrics.upstream_errors.labels("garbled").inc()
-                raise Unreachable(self.link.name, f"answered {form_of(await self.link.body(response))}, not in SSE")
+                raise Unreachable(
+                    self.connection.name, f"answered {form_of(await self.connection.body(response))}, not in SSE"
+                )
 
             async def batches() -> AsyncIterator[list[bytes]]:
-                reader = sse.FrameReader(self.link.limits.upstream_reply_bytes)
-                silence.set(self.link.limits.upstream_seconds)
+                reader = sse.FrameReader(self.connection.limits.upstream_reply_bytes)
+                silence.set(self.connection.limits.upstream_seconds)
                 async for chunk in response.content.iter_any():
                     yield reader.feed(chunk)
-                    silence.set(self.link.limits.upstream_seconds)
+                    silence.set(self.connection.limits.upstream_seconds)
 
-            with self.link.translating():
+            with self.connection.translating():
                 async with deadline_in(math.inf) as silence:
                     yield Stream(response.headers.get("content-location", ""), batches())
 
@@ -121,9 +123,11 @@ class Api:
         """`parts` is called for each try, as a form can be sent only once."""
         credentials = await self.account.headers()
         try:
-            return await self.link.send(method, path, {**headers, **credentials}, file_path, **parts())
+            return await self.connection.send(method, path, {**headers, **credentials}, file_path, **parts())
         except Refusal as refused:
             if refused.code != 401:
                 raise
-        self.account.turned_away(credentials)
-        return await self.link.send(method, path, {**headers, **await self.account.headers()}, file_path, **parts())
+        self.account.on_unauthorized(credentials)
+        return await self.connection.send(
+            method, path, {**headers, **await self.account.headers()}, file_path, **parts()
+        )

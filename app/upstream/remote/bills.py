@@ -26,7 +26,9 @@ class _About(BaseModel):
     """It becomes a key in the database."""
 
 
-def charges_in(written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]) -> Iterator[Usage]:
+def charges_in(
+    written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]
+) -> Iterator[Usage]:
     """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
     for message in (each for each in written if each["type"] == "ai"):
         counted, about = _Counted(), _About()

@@ -19,11 +19,13 @@ from app.upstream.remote.residents import RemoteAgent, RemoteAgents
 class RemoteCatalog:
     """An agent made on the server takes the place of a configured one of its name, and never of a created one."""
 
-    def __init__(self, settings: Settings, agents: AgentResolver, residents: Callable[[str | None], RemoteAgents]) -> None:
+    def __init__(
+        self, settings: Settings, agents: AgentResolver, remote_agents: Callable[[str | None], RemoteAgents]
+    ) -> None:
         self._default_model = settings.default_model
         self._resolver = agents
-        self._roster = agents.roster
-        self._residents = residents
+        self._registry = agents.registry
+        self._remote_agents = remote_agents
         self._mirroring: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
@@ -34,11 +36,11 @@ class RemoteCatalog:
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
         await self._check_new(caller, profile)
-        await self._roster.create(caller, profile)
+        await self._registry.create(caller, profile)
         try:
             await self._mirror(caller, RemoteAgent(profile))
         except UpstreamError:
-            await self._roster.delete(caller, profile.name)
+            await self._registry.delete(caller, profile.name)
             raise
         return profile
 
@@ -46,18 +48,18 @@ class RemoteCatalog:
         """Its mirror follows at its next turn."""
         await self._changeable(caller, name)
         await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
-        return await self._roster.change(caller, name, changes)
+        return await self._registry.change(caller, name, changes)
 
     async def delete_agent(self, caller: Caller, name: str) -> None:
         profile = await self._changeable(caller, name)
-        await self._residents(caller.upstream_token).remove_mirror(self._mirror_owner(caller, profile), name)
-        await self._roster.delete(caller, name)
+        await self._remote_agents(caller.upstream_token).remove_mirror(self._mirror_owner(caller, profile), name)
+        await self._registry.delete(caller, name)
 
     async def models(self, caller: Caller) -> Mapping[str, str]:
-        return await self._residents(caller.upstream_token).models()
+        return await self._remote_agents(caller.upstream_token).models()
 
     async def skills(self, caller: Caller) -> Mapping[str, str]:
-        return await self._residents(caller.upstream_token).skills()
+        return await self._remote_agents(caller.upstream_token).skills()
 
     async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[RemoteAgent, str | None]:
         """The agent, ready to run under the caller's account, and its model. None leaves that to the server."""
@@ -77,14 +79,14 @@ class RemoteCatalog:
         return found | {name: RemoteAgent(profile) for name, profile in registered.items() if profile.model_backed}
 
     async def _visible(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
-        kept = await self._roster.find(caller, names)
+        kept = await self._registry.find(caller, names)
         found = {name: RemoteAgent(profile) for name, profile in kept.items() if profile.model_backed}
-        created = kept.keys() - self._roster.configured.keys()
+        created = kept.keys() - self._registry.configured.keys()
         outside = await self._made_outside(caller, names and [name for name in names if name not in created])
         return found | {name: agent for name, agent in outside.items() if name not in created}
 
     async def _made_outside(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:
-        found = await self._residents(None).find(names)
+        found = await self._remote_agents(None).find(names)
         return {name: replace(each, profile=replace(each.profile, shared=True)) for name, each in found.items()}
 
     async def _check_new(self, caller: Caller, profile: AgentProfile) -> None:
@@ -94,7 +96,7 @@ class RemoteCatalog:
 
     async def _changeable(self, caller: Caller, name: str) -> AgentProfile:
         try:
-            return await self._roster.changeable(caller, name)
+            return await self._registry.changeable(caller, name)
         except UnknownAgent:
             if await self._made_outside(caller, [name]):
                 raise Forbidden(f"Agent {name!r} was made on the upstream server. Change it there.") from None
@@ -104,7 +106,7 @@ class RemoteCatalog:
         owner = self._mirror_owner(caller, agent.profile)
         # A server may list an agent before it has finished creating it.
         async with self._mirroring.setdefault((owner, agent.profile.name), asyncio.Lock()):
-            return await self._residents(caller.upstream_token).mirror(owner, agent)
+            return await self._remote_agents(caller.upstream_token).mirror(owner, agent)
 
     def _mirror_owner(self, caller: Caller, profile: AgentProfile) -> str:
         return "" if profile.shared else caller.id

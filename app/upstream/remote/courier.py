@@ -78,14 +78,16 @@ class NoticeDelivery:
         """Leave a thread to the turn that holds it, with what still waits for it."""
         while True:
             released = self._released
-            if (parcels := await self._database.read(deliveries.for_turn, caller.id, thread_id)) is not None:
-                return parcels
+            if (pending_notices := await self._database.read(deliveries.for_turn, caller.id, thread_id)) is not None:
+                return pending_notices
             await _shortly(released)
 
-    async def settle(self, parcels: Sequence[PendingNotice]) -> None:
+    async def settle(self, pending_notices: Sequence[PendingNotice]) -> None:
         """A turn has put these into its thread."""
-        if parcels:
-            await self._database.write_on({each.thread_id for each in parcels}, deliveries.mark_delivered, parcels)
+        if pending_notices:
+            await self._database.write_on(
+                {each.thread_id for each in pending_notices}, deliveries.mark_delivered, pending_notices
+            )
 
     async def is_idle(self, server: RemoteServer, thread_id: str) -> bool:
         """Whether no run is active there. One whose turn we have given up is cancelled: nobody waits for it."""
@@ -128,26 +130,28 @@ class NoticeDelivery:
         except Exception as error:
             public_error(error)  # That logs it, unless the database has. The sweep tries again.
 
-    async def _write_all(self, server: RemoteServer, holder: str, claimed: Mapping[str, Sequence[PendingNotice]]) -> None:
+    async def _write_all(
+        self, server: RemoteServer, holder: str, claimed: Mapping[str, Sequence[PendingNotice]]
+    ) -> None:
         """No thread waits for a slower one, and those that finish together share a transaction."""
         async with asyncio.TaskGroup() as group:
             writes = {group.create_task(self._write(server, *each)): each[0] for each in claimed.items()}
             while writes:
                 done, _ = await asyncio.wait(writes, return_when=asyncio.FIRST_COMPLETED)
-                arrived = [parcel for write in done if write.result() for parcel in claimed[writes[write]]]
+                arrived = [notice for write in done if write.result() for notice in claimed[writes[write]]]
                 written = [writes.pop(write) for write in done]
                 await self._database.write_on(written, deliveries.release, holder, written, arrived)
                 self._released.set()
                 self._released = asyncio.Event()
 
-    async def _write(self, server: RemoteServer, thread_id: str, parcels: Sequence[PendingNotice]) -> bool:
+    async def _write(self, server: RemoteServer, thread_id: str, pending_notices: Sequence[PendingNotice]) -> bool:
         """Whether the parcels need no further try."""
         retry = self._retries.pop(thread_id, None)
         pause = min((retry or _Retry()).pause * 2, _LONGEST_PAUSE_SECONDS)
         try:
             async with asyncio.timeout(self._seconds):
                 if await self.is_idle(server, thread_id):
-                    if await server.append(thread_id, messages_in(parcels)):
+                    if await server.append(thread_id, messages_in(pending_notices)):
                         return True
                     pause = math.inf
         except Exception as error:
@@ -176,11 +180,11 @@ class NoticeDelivery:
         return self._retries.get(thread_id, _Retry()).at <= time.monotonic() and bool(self._server_for(owner))
 
 
-def messages_in(parcels: Sequence[PendingNotice]) -> list[ThreadMessage]:
+def messages_in(pending_notices: Sequence[PendingNotice]) -> list[ThreadMessage]:
     """Of two with one id, the first."""
     by_id: dict[str, ThreadMessage] = {}
-    for parcel in parcels:
-        by_id.setdefault(parcel.message_id, parcel.body)
+    for notice in pending_notices:
+        by_id.setdefault(notice.message_id, notice.body)
     return list(by_id.values())
 
 

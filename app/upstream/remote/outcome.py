@@ -16,7 +16,9 @@ from muster.teams.messages import ThreadMessage, text_of
 _AT_LENGTH_LIMIT = ("length", "max_tokens")
 
 
-def outcome_of(run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState) -> UpstreamOutcome:
+def outcome_of(
+    run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState
+) -> UpstreamOutcome:
     """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
     written: Sequence[ThreadMessage] = server.written(before, after)
     # The frame that showed the stop may have been lost in a gap.
@@ -50,7 +52,7 @@ def outcome_of(run: RemoteRun, server: RemoteServer, turn: TurnInput, before: Re
         truncated=finish in _AT_LENGTH_LIMIT,
         stopped_on=verdict.stopped_on,
         question=verdict.question,
-        summarised=bool(server.lacking(after, server.messages(before))),
+        summarised=bool(server.missing_messages(after, server.messages(before))),
     )
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import orjson
 
 from app.errors import GatewayError, UpstreamError
-from app.upstream.protocol import TurnSink, TurnInput, metadata_frame
+from app.upstream.protocol import TurnInput, TurnSink, metadata_frame
 from app.upstream.remote.concurrency import retry_delays
 from app.upstream.remote.failures import Unreachable, is_transient, public_text
 from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.server import ACTIVE, Frames, RemoteServer, RemoteThreadState, EarlyStop
+from app.upstream.remote.server import ACTIVE, EarlyStop, Frames, RemoteServer, RemoteThreadState
 from muster import sse
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class RemoteRun:
         self._on_input_kept = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
-        self._room = MAX_REPLIES_A_STREAM * server.api.link.limits.upstream_reply_bytes
+        self._room = MAX_REPLIES_A_STREAM * server.api.connection.limits.upstream_reply_bytes
         self._queued_as = ""
         """Its id, from the headers. The first frame comes only once a worker has taken it up."""
 
@@ -88,7 +88,7 @@ class RemoteRun:
 
     async def _see_out(self) -> None:
         """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
-        patience, heard_at = self._server.api.link.limits.upstream_seconds, time.monotonic()
+        patience, heard_at = self._server.api.connection.limits.upstream_seconds, time.monotonic()
         for pause in retry_delays():
             if self.stop:
                 return

@@ -80,7 +80,7 @@ class RemoteServer(ABC):
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self.name = api.link.name
+        self.name = api.connection.name
 
     @abstractmethod
     def thread_body(self, thread_id: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +106,9 @@ class RemoteServer(ABC):
     ) -> Sequence[ThreadMessage]:
         """Bring the conversation's files to a thread that lacks them, and return the run's input."""
 
-    async def collect_files(self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState) -> None:  # noqa: B027
+    async def collect_files(
+        self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState
+    ) -> None:  # noqa: B027
         """Keep the files that a finished run has presented, where the server has such a thing."""
 
     def may_overrun(self, turn: TurnInput) -> bool:
@@ -131,18 +133,22 @@ class RemoteServer(ABC):
     def messages(self, state: RemoteThreadState) -> list[ThreadMessage]:
         return [normalize_message(message, place) for place, message in enumerate(state.raw_messages)]
 
-    def lacking(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
+    def missing_messages(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
         known = {message["id"] for message in self.messages(state)}
         return [message for message in messages if message["id"] not in known]
 
     def written(self, before: RemoteThreadState, after: RemoteThreadState) -> list[ThreadMessage]:
         """What the agent and its tools have added."""
-        return [message for message in self.lacking(before, self.messages(after)) if message["type"] in ("ai", "tool")]
+        return [
+            message
+            for message in self.missing_messages(before, self.messages(after))
+            if message["type"] in ("ai", "tool")
+        ]
 
     def up_to(self, state: RemoteThreadState, message: ThreadMessage) -> RemoteThreadState:
         """The thread as it was when `message` had just entered it, if it has."""
         for count, raw in enumerate(state.raw_messages, 1):
-            if not self.lacking(RemoteThreadState(values={"messages": [raw]}), [message]):
+            if not self.missing_messages(RemoteThreadState(values={"messages": [raw]}), [message]):
                 return RemoteThreadState(values={"messages": state.raw_messages[:count]})
         return state
 

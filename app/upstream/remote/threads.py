@@ -26,10 +26,12 @@ OWNER = "muster_owner"
 
 
 class RemoteThreads:
-    def __init__(self, database: Database, servers: Callable[[str | None], RemoteServer], courier: NoticeDelivery) -> None:
+    def __init__(
+        self, database: Database, servers: Callable[[str | None], RemoteServer], delivery: NoticeDelivery
+    ) -> None:
         self._database = database
         self._servers = servers
-        self._courier = courier
+        self._delivery = delivery
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
         server = self._servers(caller.upstream_token)
@@ -81,7 +83,7 @@ class RemoteThreads:
         held_back = messages_in(await self._database.read(deliveries.undelivered, caller.id, thread_id))
         with if_still_there(thread_id):
             state = await server.state(thread_id)
-        return [*server.messages(state), *server.lacking(state, held_back)]
+        return [*server.messages(state), *server.missing_messages(state, held_back)]
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
         await self.get(caller, [thread_id])
@@ -97,13 +99,13 @@ class RemoteThreads:
         threads.touch(db, owner, thread_ids)
 
     async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        await self._courier.deliver(caller, thread_ids)
+        await self._delivery.deliver(caller, thread_ids)
 
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        self._courier.send(caller, thread_ids)
+        self._delivery.send(caller, thread_ids)
 
     def abandon(self, owner: str, thread_id: str) -> None:
-        self._courier.clear_soon(owner, thread_id)
+        self._delivery.clear_soon(owner, thread_id)
 
     async def _unknown_among(self, caller: Caller, ids: Collection[str]) -> list[str]:
         """The ids that we have no row for. Raises for one that is another's, or that no thread can have."""

@@ -14,7 +14,7 @@ from app.auth.directory import Directory
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
 from app.store.database import Database
-from app.upstream.protocol import Finding, TurnSink, TurnInput, UpstreamOutcome
+from app.upstream.protocol import Finding, TurnInput, TurnSink, UpstreamOutcome
 from app.upstream.remote.bills import charges_in
 from app.upstream.remote.catalog import RemoteCatalog
 from app.upstream.remote.concurrency import retry_delays
@@ -35,17 +35,21 @@ class RemoteUpstream(ABC):
     directory: Directory | None = None
 
     def __init__(
-        self, settings: Settings, database: Database, catalog: RemoteCatalog, servers: Callable[[str | None], RemoteServer]
+        self,
+        settings: Settings,
+        database: Database,
+        catalog: RemoteCatalog,
+        servers: Callable[[str | None], RemoteServer],
     ) -> None:
         """`servers` gives the server as the holder of a token sees it or, for None, as the service account does."""
         self.catalog = catalog
-        self.courier = NoticeDelivery(database, servers, settings.limits)
-        self.threads = RemoteThreads(database, servers, self.courier)
+        self.delivery = NoticeDelivery(database, servers, settings.limits)
+        self.threads = RemoteThreads(database, servers, self.delivery)
         self._servers = servers
         self._models = {model.name: model for model in settings.models}
 
     def running(self) -> AbstractAsyncContextManager[object]:
-        return self.courier.running()
+        return self.delivery.running()
 
     @abstractmethod
     async def check_ready(self) -> None: ...
@@ -89,28 +93,28 @@ class RemoteUpstream(ABC):
         self, caller: Caller, server: RemoteServer, agent: RemoteAgent, turn: TurnInput, relay: TurnSink
     ) -> UpstreamOutcome | None:
         """None where the thread turned out to be busy."""
-        parcels = await self.courier.hand_over(caller, turn.thread_id)
+        pending_notices = await self.delivery.hand_over(caller, turn.thread_id)
         # Someone may be using the thread past us, and not every server would refuse a second run.
-        if not await self.courier.is_idle(server, turn.thread_id):
+        if not await self.delivery.is_idle(server, turn.thread_id):
             return None
-        *ahead, last = *messages_in(parcels), *turn.messages
+        *ahead, last = *messages_in(pending_notices), *turn.messages
         try:
             # A state write keeps ids, kinds and order on every server, and a run's input does not.
             if ahead and await server.append(turn.thread_id, ahead):
-                await self.courier.settle(parcels)
-                ahead, parcels = [], []
+                await self.delivery.settle(pending_notices)
+                ahead, pending_notices = [], []
         except Refusal as refused:
             if refused.code == 409:
                 return None
         before = await server.state(turn.thread_id)
         if server.awaits_answer(before):
-            ahead, parcels = [message for message in turn.messages[:-1] if not kind_of(message)], []
-        messages: Sequence[ThreadMessage] = server.lacking(before, [*ahead, last])
+            ahead, pending_notices = [message for message in turn.messages[:-1] if not kind_of(message)], []
+        messages: Sequence[ThreadMessage] = server.missing_messages(before, [*ahead, last])
         if relay.turn.run.files.listed and messages:
             messages = await server.with_files(turn, relay.turn, messages, before)
         body = server.run_body(turn, agent, messages, before)
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
-        run = RemoteRun(server, turn, relay, before, partial(self.courier.settle, parcels))
+        run = RemoteRun(server, turn, relay, before, partial(self.delivery.settle, pending_notices))
         try:
             async with self._billing_a_stop(run, server, turn, relay, before):
                 await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
@@ -127,9 +131,11 @@ class RemoteUpstream(ABC):
             await run.take_over(run_id)
         return await self._outcome(run, server, turn, relay, before)
 
-    async def _outcome(self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState) -> UpstreamOutcome:
+    async def _outcome(
+        self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState
+    ) -> UpstreamOutcome:
         after = await _paid_state(server, turn.thread_id)
-        self._bill(server.written(before, after), turn, relay)
+        self._charge(server.written(before, after), turn, relay)
         outcome = outcome_of(run, server, turn, before, after)
         await server.collect_files(turn, relay.turn, before, after)
         return outcome
@@ -145,19 +151,19 @@ class RemoteUpstream(ABC):
             if run.id and not relay.handed_over:
                 with suppress(GatewayError, TimeoutError):
                     after = await asyncio.wait_for(server.state(turn.thread_id), PARTING_SECONDS)
-                    self._bill(server.written(before, after), turn, relay)
+                    self._charge(server.written(before, after), turn, relay)
             raise
 
-    def _bill(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: TurnSink) -> None:
-        for bill in charges_in(written, turn.model, self._models):
-            relay.turn.spent(bill)
+    def _charge(self, written: Sequence[ThreadMessage], turn: TurnInput, relay: TurnSink) -> None:
+        for charge in charges_in(written, turn.model, self._models):
+            relay.turn.spent(charge)
 
 
 async def _paid_state(server: RemoteServer, thread_id: str) -> RemoteThreadState:
     """It holds an answer that has been paid for, so one failed call does not end the turn."""
     retrying = AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and is_transient(error)),
-        stop=stop_after_delay(server.api.link.limits.upstream_seconds),
+        stop=stop_after_delay(server.api.connection.limits.upstream_seconds),
         wait=wait_exponential(0.05, max=1),
         reraise=True,
     )

@@ -13,7 +13,7 @@ from muster.agents.kinds import AgentConfig
 from muster.exceptions import AgentError
 from muster.models.client import shared_client
 from muster.models.config import MAX_REPLY_BYTES
-from muster.models.http import NetworkError, HttpResponse
+from muster.models.http import HttpResponse, NetworkError
 from muster.telemetry import trace_headers
 
 

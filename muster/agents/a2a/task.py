@@ -69,7 +69,7 @@ class RemoteTask:
 
     async def _work(self, client: Client, prompt: Prompt) -> None:
         turn = self._turn
-        added = await turn.hear(1, ())
+        added = await turn.read_steering(1, ())
         if known := turn.steps.get(f"{self._steps}/task"):
             self._task = await client.get_task(a2a.GetTaskRequest(id=str(known)))
         else:

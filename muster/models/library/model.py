@@ -90,7 +90,7 @@ class LibraryModel:
                 async for event in stream:
                     reader.add(event)
                     deadline.set(config.timeout)
-                    if any(news := reader.news()):
+                    if any(news := reader.take_new_text()):
                         heard = True
                         listener.wrote(*news)
                 reader.end(stream.get())
@@ -113,7 +113,7 @@ class LibraryModel:
         except TransientError as error:
             error.retry_now &= not heard
             raise
-        if any(news := reader.news(last=True)):
+        if any(news := reader.take_new_text(last=True)):
             listener.wrote(*news)
         return reply
 

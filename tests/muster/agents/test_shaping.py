@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from muster import ProviderError
 from muster.agents.shaping import normalize_history
-from muster.messages import TrimPriority, Message, ToolCallPart, ToolResult
+from muster.messages import Message, ToolCallPart, ToolResult, TrimPriority
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens
 
@@ -25,14 +25,20 @@ def exchange(number, size=0):
 
 
 def sent(*history):
-    return "\n".join(message.text for message in normalize_history("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True))
+    return "\n".join(
+        message.text for message in normalize_history("SYSTEM", [BRIEFING, *history, TASK], SMALL, with_tools=True)
+    )
 
 
 texts = st.builds(lambda piece, times: piece * times, st.sampled_from(["a", "字", "🙂"]), st.integers(0, 2500))
 ids = st.sampled_from("123")
-tool_calls = st.lists(st.builds(ToolCallPart, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(tuple)
+tool_calls = st.lists(st.builds(ToolCallPart, ids, st.just("t"), st.sampled_from(["{}", "{", ""])), max_size=2).map(
+    tuple
+)
 any_message = st.one_of(
-    st.builds(Message.of, st.just("user"), texts, keep=st.sampled_from(sorted(set(TrimPriority) - {TrimPriority.ALWAYS}))),
+    st.builds(
+        Message.of, st.just("user"), texts, keep=st.sampled_from(sorted(set(TrimPriority) - {TrimPriority.ALWAYS}))
+    ),
     st.builds(lambda text, calls: Message.of("assistant", text, *calls), texts, tool_calls),
     st.builds(Message.of, st.just("tool"), texts, st.builds(ToolResult, ids)),
     st.just(Message.of("system", "Be brief.")),
@@ -92,7 +98,10 @@ def test_a_task_that_cannot_fit_is_refused_rather_than_cut():
 
 def test_a_round_of_tools_does_not_make_a_fresh_notice_old():
     earlier = [Message.of(role, "x" * 600) for role in ("user", "assistant") * 20]
-    news, task = Message.of("user", "<news>", keep=TrimPriority.LEAST), Message.of("user", "Go.", keep=TrimPriority.ALWAYS)
+    news, task = (
+        Message.of("user", "<news>", keep=TrimPriority.LEAST),
+        Message.of("user", "Go.", keep=TrimPriority.ALWAYS),
+    )
     calling = Message.of("assistant", "", ToolCallPart("a", "stock", "{}"), keep=TrimPriority.IN_PART)
     history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=TrimPriority.IN_PART)]
     model = ModelConfig(name="m", provider="openai", context_tokens=4000)

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from app.adapters.text import indented, one_line
 from app.evals.contenders import Contender
-from app.evals.report import Difference, Measure, EvalReport, ScoredRun
+from app.evals.report import Difference, EvalReport, Measure, ScoredRun
 from muster.context import truncate
 
 _PROBLEMS_SHOWN = 5

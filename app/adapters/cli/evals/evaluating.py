@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from app.adapters.cli.evals.display import Progress
-from app.adapters.cli.evals.running import TrialRunner, Trial, for_each, open_runners, plan_trials
+from app.adapters.cli.evals.running import Trial, TrialRunner, for_each, open_runners, plan_trials
 from app.evals.cases import DEMO_CASES, Case, read_cases, read_text, refuse
 from app.evals.contenders import Contender, contenders_of, demo_entries, parse_entry, read_entries
 from app.evals.judge import Judge, judge_as_contender
-from app.evals.report import Gate, EvalReport, ScoredRun, summarise
-from app.evals.results import TrialResult, ResultsFile
+from app.evals.report import EvalReport, Gate, ScoredRun, summarise
+from app.evals.results import ResultsFile, TrialResult
 from app.evals.scorers import Contains, Exact, Function, Numeric, Schema, Scorer, ScorerFailed, usual_scorer
 from app.settings import Settings, load_settings
 from muster.exceptions import ConfigError, DSMAError
@@ -59,7 +59,7 @@ class Scoring:
         scorer: Scorer = (
             Numeric(self.tolerance or 0) if name == "numeric" else Exact() if name == "exact" else Contains()
         )
-        refuse([f"{case.where}: {fault}" for case in cases if (fault := scorer.fault_in(case))])
+        refuse([f"{case.where}: {fault}" for case in cases if (fault := scorer.problem_with(case))])
         return name, scorer
 
 
@@ -71,7 +71,9 @@ class Evaluation:
     scorer: Scorer | Contender
     results: ResultsFile
 
-    async def run(self, repeats: int, concurrency: int, confidence: float, gate: Gate, *, retry_failed: bool) -> EvalReport:
+    async def run(
+        self, repeats: int, concurrency: int, confidence: float, gate: Gate, *, retry_failed: bool
+    ) -> EvalReport:
         """Do the runs that the results file lacks, and score all."""
         trials = await asyncio.to_thread(plan_trials, self.cases, self.contenders, repeats)
         stored = {trial.key: self.results.latest(trial.key) for trial in trials}

@@ -21,5 +21,5 @@ async def forget_caller(settings: Settings, caller_id: str, *, sure: bool) -> st
         listed = ", ".join(f"{kind}: {count}" for kind, count in held.items())
         if not sure:
             raise DSMAError(f"Nothing was deleted. Add --yes to delete all this of {caller_id}, for good. {listed}.")
-        await services.upkeep.forget(Caller.of(caller_id))
+        await services.retention.forget(Caller.of(caller_id))
     return f"Deleted all this of {caller_id}. {listed}."

@@ -16,7 +16,7 @@ async def make_token(settings: Settings, name: str, role: Role) -> str:
 
 async def list_tokens(settings: Settings) -> str:
     async with open_tokens(settings) as tokens:
-        made = await tokens.made()
+        made = await tokens.list_issued()
     lines = (f"{one_line(row.name)}\t{row.role}\t{_date(row.created_at)}" for row in made)
     return "\n".join(lines) or "No token has been made."
 

@@ -36,7 +36,7 @@ class LocalGateway:
 
     async def check(self, request: RunRequest) -> None:
         """Raise what `start` would, and call no model."""
-        await self.services.runs.preparation.describe(ADMIN, request)
+        await self.services.runs.run_builder.describe(ADMIN, request)
 
     async def role(self) -> Role:
         return ADMIN.role
@@ -61,7 +61,7 @@ class LocalGateway:
                     yield event
 
     async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
-        await self.services.people.decide(ADMIN, run_id, entry_id, decision)
+        await self.services.human_input.decide(ADMIN, run_id, entry_id, decision)
 
     async def upload(self, name: str, content: IO[bytes]) -> str:
         return (await self.services.files.upload(ADMIN.id, name, content)).id

@@ -53,7 +53,9 @@ class _A2ARoute(Route):
         return error_response(raised)
 
 
-router = APIRouter(prefix="/a2a", route_class=_A2ARoute, tags=["protocols"], responses=default_error_responses(A2AResponse))
+router = APIRouter(
+    prefix="/a2a", route_class=_A2ARoute, tags=["protocols"], responses=default_error_responses(A2AResponse)
+)
 
 
 @router.get(f"/{{team:path}}{_CARD}", response_model=A2ACard, responses=error_responses(404))

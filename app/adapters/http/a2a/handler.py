@@ -106,18 +106,18 @@ class _Handler(RequestHandler):
 
     async def on_message_send(self, params: a2a.SendMessageRequest, context: object) -> a2a.Task:
         with self._errors():
-            following = await self._accept(params)
+            follower = await self._accept(params)
             if not params.configuration.return_immediately:
-                async with aclosing(following.batches({"turn.delta"})) as batches:
+                async with aclosing(follower.batches({"turn.delta"})) as batches:
                     async for _ in batches:
                         pass
-            run = following.outcome or await self._run(following.run_id)
+            run = follower.outcome or await self._run(follower.run_id)
             return apply_history_length(await self._task(run), params.configuration)
 
     async def on_message_send_stream(self, params: a2a.SendMessageRequest, context: object) -> AsyncGenerator[_Update]:
         with self._errors():
-            following = await self._accept(params)
-            async with aclosing(self._updates(following, await self._run(following.run_id))) as updates:
+            follower = await self._accept(params)
+            async with aclosing(self._updates(follower, await self._run(follower.run_id))) as updates:
                 async for update in updates:
                     yield update
 
@@ -127,9 +127,9 @@ class _Handler(RequestHandler):
         with self._errors():
             if (run := await self._run(params.id)).ended_at:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
-            following = RunFollower(self.services.runs, self.caller, run.run_id)
+            follower = RunFollower(self.services.runs, self.caller, run.run_id)
             # Whoever subscribes to a task that waits wants to hear how it goes on.
-            async with aclosing(self._updates(following, run, until_waiting=not run.pending)) as updates:
+            async with aclosing(self._updates(follower, run, until_waiting=not run.pending)) as updates:
                 async for update in updates:
                     yield update
 
@@ -178,17 +178,17 @@ class _Handler(RequestHandler):
     on_delete_task_push_notification_config = on_create_task_push_notification_config
 
     async def _updates(
-        self, following: RunFollower, run: RunView, *, until_waiting: bool = True
+        self, follower: RunFollower, run: RunView, *, until_waiting: bool = True
     ) -> AsyncGenerator[_Update]:
         """Give the task as it stands, and then what happens to it."""
         since = tasks.updated_at(run)
         yield tasks.task_of(run.model_copy(update={"status": Status.RUNNING}) if run.ended_at else run)
-        async with aclosing(following.batches({"turn.delta"}, until_waiting=until_waiting)) as batches:
+        async with aclosing(follower.batches({"turn.delta"}, until_waiting=until_waiting)) as batches:
             async for _, news in batches:
                 for update in tasks.progress(run, [each for each in news if each.at >= since]):
                     yield update
-        assert following.outcome
-        run = following.outcome
+        assert follower.outcome
+        run = follower.outcome
         place: dict[str, Any] = {"task_id": run.run_id, "context_id": tasks.context_of(run)}
         for artifact in await tasks.artifacts_of(run, self.services.files, self.caller, self.base_url):
             yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **place)
@@ -219,10 +219,10 @@ class _Handler(RequestHandler):
             raise BadRequest("A task that is under way takes no file. Send it with the next task.")
         if not run.pending:
             steering = validated(SteeringRequest, {"message": text}, BadRequest)
-            await self.services.people.steer(self.caller, run.run_id, steering.message)
+            await self.services.human_input.steer(self.caller, run.run_id, steering.message)
             return RunFollower(runs, self.caller, run.run_id)
         entry_id, decision = _decision(run.pending[0], text, data)
-        await self.services.people.decide(self.caller, run.run_id, entry_id, decision)
+        await self.services.human_input.decide(self.caller, run.run_id, entry_id, decision)
         return RunFollower(runs, self.caller, run.run_id, [entry_id])
 
     async def _start(self, message: a2a.Message, text: str, parts: list[a2a.Part]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ag_ui import core as ui
 
-from app.adapters.http.following import PLAN_OPENINGS, RunFollower, RunFailed, pending_as_question
+from app.adapters.http.following import PLAN_OPENINGS, RunFailed, RunFollower, pending_as_question
 from app.adapters.http.streaming import HEARTBEAT
 from app.errors import GatewayError, public_error
 from muster.messages import ASK_USER
@@ -50,8 +50,8 @@ class _Turn:
 
 
 class EventStream:
-    def __init__(self, following: RunFollower, given: ui.RunAgentInput) -> None:
-        self._following = following
+    def __init__(self, follower: RunFollower, given: ui.RunAgentInput) -> None:
+        self._follower = follower
         self._ids = {"thread_id": given.thread_id, "run_id": given.run_id}
         self._turns: dict[str, _Turn] = {}
         self._unshown_tools = {ASK_USER}
@@ -59,17 +59,17 @@ class EventStream:
         self._is_typed = False
 
     async def frames(self) -> AsyncGenerator[bytes]:
-        started = ui.RunStartedEvent(**self._ids, metadata={"muster": {"run_id": self._following.run_id}})
+        started = ui.RunStartedEvent(**self._ids, metadata={"muster": {"run_id": self._follower.run_id}})
         yield _encoded([started])
         try:
-            async with aclosing(self._following.batches()) as batches:
+            async with aclosing(self._follower.batches()) as batches:
                 async for past, news in batches:
                     if past:
                         _encoded(each for event in past for each in self._translate(event))
                         _encoded(self._close_all(()))
                     yield _encoded(each for event in news for each in self._translate(event)) or HEARTBEAT
-            assert self._following.outcome
-            yield _encoded(self._end(self._following.outcome))
+            assert self._follower.outcome
+            yield _encoded(self._end(self._follower.outcome))
         except Exception as raised:
             yield _encoded([_error(public_error(raised))])
 

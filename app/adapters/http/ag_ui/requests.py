@@ -24,7 +24,9 @@ from muster.validation import validated
 _CONTEXT = "What the user's application says of itself:"
 
 
-async def respond(services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]) -> CancelOnDisconnectStream:
+async def respond(
+    services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]
+) -> CancelOnDisconnectStream:
     given = await asyncio.to_thread(validated, ui.RunAgentInput, body, BadRequest)
     _, latest = await services.runs.conversation(caller, given.thread_id)
     results = list(takewhile(lambda each: isinstance(each, ui.ToolMessage), reversed(given.messages)))
@@ -32,10 +34,10 @@ async def respond(services: Services, caller: Caller, team: NamedTeam, body: dic
         if not latest:
             raise NotFound("This thread has no run to go on with. Send a message.", phrase="run not found")
         run = await services.runs.get(caller, latest.run_id)
-        following = RunFollower(services.runs, caller, run.run_id, await _decide(services, caller, run, given, results))
+        follower = RunFollower(services.runs, caller, run.run_id, await _decide(services, caller, run, given, results))
     else:
-        following = RunFollower(services.runs, caller, await _start(services, caller, team, given, is_first=not latest))
-    return CancelOnDisconnectStream(following, EventStream(following, given).frames())
+        follower = RunFollower(services.runs, caller, await _start(services, caller, team, given, is_first=not latest))
+    return CancelOnDisconnectStream(follower, EventStream(follower, given).frames())
 
 
 async def _start(
@@ -96,7 +98,7 @@ async def _decide(
         check_fits(known[entry_id], decision)
     for entry_id, decision in decisions.items():
         with suppress(NotWaiting):
-            await services.people.decide(caller, run.run_id, entry_id, decision)
+            await services.human_input.decide(caller, run.run_id, entry_id, decision)
     return set(meant) or {run.run_id}
 
 

@@ -15,18 +15,18 @@ from muster.run.views import RunView
 
 
 class Completion:
-    def __init__(self, telling: ReplyStream, request: ChatRequest) -> None:
-        self._telling = telling
+    def __init__(self, reply_stream: ReplyStream, request: ChatRequest) -> None:
+        self._reply_stream = reply_stream
         self._usage_apart = request.stream_options.include_usage
         self._heading: dict[str, Any] = {
-            "id": f"chatcmpl-{telling.following.run_id}",
+            "id": f"chatcmpl-{reply_stream.follower.run_id}",
             "created": int(time.time()),
             "model": request.model,
         }
 
     async def whole(self) -> answers.ChatCompletion:
-        reasoning = await self._telling.reasoning()
-        run, content, usage = self._telling.reply()
+        reasoning = await self._reply_stream.reasoning()
+        run, content, usage = self._reply_stream.reply()
         reply = answers.ChatReply(content=content, reasoning_content=reasoning)
         choices = [answers.ChatChoice(message=reply, finish_reason=_finish_reason(run))]
         return answers.ChatCompletion(**self._heading, choices=choices, usage=usage, muster=ChatRun.of(run))
@@ -35,12 +35,12 @@ class Completion:
         """A heartbeat is an empty piece, as a comment would not get past a gateway that parses the stream."""
         yield self._chunk(ChatDelta(role="assistant", content=""))
         try:
-            async with aclosing(self._telling.pieces()) as pieces:
+            async with aclosing(self._reply_stream.pieces()) as pieces:
                 async for kind, text in pieces:
                     yield self._chunk(
                         ChatDelta(content=text) if kind == "content" else ChatDelta(reasoning_content=text)
                     )
-            run, _, usage = self._telling.reply()
+            run, _, usage = self._reply_stream.reply()
         except Exception as error:
             yield sse.encode(None, ChatError.of(public_error(error)).model_dump())
             return

@@ -62,7 +62,7 @@ def response_of(
     return _as_json(whole) | {"created_at": int(whole.created_at), "muster": ChatRun.of(run).model_dump(mode="json")}
 
 
-async def frames(response: ResponseId, model: str, run: RunView, telling: ReplyStream) -> AsyncGenerator[bytes]:
+async def frames(response: ResponseId, model: str, run: RunView, reply_stream: ReplyStream) -> AsyncGenerator[bytes]:
     """Give the events of a response whose run stands as `run` does."""
     stream = _Stream(response)
     opening: dict[str, Any] = response_of(response, model, run) | {
@@ -73,16 +73,16 @@ async def frames(response: ResponseId, model: str, run: RunView, telling: ReplyS
     }
     yield stream.about("response.created", opening) + stream.about("response.in_progress", opening)
     try:
-        async with aclosing(telling.pieces()) as pieces:
+        async with aclosing(reply_stream.pieces()) as pieces:
             async for kind, text in pieces:
                 yield b"".join(map(stream.frame, stream.write(text) if kind == "content" else stream.think(text)))
-        whole = response_of(response, model, telling.reply()[0], stream.reasoning)
+        whole = response_of(response, model, reply_stream.reply()[0], stream.reasoning)
     except Exception as raised:
         problem = ChatError.of(error := public_error(raised)).error
         failure = api.ResponseErrorEvent(type="error", code=problem.code, message=problem.message, sequence_number=0)
         # OpenAI's servers give the fields twice, and some clients read only the inner ones.
         yield stream.frame(failure, error=problem.model_dump())
-        run = telling.following.outcome or run
+        run = reply_stream.follower.outcome or run
         yield stream.about("response.failed", response_of(response, model, run, stream.reasoning, error))
         return
     yield b"".join(map(stream.frame, stream.end())) + stream.about(f"response.{whole['status']}", whole)

@@ -57,43 +57,49 @@ async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatM
 @router.post(
     "/chat/completions",
     response_model=ChatCompletion,
-    responses=error_responses(404, 409, 422, 429) | streams(ChatChunk | ChatError, "The answer; with `stream`, its chunks."),
+    responses=error_responses(404, 409, 422, 429)
+    | streams(ChatChunk | ChatError, "The answer; with `stream`, its chunks."),
 )
 async def complete_chat(request: Request, body: ChatRequest, caller: User, services: Services) -> Response:
     """Run a team on the conversation. A client that leaves cancels the run. A stream ends in `[DONE]`, or an error."""
-    telling = await start_reply(services, caller, body)
-    completion = Completion(telling, body)
+    reply_stream = await start_reply(services, caller, body)
+    completion = Completion(reply_stream, body)
     if body.stream:
-        return CancelOnDisconnectStream(telling.following, completion.frames())
+        return CancelOnDisconnectStream(reply_stream.follower, completion.frames())
     drop_body(request, body)
-    async with telling.following.attended():
+    async with reply_stream.follower.cancel_on_disconnect():
         return Json(await while_connected(request, completion.whole()))
 
 
 @router.post(
     "/responses",
     response_model=TeamResponse,
-    responses=error_responses(404, 409, 422, 429) | streams(TeamResponseEvent, "The response; with `stream`, its events."),
+    responses=error_responses(404, 409, 422, 429)
+    | streams(TeamResponseEvent, "The response; with `stream`, its events."),
 )
 async def create_response(request: Request, body: ResponseRequest, caller: User, services: Services) -> Response:
     """Run a team. Unless it is in the `background`, a client that leaves cancels the run."""
     runs, responses = services.runs, await extras.load(_RESPONSES)
     continues = body.previous_response_id and ResponseId.read(body.previous_response_id).run_id
-    telling = await start_reply(
+    reply_stream = await start_reply(
         services, caller, await body.as_chat(runs, caller), continues=continues, metadata=body.metadata
     )
-    run = await runs.get(caller, telling.following.run_id)
+    run = await runs.get(caller, reply_stream.follower.run_id)
     response = ResponseId(run.run_id, len(questions_answered(run)))
     if body.stream:
-        frames = responses.frames(response, body.model, run, telling)
-        return FrameStream(frames, runs.limits) if body.background else CancelOnDisconnectStream(telling.following, frames)
+        frames = responses.frames(response, body.model, run, reply_stream)
+        return (
+            FrameStream(frames, runs.limits)
+            if body.background
+            else CancelOnDisconnectStream(reply_stream.follower, frames)
+        )
     if body.background:
         return Json(responses.response_of(response, body.model, run))
     team = body.model
     drop_body(request, body)
-    async with telling.following.attended():
-        reasoning = await while_connected(request, telling.reasoning())
-    return Json(responses.response_of(response, team, telling.reply()[0], reasoning))
+    async with reply_stream.follower.cancel_on_disconnect():
+        reasoning = await while_connected(request, reply_stream.reasoning())
+    return Json(responses.response_of(response, team, reply_stream.reply()[0], reasoning))
 
 
 @router.get("/responses/{response_id}", response_model=TeamResponse, responses=error_responses(404))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import PLAN_OPENINGS, RunFollower, RunFailed, pending_as_question
+from app.adapters.http.following import PLAN_OPENINGS, RunFailed, RunFollower, pending_as_question
 from app.auth.caller import Caller
 from app.errors import BadRequest, GatewayError, UpstreamError
 from app.runs.requests import PendingDecision, RunRequest, team_named
@@ -51,7 +51,7 @@ async def start_reply(services: Services, caller: Caller, request: ChatRequest, 
             raise BadRequest("The team has asked a question, and its answer can only be text. Leave the files out.")
         run_id, entry = waiting
         answer = validated(PendingDecision, {"answer": asked.message}, BadRequest)
-        await services.people.decide(caller, run_id, entry.id, answer)
+        await services.human_input.decide(caller, run_id, entry.id, answer)
         return ReplyStream(RunFollower(runs, caller, run_id, [entry.id]), streams)
     asked.files, left_out = await request.stored_files(services.files, caller.id)
     asked.warnings.extend(left_out)
@@ -66,7 +66,7 @@ async def _asking(services: Services, caller: Caller, asked: RunRequest, team: s
         return (asked.continues, entry) if entry else None
     if not (history and history[-1].role == "assistant"):
         return None
-    for listed, started in await services.people.questions_to(caller):
+    for listed, started in await services.human_input.questions_to(caller):
         opening = [*_without_system(started.history), Said(role="user", content=started.message)]
         is_of_chat = started.team == team and _without_system(history)[: len(opening)] == opening
         if is_of_chat and history[-1].content.strip().endswith(pending_as_question(listed)):
@@ -95,7 +95,7 @@ class _Draft:
     text: str = ""
     sent: str = ""
 
-    def hear(self, news: Iterable[events.LogEvent]) -> bool:
+    def on_event(self, news: Iterable[events.LogEvent]) -> bool:
         """Return whether what has been sent can still be the start of the answer."""
         for event in news:
             if isinstance(event, events.TurnStarted) and event.leads:
@@ -122,17 +122,17 @@ class _Draft:
 
 @dataclass
 class ReplyStream:
-    following: RunFollower
+    follower: RunFollower
     streams_answer: bool
     _leading: set[str] = field(default_factory=set)
     _draft: _Draft = field(default_factory=_Draft)
 
     async def pieces(self) -> AsyncGenerator[ReplyChunk]:
         """An empty piece is a heartbeat. Raises `GatewayError` where the run gives neither an answer nor a question."""
-        following, draft = self.following, self._draft
-        patience, told_at, has_asked = following.runs.limits.heartbeat_seconds, time.monotonic(), False
+        follower, draft = self.follower, self._draft
+        patience, told_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
         skipped = () if self.streams_answer else {"turn.delta"}
-        async with aclosing(following.batches(skipped, until_waiting=False)) as batches:
+        async with aclosing(follower.batches(skipped, until_waiting=False)) as batches:
             async for past, news in batches:
                 for event in (*past, *news):
                     if isinstance(event, events.RunStarted):
@@ -140,22 +140,25 @@ class ReplyStream:
                     elif isinstance(event, events.TurnStarted) and event.leads:
                         self._leading.add(event.turn_id)
                     has_asked |= isinstance(event, events.InputRequested) and bool(event.question)
-                if self.streams_answer and not draft.hear(news) and not following.outcome:
-                    raise AnswerInterrupted(following.run_id)
+                if self.streams_answer and not draft.on_event(news) and not follower.outcome:
+                    raise AnswerInterrupted(follower.run_id)
                 reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, news) if line)
-                pieces = [ReplyChunk("reasoning", reasoning), ReplyChunk("content", "" if following.outcome else draft.take())]
+                pieces = [
+                    ReplyChunk("reasoning", reasoning),
+                    ReplyChunk("content", "" if follower.outcome else draft.take()),
+                ]
                 is_due = time.monotonic() - told_at >= patience
                 for piece in [each for each in pieces if each.text] or ([pieces[bool(draft.sent)]] if is_due else []):
                     told_at = time.monotonic()
                     yield piece
-                if has_asked and not following.outcome and (news or not following.answered):
-                    run, has_asked = await following.runs.get(following.caller, following.run_id), False
+                if has_asked and not follower.outcome and (news or not follower.answered):
+                    run, has_asked = await follower.runs.get(follower.caller, follower.run_id), False
                     if question_of(run):
-                        following.outcome = run
+                        follower.outcome = run
                         break
         content = self.reply()[1]
         if not content.lstrip().startswith(draft.sent):
-            raise AnswerInterrupted(following.run_id)
+            raise AnswerInterrupted(follower.run_id)
         yield ReplyChunk("content", content.lstrip()[len(draft.sent) :] if draft.sent else content)
 
     async def reasoning(self) -> str:
@@ -164,8 +167,8 @@ class ReplyStream:
 
     def reply(self) -> tuple[RunView, str, Tokens]:
         """Return the run, its answer or its question, and its tokens. Those are told once, with the answer."""
-        if (run := self.following.outcome) is None:
-            raise GatewayError(f"Run {self.following.run_id} has not ended.")
+        if (run := self.follower.outcome) is None:
+            raise GatewayError(f"Run {self.follower.run_id} has not ended.")
         if question := question_of(run):
             return run, pending_as_question(question), Tokens()
         if run.final is None:
@@ -173,7 +176,7 @@ class ReplyStream:
         return run, run.final, run.usage.total
 
     def _line(self, event: events.LogEvent) -> str | None:
-        run_id = self.following.run_id
+        run_id = self.follower.run_id
         match event:
             case events.TurnStarted(resumed=True):
                 return None

@@ -8,7 +8,7 @@ from app.upstream.protocol import Finding
 from muster.exceptions import ProviderError
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, refusal
-from muster.models.http import NetworkError, HttpResponse, Transport, read_up_to
+from muster.models.http import HttpResponse, NetworkError, Transport, read_up_to
 from muster.models.providers import PROVIDERS
 
 _MAX_SECONDS = 10
