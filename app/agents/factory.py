@@ -73,7 +73,7 @@ async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator
     entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
     metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
     if any(model.is_hosted and not model.unset_variable() for model in settings.models):
-        await catalog.load()
+        await catalog.load_catalog()
     builder = builder_for(settings, client)
     async with aclosing(builder.tool_servers):
         yield builder

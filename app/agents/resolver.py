@@ -97,7 +97,7 @@ class AgentResolver:
             raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
 
     async def shared_workspace(self, owner: str) -> Workspace:
-        return Workspace(owner, None, owner, await self._database.read(registrations.read, SHARED))
+        return Workspace(owner, None, owner, await self._database.read(registrations.read_registrations, SHARED))
 
     async def registered_profiles(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         """Return those of `names` that are registered and not configured, for a team that has found no other."""
@@ -175,7 +175,7 @@ class AgentResolver:
         """Map those of a run's agents that belong to the shared team to the names that its counters have."""
         team = {
             name_key(name): name
-            for name in (*self.shared.agent_names, *(each.name for each in registrations.read(db, SHARED)))
+            for name in (*self.shared.agent_names, *(each.name for each in registrations.read_registrations(db, SHARED)))
         }
         hidden = [name_key(name) for name in names if name_key(name) in team.keys() - self.registry.configured.keys()]
         own = created.visible(db, owner, hidden) if hidden and on_threads else {}
@@ -226,7 +226,7 @@ class AgentResolver:
             return None
         models = [model for each in readers for model in each]
         if any(model.is_hosted for model in models):
-            await catalog.load()
+            await catalog.load_catalog()
         largest = max(models, key=lambda model: model.window)
         return MessageTooLong(f"The message takes {past_window(tokens, largest)}") if tokens > largest.window else None
 

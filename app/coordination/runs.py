@@ -67,7 +67,7 @@ class BlockingRuns:
                 execution = await asyncio.to_thread(events.prepare_run, coordinator, event)
             await self._agents.check_length(execution.run, [execution.run.prompt], is_durable=False)
             if execution.strategy.reads_memory:
-                coordinator.memory.extend(await self._database.read(memories.read, workspace.scope))
+                coordinator.memory.extend(await self._database.read(memories.read_memory, workspace.scope))
             return await self._traced(execution, workspace)
 
     @asynccontextmanager
@@ -129,8 +129,8 @@ class BlockingRuns:
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
             if workspace.touch(db):
-                memories.add(db, workspace.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
-                tallies.add(db, workspace.team_scope, journal.state)
+                memories.add_to_memory(db, workspace.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
+                tallies.add_agent_totals(db, workspace.team_scope, journal.state)
             spending.add(db, workspace.owner, journal.charges)
 
         try:

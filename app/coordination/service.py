@@ -55,7 +55,7 @@ class CoordinatorService:
     async def overview(self, caller: Caller) -> dict[str, Any]:
         """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
         workspace = await self.sessions.enter(caller.id, None)
-        counted = await self.database.read(tallies.read, workspace.team_scope)
+        counted = await self.database.read(tallies.agent_totals, workspace.team_scope)
         whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
         names = self.agents.coordinator(workspace).agent_names
         return {
@@ -69,7 +69,7 @@ class CoordinatorService:
     async def unregister(self, caller: Caller, name: str, session_id: str | None) -> None:
         """A configured agent that it had replaced comes back."""
         workspace = await self.sessions.enter(caller.id, session_id)
-        if not await self.database.write(registrations.remove, workspace.team_scope, name):
+        if not await self.database.write(registrations.unregister, workspace.team_scope, name):
             raise NotFound(
                 f"No agent {name!r} is registered. A configured one is removed in the config.", phrase="agent not found"
             )
@@ -95,7 +95,7 @@ class CoordinatorService:
         return await self.sessions.enter(owner, events.session_of(event))
 
     async def _described(self, workspace: Workspace) -> list[dict[str, Any]]:
-        counted = await self.database.read(tallies.read, workspace.team_scope)
+        counted = await self.database.read(tallies.agent_totals, workspace.team_scope)
         described = [agent.describe() for agent in self.agents.coordinator(workspace).agents]
         for each in described:
             tally = counted[each["name"]]
@@ -115,7 +115,7 @@ class CoordinatorService:
 def _register(db: Connection, workspace: Workspace, new: list[Registration]) -> None:
     if not workspace.touch(db):
         raise Conflict("The session was deleted as these agents were being registered. Register them again.")
-    registrations.put(db, workspace.team_scope, new)
+    registrations.register(db, workspace.team_scope, new)
 
 
 def _health(tally: Counter[str]) -> dict[str, float]:
@@ -137,7 +137,7 @@ async def open_coordination(
     limits = settings.limits
     history = await asyncio.to_thread(open_history, settings) if overrides.history is None else overrides.history
     sessions = SessionService(limits, database, agents)
-    for each in await database.read(registrations.read, SHARED):
+    for each in await database.read(registrations.read_registrations, SHARED):
         if agents.shared.get_agent(each.name):
             logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
     runs = BlockingRuns(limits, database, capacity, workload, heartbeat, sessions, agents)

@@ -25,7 +25,7 @@ class SessionService:
 
         def enter(db: Connection) -> Workspace:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)
-            return Workspace(owner, session_id, scope, registrations.read(db, scope))
+            return Workspace(owner, session_id, scope, registrations.read_registrations(db, scope))
 
         return await self._database.write_on([owner], enter)
 

@@ -132,7 +132,7 @@ class SqlJournal:
                 self.emit(event)
         self.inputs_read = count
         if news:
-            self.write_with(partial(inputs.drop, run_id=self.token.run_id, up_to=count))
+            self.write_with(partial(inputs.drop_inputs, run_id=self.token.run_id, up_to=count))
         if self.on_input:
             self.on_input()
 
@@ -282,7 +282,7 @@ class SqlJournal:
             # This very batch is there, where the answer to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
             return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else reason_to_stop(row)
-        batch.news = inputs.after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
+        batch.news = inputs.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
         journal.add_events(db, run_id, batch.events)
         journal.put_steps(db, run_id, batch.steps)
         for change in batch.changes:

@@ -59,7 +59,7 @@ class HumanInput:
         """Return the open questions of the caller's latest runs that have any, each with what its run was asked."""
 
         def find(db: Connection) -> list[tuple[RunPending, RunStarted]]:
-            rows = filter(None, (runs.find(db, each) for each in inputs.asking_runs(db, caller.id, _MAX_RUNS_SEARCHED)))
+            rows = filter(None, (runs.find(db, each) for each in inputs.runs_with_pending(db, caller.id, _MAX_RUNS_SEARCHED)))
             return [
                 (RunPending(**vars(entry), run_id=state.started.run_id), state.started)
                 for state in (records.read_latest(db, row) for row in rows)
@@ -136,7 +136,7 @@ class HumanInput:
             if row.status == Status.WAITING:
                 records.preempt_and_append(db, row, sent, **going_on or {"attempt": row.attempt})
             else:
-                inputs.add(db, row, sent)
+                inputs.add_input(db, row, sent)
                 if going_on:
                     runs.set_columns(db, row.id, **going_on)
             return row, state, going_on

@@ -68,7 +68,7 @@ def read_latest(db: Connection, row: Row) -> RunState:
 
 
 def _add_inputs(db: Connection, row: Row, state: RunState) -> list[events.Input]:
-    added = [each for each in inputs.after(db, row.id).values() if each.id not in state.received] if row.inputs else []
+    added = [each for each in inputs.inputs_after(db, row.id).values() if each.id not in state.received] if row.inputs else []
     for event in added:
         state.add(event)
     return added
@@ -165,7 +165,7 @@ class RunFinalizer:
             state.add(failure)
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
         preempt_and_append(db, row, [*unlogged, *failures, end.finished], **end.columns)
-        inputs.drop(db, row.id, row.inputs)
+        inputs.drop_inputs(db, row.id, row.inputs)
         self.store_end(db, end)
         spending.add(db, row.owner, in_flight)
         return end
@@ -193,7 +193,7 @@ class RunFinalizer:
             traces.begin(db, end.owner, end.owner, summary, details)
         end.next_runs = runs.unblock_next(db, started.run_id, self.scheduler)
         agents = {turn.start.agent for turn in state.calls}
-        tallies.add(
+        tallies.add_agent_totals(
             db, SHARED, state, self.agents.counted_names(db, end.owner, agents, on_threads=bool(started.thread_ids))
         )
 

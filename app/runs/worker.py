@@ -120,7 +120,7 @@ class RunWorker:
         """Give an attempt of this process the decisions and messages that wait for it."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError):  # Its next write finds them too.
-                if news := await self._database.read(inputs.after, run_id, journal.inputs_read):
+                if news := await self._database.read(inputs.inputs_after, run_id, journal.inputs_read):
                     journal.receive(news, max(news))
 
     async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
@@ -230,7 +230,7 @@ class RunWorker:
         if not is_fresh:
             turns.reassign(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
-        news = inputs.after(db, row.id) if row.inputs else {}
+        news = inputs.inputs_after(db, row.id) if row.inputs else {}
         return row, SqlJournal(self._database, self.broker, row, state, steps), legacy.unlogged_events(db, state), news
 
     async def _attempt(

@@ -15,7 +15,7 @@ from dotenv.variables import parse_variables
 
 from muster.exceptions import ConfigError
 
-logger = logging.getLogger(__name__)
+_dotenv_logger = logging.getLogger(__name__)
 
 
 def read_dotenv(file: Path) -> None:
@@ -26,10 +26,10 @@ def read_dotenv(file: Path) -> None:
     for binding in parse_stream(StringIO(_text_of(file))):
         name = binding.key
         if binding.error or (name and (binding.value is None or not re.fullmatch(r"[\w.-]+", name))):
-            logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
+            _dotenv_logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
         elif name and (value := _value_of(binding, values)):
             if values.get(name, value) != value:
-                logger.warning("%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding))
+                _dotenv_logger.warning("%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding))
             values[name] = value
     os.environ.update({name: value for name, value in values.items() if not os.environ.get(name)})
 

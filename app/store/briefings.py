@@ -11,18 +11,18 @@ _FORGET = delete(briefings).where(_THREAD)
 _RECORD = insert(briefings)
 
 
-def roster(db: Connection, thread_id: str) -> str | None:
+def briefed_team(db: Connection, thread_id: str) -> str | None:
     return db.scalar(_ROSTER, {"thread_id": thread_id})
 
 
-def record(db: Connection, thread_id: str, new_roster: str) -> bool:
+def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
     """False where the thread has that roster already."""
-    if roster(db, thread_id) == new_roster:
+    if briefed_team(db, thread_id) == new_roster:
         return False
-    forget(db, thread_id)
+    forget_briefing(db, thread_id)
     db.execute(_RECORD, {"thread_id": thread_id, "roster": new_roster})
     return True
 
 
-def forget(db: Connection, thread_id: str) -> None:
+def forget_briefing(db: Connection, thread_id: str) -> None:
     db.execute(_FORGET, {"thread_id": thread_id})

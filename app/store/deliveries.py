@@ -47,7 +47,7 @@ _LEASE = insert(t.deliveries)
 _RELEASE = delete(t.deliveries).where(_LEASES, t.deliveries.c.holder == bindparam("mine"))
 
 
-def claim(
+def claim_threads(
     db: Connection, owner: str, thread_ids: Collection[str], holder: str, seconds: float
 ) -> tuple[dict[str, list[PendingNotice]], set[str]]:
     """Lease the idle threads that something waits for. Returns their parcels, and the threads that others hold."""
@@ -61,7 +61,7 @@ def claim(
     return free, held
 
 
-def release(db: Connection, holder: str, thread_ids: Collection[str], arrived: Sequence[PendingNotice]) -> None:
+def release_threads(db: Connection, holder: str, thread_ids: Collection[str], arrived: Sequence[PendingNotice]) -> None:
     db.execute(_RELEASE, {"thread_ids": list(thread_ids), "mine": holder})
     mark_delivered(db, arrived)
 

@@ -16,27 +16,27 @@ from app.store.tables import thread_labels
 _KEYS_COMPARED = 8
 _COUNTED_UP_TO = 100
 
-_ADD = insert(thread_labels)
+_ADD_LABELS = insert(thread_labels)
 _REMOVE = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
 _SOME = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
 _COUNT = select(func.count()).select_from(_SOME.subquery())
 
 
-def rows_for(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
+def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
 
 
-def add(db: Connection, rows: list[dict[str, Any]]) -> None:
+def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
     if rows:
-        db.execute(_ADD, rows)
+        db.execute(_ADD_LABELS, rows)
 
 
-def remove(db: Connection, rows: list[dict[str, Any]]) -> None:
+def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
     if rows:
         db.execute(_REMOVE, rows)
 
 
-def rarest(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
+def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
     """Return a label that every thread with this metadata has, and few others."""
     labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
     return min(labels, key=lambda label: db.scalars(_COUNT, {"label": label})) if labels[1:] else labels[0]

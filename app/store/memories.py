@@ -30,12 +30,12 @@ _SURPLUS = select(_FROM_NEWEST.c.seq).where(
 _TRIM = delete(memories).where(memories.c.seq.in_(_SURPLUS))
 
 
-def read(db: Connection, scope: str) -> list[dict[str, Any]]:
+def read_memory(db: Connection, scope: str) -> list[dict[str, Any]]:
     """Oldest first."""
     return list(db.scalars(_READ, {"within": scope}))
 
 
-def add(
+def add_to_memory(
     db: Connection, scope: str, said: Sequence[Mapping[str, Any]], capacity: int | None, max_chars: int | None
 ) -> None:
     """Append messages as text. Past the limits the oldest go, as from a `MessageStore`."""

@@ -12,7 +12,7 @@ from app.store.tables import registrations
 SHARED = ""
 """The scope of the team that callers have outside any session."""
 
-_IN_SCOPE = (
+_REGISTERED = (
     select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
     .where(registrations.c.scope == bindparam("scope"))
     .order_by(registrations.c.seq)
@@ -25,22 +25,22 @@ class Registration(NamedTuple):
     sealed: bool
 
 
-def read(db: Connection, scope: str) -> tuple[Registration, ...]:
+def read_registrations(db: Connection, scope: str) -> tuple[Registration, ...]:
     """In the order in which their names were first registered."""
-    return tuple(Registration(*row) for row in db.rows(_IN_SCOPE, {"scope": scope}))
+    return tuple(Registration(*row) for row in db.rows(_REGISTERED, {"scope": scope}))
 
 
-def put(db: Connection, scope: str, new: Iterable[Registration]) -> None:
+def register(db: Connection, scope: str, new: Iterable[Registration]) -> None:
     """An agent that replaces another keeps its place, and starts its counters anew."""
     for each in new:
         same = (registrations.c.scope == scope, registrations.c.name == each.name)
         if not db.changed(update(registrations).where(*same), each._asdict()):
             db.execute(insert(registrations), {"scope": scope} | each._asdict())
-        tallies.reset(db, scope, each.name)
+        tallies.reset_agent_totals(db, scope, each.name)
 
 
-def remove(db: Connection, scope: str, name: str) -> bool:
+def unregister(db: Connection, scope: str, name: str) -> bool:
     """Whether it was there."""
     if removed := db.changed(delete(registrations).filter_by(scope=scope, name=name)):
-        tallies.reset(db, scope, name)
+        tallies.reset_agent_totals(db, scope, name)
     return bool(removed)

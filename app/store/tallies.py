@@ -14,16 +14,16 @@ from muster.run.state import RunState
 _COUNTERS = [column.name for column in tallies.c if not column.primary_key]
 _COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
 _READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
-_ADD = increment_statement(tallies)
+_ADD_AGENT_TOTALS = increment_statement(tallies)
 
 
-def read(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
+def agent_totals(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
     """By agent. One that was never called has zeroes."""
     rows = db.rows(_READ, {"scope": scope})
     return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
 
 
-def add(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
+def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
     """Count a run's calls. With `names`, only those of these agents, each under the name that it maps to."""
     by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
     for turn in state.calls:
@@ -36,10 +36,10 @@ def add(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | 
     )
     if counted:
         db.execute(
-            _ADD,
+            _ADD_AGENT_TOTALS,
             [{"scope": scope, "agent": name} | {c: by_agent[agent][c] for c in _COUNTERS} for name, agent in counted],
         )
 
 
-def reset(db: Connection, scope: str, agent: str) -> None:
+def reset_agent_totals(db: Connection, scope: str, agent: str) -> None:
     db.execute(delete(tallies).filter_by(scope=scope, agent=agent))

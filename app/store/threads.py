@@ -56,7 +56,7 @@ def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str,
         return taken
     stamps = {"owner": owner, "created_at": now, "updated_at": now}
     db.execute(_ADD, [{"id": thread_id, "metadata": metadata} | stamps for thread_id, metadata in new.items()])
-    labels.add(db, [row for each, metadata in new.items() for row in labels.rows_for(each, owner, now, metadata)])
+    labels.add_labels(db, [row for each, metadata in new.items() for row in labels.label_rows(each, owner, now, metadata)])
     return find(db, metadata_by_id)
 
 
@@ -70,7 +70,7 @@ def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Col
         own = (row for row in find(db, ids) if row.owner == owner)
         yield from sorted(own, key=lambda row: (-row.created_at, row.id))
         return
-    wanted: dict[str, object] = {"label": labels.rarest(db, owner, metadata)} if metadata else {"owner": owner}
+    wanted: dict[str, object] = {"label": labels.rarest_label(db, owner, metadata)} if metadata else {"owner": owner}
     skipped, most = 0, _FIRST_PAGE
     while True:
         rows = db.rows(_LABELLED if metadata else _OWNED, wanted | {"skipped": skipped, "most": most})
@@ -121,6 +121,6 @@ def remove(db: Connection, thread_id: str) -> None:
     messages.purge(db, db.scalars(held.returning(t.thread_messages.c.message_seq)))
     db.execute(delete(t.summaries).filter_by(thread_id=thread_id))
     if row := db.row(delete(t.threads).filter_by(id=thread_id).returning(t.threads)):
-        labels.remove(db, labels.rows_for(row.id, row.owner, row.created_at, row.metadata))
+        labels.remove_labels(db, labels.label_rows(row.id, row.owner, row.created_at, row.metadata))
         if row.conversation_id:
             files.release(db, row.conversation_id)

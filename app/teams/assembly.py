@@ -79,7 +79,7 @@ class TeamBuilder:
     async def ensure_briefed(self, caller: Caller, notices: Notices, leader: str) -> None:
         """Brief a leader whose thread was told of no team, or of another than this."""
         team = notices.team
-        briefed_on = await self._database.read(briefings.roster, team.threads[leader])
+        briefed_on = await self._database.read(briefings.briefed_team, team.threads[leader])
         if briefed_on == _roster(team, leader):
             return
         profiles = await self._profiles(caller, name_key(leader), [name_key(name) for name in team.without(leader)])
@@ -107,7 +107,7 @@ class TeamBuilder:
         everyone: bool,
     ) -> None:
         team = notices.team
-        if briefings.record(db, team.threads[leader], _roster(team, leader)):
+        if briefings.record_briefing(db, team.threads[leader], _roster(team, leader)):
             found = {name: profiles.get(name_key(name)) for name in team.without(leader)}
             duties = {name: profile.description if profile else "" for name, profile in found.items()}
             leaders, specialists = notices.briefings(str(uuid.uuid4()), leader, duties)

@@ -159,7 +159,7 @@ class ThreadTurn(ABC):
         outcome = await self.runner.upstream.run_turn(requested.caller, given, self)
         self.closing_frames = outcome.closing_frames
         if outcome.summarised and given.leading:
-            await self.write(partial(briefings.forget, thread_id=requested.thread_id))  # Its next turn briefs it again.
+            await self.write(partial(briefings.forget_briefing, thread_id=requested.thread_id))  # Its next turn briefs it again.
         return outcome
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:

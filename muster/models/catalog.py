@@ -38,14 +38,14 @@ class CatalogEntry:
         return float(self.model.calc_price(counted, self.provider).total_price)
 
 
-async def load() -> None:
+async def load_catalog() -> None:
     """Import the catalog off the event loop, so that `find` is quick."""
     if _DATA not in sys.modules:
         await asyncio.to_thread(importlib.import_module, _DATA)
 
 
 @lru_cache(maxsize=256)
-def find(model: str, provider: str | None, url: str | None) -> CatalogEntry | None:
+def find_in_catalog(model: str, provider: str | None, url: str | None) -> CatalogEntry | None:
     """Look a model up by its provider or, without one, by its server's address."""
     from genai_prices.data_snapshot import get_snapshot
 

@@ -53,7 +53,7 @@ class ModelClient:
     async def model(self, config: ModelConfig) -> Model:
         """Return the model that `config` describes, with its retries."""
         if config.is_hosted:
-            await catalog.load()
+            await catalog.load_catalog()
         model = await self._from_library(config) if config.uses_library else ChatCompletionsModel(config, self.http)
         return RetryingModel(_ObservedModel(model, self.health(config), self._on_failure))
 

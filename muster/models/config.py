@@ -228,8 +228,8 @@ class ModelConfig(BaseModel):
         if not self.is_hosted:
             return None
         if self.provider and (self._provider.in_library or not self.base_url):
-            return catalog.find(self.served_name, self.provider, None)
-        return catalog.find(self.served_name, None, self.url)
+            return catalog.find_in_catalog(self.served_name, self.provider, None)
+        return catalog.find_in_catalog(self.served_name, None, self.url)
 
     def _key_in_environment(self) -> str:
         return next(filter(None, (os.environ.get(name, "").strip() for name in self._provider.key_variables)), "")

@@ -44,7 +44,7 @@ router = APIRouter(route_class=_EventRoute, tags=["coordinator"], default_respon
 Coordination = Annotated[service.CoordinatorService, Depends(_coordination)]
 # The library reads events, and words their errors. Their shapes are here for the OpenAPI document alone.
 AnyEvent = Annotated[SkipValidation[shapes.CoordinatorEvent | None], Body()]
-RegisterEvent = Annotated[SkipValidation[shapes.RegisterEvent | None], Body()]
+RegisterBody = Annotated[SkipValidation[shapes.RegisterEvent | None], Body()]
 _STOPPED = error_responses(409, 429) | {422: {"model": shapes.BudgetStop, "description": "The budget ran out."}}
 SessionId = Annotated[str | None, Query(max_length=MAX_SESSION_ID)]
 Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT}. Default: 20.")]
@@ -61,7 +61,7 @@ async def register_agents(
     request: Request,
     caller: Annotated[Caller, _may("register")],
     coordination: Coordination,
-    event: RegisterEvent = None,
+    event: RegisterBody = None,
 ) -> Json:
     """Add agents to the shared team or, with `session_id`, to that session's."""
     return await send_event(request, caller, coordination, event)

@@ -19,7 +19,6 @@ from muster.deadline import deadline_in
 from muster.files.store import File
 from muster.models.http import read_up_to
 
-T = TypeVar("T")
 
 
 class Stream(NamedTuple):

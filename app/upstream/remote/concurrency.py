@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Iterable, Iterator
 from typing import TypeVar, cast
 
-T = TypeVar("T")
 
 
 async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:

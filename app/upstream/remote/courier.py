@@ -124,7 +124,7 @@ class NoticeDelivery:
             while thread_ids and time.monotonic() < give_up:
                 released = self._released
                 claimed, thread_ids = await self._database.write_on(
-                    thread_ids, deliveries.claim, owner, thread_ids, holder, self._seconds + _LEASE_MARGIN_SECONDS
+                    thread_ids, deliveries.claim_threads, owner, thread_ids, holder, self._seconds + _LEASE_MARGIN_SECONDS
                 )
                 await (self._write_all(server, holder, claimed) if claimed or not thread_ids else _shortly(released))
         except Exception as error:
@@ -140,7 +140,7 @@ class NoticeDelivery:
                 done, _ = await asyncio.wait(writes, return_when=asyncio.FIRST_COMPLETED)
                 arrived = [notice for write in done if write.result() for notice in claimed[writes[write]]]
                 written = [writes.pop(write) for write in done]
-                await self._database.write_on(written, deliveries.release, holder, written, arrived)
+                await self._database.write_on(written, deliveries.release_threads, holder, written, arrived)
                 self._released.set()
                 self._released = asyncio.Event()
 

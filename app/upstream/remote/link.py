@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
-from urllib.parse import quote
+from urllib import parse
 
 import aiohttp
 from pydantic import TypeAdapter, ValidationError
@@ -60,7 +60,7 @@ class ServerConnection:
         if not all(map(PATH_STEP.fullmatch, path)) or any(step in ("", ".", "..") or "\\" in step for step in steps):
             raise UpstreamError(f"{self.name} has named something by an id that does not fit into a URL.")
         url = URL(
-            "/".join([self.url, *path, *(quote(step, safe="", errors="replace") for step in steps)]), encoded=True
+            "/".join([self.url, *path, *(parse.quote(step, safe="", errors="replace") for step in steps)]), encoded=True
         )
         sent = {**headers, **trace_headers()}
         with self.translating():

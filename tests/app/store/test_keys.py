@@ -63,11 +63,11 @@ async def test_writes_that_share_no_key_overlap(both):
 
 async def test_those_that_share_one_or_have_none_lose_no_update(both):
     def count_on(db):
-        briefings.record(db, "counter", str(int(briefings.roster(db, "counter") or 0) + 1))
+        briefings.record_briefing(db, "counter", str(int(briefings.briefed_team(db, "counter") or 0) + 1))
 
     keys = [None if n % 5 == 0 else [f"own-{n}", "shared"] for n in range(60)]
     await asyncio.gather(*(both[n % 2].write_on(each, count_on) for n, each in enumerate(keys)))
-    assert await both[0].read(briefings.roster, "counter") == "60"
+    assert await both[0].read(briefings.briefed_team, "counter") == "60"
 
 
 async def test_in_one_process_they_keep_their_order_also_through_a_write_that_waits(both):
@@ -106,7 +106,7 @@ async def test_a_message_goes_with_the_last_of_two_threads_that_are_deleted_at_o
 
 async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_connection_usable(both):
     def fail_late(db):
-        briefings.record(db, "kept", "no")
+        briefings.record_briefing(db, "kept", "no")
         db.execute(tables.briefings.insert(), {"thread_id": "broken", "roster": None})
         db.execute(tables.secrets.insert(), {"name": "never", "value": "prepared"})
 
@@ -114,7 +114,7 @@ async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_con
         with pytest.raises(Exception, match="not-null"):
             await both[0].write_on((), fail_late)
     await both[0].write_on((), lambda db: db.execute(tables.secrets.insert(), {"name": "now", "value": "prepared"}))
-    assert await both[0].read(briefings.roster, "kept") is None
+    assert await both[0].read(briefings.briefed_team, "kept") is None
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ async def test_just_after_a_failure_a_write_still_waits_its_turn(both, database)
 
     first = asyncio.ensure_future(one.write_on(["key"], hold))
     await asyncio.to_thread(holding.wait, 60)
-    assert await other.write_on(["key"], briefings.record, "thread", "roster")
+    assert await other.write_on(["key"], briefings.record_briefing, "thread", "roster")
     await first
 
 
@@ -169,7 +169,7 @@ async def test_a_replica_that_freezes_in_the_middle_of_a_long_write_loses_its_lo
     first = asyncio.ensure_future(one.write_on(["key"], freeze))
     await asyncio.to_thread(frozen.wait, 60)
     try:
-        assert await other.write(briefings.record, "thread", "roster")
+        assert await other.write(briefings.record_briefing, "thread", "roster")
     finally:
         thawed.set()
         await asyncio.gather(first, return_exceptions=True)
