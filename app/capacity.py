@@ -10,7 +10,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from app.errors import ShuttingDown, TooMany
-from app.observing import activity
+from app.monitoring import metrics
 from app.settings import Limits
 from app.store import spending
 from app.store.database import Database
@@ -85,7 +85,7 @@ class Capacity:
         run.timeout = min(run.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
         run.caller, run.cache_scope = caller_id, cache_scope
         run.shared_slot = partial(self.call_slot, caller_id)
-        run.on_turn_end = partial(activity.turn_ended, "call")
+        run.on_turn_end = partial(metrics.turn_ended, "call")
 
     async def _check_daily_caps(self, caller_id: str) -> None:
         """What is under way when a caller reaches one is finished."""

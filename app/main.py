@@ -2,9 +2,9 @@
 
 from app.adapters.http.application import create_app
 from app.adapters.logs import log_as_server, log_to_stderr
-from app.observing.exporting import export_spans
+from app.monitoring.span_export import export_spans
 from app.settings import load_settings
-from app.settings.flags import for_server
+from app.settings.loading import for_server
 from muster.exceptions import ConfigError
 
 log_to_stderr()

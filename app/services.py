@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass
 
 from app.agents.factory import Overrides, builder_for, open_builder
+from app.agents.registry import ToolCatalog
 from app.agents.resolver import AgentResolver
-from app.agents.tools import ToolCatalog
 from app.auth.logins import LoginService
 from app.auth.tokens import TokenService
 from app.capacity import Capacity
@@ -14,21 +14,20 @@ from app.coordination.service import CoordinatorService, open_coordination
 from app.demo import open_model_client, with_demo
 from app.files import FileService
 from app.heartbeat import Heartbeat
-from app.runs.people import HumanInput
-from app.runs.preparation import RunBuilder
+from app.retention import DataRetention
+from app.runs.builder import RunBuilder
+from app.runs.human_input import HumanInput
 from app.runs.records import RunFinalizer
 from app.runs.service import RunService
 from app.runs.webhooks import Webhooks
 from app.runs.worker import RunWorker
 from app.settings import Settings
 from app.store.database import Database, open_database
-from app.store.sealing import SecretCipher
-from app.teams.assembly import TeamBuilder
-from app.teams.router import Router
+from app.store.encryption import SecretCipher
+from app.teams.router import Router, TeamBuilder
 from app.teams.store import TurnStore
 from app.teams.threads import ThreadAccess
 from app.teams.turns import TurnRunner
-from app.upkeep import DataRetention
 from app.upstream.embedded import EmbeddedUpstream
 from app.upstream.protocol import Upstream
 from app.workload import Workload
@@ -155,8 +154,8 @@ async def open_upstream(
         yield EmbeddedUpstream(settings, database, agents)
     else:
         package = await extras.load(f"app.upstream.{settings.upstream.kind}")
-        link = await extras.load("app.upstream.remote.link")
-        async with await link.session_for(str(settings.upstream.url)) as session:
+        client = await extras.load("app.upstream.remote.client")
+        async with await client.session_for(str(settings.upstream.url)) as session:
             yield getattr(package, _REMOTE_UPSTREAMS[settings.upstream.kind])(settings, database, agents, session)
 
 

@@ -1,15 +1,35 @@
-"""The turns and runs that this process has under way, and how one of them, or all, are stopped."""
+"""The turns and runs that this process has under way, how they are stopped, and periodic background tasks."""
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
 from typing import Any
 
-from app.errors import Conflict, GatewayError, Unavailable
+from app.errors import Conflict, GatewayError, Unavailable, public_error
 
 Interrupt = Callable[[], object]
+
+
+@asynccontextmanager
+async def every(seconds: float, work: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Meanwhile, `work` is done at once and then after each pause. One that fails is tried again."""
+
+    async def repeat() -> None:
+        while True:
+            try:
+                await work()
+            except Exception as error:
+                public_error(error)  # That logs it, unless the database has.
+            await asyncio.sleep(seconds)
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class Interrupted(Unavailable):

@@ -15,11 +15,10 @@ import httpx
 from pydantic import BaseModel, HttpUrl, ValidationError
 
 from muster import sse
-from muster.blocking import run_blocking
+from muster.concurrency import run_blocking
 from muster.exceptions import ConfigError, DSMAError
 from muster.run.events import EVENT_TYPES, LogEvent, RunFinished, read_event
-from muster.run.pages import PendingPage, RunDecided, RunPage, RunReceipt
-from muster.run.views import FileView, RunView, Steering
+from muster.run.views import FileView, PendingPage, RunDecided, RunPage, RunReceipt, RunView, Steering
 from muster.security import is_loopback
 
 M = TypeVar("M", bound=BaseModel)

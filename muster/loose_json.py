@@ -6,7 +6,7 @@ A repairing parser will not do here: it closes a value that was cut off, and hal
 import re
 from typing import Any
 
-from muster.plain_json import read_models_json
+from muster.validation import read_models_json
 
 # A quote ends its string only where the text goes on like JSON, so quotes and apostrophes inside need no escape.
 _THEN_JSON = r"(?=\s*(?:[,:}\]，：]|//|\Z))"

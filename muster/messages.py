@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from muster.plain_json import read_models_json
 from muster.usage import Usage
+from muster.validation import read_models_json
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -112,8 +112,13 @@ class Message:
 
     @classmethod
     def of(
-        cls, role: Role, text: str, *more: Part, keep: TrimPriority = TrimPriority.WHILE_ROOM, id: str = ""
-    ) -> "Message":  # noqa: A002
+        cls,
+        role: Role,
+        text: str,
+        *more: Part,
+        keep: TrimPriority = TrimPriority.WHILE_ROOM,
+        id: str = "",  # noqa: A002
+    ) -> "Message":
         return cls(role, (Text(text), *more), keep, id)
 
     @classmethod

@@ -8,10 +8,9 @@ from typing import Any
 
 from muster.agents.agent import Agent
 from muster.loose_json import read_values
-from muster.plain_json import as_json, read_json
 from muster.run.budget import RunLimits
 from muster.runtime.task import Task, TaskPlan, find_cycle
-from muster.validation import split_commas
+from muster.validation import as_json, read_json, split_commas
 
 CUT_OFF = "the plan is cut off or has no list of tasks, so the whole request is one task"
 

@@ -7,7 +7,7 @@ limits:
   app.adapters.http:MAX_ANONYMOUS_BYTES: Bytes in a body that needs no token, such as a login's. More is a 413.
   app.adapters.http:MAX_VALUES: JSON values in a body, where an empty list or object counts twice. More is a 413.
   app.adapters.http:MAX_BODIES_ON_DISK: JSON bodies of one caller that arrive or wait on disk at once, in one process. The rest wait unread, and then get a 429.
-  muster.plain_json:MAX_DEPTH: Levels to which JSON may nest. More is a 400.
+  muster.validation:MAX_DEPTH: Levels to which JSON may nest. More is a 400.
   app.runs:MAX_HISTORY: Messages in a run's `history`, or in a chat request. More is a 400.
   Messages.messages: Messages in one write to a thread. More is a 400.
   LoginRequest.username: Characters in a name that a request gives. More is a 400.
@@ -31,7 +31,7 @@ limits:
   app.adapters.http.markdown_html:MAX_SECONDS: Seconds of CPU for rendering it.
   app.adapters.http.server:IDLE_SECONDS: Seconds for which `muster serve` keeps an idle connection.
   app.adapters.http.server:OPEN_FILES: Open files that `muster serve` asks the system for.
-  app.settings.flags:MAX_WORKERS: Workers of one `muster serve`.
+  app.settings.loading:MAX_WORKERS: Workers of one `muster serve`.
   app.adapters.workers:MAX_PAUSE_SECONDS: Seconds before a worker that keeps dying is replaced.
   app.adapters.workers:MAX_EXIT_SECONDS: Seconds after the grace period at which a worker that has not stopped is killed.
   # Logins
@@ -40,10 +40,10 @@ limits:
   app.auth:NAMES_PER_ADDRESS: Times `limits.failed_logins` that one address may fail in all. More is a 429.
   app.auth:MAX_SUBJECT: Characters in an outside token's `sub`. More is a 401.
   app.auth:CHECKS/leeway: Seconds by which an issuer's clock may differ.
-  app.auth.issuer_keys:FETCH_SECONDS: Seconds for fetching an issuer's keys.
-  app.auth.issuer_keys:MAX_BYTES: Bytes in an issuer's list of keys.
-  app.auth.issuer_keys:PAUSE_SECONDS: Seconds until those keys are fetched again, after a fetch that did not help.
-  app.auth.issuer_keys:OUTAGE_SECONDS: Seconds for which known keys serve while their issuer is down. Then it is a 503.
+  app.auth.issuer:FETCH_SECONDS: Seconds for fetching an issuer's keys.
+  app.auth.issuer:MAX_BYTES: Bytes in an issuer's list of keys.
+  app.auth.issuer:PAUSE_SECONDS: Seconds until those keys are fetched again, after a fetch that did not help.
+  app.auth.issuer:OUTAGE_SECONDS: Seconds for which known keys serve while their issuer is down. Then it is a 503.
   app.upstream:TRUSTED_SECONDS: Seconds for which a token that DeerFlow has accepted is trusted.
   app.upstream:FAILURES_RELAYED: Failed logins in a row that are passed on to DeerFlow. More is a 429.
   # Models, agents and tools
@@ -56,8 +56,8 @@ limits:
   muster.models:DOWN_SECONDS: Seconds for which a model that has failed is tried only after its fallbacks.
   muster.models:MAX_DOWN_SECONDS: Seconds to which its `Retry-After` can raise that.
   muster.agents:MAX_SHORTENINGS: Times that a prompt is shortened for a server that finds it too long. The call then fails.
-  muster.agents.calls:MAX_CALLS: Tool calls that are read from a reply's text.
-  muster.agents.calls:MAX_CHARS: Characters of such calls. With more, the model is told to make them properly.
+  muster.agents.tool_calls:MAX_CALLS: Tool calls that are read from a reply's text.
+  muster.agents.tool_calls:MAX_CHARS: Characters of such calls. With more, the model is told to make them properly.
   muster.agents.skills:MAX_FILES: Files of one skill. The rest cannot be read.
   muster.agents:FILES_LISTED: Files that are named to an agent which loads a skill.
   muster.agents:MAX_FILE_BYTES: Bytes in a skill's file. A larger one cannot be read.
@@ -106,7 +106,7 @@ limits:
   muster.agents:MAX_IMAGE_BYTES: Bytes in an image that a model is shown. A larger one gives a warning.
   muster.agents:MAX_IMAGES: Images in one model call, and at most one for each 4,000 tokens of its window. The latest count, and `read_file` shows any other.
   muster.agents:MAX_ALL_IMAGE_BYTES: Bytes in all those images.
-  muster.agents.tool_use:MAX_FILES: Files that are kept of one tool result.
+  muster.agents.tool_calls:MAX_FILES: Files that are kept of one tool result.
   app.upstream:MAX_PRESENTED: Files that are fetched from DeerFlow after one turn.
   muster.json_schema:MAX_SCHEMA_BYTES: Bytes in an `output_schema`. More is a 400.
   muster.json_schema:MAX_VALIDATION_SECONDS: Seconds for checking one value against a schema. The run then fails.
@@ -124,24 +124,24 @@ limits:
   app.runs:MAX_POST_SECONDS: Seconds that a webhook's receiver has to answer. It is then tried again later.
   app.runs:MAX_POSTS: Events that one process posts to one webhook at once. The rest wait.
   # What is stored and logged
-  muster.models.pacing:LONGEST_SECONDS: Seconds for which a model's tokens may gather, while a process has very many streams.
+  muster.models.chat:LONGEST_SECONDS: Seconds for which a model's tokens may gather, while a process has very many streams.
   app.store:MOST_WAITING: Transactions that may wait in one process. More is a 503.
-  app.store.thread_cache:MAX_BYTES: Bytes of long threads that one process keeps in memory. The rest are read from the database.
+  app.store.threads:MAX_BYTES: Bytes of long threads that one process keeps in memory. The rest are read from the database.
   app.store:MAX_LOCK_SECONDS: Seconds that a statement waits for a lock. Then it is a 503.
   app.store:MAX_READY_SECONDS: Seconds that `/ready` waits for the database.
   app.store:TRIES: Tries of a transaction that loses to others on PostgreSQL. Then it is a 503.
   app.coordination:MAX_PARTIAL_BYTES: Bytes of partial work that a failed run's trace keeps.
   app.runs:CHARS_SHOWN: Characters of a tool's arguments, and of its result, in a run's events.
-  app.observing:TEXT_SHOWN: Characters of a prompt or an answer in the log.
-  app.observing:ERROR_SHOWN: Characters of a turn's error in the log.
+  app.monitoring:TEXT_SHOWN: Characters of a prompt or an answer in the log.
+  app.monitoring:ERROR_SHOWN: Characters of a turn's error in the log.
   muster.tools:LOGGED_CHARS: Characters in the log of a line that a tool server writes to standard error.
-  app.adapters.logs.batching:MOST_WAITING: Log lines that nobody has read. Further ones are dropped, and counted.
+  app.adapters.logs:MOST_WAITING: Log lines that nobody has read. Further ones are dropped, and counted.
   # Commands
   muster.client:RECONNECT_SECONDS: Seconds for which `ask`, `runs follow` and the Python client wait for a server to come back.
   muster.client:SILENCE_SECONDS: Seconds of silence after which they take it to be gone.
   muster.client:MAX_FRAME_BYTES: Bytes in one event that they read.
-  app.adapters.cli.operating.doctor.probe:MAX_SECONDS: Seconds that `doctor` waits for a provider's list of models.
-  app.adapters.cli.operating.doctor.probe:MAX_BYTES: Bytes that it reads of that list.
+  app.adapters.cli.admin.doctor:MAX_SECONDS: Seconds that `doctor` waits for a provider's list of models.
+  app.adapters.cli.admin.doctor:MAX_BYTES: Bytes that it reads of that list.
 
 # Tuning that no user can run into, and a setting's default under another name.
 internal:

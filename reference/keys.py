@@ -12,8 +12,8 @@ from typing import get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from app.settings.checks import section_in
 from app.settings.schema import Config
-from app.settings.spelling import section_in
 
 
 @dataclass(frozen=True)

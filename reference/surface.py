@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from prometheus_client.metrics import MetricWrapperBase
 from pydantic import BaseModel
 
-from app.adapters.mcp.tools import TOOLS
-from app.observing import metrics
-from app.settings.spelling import variable_names
+from app.adapters.mcp.server import TOOLS
+from app.monitoring import metrics
+from app.settings.checks import variable_names
 from reference import ROOT
 from reference.flags import all_commands
 from reference.keys import all_keys

@@ -13,7 +13,7 @@ import typer
 
 import muster
 from app.adapters.cli.root import cli
-from app.auth.passwords import hash_password
+from app.auth.logins import hash_password
 from app.settings import UpstreamSettings, load_settings
 from app.upstream.langgraph.context import GraphContext
 from muster.strategies import STRATEGIES

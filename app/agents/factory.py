@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 
 from app.errors import UpstreamError
-from app.observing import metrics
+from app.monitoring import metrics
 from app.settings import Settings, name_key
 from muster.agents.agent import Agent
 from muster.agents.builder import AgentBuilder
@@ -15,13 +15,12 @@ from muster.coordinator import AgentCoordinator
 from muster.exceptions import ConfigError
 from muster.history import RunHistory
 from muster.messages import ORCHESTRATION
-from muster.models import catalog
 from muster.models.client import ModelClient
-from muster.models.config import ModelConfig, choose_model, how_to_set
+from muster.models.config import ModelConfig, choose_model, how_to_set, load_catalog
 from muster.strategies.leader import DEFAULT_LEADER, LEADER
 from muster.strategies.teammate import TeamBackend
-from muster.teams.wording import LEADER_SOUL
-from muster.tools.grants import ToolServers
+from muster.teams.notices import LEADER_SOUL
+from muster.tools.server import ToolServers
 
 
 class UnknownModel(UpstreamError):
@@ -73,7 +72,7 @@ async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator
     entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
     metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
     if any(model.is_hosted and not model.unset_variable() for model in settings.models):
-        await catalog.load_catalog()
+        await load_catalog()
     builder = builder_for(settings, client)
     async with aclosing(builder.tool_servers):
         yield builder

@@ -14,26 +14,25 @@ from app.agents.factory import (
     configured_coordinator,
     model_named,
 )
-from app.agents.roster import AgentProfile, AgentRegistry, UnknownAgent, profile_of
+from app.agents.registry import AgentProfile, AgentRegistry, UnknownAgent, profile_of
 from app.auth.caller import Caller, Source
 from app.errors import BadRequest, Forbidden, MessageTooLong, UpstreamError
 from app.settings import Settings, name_key
 from app.store import agents as created
-from app.store import registrations, sessions
+from app.store import sessions
 from app.store.connection import Connection
 from app.store.database import Database
-from app.store.registrations import SHARED, Registration
-from app.store.sealing import SecretCipher
-from muster.agents.agent import Agent
+from app.store.encryption import SecretCipher
+from app.store.sessions import SHARED, Registration
+from muster.agents.agent import Agent, leaf_agents
 from muster.agents.builder import AgentBuilder, failing_agent
-from muster.agents.fallback import leaf_agents
+from muster.agents.history import past_window
 from muster.agents.kinds import AgentConfig, used_options
-from muster.agents.window import past_window
 from muster.coordinator import AgentCoordinator
 from muster.coordinator.registration import Registrar, check_size, invalid, without_cli_agents
 from muster.exceptions import ConfigError
 from muster.memory import MessageStore
-from muster.models import catalog
+from muster.models.config import load_catalog
 from muster.strategies.strategy import Run
 from muster.usage import estimate_tokens
 
@@ -97,7 +96,7 @@ class AgentResolver:
             raise Forbidden("A DeerFlow account cannot use the coordinator, unless upstream.grant_coordinator is set.")
 
     async def shared_workspace(self, owner: str) -> Workspace:
-        return Workspace(owner, None, owner, await self._database.read(registrations.read_registrations, SHARED))
+        return Workspace(owner, None, owner, await self._database.read(sessions.read_registrations, SHARED))
 
     async def registered_profiles(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         """Return those of `names` that are registered and not configured, for a team that has found no other."""
@@ -175,7 +174,7 @@ class AgentResolver:
         """Map those of a run's agents that belong to the shared team to the names that its counters have."""
         team = {
             name_key(name): name
-            for name in (*self.shared.agent_names, *(each.name for each in registrations.read_registrations(db, SHARED)))
+            for name in (*self.shared.agent_names, *(each.name for each in sessions.read_registrations(db, SHARED)))
         }
         hidden = [name_key(name) for name in names if name_key(name) in team.keys() - self.registry.configured.keys()]
         own = created.visible(db, owner, hidden) if hidden and on_threads else {}
@@ -226,7 +225,7 @@ class AgentResolver:
             return None
         models = [model for each in readers for model in each]
         if any(model.is_hosted for model in models):
-            await catalog.load_catalog()
+            await load_catalog()
         largest = max(models, key=lambda model: model.window)
         return MessageTooLong(f"The message takes {past_window(tokens, largest)}") if tokens > largest.window else None
 

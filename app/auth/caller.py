@@ -1,7 +1,8 @@
-"""Who is asking."""
+"""Who is asking, and the interface to an upstream that has accounts of its own."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple, Protocol
 
 from app.errors import RoleTooLow
 from muster.security import Role
@@ -38,3 +39,19 @@ class Caller:
     def require(self, role: Role) -> None:
         if not self.role.includes(role):
             raise RoleTooLow(self.role, role)
+
+
+class Login(NamedTuple):
+    token: str
+    seconds: int
+
+
+class Directory(Protocol):
+    @property
+    def takes_username_alone(self) -> bool: ...
+
+    async def log_in(self, username: str, password: str | None) -> Login:
+        """The upstream's own token. Raises `WrongPassword`."""
+
+    async def identify(self, bearer: str) -> Caller:
+        """Raises `Unauthorized`."""

@@ -1,21 +1,37 @@
-"""Trades a username, with or without a password, for a token."""
+"""Trades a username, with or without a password, for a token.
+
+Hashing or checking a password takes tens of milliseconds and 64 MB, on purpose.
+"""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cachetools import TTLCache
+from pwdlib import PasswordHash
 
-from app.auth import passwords
-from app.auth.caller import Source
-from app.auth.directory import Directory, Login
+from app.auth.caller import Directory, Login, Source
 from app.auth.tokens import TokenService
 from app.errors import LockedOut, Unauthorized, WrongPassword
 from app.settings import Settings
 
+_hashes = PasswordHash.recommended()
+
 LOCKOUT_SECONDS = 300
 _NAMES_PER_ADDRESS = 4
 """An address may fail this many times as often as one name from it may."""
+
+
+def hash_password(password: str) -> str:
+    return _hashes.hash(password)
+
+
+def password_matches(password: str, password_hash: str | None) -> bool:
+    """With no hash it takes as long to say no, so that a login does not tell which users exist."""
+    if password_hash is None:
+        hash_password(password)
+        return False
+    return _hashes.verify(password, password_hash)
 
 
 class LoginService:
@@ -42,7 +58,7 @@ class LoginService:
         if password:
             async with self._hashing:
                 with self._counting(username, address):
-                    if not await asyncio.to_thread(passwords.password_matches, password, self._hashes.get(username)):
+                    if not await asyncio.to_thread(password_matches, password, self._hashes.get(username)):
                         raise WrongPassword
         seconds = round(self._auth.login_days * 24 * 3600)
         return Login(

@@ -1,5 +1,6 @@
-"""Issues bearer tokens, and tells whose a bearer is."""
+"""Issues bearer tokens and identifies their callers. A server whose config names nobody gets a first admin token."""
 
+import asyncio
 import hashlib
 import hmac
 import re
@@ -7,13 +8,14 @@ import secrets
 import time
 from base64 import urlsafe_b64decode
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from cachetools import LRUCache
 from jose import ExpiredSignatureError, JOSEError, jwk, jwt
 
-from app.auth.caller import Caller, Source
-from app.auth.directory import Directory
+from app.auth.caller import Caller, Directory, Source
 from app.auth.issuer import Issuer
 from app.errors import ExpiredToken, InvalidToken, Unauthorized
 from app.settings import Settings
@@ -27,6 +29,8 @@ _LASTING_SECONDS = 100 * 365 * 24 * 3600
 _VERIFIED_KEPT = 1024
 _CLAIMS_START = re.compile(r"\.([\w-]{32})", re.ASCII)
 _OUR_STARTS = tuple(f'{{"sub":"{source}:'.encode() for source in Source)
+
+ADMIN = Caller(Source.TOKEN, "admin", Role.ADMIN)
 
 
 class TokenService:
@@ -116,3 +120,30 @@ class TokenService:
 def _claims_to_be_ours(bearer: str) -> bool:
     """Also where it has expired, has an earlier secret or was badly pasted: no token of ours may go upstream."""
     return any(urlsafe_b64decode(start).startswith(_OUR_STARTS) for start in _CLAIMS_START.findall(bearer))
+
+
+def token_file(data_dir: Path) -> Path:
+    return data_dir / "admin-token"
+
+
+def saved_token(data_dir: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return token_file(data_dir).read_text(encoding="utf-8").strip()
+    return None
+
+
+async def ensure_first_token(tokens: TokenService, data_dir: Path) -> str:
+    """The token in the data folder, made anew where it is missing or no longer valid."""
+    if token := await asyncio.to_thread(saved_token, data_dir):
+        with suppress(Unauthorized):
+            await tokens.identify(token)
+            return token
+    token = await tokens.make(ADMIN.name, ADMIN.role)
+    await asyncio.to_thread(_keep, token_file(data_dir), token)
+    return token
+
+
+def _keep(file: Path, token: str) -> None:
+    file.unlink(missing_ok=True)
+    file.touch(mode=0o600)
+    file.write_text(token + "\n", encoding="utf-8")

@@ -12,19 +12,18 @@ from app.capacity import Capacity
 from app.coordination.sessions import SessionService
 from app.errors import TooMany, UpstreamError, public_error
 from app.heartbeat import Heartbeat
-from app.observing import activity, ids
-from app.periodic import every
+from app.monitoring import log_context, metrics
 from app.settings import Limits
-from app.store import memories, sessions, spending, tallies, traces
+from app.store import sessions, spending, traces
 from app.store.connection import Connection
 from app.store.database import Database
-from app.workload import CancelScope, Interrupted, Workload
+from app.workload import CancelScope, Interrupted, Workload, every
 from muster import telemetry
-from muster.coordinator import events
+from muster.coordinator import adapter
 from muster.observability import Trace
-from muster.plain_json import as_json
 from muster.run.journal import MemoryJournal
 from muster.strategies.execution import CANCELLED, Execution
+from muster.validation import as_json
 
 logger = logging.getLogger(__name__)
 
@@ -55,19 +54,19 @@ class BlockingRuns:
         self._admitted = 0
         self._under_way: dict[str, Workspace] = {}
 
-    async def run(self, owner: str, event: events.Event) -> dict[str, Any]:
+    async def run(self, owner: str, event: adapter.Event) -> dict[str, Any]:
         """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
-        events.prompt_of(event)
+        adapter.prompt_of(event)
         async with self._admission(owner):
-            workspace = await self._sessions.enter(owner, events.session_of(event))
+            workspace = await self._sessions.enter(owner, adapter.session_of(event))
             coordinator = self._agents.coordinator(workspace)
             if event.get("output_schema") is None:
-                execution = events.prepare_run(coordinator, event)
+                execution = adapter.prepare_run(coordinator, event)
             else:  # Checking a schema takes a while.
-                execution = await asyncio.to_thread(events.prepare_run, coordinator, event)
+                execution = await asyncio.to_thread(adapter.prepare_run, coordinator, event)
             await self._agents.check_length(execution.run, [execution.run.prompt], is_durable=False)
             if execution.strategy.reads_memory:
-                coordinator.memory.extend(await self._database.read(memories.read_memory, workspace.scope))
+                coordinator.memory.extend(await self._database.read(sessions.read_memory, workspace.scope))
             return await self._traced(execution, workspace)
 
     @asynccontextmanager
@@ -77,10 +76,10 @@ class BlockingRuns:
 
     @asynccontextmanager
     async def _admission(self, owner: str) -> AsyncIterator[None]:
-        async with self._capacity.admission(owner, events.TOO_MANY_RUNS):
+        async with self._capacity.admission(owner, adapter.TOO_MANY_RUNS):
             if self._admitted >= self._limits.runs:
                 detail = f"The server is at its limit of {self._limits.runs} runs. Try again shortly."
-                raise TooMany(detail, retry_after=1, phrase=events.TOO_MANY_RUNS)
+                raise TooMany(detail, retry_after=1, phrase=adapter.TOO_MANY_RUNS)
             self._admitted += 1
             cancel_scope = CancelScope()
             try:
@@ -94,7 +93,7 @@ class BlockingRuns:
         trace = execution.trace
         assert trace
         self._under_way[trace.run_id] = workspace
-        ids.add(run=trace.run_id)
+        log_context.add(run=trace.run_id)
         self._capacity.apply_limits(execution.context, workspace.owner, workspace.scope)
         journal = execution.context.journal = MemoryJournal()
         try:
@@ -116,7 +115,7 @@ class BlockingRuns:
                 trace.finish(CANCELLED)
             del self._under_way[trace.run_id]
             outcome = {None: "succeeded", CANCELLED: "cancelled"}.get(trace.error, "failed")
-            activity.run_ended(trace.run_id, trace.strategy, outcome)
+            metrics.run_ended(trace.run_id, trace.strategy, outcome)
             stored = await self._store(execution, journal, trace, workspace)
         if not stored:
             result["meta"].setdefault("warnings", []).append(_NOT_STORED)
@@ -129,8 +128,8 @@ class BlockingRuns:
         def store(db: Connection) -> None:
             traces.end(db, trace.summary(), _details(trace))
             if workspace.touch(db):
-                memories.add_to_memory(db, workspace.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
-                tallies.add_agent_totals(db, workspace.team_scope, journal.state)
+                sessions.add_to_memory(db, workspace.scope, run.said, run.transcript.capacity, run.transcript.max_chars)
+                spending.add_agent_totals(db, workspace.team_scope, journal.state)
             spending.add(db, workspace.owner, journal.charges)
 
         try:

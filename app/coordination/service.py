@@ -1,6 +1,7 @@
 """The coordinator's events, for the HTTP routes and the MCP tools alike."""
 
 import asyncio
+import json
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -14,23 +15,54 @@ from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.coordination.runs import BlockingRuns
 from app.coordination.sessions import SessionService
-from app.coordination.traces import TraceReader
 from app.errors import BadRequest, Conflict, NotFound, as_gateway_errors
 from app.heartbeat import Heartbeat
 from app.settings import Settings
-from app.store import registrations, tallies
-from app.store.connection import Connection
+from app.store import spending
+from app.store import traces as stored
+from app.store.connection import Connection, Row
 from app.store.database import Database
-from app.store.registrations import SHARED, Registration
+from app.store.sessions import SHARED, Registration, read_registrations, register, unregister
 from app.workload import Workload
 from muster import __version__
-from muster.coordinator import events
-from muster.coordinator.events import Event
+from muster.coordinator import adapter
+from muster.coordinator.adapter import Event
 from muster.coordinator.registration import entries_of
 from muster.history import HistoryWriter
+from muster.observability import local_time
 from muster.security import REQUIRED_ROLE, Role
 
+_LOST = "The process that was doing this run stopped before it ended."
+
 logger = logging.getLogger(__name__)
+
+
+class TraceReader:
+    """Of every caller, each with its `owner`."""
+
+    def __init__(self, database: Database, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
+        self._database = database
+
+    async def newest(self, limit: int) -> dict[str, Any]:
+        return {
+            "runs": list(map(self._summary, await self._database.read(stored.newest, limit, self._heartbeat.since)))
+        }
+
+    async def get(self, run_id: str) -> dict[str, Any]:
+        row = await self._database.read(stored.find, run_id, self._heartbeat.since)
+        if row is None:
+            raise NotFound(f"There is no run {run_id!r}. GET /runs lists the latest.", phrase="run not found")
+        return self._summary(row) | dict(json.loads(row.details))
+
+    async def count(self, **wanted: str) -> int:
+        return await self._database.read(stored.count, **wanted)
+
+    def _summary(self, row: Row) -> dict[str, Any]:
+        summary: dict[str, Any] = row.summary | {"owner": row.owner}
+        if summary["status"] == "running" and not row.is_alive and not summary.get("durable"):
+            return summary | {"status": "error", "error": _LOST, "finished_at": local_time(row.seen_at)}
+        return summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +78,7 @@ class CoordinatorService:
     async def handle(self, caller: Caller, event: object) -> dict[str, Any]:
         """The reply to an event, which needs the role of its own action. Raises `GatewayError`."""
         action = event.get("type") if isinstance(event, dict) else None
-        caller.require(REQUIRED_ROLE[str(action) if action in events.TYPES else "run"])
+        caller.require(REQUIRED_ROLE[str(action) if action in adapter.TYPES else "run"])
         if not isinstance(event, dict):
             raise BadRequest('Send an object such as {"type": "status"}.', phrase="event must be a JSON object")
         with as_gateway_errors():
@@ -55,7 +87,7 @@ class CoordinatorService:
     async def overview(self, caller: Caller) -> dict[str, Any]:
         """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
         workspace = await self.sessions.enter(caller.id, None)
-        counted = await self.database.read(tallies.agent_totals, workspace.team_scope)
+        counted = await self.database.read(spending.agent_totals, workspace.team_scope)
         whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
         names = self.agents.coordinator(workspace).agent_names
         return {
@@ -69,33 +101,33 @@ class CoordinatorService:
     async def unregister(self, caller: Caller, name: str, session_id: str | None) -> None:
         """A configured agent that it had replaced comes back."""
         workspace = await self.sessions.enter(caller.id, session_id)
-        if not await self.database.write(registrations.unregister, workspace.team_scope, name):
+        if not await self.database.write(unregister, workspace.team_scope, name):
             raise NotFound(
                 f"No agent {name!r} is registered. A configured one is removed in the config.", phrase="agent not found"
             )
 
     async def _reply(self, owner: str, event: Event) -> dict[str, Any]:
-        match events.type_of(event):
+        match adapter.type_of(event):
             case "run":
                 result = await self.runs.run(owner, event)
-                await self.history_writer.add(result, events.session_of(event), owner=owner)
+                await self.history_writer.add(result, adapter.session_of(event), owner=owner)
                 return result
             case "agents":
                 return {"agents": await self._described(await self._workspace(owner, event))}
             case "status":
                 workspace = await self._workspace(owner, event)
                 runs = await self.traces.count(owner=owner, scope=workspace.scope)
-                return events.status_of(self.agents.coordinator(workspace), runs)
+                return adapter.status_of(self.agents.coordinator(workspace), runs)
             case "register":
                 return {"registered": await self._register(owner, event)}
             case _:
-                return await self.history_writer.latest(events.history_limit(event))
+                return await self.history_writer.latest(adapter.history_limit(event))
 
     async def _workspace(self, owner: str, event: Event) -> Workspace:
-        return await self.sessions.enter(owner, events.session_of(event))
+        return await self.sessions.enter(owner, adapter.session_of(event))
 
     async def _described(self, workspace: Workspace) -> list[dict[str, Any]]:
-        counted = await self.database.read(tallies.agent_totals, workspace.team_scope)
+        counted = await self.database.read(spending.agent_totals, workspace.team_scope)
         described = [agent.describe() for agent in self.agents.coordinator(workspace).agents]
         for each in described:
             tally = counted[each["name"]]
@@ -115,7 +147,7 @@ class CoordinatorService:
 def _register(db: Connection, workspace: Workspace, new: list[Registration]) -> None:
     if not workspace.touch(db):
         raise Conflict("The session was deleted as these agents were being registered. Register them again.")
-    registrations.register(db, workspace.team_scope, new)
+    register(db, workspace.team_scope, new)
 
 
 def _health(tally: Counter[str]) -> dict[str, float]:
@@ -137,7 +169,7 @@ async def open_coordination(
     limits = settings.limits
     history = await asyncio.to_thread(open_history, settings) if overrides.history is None else overrides.history
     sessions = SessionService(limits, database, agents)
-    for each in await database.read(registrations.read_registrations, SHARED):
+    for each in await database.read(read_registrations, SHARED):
         if agents.shared.get_agent(each.name):
             logger.warning("A registered agent takes the place of %r, until DELETE /agents/{name}.", each.name)
     runs = BlockingRuns(limits, database, capacity, workload, heartbeat, sessions, agents)

@@ -6,7 +6,7 @@ from typing import Any
 from app.agents.resolver import AgentResolver, Workspace
 from app.errors import BadRequest, NotFound
 from app.settings import Limits
-from app.store import registrations
+from app.store import sessions
 from app.store import sessions as stored
 from app.store.connection import Connection
 from app.store.database import Database
@@ -25,7 +25,7 @@ class SessionService:
 
         def enter(db: Connection) -> Workspace:
             scope = stored.enter(db, owner, session_id, self._idle_since(), self._limits.sessions_per_caller)
-            return Workspace(owner, session_id, scope, registrations.read_registrations(db, scope))
+            return Workspace(owner, session_id, scope, sessions.read_registrations(db, scope))
 
         return await self._database.write_on([owner], enter)
 

@@ -12,7 +12,7 @@ import orjson
 from pydantic import HttpUrl
 
 from app.demo import script
-from app.observing import metrics
+from app.monitoring import metrics
 from app.settings import Settings
 from muster import sse
 from muster.models.client import ModelClient

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from muster.messages import ASK_USER, ORCHESTRATION
-from muster.teams import prompts, wording
+from muster.teams import notices, prompts
 
 MAIL_SERVER = "demo-mail"
 
@@ -83,8 +83,8 @@ def reply_to(body: dict[str, Any]) -> ScriptedReply:
 
 def _as_leader(prompt: _Prompt) -> ScriptedReply:
     last, names = prompt.heard[-1], prompt.members
-    has_delegated = any(each in last for each in (wording.ALL_REPORTED, prompts.REWORDED[wording.ALL_REPORTED]))
-    if names and ORCHESTRATION in prompt.unused_tools and not (has_delegated or wording.REJECTED in last):
+    has_delegated = any(each in last for each in (notices.ALL_REPORTED, prompts.REWORDED[notices.ALL_REPORTED]))
+    if names and ORCHESTRATION in prompt.unused_tools and not (has_delegated or notices.REJECTED in last):
         if ASK_USER in prompt.unused_tools:
             question = {"question": f"{_LABEL} How long should the answer be?", "options": ["Short", "Thorough"]}
             return ScriptedReply("", ASK_USER, question)

@@ -19,9 +19,8 @@ from app.bodies import Text
 from muster.config.file import Loader, describe
 from muster.exceptions import ConfigError
 from muster.files.store import MAX_FILES
-from muster.plain_json import read_json, without_repeats
 from muster.run.events import Said
-from muster.validation import name_key, split_commas, validated
+from muster.validation import name_key, read_json, split_commas, validated, without_repeats
 
 Rows = Iterator[tuple[int, object]]
 """Each row with the line on which it starts."""

@@ -11,8 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, SecretStr
 
-from app.bodies import Name
-from app.run_options import RunOptions, can_specialise
+from app.bodies import Name, RunOptions, can_specialise
 from app.runs.requests import AnyLengthRequest, RunRequest, apply_named_team
 from app.settings import Settings
 from muster.agents.kinds import AgentConfig

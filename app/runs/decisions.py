@@ -6,14 +6,13 @@ from typing import Any
 from app.errors import BadRequest, Conflict
 from app.runs.requests import Decision, EditedTask, PendingDecision
 from muster.exceptions import PlanValidationError
-from muster.plain_json import read_json
 from muster.run.events import InputReceived, PlanDecided
 from muster.run.state import RunState
 from muster.run.views import Pending, PlannedTask
 from muster.strategies.leader import LEADER
 from muster.strategies.supervisor import as_planned, as_task_plan
-from muster.teams.dispatch.payload import specialist_named
-from muster.validation import validated
+from muster.teams.dispatch import specialist_named
+from muster.validation import read_json, validated
 
 
 class NotWaiting(Conflict):

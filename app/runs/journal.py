@@ -12,8 +12,8 @@ from typing import Any
 import orjson
 
 from app.errors import GatewayError, public_error
-from app.runs.readers import EventBroker
-from app.store import inputs, journal, outbox, runs, spending
+from app.runs.broker import EventBroker
+from app.store import journal, outbox, runs, spending
 from app.store.connection import Connection, Row
 from app.store.database import Database
 from app.store.journal import StoredEvent
@@ -21,13 +21,13 @@ from app.store.runs import FINISHED, FencingToken
 from app.teams import frames
 from app.workload import Cancelled, CancelScope, HandedOver
 from muster.context import truncate
-from muster.plain_json import as_json
 from muster.run import events
 from muster.run.events import Input
 from muster.run.journal import Spending, Step, Steps
 from muster.run.state import RunState
 from muster.run.views import Pending
 from muster.usage import Usage
+from muster.validation import as_json
 
 _TEXT_SECONDS = 0.08
 """About how long text waits for more of it. Any other event but a turn's start is stored at once."""
@@ -132,7 +132,7 @@ class SqlJournal:
                 self.emit(event)
         self.inputs_read = count
         if news:
-            self.write_with(partial(inputs.drop_inputs, run_id=self.token.run_id, up_to=count))
+            self.write_with(partial(journal.drop_inputs, run_id=self.token.run_id, up_to=count))
         if self.on_input:
             self.on_input()
 
@@ -198,10 +198,10 @@ class SqlJournal:
         """Keep the list of what waits for a person in step with the log."""
         run_id = self.token.run_id
         if isinstance(event, events.InputReceived):
-            self.write_with(partial(inputs.unlist_pending, run_id=run_id, ids=[event.id]))
+            self.write_with(partial(journal.unlist_pending, run_id=run_id, ids=[event.id]))
         elif isinstance(event, events.InputRequested) or event is self._request:
             entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
-            self.write_with(partial(inputs.list_pending, run_id=run_id, owner=self._owner, entry=entry))
+            self.write_with(partial(journal.list_pending, run_id=run_id, owner=self._owner, entry=entry))
             if webhook := self.state.started.webhook:
                 self.write_with(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
 
@@ -282,7 +282,7 @@ class SqlJournal:
             # This very batch is there, where the answer to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
             return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else reason_to_stop(row)
-        batch.news = inputs.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
+        batch.news = journal.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
         journal.add_events(db, run_id, batch.events)
         journal.put_steps(db, run_id, batch.steps)
         for change in batch.changes:

@@ -11,9 +11,9 @@ import sqlalchemy.orm  # noqa: F401
 
 from app.runs.webhooks import Webhooks
 from app.settings import Limits
-from app.store import health, outbox, runs
+from app.store import outbox, runs
 from app.store.connection import Row
-from app.store.database import Database
+from app.store.database import Database, write_nothing
 from app.store.runs import RunSegment
 from app.workload import Workload
 from muster import extras
@@ -138,7 +138,7 @@ class DbosQueue:
 
     async def _launch(self) -> "Workflows":
         # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
-        await self._database.write_on((), health.write_nothing)
+        await self._database.write_on((), write_nothing)
         module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(
             self._execute, self._webhooks, self._database.address, self._limits, self._process

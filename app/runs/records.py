@@ -7,26 +7,37 @@ from typing import Any
 
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
-from app.errors import NotFound
+from app.errors import Conflict, NotFound, OverBudget, UpstreamError
 from app.runs import legacy
-from app.store import files, inputs, journal, outbox, runs, spending, tallies, traces, turns
+from app.store import files, journal, outbox, runs, spending, traces, turns
 from app.store.connection import Connection, Row
-from app.store.registrations import SHARED
 from app.store.runs import FINISHED
+from app.store.sessions import SHARED
 from app.teams.store import FailureRecipients, TurnFailure, TurnStore
 from muster.observability import Task, Trace, local_time
-from muster.plain_json import as_json
 from muster.run import events
 from muster.run.events import CANCELLED, LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
 from muster.run.journal import Spending, Steps
 from muster.run.state import RunState, TurnState, numbered
 from muster.run.turn import steering_message
-from muster.run.views import Conclusion, RunView, Status, TurnUsage
+from muster.run.views import Conclusion, RunSummary, RunView, Status, TurnUsage
 from muster.teams.messages import for_thread
 from muster.teams.notices import Notice
 from muster.usage import Usage, estimate_tokens
+from muster.validation import as_json
 
 _MESSAGE_SHOWN = 200
+
+
+def summary_of(row: Row) -> RunSummary:
+    return RunSummary(run_id=row.id, status=row.status, conversation_id=row.conversation_id, **row.summary)
+
+
+def http_status(run: Conclusion) -> int:
+    """Return the status for a client that has waited for the run's end."""
+    if run.status is Status.FAILED:
+        return OverBudget.status if run.stop_reason == "budget" else UpstreamError.status
+    return 200 if run.status is Status.SUCCEEDED else Conflict.status
 
 
 def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
@@ -68,7 +79,11 @@ def read_latest(db: Connection, row: Row) -> RunState:
 
 
 def _add_inputs(db: Connection, row: Row, state: RunState) -> list[events.Input]:
-    added = [each for each in inputs.inputs_after(db, row.id).values() if each.id not in state.received] if row.inputs else []
+    added = (
+        [each for each in journal.inputs_after(db, row.id).values() if each.id not in state.received]
+        if row.inputs
+        else []
+    )
     for event in added:
         state.add(event)
     return added
@@ -165,7 +180,7 @@ class RunFinalizer:
             state.add(failure)
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
         preempt_and_append(db, row, [*unlogged, *failures, end.finished], **end.columns)
-        inputs.drop_inputs(db, row.id, row.inputs)
+        journal.drop_inputs(db, row.id, row.inputs)
         self.store_end(db, end)
         spending.add(db, row.owner, in_flight)
         return end
@@ -185,7 +200,7 @@ class RunFinalizer:
         if state.drafts:
             files.discard_these(db, state.drafts)
         if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:
-            inputs.unlist_pending(db, started.run_id, undecided)
+            journal.unlist_pending(db, started.run_id, undecided)
         if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):
             journal.drop_steps(db, started.run_id)  # Any other run keeps them for its retry.
         summary, details = _trace(state, end.finished)
@@ -193,7 +208,7 @@ class RunFinalizer:
             traces.begin(db, end.owner, end.owner, summary, details)
         end.next_runs = runs.unblock_next(db, started.run_id, self.scheduler)
         agents = {turn.start.agent for turn in state.calls}
-        tallies.add_agent_totals(
+        spending.add_agent_totals(
             db, SHARED, state, self.agents.counted_names(db, end.owner, agents, on_threads=bool(started.thread_ids))
         )
 

@@ -16,9 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from app.bodies import Body, FileIds, ModelName, Name, Text
+from app.bodies import Body, CountableBudget, FileIds, ModelName, Name, NamedTeam, RunOptions, Text
 from app.errors import NotFound
-from app.run_options import CountableBudget, NamedTeam, RunOptions
 from app.settings import name_key
 from muster.run.budget import Budget
 from muster.run.events import Said

@@ -24,12 +24,10 @@ from muster.run.context import Response, RunContext
 from muster.run.events import TurnFailed
 from muster.run.journal import RUN
 from muster.run.turn import Answer, ProviderOutage, Turn, TurnSpec
-from muster.teams import wording
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import ThreadMessage
-from muster.teams.notices import Notice, Notices, Outcome, Team
-from muster.teams.threads import likely_usage
-from muster.teams.turns import TeamTurn, TurnResult
+from muster.teams.notices import RESUMED, Notice, Notices, Outcome, Team
+from muster.teams.turns import TeamTurn, TurnResult, likely_usage
 from muster.usage import Usage
 
 T = TypeVar("T")
@@ -113,7 +111,7 @@ class _RunTurn(ThreadTurn):
             and await self.runner.database.read(turns.last_run_on, requested.thread_id, requested.id) == run.run_id
         ):
             return asked
-        return replace(asked, note="\n\n".join(filter(None, (wording.RESUMED.format(message=run.message), asked.note))))
+        return replace(asked, note="\n\n".join(filter(None, (RESUMED.format(message=run.message), asked.note))))
 
     async def keep(self, outcome: Outcome) -> None:
         self.write_with(partial(self.runner.store.keep, requested=self.requested, messages=outcome.messages))

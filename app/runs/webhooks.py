@@ -9,16 +9,15 @@ import time
 from collections.abc import Sequence
 
 from app.runs import records
-from app.settings.schema import Webhook
-from app.settings.values import signing_key
+from app.settings.schema import Webhook, signing_key
 from app.store import journal, outbox, runs
 from app.store.connection import Connection
 from app.store.database import Database
 from app.store.outbox import Delivery
 from muster.models.client import shared_client
 from muster.models.http import NetworkError
-from muster.plain_json import as_json
 from muster.run.events import InputRequested, RunFinished
+from muster.validation import as_json
 
 logger = logging.getLogger(__name__)
 

@@ -14,27 +14,27 @@ from typing import Any
 from app.auth.caller import Caller
 from app.errors import GatewayError, Unavailable, public_error
 from app.heartbeat import Heartbeat
-from app.observing import activity, ids
-from app.periodic import every
+from app.monitoring import log_context, metrics
 from app.runs import legacy, records
+from app.runs.broker import EventBroker
+from app.runs.builder import RunBuilder
 from app.runs.journal import SqlJournal, Suspended, reason_to_stop
-from app.runs.preparation import RunBuilder
 from app.runs.queue import DbosQueue, LocalQueue, RunQueue
-from app.runs.readers import EventBroker
 from app.runs.records import RunEnd
 from app.runs.webhooks import Webhooks
-from app.store import inputs, processes, runs, turns
 from app.store import journal as stored
+from app.store import processes, runs, turns
 from app.store.connection import Connection, Row
+from app.store.encryption import SecretCipher
+from app.store.journal import inputs_after
 from app.store.runs import FencingToken, RunSegment
-from app.store.sealing import SecretCipher
-from app.workload import Cancelled, HandedOver, Interrupted
+from app.workload import Cancelled, HandedOver, Interrupted, every
 from muster import telemetry
 from muster.exceptions import BudgetExceeded, ConfigError
 from muster.history import HistoryWriter
 from muster.run.events import REFUSED, Input
 from muster.run.views import Conclusion, Status
-from muster.strategies.finishing import run_to_completion
+from muster.strategies.execution import run_to_completion
 
 logger = logging.getLogger(__name__)
 
@@ -120,13 +120,13 @@ class RunWorker:
         """Give an attempt of this process the decisions and messages that wait for it."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError):  # Its next write finds them too.
-                if news := await self._database.read(inputs.inputs_after, run_id, journal.inputs_read):
+                if news := await self._database.read(inputs_after, run_id, journal.inputs_read):
                     journal.receive(news, max(news))
 
     async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
         """Do what follows once a run's end is stored."""
         run = end.finished
-        activity.run_ended(run.run_id, run.strategy, run.status)
+        metrics.run_ended(run.run_id, run.strategy, run.status)
         for row in end.next_runs if self.durable else ():
             self.schedule(RunSegment.of(row))
         if end.state.started.webhook:
@@ -230,7 +230,7 @@ class RunWorker:
         if not is_fresh:
             turns.reassign(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
-        news = inputs.inputs_after(db, row.id) if row.inputs else {}
+        news = inputs_after(db, row.id) if row.inputs else {}
         return row, SqlJournal(self._database, self.broker, row, state, steps), legacy.unlogged_events(db, state), news
 
     async def _attempt(
@@ -242,7 +242,7 @@ class RunWorker:
         news: dict[int, Input],
     ) -> None:
         started = journal.state.started
-        ids.begin(run=row.id, caller=row.owner)
+        log_context.begin(run=row.id, caller=row.owner)
         self._journals[row.id], journal.on_outbox = journal, partial(self._deliver_soon, row.id)
         for end in unlogged.ends:
             journal.emit(end)

@@ -1,13 +1,27 @@
-"""`Connection`: what a query function is given, on either database."""
+"""`Connection`, which a query function is given on either database, and the compiler behind it.
+
+Each SQLAlchemy statement is compiled to SQL once, so that running it costs little more than the driver's own work.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections import namedtuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, Protocol, cast
+from weakref import WeakKeyDictionary
 
-from sqlalchemy import ClauseElement, Insert, PoolProxiedConnection
+import orjson
+from sqlalchemy import URL, ClauseElement, Dialect, Insert, PoolProxiedConnection
+from sqlalchemy.sql.compiler import SQLCompiler
 
-from app.store.statements import Compiler, Parameters
-from app.store.statements import Row as Row
+from app.store.engines import as_json
+
+Parameters = Mapping[str, Any]
+_Convert = Callable[[Any], Any]
+
+_FORMS_KEPT = 64
+"""Of one statement. It has a form for each set of columns, and for each length of a list."""
+
 
 Keys = Collection[str]
 """What a write depends on or changes, such as the ids of a run and of its threads."""
@@ -16,6 +30,97 @@ DELETIONS = "deletions"
 """The key of each write that deletes runs or threads. Two at once could each leave a file for the other to delete."""
 
 _NONE: Parameters = {}
+
+
+class Row(Protocol):
+    """A named tuple."""
+
+    def __getattr__(self, name: str) -> Any: ...
+
+    def __getitem__(self, index: Any) -> Any: ...
+
+    def __iter__(self) -> Any: ...
+
+    def __lt__(self, other: Any) -> bool: ...
+
+
+class _Slot(NamedTuple):
+    """Where one of the SQL's values comes from: a parameter or an item of one, or else the statement itself."""
+
+    name: str | None
+    item: int | None
+    constant: Any
+    convert: _Convert | None
+
+
+class Compiled:
+    """A statement's SQL, for parameters that have the names and the lengths of these."""
+
+    def __init__(self, statement: ClauseElement, parameters: Parameters, dialect: Dialect) -> None:
+        compiler = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(parameters)))
+        expanded = compiler.construct_expanded_state(dict(parameters))
+        lists = expanded.parameter_expansion
+        items = {key: (name, item) for name, keys in lists.items() for item, key in enumerate(keys)}
+        self.sql = expanded.statement
+        self._slots: list[_Slot] = []
+        for key in expanded.positiontup or ():
+            name, item = items.get(key, (key, None))
+            convert = compiler.binds[name].type.dialect_impl(dialect).bind_processor(dialect)
+            is_given = name in parameters
+            self._slots.append(_Slot(name if is_given else None, item, is_given or expanded.parameters[key], convert))
+
+        columns = getattr(statement, "exported_columns", None) or {}
+        self._row_type = _row_type(tuple(columns.keys()) or ("value",))
+        # PostgreSQL's driver gives each value its type. SQLite's has none for JSON, or for true and false.
+        types = [column.type.dialect_impl(dialect) for column in columns] if dialect.name == "sqlite" else []
+        readers = ((place, each.result_processor(dialect, None)) for place, each in enumerate(types))
+        self._readers = [(place, read) for place, read in readers if read]
+
+    def values(self, parameters: Parameters) -> list[Any]:
+        values = []
+        for name, item, value, convert in self._slots:
+            if name:
+                value = parameters[name] if item is None else parameters[name][item]
+            values.append(convert(value) if convert else value)
+        return values
+
+    def rows(self, fetched: Sequence[Sequence[Any]]) -> list[Row]:
+        if self._readers:
+            fetched = [list(row) for row in fetched]
+            for row in fetched:
+                for place, read in self._readers:
+                    row[place] = read(row[place])
+        return [tuple.__new__(self._row_type, row) for row in fetched]
+
+
+class Compiler:
+    """Keeps a statement's SQL for as long as the statement lives. So build once those that run often."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._forms: WeakKeyDictionary[ClauseElement, dict[object, Compiled]] = WeakKeyDictionary()
+
+    @staticmethod
+    @cache
+    def of(driver: str) -> "Compiler":
+        """Return the one that all connections share which have this driver."""
+        paramstyle = "qmark" if driver == "sqlite" else "numeric_dollar"
+        options = {"paramstyle": paramstyle, "json_serializer": as_json, "json_deserializer": orjson.loads}
+        return Compiler(URL.create(driver).get_dialect()(**options))
+
+    def compile(self, statement: ClauseElement, parameters: Parameters) -> Compiled:
+        forms = self._forms.setdefault(statement, {})
+        form = (*parameters, *[len(value) for value in parameters.values() if type(value) is list])
+        if not (compiled := forms.get(form)):
+            if len(forms) >= _FORMS_KEPT:
+                forms.clear()
+            compiled = forms[form] = Compiled(statement, parameters, self._dialect)
+        return compiled
+
+
+@lru_cache(maxsize=256)
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names, rename=True)
 
 
 class Connection(ABC):

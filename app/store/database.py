@@ -1,6 +1,8 @@
 """Runs whole transactions in worker threads, where they cost less than through an async driver."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -12,15 +14,27 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 import sqlalchemy
 from sqlalchemy import URL
 
-from app.periodic import every
-from app.store import health
 from app.store.connection import Connection, Keys
 from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, name_of
 from app.store.migrate import check_revisions, migrate
 from app.store.sqlite import SqliteFile
-from app.store.transactions import DatabaseUnavailable, Transactions, Work
-from app.store.workers import BatchingThreadPool
+from app.store.transactions import BatchingThreadPool, DatabaseUnavailable, Transactions, Work
+from app.workload import every
 from muster.exceptions import ConfigError
+
+_MAX_WRITERS = 16
+_SECONDS_A_WRITER = 0.0005
+"""For each such part of a round trip, a process can keep one more writer busy."""
+_SHARE_OF_FREE_CONNECTIONS = 1 / 6
+_FREE_CONNECTIONS = """
+    SELECT least(
+        current_setting('max_connections')::int - (SELECT sum(numbackends) FROM pg_stat_database),
+        (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())
+            - count(*) FILTER (WHERE datname = current_database()),
+        (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user)
+            - count(*) FILTER (WHERE usename = session_user)
+    ) FROM pg_stat_activity
+"""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +49,34 @@ _WRITES_AT_ONCE = 64
 _READS_AT_ONCE = 8
 """Few, as a quick read waits for the slow ones in its batch."""
 _patient = ContextVar("patient", default=False)
+
+
+def writers_needed(db: Connection) -> int:
+    """Return how many writes at once make up for PostgreSQL's distance, and leave other replicas their connections."""
+    if db.fetch("SELECT pg_backend_pid()") != [(db.driver.pgconn.backend_pid,)]:
+        return 1  # A pooler stands between, and its size is unknown.
+    [(free,)] = db.fetch(_FREE_CONNECTIONS)
+    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_A_WRITER)
+    return max(min(wanted, _MAX_WRITERS, int(int(free) * _SHARE_OF_FREE_CONNECTIONS)), 1)
+
+
+def _round_trip_seconds(db: Connection) -> float:
+    began = time.perf_counter()
+    db.fetch("SELECT 1")
+    return time.perf_counter() - began
+
+
+def is_intact(db: Connection) -> bool:
+    """Reads every page of a SQLite file. PostgreSQL looks after its own."""
+    return not db.is_sqlite or db.fetch("PRAGMA quick_check(1)") == [("ok",)]
+
+
+def write_nothing(db: Connection) -> None:
+    """A real write that changes nothing. SQLite lets a write transaction begin even on a file that is read-only."""
+    db.fetch("UPDATE alembic_version SET version_num = version_num || ''")
+    if db.is_sqlite:
+        [(version,)] = db.fetch("PRAGMA user_version")
+        db.fetch(f"PRAGMA user_version = {version}")
 
 
 class Database:
@@ -67,14 +109,14 @@ class Database:
         self._writers.add_threads(1)
         self._readers.add_threads(2)
         if not self._file:
-            writers = writers or await self.read(health.writers_needed)
+            writers = writers or await self.read(writers_needed)
             self._writers.add_threads(writers - 1)
             self._readers.add_threads(writers // 2 - 2)
 
     async def check_ready(self) -> None:
         """Raises `DatabaseUnavailable` unless it takes a write now."""
         try:
-            await asyncio.wait_for(self.write_on((), health.write_nothing), MAX_READY_SECONDS)
+            await asyncio.wait_for(self.write_on((), write_nothing), MAX_READY_SECONDS)
         except TimeoutError:
             raise DatabaseUnavailable("it is locked, or too slow") from None
 
@@ -104,7 +146,7 @@ class Database:
         return await self._run(self._writers, keys, work)
 
     async def write_exclusively(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
-        """A write that no other process's `write_exclusively` overlaps. It is for the schema, and for files beside the database."""
+        """No other process's exclusive write overlaps this. It is for the schema, and for files beside the database."""
         return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager

@@ -1,25 +1,67 @@
-"""A run's journal as rows: its events, and the steps of its turns.
+"""A run's journal as rows: its events, its turns' steps, what it asks of people, and what they send to it.
 
 Events are numbered from 1 with no gap, and stored as the JSON that readers are sent.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from pydantic import TypeAdapter
-from sqlalchemy import Integer, bindparam, delete, func, insert, select, text
+from sqlalchemy import Integer, and_, bindparam, delete, func, insert, or_, select, text
 
-from app.store.connection import Connection
-from app.store.tables import run_events, run_steps
-from muster.run.events import LogEvent
+from app.store import runs
+from app.store.connection import Connection, Row
+from app.store.tables import pending, run_events, run_inputs, run_steps
+from muster.run.events import LogEvent, read_event
 from muster.run.journal import Step, Steps
+from muster.run.views import Pending
 
 DELTA = "turn.delta"
 _HEAD_CHARS = 16 * 1024
 """Of each event on a page. A reader fetches the rest of a longer one piece by piece."""
 _PIECE_CHARS = 256 * 1024
 _STEP_TYPES: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Step)}
+
+
+def add_input(db: Connection, row: Row, events: Sequence[LogEvent]) -> None:
+    """Leave events for a run's attempt, which alone may write to its log."""
+    numbered = enumerate(events, row.inputs + 1)
+    db.execute(insert(run_inputs), [{"run_id": row.id, "number": n, "data": e.model_dump_json()} for n, e in numbered])
+    runs.set_columns(db, row.id, inputs=row.inputs + len(events))
+
+
+def inputs_after(db: Connection, run_id: str, number: int = 0) -> dict[int, Any]:
+    """Return the events that are not yet in the run's log, by their numbers."""
+    query = select(run_inputs).filter_by(run_id=run_id).where(run_inputs.c.number > number)
+    return {row.number: read_event(row.data) for row in db.rows(query.order_by(run_inputs.c.number))}
+
+
+def drop_inputs(db: Connection, run_id: str, up_to: int) -> None:
+    db.execute(delete(run_inputs).filter_by(run_id=run_id).where(run_inputs.c.number <= up_to))
+
+
+def list_pending(db: Connection, run_id: str, owner: str, entry: Pending) -> None:
+    db.execute(
+        insert(pending), {"run_id": run_id, "id": entry.id, "owner": owner, "approver_role": entry.approver_role}
+    )
+
+
+def unlist_pending(db: Connection, run_id: str, ids: Collection[str]) -> None:
+    db.execute(delete(pending).filter_by(run_id=run_id).where(pending.c.id.in_(ids)))
+
+
+def pending_for(db: Connection, caller: str, roles: Collection[str], after: int, limit: int) -> Sequence[Row]:
+    """Return a page of what this caller may decide, oldest first."""
+    own = and_(pending.c.approver_role.is_(None), pending.c.owner == caller)
+    query = select(pending).where(or_(own, pending.c.approver_role.in_(roles)), pending.c.seq > inputs_after)
+    return db.rows(query.order_by(pending.c.seq).limit(limit))
+
+
+def runs_with_pending(db: Connection, owner: str, limit: int) -> Sequence[str]:
+    """Return the ids of the caller's runs that wait for the caller itself, those that asked last first."""
+    query = select(pending.c.run_id).filter_by(approver_role=None, owner=owner).group_by(pending.c.run_id)
+    return db.scalars(query.order_by(func.max(pending.c.seq).desc()).limit(limit))
 
 
 class StoredEvent(NamedTuple):

@@ -14,9 +14,8 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 from sqlalchemy import Insert, PoolProxiedConnection
 
-from app.store.connection import Connection, Keys
+from app.store.connection import Compiler, Connection, Keys, Parameters
 from app.store.engines import BRIEF_LOCK_MS, IDLE_IN_TRANSACTION
-from app.store.statements import Compiler, Parameters
 
 _MOST_PREPARED = 200
 _MOST_VALUES_PREPARED = 32

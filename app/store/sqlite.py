@@ -9,8 +9,7 @@ from typing import Any
 from sqlalchemy import URL, Insert, PoolProxiedConnection
 
 from app.store import engines
-from app.store.connection import Connection, Keys
-from app.store.statements import Compiler, Parameters
+from app.store.connection import Compiler, Connection, Keys, Parameters
 
 
 class SqliteFile:

@@ -281,8 +281,9 @@ runs = Table(
 )
 """A row is rewritten with each write of its journal, which `version` counts, so all that is long stands elsewhere.
 
-`leg`, which is `RunSegment.number` in Python, counts the times that the run was started or queued. It may start at `due_at`, which is null
-once it has. `process` is the one that last queued or ran it. A run waits `behind` another of its conversation, and
+`leg`, which is `RunSegment.number` in Python, counts the times that the run was started or queued.
+It may start at `due_at`, which is null once it has.
+`process` is the one that last queued or ran it. A run waits `behind` another of its conversation, and
 `place` is its order of arrival there. `upstream_token` is encrypted, and kept only while the run is running.
 `inputs` counts the rows that `run_inputs` has ever had for it.
 """

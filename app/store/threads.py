@@ -1,15 +1,42 @@
-"""Threads and their owners, and on the embedded upstream the order of their messages."""
+"""Threads as rows: their owners, their labels, the team each leader was briefed on, and a cache of long threads.
+
+On the embedded upstream the rows also hold the order of a thread's messages. A label is a hash of an owner, a metadata
+key and its value, by which threads are searched. With the cache, a turn reads only the messages that are new.
+
+Labels are stored, so a change in how they are made needs a migration.
+"""
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
+import orjson
+from cachetools import LRUCache
 from sqlalchemy import Text, bindparam, delete, exists, func, insert, select, update
 
-from app.store import files, labels, messages
+from app.store import files, messages, turns
 from app.store import tables as t
 from app.store.connection import Connection, Row
+from app.store.database import Database
 from app.store.messages import Placement
+from app.store.tables import briefings, thread_labels
+from muster.teams.messages import MessageKind, ThreadMessage, kind_of
+
+_KEYS_COMPARED = 8
+_COUNTED_UP_TO = 100
+
+_ADD_LABELS = insert(thread_labels)
+_REMOVE = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
+_SOME = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
+_COUNT = select(func.count()).select_from(_SOME.subquery())
+
+_THREAD = briefings.c.thread_id == bindparam("thread_id")
+_ROSTER = select(briefings.c.roster).where(_THREAD)
+_FORGET = delete(briefings).where(_THREAD)
+_RECORD = insert(briefings)
 
 _MOST_IDS = 10_000
 _FIRST_PAGE, _LARGEST_PAGE = 128, 8192
@@ -46,6 +73,64 @@ _PLACE = insert(t.thread_messages).from_select(
     ),
 )
 
+_MAX_BYTES = 32 * 2**20
+_MESSAGE_BYTES = 600
+"""About what a message takes besides its text."""
+_SHORTEST = 32
+"""A thread with fewer messages is read as quickly as it is checked."""
+
+
+def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
+
+
+def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_ADD_LABELS, rows)
+
+
+def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_REMOVE, rows)
+
+
+def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
+    """Return a label that every thread with this metadata has, and few others."""
+    labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
+    return min(labels, key=lambda label: db.scalars(_COUNT, {"label": label})) if labels[1:] else labels[0]
+
+
+def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
+    for key, value in metadata.items():
+        text = "\0".join((owner, key, _spelt(value))).encode(errors="surrogatepass")
+        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def _spelt(value: object) -> str:
+    """Values that are equal are spelt alike, as 1 and 1.0 are. All lists and objects count as one value."""
+    if isinstance(value, float) and not value.is_integer():
+        return repr(value)
+    if isinstance(value, int | float):
+        return str(int(value))
+    return value if isinstance(value, str) else ""
+
+
+def briefed_team(db: Connection, thread_id: str) -> str | None:
+    return db.scalar(_ROSTER, {"thread_id": thread_id})
+
+
+def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
+    """False where the thread has that roster already."""
+    if briefed_team(db, thread_id) == new_roster:
+        return False
+    forget_briefing(db, thread_id)
+    db.execute(_RECORD, {"thread_id": thread_id, "roster": new_roster})
+    return True
+
+
+def forget_briefing(db: Connection, thread_id: str) -> None:
+    db.execute(_FORGET, {"thread_id": thread_id})
+
 
 def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> Sequence[Row]:
     """Create those that do not exist, and return the rows of all, whoever owns them."""
@@ -56,7 +141,7 @@ def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str,
         return taken
     stamps = {"owner": owner, "created_at": now, "updated_at": now}
     db.execute(_ADD, [{"id": thread_id, "metadata": metadata} | stamps for thread_id, metadata in new.items()])
-    labels.add_labels(db, [row for each, metadata in new.items() for row in labels.label_rows(each, owner, now, metadata)])
+    add_labels(db, [row for each, metadata in new.items() for row in label_rows(each, owner, now, metadata)])
     return find(db, metadata_by_id)
 
 
@@ -70,7 +155,7 @@ def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Col
         own = (row for row in find(db, ids) if row.owner == owner)
         yield from sorted(own, key=lambda row: (-row.created_at, row.id))
         return
-    wanted: dict[str, object] = {"label": labels.rarest_label(db, owner, metadata)} if metadata else {"owner": owner}
+    wanted: dict[str, object] = {"label": rarest_label(db, owner, metadata)} if metadata else {"owner": owner}
     skipped, most = 0, _FIRST_PAGE
     while True:
         rows = db.rows(_LABELLED if metadata else _OWNED, wanted | {"skipped": skipped, "most": most})
@@ -121,6 +206,81 @@ def remove(db: Connection, thread_id: str) -> None:
     messages.purge(db, db.scalars(held.returning(t.thread_messages.c.message_seq)))
     db.execute(delete(t.summaries).filter_by(thread_id=thread_id))
     if row := db.row(delete(t.threads).filter_by(id=thread_id).returning(t.threads)):
-        labels.remove_labels(db, labels.label_rows(row.id, row.owner, row.created_at, row.metadata))
+        remove_labels(db, label_rows(row.id, row.owner, row.created_at, row.metadata))
         if row.conversation_id:
             files.release(db, row.conversation_id)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredThread:
+    """Turns share it, so nobody may change its messages."""
+
+    messages: Sequence[ThreadMessage]
+    ids: frozenset[str]
+    leader: str = ""
+    """The agent that last brought it a question of the user's."""
+    created_at: float = 0
+    last_seq: int = 0
+    encoded: Sequence[bytes] = ()
+    """`messages` as the items of a JSON array, in pieces. It is empty for a short thread."""
+    size: int = 0
+    waiting_runs: tuple[str, ...] = ()
+    """Of a leader's thread: the runs that have had a turn on it, and now wait for a person."""
+
+    def without_waiting(self, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
+        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
+        waiting = self.waiting_runs
+        return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
+
+    def encoded_with(self, added: Sequence[ThreadMessage]) -> list[bytes]:
+        """Return its messages and then these, as the items of a JSON array, in pieces."""
+        rest = added if self.encoded else [*self.messages, *added]
+        items = orjson.dumps(rest)[1:-1]
+        return [*self.encoded, b"," + items if self.encoded else items] if rest else [*self.encoded]
+
+
+_EMPTY = StoredThread((), frozenset())
+
+
+class ThreadCache:
+    """Every read asks the database, so a change by another process is never missed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._threads: LRUCache[str, StoredThread] = LRUCache(_MAX_BYTES, lambda thread: thread.size)
+
+    async def read(self, owner: str, thread_id: str, *, of_leader: bool) -> StoredThread:
+        def read(db: Connection, known: StoredThread) -> StoredThread:
+            thread = _up_to_date(db, owner, thread_id, known)
+            has_answered = of_leader and any(message["type"] == "ai" for message in thread.messages)
+            waiting = turns.waiting_runs(db, thread_id) if has_answered else ()
+            return replace(thread, waiting_runs=tuple(waiting)) if waiting else thread
+
+        thread = await self._database.read(read, self._threads.get(thread_id, _EMPTY))
+        if len(thread.messages) >= _SHORTEST and thread.size <= _MAX_BYTES:
+            self._threads[thread_id] = thread
+        else:
+            self.forget(thread_id)
+        return thread
+
+    def forget(self, thread_id: str) -> None:
+        self._threads.pop(thread_id, None)
+
+
+def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread) -> StoredThread:
+    new, last_seq = read_after(db, owner, thread_id, known.last_seq)
+    messages, ids = [*known.messages, *new], known.ids.union([message["id"] for message in new])
+    senders = (
+        each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST
+    )
+    leader = str(next(senders, known.leader))
+    if len(messages) < _SHORTEST:
+        return StoredThread(messages, ids, leader)
+    created_at, count = extent(db, owner, thread_id)
+    # A thread only grows, unless it was deleted and made again under the same id.
+    if known is not _EMPTY and (created_at, count) != (known.created_at, len(messages)):
+        return _up_to_date(db, owner, thread_id, _EMPTY)
+    encoded = known.encoded_with(new)
+    # Each text is held twice.
+    size = known.size + _MESSAGE_BYTES * len(new) + 2 * len(encoded[-1]) if new else known.size
+    return StoredThread(messages, ids, leader, created_at, last_seq, encoded, size)

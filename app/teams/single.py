@@ -10,7 +10,7 @@ from typing import Any
 from app.capacity import Capacity
 from app.errors import GatewayError, ShuttingDown, TooMany, public_error
 from app.files import ConversationFiles
-from app.observing import activity, ids, metrics
+from app.monitoring import log_context, metrics
 from app.store import files, journal, runs, spending, turns
 from app.store.connection import Connection
 from app.teams.frames import FrameBuffer, FrameDecoder, encode_frame, error_frame
@@ -150,7 +150,7 @@ class SingleTurn(ThreadTurn):
 
     async def _run(self, capacity: Capacity) -> None:
         requested, threads = self.requested, self.runner.upstream.threads
-        ids.add(turn=requested.id)
+        log_context.add(turn=requested.id)
         with telemetry.turn_span(requested.agent, {}) as span:
             result = await self._result()
             if isinstance(result, GatewayError):
@@ -165,9 +165,9 @@ class SingleTurn(ThreadTurn):
         # As a cycle, the turn would keep its text until the next garbage collection.
         self._journal.listener = self.turn.on_accept = None
         if isinstance(result, TurnResult):
-            activity.turn_ended(requested.part, self.turn, "succeeded", result.answer().value)
+            metrics.turn_ended(requested.part, self.turn, "succeeded", result.answer().value)
         else:
-            activity.turn_ended(
+            metrics.turn_ended(
                 requested.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
             )
 

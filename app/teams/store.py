@@ -17,9 +17,8 @@ from app.upstream.protocol import PreviousAttempt, Threads, TurnInput, UnknownTh
 from app.workload import Cancelled, HandedOver, Interrupted
 from muster.run.journal import Step, recorded_messages
 from muster.teams.messages import ThreadMessage, for_thread
-from muster.teams.notices import Notice, Notices, failure_message
+from muster.teams.notices import WORDING, Notice, Notices, Wording, failure_message
 from muster.teams.turns import TeamTurn, TurnResult
-from muster.teams.wording import WORDING, Wording
 from muster.usage import Usage
 
 SINGLE_TURN = "turn"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from app.agents.roster import UnknownAgent
+from app.agents.registry import UnknownAgent
 from app.auth.caller import Caller
 from app.capacity import Capacity
 from app.errors import Conflict, NotFound, UpstreamError
-from app.store import briefings, inbox, turns
+from app.store import inbox, threads, turns
 from app.store.connection import Connection, Row
 from app.store.turns import TurnRole, TurnStatus
 from app.teams.single import SingleTurn
@@ -94,5 +94,5 @@ class ThreadAccess:
 
 
 def _forget(db: Connection, thread_id: str) -> None:
-    for table in (inbox, turns, briefings):
+    for table in (inbox, turns, threads):
         table.forget(db, thread_id)

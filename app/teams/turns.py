@@ -11,15 +11,14 @@ from typing import Any, TypeVar
 from app.errors import GatewayError, ShuttingDown, UpstreamError, public_error
 from app.files import FileService
 from app.heartbeat import Heartbeat
-from app.observing import ids
-from app.periodic import every
+from app.monitoring import log_context
 from app.settings import Limits
-from app.store import briefings, turns
+from app.store import threads, turns
 from app.store.connection import Connection
 from app.store.database import Database
 from app.teams.store import RequestedTurn, TurnStore
 from app.upstream.protocol import PreviousAttempt, Upstream, UpstreamOutcome
-from app.workload import Cancelled, CancelScope, HandedOver, Workload
+from app.workload import Cancelled, CancelScope, HandedOver, Workload, every
 from muster import telemetry
 from muster.run.turn import ProviderOutage, Turn
 from muster.teams.notices import Outcome
@@ -119,7 +118,7 @@ class ThreadTurn(ABC):
         """Wait for the thread, and have the agent answer. Raises `GatewayError` or `ProviderOutage`."""
         requested = self.requested
         telemetry.describe({"gen_ai.conversation.id": requested.thread_id, "muster.turn.id": requested.id})
-        with ids.bound(turn=requested.id):
+        with log_context.bound(turn=requested.id):
             try:
                 async with self._cancel_scope.stoppable():
                     await self.acquire_thread()
@@ -159,7 +158,9 @@ class ThreadTurn(ABC):
         outcome = await self.runner.upstream.run_turn(requested.caller, given, self)
         self.closing_frames = outcome.closing_frames
         if outcome.summarised and given.leading:
-            await self.write(partial(briefings.forget_briefing, thread_id=requested.thread_id))  # Its next turn briefs it again.
+            await self.write(
+                partial(threads.forget_briefing, thread_id=requested.thread_id)
+            )  # Its next turn briefs it again.
         return outcome
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from app.agents.registry import AgentProfile
 from app.agents.resolver import AgentResolver
-from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings, name_key
@@ -18,7 +18,7 @@ from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
 from app.store.messages import StoredAnswer
 from app.store.summaries import StoredSummaries
-from app.store.thread_cache import StoredThread, ThreadCache
+from app.store.threads import StoredThread, ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from app.agents.factory import UnknownModel
-from app.agents.roster import AgentProfile
-from app.auth.caller import Caller
-from app.auth.directory import Directory
+from app.agents.registry import AgentProfile
+from app.auth.caller import Caller, Directory
 from app.errors import BadRequest, NotFound
 from app.settings import Settings, name_key
 from app.store.connection import Connection, Row

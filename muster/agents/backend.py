@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from muster.agents.files import with_files
-from muster.blocking import call_either
+from muster.concurrency import call_either
 from muster.context import keep_end
 from muster.exceptions import error_in
 from muster.messages import Message, Tool, TrimPriority
-from muster.plain_json import without_surrogates
 from muster.run.context import RunContext
 from muster.run.turn import Answer, Turn, TurnSpec
 from muster.tools.toolbox import AvailableTool
 from muster.usage import Usage
+from muster.validation import without_surrogates
 
 ChatMessages = Iterable[Mapping[str, Any]]
 Handler = Callable[..., Any]

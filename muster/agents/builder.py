@@ -1,4 +1,4 @@
-"""Makes the `Agent` that each kind of entry describes."""
+"""Makes the `Agent` that a config entry, or a set of plain options, describes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,18 +6,17 @@ from functools import partial
 from typing import Any
 
 from muster.agents.a2a import A2ABackend
-from muster.agents.agent import Agent
+from muster.agents.agent import Agent, FallbackAgent, leaf_agents
 from muster.agents.backend import Backend, Prompt
-from muster.agents.fallback import FallbackAgent, leaf_agents
 from muster.agents.kinds import PROVIDER_KINDS, UNINTENDED_MOCK, AgentConfig
 from muster.agents.skills import Skill
 from muster.exceptions import AgentError, ConfigError
 from muster.models.client import ModelClient
-from muster.models.config import ModelConfig, choose_model, fallbacks_of
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS, ModelConfig, choose_model, fallbacks_of
 from muster.run.turn import Answer, Turn
 from muster.tools.config import ToolLimits
-from muster.tools.grants import ToolServers
+from muster.tools.server import ToolServers
+from muster.validation import validated
 
 MAX_CHAIN = 32
 """Agents that one fallback may come to try, and how deep fallbacks may nest."""
@@ -162,3 +161,21 @@ def failing_agent(name: str, cause: ConfigError) -> Agent:
         raise AgentError(message)
 
     return Agent(name, fail)
+
+
+class AgentFactory:
+    """An unknown kind, or an option that is missing or wrong, is a `ValueError`. Unknown options are ignored."""
+
+    @staticmethod
+    def create_agent(kind: str, name: str, **kwargs: Any) -> Agent:
+        return AgentFactory.from_config({**kwargs, "kind": kind, "name": name})
+
+    @staticmethod
+    def from_config(cfg: Mapping[str, Any]) -> Agent:
+        """Without a `kind` it is `custom` if it has a `handler`, and else `mock`."""
+        return AgentFactory.from_configs([cfg])[0]
+
+    @staticmethod
+    def from_configs(configs: Iterable[Mapping[str, Any]]) -> list[Agent]:
+        """A fallback among them may name the others as its backends."""
+        return AgentBuilder().build_all(validated(AgentConfig, config, ConfigError) for config in configs)

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby, zip_longest
 from typing import Any
 
-from muster.files import text
 from muster.files.reading import FileError, FileInfo, clean_name, suffix_of
-from muster.files.store import File, FileStore
+from muster.files.store import File, FileStore, lines_from, offset_of, search
 from muster.messages import Attachment, Image, Message, Tool, TrimPriority
-from muster.plain_json import as_json
 from muster.run.turn import Turn
 from muster.tools.toolbox import AvailableTool, Dialog, ToolContext, ToolFailed, ToolOutput
+from muster.validation import as_json
 
 _MAX_SMALL_BYTES = 12_000
 """Of text in a file that goes into the prompt whole."""
@@ -110,7 +109,7 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         try:
             has_text = file.lines and (is_whole or room >= _START_CHARS)
             most = file.text_bytes if is_whole else _START_CHARS
-            lines = await text.lines_from(turn.run.files, file, 0, most) if has_text else []
+            lines = await lines_from(turn.run.files, file, 0, most) if has_text else []
         except FileError as error:
             listed.append(f"- {error}")
             turn.warnings.append(str(error))
@@ -214,7 +213,7 @@ class FileTools:
             raise ToolFailed(f"{name} has no text. {file.warning}")
         offset = await self._start(name, file, arguments)
         room = self.result_bytes - max(map(len, file.headers.values()), default=0) - 100
-        lines = await text.lines_from(self.store, file, offset, room)
+        lines = await lines_from(self.store, file, offset, room)
         header = list(filter(None, [file.header_for(lines[0])]))
         end = offset + len(lines)
         more = f"[There is more, from offset {end} to {file.lines - 1}.]" if end < file.lines else "[End of the file.]"
@@ -223,7 +222,7 @@ class FileTools:
     async def _search(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str:
         if not (query := str(arguments.get("query") or "").strip()[:500]):
             raise ToolFailed("Give the words to look for as `query`.")
-        hits, total = await text.search(self.store, self.store.by_name(), query)
+        hits, total = await search(self.store, self.store.by_name(), query)
         lines = []
         for (name, header), group in groupby(hits, lambda hit: (hit.name, hit.header)):
             lines.append(f"In {_quoted(name)}" + (f", under the columns {header}:" if header else ":"))
@@ -261,7 +260,7 @@ class FileTools:
         elif file.headers and (row or sheet):
             sheet = sheet or next(iter(file.headers))
             mark = f"[{sheet}, row {row or 1:.0f}]" if sheet else f"[Row {row:.0f}]"
-        if mark and not offset and (offset := await text.offset_of(self.store, file, mark)) is None:
+        if mark and not offset and (offset := await offset_of(self.store, file, mark)) is None:
             raise ToolFailed(f"{name} has no {mark}. It has {file.extent}.")
         if not 0 <= offset < file.lines:
             raise ToolFailed(f"{name} has offsets from 0 to {file.lines - 1}.")

@@ -26,8 +26,7 @@ from pydantic import (
 from muster.agents import handlers
 from muster.agents.agent import Agent
 from muster.agents.backend import Handler
-from muster.agents.endpoint import Endpoint
-from muster.agents.program import Program
+from muster.agents.handlers import Endpoint, Program
 from muster.models.config import BaseUrl, Headers, Temperature
 from muster.usage import Price
 from muster.validation import split_commas

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muster.agents.asking import ModelCaller, RestartTurn
 from muster.agents.backend import Prompt
-from muster.agents.calls import markup_in, repair_tool_calls
 from muster.agents.files import WRITE_FILE, FileTools, with_files
+from muster.agents.model_calls import ModelCaller, RestartTurn
 from muster.agents.skills import LOAD_SKILL, Skill, SkillFiles, requested_skill
-from muster.agents.tool_use import ASKING_THE_USER, ToolUse, client_tool
+from muster.agents.tool_calls import ASKING_THE_USER, ToolUse, client_tool, markup_in, repair_tool_calls
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError
 from muster.messages import INTERRUPTED_CALL, Message, Reply, ToolCallPart, ToolResult, TrimPriority

@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, Posit
 from muster.agents.builder import AgentBuilder
 from muster.agents.kinds import AgentConfig
 from muster.agents.skills import read_skills
-from muster.config.dialects import translate_aliases
-from muster.config.file import load_config, without_blanks
+from muster.config.file import load_config, translate_aliases, without_blanks
 from muster.context import ContextConfig, ContextPolicy
 from muster.coordinator.coordinator import MEMORY_CHARS, MEMORY_MESSAGES, AgentCoordinator
 from muster.exceptions import ConfigError
@@ -20,7 +19,7 @@ from muster.models.config import ModelConfig
 from muster.run.budget import Budget, RunLimits
 from muster.strategies.choice import AUTO, known_name
 from muster.tools.config import ToolLimits, ToolServerConfig
-from muster.tools.grants import ToolServers
+from muster.tools.server import ToolServers
 from muster.validation import validated
 
 _TIMEOUT_SECONDS = 15.0

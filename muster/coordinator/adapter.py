@@ -1,20 +1,81 @@
-"""`DeepseekAdapter`: a coordinator that answers events."""
+"""`DeepseekAdapter`, and the reading of the untrusted events that a harness, an HTTP client or an MCP host sends."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from muster.agents.builder import AgentBuilder
-from muster.blocking import run_blocking
-from muster.coordinator import events, registration
+from muster.concurrency import run_blocking
+from muster.context import truncate
+from muster.coordinator import registration
 from muster.coordinator.coordinator import AgentCoordinator
-from muster.coordinator.events import Event
 from muster.exceptions import ConfigError, EventError
 from muster.history import HistoryWriter, RunHistory
+from muster.strategies.choice import BY_NAME, pick_for
+from muster.strategies.execution import Execution
+
+Event = Mapping[str, Any]
+
+TYPES = ("run", "agents", "status", "register", "history")
+DEFAULT_LIMIT, MAX_LIMIT = 20, 500
+TOO_MANY_RUNS = "too many concurrent runs"
+
+MAX_SESSION_ID = 256
+_RUN_OPTIONS = {"timeout", "run_timeout", "cache", "context", "output_schema"}
+"""Those that an event may set. Never `files`, which names paths on this machine."""
+_RUN_OPTIONS |= {name for each in BY_NAME.values() for name in each.model_fields}
 
 _GATE_POLL_SECONDS = 0.01
+
+
+def type_of(event: Event) -> str:
+    if (kind := event.get("type")) not in TYPES:
+        raise EventError(f"unsupported event type: {truncate(kind, 100)}", f"Set `type` to one of: {', '.join(TYPES)}.")
+    return str(kind)
+
+
+def session_of(event: Event) -> str | None:
+    session_id = event.get("session_id")
+    if session_id is None or session_id == "":
+        return None
+    if not isinstance(session_id, str | int) or len(str(session_id)) > MAX_SESSION_ID:
+        raise EventError("invalid session_id", f"A session's id is text of up to {MAX_SESSION_ID} characters.")
+    return str(session_id)
+
+
+def limit_of(value: Any) -> int:
+    """How many records to list."""
+    try:
+        return min(max(int(value), 1), MAX_LIMIT)
+    except (TypeError, ValueError, OverflowError):
+        return DEFAULT_LIMIT
+
+
+def history_limit(event: Event) -> int:
+    return limit_of(event.get("limit") or None)
+
+
+def prompt_of(event: Event) -> str:
+    prompt = event.get("prompt")
+    if not isinstance(prompt, str | int | float) or not str(prompt).strip():
+        raise EventError("missing prompt", "Give `prompt`: the text for the team to work on.")
+    return str(prompt)
+
+
+def prepare_run(coordinator: AgentCoordinator, event: Event) -> Execution:
+    """The run that an event asks for. It can lower the coordinator's budget, and never raise it."""
+    options = {name: event.get(name) for name in _RUN_OPTIONS}
+    options |= {"budget": coordinator.fresh_budget(event.get("budget")), "session_id": session_of(event)}
+    execution = coordinator.prepare(prompt_of(event), event.get("strategy") or None, options)
+    execution.context.files.has_artifacts = False  # A reply to an event has no place for them.
+    return execution
+
+
+def status_of(coordinator: AgentCoordinator, runs: int) -> dict[str, Any]:
+    names = coordinator.agent_names
+    return {"status": "ok", "agents": names, "strategy": pick_for(names) if names else None, "runs": runs}
 
 
 class SessionProvider(Protocol):
@@ -51,18 +112,18 @@ class DeepseekAdapter:
     async def ahandle_harness_event(self, event: Event) -> dict[str, Any]:
         """The reply, which is `{"error": ...}` for an event that cannot be acted on. What a run raises is raised."""
         try:
-            match events.type_of(event):
+            match type_of(event):
                 case "run":
                     return await self._run(event)
                 case "agents":
                     return {"agents": [agent.describe() for agent in self._coordinator_for(event).agents]}
                 case "status":
                     coordinator = self._coordinator_for(event)
-                    return events.status_of(coordinator, len(coordinator.runs))
+                    return status_of(coordinator, len(coordinator.runs))
                 case "register":
                     return self._register(event)
                 case _:
-                    return await self._history_writer().latest(events.history_limit(event))
+                    return await self._history_writer().latest(history_limit(event))
         except EventError as error:
             return {"error": error.phrase}
 
@@ -71,13 +132,13 @@ class DeepseekAdapter:
         return run_blocking(lambda: self.ahandle_harness_event(event))
 
     async def _run(self, event: Event) -> dict[str, Any]:
-        events.prompt_of(event)
+        prompt_of(event)
         await self._enter_gate()
         try:
-            result = await events.prepare_run(self._coordinator_for(event), event).result()
+            result = await prepare_run(self._coordinator_for(event), event).result()
         finally:
             self._gate.release()
-        await self._history_writer().add(result, events.session_of(event))
+        await self._history_writer().add(result, session_of(event))
         return result
 
     async def _enter_gate(self) -> None:
@@ -85,7 +146,7 @@ class DeepseekAdapter:
         until = time.monotonic() + self.run_gate_timeout
         while not self._gate.acquire(blocking=False):
             if time.monotonic() >= until:
-                raise EventError(events.TOO_MANY_RUNS, "Try again shortly.")
+                raise EventError(TOO_MANY_RUNS, "Try again shortly.")
             await asyncio.sleep(_GATE_POLL_SECONDS)
 
     def _register(self, event: Event) -> dict[str, Any]:
@@ -101,7 +162,7 @@ class DeepseekAdapter:
         return {"registered": names}
 
     def _coordinator_for(self, event: Event) -> AgentCoordinator:
-        session_id = events.session_of(event)
+        session_id = session_of(event)
         if session_id is None or self.registry is None:
             return self.coordinator
         return self.registry.get_or_create(session_id)

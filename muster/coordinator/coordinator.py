@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from muster.agents.agent import Agent
-from muster.blocking import run_blocking
+from muster.concurrency import run_blocking
 from muster.context import ContextPolicy
 from muster.exceptions import NoAgents
 from muster.memory import MessageStore

@@ -7,13 +7,12 @@ from string import Formatter
 
 from pydantic import HttpUrl
 
-from muster.agents.agent import Agent
+from muster.agents.agent import Agent, leaf_agents
 from muster.agents.builder import AgentBuilder
-from muster.agents.fallback import leaf_agents
+from muster.agents.handlers import Program
 from muster.agents.kinds import PROVIDER_KINDS, AgentConfig
-from muster.agents.program import Program
 from muster.exceptions import ConfigError, EventError
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS
 from muster.validation import validated
 
 MAX_ENTRIES = 100

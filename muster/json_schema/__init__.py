@@ -8,7 +8,7 @@ from typing import Any
 
 from muster.exceptions import DSMAError
 from muster.isolation import Script
-from muster.plain_json import as_json, read_json
+from muster.validation import as_json, read_json
 
 _MAX_SCHEMA_BYTES = 64 * 1024
 _MAX_VALIDATION_SECONDS = 10

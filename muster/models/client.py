@@ -2,22 +2,26 @@
 
 import asyncio
 import importlib
+import json
+import math
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
+from muster.cache import ResponseCache
+from muster.concurrency import run_blocking
 from muster.exceptions import ProviderError
-from muster.messages import Reply
-from muster.models import catalog
+from muster.messages import Message, Reply
 from muster.models.chat import ChatCompletionsModel
-from muster.models.config import ModelConfig
-from muster.models.failures import EmptyReply, ModelUnusable, ToolsRefused, TransientError
+from muster.models.config import ModelConfig, load_catalog
+from muster.models.failures import EmptyReply, ModelUnusable, NoCompletion, ToolsRefused, TransientError
 from muster.models.http import Transport, open_http
-from muster.models.model import Listener, Model, Request, RetryingModel
+from muster.models.model import CachedModel, Listener, Model, Request, RetryingModel
+from muster.usage import Usage
 
 if TYPE_CHECKING:
     from muster.models.library.connections import Connections
@@ -53,7 +57,7 @@ class ModelClient:
     async def model(self, config: ModelConfig) -> Model:
         """Return the model that `config` describes, with its retries."""
         if config.is_hosted:
-            await catalog.load_catalog()
+            await load_catalog()
         model = await self._from_library(config) if config.uses_library else ChatCompletionsModel(config, self.http)
         return RetryingModel(_ObservedModel(model, self.health(config), self._on_failure))
 
@@ -122,3 +126,45 @@ async def _held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[ModelCli
             yield client
     finally:
         del _shared[loop]
+
+
+def chat_completion(
+    base_url: str,
+    api_key: str | None,
+    model: str,
+    messages: Iterable[Mapping[str, Any]],
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    timeout: float | None = 60.0,
+    retries: int = 2,
+    backoff: float = 0.5,
+    response_format: Mapping[str, Any] | None = None,
+    return_usage: bool = False,
+    cache: ResponseCache | None = None,
+) -> Any:
+    """The model's text or, with `return_usage`, `{content, usage}`. Raises `ProviderError`.
+
+    A JSON reply that holds neither a message nor an error is returned whole, as text.
+    """
+    sampling: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
+    connection: dict[str, Any] = {"base_url": base_url, "api_key": api_key}
+    served = ModelConfig(
+        name=model, timeout=timeout or math.inf, retries=retries, backoff=backoff, **connection, **sampling
+    )
+    request = Request(list(map(Message.from_chat, messages)), stream=False, response_format=response_format)
+    reply = run_blocking(lambda: _complete(served, request, cache))
+    if not return_usage:
+        return reply.message.text
+    reported = Usage() if reply.usage.estimated else reply.usage
+    return {
+        "content": reply.message.text,
+        "usage": reported.counts() | ({"cache_hit": True} if reply.cached else {}),
+    }
+
+
+async def _complete(config: ModelConfig, request: Request, cache: ResponseCache | None) -> Reply:
+    model = await (await shared_client()).model(config)
+    try:
+        return await (model if cache is None else CachedModel(model, cache)).complete(request, Listener())
+    except NoCompletion as other:
+        return Reply(Message.of("assistant", json.dumps(other.body, ensure_ascii=False)), other.usage)

@@ -10,7 +10,7 @@ from muster.cache import ResponseCache, request_fingerprint
 from muster.messages import Message, Reply, Tool
 from muster.models.config import ModelConfig
 from muster.models.failures import TransientError, wait_before_retry
-from muster.models.thinking import Tags, tags_after
+from muster.models.reply import Tags, tags_after
 from muster.usage import Usage
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from muster.blocking import call_either, run_blocking
+from muster.concurrency import call_either, run_blocking
 from muster.exceptions import BudgetExceeded, error_in
 from muster.run.budget import TIMEOUT, RunLimits, with_timeout, within
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus, graph_of

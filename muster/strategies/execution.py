@@ -1,33 +1,136 @@
-"""One run, from checking what it is asked to its result."""
+"""One run, from checking what it is asked to its result.
+
+After any strategy, the answer is written again until it heeds all the user's messages and fits the output schema.
+"""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, InstanceOf, NonNegativeFloat, PositiveFloat
 
 from muster.agents.agent import Agent
+from muster.concurrency import call_either
 from muster.context import ContextPolicy
-from muster.exceptions import BudgetExceeded, StrategyError
+from muster.exceptions import AgentError, BudgetExceeded, StrategyError
 from muster.files.store import File, MemoryFiles
+from muster.json_schema import Unverifiable, violations
 from muster.memory import MessageStore
 from muster.observability import Trace
 from muster.run.budget import Budget, BudgetManager, RunLimits
-from muster.run.callbacks import Callbacks
 from muster.run.context import RunContext
-from muster.run.views import Pending
+from muster.run.events import INVALID_OUTPUT, REVISION
+from muster.run.views import Decided, Pending
 from muster.security import error_text
 from muster.strategies.choice import choose
-from muster.strategies.finishing import run_to_completion
-from muster.strategies.output import OutputSchema
-from muster.strategies.strategy import Run
+from muster.strategies.strategy import InvalidOutput, OutputSchema, Run, Strategy, Verdict
+from muster.teams.notices import WORDING, list_of_calls
 from muster.usage import Usage
-from muster.validation import validated
+from muster.validation import as_json, validated
+
+MAX_CORRECTIONS = 2
+_DRAFT = "The answer so far:\n{answer}"
+_STEERED = "The user has added a message since this answer was written. Write the whole answer again, heeding it."
+_MADE = "The team has made these tool calls already. Do not repeat them:"
+_CORRECTION = "That answer cannot be used. {problem}\nCorrect it, and keep its facts as they are. {format}"
+
+_BY = "callback"
 
 CANCELLED = "The run was cancelled."
+
+
+async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
+    """Play `strategy`, and return a verdict that the run can end with."""
+    verdict, corrections = await strategy.play(run), 0
+    for number in count(1):
+        if verdict.failure:
+            break
+        problem = None
+        if run.output:
+            try:
+                output, final = await run.output.read(_reply_in(verdict))
+                verdict = verdict._replace(final=final, output=output)
+            except InvalidOutput as invalid:
+                problem = str(invalid)
+            except Unverifiable as error:
+                return _invalid(verdict, str(error))
+        # Last, as the run must end with no `await` after this.
+        if any(each.heard < len(run.context.journal.state.steering) for each in verdict.given_by):
+            verdict = await _revised(run, verdict, _STEERED, number, corrects=False)
+        elif not (problem and run.output):
+            break
+        elif corrections == MAX_CORRECTIONS:
+            return _invalid(
+                verdict, f"The answer breaks output_schema, also after {corrections} corrections. {problem}"
+            )
+        else:
+            request, corrections = _CORRECTION.format(problem=problem, format=run.output.format), corrections + 1
+            verdict = await _revised(run, verdict, request, number, corrects=True)
+    return verdict
+
+
+def _reply_in(verdict: Verdict) -> str:
+    """A handler may return the value itself."""
+    values = [each.value for each in verdict.given_by]
+    return as_json(values[0]).decode() if len(values) == 1 and not isinstance(values[0], str) else verdict.final
+
+
+async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, corrects: bool) -> Verdict:
+    labels: dict[str, Any] = {"part": REVISION, "round": number, "offers_tools": not corrects}
+    if verdict.ask_again:
+        response = await verdict.ask_again(request, labels)
+    else:
+        made = [] if corrects else _calls_made(run)
+        message, context = run.cut(_DRAFT.format(answer=verdict.final), *made, request)
+        response = await run.ask(verdict.given_by[0].agent, message, context, final=True, **labels)
+    run.record({"step": REVISION, "agent": response.agent, "response": response.value}, [response])
+    revised = Verdict.by(response, "It wrote the team's answers as one.")
+    is_same_agent = verdict.winner and verdict.winner.agent and not revised.failure
+    winner = verdict.winner if is_same_agent else revised.winner
+    return revised._replace(winner=winner, stop_reason=verdict.stop_reason, ask_again=verdict.ask_again)
+
+
+def _calls_made(run: Run) -> list[str]:
+    """A fresh turn has its agent's tools, and would otherwise know nothing of what they have done."""
+    turns = run.context.journal.state.turns.values()
+    calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
+    return [_MADE + list_of_calls(WORDING["en"], calls)] if calls else []
+
+
+def _invalid(verdict: Verdict, failure: str) -> Verdict:
+    return Verdict(verdict.final, failure, error=INVALID_OUTPUT)
+
+
+@dataclass(frozen=True, slots=True)
+class Callbacks:
+    on_approval: Callable[[Pending], Any] | None
+    """True approves, and a dict approves with those arguments. Anything else rejects, and text is its feedback."""
+    on_question: Callable[[Pending], Any] | None
+    """It returns the answer, or None to decline."""
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind, given in (("tool", self.on_approval), ("question", self.on_question)) if given]
+
+    async def decide(self, entry: Pending) -> Decided:
+        """Whatever this raises fails the turn that has asked."""
+        callback = self.on_approval if entry.kind == "tool" else self.on_question
+        assert callback
+        said = await call_either(callback, entry.model_copy(deep=True))
+        if entry.kind != "tool":
+            return entry.decided("reject", _BY) if said is None else entry.decided("answer", _BY, answer=str(said))
+        if isinstance(said, dict):
+            if problems := await violations(said, entry.parameters or {}):
+                raise AgentError(f"on_approval gave arguments that {entry.tool} does not take. {' '.join(problems)}")
+            return entry.decided("approve", _BY, arguments=said)
+        return entry.decided(
+            "approve" if said is True else "reject", _BY, feedback=said if isinstance(said, str) else None
+        )
 
 
 class Host(Protocol):

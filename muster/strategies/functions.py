@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from muster.blocking import run_blocking
+from muster.concurrency import run_blocking
 from muster.strategies.execution import Execution, Host
 
 Result = dict[str, Any]

@@ -29,11 +29,10 @@ from muster.strategies.strategy import (
     chosen,
     gather_in_order,
 )
-from muster.teams import wording
+from muster.teams import notices
 from muster.teams.dispatch import Dispatch
 from muster.teams.messages import as_type, user_message
-from muster.teams.threads import MemoryThreads, TeamThreads
-from muster.teams.turns import TeamTurn
+from muster.teams.turns import MemoryThreads, TeamThreads, TeamTurn
 
 LEADER = "leader"
 DEFAULT_LEADER = "main-agent"
@@ -63,7 +62,7 @@ class Leader(Strategy):
         for number in count(1):
             led = await _lead(run, threads, asked, number, stop)
             while run.missed_steering(led):
-                again = TeamTurn(threads.leader, "", leads=True, note=wording.OVERTAKEN)
+                again = TeamTurn(threads.leader, "", leads=True, note=notices.OVERTAKEN)
                 led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
             stop, end = led.turn.start.stop_reason, led.turn.end
             if stop or not (isinstance(end, TurnFinished) and end.dispatches):
@@ -92,7 +91,7 @@ class Leader(Strategy):
             user_message(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
             for place, said in enumerate(run.transcript.to_chat()[:-1])
         )
-        skill, words = await asyncio.to_thread(_leader_skill), wording.WORDING[self.language]
+        skill, words = await asyncio.to_thread(_leader_skill), notices.WORDING[self.language]
         return MemoryThreads(run.context, run.team, leader, history, words, skill, run.limits.plan_tasks)
 
 
@@ -112,10 +111,10 @@ async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, st
         limit = _limit_near(run) if stop in (None, "budget") else None
         stop = "budget" if limit else stop
     if run.output:
-        typed_form = wording.TYPED_LAST_CALL if stop else wording.TYPED_LEAD
+        typed_form = notices.TYPED_LAST_CALL if stop else notices.TYPED_LEAD
         asked = replace(asked, instruction=typed_form.format(format=run.output.format))
     elif stop:
-        asked = replace(asked, instruction=wording.LAST_CALL)
+        asked = replace(asked, instruction=notices.LAST_CALL)
     shown = "\n\n".join(filter(None, (asked.message, asked.note, asked.instruction)))
     response = await threads.take_turn(replace(spec, message=shown, stop_reason=stop, limit=limit), asked)
 
@@ -161,19 +160,19 @@ async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], nu
 
 def _after_plan(asked: TeamTurn, decided: PlanDecided, plan: list[PlannedTask], work: list[Response]) -> TeamTurn:
     """Add what the leader must know of a decision to its next turn."""
-    notes = [wording.FEEDBACK.format(feedback=decided.feedback)] if decided.feedback else []
+    notes = [notices.FEEDBACK.format(feedback=decided.feedback)] if decided.feedback else []
     if decided.decision == "reject":
-        notes.insert(0, wording.REJECTED)
+        notes.insert(0, notices.REJECTED)
     elif decided.dispatches != plan:
         notes.insert(
-            0, wording.EDITED.format(tasks="\n".join(f"- {each.agent}: {each.task}" for each in decided.dispatches))
+            0, notices.EDITED.format(tasks="\n".join(f"- {each.agent}: {each.task}" for each in decided.dispatches))
         )
     return replace(
         asked,
         all_reported=bool(work) and not any(response.turn.start.refused for response in work),
         note="\n\n".join(notes),
         feedback=decided.feedback or "",
-        instruction=wording.ASK_AGAIN if work else "",
+        instruction=notices.ASK_AGAIN if work else "",
     )
 
 

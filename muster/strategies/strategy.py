@@ -1,28 +1,33 @@
-"""What every strategy is, the run as a strategy sees it, and what several strategies have in common."""
+"""What every strategy is, the run as a strategy sees it, typed answers, and what several strategies have in common."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from muster import observability
 from muster.agents.agent import Agent
 from muster.agents.backend import ChatMessages, Prompt
 from muster.context import ContextPolicy, keep_end
 from muster.exceptions import AgentError, AgentNotFound, StrategyError
+from muster.json_schema import checked_schema, violations
 from muster.memory import MessageStore, statement
 from muster.run.budget import RunLimits
 from muster.run.context import Response, RunContext
 from muster.run.events import UPSTREAM_ERROR, PlanDecided, PlanProposed, TurnFinished
 from muster.run.turn import Answer, Turn, TurnSpec
 from muster.run.views import PlannedTask, StopReason, Winner
-from muster.strategies.output import OutputSchema
-from muster.teams.threads import TeamThreads
+from muster.teams.turns import TeamThreads
 from muster.usage import Usage
-from muster.validation import split_commas
+from muster.validation import as_json, problem_text, read_models_json, split_commas
+
+_FORMAT = "Write it as one JSON value that is valid against this JSON Schema, with no words around it:\n{schema}"
+_FENCED = re.compile(r"^ *```(?:json)? *\r?\n(.*?)^ *``` *\r?$", re.S | re.M | re.I)
+_PROBLEMS_SHOWN = 5
 
 MAX_PLANS = 8
 """The default of `max_rounds`."""
@@ -30,6 +35,52 @@ MAX_PLANS = 8
 Rounds = Annotated[int, AfterValidator(lambda rounds: max(rounds, 1))]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
 """Empty means the default."""
+
+
+class InvalidOutput(Exception):
+    """Its message says what is wrong, for the model and for the user."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputSchema:
+    schema: dict[str, Any]
+    model: type[BaseModel] | None = None
+
+    @classmethod
+    def of(cls, given: object) -> "OutputSchema":
+        """From a JSON Schema or a pydantic model. Raises `StrategyError`."""
+        if isinstance(given, type) and issubclass(given, BaseModel):
+            return cls(given.model_json_schema(), given)
+        try:
+            if not isinstance(given, dict):
+                raise ValueError("Give a JSON Schema as a dict, or a pydantic model")
+            return cls(checked_schema(given))
+        except ValueError as error:
+            raise StrategyError(f"output_schema: {error}.") from None
+
+    @property
+    def format(self) -> str:
+        """The sentence that asks for it."""
+        return _FORMAT.format(schema=as_json(self.schema).decode())
+
+    async def read(self, reply: str) -> tuple[Any, str]:
+        """Return the value in a reply, and its JSON. Raises `InvalidOutput` or `Unverifiable`.
+
+        JSON amid words counts only in the reply's one code block. Elsewhere it may be an example, or a citation.
+        """
+        blocks = _FENCED.findall(reply) if reply.count("```") == 2 else []
+        try:
+            value = read_models_json(blocks[0] if blocks else reply)
+        except ValueError as error:
+            raise InvalidOutput(f"It is not JSON alone: {error}.") from None
+        if self.model:
+            try:
+                return self.model.model_validate_json(text := as_json(value)), text.decode()
+            except ValidationError as error:
+                raise InvalidOutput(" ".join(map(problem_text, error.errors()[:_PROBLEMS_SHOWN]))) from None
+        if problems := await violations(value, self.schema):
+            raise InvalidOutput(" ".join(problems))
+        return value, as_json(value).decode()
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from muster.runtime.scheduler import Schedule, result_of
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
 from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_names, chosen
 from muster.supervisor import CUT_OFF, parse_plan
-from muster.teams.wording import FEEDBACK
+from muster.teams.notices import FEEDBACK
 
 # Scripted supervisors tell the two requests apart by the word JSON, which only the first may have.
 _PLAN = """Split the request above into tasks for these workers:

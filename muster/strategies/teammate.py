@@ -1,21 +1,163 @@
-"""A whole team as the backend of one agent."""
+"""A whole team as the backend of one agent. Its turns are turns of the same run, in the same journal."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
 
 from muster.agents.agent import Agent
 from muster.agents.backend import Prompt
 from muster.context import ContextPolicy
 from muster.exceptions import AgentError, BudgetExceeded
-from muster.run.budget import RunLimits
-from muster.run.nested import NestedContext
-from muster.run.turn import Answer, Turn
+from muster.messages import ORCHESTRATION
+from muster.run import events
+from muster.run.budget import NO_RESERVE, BudgetManager, BudgetReserve, RunLimits
+from muster.run.context import RunContext
+from muster.run.journal import Outage, Step
+from muster.run.turn import Answer, ProviderOutage, Turn
+from muster.run.views import PlannedTask
 from muster.strategies.choice import choose
-from muster.strategies.finishing import run_to_completion
-from muster.strategies.output import OutputSchema
-from muster.strategies.strategy import Run
+from muster.strategies.execution import run_to_completion
+from muster.strategies.strategy import OutputSchema, Run
+from muster.tools.toolbox import InputNeeded
 from muster.usage import Usage
+
+T = TypeVar("T")
+
+_TASKS = TypeAdapter(list[PlannedTask])
+
+
+class _Budget:
+    """The run's `BudgetManager`, less what the teams above keep back for their own last calls."""
+
+    def __init__(self, whole: BudgetManager, kept: BudgetReserve) -> None:
+        self._whole, self._kept = whole, kept
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
+        return await self._whole.claim(estimate, self._with(reserve or NO_RESERVE))
+
+    def limit_reached(self, reserve: BudgetReserve, spent: Usage | None = None) -> str | None:
+        return self._whole.limit_reached(self._with(reserve), spent)
+
+    def _with(self, reserve: BudgetReserve) -> BudgetReserve:
+        return BudgetReserve(*(own + kept for own, kept in zip(reserve, self._kept, strict=True)))  # type: ignore[arg-type]
+
+
+class _Journal:
+    """The run's `Journal`. Where all of the team's turns wait, it suspends only that team."""
+
+    def __init__(self, parent: Turn) -> None:
+        self._whole = parent.run.journal
+        self.durable, self.steps = self._whole.durable, self._whole.steps
+        self.state = self._whole.state.within(parent.key)
+        self.suspended: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+
+    def emit(self, event: events.Event) -> None:
+        # Other runs have streams that cannot tell one turn's text from another's.
+        if self.durable or not isinstance(event, events.TextChunk | events.MessageAdded):
+            self._whole.emit(event)
+
+    def put(self, scope: str, name: str, step: Step) -> None:
+        self._whole.put(scope, name, step)
+
+    def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
+        self._whole.charge(usage, interrupted=interrupted)
+
+    async def flush(self) -> None:
+        await self._whole.flush()
+
+    def suspend(self, until: float) -> None:
+        if self.durable and not self.suspended.done():
+            self.suspended.set_result(until)
+
+
+class NestedContext(RunContext):
+    """It has the run's budget, files and people. Its plans are steps of `parent`, as the run's plans are another's."""
+
+    parent: Turn
+    journal: _Journal
+
+    def __init__(self, parent: Turn, waits_for: Collection[str]) -> None:
+        run, kept = parent.run, parent.spec.reserve or NO_RESERVE
+        own: dict[str, Any] = {
+            "parent": parent,
+            "journal": _Journal(parent),
+            "budget": cast(BudgetManager, _Budget(run.budget, kept)),
+            "deadline": run.deadline and run.deadline - kept.seconds,
+            "waits_for": waits_for,
+            "shows_answer": False,
+            "goes_on_elsewhere": lambda: self.journal.suspended.done() or run.goes_on_elsewhere(),
+            # The parent holds a slot, and must not wait for its own turns to get one.
+            "slots": nullcontext(),
+            "shared_slot": nullcontext,
+            "_asked": Counter[str](),
+            "_active": 0,
+            "_waits": [],
+        }
+        super().__init__(**{field.name: getattr(run, field.name) for field in fields(run)} | own)
+        for name, step in parent.steps.items():
+            if name.startswith("plan/"):
+                self.journal.state.add(events.PlanProposed.model_validate_json(str(step)))
+
+    async def play(self, work: Awaitable[T]) -> T:
+        """Return what the team's `work` gives. While all its turns wait, the parent waits in their place."""
+        parent, state, suspended = self.parent, self.journal.state, self.journal.suspended
+        if parent.claim != Usage():  # Its own turns make their claims, and must not wait for this one.
+            parent.claim = parent.run.budget.set_aside(parent.claim)
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, suspended], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        finally:
+            parent.heard = len(state.steering)
+            task.cancel()
+            await asyncio.wait([task])
+        if not task.cancelled():
+            return task.result()
+        if suspended.result() < math.inf:
+            raise ProviderOutage(Outage("An agent of its team has to wait.", suspended.result(), since=time.time()))
+        inner = {
+            turn.start.turn_id for turn in state.open_turns if turn.start.key.startswith(parent.key + events.NESTED)
+        }
+        # Should all have been decided this moment, the parent goes on at once.
+        raise InputNeeded(*(each.id for each in state.open_requests if each.turn_id in inner))
+
+    async def pause(self, request: events.PlanProposed) -> events.PlanDecided:
+        """A plan that needs approval is shown as a call of the tool that hands out tasks."""
+        if request.round not in self.journal.state.plans:
+            self.journal.put(self.parent.key, f"plan/{request.round}", request.model_dump_json())
+            self.journal.state.add(request)
+        if not request.waiting:
+            return await super().pause(request)
+        agent = {"enum": request.agents}
+        task = {
+            "type": "object",
+            "properties": {"agent": agent, "task": {"type": "string"}},
+            "required": ["agent", "task"],
+        }
+        tasks = {"type": "array", "items": task, "minItems": 1}
+        decided = self.parent.ask(
+            f"{self.parent.id}-plan-{request.round}",
+            kind="tool",
+            tool=ORCHESTRATION,
+            arguments={"dispatches": _TASKS.dump_python(request.dispatches, mode="json")},
+            parameters={"type": "object", "properties": {"dispatches": tasks}, "required": ["dispatches"]},
+        )
+        if decided.decision == "approve" and decided.arguments:
+            with suppress(ValidationError):
+                approved = _TASKS.validate_python(decided.arguments["dispatches"])
+                return events.PlanDecided(
+                    round=request.round, decision="approve", dispatches=approved, feedback=decided.feedback
+                )
+        return events.PlanDecided(round=request.round, decision="reject", dispatches=[], feedback=decided.feedback)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,12 @@ from itertools import chain, groupby
 from typing import Any
 
 from muster.agents.backend import Aside, Prompt
-from muster.agents.window import size_of
+from muster.agents.history import size_of
 from muster.messages import ORCHESTRATION, Message, TrimPriority
 from muster.run.journal import RUN
 from muster.run.turn import Answer, Turn
-from muster.teams import prompts, wording
-from muster.teams.dispatch.payload import Dispatch, specialist_named
+from muster.teams import notices, prompts
+from muster.teams.dispatch import Dispatch, specialist_named
 from muster.teams.jobs import (
     Job,
     direct_jobs,
@@ -27,8 +27,7 @@ from muster.teams.jobs import (
 )
 from muster.teams.messages import MessageKind, ThreadMessage, as_message, calls_of, for_model, kind_of, text_of
 from muster.teams.prompts import Member
-from muster.teams.recall import Archive, in_brief
-from muster.teams.summaries import Summaries, Summariser, Summary
+from muster.teams.summaries import Archive, Summaries, Summariser, Summary, in_brief
 from muster.tools.toolbox import ToolFailed
 from muster.usage import estimate_tokens
 
@@ -236,7 +235,7 @@ class ThreadContext:
         yield Message.of("user", text, keep=keep, id=stored["id"])
 
     def _reminder(self, stored: str) -> str:
-        if stored == wording.ALL_REPORTED and not self._may_dispatch:
+        if stored == notices.ALL_REPORTED and not self._may_dispatch:
             return ""
         # A leader that has answered its results with the same plan needs to be asked for plain sentences.
         return stored if self.turn.spec.stop_reason == "repeated" else prompts.REWORDED.get(stored, stored)

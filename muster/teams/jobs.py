@@ -8,21 +8,21 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from muster.messages import ASK_USER, ORCHESTRATION
-from muster.plain_json import as_json
-from muster.teams import wording
 from muster.teams.dispatch import BadDispatch, Dispatch, read_dispatches
 from muster.teams.messages import MessageKind, ThreadMessage, calls_of, kind_of, text_of
+from muster.teams.notices import FEEDBACK, RESUMED, WORDING
+from muster.validation import as_json
 
 READ_EARLIER, USE_RESULT = "read_earlier", "use_result"
 """The names of the tools that fetch an earlier job, and that pass a result on as the answer."""
 
 _ANY_NUMBER = 10_000
-_ENGLISH = wording.WORDING["en"]
+_ENGLISH = WORDING["en"]
 _REOPENING = (MessageKind.REMINDER, MessageKind.CORRECTION, MessageKind.STEERING)
 """An answer that one of these follows was not accepted, so its job goes on."""
 _WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
 """Muster's tools whose calls a later job need not know of."""
-_QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (wording.FEEDBACK, wording.RESUMED))
+_QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (FEEDBACK, RESUMED))
 
 
 class TaskReport(NamedTuple):
@@ -188,14 +188,14 @@ def _is_question_of(message: ThreadMessage, run_ids: tuple[str, ...]) -> bool:
 def request_in(notice: ThreadMessage) -> str:
     """Return the user's words in a notice of them."""
     text = text_of(notice)
-    forms = (_fields(words.request, text) for words in wording.WORDING.values())
+    forms = (_fields(words.request, text) for words in WORDING.values())
     return next((found["message"] for found in forms if found), text)
 
 
 def report_in(notice: ThreadMessage) -> TaskReport:
     """Read a notice of a task, a result or a failure, in any language. One in other words is taken whole."""
     text, kind, agent = text_of(notice), kind_of(notice), str(notice["additional_kwargs"].get("sender") or "")
-    for words in wording.WORDING.values():
+    for words in WORDING.values():
         if kind == MessageKind.DISPATCH:
             if found := _fields(words.dispatch, text):
                 return TaskReport(found["agent"], "assigned", found["task"], "")

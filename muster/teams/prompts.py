@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from muster.context import truncate
 from muster.messages import ORCHESTRATION, Tool
-from muster.teams import wording
+from muster.teams import notices
 from muster.teams.dispatch import Dispatch
 from muster.teams.jobs import USE_RESULT, TaskReport
 
@@ -65,9 +65,9 @@ LEFT_OUT = "({count} more messages of the user's are left out here.)"
 RECALLED = "(What follows is from earlier jobs, in full, in case you need it.)"
 
 REWORDED = {
-    wording.ALL_REPORTED: "All tasks have finished. Hand out more only if something is missing or wrong.",
-    wording.ASK_AGAIN: "If you have what you need, give the user your final answer now.",
-    wording.LAST_CALL: "No more tasks can be handed out. Answer the user from the results that you have.",
+    notices.ALL_REPORTED: "All tasks have finished. Hand out more only if something is missing or wrong.",
+    notices.ASK_AGAIN: "If you have what you need, give the user your final answer now.",
+    notices.LAST_CALL: "No more tasks can be handed out. Answer the user from the results that you have.",
 }
 """Threads and remote upstreams have the first form, which asks for plain text."""
 

@@ -1,21 +1,109 @@
-"""The tools of one turn: where they come from, and how a call is made within its limits."""
+"""The tools of one turn, Python functions among them: their schemas, and how a call is made within its limits."""
 
 import asyncio
+import functools
 import hashlib
+import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
-from muster.exceptions import BudgetExceeded, DSMAError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from muster.concurrency import call_either
+from muster.exceptions import BudgetExceeded, ConfigError, DSMAError
 from muster.files.store import File
 from muster.messages import Attachment, Tool, ToolCallPart
-from muster.plain_json import without_surrogates
 from muster.security import Role, without_secrets
 from muster.tools.config import ToolLimits
-from muster.tools.schemas import coerce_arguments
+from muster.validation import MAX_DEPTH, as_json, problem_text, read_models_json, without_surrogates
+
+_BRANCHES = ("anyOf", "oneOf", "allOf")
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    "array": list,
+    "object": dict,
+    "boolean": bool,
+    "integer": int,
+    "number": (int, float),
+    "null": type(None),
+}
+
 
 _MAX_NAME = 64
+
+
+def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """OpenAI and Anthropic want a plain object with `properties` at the top, and OpenAI `items` for each array."""
+    properties: dict[str, Any] = {}
+    for branch in reversed(list(_alternatives(schema, schema))):
+        properties |= _dict(branch.get("properties"))
+    plain = {key: value for key, value in schema.items() if key not in (*_BRANCHES, "enum", "not", "$ref")}
+    always = _alternatives(schema, schema, ("allOf",))
+    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
+        plain["required"] = list(dict.fromkeys(required))
+    return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
+
+
+def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
+    """Return `value` with each string that holds JSON read, wherever `schema` takes no string."""
+    root = _dict(schema) if root is None else root
+    options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
+    kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
+    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
+    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
+        with suppress(ValueError):
+            read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
+            value = read if any(isinstance(read, _TYPES[kind]) for kind in kinds & _TYPES.keys()) else value
+    if isinstance(value, list):
+        items = {"anyOf": [each.get("items") for each in options]}
+        return [coerce_arguments(item, items, root, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
+
+
+def _alternatives(
+    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCHES
+) -> Iterator[Mapping[str, Any]]:
+    """Give a schema, its branches, and what their local references stand for, each once."""
+    waiting, seen = [schema], set()
+    while waiting:
+        if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += (branch for key in branches for branch in _listed(each.get(key)))
+            if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
+                target: Any = root
+                for step in reference[2:].split("/"):
+                    target = _dict(target).get(step)
+                waiting.append(target)
+
+
+def _with_items(schema: Any, depth: int) -> Any:
+    if not isinstance(schema, dict) or depth > MAX_DEPTH:
+        return schema
+    mended = dict(schema)
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        mended[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
+    for key in schema.keys() & _BRANCHES:
+        mended[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
+    if "array" in _listed(schema.get("type")):
+        mended["items"] = _with_items(schema.get("items", {}), depth + 1)
+    return mended
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 class ToolFailed(DSMAError):
@@ -192,3 +280,56 @@ def arguments_in(call: ToolCallPart) -> dict[str, Any]:
 def _within(text: str, most: int) -> str:
     kept: str = without_surrogates(text[:most])
     return kept if len(text) <= most else f"{kept}\n[Cut here: the whole has {len(text)} characters.]"
+
+
+class FunctionTool:
+    """The model sees the function's name, its docstring, and a schema made from its annotations."""
+
+    def __init__(self, function: Callable[..., Any], *, needs_approval: bool = False) -> None:
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            raise ConfigError(f"A tool is a function or a method, and {function!r} is neither. Wrap it in one.")
+
+        @functools.wraps(function)
+        def arguments(**checked: Any) -> dict[str, Any]:
+            return checked
+
+        try:
+            # The model neither sees nor fills the parameters that ask for the context.
+            signature = inspect.signature(function)
+            self._context_names = [name for name, each in signature.parameters.items() if _is_context(each.annotation)]
+            shown = [each for name, each in signature.parameters.items() if name not in self._context_names]
+            cast(Any, arguments).__signature__ = signature.replace(parameters=shown)
+            # Checking is kept apart from calling, so that a function's own ValidationError is not blamed on the model.
+            self._arguments = TypeAdapter[dict[str, Any]](cast(Any, arguments))
+            schema = self._arguments.json_schema()
+        except (PydanticUserError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigError(f"The tool {function.__name__} needs parameters that JSON can fill: {cause}") from None
+        if schema.get("type") != "object":
+            raise ConfigError(f"The tool {function.__name__} needs parameters that can be given by name.")
+        self._function = function
+        self._needs_approval = needs_approval
+        self.tool = Tool(wire_name(function.__name__), inspect.getdoc(function) or "", portable_schema(schema))
+
+    async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
+        return [AvailableTool(self.tool, self._call, needs_approval=self._needs_approval)]
+
+    async def _call(self, arguments: dict[str, Any], context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
+        try:
+            checked = self._arguments.validate_python(arguments)
+        except ValidationError as error:
+            raise ToolFailed(f"The arguments are wrong. {' '.join(map(problem_text, error.errors()))}") from None
+        result = await call_either(self._function, **checked, **dict.fromkeys(self._context_names, context))
+        several = result if isinstance(result, list | tuple) else [result]
+        if files := [each for each in several if isinstance(each, File)]:
+            return ToolOutput("\n".join(_as_text(each) for each in several if not isinstance(each, File)), files)
+        return _as_text(result)
+
+
+def _as_text(result: object) -> str:
+    return result if isinstance(result, str) else as_json(without_surrogates(result)).decode()
+
+
+def _is_context(annotation: object) -> bool:
+    """Under `from __future__ import annotations` it is the class's name."""
+    return annotation is ToolContext or str(annotation).rpartition(".")[2] == ToolContext.__name__

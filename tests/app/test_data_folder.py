@@ -13,7 +13,7 @@ import pytest
 
 from app.services import open_store
 from app.settings import load_settings
-from app.store.sealing import SecretCipher
+from app.store.encryption import SecretCipher
 from muster import __version__
 from tests.support.client import LEADER, RUNS, Run, Team
 from tests.support.processes import ROOT, run_muster

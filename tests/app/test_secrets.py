@@ -12,7 +12,7 @@ import socket
 import pytest
 from aiohttp import web
 
-from app.auth.passwords import hash_password
+from app.auth.logins import hash_password
 from tests.support.client import LEADER, RUNS, Client
 from tests.support.processes import run_muster
 from tests.support.proxy import proxy_to

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from app.auth.passwords import hash_password
+from app.auth.logins import hash_password
 from tests.support.browser import PLAIN_HOST, press, sign_in, visit
 from tests.support.processes import ROOT
 from tests.support.scripted_model import dispatches, refuses, says

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.loose_json import read_values
-from muster.plain_json import read_json
+from muster.validation import read_json
 
 TEXT = st.text("a u\\n\"'“”,:]}/\n\t\0文😀", max_size=8)
 SCALARS = st.none() | st.booleans() | st.integers(-99, 99) | st.floats(allow_nan=False, allow_infinity=False) | TEXT

@@ -31,7 +31,7 @@ def team_settings(
     config: Path | None, data_dir: Path | None, demo: bool, mocks: str | None, *, serves: bool = False
 ) -> "Settings":
     """`--config` beats `--demo`, which beats `--agents`. With those two, only a server needs `./config.yaml`."""
-    from app.settings import flags, load_settings
+    from app.settings import load_settings, loading
 
     settings = load_settings(config, data_dir, demo=demo, look_here=serves or not (demo or mocks))
-    return flags.with_mocks(settings, mocks) if mocks and not (config or demo) else settings
+    return loading.with_mocks(settings, mocks) if mocks and not (config or demo) else settings

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from app.adapters.cli.admin import commands as admin
 from app.adapters.cli.coordinator import commands as coordinator
 from app.adapters.cli.evals import commands as evals
-from app.adapters.cli.operating import commands as operating
 from app.adapters.cli.runs import commands as runs
 from app.adapters.loading import collector_paused, import_help_renderer
 from app.adapters.logs import log_to_stderr
@@ -18,7 +18,7 @@ from muster import __version__
 from muster.exceptions import DSMAError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-cli.add_typer(operating.commands)
+cli.add_typer(admin.commands)
 cli.add_typer(runs.commands)
 cli.add_typer(runs.group, name="runs")
 cli.add_typer(evals.commands)

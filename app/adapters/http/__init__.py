@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from app.adapters.http.server import run_server
 from app.agents.factory import Overrides
-from app.settings import flags, load_settings
+from app.settings import load_settings, loading
 from app.settings.loading import DEMO_PAIR
 from muster.agents.builder import AgentBuilder
 from muster.coordinator import AgentCoordinator
@@ -29,9 +29,9 @@ def serve(
     max_concurrent_runs: int | None = None,
 ) -> None:
     """`muster serve`, with `coordinator`'s agents and defaults in place of the config's. Blocks until it is stopped."""
-    settings = flags.for_server(load_settings(), token, roles)
-    settings = flags.with_history(settings, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
-    settings = flags.with_limits(
+    settings = loading.for_server(load_settings(), token, roles)
+    settings = loading.with_history(settings, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
+    settings = loading.with_limits(
         settings, session_seconds=session_ttl, sessions_per_caller=max_sessions, runs=max_concurrent_runs
     )
     run_server(settings, host, port, Overrides(coordinator, session_factory, history))

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from app.adapters.http.openapi import error_responses
 from app.adapters.http.routing import Reader, Route, Services, User
-from app.agents.roster import AgentProfile, UnknownAgent
-from app.agents.tools import ToolList
+from app.agents.registry import AgentProfile, ToolList, UnknownAgent
 from app.auth.caller import Caller
 from app.bodies import Body, ModelName, Name
 from app.settings import name_key

@@ -24,13 +24,10 @@ from app.adapters.http import (
     usage,
 )
 from app.adapters.http.errors import ErrorBody
-from app.adapters.http.json_body import BodyReader
 from app.adapters.http.lifespan import lifespan
-from app.adapters.http.observing import TelemetryMiddleware
+from app.adapters.http.middleware import ForwardedHeadersMiddleware, TelemetryMiddleware, answer_unknown_route
 from app.adapters.http.openapi import DocumentedApp, default_error_responses
-from app.adapters.http.prefix import PathPrefixMiddleware
-from app.adapters.http.proxies import ForwardedHeadersMiddleware
-from app.adapters.http.unknown import answer_unknown_route
+from app.adapters.http.routing import BodyReader, PathPrefixMiddleware
 from app.agents.factory import Overrides
 from app.settings import Settings
 from muster import __version__

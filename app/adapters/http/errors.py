@@ -9,10 +9,9 @@ from pydantic import Field
 
 from app.errors import BadRequest, GatewayError, TooMany, Unauthorized, public_error
 from muster.context import truncate
-from muster.plain_json import as_json
 from muster.run.views import View
 from muster.security import Role
-from muster.validation import problem_text
+from muster.validation import as_json, problem_text
 
 _PROBLEMS_SHOWN = 5
 _KEY_SHOWN = 100

@@ -14,13 +14,11 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.types import Message, Receive, Scope, Send
 
 from app.adapters.http.errors import Json
-from app.adapters.http.json_body import receive_body
 from app.adapters.http.openapi import error_responses
-from app.adapters.http.prefix import public_path
-from app.adapters.http.routing import Cursor, Route, Services, User
+from app.adapters.http.routing import Cursor, Route, Services, User, public_path, receive_body
 from app.errors import BadRequest, GatewayError
 from app.files import FilePage
-from muster.deadline import deadline_in
+from muster.concurrency import deadline_in
 from muster.files.reading import FileInfo
 from muster.run.views import FileView
 

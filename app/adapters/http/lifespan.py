@@ -12,10 +12,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from fastapi import FastAPI
 
 from app.adapters.workers.protocol import Worker
-from app.auth.first_token import ensure_first_token, token_file
-from app.observing import metrics
-from app.periodic import every
+from app.auth.tokens import ensure_first_token, token_file
+from app.monitoring import metrics
 from app.services import Services, open_services
+from app.workload import every
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from app.adapters.http.routing import RequiresRole, Route, Services
 from app.auth.caller import Caller
 from app.errors import Unavailable
-from app.observing import metrics
+from app.monitoring import metrics
 from app.store import inbox
 from muster.security import Role
 

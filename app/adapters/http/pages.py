@@ -8,8 +8,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.staticfiles import StaticFiles
 
 from app.adapters.http.errors import Json
-from app.adapters.http.prefix import public_path
-from app.adapters.http.routing import Services
+from app.adapters.http.routing import Services, public_path
 
 console = APIRouter(include_in_schema=False)
 docs = APIRouter(include_in_schema=False)

@@ -7,20 +7,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from app.adapters.http.errors import ErrorBody, Json
-from app.adapters.http.frames import RunEvent
-from app.adapters.http.json_body import drop_body
 from app.adapters.http.openapi import error_responses, streams
-from app.adapters.http.prefix import public_path
-from app.adapters.http.routing import UNSET, Cursor, Route, Services, User, while_connected
+from app.adapters.http.routing import UNSET, Cursor, Route, Services, User, drop_body, public_path, while_connected
+from app.adapters.http.schemas import RunEvent
 from app.adapters.http.streaming import HEARTBEAT, FrameStream
 from app.errors import Conflict, OverBudget, UpstreamError, public_error
-from app.runs.readers import EventBroker
+from app.runs.broker import EventBroker
+from app.runs.records import http_status
 from app.runs.requests import Decision, PendingDecision, RetryRequest, RunRequest, SteeringRequest
-from app.runs.views import http_status
 from app.store.journal import StoredEvent
 from app.teams.frames import error_frame
-from muster.run.pages import ConversationPage, PendingPage, RunDecided, RunPage, RunReceipt
-from muster.run.views import RunView, Status, Steering
+from muster.run.views import ConversationPage, PendingPage, RunDecided, RunPage, RunReceipt, RunView, Status, Steering
 
 router = APIRouter(prefix="/api/multi-agent/runs", route_class=Route, tags=["runs"])
 pending = APIRouter(prefix="/api/multi-agent/pending", route_class=Route, tags=["runs"])

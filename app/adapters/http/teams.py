@@ -5,12 +5,11 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from app.adapters.http.frames import TurnFrame
 from app.adapters.http.openapi import error_responses, streams
 from app.adapters.http.routing import Reader, Route, Services, User
+from app.adapters.http.schemas import TurnFrame
 from app.adapters.http.streaming import TurnStream
-from app.bodies import Body, FileIds, ModelName, Name, Text
-from app.run_options import NamedTeam
+from app.bodies import Body, FileIds, ModelName, Name, NamedTeam, Text
 from app.settings import name_key
 from muster.run.views import View
 from muster.strategies.leader import DEFAULT_LEADER

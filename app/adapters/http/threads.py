@@ -6,10 +6,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from app.adapters.http.frames import ThreadMessageView
-from app.adapters.http.messages import Messages
 from app.adapters.http.openapi import DocumentedAs, error_responses
 from app.adapters.http.routing import Route, Services, User
+from app.adapters.http.schemas import Messages, ThreadMessageView
 from app.bodies import Body, timestamp
 from app.upstream.protocol import Thread, ThreadFilter
 from muster.run.views import View

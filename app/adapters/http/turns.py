@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from app.adapters.http.frames import ErrorFrameData, LastFrameData, TurnFrame
-from app.adapters.http.messages import Messages
 from app.adapters.http.openapi import DocumentedAs, error_responses, streams
 from app.adapters.http.routing import Route, Services, User
+from app.adapters.http.schemas import ErrorFrameData, LastFrameData, Messages, TurnFrame
 from app.adapters.http.streaming import TurnStream
 from app.bodies import Body, ModelName, Name, timestamp
 from app.errors import BadRequest

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from app.observing.shared import SharedMetrics
+    from app.monitoring.multiprocess import SharedMetrics
     from app.settings import Settings
 
 READY = b"\0"

@@ -21,7 +21,7 @@ def main(number: str, descriptor: str, shared: str) -> None:
     is_abandoned = False
     try:
         with collector_paused():
-            from app.observing.shared import SharedMetrics
+            from app.monitoring.multiprocess import SharedMetrics
 
             metrics = SharedMetrics(folder, number)
             from app.adapters.http.server import run_server

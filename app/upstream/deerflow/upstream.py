@@ -11,15 +11,11 @@ from app.agents.resolver import AgentResolver
 from app.settings import Settings, name_key
 from app.settings.checks import unknown_to_upstream
 from app.store.database import Database
-from app.upstream.deerflow.accounts import ServiceAccount
-from app.upstream.deerflow.agents import DeerFlowAgents
-from app.upstream.deerflow.catalog import DeerFlowCatalog
-from app.upstream.deerflow.credentials import Credentials
-from app.upstream.deerflow.directory import DeerFlowDirectory
+from app.upstream.deerflow.accounts import Credentials, DeerFlowDirectory, ServiceAccount
+from app.upstream.deerflow.catalog import DeerFlowAgents, DeerFlowCatalog
 from app.upstream.deerflow.server import DeerFlowServer
 from app.upstream.protocol import Finding
-from app.upstream.remote.api import Api
-from app.upstream.remote.link import ServerConnection
+from app.upstream.remote.client import Api, ServerConnection
 from app.upstream.remote.upstream import RemoteUpstream
 from muster.messages import ORCHESTRATION
 

@@ -9,9 +9,8 @@ from pydantic_core import to_json
 
 from app.upstream.langgraph.context import FAILURE, STOPPED_ON
 from app.upstream.protocol import Thread, TurnInput
-from app.upstream.remote.api import Api
-from app.upstream.remote.failures import Refusal
-from app.upstream.remote.residents import RemoteAgent
+from app.upstream.remote.catalog import RemoteAgent
+from app.upstream.remote.client import Api, Refusal
 from app.upstream.remote.server import RemoteServer, RemoteThreadState, RemoteVerdict
 from muster import sse
 from muster.agents.files import MAX_PROMPT_BYTES, is_small, shown_files

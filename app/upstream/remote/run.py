@@ -1,22 +1,30 @@
-"""Follows one run upstream to its end, relaying its frames, and joining it again where the stream breaks."""
+"""Follows one run upstream to its end, joining its stream again where it breaks, and reads its outcome and cost.
+
+The outcome is read from the thread, as streamed chunks also hold retries and titles.
+"""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
+from pydantic import AliasPath, BaseModel, Field, ValidationError
+from pydantic_core import to_json
 
 from app.errors import GatewayError, UpstreamError
-from app.upstream.protocol import TurnInput, TurnSink, metadata_frame
-from app.upstream.remote.concurrency import retry_delays
-from app.upstream.remote.failures import Unreachable, is_transient, public_text
-from app.upstream.remote.link import PATH_STEP
+from app.upstream.protocol import END_FRAME, TurnInput, TurnSink, UpstreamOutcome, metadata_frame
+from app.upstream.remote.client import PATH_STEP, Unreachable, is_transient, public_text, retry_delays
 from app.upstream.remote.server import ACTIVE, EarlyStop, Frames, RemoteServer, RemoteThreadState
 from muster import sse
+from muster.messages import ORCHESTRATION
+from muster.models.config import ModelConfig
+from muster.models.reply import FILTERED_FINISHES, split_thinking
+from muster.teams.messages import ThreadMessage, text_of
+from muster.usage import Usage
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +38,10 @@ _NAME = re.compile(rb"^event: ?(\S+)", re.M)
 _EVENT_ID = re.compile(rb"(?:id: ?)?([!-~]{1,200})\s")
 PARTING_SECONDS = 5
 """For what is worth a try and no more: cancelling a run, billing it, or fetching the tail of one that has ended."""
+
+_AT_LENGTH_LIMIT = ("length", "max_tokens")
+
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class RemoteRun:
@@ -205,3 +217,88 @@ def _data(frame: bytes) -> Any:
 
 def _field(frame: bytes, name: str) -> Any:
     return data.get(name) if isinstance(data := _data(frame), dict) else None
+
+
+def outcome_of(
+    run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState
+) -> UpstreamOutcome:
+    """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
+    written: Sequence[ThreadMessage] = server.written(before, after)
+    # The frame that showed the stop may have been lost in a gap.
+    stop = run.stop or server.stop_in(turn, written)
+    written, verdict = stop or (written, server.judge(written, after))
+    if run.status == "interrupted" and not (stop or verdict.question):
+        raise UpstreamError(f"{server.name} has stopped this turn. Send it again.", phrase="interrupted")
+    if run.status not in ("success", "interrupted") and not stop:
+        raise UpstreamError(f"{server.name} failed in this turn: {run.cause or 'its log has the cause'}.")
+
+    if verdict.paused and not verdict.question:
+        raise UpstreamError(f"{server.name} paused this turn at a breakpoint. Have the graph ask with interrupt().")
+
+    last: ThreadMessage = next((message for message in reversed(written) if message["type"] == "ai"), {"content": ""})
+    ending = last.get("response_metadata") or {}
+    finish = str(ending.get("finish_reason") or ending.get("stop_reason")).lower()
+    if finish in FILTERED_FINISHES:
+        raise UpstreamError("The model's provider withheld the answer, or a part of it. Reword the message.")
+    text = split_thinking(text_of(last))[0]
+    calls = [*(last.get("tool_calls") or ()), *(last.get("invalid_tool_calls") or ())]
+    dispatched = turn.leading and any(call.get("name") == ORCHESTRATION for call in calls)
+    if not (verdict.question or verdict.stopped_on or dispatched):
+        text = _answer(server, text, written, ended_on_call=bool(calls))
+
+    whole = b"event: values\ndata: %b\n\n" % to_json(after.values) if run.has_gap and turn.sends_values else b""
+    return UpstreamOutcome(
+        written,
+        text,
+        run_id=run.id,
+        closing_frames=(whole, run.end_frame or END_FRAME),
+        truncated=finish in _AT_LENGTH_LIMIT,
+        stopped_on=verdict.stopped_on,
+        question=verdict.question,
+        summarised=bool(server.missing_messages(after, server.messages(before))),
+    )
+
+
+def _answer(server: RemoteServer, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:
+    if ended_on_call:
+        # A tool may end the run with its result. What the agent said before calling it is no answer.
+        last = written[-1]
+        text = text_of(last) if last["type"] == "tool" and last.get("status") != "error" else ""
+    if not text.strip():
+        raise UpstreamError(f"{server.name} ended this turn with an empty answer. Ask again, or try another model.")
+    return text
+
+
+class _Counted(BaseModel):
+    input_tokens: _Count = 0
+    output_tokens: _Count = 0
+    cached: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_read"))
+    written: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_creation"))
+
+
+class _About(BaseModel):
+    usage_estimated: bool = False
+    model_name: str = Field("", max_length=256, pattern=r"^[^\x00]*$")
+    """It becomes a key in the database."""
+
+
+def charges_in(
+    written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]
+) -> Iterator[Usage]:
+    """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
+    for message in (each for each in written if each["type"] == "ai"):
+        counted, about = _Counted(), _About()
+        with suppress(ValidationError):
+            counted = _Counted.model_validate(message.get("usage_metadata"))
+        with suppress(ValidationError):
+            about = _About.model_validate(message.get("response_metadata"))
+        cached = min(counted.cached or 0, counted.input_tokens)
+        usage = Usage(
+            counted.input_tokens,
+            counted.output_tokens,
+            cached,
+            cache_write_tokens=min(counted.written or 0, counted.input_tokens - cached),
+            estimated=about.usage_estimated,
+            model=model or about.model_name,
+        )
+        yield config.priced(usage) if (config := models.get(usage.model)) else usage

@@ -1,25 +1,45 @@
 """A remote server's threads and runs: the routes that all share, and the points at which they differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import AliasPath, BaseModel, Field
 
+from app.errors import UpstreamError
 from app.upstream.protocol import Thread, TurnInput
-from app.upstream.remote.api import Api, Stream
-from app.upstream.remote.failures import Refusal
-from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.residents import RemoteAgent
+from app.upstream.remote.catalog import RemoteAgent
+from app.upstream.remote.client import PATH_STEP, Api, Refusal, Stream
 from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, normalize_message
+
+T = TypeVar("T")
+
+MAX_LISTED = 100_000
+"""The threads or assistants of a remote upstream that one search goes through."""
+_PAGE = 100
 
 ACTIVE = ("pending", "running")
 
 Frames = AbstractAsyncContextManager[Stream]
+
+
+async def paginate(server: str, page_at: Callable[[int, int], Awaitable[Sequence[T]]]) -> AsyncGenerator[T]:
+    """`page_at` takes a limit and an offset."""
+    earlier: Sequence[T] = ()
+    for offset in range(0, MAX_LISTED, _PAGE):
+        page = await page_at(_PAGE, offset)
+        if page == earlier:
+            raise UpstreamError(f"{server} gave the same page of a list twice. Check upstream.kind and upstream.url.")
+        for item in page:
+            yield item
+        if len(page) < _PAGE:
+            return
+        earlier = page
+    raise UpstreamError(f"{server} lists more than {MAX_LISTED:,} for one search. Delete what is no longer needed.")
 
 
 class RemoteThreadState(BaseModel):
@@ -106,9 +126,9 @@ class RemoteServer(ABC):
     ) -> Sequence[ThreadMessage]:
         """Bring the conversation's files to a thread that lacks them, and return the run's input."""
 
-    async def collect_files(
+    async def collect_files(  # noqa: B027
         self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState
-    ) -> None:  # noqa: B027
+    ) -> None:
         """Keep the files that a finished run has presented, where the server has such a thing."""
 
     def may_overrun(self, turn: TurnInput) -> bool:

@@ -9,16 +9,13 @@ from typing import Any
 
 from app.auth.caller import Caller
 from app.errors import BadRequest
-from app.store import deliveries, threads
+from app.store import inbox, threads
 from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
 from app.upstream.protocol import Thread, ThreadFilter, UnknownThread, owned
-from app.upstream.remote.concurrency import gather_or_cancel
-from app.upstream.remote.courier import NoticeDelivery, messages_in
-from app.upstream.remote.failures import Refusal
-from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.paging import paginate
-from app.upstream.remote.server import RemoteServer
+from app.upstream.remote.client import PATH_STEP, Refusal, gather_or_cancel
+from app.upstream.remote.delivery import NoticeDelivery, messages_in
+from app.upstream.remote.server import RemoteServer, paginate
 from muster.teams.messages import ThreadMessage
 
 OWNER = "muster_owner"
@@ -80,7 +77,7 @@ class RemoteThreads:
         await self.flush(caller, [thread_id])
         server = self._servers(caller.upstream_token)
         # What the server will take only with the next run is part of the thread all the same.
-        held_back = messages_in(await self._database.read(deliveries.undelivered, caller.id, thread_id))
+        held_back = messages_in(await self._database.read(inbox.undelivered, caller.id, thread_id))
         with if_still_there(thread_id):
             state = await server.state(thread_id)
         return [*server.messages(state), *server.missing_messages(state, held_back)]
@@ -95,7 +92,7 @@ class RemoteThreads:
         """The server has stored them."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
-        deliveries.drop_for_deleted_threads(db, thread_ids)
+        inbox.drop_for_deleted_threads(db, thread_ids)
         threads.touch(db, owner, thread_ids)
 
     async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:

@@ -9,20 +9,15 @@ from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from app.auth.caller import Caller
-from app.auth.directory import Directory
+from app.auth.caller import Caller, Directory
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings
 from app.store.database import Database
 from app.upstream.protocol import Finding, TurnInput, TurnSink, UpstreamOutcome
-from app.upstream.remote.bills import charges_in
-from app.upstream.remote.catalog import RemoteCatalog
-from app.upstream.remote.concurrency import retry_delays
-from app.upstream.remote.courier import NoticeDelivery, messages_in
-from app.upstream.remote.failures import Refusal, Unreachable, is_transient
-from app.upstream.remote.outcome import outcome_of
-from app.upstream.remote.residents import RemoteAgent
-from app.upstream.remote.run import PARTING_SECONDS, RemoteRun
+from app.upstream.remote.catalog import RemoteAgent, RemoteCatalog
+from app.upstream.remote.client import Refusal, Unreachable, is_transient, retry_delays
+from app.upstream.remote.delivery import NoticeDelivery, messages_in
+from app.upstream.remote.run import PARTING_SECONDS, RemoteRun, charges_in, outcome_of
 from app.upstream.remote.server import RemoteServer, RemoteThreadState
 from app.upstream.remote.threads import RemoteThreads, if_still_there
 from muster.teams.messages import ThreadMessage, kind_of

@@ -16,10 +16,9 @@ from yarl import URL
 
 from muster.exceptions import ProviderError
 from muster.models.bounded import BoundedStream
-from muster.models.config import ModelConfig, how_to_set
+from muster.models.config import PROVIDERS, ModelConfig, how_to_set
 from muster.models.failures import ModelUnusable, quote
 from muster.models.library.model import LibraryModel, Oversized, Redirected
-from muster.models.providers import PROVIDERS
 
 _NO_TIMEOUT = 10**6
 """Seconds. Each call has a deadline of ours, and some SDKs read None as their own default."""

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from app.evals.statistics import amount_difference, score_difference, score_interval
+from app.evals.report import amount_difference, score_difference, score_interval
 
 TRIALS = 400
 LEAST_COVERAGE = 0.925

@@ -109,7 +109,7 @@ async def test_tokens_are_stored_in_batches_and_stay_text(ada, model):
 
 
 async def test_a_long_log_is_read_in_pages(start, model, monkeypatch):
-    monkeypatch.setattr("app.runs.readers._PAGE", 4)
+    monkeypatch.setattr("app.runs.broker._PAGE", 4)
     names = ["a", "b"]
     ada = (await start(specialists=names)).client()
     model.script(dispatches(**dict.fromkeys(names, "Go")), says("42"), **dict.fromkeys(names, every_time(says("Ok"))))

@@ -15,7 +15,7 @@ from sqlalchemy.schema import CreateTable
 from app.errors import BadRequest
 from app.services import open_store
 from app.settings import load_settings
-from app.store import briefings, runs, tables, threads, tokens
+from app.store import runs, tables, threads, tokens
 from app.store.database import open_database
 from app.store.engines import address_of, make_engine
 from app.store.migrate import migrate, run_migrations
@@ -199,23 +199,23 @@ async def test_a_database_in_a_narrow_encoding_is_named(home, database):
 @pytest.mark.databases
 async def test_a_value_that_a_column_cannot_hold_is_a_bad_request_and_no_failure_of_the_database(database, caplog):
     refused = [
-        (briefings.record_briefing, "\ud800", "A key"),
-        (briefings.record_briefing, "A text", "\ud800"),
+        (threads.record_briefing, "\ud800", "A key"),
+        (threads.record_briefing, "A text", "\ud800"),
         (threads.create, "ada", {"json": {"half": "\ud800"}}),
         (threads.create, "ada", {"json": {"huge": 2**64}}),
         (runs.newest, "ada", 2**63, 1),
     ]
     only_on_sqlite = [
-        (briefings.record_briefing, "\x00", "A key"),
-        (briefings.record_briefing, "A text", "\x00"),
-        (briefings.record_briefing, random.Random(0).randbytes(2000).hex(), "A key past the size of an index's row"),
+        (threads.record_briefing, "\x00", "A key"),
+        (threads.record_briefing, "A text", "\x00"),
+        (threads.record_briefing, random.Random(0).randbytes(2000).hex(), "A key past the size of an index's row"),
     ]
     most = 65_535 if database.url else 10
     async with open_store(load_settings()) as opened:
         if not database.url:
             for query, thread_id, roster in only_on_sqlite:
                 await opened.write(query, thread_id, roster)
-                assert await opened.read(briefings.briefed_team, thread_id) == roster
+                assert await opened.read(threads.briefed_team, thread_id) == roster
             await opened.write(lambda db: db.driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most))
         for query, *values in [*refused, *(only_on_sqlite if database.url else ()), (threads.find, ["a"] * (most + 1))]:
             with pytest.raises(BadRequest, match="cannot take this"):
@@ -235,16 +235,16 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(home):
 @pytest.mark.databases
 async def test_writes_that_queue_up_keep_their_order_and_one_that_raises_undoes_only_itself(home):
     def note(db, number):
-        briefings.record_briefing(db, f"thread-{number}", str(number))
+        threads.record_briefing(db, f"thread-{number}", str(number))
         if number == 3:
             raise LookupError(number)
-        return briefings.briefed_team(db, f"thread-{number - 1}")
+        return threads.briefed_team(db, f"thread-{number - 1}")
 
     async with open_store(load_settings()) as database:
         slow = database.write(lambda _: time.sleep(0.1))
         _, *results = await asyncio.gather(slow, *(database.write(note, n) for n in range(6)), return_exceptions=True)
         assert list(map(str, results)) == ["None", "0", "1", "3", "None", "4"]
-        assert [await database.read(briefings.briefed_team, f"thread-{n}") for n in (2, 3, 4)] == ["2", None, "4"]
+        assert [await database.read(threads.briefed_team, f"thread-{n}") for n in (2, 3, 4)] == ["2", None, "4"]
 
 
 @pytest.mark.databases

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from app.store import briefings, health, messages, runs, tables, threads
-from app.store.database import open_database
+from app.store import messages, runs, tables, threads
+from app.store.database import open_database, writers_needed
 from app.store.transactions import DatabaseUnavailable
 
 pytestmark = pytest.mark.databases("postgresql")
@@ -63,11 +63,11 @@ async def test_writes_that_share_no_key_overlap(both):
 
 async def test_those_that_share_one_or_have_none_lose_no_update(both):
     def count_on(db):
-        briefings.record_briefing(db, "counter", str(int(briefings.briefed_team(db, "counter") or 0) + 1))
+        threads.record_briefing(db, "counter", str(int(threads.briefed_team(db, "counter") or 0) + 1))
 
     keys = [None if n % 5 == 0 else [f"own-{n}", "shared"] for n in range(60)]
     await asyncio.gather(*(both[n % 2].write_on(each, count_on) for n, each in enumerate(keys)))
-    assert await both[0].read(briefings.briefed_team, "counter") == "60"
+    assert await both[0].read(threads.briefed_team, "counter") == "60"
 
 
 async def test_in_one_process_they_keep_their_order_also_through_a_write_that_waits(both):
@@ -106,7 +106,7 @@ async def test_a_message_goes_with_the_last_of_two_threads_that_are_deleted_at_o
 
 async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_connection_usable(both):
     def fail_late(db):
-        briefings.record_briefing(db, "kept", "no")
+        threads.record_briefing(db, "kept", "no")
         db.execute(tables.briefings.insert(), {"thread_id": "broken", "roster": None})
         db.execute(tables.secrets.insert(), {"name": "never", "value": "prepared"})
 
@@ -114,7 +114,7 @@ async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_con
         with pytest.raises(Exception, match="not-null"):
             await both[0].write_on((), fail_late)
     await both[0].write_on((), lambda db: db.execute(tables.secrets.insert(), {"name": "now", "value": "prepared"}))
-    assert await both[0].read(briefings.briefed_team, "kept") is None
+    assert await both[0].read(threads.briefed_team, "kept") is None
 
 
 @pytest.mark.parametrize(
@@ -123,17 +123,17 @@ async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_con
 async def test_a_distant_database_gets_more_writers_where_it_has_connections_free(
     both, monkeypatch, seconds, free, writers
 ):
-    assert await both[0].read(health.writers_needed) >= 1
-    monkeypatch.setattr(health, "_round_trip_seconds", lambda db: seconds)
-    monkeypatch.setattr(health, "_FREE_CONNECTIONS", f"SELECT {free}")
-    assert await both[0].read(health.writers_needed) == writers
+    assert await both[0].read(writers_needed) >= 1
+    monkeypatch.setattr("app.store.database._round_trip_seconds", lambda db: seconds)
+    monkeypatch.setattr("app.store.database._FREE_CONNECTIONS", f"SELECT {free}")
+    assert await both[0].read(writers_needed) == writers
 
 
 async def test_an_accounts_own_limit_on_connections_counts_too(home, database, monkeypatch):
-    monkeypatch.setattr(health, "_round_trip_seconds", lambda db: 0.1)
+    monkeypatch.setattr("app.store.database._round_trip_seconds", lambda db: 0.1)
     database.administer("ALTER DATABASE {} CONNECTION LIMIT 15")
     async with open_database(home, database.url, 1) as opened:
-        assert await opened.read(health.writers_needed) == 2
+        assert await opened.read(writers_needed) == 2
 
 
 async def test_just_after_a_failure_a_write_still_waits_its_turn(both, database):
@@ -149,7 +149,7 @@ async def test_just_after_a_failure_a_write_still_waits_its_turn(both, database)
 
     first = asyncio.ensure_future(one.write_on(["key"], hold))
     await asyncio.to_thread(holding.wait, 60)
-    assert await other.write_on(["key"], briefings.record_briefing, "thread", "roster")
+    assert await other.write_on(["key"], threads.record_briefing, "thread", "roster")
     await first
 
 
@@ -169,7 +169,7 @@ async def test_a_replica_that_freezes_in_the_middle_of_a_long_write_loses_its_lo
     first = asyncio.ensure_future(one.write_on(["key"], freeze))
     await asyncio.to_thread(frozen.wait, 60)
     try:
-        assert await other.write(briefings.record_briefing, "thread", "roster")
+        assert await other.write(threads.record_briefing, "thread", "roster")
     finally:
         thawed.set()
         await asyncio.gather(first, return_exceptions=True)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.teams.dispatch import BadDispatch, payload, read_dispatches, reading
+from muster.teams import dispatch
+from muster.teams.dispatch import BadDispatch, read_dispatches
 from tests.support.client import LEADER
 from tests.support.processes import ROOT
 from tests.support.scripted_model import calls, dispatches, says
@@ -236,14 +237,14 @@ def test_no_nesting_overflows_the_stack():
 
 
 def test_an_answer_full_of_lookalikes_is_not_read_again_for_each(monkeypatch):
-    reads = Mock(wraps=reading.read_values)
-    monkeypatch.setattr(reading, "read_values", reads)
+    reads = Mock(wraps=dispatch.read_values)
+    monkeypatch.setattr(dispatch, "read_values", reads)
     assert (read('{"agent": "writer", "task": "A", "result": 1}' * 1200), reads.call_count) == ([], 2)
 
 
 def test_a_large_team_is_not_searched_for_each_key(monkeypatch):
-    spelt = Mock(wraps=payload.name_key)
-    monkeypatch.setattr(payload, "name_key", spelt)
+    spelt = Mock(wraps=dispatch.name_key)
+    monkeypatch.setattr(dispatch, "name_key", spelt)
     answer = {"type": "ai", "content": json.dumps({"dispatches": [{f"truck-{n}": n for n in range(100)}]})}
     assert read_dispatches([answer], [f"agent-{n}" for n in range(100)], 200) == []
     assert spelt.call_count <= 400

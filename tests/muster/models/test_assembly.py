@@ -7,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.models.chunks import ChunkReader
+from muster.models.chat import ChunkReader, request_body
 from muster.models.config import ModelConfig
 from muster.models.model import Request
-from muster.models.request import request_body
-from muster.plain_json import read_json
+from muster.validation import read_json
 from tests.support.scripted_model import chunk
 
 pytestmark = pytest.mark.fuzz

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 import yaml
 
-from muster.models import providers
+from muster.models import config
 from muster.models.config import ModelConfig
 from muster.usage import Usage
 from tests.support.processes import ROOT
@@ -52,6 +52,6 @@ def test_openai_is_called_on_the_api_that_its_model_needs(fields, responses):
 def test_a_retired_name_stands_for_its_successor_at_openai_alone(monkeypatch):
     models = [ModelConfig(name="gpt-4o-mini", provider="openai", base_url=url) for url in (None, "https://proxy.test")]
     for shutdown, served in ((date.max, "gpt-4o-mini"), (date.min, "gpt-6-luna")):
-        monkeypatch.setattr(providers, "_OPENAI_SHUTDOWN", shutdown)
+        monkeypatch.setattr(config, "_OPENAI_SHUTDOWN", shutdown)
         assert [model.served_name for model in models] == [served, "gpt-4o-mini"]
     assert models[0].uses_responses

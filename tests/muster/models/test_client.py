@@ -12,11 +12,11 @@ import pytest
 from muster import ProviderError
 from muster.messages import Message, Tool, ToolCallPart
 from muster.models import failures
+from muster.models.chat import ReadThrottle
 from muster.models.client import ModelClient
 from muster.models.config import ModelConfig
 from muster.models.http import open_http
 from muster.models.model import Listener, Request
-from muster.models.pacing import ReadThrottle
 from muster.usage import Usage
 from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
 

@@ -10,8 +10,7 @@ import sys
 import pytest
 
 from muster import Agent, ProviderError, build_coordinator
-from muster.models.config import ModelConfig
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS, ModelConfig
 from tests.support.bank import BANK, ledger
 from tests.support.processes import run
 from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, refuses, says, stalls

@@ -1,4 +1,4 @@
-from muster.tools.schemas import coerce_arguments, portable_schema
+from muster.tools.toolbox import coerce_arguments, portable_schema
 
 
 def test_a_string_that_the_schema_lists_stays_a_string():

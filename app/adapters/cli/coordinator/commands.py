@@ -118,7 +118,7 @@ def mcp(
 ) -> None:
     """Serve the coordinator to an MCP host, on standard input and output."""
     from app.adapters.mcp.server import serve_mcp
-    from app.settings.flags import with_history
+    from app.settings.loading import with_history
 
     settings = team_settings(config, data_dir, demo, agents)
     settings = with_history(settings, file=history, prompt_limit=history_prompt_limit, final_limit=history_final_limit)

@@ -81,9 +81,9 @@ def eval_(
     demo: Demo = False,
 ) -> None:
     """Compare teams, strategies, configs or single agents on your cases: score, tokens, cost and time."""
-    from app.adapters.cli.evals.chart import chart as draw
+    from app.adapters.cli.evals.display import chart as draw
     from app.adapters.cli.evals.display import report_lines
-    from app.adapters.cli.evals.evaluating import Scoring, load_evaluation
+    from app.adapters.cli.evals.evaluation import Scoring, load_evaluation
     from app.evals.report import Gate
 
     scoring = Scoring(score, tolerance, schema, rubric, judge_model)

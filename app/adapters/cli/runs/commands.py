@@ -85,7 +85,7 @@ def ask(
     demo: Demo = False,
 ) -> None:
     """Run a whole job: each agent's text live, then the answer and the tokens used. Ctrl-C cancels it."""
-    from app.adapters.cli.runs.asking import LATEST, ask_team
+    from app.adapters.cli.runs.actions import LATEST, ask_team
     from app.adapters.cli.runs.displays import display_for
     from app.runs.requests import RunRequest
     from muster.validation import split_commas, validated
@@ -124,7 +124,7 @@ def list_(
     demo: OfDemo = False,
 ) -> None:
     """Your runs, newest first."""
-    from app.adapters.cli.runs.overseeing import list_runs
+    from app.adapters.cli.runs.actions import list_runs
     from muster.run.views import Status
 
     try:
@@ -145,7 +145,7 @@ def show(
     demo: OfDemo = False,
 ) -> None:
     """How a run stands: its turns, its plan or its answer, and the tokens used."""
-    from app.adapters.cli.runs.overseeing import show_run
+    from app.adapters.cli.runs.actions import show_run
 
     run_until_stopped(show_run(_server(url, token, config, data_dir, demo), run_id, as_json=as_json))
 
@@ -165,8 +165,8 @@ def follow(
     demo: OfDemo = False,
 ) -> None:
     """Show a run from its start to its end. Ctrl-C leaves it running."""
+    from app.adapters.cli.runs.actions import follow_run
     from app.adapters.cli.runs.displays import display_for
-    from app.adapters.cli.runs.overseeing import follow_run
 
     server = _server(url, token, config, data_dir, demo)
     if not run_until_stopped(follow_run(server, run_id, display_for(as_json=as_json), output_dir, decides=approve)):
@@ -183,7 +183,7 @@ def cancel(
     demo: OfDemo = False,
 ) -> None:
     """Stop a run. One that has finished stays as it is."""
-    from app.adapters.cli.runs.overseeing import cancel_run
+    from app.adapters.cli.runs.actions import cancel_run
 
     run_until_stopped(cancel_run(_server(url, token, config, data_dir, demo), run_id))
 
@@ -199,7 +199,7 @@ def pending(
     demo: OfDemo = False,
 ) -> None:
     """What waits for your decision, oldest first: each with its run's id and its own."""
-    from app.adapters.cli.runs.overseeing import list_pending
+    from app.adapters.cli.runs.actions import list_pending
 
     run_until_stopped(list_pending(_server(url, token, config, data_dir, demo), limit, as_json=as_json))
 
@@ -220,7 +220,7 @@ def decide(
     demo: OfDemo = False,
 ) -> None:
     """Decide a tool call or a plan, or answer a question."""
-    from app.adapters.cli.runs.overseeing import decide_entry
+    from app.adapters.cli.runs.actions import decide_entry
     from app.runs.requests import PendingDecision
     from muster.validation import validated
 
@@ -247,7 +247,7 @@ def steer(
     demo: OfDemo = False,
 ) -> None:
     """Add a message to a run that is under way. Tool calls that were written without it are dropped."""
-    from app.adapters.cli.runs.overseeing import steer_run
+    from app.adapters.cli.runs.actions import steer_run
 
     run_until_stopped(steer_run(_server(url, token, config, data_dir, demo), run_id, message))
 
@@ -267,7 +267,7 @@ def retry(
     demo: OfDemo = False,
 ) -> None:
     """Go on from what a failed or cancelled run had finished. Prints the new run's id. A budget replaces the old."""
-    from app.adapters.cli.runs.overseeing import retry_run
+    from app.adapters.cli.runs.actions import retry_run
     from app.runs.requests import RetryRequest
     from muster.validation import validated
 

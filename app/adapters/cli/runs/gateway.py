@@ -5,8 +5,7 @@ from typing import IO, Protocol
 
 from app.runs.requests import PendingDecision, RunRequest
 from muster.run.events import LogEvent
-from muster.run.pages import RunPage, RunReceipt
-from muster.run.views import RunView, Status
+from muster.run.views import RunPage, RunReceipt, RunView, Status
 from muster.security import Role
 
 

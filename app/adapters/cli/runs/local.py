@@ -6,14 +6,13 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from app.auth.first_token import ADMIN
-from app.run_options import can_specialise
+from app.auth.tokens import ADMIN
+from app.bodies import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
 from app.services import Services, open_services
 from app.settings import Settings
 from muster.run.events import LogEvent
-from muster.run.pages import RunPage, RunReceipt
-from muster.run.views import RunView, Status
+from muster.run.views import RunPage, RunReceipt, RunView, Status
 from muster.security import Role
 
 

@@ -9,15 +9,14 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from app.auth.first_token import saved_token
+from app.auth.tokens import saved_token
+from app.bodies import can_specialise
 from app.errors import BadRequest, Conflict, TooMany, Unauthorized, Unavailable
-from app.run_options import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
 from muster.client import Client, ServerError
 from muster.exceptions import ConfigError, DSMAError
 from muster.run.events import LogEvent
-from muster.run.pages import RunPage, RunReceipt
-from muster.run.views import RunView, Status
+from muster.run.views import RunPage, RunReceipt, RunView, Status
 from muster.security import Role, is_loopback
 
 M = TypeVar("M", bound=BaseModel)

@@ -6,10 +6,17 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field, RootModel
 
 from app.adapters.http.errors import Json, as_refusal, headers_for
-from app.adapters.http.json_body import InvalidJson, keep_body
 from app.adapters.http.openapi import default_error_responses, error_responses, streams
-from app.adapters.http.prefix import public_path
-from app.adapters.http.routing import Reader, Route, Services, User, while_connected
+from app.adapters.http.routing import (
+    InvalidJson,
+    Reader,
+    Route,
+    Services,
+    User,
+    keep_body,
+    public_path,
+    while_connected,
+)
 from app.errors import Unavailable
 from app.runs.requests import team_named
 from muster.agents.a2a import with_sdk

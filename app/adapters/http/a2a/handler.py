@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any, NoReturn, cast
 
 from a2a import types as a2a
@@ -14,32 +14,121 @@ from a2a.server.request_handlers import RequestHandler
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes.common import ServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.types import TaskState
 from a2a.utils import errors
 from a2a.utils.constants import VERSION_HEADER
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 from fastapi import Request, Response
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.struct_pb2 import Value
 from sse_starlette import EventSourceResponse
 
-from app.adapters.http.a2a import error_response, tasks
+from app.adapters.http.a2a import error_response
 from app.adapters.http.errors import clear_tracebacks
-from app.adapters.http.following import RunFollower
-from app.adapters.http.prefix import public_path
+from app.adapters.http.routing import public_path
+from app.adapters.http.streaming import RunFailed, RunFollower, pending_as_question
 from app.auth.caller import Caller
+from app.bodies import NamedTeam
 from app.errors import BadRequest, Forbidden, GatewayError, NotFound, TooMany, Unavailable, public_error
-from app.run_options import NamedTeam
+from app.files import FileService
 from app.runs.decisions import parse_typed_decision
 from app.runs.requests import PendingDecision, RunRequest, SteeringRequest
 from app.services import Services
 from muster import __version__
+from muster.context import truncate
 from muster.files.reading import suffix_for
 from muster.files.store import MAX_FILES, File
+from muster.run import events
 from muster.run.views import Pending, RunView, Status
 from muster.validation import validated
 
+CONTEXT_KEY = "a2a_context_id"
+"""In a run's `metadata`: the id that its client has chosen for the conversation."""
+STATES = {
+    Status.RUNNING: TaskState.TASK_STATE_WORKING,
+    Status.WAITING: TaskState.TASK_STATE_INPUT_REQUIRED,
+    Status.SUCCEEDED: TaskState.TASK_STATE_COMPLETED,
+    Status.FAILED: TaskState.TASK_STATE_FAILED,
+    Status.CANCELLED: TaskState.TASK_STATE_CANCELED,
+}
+_MAX_INLINE_BYTES = 8 * 2**20
+"""Of a task's files together. Further ones are given by their address."""
+_TASK_SHOWN = 200
+
 _Update = a2a.Task | a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 _PAGE_SIZE = 50
+
+
+def context_of(run: RunView) -> str:
+    return run.metadata.get(CONTEXT_KEY, run.conversation_id)
+
+
+def task_of(run: RunView, artifacts: Sequence[a2a.Artifact] = ()) -> a2a.Task:
+    question = _message(run, "question", [a2a.Part(text=run.message)], a2a.Role.ROLE_USER)
+    task = a2a.Task(id=run.run_id, context_id=context_of(run), status=status_of(run), artifacts=artifacts)
+    task.history.append(question)
+    task.metadata.update({"muster": run.model_dump(mode="json", include={"stop_reason", "warnings", "usage"})})
+    return task
+
+
+def status_of(run: RunView) -> a2a.TaskStatus:
+    status = a2a.TaskStatus(state=STATES[Status.WAITING if run.pending else run.status])
+    if run.pending:
+        entries = _data({"pending": [entry.model_dump(mode="json") for entry in run.pending]})
+        parts = [a2a.Part(text=pending_as_question(run.pending[0])), entries]
+        status.message.CopyFrom(_message(run, run.pending[0].id, parts))
+    elif run.status is Status.FAILED:
+        status.message.CopyFrom(_message(run, "failure", [a2a.Part(text=str(RunFailed(run)))]))
+    status.timestamp.FromDatetime(updated_at(run))
+    return status
+
+
+def updated_at(run: RunView) -> datetime:
+    changes = (*(each.requested_at for each in run.pending), *(each.decided_at for each in run.decisions))
+    return run.ended_at or max(changes, default=run.created_at)
+
+
+async def artifacts_of(run: RunView, files: FileService, caller: Caller, base_url: str) -> list[a2a.Artifact]:
+    """Return the answer, and then each file that the team has written."""
+    if run.final is None:
+        return []
+    answer = a2a.Part(text=run.final) if run.output is None else _data(run.output)
+    artifacts, room = [a2a.Artifact(artifact_id="answer", name="answer", parts=[answer])], _MAX_INLINE_BYTES
+    for each in run.artifacts:
+        part = a2a.Part(filename=each.name, media_type=each.media_type, url=f"{base_url}/api/files/{each.id}/content")
+        try:
+            [file] = await files.find(caller.id, [each.id])
+            if file.size <= room:
+                part.raw, room = b"".join([piece async for piece in files.content(file)]), room - file.size
+        except NotFound:
+            continue
+        artifacts.append(a2a.Artifact(artifact_id=each.id, name=each.name, parts=[part]))
+    return artifacts
+
+
+def progress(run: RunView, news: Sequence[events.LogEvent]) -> Iterator[a2a.TaskStatusUpdateEvent]:
+    """Tell of each turn and tool call as it begins."""
+    for event in news:
+        if isinstance(event, events.TurnStarted) and not event.resumed:
+            name, line = "", truncate(" ".join(event.message.split()), _TASK_SHOWN)
+        elif isinstance(event, events.ToolStarted):
+            name, line = f"-{event.call}", f"{event.tool}(...)"
+        else:
+            continue
+        said = _message(run, f"{event.turn_id}-{event.attempt}{name}", [a2a.Part(text=f"[{event.agent}] {line}")])
+        status = a2a.TaskStatus(state=TaskState.TASK_STATE_WORKING, message=said)
+        status.timestamp.FromDatetime(event.at)
+        yield a2a.TaskStatusUpdateEvent(task_id=run.run_id, context_id=context_of(run), status=status)
+
+
+def _message(run: RunView, name: str, parts: Sequence[a2a.Part], role: Any = a2a.Role.ROLE_AGENT) -> a2a.Message:
+    place: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
+    return a2a.Message(message_id=f"{run.run_id}-{name}", role=role, parts=parts, **place)
+
+
+def _data(value: Any) -> a2a.Part:
+    return a2a.Part(data=ParseDict(value, Value()), media_type="application/json")
 
 
 def card_of(team: NamedTeam, url: str) -> dict[str, Any]:
@@ -152,7 +241,7 @@ class _Handler(RequestHandler):
             if params.page_token and not (params.page_token.isdecimal() and len(params.page_token) < 18):
                 raise BadRequest("pageToken is not one that this server gave.")
             runs, size = self.services.runs, params.page_size or _PAGE_SIZE
-            status = next((ours for ours, theirs in tasks.STATES.items() if theirs == params.status), None)
+            status = next((ours for ours, theirs in STATES.items() if theirs == params.status), None)
             if params.status and not status:
                 return a2a.ListTasksResponse(page_size=size)
             conversation = (await runs.conversation(self.caller, params.context_id))[0] if params.context_id else None
@@ -162,8 +251,8 @@ class _Handler(RequestHandler):
             listed = a2a.ListTasksResponse(next_page_token=page.next_cursor, page_size=size, total_size=total)
             for summary in page.runs:
                 run = await runs.get(self.caller, summary.run_id)
-                if tasks.updated_at(run) >= params.status_timestamp_after.ToDatetime(UTC):
-                    task = await self._task(run) if params.include_artifacts else tasks.task_of(run)
+                if updated_at(run) >= params.status_timestamp_after.ToDatetime(UTC):
+                    task = await self._task(run) if params.include_artifacts else task_of(run)
                     listed.tasks.append(apply_history_length(task, params))
             return listed
 
@@ -181,18 +270,18 @@ class _Handler(RequestHandler):
         self, follower: RunFollower, run: RunView, *, until_waiting: bool = True
     ) -> AsyncGenerator[_Update]:
         """Give the task as it stands, and then what happens to it."""
-        since = tasks.updated_at(run)
-        yield tasks.task_of(run.model_copy(update={"status": Status.RUNNING}) if run.ended_at else run)
+        since = updated_at(run)
+        yield task_of(run.model_copy(update={"status": Status.RUNNING}) if run.ended_at else run)
         async with aclosing(follower.batches({"turn.delta"}, until_waiting=until_waiting)) as batches:
             async for _, news in batches:
-                for update in tasks.progress(run, [each for each in news if each.at >= since]):
+                for update in progress(run, [each for each in news if each.at >= since]):
                     yield update
         assert follower.outcome
         run = follower.outcome
-        place: dict[str, Any] = {"task_id": run.run_id, "context_id": tasks.context_of(run)}
-        for artifact in await tasks.artifacts_of(run, self.services.files, self.caller, self.base_url):
+        place: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
+        for artifact in await artifacts_of(run, self.services.files, self.caller, self.base_url):
             yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **place)
-        yield a2a.TaskStatusUpdateEvent(status=tasks.status_of(run), **place)
+        yield a2a.TaskStatusUpdateEvent(status=status_of(run), **place)
 
     async def _accept(self, params: a2a.SendMessageRequest) -> RunFollower:
         """A message starts a run. With a task's id it decides what that waits for, or else steers it."""
@@ -211,7 +300,7 @@ class _Handler(RequestHandler):
             return RunFollower(runs, self.caller, await self._start(message, text, files))
 
         run = await self._run(message.task_id)
-        if message.context_id not in ("", tasks.context_of(run)):
+        if message.context_id not in ("", context_of(run)):
             raise BadRequest("This task is of another context. Leave contextId out.")
         if run.ended_at:
             raise errors.UnsupportedOperationError("This task has ended. Send the message with its contextId alone.")
@@ -241,7 +330,7 @@ class _Handler(RequestHandler):
             "message": text or (ids and "See the attached files.") or "",
             "files": ids,
         }
-        asked["metadata"] = {tasks.CONTEXT_KEY: message.context_id} if message.context_id else {}
+        asked["metadata"] = {CONTEXT_KEY: message.context_id} if message.context_id else {}
         request = validated(RunRequest, asked, BadRequest)
         key = hashlib.sha256(json.dumps([message.message_id, asked]).encode()).hexdigest()
         receipt = await self.services.runs.start(self.caller, request, key, conversation_name=message.context_id)
@@ -253,7 +342,7 @@ class _Handler(RequestHandler):
         return await self.services.runs.get(self.caller, task_id)
 
     async def _task(self, run: RunView) -> a2a.Task:
-        return tasks.task_of(run, await tasks.artifacts_of(run, self.services.files, self.caller, self.base_url))
+        return task_of(run, await artifacts_of(run, self.services.files, self.caller, self.base_url))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -37,6 +37,6 @@ class AgUiEvent(View, extra="allow"):
 async def run_ag_ui(team: str, body: AgUiInput, caller: User, services: Services) -> Response:
     """Ask the team, or answer what its run waits for. A client that leaves cancels the run."""
     named = team_named(services.settings.teams, team)
-    requests = await extras.load("app.adapters.http.ag_ui.requests")
-    response: Response = await requests.respond(services, caller, named, body.model_dump(by_alias=True))
+    handler = await extras.load("app.adapters.http.ag_ui.handler")
+    response: Response = await handler.respond(services, caller, named, body.model_dump(by_alias=True))
     return response

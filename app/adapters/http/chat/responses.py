@@ -10,10 +10,10 @@ from openai.types import responses as api
 from openai.types.responses.response_reasoning_item import Summary
 from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
 
-from app.adapters.http.chat.answers import ChatError, ChatRun
+from app.adapters.http.chat.reply import ReplyStream, is_cut_off
 from app.adapters.http.chat.responses_request import ResponseId
-from app.adapters.http.chat.telling import ReplyStream, is_cut_off
-from app.adapters.http.following import RunFailed, pending_as_question
+from app.adapters.http.chat.schemas import ChatError, ChatRun
+from app.adapters.http.streaming import RunFailed, pending_as_question
 from app.errors import GatewayError, public_error
 from muster import sse
 from muster.run.views import UNFINISHED, RunView, Status

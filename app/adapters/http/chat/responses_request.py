@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
-from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.following import pending_as_question
+from app.adapters.http.chat.schemas import ChatRequest
+from app.adapters.http.streaming import pending_as_question
 from app.auth.caller import Caller
 from app.bodies import Body, Name
 from app.errors import BadRequest, NotFound

@@ -2,26 +2,23 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app.adapters.http.chat.answers import (
+from app.adapters.http.chat.reply import Completion, start_reply
+from app.adapters.http.chat.responses_request import ResponseId, ResponseRequest, questions_answered
+from app.adapters.http.chat.schemas import (
     ChatChunk,
     ChatCompletion,
     ChatError,
     ChatModel,
     ChatModelList,
+    ChatRequest,
     TeamResponse,
     TeamResponseEvent,
 )
-from app.adapters.http.chat.completion import Completion
-from app.adapters.http.chat.request import ChatRequest
-from app.adapters.http.chat.responses_request import ResponseId, ResponseRequest, questions_answered
-from app.adapters.http.chat.telling import start_reply
 from app.adapters.http.errors import Json, as_refusal, headers_for
-from app.adapters.http.following import CancelOnDisconnectStream, RunFailed
-from app.adapters.http.json_body import drop_body
 from app.adapters.http.openapi import default_error_responses, error_responses, streams
-from app.adapters.http.routing import Reader, Route, Services, User, while_connected
-from app.adapters.http.streaming import FrameStream
-from app.run_options import NamedTeam
+from app.adapters.http.routing import Reader, Route, Services, User, drop_body, while_connected
+from app.adapters.http.streaming import CancelOnDisconnectStream, FrameStream, RunFailed
+from app.bodies import NamedTeam
 from app.runs.requests import team_named
 from muster import extras
 

@@ -2,7 +2,6 @@
 
 import sqlalchemy as sa
 from alembic import op
-
 from app.store.labels import rows_for
 
 revision = "0011"

@@ -5,8 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from app.adapters.http.application import create_app
-from app.adapters.http.connections import HttpServer
-from app.adapters.http.server import server_config
+from app.adapters.http.server import HttpServer, server_config
 from app.settings import load_settings
 
 

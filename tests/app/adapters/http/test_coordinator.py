@@ -6,7 +6,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from app.coordination.traces import TraceReader
+from app.coordination.service import TraceReader
 from muster import __version__
 from tests.support.scripted_model import USAGE, refuses, replies, says
 from tests.support.teams import echoes, on_model

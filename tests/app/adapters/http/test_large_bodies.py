@@ -47,7 +47,7 @@ async def fill_the_room(client, model):
 
 
 async def test_large_bodies_wait_their_turn_while_smaller_ones_pass(start, model, monkeypatch):
-    monkeypatch.setattr("app.adapters.http.json_body._MAX_BODIES_ON_DISK", 2)
+    monkeypatch.setattr("app.adapters.http.routing._MAX_BODIES_ON_DISK", 2)
     gateway = await start(specialists=["writer"], limits=ROOM)
     ada, bob = gateway.client(), gateway.client("bob")
     leave = await fill_the_room(ada, model)

@@ -1,7 +1,7 @@
 """What every route does with a request, whatever its feature."""
 
 from app.runs.service import RunService
-from app.teams.assembly import TeamBuilder
+from app.teams.router import TeamBuilder
 from tests.support.client import Stream
 from tests.support.routes import CONFIG, answer_everything
 

@@ -5,7 +5,7 @@ import asyncio
 import httpx
 import pytest
 
-from app.auth.passwords import hash_password
+from app.auth.logins import hash_password
 from tests.support.client import LEADER
 from tests.support.replay import PASSWORD, token_of
 

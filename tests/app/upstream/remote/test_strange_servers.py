@@ -10,7 +10,6 @@ import httpx
 import pytest
 from aiohttp import web
 
-from app.upstream.remote import paging
 from tests.support.capped import capped
 from tests.support.client import LEADER
 from tests.support.replay import PASSWORD, Replay
@@ -118,7 +117,7 @@ async def test_what_has_no_end_is_refused_within_a_cap_on_memory_and_time(server
 
 @pytest.mark.parametrize("kind", ["deerflow", "langgraph"])
 async def test_a_list_with_no_last_page_is_refused(server, upstream, start, monkeypatch, kind):
-    monkeypatch.setattr(paging, "MAX_LISTED", 300)
+    monkeypatch.setattr("app.upstream.remote.server.MAX_LISTED", 300)
     if kind == "langgraph":
         upstream.settings = {"kind": kind, "url": server.url}
     ada = (await start()).client()

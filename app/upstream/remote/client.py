@@ -1,0 +1,344 @@
+"""Calls a remote server's JSON and SSE routes under an account.
+
+Each call is bounded in time and size, and fails in words that a caller may see.
+"""
+
+import asyncio
+import io
+import math
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from urllib import parse
+
+import aiohttp
+import orjson
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+from yarl import URL
+
+from app.errors import UpstreamError
+from app.monitoring import metrics
+from app.settings import Limits
+from muster import sse
+from muster.concurrency import deadline_in
+from muster.files.store import File
+from muster.models.failures import quote
+from muster.models.http import open_session, proxy_for, read_up_to
+from muster.security import without_secrets
+from muster.telemetry import trace_headers
+
+_ADDRESS = re.compile(
+    r"""\b[a-z][\w+]*://[^\s'"]+           # a URL
+      | \b[A-Za-z]:\\[^\s'"]+              # a Windows path
+      | (?<![\w/])[.~]*/[^\s'"]+           # any other path
+      | \b\d{1,3}(?:\.\d{1,3}){3}\b        # an IP address""",
+    re.ASCII | re.VERBOSE,
+)
+
+T = TypeVar("T")
+
+Path = Sequence[str]
+"""The steps of a URL path."""
+PATH_STEP = re.compile(r"[A-Za-z0-9_-]{1,128}")
+"""Quoting would not do: these servers decode `%2F` before they route, and a proxy resolves `..` and `%2e%2e`."""
+
+_CREDENTIAL = re.compile(r"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M)
+_EXPECTED = (404, 409)
+"""Answers to what we ask in the ordinary course: whether something exists, or a thread is free."""
+_IDLE_SECONDS = 4
+"""These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
+
+
+class Unreachable(UpstreamError):
+    """It is down or slow, or something else answers in its place. What was asked may have been done all the same."""
+
+    phrase = "upstream unreachable"
+
+    def __init__(self, server: str, cause: str) -> None:
+        super().__init__(f"{server} {cause}. Try again, or have the operator run `muster doctor`.")
+        self.fact = f"{server} {cause}"
+
+
+class Refusal(UpstreamError):
+    """The server itself has said no."""
+
+    def __init__(self, server: str, code: int, said: str) -> None:
+        super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
+        self.code = code
+        self.said = said
+
+    def misses(self, thing: str) -> bool:
+        """A wrong URL gives a 404 too, but one that names nothing."""
+        return self.code == 404 and thing in self.said.lower()
+
+
+def is_transient(error: UpstreamError) -> bool:
+    """Whether the same call is worth another try."""
+    return isinstance(error, Unreachable) or (isinstance(error, Refusal) and error.code >= 500)
+
+
+def public_text(text: object) -> str:
+    """A server's own words, shortened, without its paths and addresses or a provider's key."""
+    return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
+
+
+def refusal(server: str, code: int, body: bytes) -> UpstreamError:
+    """The error for an answer that is not a 2xx."""
+    if 300 <= code < 400:
+        return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
+    if code == 500 and not _is_html(body):  # Its words would be an exception's, with hosts and users in them.
+        return Refusal(server, code, "it failed inside, and its log has the cause")
+    try:
+        said = _said_in(orjson.loads(body))
+    except ValueError:
+        return Unreachable(server, f"answered HTTP {code} {form_of(body)}")
+    if code in (502, 503, 504):
+        return Unreachable(server, f"answered HTTP {code}" + (f": {said}" if said else ""))
+    return Refusal(server, code, said)
+
+
+def form_of(body: bytes) -> str:
+    return "in HTML, as a proxy or a web page does" if _is_html(body) else "in a form that is not its API's"
+
+
+def network_cause(error: aiohttp.ClientError) -> str:
+    """Never the error's own text, which holds the server's address."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "could not be reached: its TLS handshake or certificate failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "could not be reached: its host name is unknown"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return "could not be reached: it takes no connection"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "did not answer in HTTP, or a proxy refused the way to it"
+    return "broke the connection off"
+
+
+def _is_html(body: bytes) -> bool:
+    return body.lstrip().startswith(b"<")
+
+
+def _said_in(error: Any) -> str:
+    if isinstance(error, list) and error:
+        return _said_in(error[0])
+    if isinstance(error, dict):
+        # A validation error also echoes its input, which may be a password.
+        return _said_in(error.get("detail") or error.get("message") or error.get("msg"))
+    return public_text(error)
+
+
+async def session_for(url: str) -> aiohttp.ClientSession:
+    """For all accounts on one server."""
+    return await open_session(_IDLE_SECONDS, proxy=proxy_for(url))
+
+
+@dataclass(frozen=True, slots=True)
+class ServerConnection:
+    """The way to a server, for any account."""
+
+    name: str
+    url: str
+    session: aiohttp.ClientSession
+    limits: Limits
+
+    async def send(
+        self, method: str, path: Path, headers: Mapping[str, str], file_path: str = "", /, **parts: Any
+    ) -> aiohttp.ClientResponse:
+        """A 2xx response with its body unread, for an `async with`. Anything else is raised.
+
+        `file_path` is an absolute one, which follows `path` in the URL.
+        """
+        steps = file_path.split("/")[1:]
+        if not all(map(PATH_STEP.fullmatch, path)) or any(step in ("", ".", "..") or "\\" in step for step in steps):
+            raise UpstreamError(f"{self.name} has named something by an id that does not fit into a URL.")
+        url = URL(
+            "/".join([self.url, *path, *(parse.quote(step, safe="", errors="replace") for step in steps)]), encoded=True
+        )
+        sent = {**headers, **trace_headers()}
+        with self.translating():
+            async with asyncio.timeout(self.limits.upstream_seconds):
+                response = await self.session.request(method, url, headers=sent, allow_redirects=False, **parts)
+        if response.status < 300:
+            return response
+        if response.status not in _EXPECTED:
+            metrics.upstream_errors.labels("failed" if response.status >= 500 else "refused").inc()
+        async with response:
+            raise refusal(self.name, response.status, _masked(await self.body(response), headers))
+
+    async def body(self, response: aiohttp.ClientResponse) -> bytes:
+        most = self.limits.upstream_reply_bytes
+        with self.translating():
+            # A short one has come with its headers, and needs no timer.
+            async with nullcontext() if response.content.is_eof() else asyncio.timeout(self.limits.upstream_seconds):
+                body = await read_up_to(response, most)
+            if len(body) > most:
+                raise sse.FrameTooLarge
+        return body
+
+    async def read(self, response: aiohttp.ClientResponse, shape: type[T]) -> T:
+        body = await self.body(response)
+        try:
+            return cast(T, _adapter(cast(type, shape)).validate_json(body or b"null"))
+        except ValidationError:
+            metrics.upstream_errors.labels("garbled").inc()
+            raise Unreachable(self.name, f"answered {form_of(body)}") from None
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            metrics.upstream_errors.labels("silent").inc()
+            seconds = self.limits.upstream_seconds
+            raise Unreachable(self.name, f"was silent for {seconds:g} s (limits.upstream_seconds)") from None
+        except aiohttp.ClientError as error:
+            metrics.upstream_errors.labels("unreachable").inc()
+            raise Unreachable(self.name, network_cause(error)) from None
+        except sse.FrameTooLarge:
+            metrics.upstream_errors.labels("garbled").inc()
+            raise UpstreamError(
+                f"{self.name} sent more than {self.limits.upstream_reply_bytes} bytes in one piece. "
+                "Start a new thread, or raise limits.upstream_reply_bytes."
+            ) from None
+
+
+def _masked(body: bytes, headers: Mapping[str, str]) -> bytes:
+    """A server that refuses credentials may quote them."""
+    for credential in _CREDENTIAL.findall("\n".join(map(": ".join, headers.items()))):
+        body = body.replace(credential.encode(), b"***")
+    return body
+
+
+@cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
+
+
+class Stream(NamedTuple):
+    location: str
+    """Its `Content-Location`."""
+    batches: AsyncIterator[list[bytes]]
+    """Its frames, those together that arrived together."""
+
+
+class Account(Protocol):
+    async def headers(self) -> Mapping[str, str]: ...
+
+    def on_unauthorized(self, headers: Mapping[str, str]) -> None:
+        """These met a 401. Raises the reason, unless fresh ones are worth a try."""
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    """A server as one account sees it. Credentials go on each request, and never on the shared client."""
+
+    connection: ServerConnection
+    account: Account
+
+    async def call(self, shape: type[T], method: str, path: Path, body: object = None, **query: object) -> T:
+        async with await self._send(method, path, body, {}, query) as response:
+            return await self.connection.read(response, shape)
+
+    async def do(self, method: str, path: Path, body: object = None, **query: object) -> None:
+        """A call of which only the success matters."""
+        await self.call(object, method, path, body, **query)
+
+    async def find(self, shape: type[T], path: Path, thing: str) -> T | None:
+        try:
+            return await self.call(shape, "GET", path)
+        except Refusal as refused:
+            # A 422 here is for an id of a form that the server never gives out.
+            if refused.misses(thing) or refused.code == 422:
+                return None
+            raise
+
+    async def upload(self, shape: type[T], path: Path, field: str, files: Sequence[File]) -> T:
+        """Send files as a form."""
+
+        def form() -> dict[str, Any]:
+            data = aiohttp.FormData(quote_fields=False)
+            for file in files:
+                data.add_field(field, io.BytesIO(file.content), filename=file.name)
+            return {"data": data}
+
+        async with await self._logged_in("POST", path, {}, form) as response:
+            return await self.connection.read(response, shape)
+
+    async def download(self, path: Path, file_path: str, most: int) -> bytes:
+        """Return the file at `file_path` below `path`. One of over `most` bytes is cut just past that."""
+        async with await self._logged_in("GET", path, {}, dict, file_path) as response:
+            with self.connection.translating():
+                async with asyncio.timeout(self.connection.limits.upstream_seconds):
+                    return await read_up_to(response, most)
+
+    @asynccontextmanager
+    async def stream(
+        self, method: str, path: Path, body: object = None, last_event_id: str | None = None
+    ) -> AsyncIterator[Stream]:
+        # Compression would hold frames back.
+        headers = {"accept": "text/event-stream", "accept-encoding": "identity"}
+        headers |= {"last-event-id": last_event_id} if last_event_id else {}
+        async with await self._send(method, path, body, headers, {}) as response:
+            if response.content_type != "text/event-stream":
+                metrics.upstream_errors.labels("garbled").inc()
+                raise Unreachable(
+                    self.connection.name, f"answered {form_of(await self.connection.body(response))}, not in SSE"
+                )
+
+            async def batches() -> AsyncIterator[list[bytes]]:
+                reader = sse.FrameReader(self.connection.limits.upstream_reply_bytes)
+                silence.set(self.connection.limits.upstream_seconds)
+                async for chunk in response.content.iter_any():
+                    yield reader.feed(chunk)
+                    silence.set(self.connection.limits.upstream_seconds)
+
+            with self.connection.translating():
+                async with deadline_in(math.inf) as silence:
+                    yield Stream(response.headers.get("content-location", ""), batches())
+
+    async def _send(
+        self, method: str, path: Path, body: object, headers: Mapping[str, str], query: Mapping[str, object]
+    ) -> aiohttp.ClientResponse:
+        parts: dict[str, Any] = {"params": query} if query else {}
+        if body is not None:
+            parts["data"], headers = to_json(body), {"content-type": "application/json", **headers}
+        return await self._logged_in(method, path, headers, lambda: parts)
+
+    async def _logged_in(
+        self,
+        method: str,
+        path: Path,
+        headers: Mapping[str, str],
+        parts: Callable[[], dict[str, Any]],
+        file_path: str = "",
+    ) -> aiohttp.ClientResponse:
+        """`parts` is called for each try, as a form can be sent only once."""
+        credentials = await self.account.headers()
+        try:
+            return await self.connection.send(method, path, {**headers, **credentials}, file_path, **parts())
+        except Refusal as refused:
+            if refused.code != 401:
+                raise
+        self.account.on_unauthorized(credentials)
+        return await self.connection.send(
+            method, path, {**headers, **await self.account.headers()}, file_path, **parts()
+        )
+
+
+async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Unlike a bare `gather`, this leaves no call running behind the first failure."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast(list[T], results)
+
+
+def retry_delays(seconds: float = 0.01, longest: float = 0.5) -> Iterator[float]:
+    while True:
+        yield seconds
+        seconds = min(seconds * 2, longest)
