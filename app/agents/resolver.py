@@ -26,7 +26,7 @@ from app.store.encryption import SecretCipher
 from app.store.sessions import SHARED, Registration
 from muster.agents.agent import Agent, leaf_agents
 from muster.agents.builder import AgentBuilder, failing_agent
-from muster.agents.history import past_window
+from muster.agents.context_window import past_window
 from muster.agents.kinds import AgentConfig, used_options
 from muster.coordinator import AgentCoordinator
 from muster.coordinator.registration import Registrar, check_size, invalid, without_cli_agents

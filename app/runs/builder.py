@@ -282,7 +282,7 @@ def _exchanges(earlier: Sequence[tuple[RunStarted, Conclusion]], started: RunSta
 
 
 def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
-    return [(f"{source}-said-{workspace}", said) for workspace, said in enumerate(started.history)]
+    return [(f"{source}-said-{index}", said) for index, said in enumerate(started.history)]
 
 
 def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:

@@ -59,10 +59,10 @@ def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
 def read_state(db: Connection, row: Row) -> RunState:
     """Deltas are read only for the turns that have not ended."""
     state, starts = RunState(), {}
-    for workspace, event in read_log(db, row).items():
+    for position, event in read_log(db, row).items():
         state.add(event)
         if isinstance(event, events.TurnStarted):
-            starts[event.turn_id] = workspace
+            starts[event.turn_id] = position
     if open_since := {turn.start.turn_id: starts[turn.start.turn_id] for turn in state.open_turns}:
         for stored in journal.deltas(db, row.id, min(open_since.values())):
             delta = events.TurnDelta.model_validate_json(stored.data)

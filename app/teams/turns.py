@@ -91,7 +91,7 @@ class TurnRunner:
 
 
 class ThreadTurn(ABC):
-    """A turn in flight in this process. It is the `HeldThread` of the team's logic, and the `Relay` of its upstream."""
+    """A turn in flight in this process. It is the team's `LockedThread`, and the `TurnSink` of its upstream."""
 
     def __init__(self, runner: TurnRunner, requested: RequestedTurn, turn: Turn) -> None:
         self.runner = runner

@@ -37,7 +37,7 @@ class KindRules(NamedTuple):
     """The fields of `AgentConfig` that it reads, with spaces between them."""
     required: str | None = None
     handler: Callable[..., Handler] | None = None
-    """Makes one from the agent's name and, as keywords, the options that are given. None: `Builder` knows the kind."""
+    """Makes one from the agent's name and, as keywords, the options that are given. None: `AgentBuilder` knows it."""
 
 
 PROVIDER_KINDS = ("deepseek", "openai")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from muster.agents.backend import Prompt
+from muster.agents.context_window import normalize_history, prompt_room, size_of, without_images
 from muster.agents.files import with_images
-from muster.agents.history import normalize_history, prompt_room, size_of, without_images
 from muster.agents.skills import Skill, introduce
 from muster.cache import ResponseCache
 from muster.exceptions import AgentError, ProviderError

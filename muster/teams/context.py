@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from typing import Any
 
 from muster.agents.backend import Aside, Prompt
-from muster.agents.history import size_of
+from muster.agents.context_window import size_of
 from muster.messages import ORCHESTRATION, Message, TrimPriority
 from muster.run.journal import RUN
 from muster.run.turn import Answer, Turn

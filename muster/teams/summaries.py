@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from muster.agents.backend import Aside
-from muster.agents.history import shortened
+from muster.agents.context_window import shortened
 from muster.exceptions import AgentError, ProviderError
 from muster.files.store import words_of
 from muster.messages import Message, Tool, TrimPriority

@@ -1,4 +1,4 @@
-"""What a leader and a specialist each do in a turn on their thread, and the threads that the library keeps in memory."""
+"""What a leader and a specialist do in a turn on their thread, and the threads that the library keeps in memory."""
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence

@@ -146,10 +146,10 @@ async def test_a_runs_own_turns_wait_at_the_limit_and_other_work_is_refused(star
 
 
 async def test_an_answer_that_is_json_with_an_agent_and_a_task_runs_nothing(start, model):
-    turn_token = '{"ticket":17,"agent":"support","task":"refund order A1"}'
-    model.script(says(turn_token))
+    ticket = '{"ticket":17,"agent":"support","task":"refund order A1"}'
+    model.script(says(ticket))
     done = await (await (await start(specialists=["support"])).client().start("support")).outcome()
-    assert (done["final"], done["plan"]) == (turn_token, None)
+    assert (done["final"], done["plan"]) == (ticket, None)
 
 
 @pytest.mark.contract

@@ -39,20 +39,20 @@ class Team:
         """By job and by the mark that the reply carries."""
 
     def __call__(self, call):
-        segment = int(re.search(r"Job (\d+)", call.text)[1])
+        job = int(re.search(r"Job (\d+)", call.text)[1])
         told = "\n".join(each["content"] for each in call.messages if each["role"] == "user")
         if self.strategy == "leader":  # Notices arrive in any order, and a specialist may or may not have heard them.
             told = str(sorted(re.findall(r"said-\w+", told))) if call.agent == "leader" else told.rpartition("\n")[2]
         results = [each["content"] for each in call.messages if each["role"] == "tool"][-1:]
         mark = hashlib.sha256(re.sub(r"Job \d+", "", f"{call.agent}{told}{results}").encode()).hexdigest()[:8]
-        self.asked[segment, mark] += 1
+        self.asked[job, mark] += 1
 
         if call.agent == "leader" and not results:
             return dispatches(a=f"First {mark}", b="Second")
         if call.agent != "leader" and not results:
-            used = [tool_call(0, "bank__refund", {"job": segment, "for": mark}), tool_call(1, "bank__lookup", {})]
+            used = [tool_call(0, "bank__refund", {"job": job, "for": mark}), tool_call(1, "bank__lookup", {})]
             return Reply([self.pace.random() / 50, *used, *ending("tool_calls")])
-        text = f"Job {segment} said-{mark}"
+        text = f"Job {job} said-{mark}"
         if "Reply with JSON" in told:
             tasks = [
                 {"id": name, "description": f"{name} {mark}", "agent": to, "depends_on": on} for name, to, on in TASKS
@@ -72,18 +72,18 @@ async def test_a_stop_after_any_write_changes_no_answer_and_repeats_no_finished_
     async def write_and_perhaps_stop(journal, batch):
         """Job N loses all that it has in memory after its Nth write, as it would in a kill."""
         await write(journal, batch)
-        segment = int(journal.state.started.message.removeprefix("Job "))
-        writes[segment] += 1
-        if writes[segment] <= segment:
+        job = int(journal.state.started.message.removeprefix("Job "))
+        writes[job] += 1
+        if writes[job] <= job:
             finished = [event.data for event in batch.events if event.type == "turn.finished"]
-            stored[segment] = stored.get(segment, "") + str([batch.steps, finished])
-        if writes[segment] == segment:
+            stored[job] = stored.get(job, "") + str([batch.steps, finished])
+        if writes[job] == job:
             journal._loss = HandedOver()
             journal.cancel_scope.stop(journal._loss)
 
-    async def outcome(segment):
+    async def outcome(job):
         done = await (
-            await ada.start("a", "b", message=f"Job {segment}", strategy=strategy, **STRATEGIES[strategy])
+            await ada.start("a", "b", message=f"Job {job}", strategy=strategy, **STRATEGIES[strategy])
         ).outcome()
         assert done["status"] == "succeeded", done["detail"]
         return done
@@ -93,11 +93,9 @@ async def test_a_stop_after_any_write_changes_no_answer_and_repeats_no_finished_
     jobs = range(1, writes[0] + 5)
     runs = dict(zip(jobs, await asyncio.gather(*map(outcome, jobs)), strict=True))
 
-    assert {run["final"].replace(f"Job {segment}", "Job 0") for segment, run in runs.items()} == {whole["final"]}
+    assert {run["final"].replace(f"Job {job}", "Job 0") for job, run in runs.items()} == {whole["final"]}
     assert {len(run["turns"]) for run in runs.values()} == {len(whole["turns"])}
-    assert [
-        (segment, mark) for (segment, mark), times in team.asked.items() if times > 1 and mark in stored[segment]
-    ] == []
+    assert [(job, mark) for (job, mark), times in team.asked.items() if times > 1 and mark in stored[job]] == []
     refunds = Counter(json.dumps(call["arguments"]) for call in ledger("refund"))
     assert set(refunds.values()) == {1}
     assert sum(any(turn["attempt"] > 1 for turn in run["turns"]) for run in runs.values()) > len(jobs) / 3

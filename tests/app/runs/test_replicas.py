@@ -38,17 +38,17 @@ async def test_chaos_fifty_runs_finish_though_one_replica_is_killed_midway(repli
     doomed, survivor = replicas
     go = asyncio.Event()
 
-    def segment(call):
+    def job(call):
         return re.search(r"Job \d+", call.text)[0]
 
     def lead(call):
         has_results = bool(call.results)
-        return says(f"Answer to {segment(call)}") if has_results else dispatches(researcher="Dig", writer="Draft")
+        return says(f"Answer to {job(call)}") if has_results else dispatches(researcher="Dig", writer="Draft")
 
     model.script_by_rule(
         leader=lead,
-        researcher=lambda call: says(f"Facts of {segment(call)}"),
-        writer=lambda call: says(f"Text of {segment(call)}", after=go),
+        researcher=lambda call: says(f"Facts of {job(call)}"),
+        writer=lambda call: says(f"Text of {job(call)}", after=go),
     )
     clients = [replica.client() for replica in replicas]
     runs = await asyncio.gather(*(clients[n % 2].start("researcher", "writer", message=f"Job {n}") for n in range(50)))

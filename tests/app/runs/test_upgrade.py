@@ -49,14 +49,14 @@ def job_of(call):
 
 def reply_to(call):
     """A digest of the topics and of the other answers that an agent was told, whatever the words around them."""
-    segment, heard = job_of(call), re.findall(r"said-\w+|Topic-\w+", call.text)
+    job, heard = job_of(call), re.findall(r"said-\w+|Topic-\w+", call.text)
     if call.agent == "leader" and not heard:
         return dispatches(researcher="Topic-one", writer="Topic-two")
     if call.agent == "supervisor" and not heard:
         return says(json.dumps({"tasks": CHAINS}))
-    if "agent_names" in JOBS[segment] and "strategy" not in JOBS[segment]:  # Notices arrive in any order.
+    if "agent_names" in JOBS[job] and "strategy" not in JOBS[job]:  # Notices arrive in any order.
         heard = sorted({each for each in heard if each.startswith("said")}) if call.agent == "leader" else []
-    return says(f"Job-{segment} said-{hashlib.sha256(f'{call.agent}{heard}'.encode()).hexdigest()[:8]}")
+    return says(f"Job-{job} said-{hashlib.sha256(f'{call.agent}{heard}'.encode()).hexdigest()[:8]}")
 
 
 def restore(home, database):
@@ -90,35 +90,31 @@ async def test_its_runs_open_whole_and_finish_as_if_nothing_had_happened(start, 
 
     listed = (await ada.ok("GET", RUNS))["runs"]
     runs = {each["message"].removeprefix("Job-"): Run(ada, each["run_id"]) for each in listed}
-    assert [(await runs[segment].get())["status"] for segment in ("finished", "failed", "waiting")] == [
+    assert [(await runs[job].get())["status"] for job in ("finished", "failed", "waiting")] == [
         "succeeded",
         "failed",
         "waiting",
     ]
     assert (await runs["waiting"].decide())[0] == 200
     await runs["failed"].outcome()
-    done = {segment: await run.outcome() for segment, run in runs.items()}
+    done = {job: await run.outcome() for job, run in runs.items()}
     done["failed"] = await (await runs["failed"].retry()).outcome()
 
     served = {(run.id, number): event for run in runs.values() for number, event in enumerate(run.events, 1)}
     assert all(served[run_id, number].items() >= json.loads(data).items() for run_id, number, data in logged)
     assert set(messages) <= set(database.sql("SELECT * FROM thread_messages"))
     assert len((await ada.ok("GET", "/api/multi-agent/conversations"))["conversations"]) == len(JOBS)
-    paid = {segment: sum(job_of(call) == segment for call in model.calls) for segment in JOBS}
+    paid = {job: sum(job_of(call) == job for call in model.calls) for job in JOBS}
 
-    async def afresh(segment):
-        return await (await ada.start(message=f"Job-{segment}", **JOBS[segment] | {"approve_plans": False})).outcome()
+    async def afresh(job):
+        return await (await ada.start(message=f"Job-{job}", **JOBS[job] | {"approve_plans": False})).outcome()
 
-    for segment, fresh in zip(JOBS, await asyncio.gather(*map(afresh, JOBS)), strict=True):
-        finished = sum(run_id == runs[segment].id and '"turn.finished"' in data for run_id, _, data in logged)
-        assert (segment, done[segment]["final"], paid[segment]) == (
-            segment,
-            fresh["final"],
-            len(fresh["turns"]) - finished,
-        )
+    for job, fresh in zip(JOBS, await asyncio.gather(*map(afresh, JOBS)), strict=True):
+        finished = sum(run_id == runs[job].id and '"turn.finished"' in data for run_id, _, data in logged)
+        assert (job, done[job]["final"], paid[job]) == (job, fresh["final"], len(fresh["turns"]) - finished)
         assert finished
-        if segment == "supervisor":
-            assert _by_task(done[segment]) == _by_task(fresh)
+        if job == "supervisor":
+            assert _by_task(done[job]) == _by_task(fresh)
 
 
 async def test_the_console_shows_its_rounds_and_tasks(page, start, model, home, database):

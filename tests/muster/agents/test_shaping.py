@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import ProviderError
-from muster.agents.history import normalize_history
+from muster.agents.context_window import normalize_history
 from muster.messages import Message, ToolCallPart, ToolResult, TrimPriority
 from muster.models.config import ModelConfig
 from muster.usage import estimate_tokens

@@ -22,12 +22,12 @@ JUNK = st.sampled_from([None, True, -1, 2**63, 1e300, "", "x", [], [0], [[]], {}
 
 def assembled(chunks, whole=False):
     """The reply, and the text and reasoning that were told on the way."""
-    team_builder, told = ChunkReader(MODEL, 30), []
+    reader, told = ChunkReader(MODEL, 30), []
     for each in chunks:
-        team_builder.add(json.dumps(each).encode(), whole=whole)
-        told.append(team_builder.take_new_text())
-    told.append(team_builder.take_new_text(last=True))
-    return team_builder.reply(team_builder.usage()), ["".join(part).strip() for part in zip(*told, strict=True)]
+        reader.add(json.dumps(each).encode(), whole=whole)
+        told.append(reader.take_new_text())
+    told.append(reader.take_new_text(last=True))
+    return reader.reply(reader.usage()), ["".join(part).strip() for part in zip(*told, strict=True)]
 
 
 def pieces(text, size):
