@@ -49,7 +49,7 @@ class RunBuilder:
     webhooks: Sequence[str]
     agents: AgentResolver
     router: Router
-    records: RunFinalizer
+    finalizer: RunFinalizer
 
     async def describe(self, caller: Caller, request: RunRequest) -> RunStarted:
         """Check a request, and spell out its defaults. For a new team this makes the threads."""
@@ -102,7 +102,7 @@ class RunBuilder:
         strategy: Strategy
         if started.strategy == LEADER:
             context = RunContext(row.id, caller=caller.id, budget=BudgetManager(**dict(started.budget)), cache=False)
-            threads = RunThreads(self.router, self.records, caller, context, journal)
+            threads = RunThreads(self.router, self.finalizer, caller, context, journal)
             if not state.turns:
                 history = [*_exchanges(earlier, started), *_given_history(started, threads.origin)]
                 threads.seed_history(
@@ -123,7 +123,7 @@ class RunBuilder:
         context.on_turn_end = partial(_tell_of_turn, journal)
         context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
         context.client_tools, context.shows_answer = started.client_tools, started.stream_answer
-        context.goes_on_elsewhere = lambda: isinstance(journal.stopper.reason, HandedOver)
+        context.goes_on_elsewhere = lambda: isinstance(journal.cancel_scope.reason, HandedOver)
         run.output = None if started.output_schema is None else OutputSchema(started.output_schema)
         listed = await runner.database.read(files.of_conversation, row.conversation_id)
         context.files = ConversationFiles(runner.files, caller.id, listed, lambda _: row.conversation_id)
@@ -286,7 +286,7 @@ def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
 
 
 def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
-    if outcome == CANCELLED and isinstance(reason := journal.stopper.reason, HandedOver):
+    if outcome == CANCELLED and isinstance(reason := journal.cancel_scope.reason, HandedOver):
         outcome, result = "handed_over", reason
     on_thread = TurnRole.LEADER if turn.state.start.leads else TurnRole.SPECIALIST
     metrics.turn_ended(on_thread if journal.state.started.strategy == LEADER else "call", turn, outcome, result)

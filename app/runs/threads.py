@@ -37,9 +37,9 @@ class RunThreads:
     """The `TeamThreads` of one attempt."""
 
     def __init__(
-        self, router: Router, records: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal
+        self, router: Router, finalizer: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal
     ) -> None:
-        self.router, self.records, self.caller, self.run, self.journal = router, records, caller, run, journal
+        self.router, self.finalizer, self.caller, self.run, self.journal = router, finalizer, caller, run, journal
         self.started = journal.state.started
         self.store = router.runner.store
         self.notices = Notices(self.store.notices_in(self.started.language), Team(self.started.thread_ids))
@@ -183,7 +183,7 @@ class _Handler:
         caller, store, remote = threads.caller, threads.store, threads.router.runner.upstream.threads
         if isinstance(turn.state.end, TurnFailed):
             fail = partial(
-                threads.records.fail_turn,
+                threads.finalizer.fail_turn,
                 owner=caller.id,
                 started=threads.started,
                 turn=turn.state,

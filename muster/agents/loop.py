@@ -101,8 +101,8 @@ class ModelBackend:
             writes=self.writes_files and store.has_artifacts
         )
         added = []
-        model_caller = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
-        for offer in (*offers, *of_prompt, *model_caller, *map(client_tool, turn.run.client_tools)):
+        ask_tools = [ASKING_THE_USER] if "question" in turn.run.waits_for else []
+        for offer in (*offers, *of_prompt, *ask_tools, *map(client_tool, turn.run.client_tools)):
             if toolbox.available_tools.setdefault(offer.tool.name, offer) is offer:
                 added.append(offer.tool.name)
             else:

@@ -205,7 +205,7 @@ def unwrap_error(error: BaseException) -> BaseException:
 @dataclass(frozen=True, slots=True)
 class Toolbox:
     limits: ToolLimits
-    offers: dict[str, AvailableTool] = field(default_factory=dict)
+    available_tools: dict[str, AvailableTool] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     """Why a source has given no tools, for each that has not."""
 

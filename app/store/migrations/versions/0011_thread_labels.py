@@ -2,7 +2,8 @@
 
 import sqlalchemy as sa
 from alembic import op
-from app.store.labels import rows_for
+
+from app.store.threads import label_rows
 
 revision = "0011"
 down_revision = "0010"
@@ -23,6 +24,6 @@ def upgrade() -> None:
     db, page = op.get_bind(), sa.select(threads).order_by(threads.c.id).limit(_AT_ONCE)
     found = db.execute(page).all()
     while found:
-        if rows := [row for thread in found for row in rows_for(*thread)]:
+        if rows := [row for thread in found for row in label_rows(*thread)]:
             db.execute(sa.insert(labels), rows)
         found = db.execute(page.where(threads.c.id > found[-1].id)).all()

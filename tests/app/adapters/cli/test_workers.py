@@ -103,7 +103,7 @@ async def test_a_burst_of_connections_is_shared_evenly_and_the_port_with_nobody(
 
 LOGS_A_LOT = """
 import logging, pathlib, sys
-from app.adapters.logs.batching import BatchingHandler
+from app.adapters.logs import BatchingHandler
 logging.root.addHandler(BatchingHandler(sys.argv[1], pathlib.Path("lock")))
 for _ in range(100):
     logging.error(sys.argv[1] * 20_000)
