@@ -67,7 +67,7 @@ class _Link:
     async def _hold(self) -> None:
         try:
             module = await asyncio.to_thread(importlib.import_module, "muster.tools.connection")
-            async with module.Connection(self._config).opened() as connection:
+            async with module.McpConnection(self._config).opened() as connection:
                 self._opened.set_result(connection)
                 await asyncio.Future()
         except Exception as error:

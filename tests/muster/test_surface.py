@@ -49,9 +49,9 @@ ELSEWHERE = {
     "app.adapters.cli": "main",
 }
 FOR_MUSTER_ALONE = {
-    "Agent": "answer calls_model estimate tool_names",
+    "Agent": "answer calls_model estimate possible_models tool_names",
     "AgentCoordinator": "fresh_budget prepare",
-    "BudgetManager": "carry_over claim limit_reached limits redeem seconds_left",
+    "BudgetManager": "carry_over claim limit_reached limits seconds_left settle_claim",
     "MessageStore": "extend",
     "RunLimits": "room_for",
     "TokenAuthenticator": "tokens",
