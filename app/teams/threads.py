@@ -94,5 +94,6 @@ class ThreadAccess:
 
 
 def _forget(db: Connection, thread_id: str) -> None:
-    for table in (inbox, turns, threads):
-        table.forget(db, thread_id)
+    inbox.forget(db, thread_id)
+    turns.forget(db, thread_id)
+    threads.forget_briefing(db, thread_id)
