@@ -17,11 +17,16 @@ import psutil
 from benchmarks.contenders import check
 
 ROOT = Path(__file__).parent.parent
+_given_ports = set[int]()
 
 
 def free_port() -> int:
+    """Never one that this has given before, as its server may not have taken it yet."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+        if (port := probe.getsockname()[1]) in _given_ports:
+            return free_port()
+    _given_ports.add(port)
+    return port
 
 
 @asynccontextmanager

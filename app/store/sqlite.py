@@ -1,6 +1,7 @@
 """SQLite: its file, and a connection to that."""
 
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ from sqlalchemy import URL, Insert, PoolProxiedConnection
 from app.store import engines
 from app.store.connection import Connection, Keys
 from app.store.statements import Compiler, Parameters
+
+_POLL_MS = 1
+"""Between two tries at the write lock. SQLite's own pauses grow to 100 ms, in which a second worker stands idle."""
 
 
 class SqliteFile:
@@ -54,6 +58,7 @@ class SqliteConnection(Connection):
     def __init__(self, opened: PoolProxiedConnection, compiler: Compiler, file: SqliteFile) -> None:
         super().__init__(opened, compiler)
         self._file = file
+        self._wait_ms = 0
 
     def fetch(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Sequence[Any]]:
         return self.driver.execute(sql, values).fetchall()  # type: ignore[no-any-return]
@@ -63,11 +68,19 @@ class SqliteConnection(Connection):
         return int(self.driver.execute(sql, values).lastrowid)
 
     def begin_read(self, *, hurry: bool) -> None:
-        self._begin("BEGIN", hurry)
+        self._prepare(engines.BRIEF_LOCK_MS if hurry else round(engines.MAX_LOCK_SECONDS * 1000), hurry)
+        self.driver.execute("BEGIN")
 
     def begin_write(self, *, hurry: bool) -> None:
-        # Taking the lock first: a transaction that reads and then writes would fail at once against another process.
-        self._begin("BEGIN IMMEDIATE", hurry)
+        """It takes the lock first: a transaction that reads and then writes would fail against another process."""
+        self._prepare(_POLL_MS, hurry)
+        give_up = time.monotonic() + (engines.BRIEF_LOCK_MS / 1000 if hurry else engines.MAX_LOCK_SECONDS)
+        while not self.driver.in_transaction:
+            try:
+                self.driver.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                    raise
         self._file.check_in_place()
 
     def lock(self, keys: Keys | None) -> None:
@@ -81,16 +94,12 @@ class SqliteConnection(Connection):
             self.driver.rollback()
         return not self.driver.in_transaction
 
-    def _begin(self, sql: str, hurry: bool) -> None:
-        if not hurry:
-            self.driver.execute(sql)
-            return
-        self.driver.execute("PRAGMA shrink_memory")  # The pages that it has read may have been damaged ones.
-        self.driver.execute(f"PRAGMA busy_timeout = {engines.BRIEF_LOCK_MS}")
-        try:
-            self.driver.execute(sql)
-        finally:
-            self.driver.execute(f"PRAGMA busy_timeout = {engines.MAX_LOCK_SECONDS * 1000:.0f}")
+    def _prepare(self, wait_ms: int, has_failed: bool) -> None:
+        if has_failed:
+            self.driver.execute("PRAGMA shrink_memory")  # The pages that it has read may have been damaged ones.
+        if wait_ms != self._wait_ms:
+            self.driver.execute(f"PRAGMA busy_timeout = {wait_ms}")
+            self._wait_ms = wait_ms
 
     def _send(self, sql: str, each: Sequence[Sequence[Any]]) -> None:
         self.driver.executemany(sql, each)
