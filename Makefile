@@ -11,7 +11,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pypr
 PEERS := .bench/bin/python
 HEADLINE := "team_job --agno-python $(PEERS)" "distance --repeats 1" "workers --repeats 1" \
 	"broadcasts --original-python $(PEERS)" overload replicas search startup
-OTHERS := "team_job --agno-python $(PEERS) --all-peers" "tokens --agno-python $(PEERS)" distance workers runs database \
+OTHERS := "team_job --agno-python $(PEERS) --all-peers --chart docs/benchmarks.svg" "tokens --agno-python $(PEERS)" distance workers runs database \
 	crowds soak latency bodies protocols remote storage providers tools files console growth
 BENCH = missed=; for part in $(1); do echo; $(BIN)/python -m benchmarks.$$part || missed=1; done; test -z "$$missed"
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.chart import bar_chart
 from benchmarks.contenders import Agno, DurableMuster, Muster, check
 from benchmarks.measuring import peak_megabytes, spread
 from benchmarks.peers import LangGraph, PydanticAi
@@ -59,7 +60,7 @@ async def measure(contender: Muster | Agno, load: Load) -> Sample:
         return Sample(cpu * 1000 / load.jobs, seconds, peak_megabytes(gateway.process))
 
 
-async def compare(contenders: Mapping[str, Any], repeats: int) -> bool:
+async def compare(contenders: Mapping[str, Any], repeats: int, chart: Path | None) -> bool:
     """The contenders are given by name, and one of them is Agno."""
     medians, peak = {}, 0.0
     for load in LOADS:
@@ -74,6 +75,9 @@ async def compare(contenders: Mapping[str, Any], repeats: int) -> bool:
                 ratio = medians[name, load.at_once, each] = statistics.median(own) / statistics.median(agno)
                 cells += [spread(own, MEASURES[each][1]), f"{ratio:.2f}"]
             print(f"| {name} | {' | '.join(cells)} |")
+        if chart and load.at_once == 1:
+            cpu = {name: statistics.median(samples[name].cpu_ms for samples in rounds) for name in contenders}
+            chart.write_text(bar_chart("Server CPU for one team job, in ms (less is better)", cpu, "Muster"))
         peak = max(peak, *(samples[RUN].megabytes for samples in rounds))
         print(flush=True)
     alone = await measure(DurableMuster(), Load("One paced job", 1, 1, PACED))
@@ -94,8 +98,9 @@ if __name__ == "__main__":
     parser.add_argument("--agno-python", required=True, help="the interpreter of an environment that has the peers")
     parser.add_argument("--all-peers", action="store_true", help="LangGraph and pydantic-ai too, and not only Agno")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the CPU of a job in")
     flags = parser.parse_args()
     python = str(Path(flags.agno_python).absolute())
     peers = [Agno(python), *([LangGraph(python), PydanticAi(python)] if flags.all_peers else [])]
     everyone = {RUN: DurableMuster(), ROUTER: Muster()} | {peer.name: peer for peer in peers}
-    sys.exit(not asyncio.run(compare(everyone, flags.repeats)))
+    sys.exit(not asyncio.run(compare(everyone, flags.repeats, flags.chart)))
