@@ -34,7 +34,8 @@ def extends(now, released):
     new, old = new.split(", "), old.split(", ")
     positional = old[: old.index("*")] if "*" in old else old
     is_optional = all("=" in each or "*" in each for each in {*new} - {*old})
-    return is_optional and {*old} <= {*new} and (new[: len(positional)], new_end) == (positional, old_end)
+    has_same_end = new_end == old_end or new_end.startswith(f"{old_end} < ")  # A class may gain a base.
+    return is_optional and has_same_end and {*old} <= {*new} and new[: len(positional)] == positional
 
 
 def api_facts_in(file):
