@@ -1,4 +1,4 @@
-# Two images: `gateway`, the default, and `aegra`, a LangGraph server with Muster's graph. See docs/deployment.md.
+# Two images: `gateway`, the default, and `aegra`, a LangGraph server with Muster's graph. See docs/guides/deployment.md.
 
 FROM python:3.12-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1

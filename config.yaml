@@ -1,4 +1,4 @@
-# Muster's configuration. Every key is optional; docs/config.md describes them all.
+# Muster's configuration. Every key is optional; docs/reference/config.md describes them all.
 # Keys belong in a .env file beside this one: see .env.example.
 
 # Notices and status text: zh or en.
@@ -32,7 +32,7 @@ models:
     provider: openai
     api_key: ${OPENAI_API_KEY}
 
-  # docs/models.md lists more providers.
+  # docs/reference/models.md lists more providers.
   # A local server (Ollama, vLLM, llama.cpp) needs no key.
   # - name: local
   #   model: qwen3:8b
@@ -43,11 +43,11 @@ models:
 coordinator:
   timeout_seconds: 900  # for each agent call of /run and `muster run`
 
-# Each is also a model for OpenAI's clients: see docs/chat.md.
+# Each is also a model for OpenAI's clients: see docs/guides/openai.md.
 teams:
   - {name: desk, description: Researches and writes., agent_names: [researcher, analyst, writer]}
 
-# To give them tools, see docs/tools.md.
+# To give them tools, see docs/guides/tools.md.
 agents:
   - name: researcher
     kind: model

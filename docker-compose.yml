@@ -1,5 +1,5 @@
 # The gateway, a LangGraph server (Aegra) and its PostgreSQL: docker compose up --build --wait
-# It needs POSTGRES_PASSWORD in .env. docs/deployment.md has the steps, and deploy/gateway.yml runs the gateway alone.
+# It needs POSTGRES_PASSWORD in .env. docs/guides/deployment.md has the steps, and deploy/gateway.yml runs the gateway alone.
 
 # The gateway and the graph read the same config: one for its agents and callers, the other for its models and skills.
 x-muster: &muster

@@ -12,25 +12,25 @@ import yaml
 from reference import ROOT
 from reference.keys import all_keys, number
 
-_OTHER_SETTINGS = re.compile(
-    r"models\[]\.(timeout|retries|context_tokens|max_reply_bytes)|agents\[]\.timeout|retention\.\w+"
-    r"|coordinator\.(timeout_seconds|memory\.\w+)|auth\.(login_days|jwt\.keys_seconds)"
-)
+_SECTIONS = ("limits", "retention", "coordinator.memory")
 _FIXED = yaml.safe_load((ROOT / "reference/fixed_limits.yaml").read_text(encoding="utf-8"))
 _CONSTANT = re.compile(r"(?:^|, )([A-Z_]+)(?=(?:, \w+)* = )", re.M)
 
 
-def limit_rows() -> Iterator[tuple[str, str, str]]:
-    """What is limited, the default, and the setting."""
-    keys = list(all_keys())
-    own = [key for key in keys if key.section == "limits"]
-    for key in (*own, *(key for key in keys if _OTHER_SETTINGS.fullmatch(key.path))):
-        yield key.meaning, key.default or "None", f"`{key.path}`"
+def settable_limits() -> Iterator[tuple[str, str, str]]:
+    """Yield the setting, the default and the meaning of each limit that the config can change."""
+    for section in _SECTIONS:
+        for key in (each for each in all_keys() if each.section == section):
+            yield f"`{key.path}`", key.default or "None", key.meaning
+
+
+def fixed_limits() -> Iterator[tuple[str, str]]:
+    """Yield the value and the meaning of each limit that has no setting."""
     listed = {_constant_at(source) for source in (*_FIXED["limits"], *_FIXED["internal"]) if ":" in source}
     if missing := [each for each in _constants() if re.search("[:_](MAX|MOST)_", each) and each not in listed]:
         raise LookupError(f"Add these to reference/fixed_limits.yaml: {', '.join(missing)}")
     for source, meaning in _FIXED["limits"].items():
-        yield meaning, number(_constant_value(source) if ":" in source else _api_bound(source)), "Fixed"
+        yield number(_constant_value(source) if ":" in source else _api_bound(source)), meaning
 
 
 @cache
@@ -48,7 +48,7 @@ def _constant_at(source: str) -> str:
     package, _, name = source.partition("/")[0].partition(":")
     found = [each for each in _constants() if re.fullmatch(rf"{package}(\..+)?:_?{name}", each)]
     if len(found) != 1:
-        raise LookupError(f"In reference/fixed_limits.yaml, {source} stands for {len(found)} constants. Mend it.")
+        raise LookupError(f"In reference/fixed_limits.yaml, {source} stands for {len(found)} constants. Fix it.")
     return found[0]
 
 

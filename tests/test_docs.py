@@ -17,8 +17,8 @@ from app.auth.passwords import hash_password
 from app.settings import UpstreamSettings, load_settings
 from app.upstream.langgraph.context import Context
 from muster.strategies import STRATEGIES
-from muster.tools.config import ToolServerConfig
-from tests.support.docs import PAGES, blocks, need, with_output
+from reference.flags import all_commands
+from tests.support.docs import LOCAL_MODEL, PAGES, blocks, need, with_output
 from tests.support.processes import ROOT, run, run_muster
 from tests.support.scripted_model import (
     HANG_UP,
@@ -33,30 +33,38 @@ from tests.support.scripted_model import (
 from tests.support.teams import team_of
 
 CLAIMED = {
-    ("chat.md", "js"): (1, "protocols/test_recipes.py"),
-    ("chat.md", "python"): (2, "test_docs.py"),
-    ("clients.md", "bash"): (1, "test_docs.py"),
-    ("clients.md", "js"): (2, "sdks/test_sdks.py"),
-    ("clients.md", "python"): (2, "sdks/test_sdks.py"),
-    ("clients.md", "ts"): (1, "clients/test_typescript.py"),
-    ("commands.md", "console"): (1, "test_docs.py"),
-    ("config.md", "markdown"): (1, "test_docs.py"),
-    ("coordinator.md", "bash"): (1, "test_docs.py"),
-    ("coordinator.md", "json"): (2, "test_docs.py"),
-    ("deployment.md", "bash"): (2, "deploy/test_compose.py"),
-    ("deployment.md", "dotenv"): (3, "deploy/test_compose.py"),
-    ("deployment.md", "nginx"): (1, "test_docs.py"),
-    ("evals.md", "console"): (4, "app/evals/test_comparing.py"),
-    ("evals.md", "csv"): (1, "app/evals/test_comparing.py"),
-    ("evals.md", "python"): (1, "app/evals/test_comparing.py"),
-    ("evals.md", "yml"): (1, "app/evals/test_comparing.py"),
-    ("files.md", "bash"): (1, "test_docs.py"),
-    ("observing.md", "yml"): (1, "app/observing/test_metrics.py"),
-    ("protocols.md", "bash"): (1, "protocols/test_recipes.py"),
-    ("protocols.md", "js"): (2, "protocols/test_recipes.py"),
-    ("protocols.md", "python"): (2, "protocols/test_recipes.py"),
-    ("runs.md", "bash"): (3, "test_docs.py"),
-    ("upstreams.md", "json"): (1, "test_docs.py"),
+    ("docs/guides/choosing.md", "bash"): (1, "test_docs.py"),
+    ("docs/guides/choosing.md", "json"): (1, "test_docs.py"),
+    ("docs/guides/deployment.md", "bash"): (2, "deploy/test_compose.py"),
+    ("docs/guides/deployment.md", "dotenv"): (1, "deploy/test_nginx.py"),
+    ("docs/guides/deployment.md", "nginx"): (1, "test_docs.py"),
+    ("docs/guides/evals.md", "console"): (4, "app/evals/test_comparing.py"),
+    ("docs/guides/evals.md", "csv"): (1, "app/evals/test_comparing.py"),
+    ("docs/guides/evals.md", "python"): (1, "app/evals/test_comparing.py"),
+    ("docs/guides/evals.md", "yml"): (1, "app/evals/test_comparing.py"),
+    ("docs/guides/files.md", "bash"): (1, "test_docs.py"),
+    ("docs/guides/http.md", "bash"): (3, "test_docs.py"),
+    ("docs/guides/http.md", "python"): (1, "protocols/test_recipes.py"),
+    ("docs/guides/http.md", "ts"): (1, "clients/test_typescript.py"),
+    ("docs/guides/monitoring.md", "yml"): (1, "app/observing/test_metrics.py"),
+    ("docs/guides/openai.md", "js"): (1, "protocols/test_recipes.py"),
+    ("docs/guides/openai.md", "python"): (2, "test_docs.py"),
+    ("docs/guides/protocols.md", "js"): (2, "protocols/test_recipes.py"),
+    ("docs/guides/protocols.md", "python"): (1, "protocols/test_recipes.py"),
+    ("docs/guides/tools.md", "markdown"): (1, "test_docs.py"),
+    ("docs/guides/turns.md", "bash"): (1, "test_docs.py"),
+    ("docs/guides/turns.md", "js"): (2, "sdks/test_sdks.py"),
+    ("docs/guides/turns.md", "python"): (1, "sdks/test_sdks.py"),
+    ("docs/guides/upstreams.md", "dotenv"): (2, "deploy/test_compose.py"),
+    ("docs/guides/webhooks.md", "bash"): (1, "protocols/test_recipes.py"),
+    ("docs/guides/webhooks.md", "python"): (1, "protocols/test_webhooks.py"),
+    ("docs/reference/commands.md", "console"): (1, "test_docs.py"),
+    ("docs/reference/strategies.md", "json"): (1, "test_docs.py"),
+    ("docs/reference/upstreams.md", "json"): (1, "test_docs.py"),
+    ("docs/tutorial.md", "console"): (6, "test_tutorial.py"),
+    ("docs/tutorial.md", "csv"): (1, "test_tutorial.py"),
+    ("docs/tutorial.md", "diff"): (2, "test_tutorial.py"),
+    ("docs/tutorial.md", "python"): (1, "test_tutorial.py"),
 }
 """The examples that have tests of their own: how many a page has in a language, and where to start looking.
 
@@ -64,17 +72,20 @@ Any other must be a config (`yaml`), a program (`python`), commands (`sh`), or w
 """
 TOO_HEAVY = ("docker compose ", "python3 -m venv ", ".servers/own/bin/langgraph ", "/tmp/model/bin/")
 """Commands that need Docker's daemon, or install another server. Of these only the syntax is checked."""
-LOCAL_MODEL = "http://127.0.0.1:11434/v1"
 CLIENTS = {"bash": ("bash", "curl", "jq"), "js": ("node",)}
 
 
 def test_no_example_goes_without_a_test():
-    found = Counter((page.name, language) for page in PAGES for language in fences(page))
+    found = Counter((name_of(page), language) for page in PAGES for language in fences(page))
     unclaimed = {place for place in found.keys() - CLAIMED if place[1] not in ("yaml", "python", "sh", "text")}
     assert unclaimed == set(), "Give these a test, and add them to CLAIMED."
     for (page, language), (count, test) in CLAIMED.items():
         assert found[page, language] == count, f"Have {test} run each {language} example of {page}."
-        assert f"docs/{page}" in (ROOT / "tests" / test).read_text(encoding="utf-8")
+        assert page in (ROOT / "tests" / test).read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def fences(page):
@@ -84,7 +95,7 @@ def fences(page):
 
 
 def programs():
-    pages = [page for page in PAGES if (page.name, "python") not in CLAIMED]
+    pages = [page for page in PAGES if (name_of(page), "python") not in CLAIMED]
     return [
         pytest.param(code, shown, id=f"{page.name}-{number}")
         for page in pages
@@ -100,7 +111,7 @@ def language(request):
 
 async def documented_client(language, home, **variables):
     script = home / f"client.{'mjs' if language == 'js' else 'sh'}"
-    script.write_text(blocks("docs/clients.md", language)[0], encoding="utf-8")
+    script.write_text(blocks("docs/guides/turns.md", language)[0], encoding="utf-8")
     return await run(CLIENTS[language][0], str(script), 'What about "$HOME"?', env=os.environ | variables)
 
 
@@ -129,7 +140,7 @@ async def test_a_documented_client_takes_no_failure_for_an_answer(start, model, 
 
 
 async def test_the_readme_shows_what_the_demo_prints_with_no_config_key_or_server(home):
-    [shown] = blocks("README.md", "text")
+    shown = blocks("README.md", "text")[0]
     question = re.search(r"QUESTION \?= (.*)", (ROOT / "Makefile").read_text())[1]
     done = await run_muster("ask", "--demo", question)
     assert (done.code, done.stderr, [path.name for path in (home / "data").iterdir()]) == (0, "", ["demo"])
@@ -162,7 +173,7 @@ async def test_each_shell_command_works():
 
 
 async def test_the_doctor_prints_what_is_shown(home):
-    command, *shown = blocks("docs/commands.md", "console")[0].replace("/srv/muster", str(home)).splitlines()
+    command, *shown = blocks("docs/reference/commands.md", "console")[0].replace("/srv/muster", str(home)).splitlines()
     (home / "config.yaml").touch()
     assert (await run_muster(*command.split()[2:])).stdout.splitlines() == shown
 
@@ -180,21 +191,21 @@ def test_the_commands_that_are_shown_as_text_can_be_parsed():
 
 
 def test_the_assistants_context_and_the_included_file_are_real():
-    [assistant] = map(json.loads, blocks("docs/upstreams.md", "json"))
+    [assistant] = map(json.loads, blocks("docs/reference/upstreams.md", "json"))
     assert assistant["graph_id"] == UpstreamSettings().graph
     assert Context(**assistant["context"]).model_dump(exclude_unset=True) == assistant["context"]
-    [included] = re.findall(r"include /path/to/muster/(\S+);", blocks("docs/deployment.md", "nginx")[0])
+    [included] = re.findall(r"include /path/to/muster/(\S+);", blocks("docs/guides/deployment.md", "nginx")[0])
     assert (ROOT / included).is_file()
 
 
 async def test_the_coordinators_first_call(spawn):
     need("bash", "curl", "jq")
-    [(script, shown)] = with_output("docs/coordinator.md", "bash")
+    [(script, shown)] = with_output("docs/guides/choosing.md", "bash")
     gateway = await spawn("--demo", "--token", "secret")
     assert (await run("bash", "-c", script.replace("http://127.0.0.1:8000", gateway.url))).stdout == shown
 
 
-@pytest.mark.parametrize("page", ["docs/runs.md", "docs/files.md"])
+@pytest.mark.parametrize("page", ["docs/guides/http.md", "docs/guides/files.md"])
 async def test_a_pages_curl_examples_work_one_after_another(spawn, page):
     need("bash", "curl", "jq")
     gateway = await spawn("--demo", "--token", "secret")
@@ -204,7 +215,7 @@ async def test_a_pages_curl_examples_work_one_after_another(spawn, page):
     assert (done.stdout, done.stderr) == ("".join(shown), "")
 
 
-@pytest.mark.parametrize("code", blocks("docs/chat.md", "python"), ids=["chat", "responses"])
+@pytest.mark.parametrize("code", blocks("docs/guides/openai.md", "python"), ids=["chat", "responses"])
 async def test_the_openai_example_calls_the_packaged_team(spawn, code):
     gateway = await spawn("--demo", "--token", "secret")
     os.environ["MUSTER_TOKEN"] = "secret"
@@ -213,23 +224,23 @@ async def test_the_openai_example_calls_the_packaged_team(spawn, code):
 
 
 async def test_the_mcp_hosts_settings():
-    [server] = json.loads(blocks("docs/coordinator.md", "json")[-1])["mcpServers"].values()
+    [server] = json.loads(blocks("docs/guides/choosing.md", "json")[0])["mcpServers"].values()
     done = await run_muster(*server["args"], stdin='{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
     assert (server["command"], json.loads(done.stdout)["result"]) == ("muster", {})
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_strategy_makes_as_many_calls_as_is_said(strategy):
-    page = (ROOT / "docs/coordinator.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/choosing.md").read_text(encoding="utf-8")
     formula = re.search(rf"^\| `{strategy}` \| [^|]+ \| `([^`]+)`", page, re.M)[1]
-    plan, numbers = blocks("docs/coordinator.md", "json")[0], itertools.count()
+    plan, numbers = blocks("docs/reference/strategies.md", "json")[0], itertools.count()
     coordinator = team_of(supervisor=plan, researcher=lambda _: f"vote:researcher {next(numbers)}", writer="Text")
     result = coordinator.run("x", strategy, rounds=5, order=["supervisor", "writer", "researcher"])
     assert len(coordinator.runs.get(result["meta"]["run_id"]).spans) == eval(formula, {"n": 3, "r": 5, "t": 2})
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs/library.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/library.md").read_text(encoding="utf-8")
     names = {*muster.__all__, *muster.strategies.__all__, *muster.runtime.__all__} - {"__version__"}
     assert [name for name in names if not re.search(rf"[`.]{name}\b|import .*\b{name}\b", page)] == []
 
@@ -239,7 +250,7 @@ def test_every_config_example_loads_without_a_warning(home, caplog, example):
     os.environ |= {name: f"a secret for {name}, long enough for any use" for name in re.findall(r"\$\{(\w+)}", example)}
     os.environ["WEBHOOK_SECRET"] = f"whsec_{'A' * 32}"
     (home / "skills/haiku").mkdir(parents=True)
-    (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
+    (home / "skills/haiku/SKILL.md").write_text(blocks("docs/guides/tools.md", "markdown")[0])
     (home / "config.yaml").write_text(example.replace("$argon2id$...", hash_password("x")), encoding="utf-8")
     assert "haiku" in load_settings().skills
     assert caplog.messages == []
@@ -252,23 +263,31 @@ def test_the_shipped_example_of_a_local_server_loads_once_uncommented(home, capl
     assert caplog.messages == []
 
 
-def test_every_key_that_has_no_generated_table_is_documented():
-    tools = (ROOT / "docs/tools.md").read_text(encoding="utf-8")
-    assert [key for key in ToolServerConfig.model_fields if f"`{key}`" not in tools] == []
-    upstreams = (ROOT / "docs/upstreams.md").read_text(encoding="utf-8")
-    assert [key for key in UpstreamSettings.model_fields if f"`{key}`" not in upstreams] == []
+def test_every_flag_has_help():
+    assert [(name, flag.name) for name, command in all_commands() for flag in command.params if not flag.help] == []
 
 
-async def test_every_route_is_documented(ada):
-    page = "".join(
-        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "files.md", "chat.md", "protocols.md")
-    )
+async def test_every_route_is_in_a_documented_group(ada):
+    table = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    groups = tuple(f"{prefix}/" for prefix in re.findall(r"`(/[^`]+)`", table))
     paths = (await ada.ok("GET", "/openapi.json"))["paths"]
-    routes = [f"`{method.upper()} {path}`" for path, methods in paths.items() for method in methods]
-    assert [route for route in routes if route not in page] == []
+    assert [path for path in paths if not f"{path}/".startswith(groups)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_the_guide_to_extending_names_exist():
+    page = (ROOT / "docs/guides/extending.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`((?:app|muster|tests)/[^`]*)`", page)
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / link for link in re.findall(r"\]\(([^)#]+)", index.read_text(encoding="utf-8"))}
+    assert set(PAGES) - linked == {ROOT / "README.md", index}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
         path, _, anchor = link.partition("#")

@@ -214,15 +214,25 @@ class Webhook(Section):
 
 class UpstreamSettings(Section):
     kind: AnyCase[Literal["embedded", "deerflow", "langgraph"]] = "embedded"
+    """`embedded`, `deerflow` or `langgraph`."""
     url: BaseUrl | None = None
+    """The server's address, with no login in it."""
     auth: AnyCase[Literal["cookie", "bearer"]] = "cookie"
+    """For DeerFlow: `cookie`, or `bearer` for a fork that takes tokens. That is tested only against a mock."""
     username: str | None = None
+    """DeerFlow's service account."""
     password: SecretStr | None = None
+    """That account's password."""
     login_role: AnyCase[Role] = Role.USER
+    """The role of a caller who has a DeerFlow login."""
     grant_coordinator: bool = False
+    """Lets such callers use the coordinator's strategies, which run on Muster's keys."""
     api_key: HeaderSecret | None = None
+    """For LangGraph: sent as `x-api-key`."""
     token: HeaderSecret | None = None
+    """For LangGraph: sent as a bearer token."""
     graph: str = Field("muster", min_length=1)
+    """The name under which a LangGraph server loads Muster's graph."""
 
 
 UPSTREAM_KEYS = {

@@ -53,7 +53,7 @@ def _about_unknown(key: str, value: object, known: Collection[str], at: Location
     if at and value is None and not get_close_matches(key, known):
         return f"{path_of(at)} has a word that is no key, and is ignored. Put a value that has a comma in quotes."
     nearest = get_close_matches(key, known, n=1, cutoff=0.7)
-    hint = f"The nearest is {nearest[0]}." if nearest else "docs/config.md lists the keys."
+    hint = f"The nearest is {nearest[0]}." if nearest else "docs/reference/config.md lists the keys."
     return f"{path_of((*at, key))} is not a known key, and is ignored. {hint}"
 
 

@@ -43,16 +43,25 @@ class ToolServerConfig(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     name: str = Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=32)
+    """Up to 32 letters and digits, with single hyphens or underscores between them."""
     description: str = ""
+    """Shown in the console."""
     command: str | None = None
+    """A program that speaks MCP on standard input and output. It runs without a shell."""
     args: list[str] = []
+    """The program's arguments."""
     env: dict[str, SecretStr] = {}
+    """Its variables. It inherits only a few, such as `PATH` and `HOME`, and no model keys."""
     cwd: str | None = None
+    """Its working folder."""
     url: HttpUrl | None = None
+    """In place of a program, a server on streamable HTTP or SSE."""
     headers: Headers = {}
+    """Sent with each request to that server."""
     timeout: PositiveFloat | None = None
+    """Seconds for each call. Default: the value of `limits.tool_seconds`."""
     role: Role = Role.ADMIN
-    """Of the callers who may give its tools to an agent that they create."""
+    """The role that a caller needs to give these tools to an agent of their own."""
     repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
     approve: Annotated[bool | list[str], BeforeValidator(_all_or_some)] = []

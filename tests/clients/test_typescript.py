@@ -67,7 +67,7 @@ async def test_a_program_does_a_router_job_a_durable_run_and_a_coordinator_run(c
 
 
 async def test_the_documented_program_prints_the_answer(compiled, gateway, model):
-    [source] = blocks("docs/clients.md", "ts")
+    [source] = blocks("docs/guides/http.md", "ts")
     declared = "declare const process: { env: Record<string, string | undefined> };\n"
     command = await compiled(declared + source.replace("http://127.0.0.1:8000", gateway.url))
     model.script(says("Because."))

@@ -14,7 +14,7 @@ from tests.support.docs import blocks, need
 from tests.support.images import stages
 from tests.support.processes import ROOT, run
 
-PAGE = "docs/deployment.md"
+PAGE = "docs/guides/deployment.md"
 ALONE = "COMPOSE_FILE=deploy/gateway.yml"
 
 
@@ -114,7 +114,7 @@ async def test_the_gateway_alone_is_the_same_service_without_its_upstream(servic
 
 @pytest.mark.parametrize("kind", ["deerflow", "langgraph"])
 async def test_a_documented_env_file_puts_the_gateway_alone_in_front_of_a_server(home, caplog, kind):
-    [example] = [block for block in blocks(PAGE, "dotenv") if f"KIND={kind}" in block]
+    [example] = [block for block in blocks("docs/guides/upstreams.md", "dotenv") if f"KIND={kind}" in block]
     (home / ".env").write_text(example)
     [gateway] = (await services_in(home)).values()
     (home / ".env").unlink()

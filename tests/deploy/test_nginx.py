@@ -49,7 +49,7 @@ async def start_nginx(stack, home, server, port):
 async def url(request, start, stack, home):
     """Muster's address behind nginx, with the settings that the docs give."""
     need("nginx")
-    [settings] = [block for block in blocks("docs/deployment.md", "dotenv") if "PATH_PREFIX" in block]
+    [settings] = [block for block in blocks("docs/guides/deployment.md", "dotenv") if "PATH_PREFIX" in block]
     (home / ".env").write_text(settings)
     gateway, port = await start(limits={"failed_logins": 1}), free_port()
     shipped = (ROOT / "deploy/nginx.conf").read_text()

@@ -29,7 +29,7 @@ async def deployed(configure, home):
     researcher = {"name": "researcher", "kind": "model", "system_prompt": "I am researcher."}
     configure(on_model={"api_key": "${DEEPSEEK_API_KEY}"}, agents=[researcher, writer], auth={})
     (home / "skills/haiku").mkdir(parents=True)
-    (home / "skills/haiku/SKILL.md").write_text(blocks("docs/config.md", "markdown")[0])
+    (home / "skills/haiku/SKILL.md").write_text(blocks("docs/guides/tools.md", "markdown")[0])
     (home / ".env").write_text("POSTGRES_PASSWORD='a@b/c:%41 $HOME #?+'\nDEEPSEEK_API_KEY=sk-from-env\n")
     python = Path(shutil.which(PYTHON) or PYTHON).resolve(strict=True)
     # Not pytest's folder, which other users cannot enter.
@@ -47,7 +47,7 @@ async def test_the_stack_does_a_job_lets_a_turn_finish_at_a_stop_and_keeps_its_d
         docker = (
             f'docker() {{ while [ "$1" != gateway ]; do shift; done; {deployed.exec_prefix("gateway")} "${{@:2}}"; }}'
         )
-        documented = deployed.local(blocks("docs/deployment.md", "bash")[1])
+        documented = deployed.local(blocks("docs/guides/deployment.md", "bash")[1])
         done = await run("bash", "-ec", f'{docker}\n{documented}\necho "$MUSTER_TOKEN"')
         assert (done.code, '"researcher"' in done.stdout, "The answer" in done.stdout) == (0, True, True), done
         assert all(part in model.calls[-1].text for part in ("<facts>", "<verse>"))

@@ -33,7 +33,7 @@ async def test_it_does_a_whole_job_on_the_demo(spawn):
 
 async def test_on_the_documented_config_its_leader_sees_every_result(configure, spawn, model):
     need("node")
-    [documented] = blocks("docs/clients.md", "yaml")
+    [documented] = blocks("docs/guides/turns.md", "yaml")
     configure(**yaml.safe_load(documented))
     together = asyncio.Barrier(2)
 

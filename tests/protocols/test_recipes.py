@@ -1,4 +1,4 @@
-"""The recipes of docs/protocols.md, docs/chat.md and docs/clients.md, against the demo."""
+"""The examples in the guides to protocols and clients, against the demo."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ async def demo(spawn):
 
 async def test_those_in_python(spawn):
     _, aimed = await demo(spawn)
-    for code in (blocks("docs/protocols.md", "python")[0], blocks("docs/clients.md", "python")[1]):
+    for code in (blocks("docs/guides/protocols.md", "python")[0], blocks("docs/guides/http.md", "python")[0]):
         done = await run(sys.executable, "-c", aimed(code))
         assert done.stdout.startswith(ANSWER), done.stderr
 
@@ -26,7 +26,7 @@ async def test_those_in_python(spawn):
 async def test_those_in_javascript(spawn):
     need_js_sdk()
     _, aimed = await demo(spawn)
-    for code in (*blocks("docs/protocols.md", "js"), *blocks("docs/chat.md", "js")):
+    for code in (*blocks("docs/guides/protocols.md", "js"), *blocks("docs/guides/openai.md", "js")):
         done = await run("node", "--input-type=module", "-e", aimed(code), cwd=ROOT / "tests/sdks")
         assert done.stdout.startswith(ANSWER), done.stderr
 
@@ -34,6 +34,6 @@ async def test_those_in_javascript(spawn):
 async def test_a_timed_run_is_made_once_a_day(spawn):
     need("bash", "curl")
     gateway, aimed = await demo(spawn)
-    [script] = blocks("docs/protocols.md", "bash")
+    [script] = blocks("docs/guides/webhooks.md", "bash")
     assert (await run("bash", "-euc", aimed(script) * 2)).code == 0
     assert len((await gateway.client(token="secret").ok("GET", RUNS))["runs"]) == 1

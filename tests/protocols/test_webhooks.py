@@ -66,7 +66,7 @@ async def test_it_hears_of_each_wait_and_of_the_end_and_is_tried_again(desk, mod
     assert (refused, refused[1]["type"]) == (repeated, "run.finished")
 
     os.environ["WEBHOOK_SECRET"] = SECRET
-    exec(blocks("docs/protocols.md", "python")[1], recipe := {})
+    exec(blocks("docs/guides/webhooks.md", "python")[0], recipe := {})
     assert recipe["receive"](*receiver.last) == "Done"
 
     async def is_empty():

@@ -104,7 +104,7 @@ async def test_its_documented_example_runs(gateway, model, language):
     if language == "js":
         need_js_sdk()
     model.script(writer=says("A verse"))
-    [example] = [block for block in blocks("docs/clients.md", language) if "langgraph" in block]
+    [example] = [block for block in blocks("docs/guides/turns.md", language) if "langgraph" in block]
     command = ("node", "--input-type=module", "-e") if language == "js" else (sys.executable, "-c")
     example = example.replace("http://127.0.0.1:8000", gateway.url)
     done = await run(*command, example, cwd=HERE, env=os.environ | {"MUSTER_TOKEN": "token-ada"})

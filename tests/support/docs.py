@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+LOCAL_MODEL = "http://127.0.0.1:11434/v1"
+"""Where the examples expect a model. Tests put the scripted model's address in its place."""
 
 
 def blocks(page, language):

@@ -214,7 +214,7 @@ async def test_the_demo_needs_no_key_config_or_cases(home):
 
 
 async def test_the_commands_in_the_docs(configure, model, home):
-    page = "docs/evals.md"
+    page = "docs/guides/evals.md"
     agents = ["researcher", "analyst", "writer"]
     configure(agents, on_model=PRICE, teams=[{"name": "desk", "agent_names": agents}])
     shutil.copytree(ROOT / "examples/evals", home / "examples/evals")

@@ -9,7 +9,7 @@ from tests.support.evals import MOCKS, right, runs_of, sums
 from tests.support.processes import ROOT
 from tests.support.scripted_model import refuses, says
 
-PAGE = (ROOT / "docs/evals.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/evals.md").read_text(encoding="utf-8")
 DOCUMENTED = re.findall(r"^\| [^|]+ \| `([^`]+)` \| (-?[\d.]+) \|$", PAGE, re.M)
 NUMERIC = [
     *((reply, number, 1) for reply, number in DOCUMENTED),

@@ -101,7 +101,7 @@ async def test_a_remote_upstreams_errors_are_counted_by_kind(configure, spawn, m
 
 async def test_every_metric_is_documented(gateway):
     names = re.findall(r"^# TYPE (muster_\w+)", (await gateway.client("ops").get("/metrics")).text, re.M)
-    page = (ROOT / "docs/observing.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/monitoring.md").read_text(encoding="utf-8")
     assert sorted(names) == sorted(re.findall(r"^\| `(muster_\w+)`", page, re.M))
 
 
@@ -111,7 +111,7 @@ async def test_prometheus_scrapes_them_with_the_documented_job(configure, spawn,
     gateway = await spawn()
     model.script(says("Done"))
     await (await gateway.client().start("writer")).outcome()
-    [job] = blocks("docs/observing.md", "yml")
+    [job] = blocks("docs/guides/monitoring.md", "yml")
     job = job.replace("127.0.0.1:8000", gateway.url.removeprefix("http://")).replace("/etc/prometheus", str(home))
     (home / "prometheus.yml").write_text("global: {scrape_interval: 200ms}\n" + job)
     (home / "muster-token").write_text("token-ops\n")

@@ -53,5 +53,5 @@ def test_a_key_that_is_like_none_of_ours_gets_no_wrong_hint(home, caplog):
     (home / "config.yaml").write_text("models: [{name: m, provider: openai, use: 'langchain_openai:ChatOpenAI'}]")
     load_settings()
     assert caplog.messages[0].endswith(
-        "models[0].use is not a known key, and is ignored. docs/config.md lists the keys."
+        "models[0].use is not a known key, and is ignored. docs/reference/config.md lists the keys."
     )
