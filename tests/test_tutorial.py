@@ -15,34 +15,39 @@ STEP = re.compile(r"(?:`(?P<file>[\w.]+)`[^`\n]*:\n\n)?^```(?P<language>\w+)\n(?
 """A block, and the file that the sentence before it names."""
 APPROVAL = re.compile(r"^(\w+ wants to call .*?^Make this call[^:]*: )(.*?\n)", re.S | re.M)
 """A question on standard error, and the answer that the user types."""
+REPLIES = [
+    calls("door_code", {"door": "front"}),
+    lambda call: says(f"The code is {results_in(call)[0]}."),
+    # The team
+    dispatches(writer="Write a sign about opening on Sundays."),
+    says("Fresh bread, now on Sundays too!"),
+    says("Your sign: Fresh bread, now on Sundays too!"),
+    # The tool
+    dispatches(buyer="Check the stock of flour."),
+    calls("store__stock", {}),
+    says("We have 20 kg of flour."),
+    says("There are 20 kg of flour in the storeroom."),
+    # The file
+    dispatches(buyer="Compare needs.csv with the stock."),
+    calls("store__stock", {}),
+    says("We need 50 kg of flour, and have 20."),
+    says("You are 30 kg short of flour. There is enough sugar."),
+    # The approval
+    dispatches(buyer="Order 30 kg of flour."),
+    calls("store__order", {"item": "flour", "kilograms": 30}),
+    says("The flour is ordered."),
+    says("I have ordered 30 kg of flour."),
+]
 
 
 def script(model):
     """The tutorial's agents do not name themselves to the scripted model, so all replies are scripted as a leader's."""
-    model.script(calls("door_code", {"door": "front"}), lambda call: says(f"The code is {results_in(call)[0]}."))
-    model.script(
-        dispatches(writer="Write a sign about opening on Sundays."),
-        says("Fresh bread, now on Sundays too!"),
-        says("Your sign: Fresh bread, now on Sundays too!"),
-    )
-    model.script(
-        dispatches(buyer="Check the stock of flour."),
-        calls("store__stock", {}),
-        says("We have 20 kg of flour."),
-        says("There are 20 kg of flour in the storeroom."),
-    )
-    model.script(
-        dispatches(buyer="Compare needs.csv with the stock."),
-        calls("store__stock", {}),
-        says("We need 50 kg of flour, and have 20."),
-        says("You are 30 kg short of flour. There is enough sugar."),
-    )
-    model.script(
-        dispatches(buyer="Order 30 kg of flour."),
-        calls("store__order", {"item": "flour", "kilograms": 30}),
-        says("The flour is ordered."),
-        says("I have ordered 30 kg of flour."),
-    )
+
+    def next_reply(call):
+        reply = REPLIES[len(model.calls) - 1]
+        return reply(call) if callable(reply) else reply
+
+    model.script_by_rule(leader=next_reply)
 
 
 async def follow(model):
@@ -80,5 +85,6 @@ async def test_each_step_prints_what_is_shown(model):
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script(model)
     await follow(model)
+    assert len(model.calls) == len(REPLIES)
     assert "flour,50" in model.calls[10].text, "The buyer has the file."
     assert "30 kg short of flour" in model.calls[13].text, "The leader remembers its last answer."
