@@ -22,7 +22,7 @@ Pricer = Callable[[Mapping[str, int]], float]
 
 
 class CallTimeout(AgentError):
-    """One call has passed its own timeout. The run goes on."""
+    """One call has exceeded its own timeout. This does not stop the run."""
 
     phrase = TIMEOUT
 
@@ -31,7 +31,7 @@ class CallTimeout(AgentError):
 
 
 class Budget(BaseModel):
-    """The limits alone. None means no limit."""
+    """The limits on a run's calls, tokens, cost and time. None means no limit."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -42,13 +42,13 @@ class Budget(BaseModel):
 
     @classmethod
     def of(cls, limits: object) -> "Budget":
-        """From a dict or a manager. Unknown keys and negative values are a `ValueError`."""
+        """Read the limits from a dict or a `BudgetManager`. Unknown keys and negative values raise `ValueError`."""
         if isinstance(limits, BudgetManager):
             return limits.limits
         return validated(cls, {} if limits is None else limits, lambda problem: ConfigError(f"budget: {problem}"))
 
     def under(self, ceiling: "Budget") -> "Budget":
-        """The lower of each limit."""
+        """Return a budget with the lower of each pair of limits."""
         both = {name: (value, getattr(ceiling, name)) for name, value in self}
         return Budget(**{name: min((v for v in pair if v is not None), default=None) for name, pair in both.items()})
 
@@ -65,7 +65,10 @@ class RunLimits(FileLimits, frozen=True):
     its own length, up to eightfold."""
 
     def room_for(self, prompt: str) -> int:
-        """`run_chars`, or up to 8 times that where replies that merely quote a long prompt would use it up."""
+        """Return the cap on a run's reply characters: `run_chars`, or up to 8 times that if the prompt is long.
+
+        Replies that merely quote a long prompt would otherwise use it up.
+        """
         return min(max(self.run_chars, 16 * len(prompt)), 8 * self.run_chars)
 
 
@@ -124,18 +127,18 @@ class BudgetManager:
             self._in_flight += 1
 
     def commit(self, usage: Mapping[str, int] | None = None) -> None:
-        """End a reserved call, failed or not."""
+        """Count a reserved call and its usage as spent, whether or not the call failed."""
         cost = self.pricer(usage) if self.pricer and usage else 0
         self._record(int((usage or {}).get("total_tokens") or 0), cost)
 
     settle = commit
 
     async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
-        """`reserve` for calls that run in parallel. Give the result to `settle_claim` afterwards.
+        """Reserve a call that may run in parallel with others. Pass the result to `settle_claim` afterwards.
 
-        Tokens are known only after a call. So while those in flight may use up what is left, this one waits for
-        their real figures, and the limit is passed by one call at most. With `reserve` None the call is the one that
-        a reserve was kept for, and is never refused.
+        Tokens are known only after a call. While the calls in flight might use up the budget, this waits for their real
+        usage, so a limit is exceeded by one call at most. With `reserve=None` the call is the one that the reserve was
+        kept for, and is never refused.
         """
         counted = self.max_tokens is not None or self.max_cost is not None
         claim = self._priced(estimate()) if counted else Usage()
@@ -152,7 +155,10 @@ class BudgetManager:
             await asyncio.wrap_future(waiter)
 
     def limit_reached(self, reserve: BudgetReserve, spent: Usage | None = None) -> str | None:
-        """Name the limit, other than time, that leaves no room for a new call, or for one that has `spent` this."""
+        """Return the name of the limit, other than time, that rules out a new call, or None.
+
+        With `spent`, check instead whether a call in progress that has used this much may continue.
+        """
         if spent is not None:
             return self._reached(self._priced(spent), reserve)
         if self.max_calls is not None and self._calls + self._in_flight + reserve.calls >= self.max_calls:
@@ -160,6 +166,7 @@ class BudgetManager:
         return self._reached(Usage(), reserve)
 
     def settle_claim(self, claim: Usage, spent: Usage) -> None:
+        """Replace a claim with what its call really spent."""
         with self._lock:
             self._claims.remove(claim)
             try:
@@ -168,7 +175,7 @@ class BudgetManager:
                 self._record(spent.total_tokens, spent.cost)
 
     def set_aside(self, claim: Usage) -> Usage:
-        """Return an empty claim in place of that of a call which waits for a person, so that no other waits for it."""
+        """Swap the claim of a paused call for an empty claim, so that other calls do not wait for it."""
         with self._lock:
             self._claims.remove(claim)
             self._claims.append(empty := Usage())
@@ -219,7 +226,7 @@ class BudgetManager:
             )
 
     def _reached(self, more: Usage, reserve: BudgetReserve) -> str | None:
-        """Name the limit that is used up once `more` is spent too."""
+        """Return the name of the limit that spending `more` as well would reach, or None."""
         if self.max_tokens is not None and self._tokens + more.total_tokens + reserve.tokens >= self.max_tokens:
             return "max_tokens"
         if self.max_cost is not None and self._cost + more.cost + reserve.cost >= self.max_cost:
@@ -228,6 +235,7 @@ class BudgetManager:
 
 
 def over_budget(limit: str | None, message: str) -> BudgetExceeded:
+    """Build the error for an exhausted limit. The time limit gives a `RunTimeout`."""
     error = RunTimeout(message) if limit == RunTimeout.limit else BudgetExceeded(message)
     error.limit = limit
     return error
@@ -239,7 +247,7 @@ def out_of_time() -> RunTimeout:
 
 @asynccontextmanager
 async def within(seconds: float | None) -> AsyncIterator[None]:
-    """Raise `RunTimeout` once the seconds that a run has left are over."""
+    """Raise `RunTimeout` if the block takes longer than `seconds`. None means no limit."""
     if seconds is not None and seconds <= 0:
         raise out_of_time()
     try:
@@ -257,7 +265,7 @@ async def with_timeout(call: Callable[[], Awaitable[T]], seconds: float | None) 
         async with asyncio.timeout(seconds) as timeout:
             return await call()
     except asyncio.CancelledError as error:
-        # A handler may raise the cancellation of a task of its own, which is no cancellation of ours.
+        # A handler may leak the cancellation of a task that it started. That is a failure, not a cancelled call.
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise AgentError(str(error) or type(error).__name__) from None

@@ -28,22 +28,28 @@ from muster.usage import Usage
 S = TypeVar("S", bound=Step)
 
 _MAX_WAIT_IN_MEMORY = 5
-"""Seconds that a run stays in its process when all its turns wait. For a longer wait it is suspended."""
+"""The longest wait, in seconds, that a run spends in memory when all its turns wait. A longer one suspends it."""
 _STILL_PASSES = 12
-"""Of the event loop, in which no turn may begin or end before that."""
+"""Passes of the event loop in which no turn may begin or end before a run counts as idle."""
 
 
 class TurnHandler(Protocol):
-    """Does a turn: with an agent alone, or on that agent's thread."""
+    """Executes a turn for a `RunContext`, either with an agent alone or on the agent's thread."""
 
     def estimate(self, turn: Turn) -> Usage:
         """Return what the turn may cost, on the high side."""
 
     async def answer(self, turn: Turn) -> Answer:
-        """After `ProviderOutage` or `InputNeeded` this is called again, and replays the steps taken so far."""
+        """Produce the turn's answer.
+
+        After `ProviderOutage` or `InputNeeded` it is called again, and replays the steps taken so far.
+        """
 
     async def settle(self, turn: Turn) -> None:
-        """The turn has ended, or waits. What this writes before its first `await` is stored with that event."""
+        """Store what the turn leaves when it ends or pauses.
+
+        Writes before the first `await` are stored together with the event that ends or pauses it.
+        """
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +65,7 @@ class Response:
     @classmethod
     def replayed(cls, turn: TurnState, spec: TurnSpec) -> "Response":
         if isinstance(end := turn.end, TurnFailed):
+            """Rebuild the response of a turn that ended in an earlier attempt."""
             limit = end.limit or (RunTimeout.limit if end.error == OUT_OF_TIME else None)
             stops = end.error in (REFUSED, OUT_OF_TIME) and spec.reserve == NO_RESERVE and not turn.start.reused
             return cls(turn, {"error": end.detail}, over_budget(limit, end.detail) if stops else None)
@@ -71,7 +78,7 @@ class Response:
 
     @property
     def heard(self) -> int:
-        """How many of the user's added messages its agent had when it answered."""
+        """How many steering messages the agent had seen when it answered."""
         return self.turn.end.heard if isinstance(self.turn.end, TurnFinished) else 0
 
     @property
@@ -81,7 +88,10 @@ class Response:
 
 @dataclass(eq=False)
 class RunContext:
-    """One attempt at a run. With a journal that holds an earlier attempt, what that had finished is replayed."""
+    """One attempt at a run: it takes turns within the budget, and records them in the journal.
+
+    If the journal holds an earlier attempt, the finished turns and steps are replayed and not executed again.
+    """
 
     id: str
     journal: Journal = field(default_factory=MemoryJournal)
@@ -90,39 +100,39 @@ class RunContext:
     budget: BudgetManager = field(default_factory=BudgetManager)
     max_seconds: float | None = None
     deadline: float | None = None
-    """When `max_seconds` are over, as a value of `time.monotonic()`."""
+    """The time at which `max_seconds` runs out, as a value of `time.monotonic()`."""
     timeout: float | None = None
     """Seconds for each turn. Waiting for a slot, for the budget or for a provider is no part of it."""
     chars_left: float = math.inf
     slots: AbstractAsyncContextManager[object] = field(default_factory=nullcontext)
-    """Bounds the turns of this run that are under way."""
+    """Limits how many of this run's turns execute at once."""
     shared_slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
-    """Held for each turn too, where other runs draw on the same slots."""
+    """Returns a slot that each turn also holds, from a pool shared with other runs."""
     streams: bool = False
     """Whether somebody follows the run, so that every model should stream."""
     replaces_text: bool = True
-    """Whether its readers drop a turn's text when that turn begins again."""
+    """Whether the run's readers discard a turn's text when that turn starts again."""
     cache: bool | None = None
     """Whether agents use their cache. None leaves that to each agent."""
     cache_scope: str = ""
     """Runs share cached replies only within one scope."""
     provider_wait: float = 0
-    """Seconds for which one model call may wait for its provider, once the run has paid for some work."""
+    """Seconds that a model call may wait out a provider's outage, once the run has finished some work."""
     is_stopping: Callable[[], bool] = lambda: False
     """While this is true no turn begins, and the run is suspended once those in flight have ended."""
     on_turn_end: Callable[[Turn, str, object], None] | None = None
-    """Hears of each turn that leaves this process, with its outcome and its answer or error."""
+    """Called with the turn, its outcome, and its answer or error, when a turn ends or is cancelled."""
     spans: list[Span] = field(default_factory=list)
     files: FileStore = field(default_factory=MemoryFiles)
     waits_for: Collection[str] = ()
     """The kinds of pending entry that somebody will decide: `tool`, `question`, both or neither."""
     decide: Callable[[Pending], Awaitable[Decided]] | None = None
-    """Decides them in this process. Without it, decisions arrive through the journal."""
+    """Decides pending entries in this process. Without it, decisions arrive through the journal."""
     client_tools: Sequence[ClientTool] = ()
     shows_answer: bool = False
     """Whether the user reads the leader's text as it is written."""
     goes_on_elsewhere: Callable[[], bool] = lambda: False
-    """Once this attempt is cancelled: whether another will take up its turns."""
+    """Returns whether another attempt will resume the turns of this one after it is cancelled."""
     parent: Turn | None = None
     """The turn of the teammate whose team works in this context."""
 
@@ -140,7 +150,7 @@ class RunContext:
     async def step(
         self, scope: str, name: str, work: Callable[[], Awaitable[S]], keep: Callable[[S], bool] = lambda result: True
     ) -> S:
-        """Return what `work` gave in an earlier attempt. Otherwise do it, and record its result if `keep` says so."""
+        """Return a step's recorded result. If there is none, run `work`, and record the result if `keep` accepts it."""
         if name in self.journal.steps[scope]:
             return cast(S, self.journal.steps[scope][name])
         if keep(result := await work()):
@@ -148,7 +158,7 @@ class RunContext:
         return result
 
     async def pause(self, request: events.PlanProposed) -> events.PlanDecided:
-        """Return the answer to a request for a person. Until there is one, the run leaves memory here."""
+        """Propose a plan, and return the decision on it. A durable run is suspended here until a person decides."""
         state = self.journal.state
         if request.round not in state.plans:
             self.emit(request)
@@ -159,7 +169,7 @@ class RunContext:
         return state.decisions[request.round]
 
     async def wait_for_input(self, turn: Turn, ids: Collection[str], *, in_memory: bool = False) -> None:
-        """Return once one of these requests is decided, or is a tool call that a new message has overtaken."""
+        """Wait until one of these requests is decided, or a steering message makes a pending tool call outdated."""
         state = self.journal.state
         while ids and len(waiting := [each for each in state.open_requests if each.id in ids]) == len(ids):
             if turn.is_outdated and any(each.kind == "tool" for each in waiting):
@@ -175,18 +185,21 @@ class RunContext:
                 self._listeners.remove(news)
 
     def notify(self) -> None:
-        """The journal has received a decision or a message."""
+        """Wake the turns that wait for input, after the journal has received a decision or a message."""
         for news in self._listeners:
             if not news.done():
                 news.set_result(None)
 
     def next_key(self, spec: TurnSpec) -> str:
-        """Return the key that this turn has if it is taken now. One that was asked for before gets a number."""
+        """Return the key that a turn would get if it were taken now. A repeated key gets a suffix such as `#2`."""
         earlier, key = self._asked[spec.key], f"{self.parent.key}{NESTED}{spec.key}" if self.parent else spec.key
         return f"{key}#{earlier + 1}" if earlier else key
 
     async def take_turn(self, spec: TurnSpec, handler: TurnHandler) -> Response:
-        """Return how the turn ends, or has ended. No failure of its agent is raised, and cancelling this stops it."""
+        """Execute a turn, or replay it if it has already ended, and return its response.
+
+        A failure of the agent is returned, not raised. Cancelling this call stops the turn.
+        """
         key = self.next_key(spec)
         self._asked[spec.key] += 1
         self._progress += 1
@@ -219,6 +232,7 @@ class RunContext:
         return any(isinstance(turn.end, TurnFinished) for turn in self.journal.state.turns.values()) or any(replies)
 
     async def _play(self, turn: Turn, handler: TurnHandler) -> Response:
+        """Take a slot and a claim on the budget, execute the turn, and record how it ended."""
         reserve = turn.spec.reserve
         await self._wait_for_successor()
         try:
@@ -227,7 +241,8 @@ class RunContext:
                 self.slots,
             ):
                 self._check_size()
-                # One that an earlier attempt began was admitted then, and may hold the thread that others wait for.
+                # A turn that an earlier attempt began is not refused: it was admitted then, and may hold a thread that
+                # other turns wait for.
                 turn.claim = await self.budget.claim(lambda: handler.estimate(turn), None if turn.id else reserve)
                 try:
                     answer = await self._outcome(turn, handler)
@@ -241,6 +256,7 @@ class RunContext:
         return self._end(turn, answer)
 
     async def _outcome(self, turn: Turn, handler: TurnHandler) -> Answer | Exception:
+        """Call the handler until it answers or fails, waiting in between for the provider or for a person."""
         while True:
             if (outage := turn.outage) and outage.retry_at > time.time():
                 await self._idle(outage.retry_at)
@@ -268,6 +284,7 @@ class RunContext:
             await handler.settle(turn)
 
     def can_wait(self, turn: Turn, outage: Outage) -> bool:
+        """Return whether the deadline, the budget and `provider_wait` all let the turn wait out this outage."""
         reserve = turn.spec.reserve or NO_RESERVE
         in_time = outage.retry_at - time.time() < self.seconds_left(reserve)
         in_budget = in_time and not self.budget.limit_reached(reserve, turn.usage)
@@ -301,7 +318,7 @@ class RunContext:
         return Response(turn.state, value, stop if stops_run else None)
 
     def _end_turns_within(self, outer: Turn) -> None:
-        """A teammate that is a team may fail while some of its turns are open."""
+        """Cancel the open turns inside `outer`. A teammate that is a team may fail before they end."""
         state = self.journal.state
         for inner in (each for each in state.open_turns if each.start.key.startswith(f"{outer.key}{NESTED}")):
             turn = Turn(self, TurnSpec(inner.start.agent, ""), inner.start.key, inner)
@@ -310,7 +327,7 @@ class RunContext:
             self.emit(TurnFailed(**inner.ids | told, error=CANCELLED, detail="Its team's turn ended first."))
 
     def _abandon(self, turn: Turn) -> None:
-        """A durable run's turn stays open: whoever has stopped the attempt ends it, or goes on with it."""
+        """Handle a cancelled turn. In a durable run it stays open, for whoever stopped the attempt to end or resume."""
         if turn.attempts and not turn.state.end:
             if not self.journal.durable:
                 told = {"text": turn.state.text, "usage": TurnUsage.of(turn.usage)}
@@ -330,11 +347,15 @@ class RunContext:
             )
 
     async def _wait_for_successor(self) -> None:
+        """If the process is stopping, block until this attempt is suspended, so that another begins the turn."""
         if self.is_stopping():
             await self._idle(time.time(), asyncio.Future())
 
     async def _idle(self, until: float, end: asyncio.Future[None] | None = None) -> None:
-        """Wait until that time, or else for `end`. Once all turns wait, the run is suspended until the earliest."""
+        """Wait for `end` if it is given, or else until the time `until`.
+
+        Once all turns are waiting, the run may be suspended until the earliest of their times.
+        """
         self._waits.append(until)
         try:
             if self._active:
@@ -350,7 +371,10 @@ class RunContext:
             asyncio.get_running_loop().call_later(0.05, self._suspend_once_still, self._progress, _STILL_PASSES)
 
     def _suspend_once_still(self, progress: int, passes: int) -> None:
-        """Time alone would not do: on a busy loop, a strategy takes longer than that from one turn to the next."""
+        """Suspend an idle run after `passes` passes of the event loop in which no turn began or ended.
+
+        A timer alone is not enough: on a busy loop, a strategy may take longer than that between two turns.
+        """
         if passes or progress != self._progress:
             left = passes - 1 if progress == self._progress else _STILL_PASSES
             asyncio.get_running_loop().call_soon(self._suspend_once_still, self._progress, left)
@@ -370,7 +394,7 @@ def _failure(error: Exception, turn: Turn) -> tuple[str, str]:
         return (phrase, str(error)) if isinstance(error, DSMAError) and phrase else (UPSTREAM_ERROR, error_text(error))
     if turn.spec.reserve == NO_RESERVE or turn.run.chars_left < 0:
         return OUT_OF_TIME if isinstance(error, RunTimeout) else REFUSED, str(error)
-    # The run goes on with its reserve, and its leader reads this.
+    # The run continues on its reserve, and the leader reads this message.
     if isinstance(error, RunTimeout) and not turn.state.start.refused:
         return TIMEOUT, "The run's time ran out before this task was done."
     return REFUSED, "The run's budget has no room for this task."

@@ -1,6 +1,6 @@
 """The events of a run. Every stream and protocol is an encoding of these.
 
-Those in `LogEvent` are stored as they are sent, so a field may be added to them, and none changed or removed.
+The events in `LogEvent` are stored as they are sent, so fields may be added to them but never changed or removed.
 """
 
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Said(BaseModel, frozen=True):
 
 
 class RunStarted(_Timed):
-    """Holds all that the run was asked, for any process to go on from."""
+    """The first event of a run. It holds the whole request, so that any process can resume the run."""
 
     type: Literal["run.started"] = "run.started"
     run_id: str
@@ -63,18 +63,18 @@ class RunStarted(_Timed):
     budget: Budget
     approve_plans: bool
     options: dict[str, Any] = {}
-    trace: dict[str, str] = Field({}, description="The `traceparent` that its spans have, in whichever process.")
+    trace: dict[str, str] = Field({}, description="The `traceparent` of the run's spans, in every process.")
     warnings: list[str] = []
     conversation_id: str = optional("", "Runs on the same threads share it, as do those that continue each other.")
     continues: str | None = optional(None, "The run whose conversation this one continues.")
     retry_of: str | None = optional(None, "The run that this one retries.")
     metadata: dict[str, str] = optional({}, "As the request gave it.")
-    language: str | None = optional(None, "Of its notices. Default: the config's.")
-    files: list[FileView] = optional([], "Those that came with the question.")
+    language: str | None = optional(None, "The language of the run's notices. Default: the config's.")
+    files: list[FileView] = optional([], "The files that came with the question.")
     output_schema: dict[str, Any] | None = optional(None, "The JSON Schema of its answer.")
     ask_user: bool = optional(False, "Whether its agents may put questions to the user.")
     client_tools: list[ClientTool] = optional([], "Tools that its agents may ask the client to run.")
-    webhook: str | None = optional(None, "The config's webhook that hears of it.")
+    webhook: str | None = optional(None, "The name of the configured webhook that is notified about the run.")
     stream_answer: bool = optional(False, "Whether its leader is told that the user reads its text as it comes.")
 
 
@@ -96,7 +96,7 @@ class TurnStarted(TurnEvent, TurnLabels):
 
     @property
     def scope(self) -> str:
-        """The key of the turn whose team this one works in. It is empty in the run's own team."""
+        """The key of the enclosing turn, in a team that works as a teammate. Empty in the run's own team."""
         return self.key.rpartition(NESTED)[0]
 
 
@@ -136,8 +136,8 @@ class TurnFinished(TurnEvent):
     question: bool = False
     cached: bool = False
     limit: str | None = optional(None, "The limit of the budget that ended its rounds of tools.")
-    warnings: tuple[str, ...] = optional((), "What the answer lacks, such as tools that could not be reached.")
-    heard: int = optional(0, "How many of the run's `messages` its agent had when it answered.")
+    warnings: tuple[str, ...] = optional((), "Problems with the answer, such as tools that could not be reached.")
+    heard: int = optional(0, "How many of the run's `messages` the agent had seen when it answered.")
     artifacts: list[Artifact] = optional([], "The files that an agent on a remote upstream has presented.")
     usage: TurnUsage = TurnUsage()
 
@@ -146,7 +146,7 @@ class TurnFailed(TurnEvent):
     type: Literal["turn.failed"] = "turn.failed"
     error: str
     detail: str
-    text: str = Field("", description="What had come so far.")
+    text: str = Field("", description="The text that was written before the failure.")
     limit: str | None = optional(None, "The limit of the budget that refused or stopped it.")
 
     @property
@@ -161,7 +161,7 @@ class PlanProposed(_Timed):
     type: Literal["plan.proposed"] = "plan.proposed"
     round: int
     dispatches: list[PlannedTask]
-    agents: list[str] = Field(description="Those that an edited plan may name.")
+    agents: list[str] = Field(description="The agents that an edited plan may name.")
     waiting: bool = Field(description="Whether the run waits for a decision.")
 
 
@@ -169,7 +169,7 @@ class PlanDecided(_Timed):
     type: Literal["plan.decided"] = "plan.decided"
     round: int
     decision: Literal["approve", "reject"]
-    dispatches: list[PlannedTask] = Field(description="Those that will be done.")
+    dispatches: list[PlannedTask] = Field(description="The tasks that will be carried out.")
     feedback: str | None = None
     warnings: list[str] = optional([], "About fields of the decision that were ignored.")
     decided_by: str | None = optional(None, "The caller, as `source:name`.")
@@ -196,7 +196,7 @@ class RunFinished(_Timed, RunView):
 
 @dataclass(frozen=True, slots=True)
 class TextChunk:
-    """More of a reply, as it arrives. A log joins these into `turn.delta` events."""
+    """A piece of a reply, as it arrives. The event log joins chunks into `turn.delta` events."""
 
     turn_id: str
     message_id: str
@@ -238,7 +238,7 @@ read_event = TypeAdapter[LogEvent](Annotated[LogEvent, Field(discriminator="type
 NESTED = ">"
 """Joins the key of a teammate that is a team, and the key of a turn within it."""
 REFUSED = "budget exceeded"
-"""The `error` of a turn that the budget had no room for, and that made no call."""
+"""The `error` of a turn that the budget refused before it made any call."""
 OUT_OF_TIME = "out of time"
 CANCELLED = "cancelled"
 UPSTREAM_ERROR = "upstream error"

@@ -17,7 +17,7 @@ _NOT_MADE = "This call was not made: the turn ended first."
 
 @dataclass(frozen=True, slots=True)
 class ToolIntent:
-    """A tool is about to be called. Without a result beside this, nobody knows whether it has acted."""
+    """Records that a tool is about to be called. If no result follows, it is unknown whether the tool acted."""
 
     result_id: str
     tool: str
@@ -58,14 +58,17 @@ class Outage:
 Step = Reply | Message | ToolIntent | Spending | Outage | str
 """A model's reply, a tool's result, or a note that a later attempt needs."""
 Steps = defaultdict[str, dict[str, Step]]
-"""By scope and then by name, each scope in the order of writing."""
+"""A run's steps by scope and then by name. Each scope is in the order of writing."""
 
 
 class Journal(Protocol):
-    """Writes take effect in memory at once. What is written with no `await` in between is stored together."""
+    """Records a run's events and steps.
+
+    Writes take effect in memory at once. Writes with no `await` between them are stored together.
+    """
 
     durable: bool
-    """Whether another process can go on from what has been stored."""
+    """Whether another process can resume the run from what has been stored."""
     state: RunState
     steps: Steps
 
@@ -74,17 +77,20 @@ class Journal(Protocol):
     def put(self, scope: str, name: str, step: Step) -> None: ...
 
     def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
-        """Bill the run's caller for one model call."""
+        """Charge the run's caller for one model call."""
 
     async def flush(self) -> None:
-        """Return once all is stored. If it cannot be, the run's attempt is cancelled and this never returns."""
+        """Wait until all writes are stored. If they cannot be, the attempt is cancelled and this never returns."""
 
     def suspend(self, until: float) -> None:
-        """Cancel this attempt, as all its turns wait. Another begins at that time, or for `math.inf` on a decision."""
+        """Cancel this attempt because all its turns are waiting.
+
+        The next attempt begins at the time `until` or, for `math.inf`, when a decision arrives.
+        """
 
 
 class MemoryJournal:
-    """The journal of a run that ends with its process. `listener` hears each event."""
+    """An in-memory journal, for a run that ends with its process. `listener` is called with each event."""
 
     durable = False
 
@@ -106,16 +112,16 @@ class MemoryJournal:
         self.charges.append(usage)
 
     async def flush(self) -> None:
-        """There is nothing to wait for."""
+        """Do nothing, as nothing is stored."""
 
     def suspend(self, until: float) -> None:
-        """Such a run waits in memory."""
+        """Do nothing: a run that is not durable waits in memory."""
 
 
 def recorded_messages(steps: Mapping[str, Step], *, paused: bool = False) -> list[tuple[Message, Reply | None]]:
     """Return the messages among a turn's steps, for its thread.
 
-    A reply of which no call has begun is left out. While the turn is `paused`, so is one of which a call still waits.
+    A reply is left out if none of its tool calls has begun or, while the turn is `paused`, if any has no result yet.
     """
     messages = [
         (step.message, step) if isinstance(step, Reply) else (step, None)
@@ -132,7 +138,7 @@ def recorded_messages(steps: Mapping[str, Step], *, paused: bool = False) -> lis
             hidden |= {message.id, *calls}
             continue
         for result_id, call in calls.items():
-            if result_id not in begun:  # A retry may yet make it, and needs that id for its result.
+            if result_id not in begun:  # A retry may still make the call, and needs this id for its result.
                 result = ToolResult(call.id, call.name, failed=True)
                 not_made.append((Message.of("tool", _NOT_MADE, result, id=f"{result_id}-not-made"), None))
     return [*(each for each in messages if each[0].id not in hidden), *not_made]

@@ -59,7 +59,7 @@ class TurnState:
 
     @property
     def ids(self) -> dict[str, Any]:
-        """The fields that each of its events has."""
+        """The fields that identify this turn in each of its events."""
         return {"turn_id": self.start.turn_id, "agent": self.start.agent, "attempt": self.start.attempt}
 
     def view(self) -> TurnView:
@@ -79,7 +79,7 @@ class TurnState:
 
 
 class RunState:
-    """A run in the library has no `started` event, and so no view."""
+    """The state that a run's events add up to. A run in the library has no `started` event, and so no view."""
 
     started: events.RunStarted
 
@@ -93,7 +93,7 @@ class RunState:
         """By the id of the request."""
         self.steering: list[events.MessageReceived] = []
         self.artifacts: dict[tuple[str, str], Artifact] = {}
-        """The latest that each agent has produced under each name."""
+        """The latest artifact for each agent and file name."""
         self.drafts: list[str] = []
         """The ids of the artifacts that later ones have replaced."""
         self._ids_by_key: dict[str, str] = {}
@@ -101,7 +101,7 @@ class RunState:
         """The key of the turn whose team sees this state. It is empty for the run's own team."""
 
     def within(self, scope: str) -> "RunState":
-        """Return the state for the team of the turn with that key. It shares all but the plans with this one."""
+        """Return the state as the team inside the turn with key `scope` sees it. Only the plans are not shared."""
         inner = copy.copy(self)
         inner.scope, inner.plans, inner.decisions = scope, {}, {}
         return inner
@@ -147,7 +147,7 @@ class RunState:
                 self.started = event
 
     def _add_artifacts(self, artifacts: Iterable[Artifact]) -> None:
-        """A turn that is replayed reports its own again."""
+        """Record new artifacts. A replayed turn reports its artifacts again, so replaced drafts are skipped."""
         for each in (each for each in artifacts if each.id not in self.drafts):
             if (earlier := self.artifacts.get((each.agent, each.name), each)).id != each.id:
                 self.drafts.append(earlier.id)
@@ -173,7 +173,7 @@ class RunState:
 
     @property
     def pending(self) -> list[Pending]:
-        """What waits for a person, unless the run has ended."""
+        """The requests and plans that are not decided yet. They wait for a person only while the run lasts."""
         plans = (self.plan_entry(number) for number, plan in self.plans.items() if plan.waiting)
         undecided = [entry for entry in plans if entry.round not in self.decisions]
         return [*(Pending(**vars(request)) for request in self.open_requests), *undecided]
@@ -190,6 +190,7 @@ class RunState:
         return sorted((*of_plans, *others), key=lambda each: each.decided_at)
 
     def plan_entry(self, number: int) -> Pending:
+        """Return the plan of round `number` as a pending entry."""
         plan, starts = self.plans[number], (turn.start for turn in reversed(self.own_turns))
         start = next(each for each in starts if each.part in ("lead", "plan") and each.round == number)
         about: dict[str, Any] = {"agent": start.agent, "turn_id": start.turn_id, "dispatches": plan.dispatches}
@@ -197,7 +198,7 @@ class RunState:
 
     @property
     def leads(self) -> list[TurnState]:
-        """The leader's turns. A round has several where a new message has overtaken one."""
+        """The leader's turns. A round has several if a steering message made the leader plan again."""
         return [turn for turn in self.own_turns if turn.start.part == "lead"]
 
     @property
@@ -207,7 +208,7 @@ class RunState:
 
     @property
     def seconds_elapsed(self) -> float:
-        """Since the run began, less its waits for decisions on plans."""
+        """The seconds since the run began, not counting waits for decisions on plans."""
         waits = ((decided.at - self.plans[number].at).total_seconds() for number, decided in self.decisions.items())
         return (now() - self.started.at).total_seconds() - sum(waits)
 
@@ -241,6 +242,7 @@ class RunState:
         ]
 
     def view(self, standing: Conclusion, ended_at: datetime | None = None) -> RunView:
+        """Return the run as the API shows it, with the given status and outcome."""
         started, turns, by_agent = self.started, self.turns.values(), self.usage_by_agent()
         total = sum(by_agent.values(), Usage())
         of_decisions = [warning for decided in self.decisions.values() for warning in decided.warnings]
@@ -278,7 +280,7 @@ class RunState:
         )
 
     def _tasks_not_run(self, end: Conclusion | None) -> Iterator[TaskNotRun]:
-        """Until the run's `end`, a task that has not started may yet do so."""
+        """Yield the planned tasks that will not run. A task that has merely not started counts only after `end`."""
         for number, proposed in self.plans.items():
             decided, planned, turns = self.decisions.get(number), self.plan(number), self.tasks_of(number)
             if decided and decided.decision == "reject":
@@ -319,7 +321,7 @@ def plan_id(number: int) -> str:
 
 
 def numbered(tasks: list[PlannedTask]) -> list[tuple[str, PlannedTask]]:
-    """Pair each task of a plan with its id. A leader's tasks have none, and go by their place."""
+    """Pair each task of a plan with its id. A leader's tasks have no ids, and are numbered from 1."""
     return [(task.id or str(place), task) for place, task in enumerate(tasks, 1)]
 
 

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from muster.run.context import RunContext
 
 MAX_BACKOFF_SECONDS = 30
-"""Between two tries of a model call that a durable run waits for, unless the provider asks for longer."""
+"""The longest backoff while a durable run waits out an outage, unless the provider asks for longer."""
 _ADDED = "The user has added this since asking. It beats whatever it contradicts:\n{message}"
 MESSAGE_SHOWN = 2000
-"""A debate's messages repeat all that was said before, so its events hold only their start."""
+"""Characters of a turn's message that its event holds. A debate's messages repeat all that was said before."""
 
 
 class ProviderOutage(ProviderError):
@@ -43,7 +43,7 @@ class ProviderOutage(ProviderError):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """What an agent has made of a turn."""
+    """An agent's result for one turn."""
 
     value: Any
     """A model's text, or whatever a handler returned."""
@@ -54,12 +54,12 @@ class Answer:
     question: bool = False
     dispatches: list[PlannedTask] = field(default_factory=list)
     passed_on: bool = False
-    """Whether the value is a teammate's text, which the agent has made its answer."""
+    """Whether the value is a teammate's text, which the agent forwarded as its own answer."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnSpec:
-    """A turn as its strategy asks for it. Its `part`, `round` and task or agent make its key."""
+    """A strategy's request for a turn. The turn's key is made of `part`, `round`, and the task or the agent."""
 
     agent: str
     message: object
@@ -67,7 +67,10 @@ class TurnSpec:
     round: int | None = None
     task_id: str | None = None
     reserve: BudgetReserve | None = NO_RESERVE
-    """What it must leave of the budget. None marks a leader's turn, which the budget neither refuses nor stops."""
+    """The part of the budget that the turn must leave unspent.
+
+    None marks a leader's turn, which the budget neither refuses nor stops.
+    """
     stop_reason: StopReason | None = None
     limit: str | None = None
     output_schema: Mapping[str, Any] | None = None
@@ -89,31 +92,31 @@ class Turn(Listener):
         self.id = earlier.start.turn_id if earlier else ""
         """Empty until the turn begins."""
         self.attempts = 0
-        """How many this process has begun."""
+        """How many attempts this process has begun."""
         self.usage = Usage()
         self.charges: list[Usage] = []
-        """One for each model call that this process has made."""
+        """The usage of each model call that this process has made."""
         self.limit: str | None = None
-        """The limit of the budget that has ended its rounds of tools."""
+        """The budget limit that cut the turn's rounds of tool calls short, if any."""
         self.warnings: list[str] = []
-        """What its answer lacks, for the run to pass on."""
+        """Problems with the answer, which the run passes on to the user."""
         self.presented: list[Artifact] = []
         """The files that a remote upstream's agent has produced."""
         self.claim = Usage()
-        """What it holds of the run's budget."""
+        """The turn's claim on the run's budget."""
         self.heard = int(str(self.steps.get("heard", 0)))
-        """How many of the user's added messages the agent had for its latest reply."""
+        """How many steering messages the agent had seen for its latest reply."""
         self.watch = Stopwatch()
         self.messages: dict[str, tuple[Message, Reply | None]] = {}
         """What the agent and its tools have written in the present exchange, by id."""
         self.holds_text = False
         """Whether a reply's text is kept back until it is whole, because another backend may yet answer instead."""
         self.on_accept: Callable[[], Awaitable[None]] | None = None
-        """Awaited once, when a backend has taken the request and before any text."""
+        """Awaited once, when a backend has accepted the request and before any text is sent."""
         self._exchange = ""
         self._call = ""
         self.is_half_written = False
-        """Whether text has been sent of a reply that has not come whole."""
+        """Whether part of a reply has been streamed and the rest has not arrived."""
         self._tool_numbers: dict[str, tuple[int, str]] = {}
 
         if isinstance(spending := self.steps.get("spending"), Spending):
@@ -133,7 +136,7 @@ class Turn(Listener):
 
     @property
     def origin(self) -> str:
-        """The id of the turn that this one retries, or its own. The ids of its input derive from this."""
+        """The id of the turn that this one retries, or else its own id. Its input messages' ids derive from this."""
         return str(self.steps.get("origin", self.id))
 
     @property
@@ -141,7 +144,10 @@ class Turn(Listener):
         return cast(Outage | None, self.steps.get("outage"))
 
     def begin(self, turn_id: str | None = None, *, refused: bool = False) -> None:
-        """Begin an attempt. After a wait in memory the last one goes on, unless it has half a reply to replace."""
+        """Begin an attempt.
+
+        After a wait in memory the current attempt continues, unless it left a reply half written.
+        """
         self.watch.start()
         if self.attempts and not self.is_half_written:
             return
@@ -165,22 +171,23 @@ class Turn(Listener):
         )
 
     def begin_exchange(self, name: str) -> None:
-        """Give the steps that follow names of their own. A leader that is corrected answers twice in one turn."""
+        """Prefix the names of the following steps with `name`. A corrected leader answers twice in one turn."""
         if self._exchange != f"{name}-":
             self._exchange, self.messages = f"{name}-", {}
 
     def wait(self, outage: Outage) -> None:
+        """Record a provider's outage, and notify the run's readers that the turn is waiting."""
         self.run.journal.put(self.key, "outage", outage)
         waiting = ProviderWait(reason=outage.reason, retry_at=datetime.fromtimestamp(outage.retry_at, UTC))
         self.run.emit(events.TurnDelta(**self.state.ids, text="", waiting=waiting))
 
     async def summarised(self, jobs: int) -> None:
-        """Tell the run's readers that a summary now stands for that many jobs, and return once its steps are stored."""
+        """Announce that a summary now replaces this many jobs, and wait until its steps are stored."""
         self.run.emit(events.TurnDelta(**self.state.ids, text="", summarised=Summarised(jobs=jobs)))
         await self.run.journal.flush()
 
     def limit_reached(self) -> str | None:
-        """Name the limit of the budget that leaves no room for another model call in this turn."""
+        """Return the name of the budget limit that rules out another model call in this turn, or None."""
         return None if self.spec.reserve is None else self.run.budget.limit_reached(self.spec.reserve, self.usage)
 
     # A person in the loop.
@@ -206,22 +213,23 @@ class Turn(Listener):
         return state.received[request_id]
 
     def pause(self, ids: Sequence[str]) -> None:
+        """Record which requests the turn waits for, so that a later attempt can resume it."""
         self.run.journal.put(self.key, "awaited", " ".join(ids))
         self.run.journal.put(self.key, "heard", str(self.heard))
 
     def withdraw(self, of_call: str = "") -> None:
-        """Take back what the turn still asks of a person, or what the call with that result's id does."""
+        """Withdraw the turn's open requests. `of_call`, a tool result's id, limits this to that call's requests."""
         for request in self.run.journal.state.open_requests:
             if request.turn_id == self.id and (not of_call or f"{request.id}-".startswith(f"{of_call}-")):
                 self.run.emit(events.InputReceived(**vars(request.decided("withdraw"))))
 
     async def read_steering(self, number: int, history: Sequence[Message]) -> list[Message]:
-        """Return what the user has added and the agent must be told before its call of that number."""
+        """Return the steering messages that the agent must be shown before its model call `number`."""
         journal, call = self.run.journal, f"{self._exchange}{number}"
         if f"model/{call}" in self.steps:
             count = int(str(self.steps.get(f"heard/{call}", 0)))
         else:
-            await journal.flush()  # A write brings in what another process has accepted.
+            await journal.flush()  # A flush also loads the messages that other processes have accepted.
             if count := len(journal.state.steering):
                 journal.put(self.key, f"heard/{call}", str(count))
         news, self.heard = journal.state.steering[self.heard if number > 1 else 0 : count], count
@@ -239,7 +247,10 @@ class Turn(Listener):
     async def call_model(
         self, number: int, call: Callable[[], Awaitable[Reply]], keep: Callable[[Reply], bool]
     ) -> Reply:
-        """Return the turn's reply of that number. The last one is not kept as a step: the turn's end records it."""
+        """Return the reply to model call `number`, from the journal or else by running `call`.
+
+        `keep` says whether to record the reply as a step. The last reply needs none, as the turn's end records it.
+        """
         self._call = f"{self._exchange}{number}"
 
         async def work() -> Reply:
@@ -253,18 +264,18 @@ class Turn(Listener):
         return reply
 
     def tool_step(self, place: int, name: str) -> Step | None:
-        """Return a note on the call at that place in the latest reply, such as its `intent`."""
+        """Return a recorded detail, such as `intent`, of the tool call at index `place` in the latest reply."""
         return self.steps.get(f"tool/{self._call}/{place}/{name}")
 
     async def put_tool_step(self, place: int, name: str, step: Step) -> None:
-        """Return once such a note is stored."""
+        """Record a detail of the tool call at index `place`, and wait until it is stored."""
         self.run.journal.put(self.key, f"tool/{self._call}/{place}/{name}", step)
         await self.run.journal.flush()
 
     async def add_result(
         self, reply: Reply, place: int, work: Callable[[], Awaitable[Message]], *, keep: bool
     ) -> Message:
-        """Return the result of the call at that place in `reply`, which `work` gives unless it is recorded."""
+        """Return the result of the tool call at index `place` in `reply`, from the journal or by running `work`."""
         call, result_id = reply.message.tool_calls[place], f"{reply.message.id}-{place}"
 
         async def identified() -> Message:
@@ -280,14 +291,17 @@ class Turn(Listener):
         return result
 
     async def add_answer(self, text: str) -> None:
-        """Add the answer of a backend that is no model."""
+        """Add the answer of a backend that is not a model."""
         await self.accept()
         self._add(Message.of("assistant", text, id=f"{self.id}-{self._exchange}answer"))
 
     # Events.
 
     def tool_started(self, call_key: str, call: ToolCallPart) -> None:
-        """A call is announced once in an attempt. A leader's plan has events of its own."""
+        """Emit `ToolStarted`, once for each call in an attempt.
+
+        A leader's plan is skipped, as it has its own events.
+        """
         is_plan = call.name == ORCHESTRATION and self.spec.reserve is None
         if not (is_plan or call_key in self._tool_numbers or call_key in self.messages):
             number = len(self.state.tool_calls) + 1
@@ -313,7 +327,7 @@ class Turn(Listener):
         self.run.emit(events.MessageAdded(self.id, message, reply))
         self.tool_finished(message.id, message)
 
-    # What a model call tells its listener.
+    # The `Listener` methods, which a model call invokes.
 
     async def calling(self, config: ModelConfig, request: Request) -> None:
         journal = self.run.journal
@@ -332,6 +346,7 @@ class Turn(Listener):
             await self.accept()
 
     async def accept(self) -> None:
+        """Run the `on_accept` callback, if it has not run yet."""
         if on_accept := self.on_accept:
             self.on_accept = None
             await on_accept()
@@ -349,6 +364,7 @@ class Turn(Listener):
         self._note_spending()
 
     def failed(self, config: ModelConfig, error: TransientError) -> None:
+        """Record a failed try, and raise `ProviderOutage` if the run should wait for the provider."""
         self._note_spending()
         if not (self.run.provider_wait and config.retries):
             return

@@ -17,7 +17,7 @@ StopReason = Literal["answered", "max_rounds", "repeated", "budget"]
 class Status(StrEnum):
     RUNNING = "running"
     WAITING = "waiting"
-    """For a person: no agent can go on until something in `pending` is decided. No process holds it meanwhile."""
+    """No agent can continue until a person decides an entry of `pending`. No process holds the run meanwhile."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -27,13 +27,13 @@ UNFINISHED = (Status.RUNNING, Status.WAITING)
 
 
 class View(BaseModel):
-    """A response's body. A field with a default is sent all the same, and the OpenAPI document says so."""
+    """The base of response bodies. Fields with defaults are always sent, so the OpenAPI schema marks them required."""
 
     model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
 
 
 def optional(default: Any, description: str) -> Any:
-    """Declare a field that is left out while it has its default. Events of an earlier release lack it too."""
+    """Declare a field that is omitted while it has its default. Events from earlier releases may omit it too."""
     return Field(default, description=description, exclude_if=lambda value: value == default)
 
 
@@ -65,7 +65,7 @@ class RunUsage(View):
     agents: dict[str, Tokens]
     cache_hits: int
     cost: float = Field(description="By the models' own or listed prices; 0 where they have none.")
-    estimated: bool = Field(description="Whether we counted some tokens, for want of the provider's figure.")
+    estimated: bool = Field(description="Whether some tokens are estimated, because the provider gave no count.")
 
 
 class PlannedTask(View):
@@ -80,7 +80,7 @@ class FileView(View):
     name: str
     media_type: str
     size: int = Field(description="In bytes.")
-    warning: str | None = optional(None, "Why agents cannot read it, or all of it.")
+    warning: str | None = optional(None, "Why agents cannot read the file, or can read only part of it.")
 
     @classmethod
     def of(cls, file: FileInfo) -> Self:
@@ -110,16 +110,19 @@ class Pending(View):
     turn_id: str
     requested_at: datetime
     tool: str | None = optional(None, "Of a `tool` or a `client_tool`: its name, as the model calls it.")
-    arguments: dict[str, Any] | None = optional(None, "Exactly those that the tool is to be called with.")
+    arguments: dict[str, Any] | None = optional(None, "The exact arguments that the tool will be called with.")
     parameters: dict[str, Any] | None = optional(None, "Of a `tool`: the JSON Schema that edited arguments must meet.")
     approver_role: Role | None = optional(None, "The role that decides, in place of the run's owner.")
-    question: str | None = optional(None, "Of a `question`.")
+    question: str | None = optional(None, "For a `question`: its text.")
     options: list[str] = optional([], "Of a `question`: likely answers. Any other is taken too.")
-    dispatches: list[PlannedTask] = optional([], "Of a `plan`.")
-    round: int | None = optional(None, "Of a `plan`.")
+    dispatches: list[PlannedTask] = optional([], "For a `plan`: its tasks.")
+    round: int | None = optional(None, "For a `plan`: its round.")
 
     def decided(self, decision: str, by: str | None = None, **given: Any) -> "Decided":
-        """`given` is its `answer`, `result` or `feedback`, or edited `arguments` or `dispatches`."""
+        """Return this entry with a decision.
+
+        `given` holds an `answer`, `result` or `feedback`, or edited `arguments` or `dispatches`.
+        """
         entry = {name: getattr(self, name) for name in Pending.model_fields if name != "parameters"}
         return Decided.model_validate(
             {"decided_at": datetime.now(UTC)} | entry | given | {"decision": decision, "decided_by": by}
@@ -132,9 +135,9 @@ class Decided(Pending):
     decision: Literal["approve", "reject", "answer", "withdraw"] = Field(
         description="The run withdraws an entry that a new message has overtaken, or whose call has ended."
     )
-    answer: str | None = optional(None, "To a question.")
-    result: str | None = optional(None, "Of a `client_tool`.")
-    feedback: str | None = optional(None, "For the agent.")
+    answer: str | None = optional(None, "For a `question`: the user's answer.")
+    result: str | None = optional(None, "For a `client_tool`: the result that the client sent.")
+    feedback: str | None = optional(None, "A comment on the decision, which the agent is shown.")
     decided_by: str | None = Field(description="The caller, as `source:name`. Null where the run has withdrawn it.")
     decided_at: datetime
 
@@ -220,16 +223,16 @@ class RunBudget(Budget, View):
 
 
 class Conclusion(View):
-    """How a run has ended or, with an unfinished status, how it stands."""
+    """The outcome of a run, or its current status if it has not ended."""
 
     status: Status
     stop_reason: StopReason | None = None
     final: str | None = Field(None, description="The answer. Only a run that has succeeded has one.")
     output: Any = Field(None, description="With an `output_schema`: the answer as a value. `final` is its JSON.")
-    error: str | None = Field(None, description="Why it has none, as a phrase that stays the same between versions.")
+    error: str | None = Field(None, description="Why there is no answer, as a phrase that is stable between versions.")
     detail: str | None = None
     warnings: list[str] = []
-    winner: Winner | None = optional(None, "Of a run that has succeeded.")
+    winner: Winner | None = optional(None, "Whose answer was chosen, if the run has succeeded.")
 
 
 class RunView(Conclusion):
@@ -238,7 +241,7 @@ class RunView(Conclusion):
     thread_ids: dict[str, str]
     usage: RunUsage
     turns: list[TurnView]
-    plan: list[PlannedTask] | None = Field(description="The latest one, with the edits that it was approved with.")
+    plan: list[PlannedTask] | None = Field(description="The latest plan, with the edits that it was approved with.")
     round: int = Field(description="How many plans there have been.")
     created_at: datetime
     ended_at: datetime | None
@@ -247,11 +250,11 @@ class RunView(Conclusion):
         "", description="Runs on the same threads share it, as do those that continue each other."
     )
     metadata: dict[str, str] = {}
-    budget: RunBudget = Field(RunBudget(), description="The one in force.")
+    budget: RunBudget = Field(RunBudget(), description="The budget that applies to the run.")
     retry_of: str | None = None
     pending: list[Pending] = Field([], description="What waits for a person.")
     artifacts: list[Artifact] = Field([], description="Download each from `/api/files/{id}/content`.")
-    files: list[FileView] = optional([], "Those that came with its question.")
+    files: list[FileView] = optional([], "The files that came with the question.")
     decisions: list[Decided] = optional([], "What was pending, with who decided and when.")
     messages: list[Steering] = optional([], "What the user has added since the question.")
     tasks_not_run: list[TaskNotRun] = optional(
@@ -265,7 +268,7 @@ class RunSummary(View):
     stop_reason: StopReason | None = None
     strategy: str
     team: str | None = None
-    message: str = Field(description="Its first 200 characters.")
+    message: str = Field(description="The first 200 characters of the question.")
     thread_ids: dict[str, str]
     created_at: datetime
     ended_at: datetime | None = None
@@ -288,7 +291,7 @@ class Conversation(View):
     conversation_id: str
     message: str = Field(description="The first 200 characters of its first question.")
     created_at: datetime
-    runs: int = Field(description="How many it has.")
+    runs: int = Field(description="How many runs the conversation has.")
     last_run: RunSummary
 
 
