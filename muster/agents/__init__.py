@@ -1,4 +1,4 @@
-"""Agents, their kinds, and what answers for them."""
+"""Agents, their kinds, and the backends that produce their answers."""
 
 from muster.agents.agent import Agent, FallbackAgent
 from muster.agents.builder import AgentFactory

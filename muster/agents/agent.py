@@ -29,10 +29,10 @@ _TOOL_LIMITS = ToolLimits()
 
 
 class Agent:
-    """Answers through a `handler`, a `provider`, or a `model` that is a whole `ModelConfig`.
+    """A named persona that answers through a `handler`, a `provider`, or a `model` given as a `ModelConfig`.
 
     `role` and `description` are only labels. An agent with no backend can be built, and fails when it is called.
-    `approve` names those of its functions that a person must approve, or is true for all.
+    `approve` names the function tools whose calls a person must approve, or is true for all of them.
     """
 
     def __init__(
@@ -111,26 +111,26 @@ class Agent:
         return self.provider is not None or isinstance(self.model, ModelConfig)
 
     async def ahandle(self, message: object, context: ChatMessages | None = None) -> Any:
-        """What the handler returns for `message`, or the model's text for `context` followed by `message`."""
+        """Return the handler's result for `message`, or the model's reply to `context` followed by `message`."""
         return await self._reply(Prompt.of(message, context, verbatim=True))
 
     async def achat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
-        """The model's text for `[{role, content}]`, after the system prompt."""
+        """Return the model's reply to `[{role, content}]` messages, which are sent after the system prompt."""
         if self.handler is not None:
             raise AgentError(f"Agent {self.name!r} has a handler, and only a model can chat. Call handle().")
         prompt = Prompt(list(map(Message.from_chat, messages)), verbatim=True, response_format=response_format)
         return str(await self._reply(prompt))
 
     def handle(self, message: object, context: ChatMessages | None = None) -> Any:
-        """`ahandle`, blocking."""
+        """Call `ahandle`, and block until it returns."""
         return run_blocking(lambda: self.ahandle(message, context))
 
     def chat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
-        """`achat`, blocking."""
+        """Call `achat`, and block until it returns."""
         return run_blocking(lambda: self.achat(messages, response_format))
 
     def describe(self) -> dict[str, Any]:
-        """What may be shown to anyone: never the key or the URL."""
+        """Return the agent's public details. They never include its key or URL."""
         model = self.model
         return {
             "name": self.name,
@@ -145,19 +145,19 @@ class Agent:
         }
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        """Take a turn for Muster: through `handle` or `ahandle`, where a subclass or a test has replaced one."""
+        """Answer a turn of a run. If a subclass or a test has overridden `handle` or `ahandle`, use that method."""
         if method := self._replaced("handle", "ahandle"):
             return await HandlerBackend(method).answer(prompt, turn)
         return await self._answer(prompt, turn)
 
     def possible_models(self) -> Sequence[ModelConfig]:
-        """Return all the models that may take its turn, or none where anything but a model may."""
+        """Return all the models that might answer for this agent, or nothing if something other than a model might."""
         if self.handler is not None or not self.calls_model or self._replaced("handle", "ahandle", "answer"):
             return ()
         return [self._model(), *self._fallbacks]
 
     async def tool_names(self) -> list[str]:
-        """Return the names of its tools, for a teammate to know."""
+        """Return the names of the agent's tools, to be shown to its leader."""
         return await names_of(self._tools, writes_files=self.write_files)
 
     def estimate(self, prompt: Prompt) -> Usage:
@@ -165,7 +165,7 @@ class Agent:
         return self._backend().estimate(prompt)
 
     def _replaced(self, *names: str) -> Handler | None:
-        """Return the first of these methods that is not this class's own."""
+        """Return the first of the named methods that has been overridden, or None."""
         for name in names:
             method: Handler = getattr(self, name)
             if getattr(method, "__func__", None) is not getattr(Agent, name):
@@ -206,7 +206,7 @@ class Agent:
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
         own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
         fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
-        # Its attributes may be changed at any time, and checking them takes a twentieth of a call.
+        # The attributes may change at any time. Validating them takes a twentieth of a call, so it is cached.
         if not (self._checked and self._checked[0] == fields):
             self._checked = fields, ModelConfig(**fields)
         return self._checked[1]
@@ -233,7 +233,7 @@ def _sources(
 
 
 class FallbackAgent(Agent):
-    """Answers as the first of `backends` that does not fail. It can do whatever any of them can."""
+    """An agent that tries `backends` in order until one answers. It has the capabilities of them all."""
 
     def __init__(self, name: str, backends: Iterable[Agent], role: str | None = None, *, description: str = "") -> None:
         self.backends = list(backends)
@@ -250,7 +250,7 @@ class FallbackAgent(Agent):
 
 
 def leaf_agents(agent: Agent) -> list[Agent]:
-    """The agents that may do `agent`'s work: itself, or those at the ends of its chains."""
+    """Return the agents that may do `agent`'s work: the agent itself, or a fallback's backends at any depth."""
     if isinstance(agent, FallbackAgent):
         return [end for backend in agent.backends for end in leaf_agents(backend)]
     return [agent]
@@ -262,7 +262,7 @@ class _Chain:
     agents: Sequence[Agent]
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        """All backends share the turn, so a later one goes on from the tool calls that an earlier one has made."""
+        """Try each agent in order. They share the turn, so a later agent continues from an earlier one's tool calls."""
         failure, outages, held_already = None, [], turn.holds_text
         paused_at = f"backend/{self.name}"
         for position, agent in islice(enumerate(self.agents, 1), int(str(turn.steps.get(paused_at, 1))) - 1, None):
@@ -273,7 +273,8 @@ class _Chain:
             except BudgetExceeded:
                 raise
             except InputNeeded:
-                turn.run.journal.put(turn.key, paused_at, str(position))  # An earlier one may lack the tool.
+                # Resume with this backend, as an earlier one may not have the tool.
+                turn.run.journal.put(turn.key, paused_at, str(position))
                 raise
             except Exception as error:
                 failure = error_text(error)

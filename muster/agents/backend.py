@@ -1,4 +1,4 @@
-"""The seam between an agent and whatever answers for it, and the backend that is a function."""
+"""`Backend`, the protocol for whatever produces an agent's answers, its `Prompt`, and the backend for a function."""
 
 import inspect
 import secrets
@@ -23,26 +23,26 @@ ChatMessages = Iterable[Mapping[str, Any]]
 Handler = Callable[..., Any]
 
 _MAX_CONTEXT_CHARS = 60_000
-"""Of what a teammate that is a team or an outside agent is told before its task."""
+"""The most context that a team or an outside agent is sent before its task."""
 _calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
 """Inside a handler: its run, and the answers of the agents that it has called."""
 
 
 Aside = Callable[[str, Sequence[Message]], Awaitable[str]]
-"""Asks an agent's model with this system prompt and these messages. That is billed, and is no part of its answer."""
+"""Calls an agent's model with a system prompt and messages. The call is charged for, but is not part of the answer."""
 
 
 class PromptBuilder(Protocol):
-    """Makes a prompt from a thread, once it is known what will answer it."""
+    """Builds a prompt from a thread, once the backend that will answer is known."""
 
     def as_stored(self) -> list[Message]:
-        """Return the whole thread, for a backend that is no model."""
+        """Return the whole thread, for a backend that is not a model."""
 
     def as_briefed(self) -> list[Message]:
         """Return the present job in full and the earlier ones in brief, for a backend whose window is unknown."""
 
     async def build(self, prompt: "Prompt", room: int, window: int, ask: Aside) -> "Prompt":
-        """Return `prompt` for a model with that window, of which `room` tokens are still free."""
+        """Return `prompt` filled in for a model with this context window, of which `room` tokens are still free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,24 +57,27 @@ class Prompt:
     stop_skills: frozenset[str] = frozenset()
     """Lower-case names of the skills that end the turn when the agent loads one."""
     verbatim: bool | None = False
-    """Send the messages as they are, and ask for the reply in one piece. None: only for an agent with a `provider`."""
+    """Whether to send the messages unchanged and not stream the reply.
+
+    None means only for an agent with a `provider`.
+    """
     response_format: Mapping[str, Any] | None = None
     original: tuple[object, ...] = ()
-    """The last message before it was made text, if it came from Python. A handler gets this."""
+    """The last message as the Python value that it was given as, if any. A handler receives this value."""
     builder: PromptBuilder | None = None
-    """Given in place of `messages`. It sets the fields below."""
+    """Given in place of `messages`. Its `build` sets the fields below."""
     tools: Sequence[AvailableTool] = ()
-    """Muster's own, for this turn."""
+    """Built-in tools that are offered for this turn."""
     offers_ending_tool: bool = True
-    """A call of that tool ends the turn even where it was not offered."""
+    """Whether the model is offered `ending_tool`. A call of that tool ends the turn either way."""
     answer_tool: tuple[Tool, Callable[[dict[str, Any]], Answer]] | None = None
-    """A tool whose call is the turn's answer, and what gives that answer for its arguments or raises `ToolFailed`."""
+    """A tool whose call is the turn's answer, and a function from its arguments to that answer or to `ToolFailed`."""
     without_tools: Callable[["Prompt", int, bool], Awaitable["Prompt"]] | None = None
-    """Adapts the prompt to a call without tools. It is given the tokens of room, and whether the model takes any."""
+    """Adapts the prompt for a call without tools, given the free tokens and whether the model supports tools."""
 
     @classmethod
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":
-        # What the agent is told bears on its task, where what others said can go if the window is full.
+        # User messages bear on the task, so they are only shortened if the window is full. Others may be dropped.
         given = map(Message.from_chat, context or ())
         earlier = [replace(each, keep=TrimPriority.IN_PART) if each.role == "user" else each for each in given]
         return cls(
@@ -84,7 +87,7 @@ class Prompt:
         )
 
     def as_text(self, added: Sequence[Message], *, with_context: bool = True) -> str:
-        """Return all of it as one request, with what the user has `added`. Only the end of a long context is kept."""
+        """Return the prompt and the `added` steering messages as one text. Only the end of a long context is kept."""
         messages = self.builder.as_briefed() if self.builder else self.messages
         told = {each.id for each in added}
         context = "\n\n".join(each.text for each in messages[:-1] if each.text and each.id not in told)
@@ -102,8 +105,10 @@ class Prompt:
 
 
 class Backend(Protocol):
+    """Produces an agent's answers: a model, a function, a team or an outside agent."""
+
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        """Answer, adding each message to the turn on the way. A failure is raised, or see `error_in`."""
+        """Answer the prompt, adding each message to `turn`. A failure is raised, or returned as `{"error": ...}`."""
 
     def estimate(self, prompt: Prompt) -> Usage:
         """Return what answering may cost, on the high side."""
@@ -111,7 +116,7 @@ class Backend(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class HandlerBackend:
-    """The handler gets the message and, if it has a parameter named `context`, what came before it."""
+    """Calls a function with the message, and with the earlier messages if it has a parameter named `context`."""
 
     handler: Handler
 
@@ -143,7 +148,10 @@ class HandlerBackend:
 
 
 async def answer_alone(agent: str, answer: Callable[[Prompt, Turn], Awaitable[Answer]], prompt: Prompt) -> Answer:
-    """Take a turn outside any strategy. Inside a handler, it has that run's settings, and its tokens count there."""
+    """Take a turn outside any strategy.
+
+    Inside a handler, the turn inherits the enclosing run's settings, and its tokens count towards that run.
+    """
     run = RunContext(secrets.token_hex(16))
     outer, inner = _calling.get((run, []))
     run.caller, run.metadata, run.cache, run.cache_scope = outer.caller, outer.metadata, outer.cache, outer.cache_scope

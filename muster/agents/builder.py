@@ -31,7 +31,7 @@ class _UnintendedMock(Agent):
 
 
 class _Delegate(Agent):
-    """An agent whose work is done by others: a team, or somebody else's agent."""
+    """An agent that delegates its work to a team or to an outside agent."""
 
     def __init__(self, config: AgentConfig, backend: Backend, **labels: Any) -> None:
         super().__init__(config.name, capabilities=config.capabilities, **labels)
@@ -43,30 +43,34 @@ class _Delegate(Agent):
 
 @dataclass(frozen=True, slots=True)
 class AgentBuilder:
-    """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
+    """Builds agents from config entries, resolving the names of models, skills and tools. Raises `ConfigError`."""
 
     models: Sequence[ModelConfig] = ()
     default_model: str | None = None
     skills: Mapping[str, Skill] = field(default_factory=dict)
     """By lower-case name."""
     client: ModelClient | None = None
-    """None means the running loop's."""
+    """None means the event loop's shared client."""
     tool_servers: ToolServers = field(default_factory=ToolServers)
     tool_limits: ToolLimits = field(default_factory=ToolLimits)
     lenient: bool = False
-    """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
+    """Whether an entry that cannot be built becomes an agent that always fails, so that the others stay usable."""
     teams: Callable[[str], Backend] | None = None
-    """Gives the backend that has the team of that name do the work."""
+    """Returns the backend for the named team."""
 
     def build_all(self, configs: Iterable[AgentConfig], others: Named = lambda name: None) -> list[Agent]:
-        """An agent for each entry. A fallback may name any of them, the later of two, or one of `others`."""
+        """Build an agent for each entry.
+
+        A fallback may name any entry, or an agent that `others` finds. If two entries share a name, it gets the later
+        one.
+        """
         listed = list(configs)
         entries = {config.name: config for config in listed}
         named = self.resolver(entries, others)
         return [(entries[each.name] is each and named(each.name)) or self.build(each, named) for each in listed]
 
     def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
-        """Gives the agent of a name, and builds each entry when it is first asked for."""
+        """Return a function that finds an agent by name, and builds each entry on first use."""
         return partial(self._named, entries, others, {}, ())
 
     def _named(
@@ -77,7 +81,10 @@ class AgentBuilder:
         within: tuple[str, ...],
         name: str,
     ) -> Agent | None:
-        """A method, as a function that called itself from inside `resolver` would be garbage after every turn."""
+        """Find or build an agent.
+
+        As a recursive closure in `resolver`, this would leave a reference cycle each turn.
+        """
         if name not in entries:
             return others(name)
         if name in within or len(within) > MAX_CHAIN:
@@ -154,7 +161,7 @@ class AgentBuilder:
 
 
 def failing_agent(name: str, cause: ConfigError) -> Agent:
-    """Stands in for an agent that cannot be built."""
+    """Return a placeholder for an agent that cannot be built. Each call of it fails with the cause."""
     message = f"Agent {name!r} cannot be used. {cause}"
 
     async def fail(_message: object) -> None:
@@ -164,7 +171,10 @@ def failing_agent(name: str, cause: ConfigError) -> Agent:
 
 
 class AgentFactory:
-    """An unknown kind, or an option that is missing or wrong, is a `ValueError`. Unknown options are ignored."""
+    """Builds agents from plain options.
+
+    An unknown kind or a missing or wrong option raises `ValueError`. Unknown options are ignored.
+    """
 
     @staticmethod
     def create_agent(kind: str, name: str, **kwargs: Any) -> Agent:
@@ -172,10 +182,10 @@ class AgentFactory:
 
     @staticmethod
     def from_config(cfg: Mapping[str, Any]) -> Agent:
-        """Without a `kind` it is `custom` if it has a `handler`, and else `mock`."""
+        """Build one agent. The default `kind` is `custom` if there is a `handler`, and otherwise `mock`."""
         return AgentFactory.from_configs([cfg])[0]
 
     @staticmethod
     def from_configs(configs: Iterable[Mapping[str, Any]]) -> list[Agent]:
-        """A fallback among them may name the others as its backends."""
+        """Build several agents. A fallback among them may name the others as its backends."""
         return AgentBuilder().build_all(validated(AgentConfig, config, ConfigError) for config in configs)

@@ -36,14 +36,14 @@ _CUT = "\n[... cut to fit ...]\n"
 
 _OPENING = Message.of("user", "(The conversation began earlier.)")
 _BRIDGE = Message.of("assistant", "(Waiting for the next message.)")
-"""Between a tool's result and a user's message. Mistral's API and templates refuse one straight after the other."""
+"""Goes between a tool's result and a user's message, as Mistral's API and templates refuse the two in a row."""
 _MISTRAL = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.I)
 _NO_IMAGE = "\n[An image is left out here: you cannot see images.]"
 
 
 @dataclass(slots=True, eq=False)
 class _Item:
-    """What stays or goes as one: a message, with the results of its tool calls."""
+    """A message with the results of its tool calls, which are kept or dropped together."""
 
     messages: list[Message]
     size: int
@@ -53,11 +53,11 @@ class _Item:
 def fit(
     messages: Sequence[Message], model: ModelConfig, reserved: int = 0, at_most: int | None = None
 ) -> list[Message]:
-    """`messages`, less whatever leaves no room for a reply and for `reserved` tokens, or takes them past `at_most`.
+    """Trim `messages` to leave room for a reply and for `reserved` tokens, in a prompt of `at_most` tokens.
 
-    What the agent has already heard goes first: overheard messages, then its own exchanges, each oldest first.
-    What it has overheard since it last spoke, and what it needs in part, may claim three quarters of the room.
-    The user's own words go last, and leave a third of the room to what the agent needs in part.
+    Old notices about teammates are dropped first, and then the agent's own exchanges, each oldest first.
+    Notices since the agent's last reply, with the `IN_PART` messages, may take three quarters of the room.
+    The user's own words are cut last, but leave a third of the room to the `IN_PART` messages.
     """
     items, window = _items(messages), model.window
     budget = prompt_room(model, at_most) - reserved
@@ -94,7 +94,7 @@ def fit(
 
 
 def past_window(tokens: int, model: ModelConfig) -> str:
-    """Return the end of a sentence on a message that is too long, and the remedy."""
+    """Return the end of the error message for a text that exceeds the model's window, with the remedy."""
     return (
         f"about {tokens} tokens, and model {model.name!r} holds {model.window}. "
         "Shorten the message, or send its text as a file. If the model holds more, raise its context_tokens."
@@ -149,7 +149,7 @@ def _drop(items: Sequence[_Item], amount: int) -> None:
 
 
 def _squeeze(news: Sequence[_Item], room: int) -> None:
-    """Drop what was merely overheard, but for the newest item; then shorten the longest of the rest evenly."""
+    """Fit the items into `room`: drop `LEAST` items other than the newest, then shorten the longest evenly."""
     _drop([item for item in news[:-1] if item.keep is TrimPriority.LEAST], _size(news) - room)
     left = [item for item in news if item.messages]
     if _size(left) <= room:
@@ -168,7 +168,7 @@ def _own_size(item: _Item) -> int:
 
 
 def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
-    """Where a message calls tools, their arguments may take half, and their results share the rest."""
+    """Shorten an item to `tokens`. A message's tool calls may take half of that, and their results share the rest."""
     first, *results = messages
     if not results:
         return [first.with_text(shortened(first.text, tokens - _MESSAGE_OVERHEAD))]
@@ -183,14 +183,14 @@ def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
 
 
 def _with_less(call: ToolCallPart, tokens: int) -> ToolCallPart:
-    """Its arguments must stay JSON, in which quoting may double them."""
+    """Shorten a call's arguments. They must stay valid JSON, whose quoting may double their size."""
     if estimate_tokens(call.arguments) <= tokens:
         return call
     return replace(call, arguments=orjson.dumps({"shortened": shortened(call.arguments, tokens // 2)}).decode())
 
 
 def shortened(text: str, tokens: int) -> str:
-    """Return its start and its end, where a report has its subject and its conclusion."""
+    """Shorten a text to about `tokens`. Keep its start and end, where a report has its subject and conclusion."""
     data, half = text.encode(), max((tokens * 3 - len(_CUT)) // 2, 1)
     if len(data) <= 2 * half + len(_CUT):
         return text
@@ -206,7 +206,7 @@ def normalize_history(
     reserved: int = 0,
     at_most: int | None = None,
 ) -> list[Message]:
-    """One leading system message, then turns that alternate, with every tool call answered, all in the window."""
+    """Return one system message and then alternating turns, with every tool call answered, fitted to the window."""
     system = _joined(system, *(message.text for message in history if message.role == "system"))
     head = [Message.of("system", system, keep=TrimPriority.ALWAYS)] if system else []
     fitted = fit([*head, *_paired(history)], model, reserved, at_most)[len(head) :]
@@ -224,8 +224,8 @@ def without_images(message: Message) -> Message:
 
 
 def _paired(history: Sequence[Message]) -> Iterator[Message]:
-    """Each call directly followed by its result. Results without a call, and empty messages, are left out."""
-    # A result that a retry has added may stand far from its call, after which it is named.
+    """Yield the messages with each tool call followed by its result. Drop empty messages and unmatched results."""
+    # A result added by a retry may be far from its call, but its id derives from the id of the call's message.
     by_id = {message.id: message for message in history if message.role == "tool"}
     for position, message in enumerate(history):
         if message.role in ("system", "tool") or not (message.text or message.tool_calls or message.images):
@@ -254,7 +254,7 @@ def _results_after(history: Sequence[Message], position: int) -> dict[str, Messa
 
 
 def _replayable(call: ToolCallPart) -> ToolCallPart:
-    """Servers check the names of earlier calls and parse their arguments, and would refuse this thread for good."""
+    """Make a call's name and arguments valid. Servers check earlier calls, and would refuse the thread for good."""
     name, arguments = wire_name(call.name or "unnamed"), call.arguments
     try:
         if not isinstance(read := call.read_arguments(), dict):
@@ -266,7 +266,7 @@ def _replayable(call: ToolCallPart) -> ToolCallPart:
 
 
 def _with_short_ids(message: Message) -> Message:
-    """Mistral's API and templates take only ids of nine letters and digits, which other models' calls do not have."""
+    """Rewrite tool call ids as nine letters and digits, the only form that Mistral's API and templates accept."""
 
     def short(call_id: str) -> str:
         return call_id if len(call_id) == 9 and call_id.isalnum() else hashlib.sha256(call_id.encode()).hexdigest()[:9]

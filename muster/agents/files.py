@@ -1,4 +1,4 @@
-"""How an agent meets a conversation's files: what its prompt says of them, and the tools that read and write them."""
+"""Shows a conversation's files to an agent in its prompt, and provides the tools that read and write them."""
 
 import base64
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from muster.tools.toolbox import AvailableTool, Dialog, ToolContext, ToolFailed,
 from muster.validation import as_json
 
 _MAX_SMALL_BYTES = 12_000
-"""Of text in a file that goes into the prompt whole."""
+"""The most text that a file may have to be put into the prompt whole."""
 MAX_PROMPT_BYTES = 32_000
-"""Of all the files' text in a prompt, or a quarter of the model's window if that is less."""
+"""The most file text in one prompt. A quarter of the model's window applies if that is less."""
 _MAX_IMAGE_BYTES = 3_750_000
 """In Base64 that is the 5 MB which Anthropic and Bedrock take."""
 _MAX_IMAGES = 8
-"""The latest so many go into a model call."""
+"""How many of the latest images go into one model call."""
 _MAX_ALL_IMAGE_BYTES = 14_000_000
 """In Base64 that is just under the 20 MB which Gemini takes in one request."""
 _WINDOW_FOR_AN_IMAGE = 4000
@@ -97,7 +97,7 @@ async def with_files(messages: Sequence[Message], turn: Turn, window: int) -> Se
 async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list[Message]:
     """Return a list of these files, and then a message for each: its text if it is small, or else its start.
 
-    The texts share `room` bytes, and the list has half as many. Of both, the latest files get theirs first.
+    The texts share `room` bytes, and the list may take half as many. In both, the latest files have priority.
     """
     listed, shown, room_for_list = list[str](), list[Message](), max(room // 2, _START_CHARS)
     for name, file in reversed(files.items()):
@@ -134,9 +134,9 @@ def is_small(file: FileInfo) -> bool:
 async def with_images(
     history: Sequence[Message], turn: Turn, refusal: str | None, window: int, *, has_tools: bool
 ) -> list[Message]:
-    """Fetch the images that messages name. With a `refusal`, which says why, each is left out with a warning.
+    """Load the images that messages refer to. If `refusal` gives a reason, leave each out with a warning.
 
-    Most providers take none in a tool's result, so those follow the results in a message of the user's.
+    Most providers accept no image in a tool's result, so such images follow the results in a user message.
     """
     images = {file.id: file for file in turn.run.files.listed if file.is_image}
     named = [
@@ -170,7 +170,7 @@ async def with_images(
 
 
 def _places_of_latest(named: Sequence[tuple[int, FileInfo]], most: int) -> dict[str, int]:
-    """Choose the images for one call, and give for each the place of the last message that names it."""
+    """Choose the images for one call, and map each file's id to the index of the last message that refers to it."""
     places, room = dict[str, int](), _MAX_ALL_IMAGE_BYTES
     for at, file in reversed(named):
         if file.id not in places and len(places) < most and file.size <= min(room, _MAX_IMAGE_BYTES):
@@ -190,10 +190,12 @@ async def _image(file: FileInfo, turn: Turn, why_not: str | None) -> Image | str
 
 @dataclass(frozen=True, slots=True)
 class FileTools:
+    """The tools `read_file`, `search_files` and `write_file`, for one turn."""
+
     store: FileStore
     result_bytes: int
     warnings: list[str]
-    """Those of the turn."""
+    """The turn's list of warnings, which these tools add to."""
 
     def available_tools(self, *, writes: bool) -> list[AvailableTool]:
         reading = [
@@ -250,7 +252,7 @@ class FileTools:
         return ToolOutput(said, attachments=[Attachment(file.id, is_new=True)])
 
     async def _start(self, name: str, file: FileInfo, arguments: dict[str, Any]) -> int:
-        """Some models fill in every parameter, so one that this file has no use for is ignored."""
+        """Return the line to start at. Some models fill in every parameter, so any that do not apply are ignored."""
         offset, page, row = (arguments.get(key) or 0 for key in ("offset", "page", "row"))
         if not all(isinstance(each, int | float) and each == int(each) for each in (offset, page, row)):
             raise ToolFailed("Give `offset`, `page` or `row` as a whole number.")

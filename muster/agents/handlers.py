@@ -26,7 +26,10 @@ _STDERR_SHOWN = 2000
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """POSTs `{message}`, with `context` where there is some. No error names the URL, which may hold a secret."""
+    """An `http` agent's handler.
+
+    It POSTs `{message}`, with `context` if there is any. Errors never name the URL, which may hold a secret.
+    """
 
     agent: str
     url: HttpUrl = field(repr=False)
@@ -65,7 +68,11 @@ async def _text(body: bytes, content_type: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Runs with no shell. It reads the context on standard input, and gets the message there too or as an argument."""
+    """A `cli` agent's handler.
+
+    It runs a program without a shell, and writes the context to its standard input. The message goes there too, or is
+    passed as the last argument.
+    """
 
     agent: str
     command: str
@@ -96,7 +103,7 @@ class Program:
         return stdout or without_secrets(stderr)
 
     def _as_argument(self, text: str) -> str:
-        """With a space before it, a program cannot take the text for an option."""
+        """Put a space before a leading dash, so that the program cannot mistake the text for an option."""
         return f" {text}" if text.startswith("-") and "--" not in self.args else text
 
     async def _start(self, more: list[str]) -> Process:

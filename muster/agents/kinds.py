@@ -33,11 +33,13 @@ from muster.validation import split_commas
 
 
 class KindRules(NamedTuple):
+    """What one kind of agent reads from its config entry, and how its handler is made."""
+
     options: str = ""
     """The fields of `AgentConfig` that it reads, with spaces between them."""
     required: str | None = None
     handler: Callable[..., Handler] | None = None
-    """Makes one from the agent's name and, as keywords, the options that are given. None: `AgentBuilder` knows it."""
+    """Makes the handler from the agent's name and its options as keywords. None if `AgentBuilder` builds this kind."""
 
 
 PROVIDER_KINDS = ("deepseek", "openai")
@@ -69,7 +71,7 @@ Kind = Annotated[str, AfterValidator(_is_a_kind), WithJsonSchema({"enum": list(K
 
 
 def used_options(entry: Any) -> Any:
-    """An entry as it counts: its kind spelt out, and only those of that kind's options that have a value."""
+    """Normalize an entry: fill in its kind, and keep only that kind's options that have a value."""
     if not isinstance(entry, dict):
         return entry
     kind = str(entry.get("kind") or ("mock" if entry.get("handler") is None else "custom")).strip().lower()
@@ -82,7 +84,7 @@ def used_options(entry: Any) -> Any:
 
 
 def is_unintended_mock(entry: dict[str, Any]) -> bool:
-    """Whether an entry describes an agent that does real work, and is a mock only for want of a kind."""
+    """Return whether an entry describes an agent that does real work, but is a mock because it has no `kind`."""
     given = {key for key, value in entry.items() if value}
     describes_work = given & {"description", "model", "system_prompt", "skills", "tools"}
     return bool(describes_work) and not given & {"kind", "handler", "message_template"}
@@ -168,7 +170,7 @@ class AgentConfig(BaseModel):
     cwd: _Path | None = None
     """Its working folder."""
     encoding: Annotated[str, AfterValidator(_is_an_encoding)] = "utf-8"
-    """Of its input and output."""
+    """The text encoding of the program's input and output."""
     stdin: bool = False
     """The message comes on standard input, and not as the last argument."""
     send_context: bool = True
@@ -197,12 +199,12 @@ class AgentConfig(BaseModel):
         return self
 
     def make_handler(self) -> Handler:
-        """For a kind that has one. Raises `ConfigError`."""
+        """Build the handler, for a kind that has one. Raises `ConfigError`."""
         options, _, make = KINDS[self.kind]
         assert make
         return make(self.name, **{key: getattr(self, key) for key in self.model_fields_set & {*options.split()}})
 
     def with_inline_backends(self) -> list["AgentConfig"]:
-        """This entry, and those written inside it at any depth."""
+        """Return this entry and the entries nested in its `backends`, at any depth."""
         inline = (each for each in self.backends if isinstance(each, AgentConfig))
         return [self, *(entry for each in inline for entry in each.with_inline_backends())]

@@ -36,7 +36,7 @@ class ModelBackend:
     """A model as an agent's backend."""
 
     models: Sequence[ModelConfig]
-    """The agent's own, and then its fallbacks."""
+    """The agent's own model, followed by its fallbacks."""
     system_prompt: str
     skills: Sequence[Skill]
     tools: Sequence[ToolSource]
@@ -45,7 +45,7 @@ class ModelBackend:
     cache: ResponseCache
     caches: bool
     verbatim: bool
-    """This and `caches` hold for a turn that leaves the choice to the agent."""
+    """This and `caches` apply only if the prompt and the run leave the choice to the agent."""
     writes_files: bool = False
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
@@ -91,7 +91,7 @@ class ModelBackend:
                 turn.begin()
 
     def _add_own_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[AvailableTool]) -> list[str]:
-        """Add Muster's own tools, and return their names. One of the agent's own beats ours."""
+        """Add the built-in tools, and return their names. An agent's tool of the same name takes precedence."""
         store, agent = turn.run.files, turn.spec.agent
         if self.writes_files and not store.has_artifacts:
             turn.warnings.append(f"{agent} could not write files here. Use a run of /api/multi-agent/runs.")
@@ -116,7 +116,7 @@ class ModelBackend:
 
 
 async def names_of(tools: Sequence[ToolSource], *, writes_files: bool) -> list[str]:
-    """Return the names of the tools that these give now. A server that is slow to answer is left out."""
+    """Return the names of the tools that these sources offer now. If listing takes too long, leave them all out."""
     toolbox = Toolbox(ToolLimits())
     with suppress(TimeoutError):
         toolbox = await asyncio.wait_for(Toolbox.open(tools, toolbox.limits), _LISTING_SECONDS) if tools else toolbox
@@ -125,7 +125,7 @@ async def names_of(tools: Sequence[ToolSource], *, writes_files: bool) -> list[s
 
 @dataclass(frozen=True, slots=True)
 class _Loop:
-    """It always starts from the first call. Those that the turn has made already, with any backend, are replayed."""
+    """One pass of the agent loop. It starts from the first model call, and replays those that the turn has recorded."""
 
     agent: ModelBackend
     model_caller: ModelCaller
@@ -180,7 +180,7 @@ class _Loop:
         return reply
 
     async def _results(self, reply: Reply) -> list[Message]:
-        """Tools run at the same time. Where some wait for a person, the others are finished first."""
+        """Run a reply's tool calls concurrently. If some wait for a person, finish the others before pausing."""
         calls, keep, awaited = reply.message.tool_calls, self._is_a_step(reply), list[str]()
 
         async def result(place: int) -> Message | None:
@@ -223,7 +223,7 @@ class _Loop:
         if place >= (most := self.toolbox.limits.tool_calls):
             raise ToolFailed(f"This call was not made: a reply may have {most} at most.")
         if reply.truncated and place == len(reply.message.tool_calls) - 1:
-            # Its arguments may look whole, and lack what would have narrowed it.
+            # The arguments may look complete, and yet be missing one that would have restricted the call.
             raise ToolFailed("This call was not made: your reply was cut off in it, at your length limit.")
         offer, use = self.toolbox.available_tools.get(call.name), ToolUse(self.turn, reply, place)
         if use.was_interrupted and not (offer and offer.repeatable):
@@ -239,7 +239,7 @@ class _Loop:
         raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
 
     def _is_a_step(self, reply: Reply) -> bool:
-        """A reply that ends the turn is recorded with that end, unless a tool is called for it first."""
+        """Return whether to record a reply as a step. A final reply needs none, unless it also calls a tool."""
         calls = reply.message.tool_calls
         return self._has_tool(calls) or not self._is_last(calls)
 
@@ -282,6 +282,6 @@ class _Loop:
 
 
 def _with(history: list[Message], more: Sequence[Message]) -> list[Message]:
-    """The thread of a turn that has paused, or is retried, holds some of `more` already. They move to the end."""
+    """Append `more`. A paused or retried turn's thread already has some of those messages, which move to the end."""
     ids = {message.id for message in more}
     return [*(message for message in history if message.id not in ids), *more] if more else history

@@ -1,4 +1,4 @@
-"""One model call of an agent: which model gets it, what that model is sent, and what is tried when it fails."""
+"""Makes an agent's model calls: it picks the model, shapes the request, and falls back when a call fails."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -42,11 +42,12 @@ class ModelCaller:
     prompt: Prompt
     turn: Turn
     own_tools: Sequence[str] = ()
-    """The names of Muster's own tools among the agent's. A model that takes no tools goes without them."""
+    """The names of the built-in tools that the agent has. They are left out for a model that supports no tools."""
     output_schema: Mapping[str, Any] | None = None
     broke_off: tuple[ModelConfig, ...] = ()
 
     async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        """Return the reply of the first model that answers. Models that failed recently are tried last."""
         if not self.models[1:]:
             return await self._reply_of(self.models[0], history, tools)
         now, failures = time.monotonic(), []
@@ -68,7 +69,7 @@ class ModelCaller:
         raise ProviderError(reason)
 
     async def complete_internal(self, system_prompt: str, messages: Sequence[Message]) -> str:
-        """Return the model's text for a request of Muster's own. No reader of the turn sees it."""
+        """Return the model's text for an internal request, such as a summary. It is not streamed to readers."""
         plain = ModelCaller(
             self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn
         )
@@ -105,7 +106,7 @@ class ModelCaller:
         return await replace(self, prompt=adapted)._richest_reply(model, adapted.messages, ())
 
     async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
-        """Ask with the provider's structured output and with the files' images, and without what it then refuses."""
+        """Call the model with structured output and images, and try again without whichever the provider refuses."""
         config, schema, turn = model.config, self.output_schema, self.turn
         has_images = bool(turn.run.files.listed) and any(message.attachments for message in history)
         if schema is None and not has_images:
@@ -138,7 +139,7 @@ class ModelCaller:
     async def _fitted_reply(
         self, model: Model, history: Sequence[Message], tools: Sequence[Tool], reply_format: Mapping[str, Any] | None
     ) -> Reply:
-        """Where the server says that the prompt is too long, shorten it and ask again."""
+        """Call the model. If the server says that the prompt is too long, shorten it and call again."""
         parts = (self.system_prompt, self.prompt.instructions, introduce(self.skills, loadable=bool(tools)))
         system = "\n\n".join(part for part in parts if part)
         if self.verbatim:

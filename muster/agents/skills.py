@@ -66,7 +66,7 @@ class Skill:
 
     @property
     def instructions(self) -> str:
-        """What an agent gets that loads it."""
+        """The text that an agent receives when it loads the skill."""
         if not self.files:
             return self.body or "(The skill is empty.)"
         more = len(self.files) - _FILES_LISTED
@@ -75,7 +75,7 @@ class Skill:
 
 
 def read_skills(*folders: Path, needed: Collection[str] = ()) -> dict[str, Skill]:
-    """The skills at any depth under `folders`, by lower-case name. A later folder's replaces an earlier one's.
+    """Read the skills at any depth under `folders`, by lower-case name. A later folder overrides an earlier one.
 
     A malformed skill is left out with a warning. If its folder's name is in `needed`, it raises `ConfigError`.
     """
@@ -109,7 +109,7 @@ def _files_under(folder: Path, *, follow_links: bool) -> Iterator[Path]:
 
 
 def _bundled_with(main: Path) -> tuple[str, ...]:
-    """Hidden files are left out: a `.env` there holds the keys of the skill's scripts."""
+    """List a skill's other files. Hidden files are left out, as a `.env` there holds its scripts' keys."""
     paths = (file.relative_to(main.parent) for file in _files_under(main.parent, follow_links=False) if file != main)
     shown = (path.as_posix() for path in paths if not any(step.startswith(".") for step in path.parts))
     return tuple(islice(shown, _MAX_FILES))
@@ -134,7 +134,7 @@ def _read_skill(file: Path) -> Skill:
 
 
 def introduce(skills: Sequence[Skill], *, loadable: bool) -> str:
-    """The part of a system prompt about `skills`. A model with no tools cannot load one, so it gets them whole."""
+    """Return the system prompt's section on `skills`. A model that cannot load them gets their full text."""
     if not skills:
         return ""
     if not loadable:
@@ -144,7 +144,7 @@ def introduce(skills: Sequence[Skill], *, loadable: bool) -> str:
 
 
 def requested_skill(call: ToolCallPart, skills: Iterable[Skill]) -> Skill | None:
-    """The skill that a call asks for, through `load_skill` or, as models also do, by using its name as a tool."""
+    """Return the skill that a call asks for, through `load_skill` or by using the skill's name as a tool."""
     name = call.name
     if name == LOAD_SKILL.name:
         try:
@@ -178,7 +178,7 @@ class SkillFiles:
 
 
 def _text_of(skill: Skill, written: str) -> str:
-    """Only a listed file is read. A skill may name it by its path on another host, or in another letter case."""
+    """Read one of a skill's listed files. The path may be one from another host, or in another letter case."""
     asked = "/" + written.replace("\\", "/").lower()
     alike = [path for path in skill.files if asked.endswith(f"/{path.lower()}") and "/../" not in asked]
     if not (alike and skill.folder):

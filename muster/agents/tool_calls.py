@@ -1,4 +1,4 @@
-"""Reads a reply's tool calls, repairing malformed ones, and makes each: approved where it must be, and recorded."""
+"""Repairs a reply's malformed tool calls, and executes and records each call, with approval where it is needed."""
 
 import hashlib
 import re
@@ -49,7 +49,7 @@ _TAGS = re.compile(
 _WORD = re.compile(r"[^\W_]")
 _MAX_CALLS = 64
 _MAX_CHARS = 200_000
-"""Of markup that is parsed. A longer one is sent back to be made properly."""
+"""The longest markup that is parsed. A longer call is sent back for the model to make properly."""
 
 OVERTAKEN = "This call was not made: the user has added a message since. Read that, and decide again."
 _CANNOT_WAIT = (
@@ -58,11 +58,14 @@ _CANNOT_WAIT = (
 )
 _MAX_OPTIONS = 20
 _MAX_FILES = 20
-"""Of one result."""
+"""The most files that are kept from one tool result."""
 
 
 def repair_tool_calls(reply: Reply, offered: Collection[str]) -> Reply:
-    """A call that cannot be read whole keeps its text as its arguments. It then fails, and the model tries again."""
+    """Correct misspelt tool names, and turn calls written in the reply's text into real tool calls.
+
+    A call that cannot be parsed keeps its text as its arguments. It then fails, and the model tries again.
+    """
     message = reply.message
     if calls := message.tool_calls:
         if all(call.name in offered for call in calls):
@@ -79,7 +82,7 @@ def repair_tool_calls(reply: Reply, offered: Collection[str]) -> Reply:
         start, calls = marked, _marked_calls(text[marked:], offered, is_all=not text[:marked].strip())
     elif (bare := _first_unquoted(_JSON_CALL, text)) is not None:
         start, calls = bare, _bare_calls(text[bare:], offered, is_all=not text[:bare].strip())
-    # The reader of dispatches knows a leader's own markup.
+    # A leader's dispatch markup is left for `read_dispatches` to parse.
     if not calls or (ORCHESTRATION in offered and ORCHESTRATION in text[start:]):
         return reply
     message = message.with_text(text[:start].rstrip())
@@ -92,7 +95,7 @@ def markup_in(text: str) -> int | None:
 
 
 def _first_unquoted(sign: re.Pattern[str], text: str) -> int | None:
-    """A call inside code or a quotation is an example, or somebody else's."""
+    """Return where `sign` first matches outside code and quotations, in which a call is only an example."""
     for found in islice(sign.finditer(text), _MAX_CALLS):
         before = text[: found.start()]
         line = before.rpartition("\n")[2]
@@ -122,7 +125,7 @@ def _marked_calls(markup: str, offered: Collection[str], *, is_all: bool) -> tup
         with suppress(ValueError):
             if read := list(islice(found, _MAX_CALLS)):
                 return tuple(ToolCallPart("", _name_among(name, offered), arguments) for name, arguments in read)
-    # An answer that only speaks of the markup goes on in words, where a call goes on with a name or with JSON.
+    # In an answer that merely mentions the markup, prose follows it. In a call, a tool's name or JSON does.
     head = _TAGS.sub("", markup[:300]).lstrip(' \n["')
     if is_all or head.startswith(("{", "print(")) or names.match(head):
         return (ToolCallPart("", named[0] if (named := names.search(markup)) else "", markup),)
@@ -130,7 +133,10 @@ def _marked_calls(markup: str, offered: Collection[str], *, is_all: bool) -> tup
 
 
 def _bare_calls(text: str, offered: Collection[str], *, is_all: bool) -> tuple[ToolCallPart, ...]:
-    """JSON without markup may as well be the answer. After other words it is never run, as it may be an example."""
+    """Read calls written as bare JSON, which could also be the answer.
+
+    JSON after other words is never executed, as it may be an example.
+    """
     with suppress(ValueError):
         read = list(islice(_named_in_json(text[:_MAX_CHARS], needs_arguments=True), _MAX_CALLS))
         if all(name in offered for name, _ in read) and (is_all or not text.startswith("`")):
@@ -183,7 +189,7 @@ def _named_before_arguments(markup: str, names: re.Pattern[str]) -> Iterator[tup
 
 
 def _check_is_markup(between: str) -> None:
-    """Words around a call make it a quotation, or follow a result that the model has made up."""
+    """Raise `ValueError` if there is prose around a call. It is then a quotation, or has an invented result."""
     if _WORD.search(_TAGS.sub("", between).replace("functools", "")):
         raise ValueError
 
@@ -222,6 +228,7 @@ ASKING_THE_USER = AvailableTool(
 
 
 def client_tool(tool: ClientTool) -> AvailableTool:
+    """Wrap a tool that the client runs, so that calling it waits for the client's result."""
     described = Tool(tool.name, tool.description, tool.parameters)
     return AvailableTool(
         described, lambda arguments, _, dialog: dialog.call_client(tool.name, arguments), only_asks=True
@@ -229,18 +236,18 @@ def client_tool(tool: ClientTool) -> AvailableTool:
 
 
 class ToolUse(Dialog):
-    """The call at `place` in a turn's latest reply."""
+    """Executes the tool call at index `place` in a turn's latest reply, and relays its questions to the user."""
 
     def __init__(self, turn: Turn, reply: Reply, place: int) -> None:
         self._turn, self._place, self._call = turn, place, reply.message.tool_calls[place]
         self._id = f"{reply.message.id}-{place}"
-        """That of its result. A reply keeps its id in every attempt and retry, so this is the idempotency key too."""
+        """The id of the call's result. It is the same in every attempt and retry, so it is the idempotency key too."""
         self.is_open = "question" in turn.run.waits_for
         self.progress = str(turn.tool_step(place, "progress") or "")
 
     @property
     def was_interrupted(self) -> bool:
-        """Whether an earlier attempt had it in flight."""
+        """Whether the call was in flight when an earlier attempt stopped."""
         return self._turn.tool_step(self._place, "intent") is not None and not self.progress
 
     @property
@@ -249,7 +256,7 @@ class ToolUse(Dialog):
         return decided is not None and decided.decision == "approve"
 
     async def make(self, offer: AvailableTool, toolbox: Toolbox) -> ToolOutput:
-        """Raises `ToolFailed`, or `InputNeeded` while it waits for a person."""
+        """Execute the call. Raises `ToolFailed`, or `InputNeeded` while the call waits for a person."""
         turn, run, call = self._turn, self._turn.run, self._call
         requests = run.journal.state.requests
         has_begun = turn.tool_step(self._place, "intent") or any(each.startswith(f"{self._id}-") for each in requests)
@@ -263,7 +270,7 @@ class ToolUse(Dialog):
         turn.tool_started(self._id, call)
         if not offer.only_asks:
             await turn.put_tool_step(self._place, "intent", ToolIntent(self._id, call.name, call.arguments))
-            # That write has brought in every message that was accepted before it.
+            # That write also loaded every steering message that was accepted before it.
             if turn.is_outdated and not has_begun:
                 raise ToolFailed(OVERTAKEN)
         context = ToolContext(run.caller, turn.spec.agent, run.id, run.metadata, self._id)
@@ -324,7 +331,7 @@ class ToolUse(Dialog):
         turn, lines, attachments = self._turn, [output.text], list(output.attachments)
         store = turn.run.files
         for number, file in enumerate(islice(output.files, _MAX_FILES)):
-            # A tool names all its images alike, and none should replace another.
+            # A tool gives all its images the same name, and none should replace another.
             taken = store.by_name()
             name = next(name for name in numbered_names(file.name) if name not in taken)
             try:

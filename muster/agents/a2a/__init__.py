@@ -1,4 +1,4 @@
-"""Somebody else's agent as a backend, over the A2A protocol. Its SDK is imported with the first call."""
+"""The backend that calls an outside agent over the A2A protocol. The SDK is imported on the first call."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from muster.usage import Usage
 
 async def with_sdk(module: str) -> Any:
     """Import a module that needs the SDK. Raises `ConfigError` where that is not installed."""
-    # Its logs and its spans hold addresses and messages, and so secrets and users' text.
+    # The SDK's logs and spans contain addresses and messages, and so secrets and users' text.
     logging.getLogger("a2a").setLevel(logging.CRITICAL)
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
     return await extras.load(module, "a2a")
@@ -30,5 +30,5 @@ class A2ABackend:
         return answer
 
     def estimate(self, prompt: Prompt) -> Usage:
-        """What it spends is its owner's affair."""
+        """Return no usage: an outside agent's spending does not count against the run."""
         return Usage()

@@ -1,4 +1,4 @@
-"""One turn as a task of an outside agent. Its id is a step, so that a later attempt follows it and sends nothing."""
+"""Runs a turn as an A2A task. The task's id is recorded, so a later attempt follows the task and does not resend it."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ _WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUI
 
 @asynccontextmanager
 async def connect(config: AgentConfig) -> AsyncIterator[Client]:
-    """Read the agent's card, and give a client for it."""
+    """Fetch the agent's card, and yield a client for the agent."""
     url = httpx.URL(str(config.url))
     headers = {name: value.get_secret_value() for name, value in config.headers.items()} | trace_headers()
     transport = _Transport(config.name, url)
@@ -81,7 +81,7 @@ class _Transport(httpx.AsyncBaseTransport):
     async def _exchange(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> AsyncGenerator[HttpResponse | bytes]:
-        """Give the response, and then each piece of its body."""
+        """Yield the response, and then each piece of its body."""
         try:
             async with (await shared_client()).http.request(method, url, headers, body) as response:
                 if response.status >= 300 and "json" not in response.headers.get("content-type", ""):
@@ -99,7 +99,7 @@ class _Transport(httpx.AsyncBaseTransport):
 
 
 class ConnectionLost(AgentError):
-    """A request failed on its way. The agent's task may go on."""
+    """A request failed on the network. The agent's task may still be running."""
 
 
 class _Body(httpx.AsyncByteStream):
@@ -114,16 +114,18 @@ class _Body(httpx.AsyncByteStream):
 
 
 class RemoteTask:
+    """Sends one turn to an outside agent, and follows the resulting task to its end."""
+
     def __init__(self, config: AgentConfig, turn: Turn) -> None:
         self._config, self._turn = config, turn
         self._steps = f"a2a/{config.name}/{turn.id}"
-        """A retry has another turn id, and so opens another task."""
+        """The prefix of this task's step names. A retry has another turn id, and so opens another task."""
         self._task = a2a.Task()
         self._reply: a2a.Message | None = None
-        """Its answer, where it has opened no task."""
+        """The agent's answer, if it replied directly and opened no task."""
 
     async def answer(self, prompt: Prompt) -> Answer:
-        """Raises `AgentError`, or `InputNeeded` while the agent waits for the user."""
+        """Return the agent's answer. Raises `AgentError`, or `InputNeeded` while the agent waits for the user."""
         config, seconds = self._config, self._config.timeout or _DEFAULT_SECONDS
         await self._turn.accepted()
         try:
@@ -168,11 +170,12 @@ class RemoteTask:
         raise AgentError(f"Agent {self._config.name!r} has asked more than {_MAX_QUESTIONS} questions.")
 
     async def _send(self, client: Client, message_id: str, parts: Sequence[a2a.Part], step: str = "") -> None:
-        """The message's id is the same in every attempt, so that an agent can tell a repeat."""
+        """Send a message. Its id is the same in every attempt, so that the agent can detect a repeat."""
         place: dict[str, Any] = {"task_id": self._task.id, "context_id": self._task.context_id}
         message = a2a.Message(message_id=message_id, role=a2a.Role.ROLE_USER, parts=parts, **place)
         self._task.status.state = TaskState.TASK_STATE_SUBMITTED
-        # A new task's id is needed early. An answer waits, or the task might seem to ask its question again.
+        # A new task returns at once, as its id is needed early. An answer to a question blocks, or the task might seem
+        # to ask that question again.
         waiting = a2a.SendMessageConfiguration(return_immediately=not step)
         try:
             await self._read(client.send_message(a2a.SendMessageRequest(message=message, configuration=waiting)), step)
@@ -181,7 +184,7 @@ class RemoteTask:
                 raise
 
     async def _follow(self, client: Client) -> None:
-        """Return once the task has ended or waits. Without a stream, it is asked for again and again."""
+        """Wait until the task ends or needs input. If the agent cannot stream, poll it."""
         failures = 0
         while not self._reply and self._task.status.state in _UNDER_WAY:
             if not self._task.id:
@@ -264,7 +267,7 @@ class RemoteTask:
         return Answer(text)
 
     async def _keep(self, number: int, part: a2a.Part) -> str:
-        """Make a file an artifact of the run, and return a line on it for the team."""
+        """Store a file as an artifact of the run, and return a line that describes it to the team."""
         turn = self._turn
         try:
             if part.url:
@@ -287,7 +290,7 @@ class RemoteTask:
 
 
 def _text_of(parts: Iterable[a2a.Part]) -> str:
-    """Text parts are the pieces of one text. Data is given as JSON."""
+    """Join the parts into one text, with data parts written as JSON."""
     return "".join(
         json.dumps(MessageToDict(part.data), ensure_ascii=False) if part.HasField("data") else part.text
         for part in parts
