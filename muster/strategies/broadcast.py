@@ -1,4 +1,4 @@
-"""Everyone answers at once. In a later round, everyone answers the round before."""
+"""The broadcast strategy: all agents answer at once, and each later round responds to the previous round's answers."""
 
 from collections.abc import Collection
 

@@ -23,19 +23,19 @@ NAMES = (AUTO, *BY_NAME)
 
 
 def known_name(name: object) -> str:
-    """One of `NAMES`, from any letter case."""
+    """Return `name` as it is spelt in `NAMES`, ignoring letter case. Raises `StrategyError`."""
     if (known := str(name).strip().lower()) not in (AUTO, *BY_NAME):
         raise StrategyError(f"Unknown strategy {str(name)[:100]!r}. Use one of: {', '.join(NAMES)}")
     return known
 
 
 def pick_for(team: Collection[str]) -> str:
-    """What `auto` stands for."""
+    """Return the name of the strategy that `auto` picks for this team."""
     return Broadcast.name if len(team) == 1 else Supervisor.name if "supervisor" in team else Debate.name
 
 
 def choose(name: object, options: Mapping[str, Any], team: Collection[str], limits: RunLimits) -> Strategy:
-    """A strategy that this team can play. Raises `StrategyError` or `AgentNotFound`."""
+    """Build the named strategy, and check it against the team. Raises `StrategyError` or `AgentNotFound`."""
     known = known_name(name)
     strategy = validated(BY_NAME[pick_for(team) if known == AUTO else known], options, StrategyError)
     strategy.check(team, limits)

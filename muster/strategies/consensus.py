@@ -1,4 +1,4 @@
-"""Everyone proposes, and everyone votes. A judge decides where the vote does not."""
+"""The consensus strategy: all agents propose an answer and vote. A judge decides if the vote has no winner."""
 
 import re
 from collections import Counter
@@ -95,5 +95,5 @@ def choice_in(ballot: str, candidates: Collection[str]) -> str | None:
 
 
 def _is_a_word(mention: re.Match[str]) -> bool:
-    """Agents may be named `a` and `i`, which inside a sentence are also English."""
+    """Return whether a match of the agent name `a` or `i` is just the English word."""
     return mention[1] in ("a", "i") and bool(_WORD_GOES_ON.match(mention.string, mention.end(1)))

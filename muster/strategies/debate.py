@@ -1,4 +1,4 @@
-"""Everyone answers, round after round, hearing the others. A judge then decides."""
+"""The debate strategy: all agents answer in rounds, seeing each other's statements. A judge then decides."""
 
 from collections.abc import Collection
 

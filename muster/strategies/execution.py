@@ -1,6 +1,6 @@
-"""One run, from checking what it is asked to its result.
+"""Executes one run, from checking its options to building its result.
 
-After any strategy, the answer is written again until it heeds all the user's messages and fits the output schema.
+After any strategy, the answer is rewritten until it reflects all steering messages and fits the output schema.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ CANCELLED = "The run was cancelled."
 
 
 async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
-    """Play `strategy`, and return a verdict that the run can end with."""
+    """Run `strategy`, and have its answer revised for steering messages and the output schema as needed."""
     verdict, corrections = await strategy.play(run), 0
     for number in count(1):
         if verdict.failure:
@@ -59,7 +59,7 @@ async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
                 problem = str(invalid)
             except Unverifiable as error:
                 return _invalid(verdict, str(error))
-        # Last, as the run must end with no `await` after this.
+        # Steering is checked last, as the run must end with no `await` after this check.
         if any(each.heard < len(run.context.journal.state.steering) for each in verdict.given_by):
             verdict = await _revised(run, verdict, _STEERED, number, corrects=False)
         elif not (problem and run.output):
@@ -75,7 +75,7 @@ async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
 
 
 def _reply_in(verdict: Verdict) -> str:
-    """A handler may return the value itself."""
+    """Return the answer as text. A handler may have returned a Python value, which is written as JSON."""
     values = [each.value for each in verdict.given_by]
     return as_json(values[0]).decode() if len(values) == 1 and not isinstance(values[0], str) else verdict.final
 
@@ -96,7 +96,7 @@ async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, cor
 
 
 def _calls_made(run: Run) -> list[str]:
-    """A fresh turn has its agent's tools, and would otherwise know nothing of what they have done."""
+    """List the run's tool calls for a revision turn, which has the same tools and might otherwise repeat them."""
     turns = run.context.journal.state.turns.values()
     calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
     return [_MADE + list_of_calls(WORDING["en"], calls)] if calls else []
@@ -108,17 +108,19 @@ def _invalid(verdict: Verdict, failure: str) -> Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Callbacks:
+    """Decides pending entries by calling the functions that a user of the library supplied."""
+
     on_approval: Callable[[Pending], Any] | None
     """True approves, and a dict approves with those arguments. Anything else rejects, and text is its feedback."""
     on_question: Callable[[Pending], Any] | None
-    """It returns the answer, or None to decline."""
+    """Returns the answer to a question, or None to decline."""
 
     @property
     def kinds(self) -> list[str]:
         return [kind for kind, given in (("tool", self.on_approval), ("question", self.on_question)) if given]
 
     async def decide(self, entry: Pending) -> Decided:
-        """Whatever this raises fails the turn that has asked."""
+        """Decide an entry through its callback. An error raised here fails the turn that asked."""
         callback = self.on_approval if entry.kind == "tool" else self.on_question
         assert callback
         said = await call_either(callback, entry.model_copy(deep=True))
@@ -162,7 +164,10 @@ class CommonOptions(BaseModel):
 
 
 class Execution:
-    """Making one checks everything and calls nobody. It raises `StrategyError`, `AgentNotFound` or `ValueError`."""
+    """A run that is ready to start.
+
+    The constructor checks all options and calls no agent. It raises `StrategyError`, `AgentNotFound` or `ValueError`.
+    """
 
     def __init__(
         self, host: Host, prompt: object, strategy: object, options: Mapping[str, Any], trace: Trace | None = None
@@ -194,7 +199,7 @@ class Execution:
             trace.strategy, trace.spans, trace.tasks = self.strategy.name, self.context.spans, self.run.trace_tasks
 
     async def result(self) -> dict[str, Any]:
-        """Do the run. A spent budget raises `BudgetExceeded`, with the finished work."""
+        """Execute the run, and return its result. A spent budget raises `BudgetExceeded`, with the finished work."""
         run, memory, started = self.run, self._host.memory, time.monotonic()
         seconds = [each for each in (self._run_timeout, self.context.budget.seconds_left) if each is not None]
         self.context.deadline = started + min(seconds) if seconds else None

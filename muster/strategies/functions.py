@@ -10,7 +10,7 @@ Result = dict[str, Any]
 
 
 def run_strategy(coord: Host, strategy: str, prompt: str, **kwargs: Any) -> Result:
-    """Options that the strategy does not take are ignored."""
+    """Run the named strategy, and block until it ends. Options that it does not take are ignored."""
     return run_blocking(Execution(coord, prompt, strategy, kwargs).result)
 
 
@@ -56,7 +56,7 @@ def run_leader(
     return run_strategy(coord, "leader", prompt, leader=leader, max_rounds=max_rounds, timeout=timeout)
 
 
-# Programs go through this table with any team, and release 0.1.0 fixed what they meet. So it has no `leader`.
+# Programs iterate over this table with any team, so it keeps the entries of release 0.1.0 and has no `leader`.
 STRATEGIES: dict[str, Callable[..., Result]] = {
     "broadcast": run_broadcast,
     "sequential": run_sequential,

@@ -1,6 +1,6 @@
-"""A leader hands out tasks, its specialists do them at once, and so on until the leader answers.
+"""The leader strategy: a leader hands out tasks and specialists do them in parallel, until the leader answers.
 
-Every agent has a thread, in which it hears what the others do.
+Every agent has a thread, which receives notices of what the others do.
 """
 
 import asyncio
@@ -101,12 +101,13 @@ def _leader_skill() -> str:
 
 
 async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, stop: StopReason | None) -> Response:
-    """Take the leader's turn of that round. It is the last where there is a `stop`, or the budget is near its end."""
+    """Take the leader's turn in round `number`. It is the last if `stop` is given or the budget is nearly spent."""
     spec = TurnSpec(
         threads.leader, "", "lead", number, reserve=None, output_schema=run.output.schema if run.output else None
     )
     if begun := run.context.journal.state.find(run.context.next_key(spec)):
-        stop, limit = begun.start.stop_reason, begun.start.limit  # By now more has been spent than when it began.
+        # Keep the recorded values, as more has been spent since the turn began.
+        stop, limit = begun.start.stop_reason, begun.start.limit
     else:
         limit = _limit_near(run) if stop in (None, "budget") else None
         stop = "budget" if limit else stop
@@ -138,7 +139,7 @@ async def _revise(run: Run, threads: TeamThreads, request: str, labels: Mapping[
 
 
 async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], number: int) -> list[Response]:
-    """The team hears of the tasks now, and not with the leader's turn: not every plan is carried out."""
+    """Announce a plan's tasks, and run them. They are not announced earlier, as not every plan is carried out."""
     if not tasks:
         return []
     if not run.context.journal.state.tasks_of(number):
@@ -187,7 +188,10 @@ def _verdict(run: Run, led: Response, stop: StopReason | None) -> Verdict:
 
 
 def _reserve(run: Run) -> BudgetReserve:
-    """Keep back for the last call a fifth of the time, and of tokens and cost a fifth or the leader's dearest turn."""
+    """Return the budget to keep back for the leader's last call.
+
+    That is a fifth of the time, and of tokens and cost a fifth or the leader's costliest turn, whichever is more.
+    """
     context = run.context
     led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
     tokens = max([(context.budget.max_tokens or 0) * _SHARE_KEPT, *(usage.total_tokens for usage in led)])
@@ -196,6 +200,6 @@ def _reserve(run: Run) -> BudgetReserve:
 
 
 def _limit_near(run: Run) -> str | None:
-    """Name the limit of which only the reserve is left."""
+    """Return the name of a limit of which only the reserve is left, or None."""
     reserve = _reserve(run)
     return "max_seconds" if run.context.seconds_left(reserve) <= 0 else run.context.budget.limit_reached(reserve)

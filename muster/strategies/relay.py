@@ -1,4 +1,4 @@
-"""One draft goes round, and each agent improves it."""
+"""The relay strategy: the agents take turns to improve one draft."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""One after another, each seeing all that came before."""
+"""The sequential strategy: the agents answer one after another, each seeing all earlier answers."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""What every strategy is, the run as a strategy sees it, typed answers, and what several strategies have in common."""
+"""The `Strategy` base class, the `Run` that a strategy works with, output schemas, and shared helpers."""
 
 import asyncio
 import re
@@ -38,17 +38,19 @@ Names = Annotated[list[str], BeforeValidator(split_commas)]
 
 
 class InvalidOutput(Exception):
-    """Its message says what is wrong, for the model and for the user."""
+    """A reply does not fit the output schema. The message says why, for the model and for the user."""
 
 
 @dataclass(frozen=True, slots=True)
 class OutputSchema:
+    """The JSON Schema that a run's answer must fit, with the pydantic model that it came from, if any."""
+
     schema: dict[str, Any]
     model: type[BaseModel] | None = None
 
     @classmethod
     def of(cls, given: object) -> "OutputSchema":
-        """From a JSON Schema or a pydantic model. Raises `StrategyError`."""
+        """Build one from a JSON Schema or a pydantic model. Raises `StrategyError`."""
         if isinstance(given, type) and issubclass(given, BaseModel):
             return cls(given.model_json_schema(), given)
         try:
@@ -60,7 +62,7 @@ class OutputSchema:
 
     @property
     def format(self) -> str:
-        """The sentence that asks for it."""
+        """The instruction that asks a model for an answer in this schema."""
         return _FORMAT.format(schema=as_json(self.schema).decode())
 
     async def read(self, reply: str) -> tuple[Any, str]:
@@ -100,12 +102,12 @@ class AgentTurn:
         return await self.agent.answer(self.prompt, turn)
 
     async def settle(self, turn: Turn) -> None:
-        """The journal holds all that there is to store."""
+        """Do nothing: the journal already holds all that there is to store."""
 
 
 @dataclass
 class Run:
-    """A strategy reaches the world only through this, so the same responses give the same run."""
+    """A run as its strategy sees it. A strategy acts only through this, so the same responses give the same run."""
 
     prompt: str
     team: Mapping[str, Agent]
@@ -153,7 +155,7 @@ class Run:
         return await gather_in_order(self.ask(name, message, context, **labels) for name in self.team)
 
     def missed_steering(self, planned: Response) -> bool:
-        """Whether a leader or a supervisor must be asked again, as it wrote without the user's latest message."""
+        """Return whether a leader or a supervisor must be asked again, as it missed the latest steering message."""
         state, start = self.context.journal.state, planned.turn.start
         if planned.error or planned.heard >= len(state.steering):
             return False
@@ -169,21 +171,22 @@ class Run:
         )
 
     def cut(self, *parts: str) -> tuple[str, ChatMessages | None]:
-        """The prompt and `parts` as one message within the policy's limit, and the context to send with it.
+        """Join the prompt and `parts` into one message within `max_chars`, and return it with its context.
 
-        The oldest text goes first. That is the prompt, so a message that was cut has the whole prompt as its context.
+        The message is cut from the start, where the prompt is. So a message that was cut gets the prompt as context.
         """
         whole = "\n\n".join((self.prompt, *parts))
         message = keep_end(whole, self.max_chars)
         return message, None if message == whole else [{"role": "user", "content": self.prompt}]
 
     def remember(self, role: str, content: object, agent: str | None = None) -> None:
+        """Add a message to the transcript, and to what the run will add to the memory."""
         self.said.append(self.transcript.add(role, content, agent))
 
     def record(self, record: dict[str, Any], responses: Collection[Response], *, remember: bool = True) -> None:
         """Add a record to `rounds`, with the responses that it shows.
 
-        Where a limit stopped one of them, this raises it. The record is then kept only if it has finished work.
+        If a limit stopped one of the responses, raise its error. The record is then kept only if it has finished work.
         """
         stop = next((response.stop for response in responses if response.stop), None)
         if not stop or successes(responses):
@@ -196,7 +199,7 @@ class Run:
             raise stop
 
     def all_warnings(self) -> list[str]:
-        """Return what the answer lacks: the strategy's own warnings, and those that any turn can give."""
+        """Return the strategy's warnings and those of every turn, without duplicates."""
         state, budget = self.context.journal.state, self.context.budget
         found = [*self.omissions, *self.warnings]
         for turn in state.turns.values():
@@ -212,9 +215,11 @@ class Run:
 
 
 class Verdict(NamedTuple):
+    """The outcome of a strategy: its final answer, or why it has none."""
+
     final: str
     failure: str | None = None
-    """Why `final` is no answer."""
+    """Why the run failed, in which case `final` is not an answer."""
     winner: Winner | None = None
     stop_reason: StopReason | None = None
     """Where something other than an answer or a failed call has ended the run."""
@@ -223,11 +228,12 @@ class Verdict(NamedTuple):
     given_by: Sequence[Response] = ()
     """The turns whose replies make up `final`."""
     ask_again: Callable[[str, Mapping[str, Any]], Awaitable[Response]] | None = None
-    """Has the answer's author write it again, given a request and the turn's labels. Default: in a fresh turn."""
+    """Asks the author to rewrite the answer, given a request and the turn's labels. None means in a fresh turn."""
     output: Any = None
 
     @classmethod
     def by(cls, deciding: Response, reason: str = "It gave the last answer.", **more: Any) -> "Verdict":
+        """Return the verdict that takes the `deciding` response as the answer, or as the failure."""
         if deciding.error:
             return cls(str(deciding.value), f"{deciding.agent} failed: {deciding.error}")
         winner = Winner(agent=deciding.agent, decided_by=deciding.turn.start.part or "turn", reason=reason, **more)
@@ -239,7 +245,7 @@ class Verdict(NamedTuple):
 
 
 class Strategy(BaseModel, ABC):
-    """Its fields are its options. Others are ignored."""
+    """A way for a team to work together. Its fields are its options, and unknown options are ignored."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
@@ -248,7 +254,7 @@ class Strategy(BaseModel, ABC):
 
     @abstractmethod
     def check(self, team: Collection[str], limits: RunLimits) -> None:
-        """Raise where this team cannot play, before any call is made."""
+        """Raise an error if the team or the options do not suit this strategy. This runs before any call."""
 
     @abstractmethod
     async def play(self, run: Run) -> Verdict: ...
@@ -276,7 +282,7 @@ def check_order(order: Collection[str], team: Collection[str], limits: RunLimits
 
 
 def chosen(given: str | None, usual: str, team: Collection[str]) -> str:
-    """Who plays a part: the agent given, else the one named for the part, else the first."""
+    """Return the agent for a role such as judge: `given`, or else the agent named `usual`, or else the first."""
     return given or (usual if usual in team else next(iter(team)))
 
 
@@ -285,7 +291,7 @@ def statements(responses: Iterable[Response]) -> str:
 
 
 async def gather_in_order(calls: Iterable[Awaitable[Response]]) -> list[Response]:
-    """Start the calls in order. Should one raise, the others do not go on without their run."""
+    """Start the calls in order, and wait for them all. If one raises, cancel the others."""
     tasks = list(map(asyncio.ensure_future, calls))
     try:
         return await asyncio.gather(*tasks)

@@ -1,4 +1,4 @@
-"""A supervisor plans, workers do the tasks as a graph, and the supervisor reports."""
+"""The supervisor strategy: a supervisor plans, workers do the tasks as a graph, and the supervisor reports."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -51,7 +51,7 @@ class Supervisor(Strategy):
         for number in range(1, run.max_plans + 1):
             plan, info = await _plan(run, supervisor, workers, rejected, number)
             decided = await run.propose(number, as_planned(plan), workers)
-            # The workers and the report see it there too, and not only the next plan.
+            # Added to the prompt, the feedback reaches the workers and the report as well as the next plan.
             run.prompt += f"\n\n{FEEDBACK.format(feedback=decided.feedback)}" if decided.feedback else ""
             if decided.decision == "approve":
                 break

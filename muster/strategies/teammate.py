@@ -34,7 +34,7 @@ _TASKS = TypeAdapter(list[PlannedTask])
 
 
 class _Budget:
-    """The run's `BudgetManager`, less what the teams above keep back for their own last calls."""
+    """A view of the run's `BudgetManager` that also keeps back the reserves of the enclosing teams."""
 
     def __init__(self, whole: BudgetManager, kept: BudgetReserve) -> None:
         self._whole, self._kept = whole, kept
@@ -53,7 +53,7 @@ class _Budget:
 
 
 class _Journal:
-    """The run's `Journal`. Where all of the team's turns wait, it suspends only that team."""
+    """A view of the run's `Journal` for a nested team. Suspending it suspends only that team."""
 
     def __init__(self, parent: Turn) -> None:
         self._whole = parent.run.journal
@@ -62,7 +62,7 @@ class _Journal:
         self.suspended: asyncio.Future[float] = asyncio.get_running_loop().create_future()
 
     def emit(self, event: events.Event) -> None:
-        # Other runs have streams that cannot tell one turn's text from another's.
+        # The stream of a run that is not durable cannot tell one turn's text from another's.
         if self.durable or not isinstance(event, events.TextChunk | events.MessageAdded):
             self._whole.emit(event)
 
@@ -81,7 +81,11 @@ class _Journal:
 
 
 class NestedContext(RunContext):
-    """It has the run's budget, files and people. Its plans are steps of `parent`, as the run's plans are another's."""
+    """The context of a team that works inside the turn `parent`.
+
+    It shares the run's budget, files and decisions. Its plans are recorded as steps of `parent`, because the run's plan
+    events belong to the outer team.
+    """
 
     parent: Turn
     journal: _Journal
@@ -109,9 +113,9 @@ class NestedContext(RunContext):
                 self.journal.state.add(events.PlanProposed.model_validate_json(str(step)))
 
     async def play(self, work: Awaitable[T]) -> T:
-        """Return what the team's `work` gives. While all its turns wait, the parent waits in their place."""
+        """Await the team's `work`. If all the team's turns are waiting, pause the parent turn in their place."""
         parent, state, suspended = self.parent, self.journal.state, self.journal.suspended
-        if parent.claim != Usage():  # Its own turns make their claims, and must not wait for this one.
+        if parent.claim != Usage():  # The team's turns make their own claims, and must not wait for the parent's.
             parent.claim = parent.run.budget.set_aside(parent.claim)
         task = asyncio.ensure_future(work)
         try:
@@ -127,11 +131,11 @@ class NestedContext(RunContext):
         inner = {
             turn.start.turn_id for turn in state.open_turns if turn.start.key.startswith(parent.key + events.NESTED)
         }
-        # Should all have been decided this moment, the parent goes on at once.
+        # If every request has just been decided, the list is empty and the parent resumes at once.
         raise InputNeeded(*(each.id for each in state.open_requests if each.turn_id in inner))
 
     async def pause(self, request: events.PlanProposed) -> events.PlanDecided:
-        """A plan that needs approval is shown as a call of the tool that hands out tasks."""
+        """Propose the team's plan. If it needs approval, present it as a call of the tool that hands out tasks."""
         if request.round not in self.journal.state.plans:
             self.journal.put(self.parent.key, f"plan/{request.round}", request.model_dump_json())
             self.journal.state.add(request)
@@ -162,12 +166,12 @@ class NestedContext(RunContext):
 
 @dataclass(frozen=True, slots=True)
 class TeamBackend:
-    """Plays a strategy within its agent's turn, on that turn's budget."""
+    """A backend that runs a team's strategy inside one agent's turn, on that turn's budget."""
 
     name: str
     agents: Callable[[], Mapping[str, Agent]]
     options: Mapping[str, Any]
-    """Those of a named team: its `strategy`, that strategy's own, and how it asks people."""
+    """The named team's options: its `strategy`, that strategy's options, and when it asks people."""
     limits: RunLimits
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
@@ -181,7 +185,7 @@ class TeamBackend:
         strategy = choose(options["strategy"], options, team, self.limits)
         context = NestedContext(turn, {*waits_for, "question"} if waits_for and options.get("ask_user") else waits_for)
         policy = ContextPolicy.from_dict(options["context"]) if "context" in options else None
-        # Its agents hear the user's added messages themselves.
+        # The team's agents read the steering messages themselves.
         run = Run(prompt.as_text(()), team, context, self.limits, policy, approve_plans=options["approve_plans"])
         run.output = OutputSchema(options["output_schema"]) if "output_schema" in options else None
         run.remember("user", run.prompt)
@@ -196,5 +200,5 @@ class TeamBackend:
         return Answer(verdict.final)
 
     def estimate(self, prompt: Prompt) -> Usage:
-        """Its turns make their own claims."""
+        """Return no usage: the team's turns make their own claims on the budget."""
         return Usage()
