@@ -1,4 +1,4 @@
-"""Builds a model's prompt from its thread: the present job in full, and of earlier jobs enough to go on."""
+"""Builds a model's prompt from its thread: the current job in full, and earlier jobs in brief or as a summary."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -34,11 +34,11 @@ from muster.usage import estimate_tokens
 _AMPLE_CHARS, _SPARE_CHARS = (500, 1000), (240, 200)
 """How much of an earlier job is shown: of its answer, and of its results together."""
 _AMPLE_WINDOW = 16_000
-"""Tokens from which a leader is shown the larger amount. A specialist always gets the smaller."""
+"""The window size, in tokens, from which a leader is shown the larger amount. A specialist always gets the smaller."""
 _RECENT_SHARE = 0.05
-"""Of a prompt's room, for the jobs that a new summary leaves out. It is small, so that summaries are rare."""
+"""The share of a prompt for recent jobs that a new summary does not cover. It is small, so that summaries are rare."""
 _TOOLS_TOKENS = 400
-"""About what Muster's own tools take."""
+"""The approximate size of the built-in tools' definitions."""
 _MAX_RECALLED_TOKENS = 8000
 _PRESENT_JOB = Message.of("user", "", id="present job")
 """Marks where the present job begins. As it is empty, no model is sent it."""
@@ -133,7 +133,7 @@ class ThreadContext:
         return prompts.FOR_SPECIALIST if self._is_specialist else ""
 
     def _standing(self) -> Iterator[Message]:
-        """System messages hold in every job. Those of the leader's thread are a chat's, and bind its team too."""
+        """Yield the system messages, which apply to every job. Those on the leader's thread apply to its team too."""
         yield from (as_message(each, TrimPriority.ALWAYS) for each in _system_messages([*self.history, *self.new]))
         for message in _system_messages(self.sources.leaders_thread or ()):
             yield Message.of("user", prompts.quoted(prompts.USER, text_of(message)), keep=TrimPriority.LAST)
@@ -145,7 +145,7 @@ class ThreadContext:
     ) -> tuple[Summary | None, list[Message]]:
         """Return a summary of the oldest of these jobs, if they need one, and the rest of them.
 
-        They need one once they outgrow the room that is not `taken`, unless they are the lesser part of the prompt.
+        A summary is needed once the jobs outgrow both the room that is not `taken` and half of the whole room.
         """
         summary = await summariser.find(jobs) if jobs else None
         left = max(summariser.room - taken, summariser.room // 2) - size_of(summary.messages() if summary else ())
@@ -161,7 +161,7 @@ class ThreadContext:
         return summary, [message for job in reversed(shown) for message in job]
 
     def _earlier(self, job: Job, number: int, *, is_last: bool = False) -> Iterator[Message]:
-        """An exchange without a leader stays whole, as nothing tells when its work is over."""
+        """Yield an earlier job in brief. A job without a leader stays whole, as nothing shows when its work is over."""
         if not job.led:
             for message in job.messages:
                 keep = (
@@ -175,7 +175,7 @@ class ThreadContext:
             return
         answer_chars, result_chars = _AMPLE_CHARS if self._leads and self._window >= _AMPLE_WINDOW else _SPARE_CHARS
         shown = in_brief(job, number, None if is_last else answer_chars, result_chars)
-        # A model imitates its own messages, so it gets only whole ones as its own.
+        # A model imitates its own messages, so only an unshortened answer is shown in the assistant's role.
         if self._leads and job.answer and (is_last or len(text_of(job.answer)) <= answer_chars):
             shown[-1] = as_message(job.answer, shown[-1].keep)
         yield from shown
@@ -184,7 +184,7 @@ class ThreadContext:
 
     def _present(self, job: Job) -> Iterator[Message]:
         if self._is_specialist:
-            # The turn itself hears the messages that steer its run.
+            # Steering messages are skipped here, as the turn adds them itself.
             for words in filter(
                 None, (users_words_in(each) for each in job.led if kind_of(each) != MessageKind.STEERING)
             ):
@@ -203,17 +203,17 @@ class ThreadContext:
                 if self._leads and message["type"] == "ai":
                     plan = plan_in(message, self.sources.specialists) or []
                 if message["type"] == "tool" and message.get("tool_call_id") not in called:
-                    # A retry has made a call of an earlier job's.
+                    # This result is from a retry, which made a call that belongs to an earlier job.
                     made = f"- {message.get('name')} => {text_of(message)}"
                     yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=TrimPriority.IN_PART)
                 elif message["id"] in new:
                     yield from self._shown(message, TrimPriority.ALWAYS, plan)
-                elif text_of(message) not in prompts.REWORDED:  # Such a reminder was about its own moment.
+                elif text_of(message) not in prompts.REWORDED:  # A past reminder of this kind no longer applies.
                     is_users = message["type"] == "human" and not self._is_specialist and users_words_in(message)
                     yield from self._shown(message, TrimPriority.LAST if is_users else TrimPriority.IN_PART, plan)
 
     def _shown(self, stored: ThreadMessage, keep: TrimPriority, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
-        """Give a message whole, marked with who said it. `plan` has the tasks that the prompt has just shown."""
+        """Yield a message in full, labelled with its author. `plan` has the tasks that the prompt has just shown."""
         kind, text = kind_of(stored), text_of(stored)
         if kind == MessageKind.BRIEFING or stored["type"] == "system":
             return
@@ -249,6 +249,7 @@ class ThreadContext:
         return Message.of("assistant", prompts.HANDED_OUT.format(tasks=tasks), keep=keep)
 
     def _result_to_use(self, job: Job, arguments: dict[str, Any]) -> Answer:
+        """Return the answer for a call of `use_result`: the named specialist's latest result in this job."""
         agent = specialist_named(arguments.get("agent"), self.sources.specialists)
         rounds = (
             list(group) for is_reply, group in groupby(job.messages, lambda each: each["type"] == "ai") if not is_reply
@@ -264,7 +265,11 @@ class ThreadContext:
     # A model that takes no tools.
 
     async def _without_tools(self, is_shortened: bool, prompt: Prompt, room: int, takes_tools: bool) -> Prompt:
-        """It cannot ask for earlier results, so it gets those that share most words with its job, as room allows."""
+        """Adapt the prompt for a call without tools.
+
+        The model cannot fetch earlier results, so it gets those that share the most words with its job, as far as they
+        fit.
+        """
         instructions = self._instructions(with_tools=False) + prompt.instructions.removeprefix(
             self._instructions(with_tools=True)
         )
@@ -288,7 +293,7 @@ class ThreadContext:
         return replace(prompt, instructions=instructions, messages=messages)
 
     def _sole_task(self, present: Sequence[Message]) -> Message | None:
-        """Return them as one message where the present job is only the user's request and this agent's task."""
+        """Merge the current job into one message if it is only the user's request and this agent's task."""
         if not (self._is_specialist and len(present) == 2 and self._jobs[-1].led):
             return None
         request, task = next(iter(self._jobs[-1].users_words), ""), text_of(self.new[-1]) if self.new else ""
@@ -299,19 +304,19 @@ class ThreadContext:
         return None
 
     def _only_its_plan(self, message: Message) -> Message:
-        """A small model writes on after its plan, and makes up the results."""
+        """Reduce a leader's message to its plan. A small model keeps writing after the plan, and invents results."""
         is_text = message.role == "assistant" and not message.tool_calls
         plan = plan_in({"type": "ai", "content": message.text}, self.sources.specialists) if is_text else None
         return message.with_text(prompts.plan(plan)) if plan else message
 
 
 def _system_messages(thread: Sequence[ThreadMessage]) -> Iterable[ThreadMessage]:
-    """A client may send the same one with each question."""
+    """Return a thread's system messages without duplicates. A client may send the same one with each question."""
     return {text_of(each): each for each in thread if each["type"] == "system"}.values()
 
 
 def _has_more(job: Job, *, is_last: bool) -> bool:
-    """Whether a prompt may show less of a team's earlier job than there is."""
+    """Return whether the brief form of an earlier job may leave something out."""
     least = min(_SPARE_CHARS)
     is_long = not is_last and job.answer is not None and len(text_of(job.answer)) > least
     return is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls)

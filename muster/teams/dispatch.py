@@ -35,7 +35,7 @@ DISPATCH_TOOL = Tool(
 )
 
 _MAX_FALSE_STARTS = 50
-"""Each costs a read, so after this many in one message only marked plans are looked for."""
+"""How often text may wrongly look like a plan before only marked plans are looked for. Each time costs a parse."""
 _MAX_CHARS_REREAD = 100_000
 """A false start may read to the end of its message, so a long message is allowed fewer."""
 
@@ -87,7 +87,7 @@ class MalformedDispatch(BadDispatch):
 _AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
 _TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
 _MATERIAL_KEYS = ("context", "details", "input")
-"""What a task may refer to, and is no use without."""
+"""Keys for material that a task may refer to, and is useless without."""
 _WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
 _PLAN_NAMES = (*_WRAPPER_KEYS, "plan", "steps", "assignments")
 _PLANNING_KEYS = ("id", "priority", "depends_on")
@@ -95,7 +95,7 @@ _SCHEMA_KEYS = {"description", "value", "type", "title"}
 
 
 def entries_of_all(plans: Sequence[Any], depth: int = 0) -> list[Any]:
-    """The entries of `plans`, out of whatever they came wrapped in."""
+    """Return the entries of all `plans` as one list, unwrapped from any objects, lists or JSON strings."""
     return [entry for plan in plans for entry in _entries(plan, depth + 1)]
 
 
@@ -123,7 +123,7 @@ def _entries(plan: Any, depth: int) -> list[Any]:
 
 
 def is_only_a_plan(value: Any, also: Sequence[str] = ()) -> bool:
-    """Whether JSON holds agents and their tasks, and nothing else. `also` are further keys that an entry may have."""
+    """Return whether JSON holds only agents and their tasks. `also` lists further keys that an entry may have."""
     if isinstance(value, list):
         return all(is_only_a_plan(each, also) for each in value)
     fields = _fields(value)
@@ -137,7 +137,7 @@ def is_only_a_plan(value: Any, also: Sequence[str] = ()) -> bool:
 
 
 def parts_of(entry: Any) -> tuple[Any, Any]:
-    """An entry's agent and task, each None where it has none."""
+    """Return an entry's agent and task, with None for either that is missing."""
     if isinstance(entry, list):
         return entry[0], entry[1]
     fields = _fields(entry)
@@ -150,13 +150,14 @@ def _fields(entry: Any) -> dict[str, Any]:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Some models fill in a parameter's schema instead of giving its value."""
+    """Return a parameter's value, also where the model filled in the parameter's schema instead."""
     if isinstance(value, dict) and value.keys() <= _SCHEMA_KEYS and value.keys() & {"value", "description"}:
         return value.get("value", value.get("description"))
     return value
 
 
 def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
+    """Read one entry of a plan. Raises `BadDispatch` unless it has a specialist of the team and a task."""
     name, task = parts_of(entry)
     if not isinstance(name, str):
         raise BadDispatch("an entry names no agent")
@@ -174,7 +175,7 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
 
 
 def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
-    """The one specialist that `name` can mean."""
+    """Return the specialist that `name` refers to, or None if it is unknown or ambiguous."""
     if not isinstance(name, str):
         return None
     exact, loose = _spellings(tuple(specialists))
@@ -183,7 +184,7 @@ def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
 
 @lru_cache(maxsize=64)
 def _spellings(specialists: tuple[str, ...]) -> list[dict[str, str | None]]:
-    """The specialists by each way of spelling them. None where two are spelt alike."""
+    """Index the specialists by exact and by loose spelling. A spelling that two of them share maps to None."""
     indexes: list[dict[str, str | None]] = [{}, {}]
     for index, spelling in zip(indexes, (name_key, _without_separators), strict=True):
         for specialist in specialists:
@@ -199,9 +200,9 @@ def _without_separators(name: str) -> str:
 def read_dispatches(
     messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
 ) -> list[Dispatch]:
-    """The dispatches in a leader's messages of one turn, less repeats. Empty means that it has answered.
+    """Return the distinct dispatches in a leader's messages of one turn. An empty list means that it has answered.
 
-    With `marked`, JSON counts only under our tag or the key `dispatches`.
+    With `marked`, JSON counts only under the dispatch tag or the key `dispatches`. Raises `BadDispatch`.
     """
     plans: list[Any] = []
     prose = ""
@@ -219,7 +220,7 @@ def read_dispatches(
 
 
 def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
-    """The plans written into `text`, and what it says beside them. An answer may hold JSON of its own."""
+    """Return the plans written in `text`, and the prose around them. Other JSON counts as prose."""
     if not marked and (pairs := _bare_pairs(text, specialists)):
         return pairs, ""
     plans: list[Any] = []
@@ -262,7 +263,7 @@ def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list
 
 
 def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
-    """Pairs without our tag count only as a whole message: beside any text they may as well be a table."""
+    """Read untagged `[agent, task]` pairs, but only if they are the whole message. Amid text they may be a table."""
     if opening := _ONLY_PAIRS.match(text):
         with suppress(ValueError, MalformedDispatch):
             values, end = read_values(text, opening.end())
@@ -272,7 +273,7 @@ def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
 
 
 def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
-    """The values that follow a sign, and where they end. Raises where they were meant for us and cannot be read."""
+    """Return the values that follow a marker, and where they end. Raises if they are a plan that cannot be parsed."""
     text, start = sign.string, sign.end()
     if sign.lastgroup == "thinking":
         return [], start
@@ -307,7 +308,7 @@ def _could_be_ours(values: list[Any], specialists: Sequence[str]) -> bool:
 
 
 def _look_like_entries(values: list[Any]) -> bool:
-    """Objects with an agent and a task, which do not report on work that is done."""
+    """Return whether any value is an object with an agent and a task that is not a report of finished work."""
     try:
         objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
     except MalformedDispatch:

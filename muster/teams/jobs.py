@@ -19,9 +19,9 @@ READ_EARLIER, USE_RESULT = "read_earlier", "use_result"
 _ANY_NUMBER = 10_000
 _ENGLISH = WORDING["en"]
 _REOPENING = (MessageKind.REMINDER, MessageKind.CORRECTION, MessageKind.STEERING)
-"""An answer that one of these follows was not accepted, so its job goes on."""
+"""An answer that is followed by one of these was not accepted, so its job continues."""
 _WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
-"""Muster's tools whose calls a later job need not know of."""
+"""The built-in tools whose calls a later job need not know about."""
 _QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (FEEDBACK, RESUMED))
 
 
@@ -34,13 +34,15 @@ class TaskReport(NamedTuple):
     text: str
 
 
-# A turn makes one for each job of its thread, and a frozen one takes three times as long to make.
+# Not frozen: a turn makes one for each job of its thread, and a frozen dataclass takes three times as long to make.
 @dataclass(slots=True)
 class Job:
+    """One question, and all the messages up to its answer."""
+
     messages: Sequence[ThreadMessage]
-    """Its part of the agent's own thread."""
+    """The job's messages on the agent's own thread."""
     led: Sequence[ThreadMessage] = ()
-    """Its part of the leader's thread. Empty where the agent was asked directly."""
+    """The job's messages on the leader's thread. Empty if the agent was asked directly."""
     answer: ThreadMessage | None = None
 
     @property
@@ -57,7 +59,7 @@ class Job:
 
     @property
     def tool_calls(self) -> list[tuple[str, str, str | None]]:
-        """The agent's own, each with its arguments and its result, as `list_of_calls` takes them."""
+        """The agent's tool calls, each as its name, arguments and result, which is the form for `list_of_calls`."""
         made: list[tuple[str, str, str | None]] = []
         unanswered: dict[str, int] = {}
         for message in self.messages:
@@ -87,9 +89,9 @@ def users_words_in(message: ThreadMessage) -> str:
 
 
 def plan_in(reply: ThreadMessage, specialists: Sequence[str]) -> list[Dispatch] | None:
-    """Return the tasks that a leader's reply hands out: none if its plan is unusable, and None if it has no plan."""
+    """Return the tasks that a leader's reply hands out: `[]` if its plan is unusable, and None if it has no plan."""
     text = text_of(reply)
-    # Reading a reply costs far more than this look, and a long thread has many.
+    # Parsing a reply costs far more than this check, and a long thread has many replies.
     if not (calls_of(reply) or ORCHESTRATION in text or ("{" in text and ("dispatches" in text or "task" in text))):
         return None
     try:
@@ -111,7 +113,7 @@ def direct_jobs(thread: Sequence[ThreadMessage]) -> list[Job]:
 def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> list[Job]:
     """Split a specialist's thread along its leader's jobs, as only the leader's thread shows where each one ends.
 
-    A job that the specialist never heard of, such as one of a chat's history, is among them too.
+    The result includes jobs that the specialist was never told about, such as those of a chat's history.
     """
     # A question and the notice of it differ only in the last word of their ids.
     numbers = {
@@ -145,7 +147,7 @@ def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> lis
 
 
 def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
-    """Return where the tasks and results begin that the leader had not heard of when it answered."""
+    """Return the index of the first task or result that the leader had not seen when it answered."""
     if job.answer:
         turns = {message["id"].rpartition("-")[0] for message in job.led}
         for at, message in enumerate(messages):
@@ -156,7 +158,7 @@ def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
 
 
 def _split(thread: Sequence[ThreadMessage], specialists: Sequence[str] | None) -> list[Job]:
-    """`specialists` is None where no leader directs the thread."""
+    """Split a thread into jobs. `specialists` is None if no leader directs the thread."""
     jobs, start, length = [], 0, len(thread)
     for end, message in enumerate(thread, 1):
         if message["type"] != "ai" or message.get("tool_calls") or message.get("invalid_tool_calls"):
@@ -186,14 +188,14 @@ def _is_question_of(message: ThreadMessage, run_ids: tuple[str, ...]) -> bool:
 
 
 def request_in(notice: ThreadMessage) -> str:
-    """Return the user's words in a notice of them."""
+    """Return the user's message that a request notice quotes."""
     text = text_of(notice)
     forms = (_fields(words.request, text) for words in WORDING.values())
     return next((found["message"] for found in forms if found), text)
 
 
 def report_in(notice: ThreadMessage) -> TaskReport:
-    """Read a notice of a task, a result or a failure, in any language. One in other words is taken whole."""
+    """Parse a notice of a task, a result or a failure, in any language. Unknown wording is taken whole as the text."""
     text, kind, agent = text_of(notice), kind_of(notice), str(notice["additional_kwargs"].get("sender") or "")
     for words in WORDING.values():
         if kind == MessageKind.DISPATCH:
@@ -228,6 +230,6 @@ def _fields(template: str, text: str, agent: str | None = None) -> dict[str, str
 
 @lru_cache(maxsize=1024)
 def _parts_of(template: str, agent: str | None) -> list[str]:
-    """Return its sentences and its fields' names, by turns."""
+    """Split a template into its literal text and its field names, alternating."""
     parts = re.split(r"\{(\w+)\}" if agent is None else r"\{(?!agent)(\w+)\}", template)
     return [part.replace("{agent}", agent or "") for part in parts]

@@ -1,4 +1,4 @@
-"""Messages as threads hold them, which is LangChain's shape on every upstream, and as models take them."""
+"""Converts messages between the form that threads store, which is LangChain's on every upstream, and `Message`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ _TYPES_OF_ROLES = {"user": "human", "assistant": "ai", "developer": "system", "A
 
 
 class MessageKind(StrEnum):
-    """Why we put a message into a thread. What a person typed has no kind."""
+    """Why Muster added a message to a thread. A message that a person typed has no kind."""
 
     BRIEFING = "briefing"
     REQUEST = "request"
@@ -35,6 +35,7 @@ def user_message(message_id: str, text: str) -> ThreadMessage:
 
 
 def notice_message(message_id: str, text: str, kind: MessageKind, sender: str) -> ThreadMessage:
+    """Build a user-role message that Muster adds to a thread, marked with its kind and sender."""
     marks: dict[str, Any] = {"kind": kind.value, "sender": sender}
     if kind in (MessageKind.REMINDER, MessageKind.CORRECTION):
         marks["hide_from_ui"] = True
@@ -46,7 +47,7 @@ def kind_of(message: ThreadMessage) -> Any:
 
 
 def text_of(message: ThreadMessage) -> str:
-    """Its content, which is a string or a list of parts."""
+    """Return a message's text. Its content may be a string or a list of parts."""
     content = message["content"]
     if isinstance(content, str):
         return content
@@ -55,17 +56,17 @@ def text_of(message: ThreadMessage) -> str:
 
 
 def calls_of(message: ThreadMessage) -> list[dict[str, Any]]:
-    """Return its tool calls, also those whose arguments cannot be read."""
+    """Return a message's tool calls, including those whose arguments cannot be parsed."""
     return [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
 
 
 def as_type(role: Any) -> Any:
-    """LangChain's word for a role that may be given in OpenAI's."""
+    """Translate an OpenAI role into LangChain's message type. Any other value is returned unchanged."""
     return _TYPES_OF_ROLES.get(role, role) if isinstance(role, str) else role
 
 
 def normalize_message(message: Any, place: int) -> ThreadMessage:
-    """A graph keeps whatever its code put into `messages`: also OpenAI's shape, a pair, or bare text."""
+    """Convert whatever a graph put into `messages`, such as OpenAI's form, a pair or bare text, to a thread message."""
     if not isinstance(message, dict):
         role, content = message if isinstance(message, list) and len(message) == 2 else ("human", message)
         message = {"type": role, "content": content}
@@ -88,7 +89,7 @@ _OVERHEARD = (MessageKind.REQUEST, MessageKind.DISPATCH, MessageKind.BRIEFING, *
 
 
 def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
-    """Return the whole thread as it is stored, each message marked with how it should fare when the window is full."""
+    """Return the whole thread as model messages, each with its priority for trimming."""
     thread = [*history, *new]
     briefing = max((at for at, message in enumerate(thread) if kind_of(message) == MessageKind.BRIEFING), default=None)
     question = _question_at(thread) if leading else len(thread)
@@ -104,7 +105,7 @@ def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *,
 
 
 def _question_at(thread: Sequence[ThreadMessage]) -> int:
-    """Where the leader's present job began, or -1. What is typed straight after results only asks it to go on."""
+    """Return the index of the leader's current question, or -1. Text typed right after results is not a new one."""
     for at in reversed(range(len(thread))):
         is_typed = thread[at]["type"] == "human" and kind_of(thread[at]) is None
         if is_typed and not (at and kind_of(thread[at - 1]) in (MessageKind.REMINDER, *_REPORTS)):
@@ -113,6 +114,7 @@ def _question_at(thread: Sequence[ThreadMessage]) -> int:
 
 
 def as_message(stored: ThreadMessage, keep: TrimPriority) -> Message:
+    """Convert a thread's message to a model message."""
     parts: list[Part] = []
     if stored["type"] == "ai":
         if thinking := stored.get("additional_kwargs", {}).get("reasoning_content"):
@@ -132,6 +134,7 @@ def _call(stored: dict[str, Any]) -> ToolCallPart:
 
 
 def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
+    """Convert a message that a turn added to the form that threads store."""
     if message.role == "user":  # A turn adds no other message of that role.
         return notice_message(message.id, message.text, MessageKind.STEERING, "user")
     if result := message.result:
@@ -166,7 +169,7 @@ def for_thread(message: Message, reply: Reply | None) -> ThreadMessage:
 
 
 def _stored_call(call: ToolCallPart) -> dict[str, Any]:
-    """`args` is an object where the model wrote one, and otherwise the text that it wrote."""
+    """Convert a call for storage. `args` is an object if the model wrote one, and otherwise the raw text."""
     stored: dict[str, Any] = {"name": call.name, "args": call.arguments, "id": call.id}
     with suppress(ValueError):
         if isinstance(arguments := call.read_arguments(), dict):
@@ -182,7 +185,7 @@ def as_streamed(event: TextChunk | MessageAdded) -> ThreadMessage:
     stored = for_thread(event.message, event.reply)
     if stored["type"] == "tool":
         return stored
-    # A client adds up the chunks of one id, so the last brings only what the others have not.
+    # A client concatenates the chunks of one id, so the last chunk has only what was not streamed yet.
     calls = [
         {"name": call.name, "args": call.arguments, "id": call.id, "index": index, "type": "tool_call_chunk"}
         for index, call in enumerate(event.message.tool_calls)

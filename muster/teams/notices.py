@@ -1,4 +1,4 @@
-"""A team's members, the notices that tell each of their threads what the others do, and the wording of those."""
+"""A team's members, and the notices that inform each member's thread of what the others do, in each language."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from muster.teams.dispatch import Dispatch
 from muster.teams.messages import MessageKind, ThreadMessage, notice_message
 
 _MAX_CALL_CHARS = 200
-"""Of a tool's arguments, and of its result, in a failure notice."""
+"""How much of a tool's arguments, and of its result, a failure notice shows."""
 _MAX_CALLS_LISTED = 50
 
 
 class ResultWording(NamedTuple):
-    """One way for a specialist's turn to end well."""
+    """The notice and the status text for one way in which a specialist's turn can succeed."""
 
     notice: str
     status: str
@@ -24,7 +24,7 @@ class ResultWording(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Wording:
-    """What people read too, and so comes in their language. Front ends match the Chinese to the letter."""
+    """The notices' templates in one language, as people read them too. Front ends match the Chinese text exactly."""
 
     briefing: str
     specialists_part: str
@@ -128,7 +128,7 @@ def correction_text(problem: str, specialists: list[str]) -> str:
 @dataclass(frozen=True, slots=True)
 class Team:
     threads: Mapping[str, str]
-    """Each member's thread, under its name as the client spelt it."""
+    """Each member's thread id, by the member's name as the client spelt it."""
 
     def without(self, *names: str) -> list[str]:
         return [member for member in self.threads if member not in names]
@@ -138,13 +138,15 @@ class Team:
 
 
 class Notice(NamedTuple):
+    """A message, and the threads that it is posted to."""
+
     message: ThreadMessage
     thread_ids: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What an agent has written on its thread, in an exchange that went well."""
+    """What an agent wrote on its thread in a successful exchange."""
 
     messages: Sequence[ThreadMessage]
     """What the agent and its tools wrote."""
@@ -160,13 +162,13 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Notices:
-    """Composes notices. Each takes its id from its `source`, such as a turn, so posting it again adds nothing."""
+    """Composes a team's notices. Each id derives from a `source`, such as a turn, so posting twice adds nothing."""
 
     wording: Wording
     team: Team
 
     def briefings(self, source: str, leader: str, duties: Mapping[str, str]) -> list[Notice]:
-        """Return the leader's, and then the specialists'. `duties` has the description of each specialist."""
+        """Return the leader's briefing and the specialists' briefing. `duties` has each specialist's description."""
         lines = (f"- {name}: {' '.join(duty.split())}" if duty else f"- {name}" for name, duty in duties.items())
         shared = self.wording.briefing.format(leader=leader, duties="\n".join(lines))
         # One text for all the specialists, so that what is stored does not grow with the square of their number.
@@ -223,7 +225,7 @@ class Notices:
 def failure_message(
     words: Wording, source: str, agent: str, task: str, reason: str, steps: Mapping[str, Step]
 ) -> ThreadMessage:
-    """Tell a leader that a task has failed, and which tools the turn with these steps had called by then."""
+    """Build the notice that a task has failed, listing the tool calls that its turn had already made."""
     results = {
         step.id: step.text for step in steps.values() if isinstance(step, Message) and step.text != INTERRUPTED_CALL
     }
@@ -235,7 +237,7 @@ def failure_message(
 
 
 def list_of_calls(words: Wording, calls: Sequence[tuple[str, str, str | None]], most: int = _MAX_CALLS_LISTED) -> str:
-    """Each is a tool, its arguments, and its result unless it was interrupted. Each gets a new line."""
+    """List calls, one on each new line. A call is a tool, its arguments, and its result or None if interrupted."""
     lines = (
         f"\n- {tool} {_shown(arguments)} => {_shown(words.call_interrupted if result is None else result)}"
         for tool, arguments, result in calls[:most]

@@ -1,8 +1,8 @@
-"""What a model on a thread is told, and how it is shown who said what.
+"""The prompts for a model on a team's thread, and the labels that show it who said what.
 
-Others' text is quoted under a label, and what the model must act on stands last, outside any quotation. XML tags
-would serve a large model as well, but a small one answers a tag with a copy of it. All is English in every language,
-which small models follow best. After a change, run `make test-real-model`.
+Text from others is quoted under a label, and what the model must act on comes last, outside any quotation. XML tags
+would do as well for a large model, but a small model answers a tag by copying it. The prompts are English whatever the
+run's language, as small models follow English best. After a change, run `make test-real-model`.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ _QUOTES = re.compile('"{3,}')
 _TASK_LABEL_CHARS = 150
 _TOOLS_LISTED = 30
 _PACKAGED_SKILL = "7b74135129c95ad5242010cacf7ff0b3c0dc31e793d95752398b8266dfd96e1a"
-"""The SHA-256 of the leader's skill as we ship it. That text is written for remote upstreams."""
+"""The SHA-256 of the bundled leader's skill, whose text is written for remote upstreams."""
 
 RESULT_TOOL = Tool(
     USE_RESULT,
@@ -69,7 +69,7 @@ REWORDED = {
     notices.ASK_AGAIN: "If you have what you need, give the user your final answer now.",
     notices.LAST_CALL: "No more tasks can be handed out. Answer the user from the results that you have.",
 }
-"""Threads and remote upstreams have the first form, which asks for plain text."""
+"""Maps reminders as threads and remote upstreams hold them, asking for plain text, to what these prompts show."""
 
 SUMMARISE = (
     "You keep the notes of a long conversation between a user and a team of assistants, who will see your notes in "
@@ -80,7 +80,7 @@ SUMMARISE_NOW = "Write the notes on all of the above, in the user's language, in
 
 
 class Member(NamedTuple):
-    """A specialist, as its leader is told of it."""
+    """A specialist, as it is described to its leader."""
 
     name: str
     duty: str = ""
@@ -88,7 +88,10 @@ class Member(NamedTuple):
 
 
 def for_leader(specialists: Sequence[Member], skill: str, *, with_tools: bool) -> str:
-    """Return what follows a leader's persona. A skill that the user has rewritten stands in for our advice."""
+    """Return the instructions after a leader's persona.
+
+    A skill that the user has edited replaces the built-in advice.
+    """
     if hashlib.sha256(skill.encode()).hexdigest() == _PACKAGED_SKILL:
         hand_out = f"call {ORCHESTRATION} to give tasks" if with_tools else "hand out tasks"
         skill = _HOW_TO_LEAD.format(hand_out=hand_out, pass_on=_PASS_ON if with_tools else "")
@@ -97,12 +100,18 @@ def for_leader(specialists: Sequence[Member], skill: str, *, with_tools: bool) -
 
 
 def before_the_request(specialists: Sequence[Member], *, may_dispatch: bool) -> str:
-    """Return the rest for a leader without tools. A small model loses names and formats that stand further away."""
+    """Return the briefing that goes right before the request, for a leader without tools.
+
+    A small model forgets names and formats that are further away.
+    """
     return f"{_briefing(specialists)}\n\n{_HOW_TO_DISPATCH}" if may_dispatch else _briefing(specialists)
 
 
 def sole_task(task: str, request: str) -> str:
-    """For a small model that works alone on a request. It answers what stands last, and a task may leave facts out."""
+    """Return the prompt for a small model that works alone on a request.
+
+    The request comes last, as such a model answers what it read last, and the task may leave out facts.
+    """
     return request if task.split() == request.split() else _TASK_FIRST.format(task=task, request=request)
 
 
@@ -122,7 +131,7 @@ def _line_on(member: Member) -> str:
 
 
 def quoted(label: str, text: str, job: int | None = None, chars: int | None = None) -> str:
-    """Quote a text, or its first `chars` characters. The marks are longer than any in it, so it cannot close them."""
+    """Quote a text, or its first `chars` characters, in quote marks that are longer than any inside it."""
     if chars is not None and len(text) > chars:
         text = f"{text[:chars]}… [{len(text) - chars} more characters]"
     marks = f'{max(_QUOTES.findall(text))}"' if '"""' in text else '"""'
@@ -130,7 +139,7 @@ def quoted(label: str, text: str, job: int | None = None, chars: int | None = No
 
 
 def result(report: TaskReport, job: int | None = None, chars: int | None = None) -> str:
-    """An excerpt goes without its task."""
+    """Quote a specialist's result under a label. The label names the task, unless `chars` asks for an excerpt."""
     label = _RESULT_LABELS[report.status].format(agent=" ".join(report.agent.split()))
     if report.task and chars is None:
         label += f" on the task {json.dumps(truncate(report.task, _TASK_LABEL_CHARS), ensure_ascii=False)}"

@@ -1,4 +1,4 @@
-"""Earlier jobs as a model sees them: in brief, whole when it asks, and as a summary once they no longer fit."""
+"""Shows earlier jobs to a model: in brief, in full when it asks, and as a summary once they no longer fit."""
 
 import asyncio
 import hashlib
@@ -24,11 +24,11 @@ from muster.usage import estimate_tokens
 from muster.validation import name_key
 
 _EXCERPT_CHARS = range(80, 201)
-"""The shortest start of a result that is of any use, and the longest that is shown."""
+"""The length of a result's excerpt, from the shortest that is useful to the longest that is shown."""
 _CALLS_LISTED = 10
 _MATCHES = 5
 _MAX_SEARCHED_CHARS = 4 * 2**20
-"""Of the latest text. A job before that is still found by its number."""
+"""How much of the latest text is searched. An older job can still be read by its number."""
 
 _TOOL = Tool(
     READ_EARLIER,
@@ -45,16 +45,16 @@ _TOOL = Tool(
 )
 
 _NOTES_SHARE, _WORDS_SHARE = 0.1, 0.15
-"""Of a prompt's room: for the model's notes, and for the user's own words beside them."""
+"""The shares of a prompt for a summary: for the model's notes, and for the user's own words."""
 _MAX_NOTES_TOKENS = 2000
 _MAX_CALLS = 6
-"""For one summary. Of a longer backlog the model reads the start and the end."""
+"""The most model calls for one summary. Of a longer backlog, the model reads only the start and the end."""
 _CHARS_READ = ((1500, 1200), (600, 400), (200, 0))
-"""How much the model reads of each job's answer, and of its results together: the most that those calls allow."""
+"""Characters that the model reads of each job's answer and results. The first pair that fits `_MAX_CALLS` is used."""
 
 
 def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int) -> list[Message]:
-    """Return the user's words whole, and the start of the rest. The job's results share `result_chars`."""
+    """Return a job in brief: the user's words in full, and the start of the rest. Its results share `result_chars`."""
     shown = [
         Message.of("user", prompts.quoted(prompts.USER, words, number), keep=TrimPriority.LAST)
         for words in job.users_words
@@ -90,7 +90,7 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Archive:
-    """A conversation's jobs in full. Its work grows with the conversation, and so is done off the event loop."""
+    """Reads and searches earlier jobs in full. The work grows with the conversation, so it runs off the event loop."""
 
     jobs: Sequence[Job]
 
@@ -100,7 +100,7 @@ class Archive:
         )
 
     def most_relevant(self, query: str, room: int, shown: str) -> list[str]:
-        """Choose passages for a model that cannot ask for them, but for those in `shown`. `room` is in tokens."""
+        """Return the passages that best match `query` and fit into `room` tokens, other than those in `shown`."""
         chosen = []
         for _, place, passage in self._ranked(query):
             size = estimate_tokens(passage.text)
@@ -156,7 +156,7 @@ class Archive:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Stands for the first `jobs` jobs of a conversation."""
+    """A summary that replaces the first `jobs` jobs of a conversation."""
 
     jobs: int
     notes: str
@@ -168,7 +168,10 @@ class Summary:
     digest: str
 
     def covers(self, jobs: Sequence[Job]) -> bool:
-        """Whether it is of these jobs. A chat sends its history anew with each question, under new ids."""
+        """Return whether this summarises the start of `jobs`.
+
+        A chat resends its history under new ids, so the digest counts too.
+        """
         covered = jobs[: self.jobs]
         return len(covered) == self.jobs and (_last_id(covered) == self.last_id or digest_of(covered) == self.digest)
 
@@ -182,7 +185,7 @@ class Summaries(Protocol):
     """Keeps summaries for later turns. Agents whose models have the same window share them."""
 
     async def find(self, opening: str, window: int) -> Sequence[Summary]:
-        """Return some that may be of this conversation. `opening` is the digest of its first job."""
+        """Return the summaries that may belong to a conversation. `opening` is the digest of its first job."""
 
     async def keep(self, opening: str, window: int, summary: Summary) -> None: ...
 
@@ -278,7 +281,10 @@ def _batches(jobs: Sequence[Job], start: int, room: int, chars: tuple[int, int])
 
 
 def _users_words(jobs: Sequence[Job], room: int) -> str:
-    """The first message comes first, as it tends to hold the goal and its constraints. Then the latest do."""
+    """Quote the user's messages within `room` tokens.
+
+    The first has priority, as it tends to hold the goal and its constraints, and then the latest.
+    """
     said = [(number, words) for number, job in enumerate(jobs, 1) for words in job.users_words]
     is_crowded = sum(estimate_tokens(words) for _, words in said) > room
     kept: dict[int, str] = {}

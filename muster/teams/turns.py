@@ -62,7 +62,7 @@ class TeamTurn:
     note: str = ""
     """What a run tells its leader, such as that the plan was rejected. Its thread keeps this, hidden from people."""
     feedback: str = ""
-    """The user's own words within `note`, which the specialists hear too."""
+    """The user's own words within `note`, which are sent to the specialists too."""
     instruction: str = ""
     """What a run asks of its leader in this turn alone."""
 
@@ -74,14 +74,14 @@ class Exchange:
     id: str
     messages: Sequence[ThreadMessage]
     instruction: ThreadMessage | None = None
-    """Follows the messages, and is kept out of the thread wherever that is possible."""
+    """A message that follows `messages`, and is kept out of the stored thread where possible."""
     notices: Sequence[Notice] = ()
     """Posted once the exchange is accepted, so that a turn which is refused leaves no trace."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnResult:
-    """What a turn that went well leaves behind."""
+    """The result of a successful team turn, with the notices to post and the tasks to hand out."""
 
     outcome: Outcome
     notices: Sequence[Notice] = ()
@@ -106,7 +106,10 @@ class LockedThread(Protocol):
 async def take_team_turn(
     thread: LockedThread, notices: Notices, asked: TeamTurn, turn: Turn, most_tasks: int
 ) -> TurnResult:
-    """The notices of a leader's dispatches are left to whoever carries them out."""
+    """Take a leader's or a specialist's turn on its thread. A leader whose plan is unusable is corrected once.
+
+    The notices of a leader's dispatches are not posted here, but by whoever carries the dispatches out.
+    """
     if not asked.leads:
         outcome = await _send(thread, Exchange(turn.id, [user_message(f"{turn.origin}-message", asked.message)]), turn)
         return TurnResult(outcome, [notices.result(turn.id, asked.agent, asked.message, outcome)])
@@ -116,7 +119,8 @@ async def take_team_turn(
     read = partial(
         read_dispatches, specialists=specialists, limit=most_tasks, marked=turn.spec.output_schema is not None
     )
-    if "correction" in turn.steps:  # It goes on after a pause, in which its thread may have had other questions.
+    # The turn resumes after a pause, during which the thread may have had other questions.
+    if "correction" in turn.steps:
         question = RESUMED.format(message=asked.message) if asked.message else asked.note
         resumed = [_reminder(asked, f"{turn.id}-resumed", question)] if question else []
     else:
@@ -145,9 +149,9 @@ async def take_team_turn(
 
 
 def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
-    """A plan does not count that the leader wrote before the user's answer, or before a message that steers it.
+    """Return the leader's messages that may hold its plan: those since the user last answered or steered.
 
-    Nor does one in a specialist's result that the leader has passed on.
+    If the leader forwarded a specialist's result, none of its messages counts.
     """
     written = () if outcome.passed_on else outcome.messages
     spoke = (
@@ -157,7 +161,11 @@ def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
 
 
 async def _send(thread: LockedThread, exchange: Exchange, turn: Turn) -> Outcome:
-    """With `ask_user`, a remote upstream's own question pauses the turn, and the answer is the next exchange."""
+    """Send an exchange.
+
+    With `ask_user`, a question from a remote upstream's agent pauses the turn, and the user's answer is sent as the
+    next exchange.
+    """
     while True:
         step = f"question{exchange.id.removeprefix(turn.id)}"
         if step not in turn.steps:
@@ -173,11 +181,11 @@ async def _send(thread: LockedThread, exchange: Exchange, turn: Turn) -> Outcome
 
 
 def _question(notices: Notices, asked: TeamTurn, turn: Turn) -> Exchange:
-    # Without the first, small models meet their results by handing the same tasks out again.
+    # Without `ALL_REPORTED`, small models respond to the results by handing out the same tasks again.
     reminders = {"reminder": ALL_REPORTED if asked.all_reported else "", "note": asked.note}
     messages = [_reminder(asked, f"{turn.origin}-{name}", text) for name, text in reminders.items() if text]
     messages += [user_message(f"{turn.origin}-message", asked.message)] if asked.message else []
-    # A remote upstream's run is found again by the id of its last message, which release 0.1.0 always gave so.
+    # A remote upstream's run is found again by the id of its last message, so that id is as in release 0.1.0.
     instruction = _instruction(asked, f"{turn.id}-instruction" if asked.message else f"{turn.id}-message")
     said = asked.message or asked.feedback
     return Exchange(turn.id, messages, instruction, [notices.request(turn.origin, asked.agent, said)] if said else [])
@@ -200,9 +208,9 @@ async def answer_on_thread(
     leader_skill: str | None = None,
     stop_skills: frozenset[str] = frozenset(),
 ) -> Outcome:
-    """Have `agent` answer `new` after `history`. With the text of the leader's skill, it leads.
+    """Have `agent` answer `new` after `history`. The agent acts as the leader if `leader_skill` is given.
 
-    Without a `sources`, its model is sent the thread as it is stored.
+    Without `sources`, its model is sent the thread as it is stored.
     """
     leads = leader_skill is not None
     prompt = Prompt((), leader_skill or "", DISPATCH_TOOL if leads else None, stop_skills)
@@ -223,6 +231,8 @@ async def answer_on_thread(
 
 
 class TeamThreads(Protocol):
+    """A team's threads, as the leader strategy uses them."""
+
     @property
     def leader(self) -> str: ...
 
@@ -230,14 +240,14 @@ class TeamThreads(Protocol):
     def specialists(self) -> list[str]: ...
 
     async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
-        """Take a turn of the run on its agent's thread. The team hears of its result, and the leader of its failure."""
+        """Take a turn on its agent's thread. The team is notified of a result, and the leader of a failure."""
 
     def announce(self, number: int, dispatches: Sequence[Dispatch]) -> None:
-        """Tell the team that the plan of that round is being carried out."""
+        """Notify the team that the plan of round `number` is being carried out."""
 
 
 def likely_usage(run: RunContext) -> Usage:
-    """Estimate a turn on a thread, whose prompt is not known yet: as much as the dearest turn so far."""
+    """Estimate a turn on a thread as the costliest turn so far, since its prompt is not built yet."""
     spent = (turn.usage for turn in run.journal.state.calls)
     return max(spent, key=lambda usage: (usage.cost, usage.total_tokens), default=Usage())
 
@@ -250,13 +260,13 @@ class _Thread:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def add(self, messages: Iterable[ThreadMessage]) -> None:
-        """A turn that goes on after a pause gives some of them again."""
+        """Append the messages that the thread does not have yet. A resumed turn adds some a second time."""
         known = {message["id"] for message in self.messages}
         self.messages += {each["id"]: each for each in messages if each["id"] not in known}.values()
 
 
 class MemoryThreads:
-    """`TeamThreads` that last as long as one run. `history` opens the leader's."""
+    """`TeamThreads` in memory, which last for one run. The leader's thread starts with `history`."""
 
     def __init__(
         self,
@@ -322,6 +332,8 @@ class MemoryThreads:
 
 @dataclass(slots=True)
 class _MemoryTurn:
+    """The `TurnHandler`, and the `LockedThread`, for one turn on `MemoryThreads`."""
+
     team: MemoryThreads
     asked: TeamTurn
     thread: _Thread
