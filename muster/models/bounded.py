@@ -1,4 +1,4 @@
-"""Limits what an SDK reads of a response. Left alone, it would hold a body or an event of any size."""
+"""Limits how much of a response an SDK reads. An SDK would otherwise buffer a body or an event of any size."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -8,7 +8,7 @@ import httpx2
 
 
 class BoundedStream(httpx2.AsyncByteStream, httpx.AsyncByteStream):
-    """Raises `error()` past `limit` bytes in all or, with `by_event`, in one server-sent event."""
+    """A response body that raises `error()` past `limit` bytes in all or, with `by_event`, in one server-sent event."""
 
     def __init__(self, body: Any, limit: int, error: Callable[[], Exception], *, by_event: bool = False) -> None:
         self._body = body

@@ -56,7 +56,7 @@ class _OpenCall:
     extra_content: Any = None
 
     def is_continued_by(self, name: str, arguments: object) -> bool:
-        """Whether a piece that has this call's index and another id belongs to it all the same."""
+        """Return whether a piece with this call's index but another id still belongs to this call."""
         if name and (name != self.name or (self.arguments and not arguments)):
             return False
         if name and self.arguments not in ([], ["{}"]) and self.arguments[-1].rstrip().endswith("}"):
@@ -67,6 +67,8 @@ class _OpenCall:
 
 
 class ChunkReader(ReplyBuilder):
+    """Builds a reply from chat-completions chunks."""
+
     def __init__(self, model: ModelConfig, request_bytes: int, tags: Tags = TAGS) -> None:
         super().__init__(model, request_bytes, tags)
         self._open_calls: list[_OpenCall] = []
@@ -107,7 +109,7 @@ class ChunkReader(ReplyBuilder):
         return [ToolCallPart(call.id, call.name, "".join(call.arguments), call.extra_content) for call in calls]
 
     def _state(self, thinking_in_tags: str) -> object:
-        """`request_body` gives thinking back in the form that this names."""
+        """Return the form that the thinking came in, so that `request_body` can send it back in the same form."""
         if self._details:
             return {"field": "reasoning_details", "details": self._details}
         if thinking_in_tags and not self._reasoning:
@@ -134,7 +136,7 @@ class ChunkReader(ReplyBuilder):
             self._refused = True
         for piece in delta.get("tool_calls") or ():
             self._add_to_call(piece, whole)
-        if function := delta.get("function_call"):  # The API's first form of a call.
+        if function := delta.get("function_call"):  # This is the API's older form of a tool call.
             self._add_to_call({"function": function}, whole)
 
     def _add_content(self, content: Any) -> None:
@@ -153,7 +155,7 @@ class ChunkReader(ReplyBuilder):
                 self._write(self._text, _text_in(part))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a block of thinking in pieces, and its provider checks the signature of the whole."""
+        """Merge the pieces of a block of thinking from OpenRouter. Its provider checks the signature of the whole."""
         self.size += len(written := orjson.dumps(detail))
         detail, last = read_json(written), self._details[-1] if self._details else {}
         is_same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and "data" not in detail
@@ -170,7 +172,8 @@ class ChunkReader(ReplyBuilder):
         if whole or not (call := self._continued(call_id, index, name, arguments)):
             self._open_calls.append(call := _OpenCall(call_id, index))
             self.size += BYTES_A_CALL + len(call_id)
-        elif call_id and call_id != call.id and not arguments:  # Or a stream of nothing but ids would have no end.
+        # Count these too, or a stream of nothing but ids would never hit the size limit.
+        elif call_id and call_id != call.id and not arguments:
             self.size += BYTES_A_CALL + len(call_id)
         if not call.name:
             call.name = name
@@ -184,7 +187,7 @@ class ChunkReader(ReplyBuilder):
             self._write(call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
 
     def _continued(self, call_id: str, index: int | None, name: str, arguments: object) -> _OpenCall | None:
-        """Return the call that a piece extends. Servers leave out the id or the index, or repeat or renew either."""
+        """Return the call that a piece extends, or None. Servers may omit, repeat or change the id and the index."""
         for call in reversed(self._open_calls):
             if call_id and call.id == call_id and (index is None or call.index in (None, index) or not name):
                 return call
@@ -212,7 +215,7 @@ def _usage(wire: dict[str, Any]) -> Usage | None:
 
 
 def request_body(config: ModelConfig, request: Request) -> dict[str, Any]:
-    """An option is sent only when set: some models refuse even its default value."""
+    """Build a chat-completions request. An option is sent only if it is set, as some models refuse even its default."""
     name = config.served_name
     body: dict[str, Any] = {
         "model": name,
@@ -242,7 +245,10 @@ def schema_format(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_closed(part: Any) -> bool:
-    """OpenAI enforces a schema only where each of its objects requires all its properties, and allows no others."""
+    """Return whether every object requires all its properties and allows no others.
+
+    OpenAI enforces only such schemas.
+    """
     if isinstance(part, list):
         return all(map(_is_closed, part))
     if not isinstance(part, Mapping):
@@ -278,7 +284,10 @@ def _message(config: ModelConfig, message: Message, request: Request) -> dict[st
 
 
 def _earlier_thinking(config: ModelConfig, message: Message) -> dict[str, Any]:
-    """With tools, a server refuses a request that leaves out its earlier thinking, or has it in another's form."""
+    """Return the fields that send a reply's thinking back.
+
+    With tools, a server refuses a request that omits its earlier thinking, or has it in another server's form.
+    """
     thinking, state = message.thinking, state_for(config, message)
     if not state:
         # Release 0.1.0 kept no state. DeepSeek wants this field also where another model has made the calls.
@@ -362,7 +371,7 @@ class _Call:
         model = self._model
         abandoned = False
         try:
-            # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
+            # Only tokens extend this deadline. A read timeout would also be reset by a queued provider's keep-alives.
             async with deadline_in(model.timeout) as deadline:
                 await self._exchange(builder, deadline)
         except asyncio.CancelledError:
@@ -443,9 +452,9 @@ class _Call:
 
 
 def _assemble(frames: list[bytes], builder: ChunkReader) -> bool:
-    """Add frames to the reply. True once the provider says that it is done."""
+    """Add frames to the reply, and return whether the provider has said that it is done."""
     for frame in frames:
-        if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame is so, and needs no parsing.
+        if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame has this form, and needs no parsing.
             builder.add(frame[6:])
         elif (event := sse.parse(frame)) and (data := event.data.strip()):
             if data == b"[DONE]":

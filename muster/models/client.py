@@ -1,4 +1,4 @@
-"""Gives the `Model` for a config, and remembers what each model's server has shown about itself."""
+"""Provides the `Model` for a config, and tracks what each model's server accepts and whether it is down."""
 
 import asyncio
 import importlib
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from muster.models.library.connections import Connections
 
 DOWN_SECONDS = 30
-"""For this long after a model has failed, or for its `Retry-After`, its fallbacks are tried before it."""
+"""After a model fails, its fallbacks are tried first for this long, or for its `Retry-After` if that is longer."""
 _MAX_DOWN_SECONDS = 600
 
 
@@ -41,14 +41,14 @@ class ModelHealth:
     longest_prompt: int | None = None
     """In estimated tokens, where the server has refused a prompt that the model's window should have held."""
     refused_schema: object = None
-    """The last schema that it would not take as its structured output."""
+    """The last schema that the server refused for structured output."""
 
 
 class ModelClient:
     """Holds the connections to any number of models, on one event loop."""
 
     def __init__(self, http: Transport, on_failure: Callable[[ModelConfig], object] = lambda config: None) -> None:
-        """`on_failure` hears of each try that fails."""
+        """Create a client that calls `on_failure` for each try that fails."""
         self.http = http
         self._on_failure = on_failure
         self._health: LRUCache[tuple[str, str], ModelHealth] = LRUCache(maxsize=256)
@@ -71,7 +71,7 @@ class ModelClient:
             await self._library.aclose()
 
     async def _from_library(self, config: ModelConfig) -> Model:
-        key = config.key()  # First, as the import takes seconds.
+        key = config.key()  # Check the key first, as the import takes seconds.
         if not self._library:
             module = await asyncio.to_thread(importlib.import_module, "muster.models.library.connections")
             self._library = self._library or module.Connections()
@@ -80,6 +80,8 @@ class ModelClient:
 
 @dataclass(frozen=True, slots=True)
 class _ObservedModel:
+    """Wraps a model, and records its failures in its `ModelHealth`."""
+
     wrapped: Model
     health: ModelHealth
     on_failure: Callable[[ModelConfig], object]
@@ -110,7 +112,7 @@ _shared: dict[asyncio.AbstractEventLoop, tuple[asyncio.Future[ModelClient], Asyn
 
 
 async def shared_client() -> ModelClient:
-    """The running loop's client, for agents that were given none."""
+    """Return the running event loop's shared client, for agents that were not given one."""
     loop = asyncio.get_running_loop()
     if loop not in _shared:
         holder = _held_open(loop)
@@ -142,7 +144,7 @@ def chat_completion(
     return_usage: bool = False,
     cache: ResponseCache | None = None,
 ) -> Any:
-    """The model's text or, with `return_usage`, `{content, usage}`. Raises `ProviderError`.
+    """Call a model, and return its text or, with `return_usage`, `{content, usage}`. Raises `ProviderError`.
 
     A JSON reply that holds neither a message nor an error is returned whole, as text.
     """

@@ -55,12 +55,12 @@ VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 @dataclass(frozen=True, slots=True)
 class Provider:
     key_variables: tuple[str, ...] = ()
-    """The first is the one that a message asks for."""
+    """The environment variables that may hold the key. Error messages name the first."""
     base_url: str | None = None
-    """Of its chat completions, where our own client calls them."""
+    """The base URL of its chat-completions API, if Muster's own client calls it."""
     default_model: str | None = None
     in_library: bool = False
-    """Whether pydantic-ai calls it. That library then knows its address."""
+    """Whether it is called through pydantic-ai, which then knows its address."""
     needs_key: bool = True
 
 
@@ -68,7 +68,7 @@ def _in_library(*key_variables: str, default_model: str | None = None, needs_key
     return Provider(key_variables, None, default_model, in_library=True, needs_key=needs_key)
 
 
-# Spelt out, so that a config is checked without importing the library. A test holds this to the library's own list.
+# Listed here so that a config can be checked without importing pydantic-ai. A test compares this with its list.
 PROVIDERS = {
     "deepseek": Provider(("DEEPSEEK_API_KEY",), "https://api.deepseek.com", "deepseek-chat"),
     "openai": Provider(("OPENAI_API_KEY",), "https://api.openai.com/v1", "gpt-4o-mini"),
@@ -110,7 +110,7 @@ _SUCCESSORS = {"gpt-4o": "gpt-6.1-terra", "gpt-4o-mini": "gpt-6-luna"}
 
 
 def provider_named(written: str) -> str:
-    """Return its key in `PROVIDERS`, or raise `ValueError`."""
+    """Return the key in `PROVIDERS` for a provider's name or alias. Raises `ValueError`."""
     name = written.strip().lower().replace("_", "-")
     if (name := OTHER_NAMES.get(name, name)) not in PROVIDERS:
         raise ValueError(f"Unknown provider {written!r}. Give a base_url alone, or use one of: {', '.join(PROVIDERS)}")
@@ -132,7 +132,7 @@ class CatalogEntry:
         return self.model.context_window
 
     def cost_of(self, usage: Usage) -> float:
-        """In US dollars, at this hour and for a prompt of this length."""
+        """Return the cost in US dollars, at the rates for this hour and for a prompt of this length."""
         from genai_prices import Usage as Counted
 
         counted = Counted(
@@ -145,7 +145,7 @@ class CatalogEntry:
 
 
 async def load_catalog() -> None:
-    """Import the catalog off the event loop, so that `find` is quick."""
+    """Import the catalog off the event loop, so that `find_in_catalog` does not block it."""
     if _DATA not in sys.modules:
         await asyncio.to_thread(importlib.import_module, _DATA)
 
@@ -206,7 +206,7 @@ class ModelConfig(BaseModel):
     fallbacks: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The names of other models, which are tried in order for a call that this one fails."""
     retries: NonNegativeInt = 2
-    """Extra tries of a model call that fails in passing."""
+    """How many times a model call is retried after a transient failure."""
     backoff: NonNegativeFloat = 0.5
     """The longest wait before the first retry, in seconds. It doubles with each."""
     timeout: PositiveFloat = 120
@@ -246,21 +246,21 @@ class ModelConfig(BaseModel):
 
     @property
     def url(self) -> str:
-        """Empty where only the provider library knows it."""
+        """The base URL. Empty if only pydantic-ai knows it."""
         return str(self.base_url or self._provider.base_url or "").rstrip("/")
 
     def address(self, path: str) -> str:
-        """Of `path` under `url`. A query, such as Azure's `api-version`, stays at the end."""
+        """Return the URL of `path` under `url`. A query, such as Azure's `api-version`, stays at the end."""
         base, mark, query = self.url.partition("?")
         return f"{base.rstrip('/')}/{path}{mark}{query}"
 
     def is_at(self, provider: str) -> bool:
-        """Whether that provider's own server is called."""
+        """Return whether this model is called on that provider's own server."""
         return self.url.removesuffix("/v1") == str(PROVIDERS[provider].base_url).removesuffix("/v1")
 
     @property
     def served_name(self) -> str:
-        """What the provider is sent. A name that it has retired stands for its successor."""
+        """The model name that the provider is sent. A retired name is replaced by its successor."""
         name = self.model or self.name
         if name == "deepseek-chat" and self.is_at("deepseek"):
             return "deepseek-flash"
@@ -268,7 +268,7 @@ class ModelConfig(BaseModel):
 
     @property
     def uses_responses(self) -> bool:
-        if self.api or "reasoning_effort" in self.extra_body:  # That field is of chat completions.
+        if self.api or "reasoning_effort" in self.extra_body:  # That field belongs to chat completions.
             return self.api == "responses"
         return bool(NEEDS_RESPONSES.match(self.served_name)) and (self.provider == "azure" or self.is_at("openai"))
 
@@ -282,7 +282,7 @@ class ModelConfig(BaseModel):
 
     @property
     def takes_schema_with_tools(self) -> bool:
-        """Other servers hold the whole reply to the schema, so that the model can call no tool."""
+        """Whether a schema can be sent with tools. Some servers apply it to the whole reply, ruling out tool calls."""
         return self._is_multimodal
 
     @property
@@ -301,12 +301,13 @@ class ModelConfig(BaseModel):
 
     @property
     def rates(self) -> Price | None:
-        """Its price in a form that can be stored. For a listed model that is its rate for a short prompt, now."""
+        """The price, in a form that can be stored. For a listed model, this is the current rate for a short prompt."""
         if self.price or not (listing := self._listing):
             return self.price
         return Price(input=listing.cost_of(Usage(1)) * 1e6, output=listing.cost_of(Usage(0, 1)) * 1e6)
 
     def priced(self, usage: Usage) -> Usage:
+        """Return `usage` with this model's name, and with its cost if the model has a price."""
         if self.price:
             cost = self.price.of(usage)
         else:
@@ -314,7 +315,7 @@ class ModelConfig(BaseModel):
         return replace(usage, model=self.name, cost=cost)
 
     def unset_variable(self) -> str | None:
-        """The environment variable that should hold this model's key and does not."""
+        """Return the name of the environment variable that should hold this model's key but is unset, or None."""
         if self.api_key:
             unfilled = VARIABLE.search(self.api_key.get_secret_value())
             return unfilled["name"] if unfilled else None
@@ -323,7 +324,7 @@ class ModelConfig(BaseModel):
         return None
 
     def key(self) -> str:
-        """The key as it is now; empty for a server that needs none."""
+        """Return the current key, which is empty if the server needs none. Raises `ProviderError` if it is unusable."""
         if variable := self.unset_variable():
             raise ProviderError(f"Model {self.name!r} has no key. {how_to_set(variable)} Or give it an api_key.")
         key = self.api_key.get_secret_value().strip() if self.api_key else self._key_in_environment()
@@ -361,19 +362,25 @@ class ModelConfig(BaseModel):
 
 
 def how_to_set(variable: str) -> str:
-    """A process reads its environment and its `.env` only as it starts, and `docker compose restart` reads neither."""
+    """Return advice on setting a variable.
+
+    Muster reads its environment and `.env` only at start, and `docker compose restart` reloads neither.
+    """
     return f"Set {variable} in the environment or in .env, and start Muster again (with Compose: docker compose up -d)."
 
 
 def choose_model(models: Sequence[ModelConfig], name: str | None) -> ModelConfig:
-    """The one of that name. With none: the first that has its key, else the first. `LookupError` if there is none."""
+    """Return the named model or, with no name, the first that has its key, or else the first of all.
+
+    Raises `LookupError` if there is no such model.
+    """
     if name:
         return {model.name: model for model in models}[name]
     return next((model for model in models if not model.unset_variable()), models[0])
 
 
 def fallbacks_of(model: ModelConfig, models: Sequence[ModelConfig]) -> list[ModelConfig]:
-    """Return those that `model` names itself, and not theirs in turn. Raises `ConfigError`."""
+    """Return the fallbacks that `model` names, without their own fallbacks. Raises `ConfigError`."""
     others = {each.name: each for each in models if each.name != model.name} if model.fallbacks else {}
     if unknown := [name for name in model.fallbacks if name not in others]:
         known = ", ".join(others) or "there is none"

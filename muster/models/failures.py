@@ -19,7 +19,7 @@ NOT_A_COMPLETION = "Model {!r} sent something that is not a chat completion. Che
 
 # 520 to 524 are Cloudflare's for a server that fails it, and 529 is Anthropic's for overload.
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529}
-# An empty balance often comes as a 429, which no wait will mend. 1113 is GLM's code for it.
+# An empty balance often comes as a 429, which waiting will not fix. 1113 is GLM's code for it.
 _EMPTY_BALANCE = re.compile(
     r"^1113$|insufficient[ _](quota|balance|credits|funds)|credit[ _]balance|billing_hard_limit|exceeded_current_quota",
     re.I | re.M,
@@ -35,7 +35,7 @@ _NO_TOOLS = re.compile(
     r"|not support.*tool|no endpoints.*tool use",
     re.I,
 )
-# One tool's schema, at fault, must not cost every agent on that model its tools.
+# An error about one tool's schema must not turn off tools for every agent on that model.
 _OF_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
 _MAX_WRAPPINGS = 8
 _REMEDIES = {
@@ -47,7 +47,7 @@ _REMEDIES = {
 
 
 class TransientError(ProviderError):
-    """A failure that a later try may not meet. `retry_after` is the seconds that the provider asks us to wait."""
+    """A failure that a retry may not hit again. `retry_after` is the seconds that the provider asks us to wait."""
 
     retry_now = True
     """False where a retry would repeat text that was already streamed, or is likely to be paid for in vain."""
@@ -62,7 +62,7 @@ class EmptyReply(TransientError):
 
 
 class NoCompletion(ProviderError):
-    """A whole JSON object that holds neither a message nor an error."""
+    """The server returned a JSON object that holds neither a message nor an error."""
 
     def __init__(self, model: str, body: object, usage: Usage) -> None:
         super().__init__(NOT_A_COMPLETION.format(model))
@@ -71,7 +71,7 @@ class NoCompletion(ProviderError):
 
 
 class RequestRefused(ProviderError):
-    """The provider does not take this request, and might take a plainer one."""
+    """The provider refused this request, but might accept a simpler one."""
 
 
 class ToolsRefused(ProviderError):
@@ -83,7 +83,7 @@ class ContextOverflow(ProviderError):
 
     @property
     def share_that_fits(self) -> float:
-        """Of the prompt, by the two sizes that most providers name, and with a margin."""
+        """The share of the prompt that should fit, judged with a margin from the two sizes in the error."""
         said = str(self).partition(": ")[2].replace(",", "")
         sizes = sorted({int(digits) for digits in re.findall(r"\b\d{3,8}\b", said)})
         return min(max(0.8 * sizes[-2] / sizes[-1], 0.1), 0.75) if sizes[1:] else 0.6
@@ -94,7 +94,7 @@ class ModelUnusable(ProviderError):
 
 
 def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: object) -> ProviderError:
-    """Return the error for an answer that is not a 2xx. `body` is its bytes, or its JSON."""
+    """Return the error for a response that is not a 2xx. `body` is its bytes or its parsed JSON."""
     error = _error_in(body)
     said = quote(error, model.without_secrets)
     message = f"Model {model.name!r} answered HTTP {status}" + (f": {said}." if said else ".")
@@ -112,14 +112,14 @@ def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: o
 
 
 def failure_in_reply(model: ModelConfig, error: object) -> ProviderError:
-    """Return the error for one that a 200 holds."""
+    """Return the error for a failure that is reported inside a 200 response."""
     said = quote(error, model.without_secrets)
     message = f"Model {model.name!r} failed: {said or 'no reason'}."
     return _lasting(error, said, message, may_overflow=True) or TransientError(message)
 
 
 def quote(error: object, masked: Callable[[str], str]) -> str:
-    """The first line of a provider's error, shortened, and `masked`, as providers like to echo a key."""
+    """Return the first line of a provider's error, shortened. It is `masked`, as providers often echo the key."""
     return masked(_said(error)).strip().partition("\n")[0][:300].rstrip(".")
 
 
@@ -131,7 +131,7 @@ def _lasting(error: object, said: str, message: str, *, may_overflow: bool) -> P
 
 
 def _said(error: object, depth: int = 0) -> str:
-    """A gateway wraps its provider's error in its own, sometimes as text that holds JSON."""
+    """Return the innermost error message. A gateway wraps its provider's error, sometimes as JSON inside a string."""
     if isinstance(error, str):
         inner = _error_in(error.encode(errors="replace")) if error.lstrip()[:1] in "{[" else None
         return (inner is not None and depth < _MAX_WRAPPINGS and _said(inner, depth + 1)) or error
@@ -147,7 +147,10 @@ def _said(error: object, depth: int = 0) -> str:
 
 
 def unreachable(model: ModelConfig, cause: BaseException) -> TransientError:
-    """Name only the class of `cause`, whose text quotes the URL and what the server sent."""
+    """Return the error for a failed connection.
+
+    It names only the class of `cause`, whose text quotes the URL and what the server sent.
+    """
     return TransientError(
         f"Model {model.name!r} cannot be reached ({type(cause).__name__}). "
         "Check its base_url, and that its server is running."
@@ -161,7 +164,7 @@ def timed_out(model: ModelConfig) -> TransientError:
 
 
 def wait_before_retry(error: TransientError, retries_made: int, backoff: float) -> float:
-    """Seconds: full jitter under a doubling ceiling, raised to what the provider asked for."""
+    """Return the seconds to wait: exponential backoff with full jitter, raised to `Retry-After`, and capped."""
     jitter = random.uniform(0, min(backoff * 2**retries_made, MAX_WAIT_SECONDS))
     return min(max(jitter, error.retry_after), MAX_WAIT_SECONDS)
 
@@ -175,7 +178,7 @@ def _error_in(body: object) -> Any:
         parsed = parsed[0]
     if not isinstance(parsed, dict):
         return None
-    # Beside a message of its own, `error` is only the name of the status.
+    # If there is a `message` too, `error` is only the name of the status.
     return parsed if isinstance(parsed.get("error"), str) and parsed.get("message") else _inner(parsed)
 
 

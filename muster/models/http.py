@@ -26,7 +26,7 @@ class UnsupportedProxy(ConfigError, NetworkError):
 
 class Content(Protocol):
     async def readany(self) -> bytes:
-        """All that has arrived, once some has. Empty at the end."""
+        """Wait for data, and return all that has arrived. Return empty bytes at the end."""
 
 
 class HttpResponse(Protocol):
@@ -44,7 +44,7 @@ class Transport(Protocol):
     def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> AbstractAsyncContextManager[HttpResponse]:
-        """Follows no redirect, and leaves deadlines to its user. Raises `NetworkError`."""
+        """Send a request, following no redirect and setting no deadline. Raises `NetworkError`."""
 
 
 class Http:
@@ -70,7 +70,7 @@ class Http:
 
 
 async def read_chunk(response: HttpResponse) -> bytes:
-    """Return all that has arrived, once some has. A broken connection raises only after what came before it."""
+    """Wait for data, and return all that has arrived. A broken connection raises only after its data has been read."""
     content = response.content
     # aiohttp would raise at once, and drop what it holds. That may be the end of a whole answer.
     if type(content) is aiohttp.StreamReader and (error := content.exception()):
@@ -83,7 +83,7 @@ async def read_chunk(response: HttpResponse) -> bytes:
 
 
 async def read_up_to(response: HttpResponse, limit: int) -> bytes:
-    """The body, or its start where it is longer than `limit`."""
+    """Read the body, stopping once more than `limit` bytes have arrived."""
     body = bytearray()
     while len(body) <= limit and (chunk := await response.content.readany()):
         body += chunk
@@ -91,7 +91,7 @@ async def read_up_to(response: HttpResponse, limit: int) -> bytes:
 
 
 async def open_http() -> Http:
-    """For an `async with`."""
+    """Open an HTTP client, to be used in an `async with`."""
     return Http(await open_session(idle_seconds=30, connect_seconds=_CONNECT_SECONDS))
 
 
@@ -109,7 +109,10 @@ async def open_session(
 
 
 def proxy_for(url: str) -> str | None:
-    """By the environment. aiohttp would look again for each request, in a thread, and read `.netrc` too."""
+    """Return the environment's proxy for `url`, if any.
+
+    aiohttp would look it up for each request, in a thread, and read `.netrc` too.
+    """
     address, proxies = URL(url), getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
     if not proxy or _is_exempt(address, proxies.get("no")):
@@ -122,7 +125,10 @@ def proxy_for(url: str) -> str | None:
 
 
 def _is_exempt(address: URL, no_proxy: str | None) -> bool:
-    """urllib knows neither a `*` among other entries, nor one with a scheme, nor an IPv6 address without brackets."""
+    """Return whether `NO_PROXY` covers an address.
+
+    urllib misses a `*` among other entries, an entry with a scheme, and an IPv6 address without brackets.
+    """
     entries = {entry.strip().lower() for entry in (no_proxy or "").split(",")}
     host = f"{address.host_subcomponent}:{address.port}"
     forms = {"*", address.host, f"{address.scheme}://{address.host_subcomponent}", f"{address.scheme}://{host}"}
@@ -130,7 +136,7 @@ def _is_exempt(address: URL, no_proxy: str | None) -> bool:
 
 
 def _certificates() -> ssl.SSLContext:
-    """certifi's, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names."""
+    """Return a TLS context with certifi's certificates, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names."""
     if not (file := os.environ.get("SSL_CERT_FILE")) and (folder := os.environ.get("SSL_CERT_DIR")):
         return ssl.create_default_context(capath=folder)
     return ssl.create_default_context(cafile=file or certifi.where())

@@ -19,7 +19,7 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     stream: bool = True
-    """Only a request that is not streamed sends messages as they were given: the others' have been reshaped."""
+    """Whether to stream the reply. Only a request that is not streamed sends messages exactly as they were given."""
     response_format: Mapping[str, Any] | None = None
 
     def thinking_tags(self) -> Tags:
@@ -28,22 +28,22 @@ class Request:
 
 
 class Listener:
-    """Follows a model call. Every method does nothing until it is overridden."""
+    """Receives the progress of a model call. Every method does nothing unless it is overridden."""
 
     async def calling(self, config: ModelConfig, request: Request) -> None:
-        """The request is about to be sent, for the first time or again. Raising an error prevents that."""
+        """Called before each try is sent. Raising an error prevents the try."""
 
     async def accepted(self) -> None:
-        """The provider has taken the request. This comes before any text."""
+        """Called when the provider has accepted the request, before any text."""
 
     def wrote(self, text: str, thinking: str) -> None:
-        """More of the reply has arrived."""
+        """Called with each new piece of the reply."""
 
     def spent(self, usage: Usage) -> None:
-        """A try that may be charged for has ended: with a reply, by failing, or by being cancelled."""
+        """Called when a try that may be charged for ends, whether it succeeded, failed or was cancelled."""
 
     def failed(self, config: ModelConfig, error: TransientError) -> None:
-        """A try has failed, and a later one might not. Raising an error prevents the quick retries."""
+        """Called after a transient failure. Raising an error prevents the quick retries."""
 
 
 class Model(Protocol):
@@ -95,7 +95,7 @@ _in_flight: dict[tuple[asyncio.AbstractEventLoop, int, str], asyncio.Event] = {}
 
 @dataclass(frozen=True, slots=True)
 class CachedModel(_Wrapper):
-    """Answers from the cache where it can. Equal requests of one `scope` that overlap make one call."""
+    """Answers from the cache where it can. Equal requests in one `scope` that overlap in time share one call."""
 
     cache: ResponseCache
     scope: str = ""
@@ -117,7 +117,7 @@ class CachedModel(_Wrapper):
                 self.cache.put(key, reply.message.text)
             return reply
         finally:
-            # After a failure those who waited all call at once, so the entry may be another's by now.
+            # After a failure all the waiters call at once, so the entry may belong to another call by now.
             if _in_flight.get(flight) is ended:
                 del _in_flight[flight]
             ended.set()

@@ -14,7 +14,7 @@ from muster.models.failures import EmptyReply, TransientError
 from muster.usage import Usage, estimate_tokens
 
 Tags = Mapping[str, str]
-"""Each closing tag by its opening tag."""
+"""Maps each opening tag for thinking to its closing tag."""
 
 THINK = "<think>"
 _ORDINARY_WORDS = ("thinking", "thought", "reasoning")
@@ -30,7 +30,7 @@ TAGS: Tags = {
 _OF_ORDINARY_WORD = re.compile(f"<({'|'.join(_ORDINARY_WORDS)})>")
 
 BYTES_A_CALL = 4096
-"""Counted for each tool call, so that what bounds a reply's size bounds the number of its calls too."""
+"""Added to a reply's size for each tool call, so that the size limit also limits the number of calls."""
 _LENGTH_FINISHES = {"length", "max_tokens", "model_context_window_exceeded"}
 _FAILED_FINISHES = {
     "insufficient_system_resource",
@@ -44,13 +44,16 @@ FILTERED_FINISHES = {"sensitive", "content_filter", "safety", "recitation", "ref
 
 
 def tags_after(prompt: str) -> Tags:
-    """Return the tags of a reply to `prompt`. One that the prompt itself names is a format that its author wants."""
+    """Return the tags that mark thinking in a reply to `prompt`.
+
+    A tag such as `<reasoning>` that the prompt names is left out, as it is then a format that the author wants.
+    """
     named = {match[0] for match in _OF_ORDINARY_WORD.finditer(prompt)}
     return {opening: closing for opening, closing in TAGS.items() if opening not in named} if named else TAGS
 
 
 def split_thinking(text: str, tags: Tags = TAGS) -> tuple[str, str]:
-    """A whole message as (answer, thinking)."""
+    """Split a whole message into its answer and its thinking."""
     if opening := _opening_of(start := text.lstrip(), tags):
         thinking, _, answer = start[len(opening) :].partition(tags[opening])
         return answer.lstrip(), thinking.strip()
@@ -70,7 +73,7 @@ def split_thinking(text: str, tags: Tags = TAGS) -> tuple[str, str]:
 
 @lru_cache
 def _lone(closing: str) -> re.Pattern[str]:
-    """A tag between quotes or spaces is one that the answer talks about."""
+    """Return a pattern for a closing tag that is not between quotes or spaces, where it is only being mentioned."""
     return re.compile(rf"""(?<![ `'"]){re.escape(closing)}|{re.escape(closing)}(?![ `'".,])""")
 
 
@@ -79,9 +82,9 @@ def _opening_of(text: str, tags: Tags) -> str | None:
 
 
 class ThinkingSplitter:
-    """Does the same piece by piece, holding back only what may be the start of a tag.
+    """Splits a streamed message into answer and thinking, holding back only what may be the start of a tag.
 
-    Thinking with no opening tag looks like an answer until it closes, so here it passes as one.
+    Thinking with no opening tag looks like an answer until it closes, so it is streamed as an answer.
     """
 
     def __init__(self, tags: Tags) -> None:
@@ -93,7 +96,7 @@ class ThinkingSplitter:
         self._answering = False
 
     def feed(self, piece: str) -> tuple[str, str]:
-        """The next (answer, thinking) that is certain."""
+        """Take the next piece, and return the new answer text and thinking that are now certain."""
         if self._answering:
             return piece, ""
         text, self._held = self._held + piece, ""
@@ -121,7 +124,7 @@ class ThinkingSplitter:
         return "", text
 
     def rest(self) -> tuple[str, str]:
-        """What was held back, once no more is coming."""
+        """Return the answer text and thinking that were held back, at the end of the stream."""
         return ("", self._held) if self._closing else (self._held, "")
 
 
@@ -132,12 +135,12 @@ def server_of(config: ModelConfig) -> str:
 
 
 def state_for(config: ModelConfig, message: Message) -> ProviderState | None:
-    """Return the state of a message, where this model's server wrote it."""
+    """Return a message's provider state if this model's server wrote it, or else None."""
     return state if (state := message.provider_state) and state.server == server_of(config) else None
 
 
 class ReplyBuilder:
-    """One try's reply so far. A subclass reads its wire format into this."""
+    """Accumulates the reply of one try. Each subclass parses one wire format."""
 
     def __init__(self, model: ModelConfig, request_bytes: int, tags: Tags = TAGS) -> None:
         self._model = model
@@ -154,7 +157,7 @@ class ReplyBuilder:
         """Bytes that the model has written. Keep-alives add none, so this is the measure of progress."""
 
     def take_new_text(self, *, last: bool = False) -> tuple[str, str]:
-        """The (text, reasoning) that arrived since this was last asked."""
+        """Return the text and the reasoning that have arrived since the last call."""
         text, thinking = self._splitter.feed("".join(self._text[self._text_shown :]))
         reasoning = "".join(self._reasoning[self._reasoning_shown :]) + thinking
         self._text_shown, self._reasoning_shown = len(self._text), len(self._reasoning)
@@ -164,7 +167,7 @@ class ReplyBuilder:
         return text, reasoning
 
     def usage(self) -> Usage:
-        """The provider's count where it finished and gave one, else ours."""
+        """Return the provider's usage if the reply finished and has one, or else an estimate."""
         usage = self._usage if self.finish_reason else None
         if usage is None or not usage.total_tokens:
             written = "".join([*self._text, *self._reasoning, *(call.arguments for call in self._calls())])
@@ -172,7 +175,7 @@ class ReplyBuilder:
         return self._model.priced(usage)
 
     def reply(self, usage: Usage) -> Reply:
-        """The finished answer. Raises where the stream was cut, withheld or empty."""
+        """Return the finished reply. Raises `ProviderError` if it was cut off, withheld or empty."""
         # Some servers write the reason in capitals, or add a detail after a colon.
         name, finish = self._model.name, str(self.finish_reason or "").partition(":")[0].lower()
         if not finish:
@@ -183,7 +186,7 @@ class ReplyBuilder:
             raise ProviderError(f"The provider of model {name!r} withheld its answer ({finish}). Reword the request.")
 
         text, in_tags = split_thinking("".join(self._text), self._tags)
-        # Whether there are calls is told by the calls: Gemini finishes with `stop` either way.
+        # The finish reason does not show whether there are calls: Gemini sends `stop` either way.
         parts: list[Part] = list(with_own_ids(self._calls()))
         truncated = finish in _LENGTH_FINISHES
         if not (text.strip() or parts):
@@ -208,7 +211,7 @@ class ReplyBuilder:
         raise NotImplementedError
 
     def _state(self, thinking_in_tags: str) -> object:
-        """Return what the server wants back with this reply, as JSON holds it. None for nothing."""
+        """Return the JSON value that the server wants sent back with this reply, or None."""
         raise NotImplementedError
 
     def _write(self, pieces: list[str], piece: str) -> None:
@@ -217,7 +220,7 @@ class ReplyBuilder:
 
 
 def with_own_ids(calls: Iterable[ToolCallPart]) -> Iterator[ToolCallPart]:
-    """Give an id to each call that has none, or another's."""
+    """Yield the calls, giving a new id to each whose id is missing or already taken."""
     taken = {""}
     for call in calls:
         yield replace(call, id=f"call_{secrets.token_hex(6)}") if call.id in taken else call

@@ -21,17 +21,19 @@ from muster.models.failures import ModelUnusable, quote
 from muster.models.library.model import LibraryModel, Oversized, Redirected
 
 _NO_TIMEOUT = 10**6
-"""Seconds. Each call has a deadline of ours, and some SDKs read None as their own default."""
+"""An SDK timeout that never fires. Each call has Muster's deadline, and some SDKs read None as their default."""
 _PROFILE = {"openai_chat_streaming_requires_finish_reason": True}
-"""The library would otherwise take a stream that has been cut off for a whole answer."""
+"""Without this, pydantic-ai would take a stream that was cut off for a whole answer."""
 _OPTIONS_BY_OTHER_NAMES = {"token": "api_key"}
 
-# Below that level they log each request, with users' text and sometimes its headers.
+# Below WARNING, these SDKs log each request, with users' text and sometimes the headers.
 for _name in ("anthropic", "botocore", "google_genai", "groq", "httpx", "httpx2", "mistralai", "openai"):
     logging.getLogger(_name).setLevel(logging.WARNING)
 
 
 class Connections:
+    """Builds and caches pydantic-ai's models, and the HTTP clients that they share."""
+
     def __init__(self) -> None:
         self._models: LRUCache[object, models.Model] = LRUCache(maxsize=256)
         self._clients: dict[tuple[bool, int], httpx2.AsyncClient | httpx.AsyncClient] = {}
@@ -105,7 +107,7 @@ def _azure_address(config: ModelConfig) -> dict[str, Any]:
 
 
 def _import_the_rest(sdk: object) -> None:
-    """The SDKs import each part of their API when it is first used, which would be on the event loop."""
+    """Load the SDK's lazily imported parts now. Their first use would otherwise import them on the event loop."""
     for part in ("beta.messages", "chat.completions", "responses", "aio.models"):
         found = sdk
         for name in part.split("."):
@@ -113,8 +115,8 @@ def _import_the_rest(sdk: object) -> None:
 
 
 async def _prepare(request: httpx2.Request | httpx.Request) -> None:
-    request.headers["accept-encoding"] = "identity"  # So that the limit on bytes is one on memory.
-    request.headers.pop("cookie", None)  # One that a caller's request was given would go out on the next caller's.
+    request.headers["accept-encoding"] = "identity"  # Without compression, the limit on bytes also limits memory.
+    request.headers.pop("cookie", None)  # A cookie set for one caller's request would go out on the next caller's.
 
 
 async def _vet(limit: int, response: Any) -> None:

@@ -44,7 +44,7 @@ _PARTS = TypeAdapter(list[_Part])
 
 
 def state_of(response: library.ModelResponse) -> dict[str, Any] | None:
-    """Return a response's parts with their ids and signatures, less the text and the arguments that a message has."""
+    """Return a response's parts with their ids and signatures, without the text and arguments that `Message` keeps."""
     parts = [part for part in response.parts if isinstance(part, _Part)]
     if not any(part.id or part.provider_details or isinstance(part, library.ThinkingPart) for part in parts):
         return None
@@ -89,7 +89,7 @@ def _image(image: Image) -> library.UserContent:
 
 
 def _response(config: ModelConfig, message: Message) -> library.ModelResponse:
-    """Thinking goes back only to the server that wrote it, and as that server wrote it."""
+    """Convert an assistant message. Its thinking goes back unchanged, and only to the server that wrote it."""
     state = state_for(config, message)
     try:
         data = state.data if state else {}
@@ -97,7 +97,7 @@ def _response(config: ModelConfig, message: Message) -> library.ModelResponse:
             _PARTS.validate_python(data["parts"]),
             {key: data[key] for key in ("provider_name", "model_name")},
         )
-    except (ValidationError, KeyError, TypeError):  # It has none, or a client has written the thread.
+    except (ValidationError, KeyError, TypeError):  # The message has no state, or a client wrote the thread.
         stored, about = [], {}
     return library.ModelResponse(list(_filled(stored, message)), **about)
 
@@ -118,11 +118,11 @@ def _filled(stored: Sequence[_Part], message: Message) -> Iterator[_Part]:
 
 
 class Oversized(Exception):
-    """A body or an event is past the limit, or is compressed and so may be."""
+    """A body or an event exceeds the size limit, or is compressed and so might."""
 
 
 class Redirected(Exception):
-    """Its argument is the status."""
+    """The server answered with a redirect. The argument is the status code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +145,7 @@ class LibraryModel:
         )
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
-        """The reply is always streamed: Anthropic refuses a long one otherwise."""
+        """Return the model's reply. It is always streamed, as Anthropic refuses a long reply otherwise."""
         config = self.config
         size = sum(len(message.text.encode()) for message in request.messages) + len(str(request.tools))
         reader = _EventReader(config, size, request.thinking_tags())
@@ -259,7 +259,11 @@ class _EventReader(ReplyBuilder):
 
 
 def _calls_in(part: library.ToolCallPart) -> list[ToolCallPart]:
-    """The library joins all pieces of one index, also where a server repeats the name or has several calls there."""
+    """Split a part into its calls.
+
+    pydantic-ai joins all pieces with one index, even if the server repeated the name or sent several calls under that
+    index.
+    """
     name = repeated[1] if (repeated := re.fullmatch(r"(.{3,64}?)\1+", part.tool_name)) else part.tool_name
     written = part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode()
     pieces, rest = list[str](), written.strip().removeprefix("{}") or written
@@ -277,7 +281,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
-    """The library's messages hold the provider's whole answer, so only a masked line of them is kept."""
+    """Translate a pydantic-ai error. Its message holds the provider's whole answer, so only one masked line is kept."""
     for cause in _causes(error):  # An SDK takes these two for failures of the connection.
         if isinstance(cause, Oversized | Redirected):
             return reader.too_long() if isinstance(cause, Oversized) else refusal(config, cause.args[0], {}, None)
