@@ -33,7 +33,7 @@ class ToolLimits(BaseModel, frozen=True):
 
 
 def _all_or_some(written: Any) -> Any:
-    """A variable gives `true` as text."""
+    """Read a boolean or a list of names. An environment variable supplies `true` as text."""
     return folded(written) == "true" if folded(written) in ("true", "false") else split_commas(written)
 
 
@@ -52,7 +52,7 @@ class ToolServerConfig(BaseModel):
     headers: Headers = {}
     timeout: PositiveFloat | None = None
     role: Role = Role.ADMIN
-    """Of the callers who may give its tools to an agent that they create."""
+    """The lowest role that may give this server's tools to an agent that it creates."""
     repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
     approve: Annotated[bool | list[str], BeforeValidator(_all_or_some)] = []
@@ -63,7 +63,7 @@ class ToolServerConfig(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_no_slip_for_approval(cls, entry: Any) -> Any:
-        """Any other unknown key is ignored, where this one would let a tool run unapproved."""
+        """Refuse a misspelt approval key. Ignoring it like other unknown keys would let a tool run unapproved."""
         for key in {*map(str, entry)} - cls.model_fields.keys() if isinstance(entry, dict) else ():
             plain = re.sub(r"[\W_]", "", key.lower())
             is_near = "approv" in plain or get_close_matches(plain, ["approve", "approverrole"], cutoff=0.75)

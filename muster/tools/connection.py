@@ -1,4 +1,7 @@
-"""One connection to an MCP server. The SDK takes a second to import, so nothing imports this before it is needed."""
+"""One connection to an MCP server, and the forms that it asks the user to fill in.
+
+The SDK takes a second to import, so nothing imports this module before it is needed.
+"""
 
 import asyncio
 import base64
@@ -37,13 +40,13 @@ _KINDS: dict[str, tuple[type, ...]] = {"integer": (int,), "number": (int, float)
 
 _MAX_PAGES = 100
 _MAX_ROUNDS = 10
-"""In which one call may ask for input."""
+"""The most rounds of requests for input in one tool call."""
 
 
 async def fill_in(
     dialog: Dialog, key: str, message: str, schema: Mapping[str, Any], *, holding: bool
 ) -> dict[str, Any] | None:
-    """Return the form's values, or None where the user declines, or keeps giving what does not fit."""
+    """Ask the user for each field of a form. Return None if the user declines, or keeps giving invalid values."""
     fields = schema.get("properties") or {}
     if not fields:
         answer = await dialog.ask(key, message, list(_YES_OR_NO), holding=holding)
@@ -121,9 +124,9 @@ class _CallInFlight:
 
 
 class McpConnection:
-    """Its methods raise `ConnectionError` once it is of no more use.
+    """A connection to an MCP server. Its methods raise `ConnectionError` once it can no longer be used.
 
-    After `ConnectionRefusedError` nothing was done.
+    `ConnectionRefusedError` means that the server did not act on the request.
     """
 
     _client: Client
@@ -185,7 +188,7 @@ class McpConnection:
     async def call(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> tuple[ToolOutput, bool]:
-        """Return the result, and whether that tells of the tool's failure."""
+        """Call a tool, and return its output and whether the tool reported a failure."""
         self._in_flight.append(call := _CallInFlight(context.run_id, dialog))
         try:
             with self._translating():
@@ -208,7 +211,11 @@ class McpConnection:
     async def _in_rounds(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> types.CallToolResult:
-        """A current server ends a call that needs input, and is called again with the answers, however much later."""
+        """Call a tool until it has a result.
+
+        On the current protocol, a server ends a call that needs input, and is called again with the answers, however
+        much later.
+        """
         meta = {f"muster/{key}": value for key, value in asdict(context).items() if value is not None}
         sent: dict[str, Any] = {"meta": meta, "allow_input_required": True}
         first, noted = json.loads(dialog.progress) if dialog.progress else (0, None)
@@ -227,7 +234,11 @@ class McpConnection:
         raise ToolFailed(f"it asked for input more than {_MAX_ROUNDS} times")
 
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-        """An older server asks while a call is open, and does not say which. No other run may get the question."""
+        """Answer an older server's question during a call.
+
+        The server does not say which call is asking, so the question is cancelled unless all candidate calls belong to
+        one run.
+        """
         calls = [call for call in self._in_flight if not call.asking]
         if len({call.run_id for call in calls}) != 1:
             return types.ElicitResult(action="cancel")
@@ -282,7 +293,7 @@ async def _answer(dialog: Dialog, key: str, asked: object, *, holding: bool = Fa
 
 
 def _is_told_in(text: str, data: Any) -> bool:
-    """Most servers give their structured result as text too, or wrap their text in it. The model needs it once."""
+    """Return whether `text` already conveys a structured result. Most servers send both, and the model needs one."""
     values = list(data.values()) if isinstance(data, dict) else []
     inner = values[0] if len(values) == 1 else data
     with suppress(ValueError, RecursionError):
@@ -292,7 +303,7 @@ def _is_told_in(text: str, data: Any) -> bool:
 
 def _decode(line: bytes) -> SessionMessage | None:
     try:
-        # Written anew without lone surrogates, which JavaScript leaves in a text that it has cut.
+        # Rewritten without lone surrogates, which JavaScript leaves in a text that it has cut.
         text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
         return SessionMessage(types.jsonrpc_message_adapter.validate_json(text.encode(errors="replace"), by_name=False))
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Starts and ends a program, a tool server's or a `cli` agent's, together with whatever that starts."""
+"""Starts and stops the program of a tool server or a `cli` agent, together with its child processes."""
 
 import asyncio
 import os
@@ -16,7 +16,10 @@ _GRACE_SECONDS = 2
 
 
 async def start(*command: str, cwd: str | None, env: Mapping[str, str] | None = None) -> Process:
-    """With no shell, and a pipe for each stream. `readline` raises `ValueError` past `MAX_REPLY_BYTES`."""
+    """Start a program with no shell, and a pipe for each stream.
+
+    `readline` raises `ValueError` past `MAX_REPLY_BYTES`.
+    """
     starting = asyncio.ensure_future(
         asyncio.create_subprocess_exec(
             *command,
@@ -38,9 +41,9 @@ async def start(*command: str, cwd: str | None, env: Mapping[str, str] | None = 
 
 
 async def stop(process: Process) -> None:
-    """As MCP asks: by closing its input, then by SIGTERM, and then by force."""
+    """Stop a program as MCP prescribes: close its input, then send SIGTERM, and then kill it."""
     assert process.stdin
-    if process.returncode is not None:  # Perhaps long ago, so that its id is another's by now.
+    if process.returncode is not None:  # It may have exited long ago, and its id may now be another process's.
         _transport_of(process).close()
         return
     process.stdin.close()
@@ -53,7 +56,7 @@ async def stop(process: Process) -> None:
 
 
 async def kill(process: Process) -> None:
-    """A cancel is put off for the moment that this takes. Nobody else would wait for the process."""
+    """Kill a program and wait for it. Cancellation is delayed meanwhile, as nothing else would reap the process."""
     _cut_off(process)
     ending = asyncio.ensure_future(_wait_for(process))
     cancel = None
@@ -74,7 +77,7 @@ def _kill_once_started(starting: asyncio.Future[Process]) -> None:
 
 
 def _cut_off(process: Process) -> None:
-    """With its pipes open, it would count as running until they had been read to their end."""
+    """Kill the program and close its pipes. With open pipes it would count as running until they were drained."""
     _signal(process, "SIGKILL")
     for pipe in filter(None, map(_transport_of(process).get_pipe_transport, range(3))):
         pipe.close()

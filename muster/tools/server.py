@@ -1,4 +1,4 @@
-"""MCP servers, and what an agent's `tools`, each `server` or `server.tool`, let it use of them.
+"""MCP servers, and the grants that an agent's `tools` entries, each `server` or `server.tool`, give it on them.
 
 A server is started when it is first needed, shared by all turns, and started again after it has failed.
 """
@@ -34,15 +34,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 1
-"""After a failed start, so that a server which dies at once is not started for every turn."""
+"""The pause after a failed start, so that a server which dies at once is not started for every turn."""
 
 
 class _Link:
-    """A task of its own holds the connection: the SDK's must be opened and closed by one, and it outlasts turns."""
+    """Holds a connection in its own task, as it outlasts turns and the SDK must open and close it in one task."""
 
     def __init__(self, config: ToolServerConfig) -> None:
         self.calls = 0
-        """Of tools, under way. A server that is busy with one may be slow to list them, and is not hung."""
+        """Tool calls in progress. A server that is busy with one may be slow to list its tools, without being hung."""
         self._config = config
         self._opened: asyncio.Future[McpConnection | BaseException] = asyncio.Future()
         self.is_dropped = False
@@ -81,7 +81,7 @@ class _Link:
 
 
 class ToolServer:
-    """Its methods raise `ToolFailed`."""
+    """One configured MCP server, which is connected on demand. Its methods raise `ToolFailed`."""
 
     def __init__(self, config: ToolServerConfig) -> None:
         self.config = config
@@ -89,9 +89,9 @@ class ToolServer:
         """A connection serves only the loop that opened it."""
 
     async def tools(self, timeout: float) -> list["ListedTool"]:
-        """Asked anew for each turn, which also finds a server that has died since the last."""
+        """List the server's tools. Each turn lists them again, which also detects a server that has died."""
         tools, config = await self._listed(timeout), self.config
-        # The name may be a slip for that of a tool which would then run unapproved.
+        # An unknown name may be a typo for a tool that would then run unapproved.
         if not isinstance(config.approve, bool) and (unknown := {*config.approve} - {tool.name for tool in tools}):
             cause = ToolFailed(f"`approve` names {', '.join(sorted(unknown))}, which it lacks. Correct the config")
             raise self._failure("is disabled", cause)
@@ -112,7 +112,7 @@ class ToolServer:
             raise self._failure("cannot be used", error) from None
 
     async def call(self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog) -> ToolOutput:
-        """Made a second time only where the server has turned it away: it may have acted before it died."""
+        """Call a tool. Only a refused call is retried: a server that died may have acted first."""
         try:
             try:
                 output, failed = await self._call(name, arguments, context, dialog)
@@ -180,13 +180,15 @@ def server_of(entry: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """The tools of one server that an agent may use."""
+
     server: ToolServer
     names: frozenset[str] | None
     """None means all its tools."""
 
     @property
     def needs_approval(self) -> bool:
-        """Whether any of its tools does."""
+        """Whether any of the granted tools needs approval."""
         config = self.server.config
         return bool(config.approve) if self.names is None else any(map(config.needs_approval, self.names))
 
@@ -211,12 +213,14 @@ class Grant:
 
 @dataclass(frozen=True, slots=True)
 class ToolServers:
+    """All the configured tool servers."""
+
     by_name: dict[str, ToolServer] = field(default_factory=dict)
-    """In lower case."""
+    """The servers, by lower-case name."""
 
     @classmethod
     def of(cls, configs: Iterable[ToolServerConfig]) -> "ToolServers":
-        """Starts none of them."""
+        """Create the servers without starting them. Raises `ConfigError` if two share a name."""
         servers = cls()
         for config in configs:
             if servers.by_name.setdefault(config.name.lower(), server := ToolServer(config)) is not server:

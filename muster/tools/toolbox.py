@@ -35,7 +35,10 @@ _MAX_NAME = 64
 
 
 def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """OpenAI and Anthropic want a plain object with `properties` at the top, and OpenAI `items` for each array."""
+    """Rewrite a schema so that providers accept it.
+
+    OpenAI and Anthropic need a plain object with `properties` at the top, and OpenAI needs `items` for each array.
+    """
     properties: dict[str, Any] = {}
     for branch in reversed(list(_alternatives(schema, schema))):
         properties |= _dict(branch.get("properties"))
@@ -47,7 +50,7 @@ def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
-    """Return `value` with each string that holds JSON read, wherever `schema` takes no string."""
+    """Return `value` with its JSON strings parsed, wherever `schema` does not accept a string."""
     root = _dict(schema) if root is None else root
     options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
     kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
@@ -71,7 +74,7 @@ def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, A
 def _alternatives(
     schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCHES
 ) -> Iterator[Mapping[str, Any]]:
-    """Give a schema, its branches, and what their local references stand for, each once."""
+    """Yield a schema, its branches, and the targets of their local references, each once."""
     waiting, seen = [schema], set()
     while waiting:
         if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
@@ -107,11 +110,14 @@ def _dict(value: Any) -> dict[str, Any]:
 
 
 class ToolFailed(DSMAError):
-    """Its message is for the model."""
+    """A tool call has failed. The message is shown to the model."""
 
 
 class InputNeeded(BaseException):
-    """Ends a turn's work until a person has decided one of these requests. It is no failure, so no `Exception`."""
+    """Pauses a turn until a person decides one of these requests.
+
+    A pause is not a failure, so this is not an `Exception`.
+    """
 
     phrase = None
 
@@ -134,11 +140,11 @@ class ToolContext:
 
 
 class Dialog:
-    """How one tool call puts questions to the user. This one has nobody to ask."""
+    """Lets one tool call ask the user questions. This base class has nobody to ask."""
 
     is_open = False
     progress = ""
-    """What the call has noted before it paused, to go on from."""
+    """The progress that the call saved before it paused, from which it resumes."""
 
     async def ask(self, key: str, question: str, options: Sequence[str] = (), *, holding: bool = False) -> str | None:
         """Return the answer, or None where the user declines. The same `key` and question give the same answer.
@@ -152,7 +158,7 @@ class Dialog:
         raise ToolFailed("No client can be asked here.")
 
     async def note(self, progress: str) -> None:
-        """Store how far the call has come. While that is not empty, the call is not in flight."""
+        """Save the call's progress. While the progress is not empty, the call does not count as in flight."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,11 +172,13 @@ class ToolOutput:
 
 @dataclass(frozen=True, slots=True)
 class AvailableTool:
+    """A tool that a model may call in this turn, with its implementation and its rules."""
+
     tool: Tool
     call: Callable[[dict[str, Any], ToolContext, Dialog], Awaitable[str | ToolOutput]]
-    """From the arguments to the result. Whatever it raises goes back to the model."""
+    """Executes the tool. An error that it raises is shown to the model."""
     timeout: float | None = None
-    """None means the agent's."""
+    """None means the agent's `tool_seconds`."""
     repeatable: bool = False
     """Whether a call that was interrupted can safely be made again."""
     needs_approval: bool = False
@@ -179,18 +187,18 @@ class AvailableTool:
     """Whether a call only waits for the user or the client, and so is never in flight here."""
 
     def arguments_of(self, call: ToolCallPart) -> dict[str, Any]:
-        """Return those that the tool is to get. Raises `ToolFailed`."""
+        """Return a call's arguments, coerced to the tool's schema. Raises `ToolFailed`."""
         return dict(coerce_arguments(arguments_in(call), self.tool.parameters))
 
 
 @runtime_checkable
 class ToolSource(Protocol):
     async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
-        """Its tools as they are now. Raises `ToolFailed` where it cannot tell."""
+        """Return the tools that the source offers now. Raises `ToolFailed` if they cannot be listed."""
 
 
 def wire_name(name: str) -> str:
-    """As every provider accepts it. Different names stay different."""
+    """Return a form of a name that every provider accepts. Different names stay different."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and len(name) <= _MAX_NAME:
         return name
@@ -198,16 +206,18 @@ def wire_name(name: str) -> str:
 
 
 def unwrap_error(error: BaseException) -> BaseException:
-    """The error itself, out of the groups in which the SDK's tasks wrap it."""
+    """Return the first error inside the exception groups that the SDK's tasks raise."""
     return unwrap_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass(frozen=True, slots=True)
 class Toolbox:
+    """The tools of one turn, and the limits on calling them."""
+
     limits: ToolLimits
     available_tools: dict[str, AvailableTool] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
-    """Why a source has given no tools, for each that has not."""
+    """The error of each source whose tools could not be listed."""
 
     @classmethod
     async def open(cls, sources: Sequence[ToolSource], limits: ToolLimits) -> "Toolbox":
@@ -221,7 +231,10 @@ class Toolbox:
     async def call(
         self, offer: AvailableTool, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> ToolOutput:
-        """Raises `ToolFailed`. The time that the user takes over a question is not counted."""
+        """Call a tool within its limits.
+
+        Raises `ToolFailed`. Time spent waiting for the user's answer is not counted.
+        """
         seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
             async with asyncio.timeout(seconds) as deadline:
@@ -246,6 +259,8 @@ class Toolbox:
 
 
 class _Untimed(Dialog):
+    """Wraps a dialog, and stops the tool's timeout while the user is being asked."""
+
     def __init__(self, dialog: Dialog, deadline: asyncio.Timeout, seconds: float) -> None:
         self._dialog, self._deadline, self._seconds = dialog, deadline, seconds
         self.is_open, self.progress = dialog.is_open, dialog.progress
@@ -265,7 +280,7 @@ class _Untimed(Dialog):
 
 
 def arguments_in(call: ToolCallPart) -> dict[str, Any]:
-    """Return them as the model wrote them. Raises `ToolFailed`."""
+    """Return a call's arguments as the model wrote them. Raises `ToolFailed` unless they are a JSON object."""
     try:
         arguments = call.read_arguments()
     except ValueError as error:
@@ -283,7 +298,7 @@ def _within(text: str, most: int) -> str:
 
 
 class FunctionTool:
-    """The model sees the function's name, its docstring, and a schema made from its annotations."""
+    """A Python function as a tool. The model sees its name, its docstring, and a schema made from its annotations."""
 
     def __init__(self, function: Callable[..., Any], *, needs_approval: bool = False) -> None:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
@@ -331,5 +346,5 @@ def _as_text(result: object) -> str:
 
 
 def _is_context(annotation: object) -> bool:
-    """Under `from __future__ import annotations` it is the class's name."""
+    """Return whether an annotation is `ToolContext`. Under `from __future__ import annotations` it is a string."""
     return annotation is ToolContext or str(annotation).rpartition(".")[2] == ToolContext.__name__

@@ -1,8 +1,7 @@
 """The transports to an MCP server: lines on its standard input and output, or HTTP.
 
-The HTTP client adds a limit on bodies, and keeps secrets out of the log.
-
-Not the SDK's transport, which reads a line of any length, and passes standard error on with whatever secrets it holds.
+The SDK's stdio transport is not used, as it reads lines of any length, and passes on standard error with whatever
+secrets it holds. The HTTP client limits the size of bodies, and keeps secrets out of the log.
 """
 
 import asyncio
@@ -34,7 +33,7 @@ M = TypeVar("M")
 _LOGGED_CHARS = 2000
 _LAST_WORDS_SECONDS = 1
 _PAUSE_SECONDS = 0.001
-"""After each line that is logged, so that a program which floods us waits, and nobody else does."""
+"""The pause after each logged line, so that a program which floods the log slows down only itself."""
 
 TOO_LONG = f"it sent more than {MAX_REPLY_BYTES} bytes in one answer"
 
@@ -44,16 +43,21 @@ _server: ContextVar[ToolServerConfig] = ContextVar("server")
 
 @dataclass
 class Stdio(Generic[M]):
+    """Runs a tool server's program, and exchanges one message a line with it."""
+
     config: ToolServerConfig
     decode: Callable[[bytes], M | None]
-    """None for a line that is no message."""
+    """Parses a line, and returns None if it is not a message."""
     encode: Callable[[M], bytes]
     flooded: bool = False
     """Whether the program was killed for a line that was too long."""
 
     @asynccontextmanager
     async def running(self, inherited: Mapping[str, str]) -> AsyncIterator[tuple[Receiver[M], Sender[M]]]:
-        """`inherited` is what the program gets of our environment."""
+        """Start the program, and yield the streams to receive from and send to.
+
+        It gets the variables in `inherited`.
+        """
         config, command = self.config, str(self.config.command)
         env = {**inherited, **{name: value.get_secret_value() for name, value in config.env.items()}}
         if sys.platform == "win32":  # Where `npx` is `npx.cmd`.
@@ -106,11 +110,11 @@ class Stdio(Generic[M]):
 
 
 class AnswerRefused(httpx2.RequestError):
-    """The SDK fails that one request, and gives this as the cause."""
+    """Muster refused an HTTP response. The SDK fails only that request, with this as the cause."""
 
 
 async def client_for(config: ToolServerConfig) -> httpx2.AsyncClient:
-    """From now on, what the SDK logs in this task is without that server's secrets."""
+    """Return an HTTP client for a server, and mask the server's secrets in all that the SDK logs in this task."""
     _server.set(config)
     headers = {name: value.get_secret_value().strip() for name, value in config.headers.items()}
     # In a thread, as it reads the CA certificates. Each call has a deadline of ours.
@@ -120,7 +124,7 @@ async def client_for(config: ToolServerConfig) -> httpx2.AsyncClient:
 
 
 async def _vet(response: httpx2.Response) -> None:
-    """The SDK limits a stream's events. Any other body it reads whole, and of a 401 it says only that it failed."""
+    """Check a response, and limit its size. The SDK limits only a stream's events, and does not explain a 401."""
     if response.status_code == httpx2.codes.UNAUTHORIZED:
         raise AnswerRefused("it answered HTTP 401. Check its headers")
     if response.headers.get("content-encoding", "identity").lower() != "identity":
@@ -129,11 +133,14 @@ async def _vet(response: httpx2.Response) -> None:
         response.stream = BoundedStream(response.stream, MAX_REPLY_BYTES, partial(AnswerRefused, TOO_LONG))
         is_of_a_session = response.status_code == 400 and "mcp-session-id" in response.request.headers
         if is_of_a_session and _SESSION_LOST.search(await response.aread()):
-            response.status_code = 404  # What the protocol prescribes, and servers made from its examples do not send.
+            response.status_code = 404  # The protocol prescribes 404, but servers built from its examples send 400.
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    """Of our own connections. The SDK's tracebacks quote a server's answer, and its warnings a redirect's address."""
+    """Mask secrets in the SDK's logs about Muster's connections.
+
+    Its tracebacks quote a server's answer, and its warnings quote a redirect's address.
+    """
     if config := _server.get(None):
         record.msg, record.args, record.exc_info = config.without_secrets(record.getMessage()), (), None
     return True
