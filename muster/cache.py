@@ -12,13 +12,13 @@ _NOT_THE_REQUEST = {"api_key", "backoff", "retries", "timeout"}
 
 
 def request_fingerprint(**fields: Any) -> str:
-    """SHA-256 of the fields that shape an answer, in hex. It is the same in any order and any process."""
+    """Return the hex SHA-256 of the fields that affect an answer. It is the same in any order and any process."""
     shaping = {name: value for name, value in fields.items() if name not in _NOT_THE_REQUEST}
     return hashlib.sha256(json.dumps(shaping, sort_keys=True, default=str).encode()).hexdigest()
 
 
 class ResponseCache:
-    """Holds the `maxsize` entries last used, each for `ttl` seconds or, with None, for good. Thread-safe."""
+    """A thread-safe LRU cache of `maxsize` entries. Each lasts `ttl` seconds, or for ever if `ttl` is None."""
 
     def __init__(
         self, maxsize: int = 128, ttl: float | None = None, *, clock: Callable[[], float] = time.monotonic
@@ -28,13 +28,13 @@ class ResponseCache:
         self.maxsize = max(int(maxsize), 1)
         self.ttl = ttl
         self._clock = clock
-        # Not cachetools, which drops expired entries unseen, where a read must count them.
+        # cachetools drops expired entries silently, and a read here must count them.
         self._entries: OrderedDict[Hashable, tuple[float, Any]] = OrderedDict()
         self._counts: Counter[str] = Counter(hits=0, misses=0, expired=0, evictions=0)
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
-        """None on a miss."""
+        """Return the cached value, or None on a miss."""
         with self._lock:
             entry = self._entries.pop(key, None)
             if entry and self.ttl is not None and self._clock() - entry[0] >= self.ttl:
@@ -55,7 +55,7 @@ class ResponseCache:
                 self._counts["evictions"] += 1
 
     def clear(self) -> None:
-        """The counters stay."""
+        """Remove all entries, and keep the counters."""
         with self._lock:
             self._entries.clear()
 

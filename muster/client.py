@@ -26,7 +26,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 RECONNECT_SECONDS = 60
-"""How long a server that has gone is waited for, once a run is under way."""
+"""How long to keep reconnecting to the server while following a run."""
 _SILENCE_SECONDS = 120
 """A server sends heartbeats, so one that is silent for this long is gone."""
 _CONNECT_SECONDS = 10
@@ -80,7 +80,7 @@ class RunFields(TypedDict, total=False):
 
 
 class DecisionFields(TypedDict, total=False):
-    """What a pending entry takes depends on its kind."""
+    """The fields of a decision. Which of them apply depends on the kind of the pending entry."""
 
     decision: Literal["approve", "reject"]
     arguments: Mapping[str, Any]
@@ -99,9 +99,10 @@ def _blocking(method: Callable[Concatenate["Client", P], Awaitable[T]]) -> Calla
 
 
 class Client:
-    """Each method blocks, and has an async twin whose name begins with `a`. A refusal raises `ServerError`.
+    """A client for a Muster server. A request that the server refuses raises `ServerError`.
 
-    `url` and `token` default to the variables `MUSTER_URL` and `MUSTER_TOKEN`.
+    Each method blocks, and has an async twin whose name begins with `a`. `url` and `token` default to the environment
+    variables `MUSTER_URL` and `MUSTER_TOKEN`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
@@ -125,7 +126,7 @@ class Client:
         return await self._call(RunView, "GET", _path(_RUNS, run_id))
 
     async def afollow(self, run_id: str, after: int = 0) -> AsyncGenerator[LogEvent]:
-        """Give each event once, up to the run's last, also through a restart of the server. `after` are skipped."""
+        """Yield each of a run's events once, to its end, even across a server restart. Skip the first `after`."""
         heard_at = time.monotonic()
         while True:
             try:
@@ -138,14 +139,14 @@ class Client:
                             if frame.name == "error":
                                 break
                             after += 1  # Ids have no gaps.
-                            if frame.name not in EVENT_TYPES:  # A later release's.
+                            if frame.name not in EVENT_TYPES:  # This event type is from a later release.
                                 continue
                             yield (event := read_event(frame.data))
                             if isinstance(event, RunFinished):
                                 return
                     if body.headers.get("content-type", "").partition(";")[0] != "text/event-stream":
                         raise _foreign(body)
-                    # It has nothing after its last event.
+                    # A run that has ended sends nothing after its last event.
                     if headers["last-event-id"] == str(after) and (await self.aget(run_id)).ended_at:
                         return
             except ServerError as error:
@@ -154,7 +155,7 @@ class Client:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def follow(self, run_id: str, after: int = 0) -> Generator[LogEvent]:
-        """`afollow`, blocking."""
+        """Yield the events of `afollow`, blocking for each."""
         events = self.afollow(run_id, after)
         try:
             while event := run_blocking(lambda: anext(events, None)):
@@ -163,7 +164,7 @@ class Client:
             run_blocking(events.aclose)
 
     async def aoutcome(self, run_id: str) -> RunView:
-        """Return the run once it has ended, with an answer or without: see its `status`."""
+        """Wait for the run to end, and return it. Its `status` says whether it has an answer."""
         async with aclosing(self.afollow(run_id)) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
@@ -175,6 +176,7 @@ class Client:
         return await self._call(RunDecided, "POST", _path(f"{_path(_RUNS, run_id)}/pending", entry_id), json=decision)
 
     async def asteer(self, run_id: str, message: str) -> Steering:
+        """Add a message to a run that is in progress."""
         return await self._call(Steering, "POST", f"{_path(_RUNS, run_id)}/messages", json={"message": message})
 
     async def acancel(self, run_id: str) -> RunView:
@@ -183,6 +185,7 @@ class Client:
     async def aretry(
         self, run_id: str, *, budget: Mapping[str, float] | None = None, model: str | None = None
     ) -> RunReceipt:
+        """Start a new run that retries this one, optionally with another budget or model."""
         changes = {"budget": budget, "model": model}
         return await self._call(RunReceipt, "POST", f"{_path(_RUNS, run_id)}/retry", json=changes)
 
@@ -191,7 +194,7 @@ class Client:
         return await self._call(RunPage, "GET", _RUNS, params=_given(status=status, cursor=cursor, limit=limit))
 
     async def apending(self, *, cursor: str | None = None, limit: int = 100) -> PendingPage:
-        """Return a page of what you may decide, oldest first."""
+        """Return a page of the pending entries that you may decide, oldest first."""
         return await self._call(
             PendingPage, "GET", "api/multi-agent/pending", params=_given(cursor=cursor, limit=limit)
         )
@@ -302,7 +305,7 @@ async def _json_of(response: httpx.Response) -> Any:
 
 
 def _foreign(response: httpx.Response) -> ServerError:
-    # A proxy answers so while the server behind it restarts.
+    # A proxy answers with a 5xx while the server behind it restarts.
     status = _UNAVAILABLE if response.is_server_error else response.status_code
     return ServerError(
         f"The server answered HTTP {response.status_code}, and not as Muster does. Check its URL.", status

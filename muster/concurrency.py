@@ -1,4 +1,4 @@
-"""Calls between blocking code and the async core, in both directions, and a timeout that is cheap to put off."""
+"""Calls between blocking code and the async core, in both directions, and a deadline that is cheap to extend."""
 
 import asyncio
 import atexit
@@ -22,13 +22,13 @@ T = TypeVar("T")
 
 _THREAD_NAME = "muster-blocking"
 _starting: dict[int, threading.Lock] = {}
-"""By process, like the portals: a forked child has its parent's objects, and none of its threads."""
+"""A lock for each process id, as with the portals: a forked child has its parent's objects but not its threads."""
 _given_up: ContextVar[Future[None]] = ContextVar("given_up")
 """In a thread of `call_either`: done once nobody waits for that thread any more."""
 
 
 def run_blocking(function: Callable[[], Awaitable[T]]) -> T:
-    """Wait for `function` from any thread, also one that is running an event loop. Ctrl-C cancels it."""
+    """Run an async function and wait for it, from any thread, even one with an event loop. Ctrl-C cancels it."""
     if threading.current_thread().name == _THREAD_NAME:
         # From an async handler: the shared loop cannot wait for itself.
         with start_blocking_portal(name=_THREAD_NAME) as portal:
@@ -56,7 +56,10 @@ async def call_either(function: Callable[..., Any], /, *args: Any, **kwargs: Any
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A thread cannot be stopped, so cancelling leaves it behind, and ends only its own calls into the core."""
+    """Run `call` in a thread.
+
+    A thread cannot be stopped, so cancelling abandons it, and cancels only its `run_blocking` calls.
+    """
     given_up: Future[None] = Future()
     outer = _given_up.set(given_up)
     try:
@@ -71,9 +74,10 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
 
 @functools.cache
 def _portal(pid: int) -> BlockingPortal:
-    """Pooled connections belong to the loop that opened them, so all blocking calls share one long-lived loop.
+    """Return the portal to the long-lived event loop that all blocking calls share.
 
-    Not `start_blocking_portal`, whose clean-up would hang a forked child as it exits.
+    They share one because pooled connections belong to the loop that opened them. `start_blocking_portal` is not used,
+    as its clean-up would hang a forked child at exit.
     """
     started: Future[BlockingPortal] = Future()
 
@@ -95,7 +99,7 @@ def _portal(pid: int) -> BlockingPortal:
 
 
 class Deadline:
-    """Putting it off only notes the new time. `asyncio.Timeout.reschedule` would replace a timer each time."""
+    """A timeout that is cheap to extend. `asyncio.Timeout.reschedule` would replace a timer each time."""
 
     def __init__(self, timeout: asyncio.Timeout) -> None:
         self._timeout = timeout
@@ -110,7 +114,7 @@ class Deadline:
             self._arm()
 
     def expire(self) -> None:
-        """Now, whatever is set afterwards."""
+        """Expire now, whatever is set afterwards."""
         if not self._timeout.expired():
             self._timeout.reschedule(0)
 
@@ -132,7 +136,7 @@ class Deadline:
 
 @asynccontextmanager
 async def deadline_in(seconds: float) -> AsyncIterator[Deadline]:
-    """Raises `TimeoutError` in the task that entered it, once the deadline passes."""
+    """Yield a `Deadline`, and raise `TimeoutError` in the entering task once it passes."""
     async with asyncio.timeout(None) as timeout:
         deadline = Deadline(timeout)
         deadline.set(seconds)

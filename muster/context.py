@@ -1,4 +1,4 @@
-"""How much of what was said an agent is shown."""
+"""Context policies, which limit how much of the conversation an agent is shown, and helpers that shorten text."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -24,15 +24,17 @@ class ContextConfig(BaseModel, frozen=True):
 
 @dataclass
 class ContextPolicy:
+    """Limits how much of the conversation an agent is shown. None means no limit."""
+
     window: int | None = None
     """How many of the latest messages a debater sees."""
     max_chars: int | None = None
-    """Of each such message, and of the text that a strategy passes from one agent to the next."""
+    """The longest form of each such message, and of the text that a strategy passes from one agent to the next."""
     hide_own_statements: bool = False
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any] | None) -> "ContextPolicy | None":
-        """None where nothing is given."""
+        """Build a policy from a mapping, or return None if the mapping is empty or None."""
         if values is None or values == {}:
             return None
         config = validated(ContextConfig, values, lambda problem: ConfigError(f"context: {problem}"))
@@ -40,20 +42,20 @@ class ContextPolicy:
 
 
 def truncate(text: object, max_chars: int | None) -> str:
-    """The first `max_chars` characters, and `…` where there were more."""
+    """Return the first `max_chars` characters, followed by `…` if there were more."""
     whole = str(text)
     return whole if max_chars is None or len(whole) <= max_chars else whole[: max(max_chars, 0)] + _ELLIPSIS
 
 
 def keep_end(text: str, max_chars: int | None) -> str:
-    """The last `max_chars` characters, after `…` where there were more."""
+    """Return the last `max_chars` characters, preceded by `…` if there were more."""
     return text if max_chars is None or len(text) <= max_chars else _ELLIPSIS + text[len(text) - max_chars :]
 
 
 def build_context(
     prompt: str, messages: Iterable[Mapping[str, Any]], policy: ContextPolicy | None, agent_name: str | None = None
 ) -> list[dict[str, str]]:
-    """The whole prompt, then as much of `messages` as the policy shows to that agent, each under its speaker's name."""
+    """Return the prompt, and then the `messages` that the policy shows to this agent, labelled by speaker."""
     policy = policy or ContextPolicy()
     history = list(messages)
     if history and (history[0].get("role"), history[0].get("content")) == ("user", prompt):

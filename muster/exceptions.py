@@ -1,4 +1,4 @@
-"""The one error tree. Every message is safe to show to a caller."""
+"""Muster's exceptions. Every message is safe to show to a caller."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -49,7 +49,7 @@ class ProviderError(DSMAError, RuntimeError):
 
 
 class TaskError(DSMAError, RuntimeError):
-    """For a task of a graph to raise. The scheduler reports it in that task's result."""
+    """An error for a task of a graph to raise. The scheduler reports it in that task's result."""
 
 
 class BudgetExceeded(DSMAError, RuntimeError):

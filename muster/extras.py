@@ -1,4 +1,4 @@
-"""Imports the modules that only some users need, when they first do."""
+"""Imports optional modules on first use."""
 
 import asyncio
 from importlib import import_module

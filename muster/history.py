@@ -20,7 +20,10 @@ _BLOCK_BYTES = 64 * 1024
 
 
 class RunHistory:
-    """The file is made at once, with its parents, and only its owner can read it. Thread- and process-safe."""
+    """A thread- and process-safe log of runs.
+
+    The file is created at once, with its folders, and is private to its owner.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
@@ -32,7 +35,7 @@ class RunHistory:
         self._count = sum(1 for _ in self._newest_first())
 
     def append(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """The record as it was stored, with its `index` and `timestamp`."""
+        """Append a record, and return it as it was stored, with its `index` and `timestamp`."""
         with self._lock, open(self._file, "a+b", opener=_private) as file:
             _lock_until_closed(file)
             last = next((each["index"] for each in self.recent(1) if isinstance(each.get("index"), int)), self._count)
@@ -46,12 +49,12 @@ class RunHistory:
         return stored
 
     def recent(self, limit: int = 20) -> list[dict[str, Any]]:
-        """Newest first. A line that cannot be read is skipped."""
+        """Return the latest records, newest first. Unreadable lines are skipped."""
         with closing(self._newest_first()) as records:
             return list(islice(records, max(limit, 0)))
 
     def clear(self) -> None:
-        """The next index is 1 again."""
+        """Remove all records, so that the next index is 1."""
         with self._lock:
             open(self._file, "wb", opener=_private).close()
             self._count = 0
@@ -71,7 +74,7 @@ class RunHistory:
 
 
 def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """So that the latest records of a long history cost no more than those of a short one."""
+    """Yield lines from the end, so that reading the latest records costs the same however long the file is."""
     end, rest = file.seek(0, os.SEEK_END), b""
     while end:
         start = file.seek(max(end - max(_BLOCK_BYTES, len(rest)), 0))
@@ -82,7 +85,7 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _lock_until_closed(file: BinaryIO) -> None:
-    """Or two processes could give their records the same index."""
+    """Lock the file, so that two processes cannot give their records the same index."""
     if sys.platform != "win32":
         import fcntl
 
@@ -102,10 +105,10 @@ class HistoryWriter:
     history: RunHistory | None = None
     prompt_limit: int | None = None
     final_limit: int | None = None
-    """The characters that are kept of each. 0 keeps none."""
+    """How many characters of the prompt and of the answer are kept. 0 keeps none."""
 
     async def add(self, result: Mapping[str, Any], session_id: str | None, **more: object) -> None:
-        """A run that failed is left out. One that cannot be written down is logged, and keeps its result."""
+        """Record a run, unless it failed. A write error is only logged, so that the run keeps its result."""
         meta = result["meta"]
         if self.history is None or meta["status"] == "failed":
             return

@@ -1,4 +1,4 @@
-"""Runs a script of ours in a process of its own, for work that its input could make endless."""
+"""Runs one of Muster's scripts in its own process, for work that hostile input could make endless."""
 
 import asyncio
 import os
@@ -13,15 +13,15 @@ _ENVIRONMENT = ("PYTHONPATH", "PYTHONHOME", "HOME", "SYSTEMROOT", "LD_LIBRARY_PA
 
 
 class Script:
-    """A file that imports nothing of Muster's, which would take a second. At most `at_once` copies of it run."""
+    """A script, of which at most `at_once` copies run. It must not import Muster, which would take a second."""
 
     def __init__(self, path: Path, at_once: int) -> None:
         self._command = (sys.executable, "-P", "-X", "utf8", str(path))
-        # Not asyncio's subprocesses: uvloop forks for those, and the loop stands still while it does.
+        # asyncio's subprocesses are not used: uvloop forks for those, which blocks the event loop.
         self._threads = ThreadPoolExecutor(at_once, f"muster-{path.stem}")
 
     async def run(self, *arguments: object, seconds: float, **streams: Any) -> subprocess.CompletedProcess[bytes]:
-        """`streams` are those of `subprocess.run`. After `seconds` it is killed, and `TimeoutError` is raised."""
+        """Run the script, passing `streams` to `subprocess.run`. After `seconds`, kill it and raise `TimeoutError`."""
         environment = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
         command = [*self._command, *map(str, arguments)]
         streams |= {"env": environment, "timeout": seconds, "stderr": subprocess.PIPE}

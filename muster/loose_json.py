@@ -1,4 +1,4 @@
-"""Reads JSON as models write it, but only ever whole.
+"""Reads the malformed JSON that models write, but never a value that is incomplete.
 
 A repairing parser will not do here: it closes a value that was cut off, and half a task would then be run.
 """
@@ -33,11 +33,11 @@ _MAX_TOKENS = 20_000
 
 
 def read_values(text: str, start: int) -> tuple[list[Any], int]:
-    """The value at `start` with any that directly follow it, and where they end.
+    """Return the JSON value at `start` with any that directly follow it, and the position where they end.
 
-    Forgiven: other quotes, bare keys, comments, commas too many or missing between entries, raw line breaks and
-    backslashes in strings, and a last bracket that is wrong or, after a whole list, missing. A value that is cut off,
-    or worse, raises `ValueError`.
+    This tolerates other quotes, bare keys, comments, extra or missing commas between entries, raw line breaks and
+    backslashes in strings, and a last bracket that is wrong or, after a whole list, missing. A value that is cut off or
+    otherwise broken raises `ValueError`.
     """
     value, end = _read_value(text, start)
     values = [value]

@@ -1,4 +1,4 @@
-"""What a team has said so far."""
+"""`MessageStore`, the memory of what a team has said."""
 
 import threading
 from collections import deque
@@ -9,7 +9,7 @@ _CHAT_ROLES = ("user", "assistant", "system")
 
 
 class MessageStore:
-    """Past `capacity` messages or `max_chars` of content the oldest go, but never the newest. Thread-safe."""
+    """A thread-safe message list. Past `capacity` messages or `max_chars` it drops the oldest, but never the newest."""
 
     def __init__(self, capacity: int | None = None, max_chars: int | None = None) -> None:
         self.capacity = capacity
@@ -28,22 +28,22 @@ class MessageStore:
         return message
 
     def extend(self, messages: Iterable[Mapping[str, Any]]) -> None:
-        """Add messages as `all` gives them, with no other thread's in between."""
+        """Add messages in the form that `all` returns, with no other thread's messages in between."""
         with self._lock:
             for message in messages:
                 self.add(**message)
 
     def all(self) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """Return all messages, oldest first."""
         with self._lock:
             return [message for message, _ in self._messages]
 
     def recent(self, n: int) -> list[dict[str, Any]]:
-        """The last `n`, oldest first."""
+        """Return the last `n` messages, oldest first."""
         return self.all()[-n:] if n > 0 else []
 
     def to_chat(self, limit: int | None = None, with_speaker: bool = False) -> list[dict[str, str]]:
-        """The last `limit` as a model takes them."""
+        """Return the last `limit` messages as `[{role, content}]`, for a model."""
         return as_chat(self.all() if limit is None else self.recent(limit), with_speaker=with_speaker)
 
     def total_chars(self) -> int:
@@ -65,7 +65,7 @@ class MessageStore:
 
 
 def as_chat(messages: Iterable[Mapping[str, Any]], *, with_speaker: bool) -> list[dict[str, str]]:
-    """`[{role, content}]`, without the roles that a model does not know."""
+    """Return messages as `[{role, content}]`, leaving out roles that a model does not know."""
     chat = []
     for message in messages:
         if (role := message.get("role")) in _CHAT_ROLES:
@@ -76,5 +76,5 @@ def as_chat(messages: Iterable[Mapping[str, Any]], *, with_speaker: bool) -> lis
 
 
 def statement(agent: str, said: object) -> str:
-    """What an agent said, as its teammates are shown it."""
+    """Return what an agent said, labelled with its name for its teammates."""
     return f"[{agent}]: {said}"

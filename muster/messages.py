@@ -11,7 +11,7 @@ from muster.validation import read_models_json
 Role = Literal["system", "user", "assistant", "tool"]
 
 ORCHESTRATION = "agent_orchestration"
-"""The name of a leader's skill, of its tool, and of its fenced block. We bring it along to every upstream."""
+"""The name of a leader's skill, of its tool, and of its fenced block. It is the same on every upstream."""
 ASK_USER = "ask_user"
 """The name of the tool with which an agent asks the user."""
 INTERRUPTED_CALL = "This call was interrupted, and has no result. It may have acted: check before you repeat it."
@@ -88,16 +88,16 @@ Part = Text | Image | Attachment | Thinking | ToolCallPart | ToolResult | Provid
 
 
 class TrimPriority(StrEnum):
-    """How a message fares when the history outgrows the model's window."""
+    """How a message is treated when the history outgrows the model's context window."""
 
     ALWAYS = "always"
     LAST = "last"
-    """It is the user's own words, and is cut only when all else has given way."""
+    """The user's own words, which are cut only after everything else."""
     IN_PART = "in part"
     """The answer depends on it, so it is shortened rather than dropped."""
     WHILE_ROOM = "while room"
     LEAST = "least"
-    """It was merely overheard, and is dropped first."""
+    """Background, such as a notice about a teammate, which is dropped first."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ _PROMPT_SHOWN = 200
 
 
 def local_time(seconds: float | None = None) -> str:
-    """ISO 8601 with milliseconds and the zone: of now, or of a time since the epoch."""
+    """Return a time since the epoch, or now, in ISO 8601 with milliseconds and the local zone."""
     whole, fraction = divmod(seconds or time.time(), 1)
     text = _local_second(whole)
     return f"{text[:19]}.{int(fraction * 1000):03}{text[19:]}"
@@ -21,7 +21,7 @@ def local_time(seconds: float | None = None) -> str:
 
 @lru_cache(maxsize=1)
 def _local_second(seconds: float) -> str:
-    """Finding the zone is slow."""
+    """Format a whole second. This is cached, as looking up the zone is slow."""
     return datetime.fromtimestamp(seconds).astimezone().isoformat()
 
 
@@ -59,6 +59,8 @@ def _without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Trace:
+    """The record of one run: its status, its agent calls and its tasks."""
+
     def __init__(self, prompt: str, strategy: str, session_id: str | None = None) -> None:
         self.run_id = secrets.token_hex(6)
         self.prompt = str(prompt)[:_PROMPT_SHOWN]
@@ -88,7 +90,7 @@ class Trace:
         }
 
     def details(self) -> dict[str, Any]:
-        """What `to_dict` has beyond the summary."""
+        """Return the fields that `to_dict` adds to the summary."""
         return {
             "span_list": [span.as_dict() for span in self.spans],
             "task_list": [task.as_dict() for task in self.tasks],
@@ -99,7 +101,7 @@ class Trace:
 
 
 class RunRegistry:
-    """The latest `limit` traces, each for `max_age_seconds`. Thread-safe."""
+    """A thread-safe store of the latest `limit` traces, each kept for `max_age_seconds`."""
 
     def __init__(self, limit: int = 100, max_age_seconds: float = 7 * 24 * 3600) -> None:
         self.limit = limit
@@ -108,7 +110,7 @@ class RunRegistry:
         self._lock = threading.Lock()
 
     def record(self, trace: Trace) -> None:
-        """Recording it again changes nothing."""
+        """Add a trace. Adding it again changes nothing."""
         with self._lock:
             self._traces.setdefault(trace.run_id, (time.monotonic(), trace))
             while len(self._traces) > max(self.limit, 1):
@@ -118,11 +120,11 @@ class RunRegistry:
         return self._live().get(run_id)
 
     def recent(self, limit: int = 20) -> list[dict[str, Any]]:
-        """Summaries, newest first."""
+        """Return summaries of the latest traces, newest first."""
         return [trace.summary() for trace in list(reversed(self._live().values()))[: max(limit, 0)]]
 
     def cleanup(self, max_age_seconds: float) -> int:
-        """Remove those of that age or more, and say how many."""
+        """Remove the traces of that age or older, and return how many there were."""
         now = time.monotonic()
         with self._lock:
             old = [run_id for run_id, (recorded, _) in self._traces.items() if now - recorded >= max_age_seconds]
@@ -140,7 +142,7 @@ class RunRegistry:
 
 
 class Stopwatch:
-    """It is made when the turn is asked for. All its figures are seconds."""
+    """Times a turn, in seconds. Create it when the turn is requested, and start it when the turn begins."""
 
     __slots__ = ("_asked", "_started", "first_token")
 
@@ -159,7 +161,7 @@ class Stopwatch:
 
     @property
     def elapsed(self) -> float:
-        """Since it started."""
+        """The seconds since `start`, or 0 before it."""
         return 0 if self._started is None else time.monotonic() - self._started
 
     def start(self) -> None:

@@ -43,19 +43,19 @@ _SHORTEST_SECRET = 8
 
 
 def masked(text: str) -> str:
-    """`text` with `***` for each bearer token, and for whatever looks like a key."""
+    """Return `text` with `***` for each bearer token, and for whatever looks like a key."""
     return _SECRET.sub("***", text)
 
 
 def without_secrets(error: str, *known: str) -> str:
-    """An error from outside, `masked`, and without these secrets, those of the environment, or a URL's login."""
+    """Mask the `known` secrets in an outside error, and the environment's, URL logins and what looks like a key."""
     return masked(_LOGIN_IN_URL.sub("***", without_known_secrets(error, *known)))
 
 
 def without_known_secrets(text: str, *known: str) -> str:
-    """`text` with `***` for these secrets and those of the environment, and otherwise as it is.
+    """Return `text` with `***` for the `known` secrets and those of the environment.
 
-    Short values, such as `1` or `debug`, are no secrets.
+    Short values, such as `1` or `debug`, do not count as secrets.
     """
     ours = (os.environ[name].strip() for name in os.environ if _HOLDS_A_SECRET.search(name))
     # The longest first, as one may hold another.
@@ -78,18 +78,18 @@ def is_loopback(host: str) -> bool:
 
 
 class TokenAuthenticator:
-    """One token for each role, given as `{role: token}`."""
+    """Checks bearer tokens against one token for each role, given as `{role: token}`."""
 
     def __init__(self, roles: Mapping[str, str]) -> None:
         if unknown := [role for role in roles if role not in _RANK]:
-            # Not by name: where role and token were swapped, that would show the token.
+            # The roles are not named: if a role and its token were swapped, that would show the token.
             raise ValueError(f"unknown roles: {len(unknown)} of {len(roles)}. Use {', '.join(Role)}.")
         if empty := [role for role, token in roles.items() if not (isinstance(token, str) and token.strip())]:
             raise ValueError(f"empty token for {', '.join(empty)}. Give one, or leave the role out.")
         self.tokens = {role: roles[role].strip() for role in reversed(Role) if role in roles}
 
     def authenticate(self, header: str | None) -> Role | None:
-        """The highest role whose token an `Authorization` header holds."""
+        """Return the highest role whose token is in an `Authorization` header, or None."""
         scheme, _, bearer = (header or "").strip().partition(" ")
         given = bearer.strip().encode(errors="replace")
         matches = [role for role, token in self.tokens.items() if hmac.compare_digest(given, token.encode())]

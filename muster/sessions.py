@@ -18,9 +18,10 @@ class _Session:
 
 
 class SessionManager:
-    """A session ends after `ttl` idle seconds, or as the least recently active of more than `max_sessions`.
+    """A thread-safe set of sessions, each with a coordinator that `factory()` makes.
 
-    None turns a limit off. `factory()` makes each session's coordinator. Thread-safe.
+    A session ends after `ttl` idle seconds, or when it is the least recently active and there are more than
+    `max_sessions`. None turns a limit off.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class SessionManager:
         self._lock = threading.RLock()
 
     def get_or_create(self, session_id: str) -> AgentCoordinator:
-        """This counts as activity."""
+        """Return a session's coordinator, creating the session if needed. This counts as activity."""
         with self._lock:
             if (coordinator := self.get(session_id)) is not None:
                 self.touch(session_id)
@@ -53,13 +54,13 @@ class SessionManager:
             return coordinator
 
     def get(self, session_id: str) -> AgentCoordinator | None:
-        """None where it is missing or has expired."""
+        """Return a session's coordinator, or None if the session is missing or has expired."""
         with self._lock:
             session = self._sessions.get(session_id)
             return session.coordinator if session and not self._has_expired(session) else None
 
     def touch(self, session_id: str) -> bool:
-        """Count a live session as active now. False where there is none."""
+        """Mark a session as active now. Return False if it is missing or has expired."""
         with self._lock:
             if self.get(session_id) is None:
                 return False
@@ -68,12 +69,12 @@ class SessionManager:
             return True
 
     def delete(self, session_id: str) -> bool:
-        """Whether it was there."""
+        """Delete a session, and return whether it existed."""
         with self._lock:
             return self._sessions.pop(session_id, None) is not None
 
     def cleanup(self) -> list[str]:
-        """Remove the expired sessions, and give their ids."""
+        """Remove the expired sessions, and return their ids."""
         with self._lock:
             expired = [session_id for session_id, session in self._sessions.items() if self._has_expired(session)]
             for session_id in expired:
@@ -98,7 +99,7 @@ class SessionManager:
             return list(self._sessions)
 
     def __getitem__(self, session_id: str) -> AgentCoordinator:
-        """As `get`, but raises `SessionNotFound`."""
+        """Return a session's coordinator, or raise `SessionNotFound`."""
         if (coordinator := self.get(session_id)) is None:
             raise SessionNotFound(session_id)
         return coordinator

@@ -23,13 +23,13 @@ class Event(NamedTuple):
 
 
 def encode(name: str | None, data: object) -> bytes:
-    """One frame holding `data` as JSON. JSON has no raw line breaks, so no text can forge a frame."""
+    """Return one frame with `data` as JSON. JSON has no raw line breaks, so no text can forge a frame."""
     head = b"event: %b\n" % name.encode() if name else b""
     return b"%bdata: %b\n\n" % (head, orjson.dumps(data))
 
 
 def parse(frame: bytes) -> Event | None:
-    """The event in a frame from `FrameReader`, or None where it has no data, as in a heartbeat."""
+    """Return the event in a frame from `FrameReader`, or None if it has no data, as in a heartbeat."""
     name, data = b"", []
     for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
         if line.startswith(b"data:"):
@@ -48,7 +48,7 @@ class FrameReader:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The frames that `chunk` completes, without their closing blank lines."""
+        """Return the frames that `chunk` completes, without their closing blank lines."""
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -67,5 +67,5 @@ class FrameReader:
         return frames
 
     def rest(self) -> bytes:
-        """What followed the last whole frame."""
+        """Return the bytes after the last whole frame."""
         return bytes(self._buffer)

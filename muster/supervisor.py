@@ -18,7 +18,7 @@ _FENCED = re.compile(r"```[\w-]{0,20}+(.*?)```", re.S)
 _OPENING = re.compile(r"[\[{](?=\s*+[{\"'“\w])")
 _MAX_OPENINGS = 20
 _MAX_LOOSE_CHARS = 100_000
-"""Of each part of a reply that is read the forgiving way, which is slow."""
+"""How much of each part of a reply is given to the tolerant JSON reader, which is slow."""
 _MAX_NAMES = 256
 _MEANT_AS_JSON = re.compile(r"""["'](?:tasks?|description)["']\s*:""")
 # A number is a marker only with its punctuation, and `2.5 tons` has none.
@@ -36,7 +36,7 @@ def parse_plan(
     *,
     max_tasks: int = _MAX_TASKS,
 ) -> tuple[TaskPlan, dict[str, Any]]:
-    """A plan that can be run, whatever `text` is, and `{format, notes}` with a note for each repair.
+    """Return a runnable plan, whatever `text` is, and `{format, notes}` with a note for each repair.
 
     Past `max_tasks` the rest is left out, and `dropped` says how many. Dependencies are always repaired, so
     `allow_dependency_fallback` changes nothing.
@@ -60,7 +60,7 @@ def parse_plan(
 
 
 def _json_in(text: str) -> Iterator[Any]:
-    """Fenced blocks first, and then whatever opens like JSON anywhere in the text."""
+    """Yield the JSON values in a text: fenced blocks first, and then whatever opens like JSON anywhere."""
     for part in (*(match[1] for match in itertools.islice(_FENCED.finditer(text), _MAX_OPENINGS)), text):
         for span in (part, part[part.find("{") : part.rfind("}") + 1]):
             with suppress(ValueError):
@@ -74,7 +74,7 @@ def _json_in(text: str) -> Iterator[Any]:
 
 
 def _entries_in(value: Any) -> list[tuple[int, dict[str, Any]]]:
-    """Those that describe a task, each with its position."""
+    """Return the entries in a JSON value that describe a task, each with its position."""
     listed = value = _decoded(value)
     if isinstance(value, dict):  # A model may wrap the plan, or give its list another name.
         wrapped = next(iter(value.values())) if len(value) == 1 else None
@@ -85,7 +85,7 @@ def _entries_in(value: Any) -> list[tuple[int, dict[str, Any]]]:
 
 
 def _decoded(value: Any) -> Any:
-    """Some models encode a plan, or its list, a second time."""
+    """Parse a string that holds JSON. Some models encode a plan, or its list, a second time."""
     with suppress(ValueError):
         return read_json(value) if isinstance(value, str) else value
     return value
@@ -152,6 +152,6 @@ def _text(value: object) -> str:
 
 
 def _names(value: object) -> list[str]:
-    """From a list, a lone value, or text with commas."""
+    """Read names from a list, a single value, or text with commas."""
     listed = split_commas(value)
     return list(dict.fromkeys(filter(None, map(_text, listed[:_MAX_NAMES] if isinstance(listed, list) else [listed]))))

@@ -14,7 +14,7 @@ Attributes = Mapping[str, str | int]
 
 NO_SPAN = nullcontext(INVALID_SPAN)
 _tracer = trace.get_tracer("muster")
-# Not the global one, which would also hand a caller's baggage to providers.
+# The global propagator would also pass a caller's baggage on to providers.
 _propagator = TraceContextTextMapPropagator()
 
 
@@ -56,7 +56,7 @@ def note_failure(of: Span, kind: str) -> None:
 
 
 def trace_headers() -> dict[str, str]:
-    """`traceparent` and `tracestate`, where there is a trace."""
+    """Return the current trace's `traceparent` and `tracestate` headers, if there is a trace."""
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers
@@ -64,7 +64,7 @@ def trace_headers() -> dict[str, str]:
 
 @contextmanager
 def continuing(headers: Mapping[str, str]) -> Iterator[None]:
-    """Meanwhile, the trace is that of these `trace_headers`."""
+    """Continue, within the block, the trace that these `trace_headers` came from."""
     token = context.attach(_propagator.extract(headers))
     try:
         yield
@@ -86,6 +86,6 @@ def _recorded(name: str, attributes: Attributes, kind: SpanKind) -> Iterator[Spa
         try:
             yield current
         except BaseException as error:
-            if phrase := getattr(error, "phrase", type(error).__name__):  # A pause has none, and is no failure.
+            if phrase := getattr(error, "phrase", type(error).__name__):  # A pause has no phrase, and is not a failure.
                 note_failure(current, phrase)
             raise

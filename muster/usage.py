@@ -16,11 +16,11 @@ class Usage:
     cost: float = 0.0
     """In the currency of the model's price; 0 where it has none."""
     estimated: bool = False
-    """Whether any of this was counted by us, for want of the provider's figure."""
+    """Whether any of this is an estimate, because the provider gave no count."""
     other_tokens: int = 0
     """What the provider's total holds besides prompt and completion. Gemini counts thinking there."""
     model: str = field(default="", compare=False)
-    """Its name in the config. A sum has the first one's."""
+    """The model's name in the config. A sum keeps the first name."""
     cache_write_tokens: int = 0
     """The part of `prompt_tokens` that the provider has put into its cache, which may cost more than the rest."""
 
@@ -29,7 +29,7 @@ class Usage:
         return self.prompt_tokens + self.completion_tokens + self.other_tokens
 
     def counts(self) -> dict[str, int]:
-        """As the chat-completions API writes usage."""
+        """Return the token counts under the names that the chat-completions API uses."""
         return {key: getattr(self, key) for key in ("prompt_tokens", "completion_tokens", "total_tokens")}
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -46,7 +46,10 @@ class Usage:
 
 
 def reported_usage(prompt: int, completion: int, total: int, cache_read: int, cache_write: int) -> Usage | None:
-    """None for counts that cannot be true. They would refund a budget, or overflow a column."""
+    """Build a `Usage` from a provider's counts.
+
+    Return None for impossible counts, which would refund a budget or overflow a column.
+    """
     if not all(0 <= count <= _MAX_TOKENS for count in (prompt, completion, total)):
         return None
     read, other = min(max(cache_read, 0), prompt), max(total - prompt - completion, 0)
@@ -55,7 +58,7 @@ def reported_usage(prompt: int, completion: int, total: int, cache_read: int, ca
 
 
 class Price(BaseModel, frozen=True):
-    """Per million tokens."""
+    """A model's prices per million tokens."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
@@ -71,5 +74,5 @@ class Price(BaseModel, frozen=True):
 
 
 def estimate_tokens(text: str) -> int:
-    """A token for three bytes of UTF-8: one a Chinese character, and somewhat high for English."""
+    """Estimate one token for three bytes of UTF-8. That is one per Chinese character, and somewhat high for English."""
     return (len(text.encode()) + 2) // 3

@@ -17,12 +17,12 @@ _PROBLEMS_SHOWN = 5
 
 
 def as_json(value: object) -> bytes:
-    """A handler may return any Python value. What JSON cannot hold is written as text."""
+    """Encode any Python value, such as a handler's result. What JSON cannot hold is written as text."""
     return to_json(value, fallback=str, inf_nan_mode="null")
 
 
 def without_surrogates(value: Any) -> Any:
-    """With `?` for each lone one, as a file's name may hold: it could be neither sent nor stored."""
+    """Replace each lone surrogate, as in some file names, with `?`. It could be neither sent nor stored."""
     text = str(value)
     if isinstance(value, dict) and "\\ud" in text:
         return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
@@ -32,7 +32,7 @@ def without_surrogates(value: Any) -> Any:
 
 
 def read_json(text: str | bytes | bytearray) -> Any:
-    """Raises `ValueError`, also for what could be read and not written again: lone surrogates, and deep nesting."""
+    """Parse JSON. Raises `ValueError`, also for what could not be written again: lone surrogates and deep nesting."""
     value = orjson.loads(text)
     level = [value]
     for _ in range(MAX_DEPTH + 1):
@@ -44,21 +44,21 @@ def read_json(text: str | bytes | bytearray) -> Any:
 
 
 def read_models_json(text: str) -> Any:
-    """Also refuses a key that is there twice: from a model, that is two entries run together."""
+    """Parse JSON as `read_json` does, and refuse duplicate keys. From a model, those mean two entries run together."""
     value = read_json(text)
     json.loads(text, object_pairs_hook=without_repeats)
     return value
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An `object_pairs_hook`."""
+    """Build a dict, as an `object_pairs_hook` that raises `ValueError` for a duplicate key."""
     if len(mapping := dict(pairs)) < len(pairs):
         raise ValueError("a key is there twice")
     return mapping
 
 
 def validated(model: type[M], values: object, refusal: Callable[[str], Exception]) -> M:
-    """A key whose value is None counts as absent."""
+    """Validate `values` as `model`, or raise `refusal(problems)`. A key whose value is None counts as absent."""
     if isinstance(values, Mapping):
         values = {key: value for key, value in values.items() if value is not None}
     try:
@@ -68,7 +68,7 @@ def validated(model: type[M], values: object, refusal: Callable[[str], Exception
 
 
 def problem_text(problem: Mapping[str, Any]) -> str:
-    """One of a `ValidationError`'s errors as a sentence. Never its input, which may be a secret."""
+    """Return one error of a `ValidationError` as a sentence. It omits the input, which may be a secret."""
     where = path_of(problem["loc"])
     # In YAML, `no`, `on` and `true` are not text.
     remedy = ". Put it in quotes" if problem["type"] == "string_type" and isinstance(problem.get("input"), bool) else ""
@@ -76,12 +76,12 @@ def problem_text(problem: Mapping[str, Any]) -> str:
 
 
 def path_of(location: Sequence[str | int]) -> str:
-    """`("models", 0, "name")` as `models[0].name`."""
+    """Format `("models", 0, "name")` as `models[0].name`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
 
 
 def split_commas(value: Any) -> Any:
-    """`"a, b"` as `["a", "b"]`. Anything but text is left as it is."""
+    """Split `"a, b"` into `["a", "b"]`. Anything but text is returned unchanged."""
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 

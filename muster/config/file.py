@@ -1,4 +1,4 @@
-"""Reads a config file, also one that uses other products' names for our keys or an MCP host's format."""
+"""Reads a config file, including one with other products' names for Muster's keys, or an MCP host's format."""
 
 import json
 import os
@@ -25,22 +25,26 @@ _OUR_NAMES = {
     "tool_servers": {"serverUrl": "url", "httpUrl": "url"},
 }
 _SEEN_FROM_THE_REST = ("type", "transport", "enabled", "disabled")
-"""Keys of a tool server that say what its `command` or its `url` tells us, or whether it counts."""
+"""Keys of a tool server that are dropped: they repeat what `command` or `url` implies, or turn the server off."""
 
 _NOT_DECIMAL = re.compile(r"[-+]?0[\d_]|.*:")
 _CREDENTIAL = re.compile(r"(api_?key|api_base|url|endpoint|headers|^env)$", re.I)
 _OTHERS_VARIABLE = re.compile(r"^(\w+ )?(?:\$|\$\{env:|os\.environ/)([A-Z_][A-Z0-9_]*)\}?$")
-"""How DeerFlow, VS Code and LiteLLM name a variable. It counts only in those keys, as a password may begin so."""
+"""How DeerFlow, VS Code and LiteLLM refer to a variable.
+
+Only `_CREDENTIAL` keys use it, as a password may look alike.
+"""
 
 
 def translate_aliases(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Where an entry has both our name for a key and another, the other stays, as an unknown key."""
+    """Rename other products' keys to Muster's. If an entry has both names, the alias stays as an unknown key."""
     ours = {key: value for key, value in config.items() if key not in _SERVER_BLOCKS[1:]}
     blocks = [_servers_in(config[key]) for key in _SERVER_BLOCKS if config.get(key)]
     if blocks and all(isinstance(block, list) for block in blocks):
         ours["tool_servers"] = [server for block in blocks for server in block]
     elif blocks:
-        ours["tool_servers"] = next(block for block in blocks if not isinstance(block, list))  # To be refused.
+        # Validation will refuse this.
+        ours["tool_servers"] = next(block for block in blocks if not isinstance(block, list))
     for section, names in _OUR_NAMES.items():
         if isinstance(entries := ours.get(section), list):
             ours[section] = [_renamed(entry, names) for entry in entries]
@@ -82,7 +86,7 @@ class _Float(_AsWritten, float):
 
 
 class Loader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, so a second `agents:` would silently replace the first."""
+    """A YAML loader that refuses duplicate keys. With PyYAML, a second `agents:` would silently replace the first."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -94,7 +98,10 @@ class Loader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """YAML would also make `0123` 83, `12:30` 750, `3.10` 3.1 and `2026-01-31` a date, in a key or a name too."""
+        """Keep scalars as written.
+
+        YAML would make `0123` 83, `12:30` 750, `3.10` 3.1 and `2026-01-31` a date, even in an API key or a name.
+        """
         kind = node.tag.rpartition(":")[2]
         if kind == "timestamp" or (kind in ("int", "float") and _NOT_DECIMAL.match(str(node.value))):
             return node.value
@@ -106,7 +113,7 @@ class Loader(yaml.SafeLoader):
 
 
 def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The mapping in a YAML or JSON file, with `${VAR}` and `${VAR:-default}` filled in from the environment.
+    """Read a YAML or JSON file, and fill in `${VAR}` and `${VAR:-default}` from the environment.
 
     A variable that is unset or empty, and has no default, stays as written.
     """
@@ -131,7 +138,7 @@ def _read_json(content: bytes) -> object:
 
 
 def describe(error: Exception) -> str:
-    """Where a file is wrong. YAML's own message quotes what it found there, which may be a secret."""
+    """Describe what is wrong in a file, without the quoted content in YAML's own message, which may be a secret."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         problem = re.sub(r" '[^'<][^']{2,}'", "", error.problem or "")
         return f"line {error.problem_mark.line + 1}: {problem}. Check the indentation and quotes there."
@@ -163,7 +170,7 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def without_blanks(value: Any) -> Any:
-    """A key with nothing after it means its default. In `extra_body`, null has a meaning of its own."""
+    """Drop null values, so that an empty key means its default. `extra_body` is kept, as null has a meaning there."""
     if isinstance(value, list):
         return [without_blanks(item) for item in value if item is not None]
     if isinstance(value, dict):

@@ -41,9 +41,9 @@ class CoordinatorConfig(BaseModel):
     """Seconds for each call. Default: 15, or `limits.turn_seconds` where an agent is of the kind `model`. A server
     allows no more than that limit."""
     strategy: Annotated[str, AfterValidator(lambda name: known_name(name or AUTO))] = AUTO
-    """For a run that gives none."""
+    """The strategy for a run that names none."""
     rounds: int | None = None
-    """For a run that gives none. Default: the strategy's own."""
+    """The rounds for a run that gives none. Default: the strategy's own."""
     context: ContextConfig = ContextConfig()
     """What each agent is shown of what was said: `window`, `max_chars` and `hide_own`."""
     cache: bool = False
@@ -73,7 +73,10 @@ class _Config(BaseModel, coerce_numbers_to_str=True):
 def build_coordinator(
     config: Mapping[str, Any] | None = None, *, path: str | os.PathLike[str] | None = None
 ) -> AgentCoordinator:
-    """From `config`, else from the file at `path` and the `skills/` beside it, else empty. Unknown keys are ignored."""
+    """Build a coordinator from `config`, or else from the file at `path` and the `skills/` beside it.
+
+    With neither, the coordinator has no agents. Unknown keys are ignored.
+    """
     file = Path(path) if config is None and path is not None else None
     written = without_blanks(translate_aliases(load_config(file) if file else config or {}))
     checked = validated(_Config, written, lambda problem: ConfigError(f"{file}: {problem}" if file else problem))
@@ -89,7 +92,7 @@ def build_coordinator(
 def assemble(
     config: CoordinatorConfig, agents: Sequence[AgentConfig], limits: TeamLimits, builder: AgentBuilder
 ) -> AgentCoordinator:
-    """The coordinator for sections that have been checked."""
+    """Build a coordinator from validated config sections."""
     # A `model` agent has a timeout between its tokens, and may go on writing for as long as any turn may.
     writes_at_length = any(each.kind == "model" for agent in agents for each in agent.with_inline_backends())
     coordinator = AgentCoordinator(

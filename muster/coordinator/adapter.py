@@ -24,7 +24,7 @@ TOO_MANY_RUNS = "too many concurrent runs"
 
 MAX_SESSION_ID = 256
 _RUN_OPTIONS = {"timeout", "run_timeout", "cache", "context", "output_schema"}
-"""Those that an event may set. Never `files`, which names paths on this machine."""
+"""The run options that an event may set. `files` is never one, as it names paths on the server."""
 _RUN_OPTIONS |= {name for each in BY_NAME.values() for name in each.model_fields}
 
 _GATE_POLL_SECONDS = 0.01
@@ -46,7 +46,7 @@ def session_of(event: Event) -> str | None:
 
 
 def limit_of(value: Any) -> int:
-    """How many records to list."""
+    """Return `value` as a number of records to list, within bounds, or the default if it is not a number."""
     try:
         return min(max(int(value), 1), MAX_LIMIT)
     except (TypeError, ValueError, OverflowError):
@@ -65,11 +65,11 @@ def prompt_of(event: Event) -> str:
 
 
 def prepare_run(coordinator: AgentCoordinator, event: Event) -> Execution:
-    """The run that an event asks for. It can lower the coordinator's budget, and never raise it."""
+    """Prepare the run that an event asks for. The event can lower the coordinator's budget, but not raise it."""
     options = {name: event.get(name) for name in _RUN_OPTIONS}
     options |= {"budget": coordinator.fresh_budget(event.get("budget")), "session_id": session_of(event)}
     execution = coordinator.prepare(prompt_of(event), event.get("strategy") or None, options)
-    execution.context.files.has_artifacts = False  # A reply to an event has no place for them.
+    execution.context.files.has_artifacts = False  # A reply to an event has no place for artifacts.
     return execution
 
 
@@ -83,9 +83,9 @@ class SessionProvider(Protocol):
 
 
 class DeepseekAdapter:
-    """With a `registry`, an event that has a `session_id` goes to that session's coordinator.
+    """Drives a coordinator by events. With a `registry`, an event with a `session_id` goes to that session's.
 
-    `allowed_hosts` are those that a registered agent may call, besides the providers' own.
+    `allowed_hosts` are the hosts that a registered agent may call, besides the providers' own.
     """
 
     def __init__(
@@ -110,7 +110,10 @@ class DeepseekAdapter:
         self._registrar = registration.Registrar(AgentBuilder(), allowed_hosts)
 
     async def ahandle_harness_event(self, event: Event) -> dict[str, Any]:
-        """The reply, which is `{"error": ...}` for an event that cannot be acted on. What a run raises is raised."""
+        """Handle an event, and return the reply.
+
+        An invalid event gives `{"error": ...}`, but a run's errors are raised.
+        """
         try:
             match type_of(event):
                 case "run":
@@ -128,7 +131,7 @@ class DeepseekAdapter:
             return {"error": error.phrase}
 
     def handle_harness_event(self, event: Event) -> dict[str, Any]:
-        """`ahandle_harness_event`, blocking."""
+        """Call `ahandle_harness_event`, and block until it returns."""
         return run_blocking(lambda: self.ahandle_harness_event(event))
 
     async def _run(self, event: Event) -> dict[str, Any]:

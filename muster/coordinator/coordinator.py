@@ -29,7 +29,7 @@ class AgentCoordinator:
     """Runs strategies over its agents. Any number of runs may be under way, on any threads or loops.
 
     `timeout` is the seconds that each agent call may take. `budget` applies afresh to each run that gives none.
-    `strategy` and `rounds` stand in where a run gives none.
+    `strategy` and `rounds` are the defaults for runs.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class AgentCoordinator:
 
     @property
     def agents(self) -> list[Agent]:
-        """In the order of registration."""
+        """The agents, in the order of registration."""
         with self._lock:
             return list(self._agents.values())
 
@@ -68,7 +68,7 @@ class AgentCoordinator:
         return [agent.name for agent in self.agents]
 
     def register_agent(self, agent: Agent, replace: bool = True) -> None:
-        """An agent that replaces another takes its place in the order. Runs under way keep the team that they had."""
+        """Add an agent. A replacement keeps the old agent's position. Runs in progress keep the team that they had."""
         with self._lock:
             if not replace and agent.name in self._agents:
                 raise ValueError(f"Agent {agent.name!r} is already registered. Rename it, or pass replace=True.")
@@ -87,19 +87,20 @@ class AgentCoordinator:
         return len(self._agents)
 
     async def arun(self, prompt: str, strategy: str | None = None, **kwargs: Any) -> dict[str, Any]:
-        """`{strategy, prompt, rounds, final, meta}`. `final` is an answer unless `meta["status"]` is `failed`.
+        """Run a strategy, and return `{strategy, prompt, rounds, final, meta}`.
 
-        An agent's failure is part of the result. A wrong request raises `ValueError` before any call, and a spent
-        budget raises `BudgetExceeded` with the finished work. Cancelling this ends the calls under way.
+        `final` is an answer unless `meta["status"]` is `failed`. An agent's failure is part of the result. An invalid
+        request raises `ValueError` before any call, and a spent budget raises `BudgetExceeded` with the finished work.
+        Cancelling this ends the calls in progress.
         """
         return await self.prepare(prompt, strategy, kwargs).result()
 
     def run(self, prompt: str, strategy: str | None = None, **kwargs: Any) -> dict[str, Any]:
-        """`arun`, blocking."""
+        """Call `arun`, and block until it returns."""
         return run_blocking(lambda: self.arun(prompt, strategy, **kwargs))
 
     async def astream(self, prompt: str, strategy: str | None = None, **kwargs: Any) -> AsyncGenerator[RunEvent]:
-        """`arun` as events, the last of which holds its result. Closing the stream cancels the run."""
+        """Run as `arun` does, yielding events. The last one holds the result. Closing the stream cancels the run."""
         execution = self.prepare(prompt, strategy, kwargs)
         assert execution.trace
         # It never holds more than the run's replies, which `limits.run_chars` bounds.
@@ -118,7 +119,7 @@ class AgentCoordinator:
             await asyncio.gather(running, return_exceptions=True)
 
     async def abroadcast(self, message: object, timeout: float | None = None) -> dict[str, Any]:
-        """Each agent's reply to `message`, outside memory, traces and budget."""
+        """Return each agent's reply to `message`. This bypasses the memory, the traces and the budget."""
         slots = asyncio.Semaphore(self.limits.team_agents)
         seconds = self.timeout if timeout is None else timeout
         context = RunContext(secrets.token_hex(6), slots=slots, timeout=seconds, cache=self.cache or None)
@@ -127,15 +128,15 @@ class AgentCoordinator:
         )
 
     def broadcast(self, message: object, timeout: float | None = None) -> dict[str, Any]:
-        """`abroadcast`, blocking."""
+        """Call `abroadcast`, and block until it returns."""
         return run_blocking(lambda: self.abroadcast(message, timeout))
 
     def run_cooperative_task(self, initial_prompt: str, rounds: int = 3) -> list[dict[str, Any]]:
-        """The `rounds` of a broadcast run."""
+        """Run the broadcast strategy, and return the result's `rounds`."""
         return list(self.run(initial_prompt, "broadcast", rounds=rounds)["rounds"])
 
     def prepare(self, prompt: str, strategy: str | None, options: Mapping[str, Any]) -> Execution:
-        """A run that has been checked and has its trace, and has not begun."""
+        """Check a run's options and record its trace, and return the run without starting it."""
         if not self._agents:
             raise NoAgents("There are no agents registered. Register one, or add `agents` to the config.")
         strategy = self.default_strategy if strategy is None else strategy
@@ -150,7 +151,7 @@ class AgentCoordinator:
             raise
 
     def fresh_budget(self, lower: object = None) -> BudgetManager | None:
-        """The default budget with nothing spent yet. `lower` is another, whose limits count where they are lower."""
+        """Return a new manager for the default budget, tightened by `lower`. Return None if there are no limits."""
         limits = Budget.of(lower).under(Budget.of(self.default_budget))
         pricer = self.default_budget.pricer if isinstance(self.default_budget, BudgetManager) else None
         return None if limits == Budget() else BudgetManager(**dict(limits), pricer=pricer)

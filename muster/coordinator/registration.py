@@ -39,8 +39,9 @@ def check_size(names: Collection[str], limit: int) -> None:
 
 
 class Registrar:
-    """Its methods raise `ConfigError`. `allowed_hosts` adds to the providers' own: each is `host` or `host:port`,
-    and may hold `*`.
+    """Checks and builds the agents that an event registers. Its methods raise `ConfigError`.
+
+    `allowed_hosts` adds to the providers' own hosts. Each is `host` or `host:port`, and may contain `*`.
     """
 
     def __init__(self, builder: AgentBuilder, allowed_hosts: Iterable[str] = ()) -> None:
@@ -55,7 +56,7 @@ class Registrar:
         return config
 
     def build(self, entries: Iterable[object], team: Callable[[str], Agent | None]) -> list[Agent]:
-        """A fallback may name the other entries, and the agents of `team`."""
+        """Build the agents of `entries`. A fallback may name the other entries, and the agents of `team`."""
         return self.builder.build_all(map(self.read, entries), without_cli_agents(team))
 
     def _check(self, config: AgentConfig) -> None:
@@ -88,7 +89,7 @@ class Registrar:
 
 
 def without_cli_agents(team: Callable[[str], Agent | None]) -> Callable[[str], Agent | None]:
-    """`team` as a registered fallback sees it."""
+    """Wrap an agent lookup so that it refuses agents that run a program. A registered fallback may not use those."""
 
     def named(name: str) -> Agent | None:
         agent = team(name)
@@ -108,9 +109,12 @@ def _origin(url: HttpUrl) -> tuple[str, str | None, int | None]:
 
 
 def _is_plain(template: str) -> bool:
-    """Python's formatting can also walk attributes, and pad or repeat to any length."""
+    """Return whether a template has only a few plain placeholders.
+
+    `str.format` can also read attributes, and pad or repeat to any length.
+    """
     fields = []
-    with suppress(ValueError):  # A broken template is filled in up to its fault, before it is given up.
+    with suppress(ValueError):  # `str.format` fills in a broken template up to its fault, so those fields count.
         for _, name, spec, _ in Formatter().parse(template):
             if name and name.startswith(("msg", "name")):
                 fields.append(name + (spec or ""))

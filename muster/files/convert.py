@@ -46,7 +46,7 @@ report: dict[str, Any] = {}
 
 
 class Unreadable(Exception):
-    """Its message is for the user."""
+    """The file cannot be converted. The message is shown to the user."""
 
 
 def lines_of(file: BinaryIO, suffix: str) -> Iterable[str] | None:
@@ -75,7 +75,7 @@ def lines_of(file: BinaryIO, suffix: str) -> Iterable[str] | None:
 
 
 def _decodes(head: bytes) -> bool:
-    """Its last character may be cut."""
+    """Return whether the start of a file is UTF-8, ignoring its last character, which may be cut off."""
     return "\ufffd" not in head.decode(errors="replace")[:-1]
 
 
@@ -110,7 +110,10 @@ def _pdf(content: bytes) -> Iterator[str]:
 
 
 def _text_of(page: Any) -> str:
-    """PDFium may reverse the lines of a page that is shown on its side, so it is turned until its text is upright."""
+    """Return a page's text.
+
+    PDFium may reverse the lines of a rotated page, so it is turned until its text is upright.
+    """
     import pypdfium2.raw
 
     if page.get_rotation():
@@ -148,7 +151,7 @@ def _office(content: bytes, suffix: str) -> Iterable[str] | None:
 
 
 def _margins(content: bytes) -> Iterator[str]:
-    """Give a Word file's headers, footers and comments, which the library leaves out."""
+    """Yield a Word file's headers, footers and comments, which anydoc leaves out."""
     for found, xml in _zipped(content, r"word/(header|footer|comment)s?\d*\.xml"):
         for paragraph in xml.decode(errors="replace").split("</w:p>"):
             if text := html.unescape("".join(re.findall(r"<w:t(?: [^<>]*)?>([^<]*)", paragraph))).strip():
@@ -162,7 +165,7 @@ def _zipped(content: bytes, names: str) -> Iterator[tuple[re.Match[str], bytes]]
 
 
 def _sheets(content: bytes) -> Iterator[str]:
-    """Give each cell's value and not its display, which may round it or drop its sign. Hidden cells count too."""
+    """Yield a workbook's rows, with hidden cells. Cells are raw values, as their display may round or drop a sign."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
     try:
@@ -216,9 +219,10 @@ def _table(text: io.TextIOWrapper, suffix: str) -> Iterator[str]:
     csv.field_size_limit(2**30)
     sample = list(islice(filter(str.strip, text), _ROWS_SAMPLED))
     text.seek(0)
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0] if sample else ""):  # Excel's own way to say so.
+    # Excel declares the separator this way.
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0] if sample else ""):
         text.readline()
-    # Cells often hold commas, and seldom the others. So of two that fit alike, the comma is no separator.
+    # Cells often contain commas, and seldom the others. So the comma loses a tie with a tab or a semicolon.
     separator = declared[1] if declared else max("\t;,|", key=lambda each: _shape(sample, each))
     is_one_column = sample and separator not in sample[0] and all(map(_NUMBER.fullmatch, sample[1:]))
     if not declared and (is_one_column or (suffix == ".tsv" and any("\t" in line for line in sample))):
@@ -235,7 +239,7 @@ def _table(text: io.TextIOWrapper, suffix: str) -> Iterator[str]:
 
 
 def _numbered(table: Iterable[list[str]], sheet: str) -> Iterator[str]:
-    """Give the header, and then each row with its number. A title comes last, so that row N is at offset N."""
+    """Yield the header, and then each row with its number. A title comes last, so that row N is at offset N."""
     rows = filter(None, map(_cells, table))
     first = list(islice(rows, _ROWS_SAMPLED))
     header_at, headers = _header_in(first), report.setdefault("headers", {})

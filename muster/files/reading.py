@@ -1,4 +1,4 @@
-"""Takes a file in: its name, its kind, and its text in parts."""
+"""Examines a new file: cleans its name, finds its media type, and extracts its text in parts."""
 
 import asyncio
 import io
@@ -48,7 +48,7 @@ class FileLimits(BaseModel, frozen=True):
     file_seconds: PositiveFloat = 60
     """Seconds for turning one document into text."""
     file_memory_bytes: PositiveInt = 2**30
-    """Bytes of memory for the process that does so, on Linux."""
+    """Bytes of memory for the process that turns a document into text, on Linux."""
 
 
 class FileError(DSMAError, ValueError):
@@ -57,21 +57,23 @@ class FileError(DSMAError, ValueError):
 
 @dataclass(frozen=True, slots=True)
 class FileInfo:
+    """What is known about a stored file, without its content."""
+
     id: str
     name: str
     media_type: str
     size: int
     agent: str | None = None
-    """Who produced it. None for the user's own."""
+    """The agent that produced the file. None for a user's file."""
     extent: str = ""
     """Such as `200 pages`."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    """Of its tables, by the name of each sheet. A single table has an empty name."""
+    """The header row of each table, by sheet name. A single table has an empty name."""
     text_bytes: int = 0
     part_ends: tuple[int, ...] = ()
     """For each part of its text, the number of lines up to that part's end."""
     warning: str | None = None
-    """Why agents cannot read it, or all of it."""
+    """Why agents cannot read the file, or can read only part of it."""
 
     @property
     def lines(self) -> int:
@@ -107,7 +109,7 @@ def suffix_for(media_type: str) -> str:
 
 
 def text_parts(text: IO[bytes]) -> Iterator[bytes]:
-    """Give a text from its start, in parts of whole lines."""
+    """Yield a text from its start, in parts of whole lines."""
     text.seek(0)
     lines, part = io.TextIOWrapper(text, encoding="utf-8", newline="\n"), bytearray()
     rest = ""
@@ -130,7 +132,7 @@ def text_parts(text: IO[bytes]) -> Iterator[bytes]:
 async def examine_file(
     file: FileInfo, content: IO[bytes], limits: FileLimits, *, is_text: bool = False, folder: Path | None = None
 ) -> AsyncIterator[tuple[FileInfo, IO[bytes], str | None]]:
-    """Give `file` with all that its content tells, its text, and why it is unreadable if it is.
+    """Yield `file` with the details found in its content, its text, and an error if it is unreadable.
 
     With `is_text` the content is known to be UTF-8, and is its own text. Temporary files are made in `folder`.
     """

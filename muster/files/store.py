@@ -1,4 +1,4 @@
-"""Where a run finds and puts its files, the form of that in memory, and paging and searching their text.
+"""`FileStore`, which holds a run's files, its in-memory form, and functions that page and search files' text.
 
 Text is read a part at a time, and an offset is a number of lines to skip.
 """
@@ -22,7 +22,7 @@ from typing import IO, NamedTuple
 from muster.files.reading import FileError, FileInfo, FileLimits, clean_name, examine_file, text_parts
 
 MAX_FILES = 200
-"""In one conversation, artifacts included."""
+"""The most files in one conversation, artifacts included."""
 _LIMITS = FileLimits()
 
 
@@ -30,7 +30,7 @@ _HITS = 20
 _HIT_CHARS = 400
 _MAX_WORDS = 12
 _LEAST_SHARE = 0.25
-"""Of the best line's score, which another needs to be shown."""
+"""The share of the best line's score that another line needs to be shown."""
 _WORD = re.compile(r"(?=([\u3040-\u9fff]{2})).|([^\W\u3040-\u9fff]+)")
 _PAGE = re.compile(r"\[Page \d+\]")
 
@@ -44,20 +44,23 @@ class File:
 
 
 class FileStore(ABC):
-    """Its methods raise `FileError`."""
+    """The files that a run can read and add to. Its methods raise `FileError`."""
 
     folder: Path | None = None
-    """For temporary files. None means the system's."""
+    """The folder for temporary files. None means the system's."""
 
     def __init__(self, limits: FileLimits, listed: Iterable[FileInfo] = (), *, has_artifacts: bool = True) -> None:
         self.limits = limits
         self.listed = list(listed)
-        """Oldest first."""
+        """The files, oldest first."""
         self.has_artifacts = has_artifacts
-        """Whether the user can fetch what is added."""
+        """Whether the user can download the files that agents add."""
 
     def by_name(self) -> dict[str, FileInfo]:
-        """An agent's file replaces its earlier one of that name. Any other gets a number in its name."""
+        """Return the files by unique name.
+
+        An agent's file replaces its own earlier one, and other clashes get a number.
+        """
         named: dict[str, FileInfo] = {}
         for file in self.listed:
             for name in numbered_names(file.name):
@@ -68,7 +71,7 @@ class FileStore(ABC):
         return named
 
     async def add(self, key: str, file: File, agent: str | None, *, is_text: bool = False) -> FileInfo:
-        """Keep a file. The same `key` gives the same one. A user's file that is unreadable is refused."""
+        """Store a file. The same `key` returns the same file. A user's file is refused if it is unreadable."""
         new = FileInfo(str(uuid.uuid5(uuid.NAMESPACE_URL, key)), clean_name(file.name), "", len(file.content), agent)
         if known := next((each for each in self.listed if each.id == new.id), None):
             return known
@@ -104,7 +107,7 @@ class MemoryFiles(FileStore):
         self._kept: dict[str, tuple[bytes, list[bytes]]] = {}
 
     async def take_in(self, given: Iterable[File | str | os.PathLike[str]]) -> None:
-        """Add a user's files, each as it is or by its path."""
+        """Add a user's files, each given as a `File` or a path."""
         for each in given:
             file = each if isinstance(each, File) else await asyncio.to_thread(self._read, Path(each))
             await self.add(str(uuid.uuid4()), file, None)
@@ -130,7 +133,7 @@ class MemoryFiles(FileStore):
 
 
 def numbered_names(name: str) -> Iterable[str]:
-    """Give `a.txt`, `a (2).txt`, and so on."""
+    """Yield `a.txt`, `a (2).txt`, and so on."""
     yield name
     path = PurePosixPath(name)
     yield from (f"{path.stem} ({number}){path.suffix}" for number in count(2))
@@ -173,7 +176,7 @@ async def search(store: FileStore, files: Mapping[str, FileInfo], query: str) ->
 
 
 def words_of(text: str) -> list[str]:
-    """Chinese has no spaces, so each pair of neighbouring characters stands for a word."""
+    """Split text into search words. Chinese has no spaces, so each pair of adjacent characters counts as a word."""
     return [pair or word for pair, word in _WORD.findall(_folded(text))]
 
 
@@ -224,6 +227,6 @@ def _folded(text: str) -> str:
 
 
 async def _parts(store: FileStore, file: FileInfo, first: int = 0) -> AsyncIterator[tuple[int, str]]:
-    """Give each part with the offset at which it starts."""
+    """Yield each part of a file's text, with the offset at which it starts."""
     for number in range(first, len(file.part_ends)):
         yield file.part_ends[number - 1] if number else 0, await store.text_part(file, number)

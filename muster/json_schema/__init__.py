@@ -20,7 +20,7 @@ class Unverifiable(DSMAError):
 
 
 def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Return `schema`. Raises `ValueError` unless it is valid, and whole in itself."""
+    """Return `schema`. Raises `ValueError` unless it is valid and self-contained."""
     from muster.json_schema.validate import schema_problem  # Its library takes a while to import.
 
     if len(text := as_json(schema)) > _MAX_SCHEMA_BYTES:

@@ -1,4 +1,7 @@
-"""As a script: reads `[schema, value]`, and writes what is wrong with the value. Its argument is its time limit."""
+"""Checks schemas and values. As a script, it reads `[schema, value]` and writes what is wrong with the value.
+
+The script's argument is its time limit in seconds.
+"""
 
 import json
 import sys
@@ -17,7 +20,7 @@ _MEMORY_BYTES = 2**30
 
 
 def schema_problem(schema: dict[str, Any]) -> str | None:
-    """Say why a schema cannot be used."""
+    """Return why a schema cannot be used, or None."""
     try:
         if not isinstance(schema.get("$schema", ""), str):
             return "This is no valid JSON Schema: $schema must be text"

@@ -1,4 +1,4 @@
-"""The events that `AgentCoordinator.astream` gives: a view of those in `muster.run.events`."""
+"""The events that `AgentCoordinator.astream` yields: a simpler view of those in `muster.run.events`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class ToolStarted:
     turn_id: int
     agent: str
     call_id: str
-    """The provider's. Some use one again in a later reply."""
+    """The provider's id for the call. Some providers reuse an id in a later reply."""
     tool: str
     arguments: str
     type: Literal["tool.started"] = "tool.started"

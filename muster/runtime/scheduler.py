@@ -37,17 +37,17 @@ class Schedule:
 
     @property
     def results(self) -> dict[str, TaskResult]:
-        """Of the tasks that have ended, in plan order."""
+        """The results of the tasks that have ended, in plan order."""
         return {task.id: self._results[task.id] for task in self._plan if task.id in self._results}
 
     async def run(self, at_once: int) -> dict[str, TaskResult]:
-        """Whatever `perform` raises is raised here, after the tasks that are left have been cancelled."""
+        """Run the plan, `at_once` tasks at a time. If `perform` raises, cancel the remaining tasks and raise it."""
         try:
             while self._graph.is_active():
                 await self._start_ready(at_once)
                 if self._running:
                     done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
-                    # Failures come last, so that none takes with it a result that is already there.
+                    # Failures are handled last, so that raising one does not lose a result that is already there.
                     for future in sorted((f for f in self._running if f in done), key=lambda f: bool(f.exception())):
                         await self._end(self._running.pop(future), future.result())
         finally:
@@ -109,7 +109,7 @@ class TaskScheduler:
         self.max_concurrency = max(max_concurrency, 1)
 
     async def aexecute(self, plan: TaskPlan, on_event: OnEvent | None = None) -> dict[str, TaskResult]:
-        """Each task's result by its id. `on_event(task, result)` is called once for each, as it ends.
+        """Run a plan, and return the results by task id. `on_event(task, result)` is called as each task ends.
 
         `BudgetExceeded` from a task, or the deadline, cancels the rest and is raised, with the results in `partial`.
         """
@@ -121,7 +121,7 @@ class TaskScheduler:
             raise
 
     def execute(self, plan: TaskPlan, on_event: OnEvent | None = None) -> dict[str, TaskResult]:
-        """`aexecute`, blocking."""
+        """Call `aexecute`, and block until it returns."""
         return run_blocking(lambda: self.aexecute(plan, on_event))
 
     async def _perform(self, task: Task, _results: Mapping[str, TaskResult]) -> TaskResult:

@@ -61,13 +61,16 @@ class TaskResult:
     duration_ms: float = 0.0
 
     def as_dict(self) -> dict[str, Any]:
-        """Without the fields that are None."""
+        """Return the fields that are not None."""
         shown = vars(self) | {"status": TaskStatus(self.status).value, "duration_ms": round(self.duration_ms, 1)}
         return {name: value for name, value in shown.items() if value is not None}
 
 
 class TaskPlan:
-    """Tasks that can all be run in some order. Anything else is a `PlanError`."""
+    """A valid graph of tasks.
+
+    An empty or duplicate id, an empty description, an unknown dependency or a cycle raises `PlanError`.
+    """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = list(tasks)
@@ -97,14 +100,14 @@ class TaskPlan:
 
 
 def graph_of(tasks: Iterable[Task]) -> TopologicalSorter[str]:
-    """Ready to give out its tasks' ids. Raises `CycleError`."""
+    """Return a prepared sorter of the tasks' ids. Raises `CycleError`."""
     graph = TopologicalSorter({task.id: task.depends_on for task in tasks})
     graph.prepare()
     return graph
 
 
 def find_cycle(tasks: Iterable[Task]) -> list[str]:
-    """The ids along one cycle, or nothing."""
+    """Return the ids along one dependency cycle, or an empty list."""
     try:
         graph_of(tasks)
     except CycleError as error:
