@@ -8,12 +8,12 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-_NOT_THE_REQUEST = {"api_key", "backoff", "retries", "timeout"}
+_IGNORED_FIELDS = {"api_key", "backoff", "retries", "timeout"}
 
 
 def request_fingerprint(**fields: Any) -> str:
     """Return the hex SHA-256 of the fields that affect an answer. It is the same in any order and any process."""
-    shaping = {name: value for name, value in fields.items() if name not in _NOT_THE_REQUEST}
+    shaping = {name: value for name, value in fields.items() if name not in _IGNORED_FIELDS}
     return hashlib.sha256(json.dumps(shaping, sort_keys=True, default=str).encode()).hexdigest()
 
 

@@ -127,14 +127,14 @@ class Client:
 
     async def afollow(self, run_id: str, after: int = 0) -> AsyncGenerator[LogEvent]:
         """Yield each of a run's events once, to its end, even across a server restart. Skip the first `after`."""
-        heard_at = time.monotonic()
+        last_data_at = time.monotonic()
         while True:
             try:
                 headers = {"last-event-id": str(after)}
                 async with self._request("GET", f"{_path(_RUNS, run_id)}/events", headers=headers) as body:
-                    frames, heard_at = sse.FrameReader(_MAX_FRAME_BYTES), time.monotonic()
+                    frames, last_data_at = sse.FrameReader(_MAX_FRAME_BYTES), time.monotonic()
                     async for chunk in body.aiter_bytes():
-                        heard_at = time.monotonic()
+                        last_data_at = time.monotonic()
                         for frame in (each for each in map(sse.parse, frames.feed(chunk)) if each):
                             if frame.name == "error":
                                 break
@@ -145,12 +145,12 @@ class Client:
                             if isinstance(event, RunFinished):
                                 return
                     if body.headers.get("content-type", "").partition(";")[0] != "text/event-stream":
-                        raise _foreign(body)
+                        raise _unexpected_response(body)
                     # A run that has ended sends nothing after its last event.
                     if headers["last-event-id"] == str(after) and (await self.aget(run_id)).ended_at:
                         return
             except ServerError as error:
-                if error.status != _UNAVAILABLE or time.monotonic() - heard_at > RECONNECT_SECONDS:
+                if error.status != _UNAVAILABLE or time.monotonic() - last_data_at > RECONNECT_SECONDS:
                     raise
             await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -251,7 +251,7 @@ class Client:
             try:
                 return model.model_validate(await _json_of(response))
             except ValidationError:
-                raise _foreign(response) from None
+                raise _unexpected_response(response) from None
 
     @asynccontextmanager
     async def _request(
@@ -265,7 +265,7 @@ class Client:
                 if not response.is_success:
                     refusal = await _json_of(response)
                     if not (isinstance(refusal, dict) and "detail" in refusal):
-                        raise _foreign(response)
+                        raise _unexpected_response(response)
                     raise ServerError(str(refusal["detail"]), response.status_code, str(refusal.get("error", "")))
                 yield response
         except httpx.HTTPError as error:
@@ -301,10 +301,10 @@ async def _json_of(response: httpx.Response) -> Any:
     try:
         return response.json()
     except ValueError:
-        raise _foreign(response) from None
+        raise _unexpected_response(response) from None
 
 
-def _foreign(response: httpx.Response) -> ServerError:
+def _unexpected_response(response: httpx.Response) -> ServerError:
     # A proxy answers with a 5xx while the server behind it restarts.
     status = _UNAVAILABLE if response.is_server_error else response.status_code
     return ServerError(

@@ -57,9 +57,9 @@ def without_known_secrets(text: str, *known: str) -> str:
 
     Short values, such as `1` or `debug`, do not count as secrets.
     """
-    ours = (os.environ[name].strip() for name in os.environ if _HOLDS_A_SECRET.search(name))
+    from_environment = (os.environ[name].strip() for name in os.environ if _HOLDS_A_SECRET.search(name))
     # The longest first, as one may hold another.
-    for secret in sorted((*known, *ours), key=len, reverse=True):
+    for secret in sorted((*known, *from_environment), key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return text

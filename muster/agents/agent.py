@@ -24,7 +24,7 @@ from muster.tools.toolbox import FunctionTool, InputNeeded, ToolSource
 from muster.usage import Price, Usage
 from muster.validation import split_commas
 
-_counting = threading.Lock()
+_usage_lock = threading.Lock()
 _TOOL_LIMITS = ToolLimits()
 
 
@@ -89,7 +89,7 @@ class Agent:
         self.price = None if price is None else Price.model_validate(price)
         self.skills = skills
         self.write_files = write_files
-        self._tools = _sources(name, list(tools), approve)
+        self._tools = _tool_sources(name, list(tools), approve)
         self._tool_limits = ToolLimits.model_validate(tool_limits)
         if handler is not None and self._tools:
             raise ValueError(f"Agent {name!r} has a handler, and only a model can call tools.")
@@ -98,7 +98,7 @@ class Agent:
             raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
         self._fallbacks = fallbacks
-        self._checked: tuple[dict[str, Any], ModelConfig] | None = None
+        self._validated_model: tuple[dict[str, Any], ModelConfig] | None = None
         self._usage = Usage()
 
     @property
@@ -146,13 +146,13 @@ class Agent:
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         """Answer a turn of a run. If a subclass or a test has overridden `handle` or `ahandle`, use that method."""
-        if method := self._replaced("handle", "ahandle"):
+        if method := self._overridden("handle", "ahandle"):
             return await HandlerBackend(method).answer(prompt, turn)
         return await self._answer(prompt, turn)
 
     def possible_models(self) -> Sequence[ModelConfig]:
         """Return all the models that might answer for this agent, or nothing if something other than a model might."""
-        if self.handler is not None or not self.calls_model or self._replaced("handle", "ahandle", "answer"):
+        if self.handler is not None or not self.calls_model or self._overridden("handle", "ahandle", "answer"):
             return ()
         return [self._model(), *self._fallbacks]
 
@@ -164,7 +164,7 @@ class Agent:
         """Return what answering may cost, on the high side."""
         return self._backend().estimate(prompt)
 
-    def _replaced(self, *names: str) -> Handler | None:
+    def _overridden(self, *names: str) -> Handler | None:
         """Return the first of the named methods that has been overridden, or None."""
         for name in names:
             method: Handler = getattr(self, name)
@@ -177,7 +177,7 @@ class Agent:
 
     async def _answer(self, prompt: Prompt, turn: Turn) -> Answer:
         answer = await self._backend().answer(prompt, turn)
-        with _counting:
+        with _usage_lock:
             self._usage += answer.usage
             self.cache_hits += answer.cached
         return answer
@@ -186,7 +186,7 @@ class Agent:
         if self.handler is not None:
             return HandlerBackend(self.handler)
         return ModelBackend(
-            [self._model(), *(self._with_own(each, "temperature", "max_tokens") for each in self._fallbacks)],
+            [self._model(), *(self._with_agent_options(each, "temperature", "max_tokens") for each in self._fallbacks)],
             self.system_prompt or "",
             self.skills,
             self._tools,
@@ -200,23 +200,23 @@ class Agent:
 
     def _model(self) -> ModelConfig:
         if isinstance(self.model, ModelConfig):
-            return self._with_own(self.model, "temperature", "max_tokens", "price")
+            return self._with_agent_options(self.model, "temperature", "max_tokens", "price")
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
         own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
         fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
         # The attributes may change at any time. Validating them takes a twentieth of a call, so it is cached.
-        if not (self._checked and self._checked[0] == fields):
-            self._checked = fields, ModelConfig(**fields)
-        return self._checked[1]
+        if not (self._validated_model and self._validated_model[0] == fields):
+            self._validated_model = fields, ModelConfig(**fields)
+        return self._validated_model[1]
 
-    def _with_own(self, model: ModelConfig, *options: str) -> ModelConfig:
+    def _with_agent_options(self, model: ModelConfig, *options: str) -> ModelConfig:
         own = {key: value for key in options if (value := getattr(self, key)) is not None}
         return model.model_copy(update=own) if own else model
 
 
-def _sources(
+def _tool_sources(
     agent: str, tools: Sequence[Callable[..., Any] | ToolSource], approve: bool | Iterable[str | Callable[..., Any]]
 ) -> list[ToolSource]:
     functions = {getattr(tool, "__name__", "") for tool in tools if not isinstance(tool, ToolSource)}
@@ -246,7 +246,7 @@ class FallbackAgent(Agent):
         return super().describe() | {"backends": [backend.name for backend in self.backends]}
 
     def _backend(self) -> Backend:
-        return _Chain(self.name, self.backends)
+        return _FallbackBackend(self.name, self.backends)
 
 
 def leaf_agents(agent: Agent) -> list[Agent]:
@@ -257,7 +257,7 @@ def leaf_agents(agent: Agent) -> list[Agent]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Chain:
+class _FallbackBackend:
     name: str
     agents: Sequence[Agent]
 

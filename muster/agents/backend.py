@@ -24,7 +24,7 @@ Handler = Callable[..., Any]
 
 _MAX_CONTEXT_CHARS = 60_000
 """The most context that a team or an outside agent is sent before its task."""
-_calling: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
+_handler_scope: ContextVar[tuple[RunContext, list[Answer]]] = ContextVar("calling")
 """Inside a handler: its run, and the answers of the agents that it has called."""
 
 
@@ -89,8 +89,8 @@ class Prompt:
     def as_text(self, added: Sequence[Message], *, with_context: bool = True) -> str:
         """Return the prompt and the `added` steering messages as one text. Only the end of a long context is kept."""
         messages = self.builder.as_briefed() if self.builder else self.messages
-        told = {each.id for each in added}
-        context = "\n\n".join(each.text for each in messages[:-1] if each.text and each.id not in told)
+        added_ids = {each.id for each in added}
+        context = "\n\n".join(each.text for each in messages[:-1] if each.text and each.id not in added_ids)
         parts = (keep_end(context, _MAX_CONTEXT_CHARS) if with_context else "", messages[-1].text)
         return "\n\n".join(filter(None, (*parts, *(each.text for each in added))))
 
@@ -133,11 +133,11 @@ class HandlerBackend:
         if not offered and (added or any(not file.agent for file in turn.run.files.listed)):
             turn.warnings.append(f"{turn.spec.agent} takes no context, so it got no file and no added message.")
         inner: list[Answer] = []
-        outer = _calling.set((turn.run, inner))
+        outer = _handler_scope.set((turn.run, inner))
         try:
             value = without_surrogates(await call_either(self.handler, prompt.message, **offered))
         finally:
-            _calling.reset(outer)
+            _handler_scope.reset(outer)
             turn.spent(usage := sum((answer.usage for answer in inner), Usage()))
         if not error_in(value):
             await turn.add_answer(str(value))
@@ -153,7 +153,7 @@ async def answer_alone(agent: str, answer: Callable[[Prompt, Turn], Awaitable[An
     Inside a handler, the turn inherits the enclosing run's settings, and its tokens count towards that run.
     """
     run = RunContext(secrets.token_hex(16))
-    outer, inner = _calling.get((run, []))
+    outer, inner = _handler_scope.get((run, []))
     run.caller, run.metadata, run.cache, run.cache_scope = outer.caller, outer.metadata, outer.cache, outer.cache_scope
     turn = Turn(run, TurnSpec(agent, ""))
     turn.begin()

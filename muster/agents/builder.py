@@ -35,10 +35,10 @@ class _Delegate(Agent):
 
     def __init__(self, config: AgentConfig, backend: Backend, **labels: Any) -> None:
         super().__init__(config.name, capabilities=config.capabilities, **labels)
-        self._others = backend
+        self._delegate = backend
 
     def _backend(self) -> Backend:
-        return self._others
+        return self._delegate
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +71,9 @@ class AgentBuilder:
 
     def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
         """Return a function that finds an agent by name, and builds each entry on first use."""
-        return partial(self._named, entries, others, {}, ())
+        return partial(self._resolve, entries, others, {}, ())
 
-    def _named(
+    def _resolve(
         self,
         entries: Mapping[str, AgentConfig],
         others: Named,
@@ -91,7 +91,7 @@ class AgentBuilder:
             raise ConfigError(f"Fallback {within[0]!r} leads back to {name!r}, or too deep. Check its backends.")
         if name not in built:
             try:
-                built[name] = self.build(entries[name], partial(self._named, entries, others, built, (*within, name)))
+                built[name] = self.build(entries[name], partial(self._resolve, entries, others, built, (*within, name)))
             except ConfigError as error:
                 if not self.lenient:
                     raise
@@ -103,7 +103,7 @@ class AgentBuilder:
         if config.kind == "fallback":
             return self._fallback(config, named, labels)
         if config.kind in ("a2a", "team"):
-            return _Delegate(config, self._other_side(config), **labels)
+            return _Delegate(config, self._delegate_backend(config), **labels)
         if config.kind == "model" or config.kind in PROVIDER_KINDS:
             options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
             shared = config.model_dump(include={"temperature", "max_tokens", "cache", "write_files"})
@@ -114,7 +114,7 @@ class AgentBuilder:
         build = _UnintendedMock if config.is_unintended_mock else Agent
         return build(config.name, capabilities=config.capabilities, **labels, **options)
 
-    def _other_side(self, config: AgentConfig) -> Backend:
+    def _delegate_backend(self, config: AgentConfig) -> Backend:
         if config.kind == "a2a":
             return A2ABackend(config)
         if not self.teams:

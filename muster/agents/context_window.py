@@ -29,13 +29,13 @@ from muster.usage import estimate_tokens
 
 _MESSAGE_OVERHEAD = 4
 _MAX_DEFAULT_RESERVE = 8192
-_SHORTEST_USEFUL = 48
+_MIN_ITEM_TOKENS = 48
 _IMAGE_TOKENS = 1600
-_WRITTEN = (Text, Thinking)
-_CUT = "\n[... cut to fit ...]\n"
+_TEXT_PARTS = (Text, Thinking)
+_CUT_MARKER = "\n[... cut to fit ...]\n"
 
-_OPENING = Message.of("user", "(The conversation began earlier.)")
-_BRIDGE = Message.of("assistant", "(Waiting for the next message.)")
+_OPENING_MESSAGE = Message.of("user", "(The conversation began earlier.)")
+_BRIDGE_MESSAGE = Message.of("assistant", "(Waiting for the next message.)")
 """Goes between a tool's result and a user's message, as Mistral's API and templates refuse the two in a row."""
 _MISTRAL = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.I)
 _NO_IMAGE = "\n[An image is left out here: you cannot see images.]"
@@ -68,28 +68,28 @@ def fit(
     if essential > window:
         raise ProviderError(f"The message and its instructions take {past_window(essential, model)}")
     room = max(budget - essential, 0)
-    said = [item for item in items if item.keep is TrimPriority.LAST]
+    user_items = [item for item in items if item.keep is TrimPriority.LAST]
     needed = _size([item for item in items if item.keep is TrimPriority.IN_PART])
     # The first message tends to hold the goal and its constraints, so it outlasts all but the latest.
-    _squeeze([*said[1:-1], *said[:1], *said[1:][-1:]], max(room - needed, room * 2 // 3))
-    room -= _size(said)
-    spoke_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
-    heard = [item for item in items[:spoke_at] if item.keep is TrimPriority.LEAST]
-    news = [
+    _squeeze([*user_items[1:-1], *user_items[:1], *user_items[1:][-1:]], max(room - needed, room * 2 // 3))
+    room -= _size(user_items)
+    last_reply_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
+    old_notices = [item for item in items[:last_reply_at] if item.keep is TrimPriority.LEAST]
+    recent = [
         item
         for at, item in enumerate(items)
-        if item.keep is TrimPriority.IN_PART or (item.keep is TrimPriority.LEAST and at >= spoke_at)
+        if item.keep is TrimPriority.IN_PART or (item.keep is TrimPriority.LEAST and at >= last_reply_at)
     ]
     exchanges = [item for item in items if item.keep is TrimPriority.WHILE_ROOM]
 
-    _squeeze(news, max(room - _size(exchanges), room * 3 // 4))
-    excess = _size(heard) + _size(exchanges) + _size(news) - room
+    _squeeze(recent, max(room - _size(exchanges), room * 3 // 4))
+    excess = _size(old_notices) + _size(exchanges) + _size(recent) - room
     # Cutting in large steps leaves the start unchanged for many turns, and providers charge less for a known prefix.
     step = max(budget // 8, 1)
     rounded_up = math.ceil(excess / step) * step
-    if excess > _size(heard):
-        _drop(exchanges, rounded_up - _size(heard))
-    _drop(heard, rounded_up)
+    if excess > _size(old_notices):
+        _drop(exchanges, rounded_up - _size(old_notices))
+    _drop(old_notices, rounded_up)
     return [message for item in items for message in item.messages]
 
 
@@ -124,7 +124,7 @@ def _items(messages: Sequence[Message]) -> list[_Item]:
 
 
 def _part_size(part: Part) -> int:
-    if isinstance(part, _WRITTEN):
+    if isinstance(part, _TEXT_PARTS):
         return estimate_tokens(part.text)
     if isinstance(part, ToolCallPart):
         return estimate_tokens(part.arguments)
@@ -148,41 +148,41 @@ def _drop(items: Sequence[_Item], amount: int) -> None:
         item.messages, item.size = [], 0
 
 
-def _squeeze(news: Sequence[_Item], room: int) -> None:
+def _squeeze(recent: Sequence[_Item], room: int) -> None:
     """Fit the items into `room`: drop `LEAST` items other than the newest, then shorten the longest evenly."""
-    _drop([item for item in news[:-1] if item.keep is TrimPriority.LEAST], _size(news) - room)
-    left = [item for item in news if item.messages]
+    _drop([item for item in recent[:-1] if item.keep is TrimPriority.LEAST], _size(recent) - room)
+    left = [item for item in recent if item.messages]
     if _size(left) <= room:
         return
-    too_many = max(len(left) - room // _SHORTEST_USEFUL, 0)
+    too_many = max(len(left) - room // _MIN_ITEM_TOKENS, 0)
     _drop(left[:too_many], _size(left))
-    for count, item in zip(range(len(left) - too_many, 0, -1), sorted(left[too_many:], key=_own_size), strict=True):
+    for count, item in zip(range(len(left) - too_many, 0, -1), sorted(left[too_many:], key=_item_size), strict=True):
         share = room // count
         if item.size > share:
-            item.messages, item.size = _within(item.messages, share), share
+            item.messages, item.size = _shortened_item(item.messages, share), share
         room -= item.size
 
 
-def _own_size(item: _Item) -> int:
+def _item_size(item: _Item) -> int:
     return item.size
 
 
-def _within(messages: Sequence[Message], tokens: int) -> list[Message]:
+def _shortened_item(messages: Sequence[Message], tokens: int) -> list[Message]:
     """Shorten an item to `tokens`. A message's tool calls may take half of that, and their results share the rest."""
     first, *results = messages
     if not results:
         return [first.with_text(shortened(first.text, tokens - _MESSAGE_OVERHEAD))]
     if _size(_items([first])) > tokens // 2:
         each = tokens // 2 // (len(results) + 1) - _MESSAGE_OVERHEAD
-        calls = (_with_less(call, each) for call in first.tool_calls)
-        thinking = [Thinking(_CUT)] if first.thinking else []
+        calls = (_shortened_call(call, each) for call in first.tool_calls)
+        thinking = [Thinking(_CUT_MARKER)] if first.thinking else []
         state = [first.provider_state] if first.provider_state else []
         first = replace(first, parts=(Text(shortened(first.text, each)), *thinking, *calls, *state))
     each = (tokens - _size(_items([first]))) // len(results) - _MESSAGE_OVERHEAD
     return [first, *(result.with_text(shortened(result.text, each)) for result in results)]
 
 
-def _with_less(call: ToolCallPart, tokens: int) -> ToolCallPart:
+def _shortened_call(call: ToolCallPart, tokens: int) -> ToolCallPart:
     """Shorten a call's arguments. They must stay valid JSON, whose quoting may double their size."""
     if estimate_tokens(call.arguments) <= tokens:
         return call
@@ -191,10 +191,10 @@ def _with_less(call: ToolCallPart, tokens: int) -> ToolCallPart:
 
 def shortened(text: str, tokens: int) -> str:
     """Shorten a text to about `tokens`. Keep its start and end, where a report has its subject and conclusion."""
-    data, half = text.encode(), max((tokens * 3 - len(_CUT)) // 2, 1)
-    if len(data) <= 2 * half + len(_CUT):
+    data, half = text.encode(), max((tokens * 3 - len(_CUT_MARKER)) // 2, 1)
+    if len(data) <= 2 * half + len(_CUT_MARKER):
         return text
-    return data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore")
+    return data[:half].decode(errors="ignore") + _CUT_MARKER + data[-half:].decode(errors="ignore")
 
 
 def normalize_history(
@@ -209,11 +209,11 @@ def normalize_history(
     """Return one system message and then alternating turns, with every tool call answered, fitted to the window."""
     system = _joined(system, *(message.text for message in history if message.role == "system"))
     head = [Message.of("system", system, keep=TrimPriority.ALWAYS)] if system else []
-    fitted = fit([*head, *_paired(history)], model, reserved, at_most)[len(head) :]
+    fitted = fit([*head, *_with_results_paired(history)], model, reserved, at_most)[len(head) :]
     turns = _merged(fitted if with_tools else [_as_text(message) for message in fitted])
     if _MISTRAL.search(f"{model.provider} {model.served_name}"):
         turns = list(map(_with_short_ids, turns))
-    return [*head, *([_OPENING] if turns and turns[0].role != "user" else []), *turns]
+    return [*head, *([_OPENING_MESSAGE] if turns and turns[0].role != "user" else []), *turns]
 
 
 def without_images(message: Message) -> Message:
@@ -223,7 +223,7 @@ def without_images(message: Message) -> Message:
     return rest.with_text(message.text + _NO_IMAGE * len(images))
 
 
-def _paired(history: Sequence[Message]) -> Iterator[Message]:
+def _with_results_paired(history: Sequence[Message]) -> Iterator[Message]:
     """Yield the messages with each tool call followed by its result. Drop empty messages and unmatched results."""
     # A result added by a retry may be far from its call, but its id derives from the id of the call's message.
     by_id = {message.id: message for message in history if message.role == "tool"}
@@ -271,12 +271,12 @@ def _with_short_ids(message: Message) -> Message:
     def short(call_id: str) -> str:
         return call_id if len(call_id) == 9 and call_id.isalnum() else hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
-    def mended(part: Part) -> Part:
+    def with_short_id(part: Part) -> Part:
         if isinstance(part, ToolResult):
             return replace(part, call_id=short(part.call_id))
         return replace(part, id=short(part.id)) if isinstance(part, ToolCallPart) else part
 
-    return replace(message, parts=tuple(map(mended, message.parts)))
+    return replace(message, parts=tuple(map(with_short_id, message.parts)))
 
 
 def _as_text(message: Message) -> Message:
@@ -294,7 +294,7 @@ def _merged(messages: Sequence[Message]) -> list[Message]:
         if runs and message.role == runs[-1][0].role != "tool":
             runs[-1].append(message)
         elif runs and (runs[-1][0].role, message.role) == ("tool", "user"):
-            runs += [[_BRIDGE], [message]]
+            runs += [[_BRIDGE_MESSAGE], [message]]
         else:
             runs.append([message])
     return [_as_one(run) if run[1:] else run[0] for run in runs]

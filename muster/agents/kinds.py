@@ -44,18 +44,18 @@ class KindRules(NamedTuple):
 
 PROVIDER_KINDS = ("deepseek", "openai")
 UNINTENDED_MOCK = "has no kind, so it is a mock and calls no model. Add `kind: model`."
-_OF_ANY_KIND = "name kind description role capabilities"
-_OF_MODELS = "model system_prompt temperature max_tokens cache price tools write_files"
+_COMMON_OPTIONS = "name kind description role capabilities"
+_MODEL_OPTIONS = "model system_prompt temperature max_tokens cache price tools write_files"
 
 KINDS = {
     "mock": KindRules("message_template", handler=handlers.mock),
     "echo": KindRules(handler=handlers.echo),
     "http": KindRules("url timeout send_context", required="url", handler=Endpoint),
-    **dict.fromkeys(PROVIDER_KINDS, KindRules(f"{_OF_MODELS} api_key base_url retries timeout")),
+    **dict.fromkeys(PROVIDER_KINDS, KindRules(f"{_MODEL_OPTIONS} api_key base_url retries timeout")),
     "custom": KindRules("handler", required="handler", handler=handlers.custom),
     "cli": KindRules("command args cwd encoding timeout stdin send_context", required="command", handler=Program),
     "fallback": KindRules("backends", required="backends"),
-    "model": KindRules(f"{_OF_MODELS} skills"),
+    "model": KindRules(f"{_MODEL_OPTIONS} skills"),
     "a2a": KindRules("url headers timeout send_context", required="url"),
     "team": KindRules("team", required="team"),
 }
@@ -75,7 +75,7 @@ def used_options(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
     kind = str(entry.get("kind") or ("mock" if entry.get("handler") is None else "custom")).strip().lower()
-    used = {*_OF_ANY_KIND.split(), *KINDS.get(kind, KindRules()).options.split()}
+    used = {*_COMMON_OPTIONS.split(), *KINDS.get(kind, KindRules()).options.split()}
     blanks = {key for key, value in entry.items() if value is None or (value == "" and key != "message_template")}
     options = {key: value for key, value in entry.items() if key in used - blanks} | {"kind": kind}
     if isinstance(backends := options.get("backends"), list):
@@ -182,7 +182,7 @@ class AgentConfig(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _as_people_write_it(cls, entry: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _normalize_entry(cls, entry: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         config = validate(used_options(entry))
         if isinstance(entry, dict):
             config._is_unintended_mock = is_unintended_mock(entry)

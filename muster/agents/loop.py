@@ -75,7 +75,7 @@ class ModelBackend:
                 prompt, model_caller.room_in(self.models[0]) - schemas, window, model_caller.complete_internal
             )
         if turn.spec.offers_tools:
-            model_caller.own_tools = self._add_own_tools(toolbox, turn, prompt.tools)
+            model_caller.own_tools = self._add_builtin_tools(toolbox, turn, prompt.tools)
         if turn.run.files.listed:
             prompt = replace(prompt, messages=await with_files(prompt.messages, turn, window))
         if toolbox.missing:
@@ -90,7 +90,7 @@ class ModelBackend:
             except RestartTurn:
                 turn.begin()
 
-    def _add_own_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[AvailableTool]) -> list[str]:
+    def _add_builtin_tools(self, toolbox: Toolbox, turn: Turn, of_prompt: Sequence[AvailableTool]) -> list[str]:
         """Add the built-in tools, and return their names. An agent's tool of the same name takes precedence."""
         store, agent = turn.run.files, turn.spec.agent
         if self.writes_files and not store.has_artifacts:
@@ -141,8 +141,8 @@ class _Loop:
             turn.limit = turn.limit_reached() if number else None
             must_answer = number >= self.toolbox.limits.tool_rounds or turn.limit is not None
             number += 1
-            history = _with(history, await turn.read_steering(number, history))
-            reply = await turn.call_model(number, partial(self._reply, history, must_answer), self._is_a_step)
+            history = _with_appended(history, await turn.read_steering(number, history))
+            reply = await turn.call_model(number, partial(self._reply, history, must_answer), self._needs_recording)
             usage += reply.usage
             calls = reply.message.tool_calls
             results = await self._results(reply)
@@ -153,8 +153,8 @@ class _Loop:
                 return Answer(reply.message.text, usage, reply.truncated, self._stopping_skill(calls), reply.cached)
 
             # A skill is needed whole. Tools' results are shortened where the window is full.
-            keep = TrimPriority.IN_PART if self._has_tool(calls) else TrimPriority.ALWAYS
-            history = _with(history, [replace(message, keep=keep) for message in (reply.message, *results)])
+            keep = TrimPriority.IN_PART if self._calls_a_tool(calls) else TrimPriority.ALWAYS
+            history = _with_appended(history, [replace(message, keep=keep) for message in (reply.message, *results)])
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
         prompt = self.prompt
@@ -181,7 +181,7 @@ class _Loop:
 
     async def _results(self, reply: Reply) -> list[Message]:
         """Run a reply's tool calls concurrently. If some wait for a person, finish the others before pausing."""
-        calls, keep, awaited = reply.message.tool_calls, self._is_a_step(reply), list[str]()
+        calls, keep, awaited = reply.message.tool_calls, self._needs_recording(reply), list[str]()
 
         async def result(place: int) -> Message | None:
             try:
@@ -190,7 +190,7 @@ class _Loop:
                 awaited.extend(needed.ids)
                 return None
 
-        if not self._has_tool(calls):
+        if not self._calls_a_tool(calls):
             results = [await result(place) for place in range(len(calls))]
         else:
             tasks = [asyncio.create_task(result(place)) for place in range(len(calls))]
@@ -214,7 +214,7 @@ class _Loop:
 
     async def _output(self, reply: Reply, place: int, call: ToolCallPart) -> ToolOutput:
         if self._ends_turn(call):
-            if self._asks(reply.message.tool_calls):
+            if self._asks_for_input(reply.message.tool_calls):
                 raise ToolFailed("No task was handed out, as you also asked the user. Decide again, with the answer.")
             return ToolOutput("Received.")
         if self._is_answer(call):
@@ -238,17 +238,17 @@ class _Loop:
         tools = f" Your tools: {', '.join(self.toolbox.available_tools)}." if self.toolbox.available_tools else ""
         raise ToolFailed(f"there is no such tool or skill.{tools} Skills that you can load: {skills}.")
 
-    def _is_a_step(self, reply: Reply) -> bool:
+    def _needs_recording(self, reply: Reply) -> bool:
         """Return whether to record a reply as a step. A final reply needs none, unless it also calls a tool."""
         calls = reply.message.tool_calls
-        return self._has_tool(calls) or not self._is_last(calls)
+        return self._calls_a_tool(calls) or not self._is_last(calls)
 
-    def _has_tool(self, calls: Sequence[ToolCallPart]) -> bool:
+    def _calls_a_tool(self, calls: Sequence[ToolCallPart]) -> bool:
         return any(call.name in self.toolbox.available_tools for call in calls)
 
     def _is_last(self, calls: Sequence[ToolCallPart]) -> bool:
         ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
-        return not calls or (ends and not self._asks(calls)) or self._passed_on(calls) is not None
+        return not calls or (ends and not self._asks_for_input(calls)) or self._passed_on(calls) is not None
 
     def _is_answer(self, call: ToolCallPart) -> bool:
         of_prompt = self.prompt.answer_tool
@@ -268,7 +268,7 @@ class _Loop:
             return self._answer_of(calls) if calls and self._is_answer(calls[0]) else None
         return None
 
-    def _asks(self, calls: Sequence[ToolCallPart]) -> bool:
+    def _asks_for_input(self, calls: Sequence[ToolCallPart]) -> bool:
         return any(offer.only_asks for call in calls if (offer := self.toolbox.available_tools.get(call.name)))
 
     def _ends_turn(self, call: ToolCallPart) -> bool:
@@ -281,7 +281,7 @@ class _Loop:
         return next((skill.name for skill in invoked if skill and skill.name.lower() in self.prompt.stop_skills), None)
 
 
-def _with(history: list[Message], more: Sequence[Message]) -> list[Message]:
+def _with_appended(history: list[Message], more: Sequence[Message]) -> list[Message]:
     """Append `more`. A paused or retried turn's thread already has some of those messages, which move to the end."""
     ids = {message.id for message in more}
     return [*(message for message in history if message.id not in ids), *more] if more else history

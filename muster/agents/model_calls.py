@@ -44,14 +44,14 @@ class ModelCaller:
     own_tools: Sequence[str] = ()
     """The names of the built-in tools that the agent has. They are left out for a model that supports no tools."""
     output_schema: Mapping[str, Any] | None = None
-    broke_off: tuple[ModelConfig, ...] = ()
+    failed_mid_reply: tuple[ModelConfig, ...] = ()
 
     async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         """Return the reply of the first model that answers. Models that failed recently are tried last."""
         if not self.models[1:]:
             return await self._reply_of(self.models[0], history, tools)
         now, failures = time.monotonic(), []
-        untried = [each for each in self.models if each not in self.broke_off]
+        untried = [each for each in self.models if each not in self.failed_mid_reply]
         untried.sort(key=lambda each: self.client.health(each).down_until > now)
         while untried:
             try:
@@ -60,7 +60,7 @@ class ModelCaller:
                 if self.turn.is_half_written:
                     if not (untried and self.turn.run.replaces_text):
                         raise
-                    self.broke_off += (config,)
+                    self.failed_mid_reply += (config,)
                     raise RestartTurn from None
                 failures.append(error)
         reason = f"Model {self.models[0].name!r} and its fallbacks have failed. {' '.join(map(str, failures))}"
@@ -114,9 +114,9 @@ class ModelCaller:
 
         health = self.client.health(config)
         is_native = schema != health.refused_schema and (not tools or config.takes_schema_with_tools)
-        blind = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
-        tries = [(schema if is_native else None, blind), (None, blind)]
-        tries += [(None, f"model {config.name!r} refused it")] if has_images and not blind else []
+        no_vision_reason = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
+        tries = [(schema if is_native else None, no_vision_reason), (None, no_vision_reason)]
+        tries += [(None, f"model {config.name!r} refused it")] if has_images and not no_vision_reason else []
         while True:
             native, refusal = tries.pop(0)
             tries = [each for each in tries if each != (native, refusal)]
@@ -132,7 +132,7 @@ class ModelCaller:
                 if not (tries and isinstance(error, RequestRefused | ModelUnusable | ToolsRefused)):
                     raise
             else:
-                if schema is not None and is_native and native is None and refusal == blind:
+                if schema is not None and is_native and native is None and refusal == no_vision_reason:
                     health.refused_schema = schema
                 return reply
 

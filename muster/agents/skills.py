@@ -43,7 +43,7 @@ _READ_FILE = Tool(
     },
 )
 _MAIN_FILE = "skill.md"
-_NEVER_ENTERED = {".git", ".venv", "__MACOSX", "__pycache__", "node_modules"}
+_SKIPPED_FOLDERS = {".git", ".venv", "__MACOSX", "__pycache__", "node_modules"}
 _MAX_FILES = 2000
 _FILES_LISTED = 100
 _MAX_FILE_BYTES = 4 * 2**20
@@ -104,7 +104,7 @@ def _files_under(folder: Path, *, follow_links: bool) -> Iterator[Path]:
     for path, subfolders, names in os.walk(folder, followlinks=follow_links):
         is_new = (real := os.path.realpath(path)) not in visited  # A link may lead back up.
         visited.add(real)
-        subfolders[:] = sorted({*subfolders} - _NEVER_ENTERED) if is_new else []
+        subfolders[:] = sorted({*subfolders} - _SKIPPED_FOLDERS) if is_new else []
         yield from (Path(path, name) for name in sorted(names) if is_new)
 
 

@@ -23,7 +23,7 @@ from muster.tools.toolbox import AvailableTool, Dialog, InputNeeded, Toolbox, To
 from muster.validation import as_json
 
 # How model families open a call. A server whose parser has missed it passes this on as text.
-_MARKUP = re.compile(
+_CALL_MARKUP = re.compile(
     r"""<(?:\w{1,12}:)?tool_(?:calls?|use)> | <function(?:=|_calls?>) | <(?:\w{1,12}:)?invoke[ >] | functools\[
       | \[TOOL_(?:CALLS|REQUEST)\] | <\|(?:python_tag|python_start|tool_call\w{0,20}|action_start|START_ACTION)\|?>
       | <｜(?:tool▁call|DSML) | (?:<\|\w{1,12}\|>\w{0,12}\ ?){1,4}to=functions\. | <start_function_call> | <TOOLCALL>
@@ -43,7 +43,7 @@ _PARAMETER = re.compile(
     re.S | re.X,
 )
 _END_OF_CALL = re.compile(r"""["'>\s]*+</[^<>]{0,12}(?:function|invoke|tool_call)>""")
-_TAGS = re.compile(
+_MARKUP_TAGS = re.compile(
     r"<[^<>]{0,60}>|\[/?[A-Z_]+\]|```\w*|to=|functions\.|\bjson\b|\bfunction\b|<[^<>\s]{0,30}(?: name=|=)"
 )
 _WORD = re.compile(r"[^\W_]")
@@ -52,7 +52,7 @@ _MAX_CHARS = 200_000
 """The longest markup that is parsed. A longer call is sent back for the model to make properly."""
 
 OVERTAKEN = "This call was not made: the user has added a message since. Read that, and decide again."
-_CANNOT_WAIT = (
+_NO_APPROVER = (
     "This call was not made: it needs a person's approval, and nobody can be asked here. "
     "Say so in your answer. A run of /api/multi-agent/runs can wait for one."
 )
@@ -91,7 +91,7 @@ def repair_tool_calls(reply: Reply, offered: Collection[str]) -> Reply:
 
 def markup_in(text: str) -> int | None:
     """Return where a model family's markup opens a call in `text`."""
-    return _first_unquoted(_MARKUP, text)
+    return _first_unquoted(_CALL_MARKUP, text)
 
 
 def _first_unquoted(sign: re.Pattern[str], text: str) -> int | None:
@@ -110,12 +110,12 @@ def _name_among(written: str, offered: Collection[str]) -> str:
     if written in offered:
         return written
     bare = re.sub(r"^(functions?|tools?|default_api)[.:]|<\|.*|:\d+$|\(\)$", "", written.strip())
-    whole = [name for name in offered if _plain(name) == _plain(bare)]
-    alike = whole or [name for name in offered if _plain(name.partition("__")[2]) == _plain(bare)]
-    return alike[0] if len(alike) == 1 and _plain(bare) else written
+    whole = [name for name in offered if _normalized_name(name) == _normalized_name(bare)]
+    alike = whole or [name for name in offered if _normalized_name(name.partition("__")[2]) == _normalized_name(bare)]
+    return alike[0] if len(alike) == 1 and _normalized_name(bare) else written
 
 
-def _plain(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name).strip("_").lower()
 
 
@@ -126,7 +126,7 @@ def _marked_calls(markup: str, offered: Collection[str], *, is_all: bool) -> tup
             if read := list(islice(found, _MAX_CALLS)):
                 return tuple(ToolCallPart("", _name_among(name, offered), arguments) for name, arguments in read)
     # In an answer that merely mentions the markup, prose follows it. In a call, a tool's name or JSON does.
-    head = _TAGS.sub("", markup[:300]).lstrip(' \n["')
+    head = _MARKUP_TAGS.sub("", markup[:300]).lstrip(' \n["')
     if is_all or head.startswith(("{", "print(")) or names.match(head):
         return (ToolCallPart("", named[0] if (named := names.search(markup)) else "", markup),)
     return ()
@@ -190,7 +190,7 @@ def _named_before_arguments(markup: str, names: re.Pattern[str]) -> Iterator[tup
 
 def _check_is_markup(between: str) -> None:
     """Raise `ValueError` if there is prose around a call. It is then a quotation, or has an invented result."""
-    if _WORD.search(_TAGS.sub("", between).replace("functools", "")):
+    if _WORD.search(_MARKUP_TAGS.sub("", between).replace("functools", "")):
         raise ValueError
 
 
@@ -276,7 +276,7 @@ class ToolUse(Dialog):
         context = ToolContext(run.caller, turn.spec.agent, run.id, run.metadata, self._id)
         try:
             with telemetry.tool_span(call.name, call.id):
-                output = await self._with_files_kept(await toolbox.call(offer, arguments, context, self))
+                output = await self._with_files_stored(await toolbox.call(offer, arguments, context, self))
         except ToolFailed as failure:
             raise ToolFailed(f"{preface}{failure}") from None
         return replace(output, text=preface + output.text)
@@ -305,7 +305,7 @@ class ToolUse(Dialog):
         turn, tool = self._turn, offer.tool
         if "tool" not in turn.run.waits_for:
             turn.warnings.append(f"{turn.spec.agent} could not call {tool.name}, as nobody can approve that here.")
-            raise ToolFailed(_CANNOT_WAIT)
+            raise ToolFailed(_NO_APPROVER)
         if turn.is_outdated and self._id not in turn.run.journal.state.received:  # It was begun before a retry.
             raise ToolFailed(INTERRUPTED_CALL if self.was_interrupted else OVERTAKEN)
         about = {"tool": tool.name, "parameters": tool.parameters, "approver_role": offer.approver_role}
@@ -325,7 +325,7 @@ class ToolUse(Dialog):
             )
         return decided.arguments, f"[A person approved this call.{feedback}]\n" if feedback else ""
 
-    async def _with_files_kept(self, output: ToolOutput) -> ToolOutput:
+    async def _with_files_stored(self, output: ToolOutput) -> ToolOutput:
         if not output.files:
             return output
         turn, lines, attachments = self._turn, [output.text], list(output.attachments)

@@ -14,22 +14,23 @@ from muster.models.config import VARIABLE
 from muster.validation import without_repeats
 
 _SERVER_BLOCKS = ("tool_servers", "mcpServers", "mcp_servers")
-_OF_MODELS = {
+_MODEL_ALIASES = {
     **dict.fromkeys(("api_base", "openai_api_base", "baseUrl", "baseURL", "azure_endpoint"), "base_url"),
     **dict.fromkeys(("apiKey", "openai_api_key", "gemini_api_key", "google_api_key"), "api_key"),
 }
-_OUR_NAMES = {
-    "models": _OF_MODELS
+_ALIASES = {
+    "models": _MODEL_ALIASES
     | {"supports_vision": "vision", "default_headers": "headers", "context_window": "context_tokens"},
-    "agents": _OF_MODELS | dict.fromkeys(("soul", "instructions", "system_message", "systemPrompt"), "system_prompt"),
+    "agents": _MODEL_ALIASES
+    | dict.fromkeys(("soul", "instructions", "system_message", "systemPrompt"), "system_prompt"),
     "tool_servers": {"serverUrl": "url", "httpUrl": "url"},
 }
-_SEEN_FROM_THE_REST = ("type", "transport", "enabled", "disabled")
+_DROPPED_SERVER_KEYS = ("type", "transport", "enabled", "disabled")
 """Keys of a tool server that are dropped: they repeat what `command` or `url` implies, or turn the server off."""
 
 _NOT_DECIMAL = re.compile(r"[-+]?0[\d_]|.*:")
 _CREDENTIAL = re.compile(r"(api_?key|api_base|url|endpoint|headers|^env)$", re.I)
-_OTHERS_VARIABLE = re.compile(r"^(\w+ )?(?:\$|\$\{env:|os\.environ/)([A-Z_][A-Z0-9_]*)\}?$")
+_FOREIGN_VARIABLE = re.compile(r"^(\w+ )?(?:\$|\$\{env:|os\.environ/)([A-Z_][A-Z0-9_]*)\}?$")
 """How DeerFlow, VS Code and LiteLLM refer to a variable.
 
 Only `_CREDENTIAL` keys use it, as a password may look alike.
@@ -38,17 +39,17 @@ Only `_CREDENTIAL` keys use it, as a password may look alike.
 
 def translate_aliases(config: Mapping[str, Any]) -> dict[str, Any]:
     """Rename other products' keys to Muster's. If an entry has both names, the alias stays as an unknown key."""
-    ours = {key: value for key, value in config.items() if key not in _SERVER_BLOCKS[1:]}
+    translated = {key: value for key, value in config.items() if key not in _SERVER_BLOCKS[1:]}
     blocks = [_servers_in(config[key]) for key in _SERVER_BLOCKS if config.get(key)]
     if blocks and all(isinstance(block, list) for block in blocks):
-        ours["tool_servers"] = [server for block in blocks for server in block]
+        translated["tool_servers"] = [server for block in blocks for server in block]
     elif blocks:
         # Validation will refuse this.
-        ours["tool_servers"] = next(block for block in blocks if not isinstance(block, list))
-    for section, names in _OUR_NAMES.items():
-        if isinstance(entries := ours.get(section), list):
-            ours[section] = [_renamed(entry, names) for entry in entries]
-    return ours
+        translated["tool_servers"] = next(block for block in blocks if not isinstance(block, list))
+    for section, names in _ALIASES.items():
+        if isinstance(entries := translated.get(section), list):
+            translated[section] = [_renamed(entry, names) for entry in entries]
+    return translated
 
 
 def _servers_in(block: Any) -> Any:
@@ -59,7 +60,7 @@ def _servers_in(block: Any) -> Any:
     if not (isinstance(block, list) and all(isinstance(entry, dict) for entry in block)):
         return block
     wanted = (entry for entry in block if entry.get("enabled") is not False and entry.get("disabled") is not True)
-    return [{key: value for key, value in entry.items() if key not in _SEEN_FROM_THE_REST} for entry in wanted]
+    return [{key: value for key, value in entry.items() if key not in _DROPPED_SERVER_KEYS} for entry in wanted]
 
 
 def _renamed(entry: Any, names: Mapping[str, str]) -> Any:
@@ -153,7 +154,7 @@ def describe(error: Exception) -> str:
 
 def _filled(value: object, *, is_credential: bool = False) -> object:
     if isinstance(value, str):
-        return VARIABLE.sub(_variable, _OTHERS_VARIABLE.sub(r"\1${\2}", value) if is_credential else value)
+        return VARIABLE.sub(_variable, _FOREIGN_VARIABLE.sub(r"\1${\2}", value) if is_credential else value)
     if isinstance(value, list):
         return [_filled(item) for item in value]
     if isinstance(value, dict):

@@ -23,16 +23,16 @@ from muster.files.reading import FileError, FileInfo, FileLimits, clean_name, ex
 
 MAX_FILES = 200
 """The most files in one conversation, artifacts included."""
-_LIMITS = FileLimits()
+_DEFAULT_LIMITS = FileLimits()
 
 
-_HITS = 20
+_HITS_SHOWN = 20
 _HIT_CHARS = 400
 _MAX_WORDS = 12
-_LEAST_SHARE = 0.25
+_MIN_SCORE_SHARE = 0.25
 """The share of the best line's score that another line needs to be shown."""
-_WORD = re.compile(r"(?=([\u3040-\u9fff]{2})).|([^\W\u3040-\u9fff]+)")
-_PAGE = re.compile(r"\[Page \d+\]")
+_SEARCH_WORD = re.compile(r"(?=([\u3040-\u9fff]{2})).|([^\W\u3040-\u9fff]+)")
+_PAGE_MARK = re.compile(r"\[Page \d+\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class FileStore(ABC):
 class MemoryFiles(FileStore):
     """Files that last as long as one run."""
 
-    def __init__(self, limits: FileLimits = _LIMITS, *, has_artifacts: bool = False) -> None:
+    def __init__(self, limits: FileLimits = _DEFAULT_LIMITS, *, has_artifacts: bool = False) -> None:
         super().__init__(limits, has_artifacts=has_artifacts)
         self._kept: dict[str, tuple[bytes, list[bytes]]] = {}
 
@@ -177,7 +177,7 @@ async def search(store: FileStore, files: Mapping[str, FileInfo], query: str) ->
 
 def words_of(text: str) -> list[str]:
     """Split text into search words. Chinese has no spaces, so each pair of adjacent characters counts as a word."""
-    return [pair or word for pair, word in _WORD.findall(_folded(text))]
+    return [pair or word for pair, word in _SEARCH_WORD.findall(_folded(text))]
 
 
 class _Search:
@@ -194,14 +194,14 @@ class _Search:
     def add(self, name: str, file: FileInfo, start: int, part: str) -> None:
         folded, page = _folded(part), self._page if start else ""
         self._lines += part.count("\n")
-        self._page = (_PAGE.findall(part) or [page])[-1]
+        self._page = (_PAGE_MARK.findall(part) or [page])[-1]
         present = [term for term in self._terms if term in folded]
         lines = zip(part.split("\n"), folded.split("\n"), strict=True) if present else ()
         for offset, (line, plain) in enumerate(lines, start):
-            page = line if _PAGE.fullmatch(line) else page
+            page = line if _PAGE_MARK.fullmatch(line) else page
             if held := tuple(term for term in present if term in plain):
                 self._counts[held] += 1
-                if self._counts[held] <= _HITS:
+                if self._counts[held] <= _HITS_SHOWN:
                     shown = _around(line, plain.find(max(held, key=len)))
                     self._hits[held].append(
                         Hit(name, offset, "" if page == line else page, file.header_for(line), shown)
@@ -212,9 +212,11 @@ class _Search:
         for held, lines in self._counts.items():
             lines_with.update(dict.fromkeys(held, lines))
         scores = {held: sum(math.log(1 + self._lines / lines_with[term]) for term in held) for held in self._counts}
-        least = max(scores.values(), default=0) * _LEAST_SHARE
+        least = max(scores.values(), default=0) * _MIN_SCORE_SHARE
         good = sorted((held for held in scores if scores[held] >= least), key=scores.__getitem__, reverse=True)
-        return [hit for held in good for hit in self._hits[held]][:_HITS], sum(self._counts[held] for held in good)
+        return [hit for held in good for hit in self._hits[held]][:_HITS_SHOWN], sum(
+            self._counts[held] for held in good
+        )
 
 
 def _around(line: str, at: int) -> str:

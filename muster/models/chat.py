@@ -33,11 +33,11 @@ from muster.models.reply import BYTES_A_CALL, TAGS, THINK, ReplyBuilder, Tags, s
 from muster.usage import Usage, reported_usage
 from muster.validation import read_json
 
-_JOINED_DETAILS = ("text", "summary")
+_CONCATENATED_DETAIL_KEYS = ("text", "summary")
 
 _OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 
-_SHORTEST_SECONDS = 0.02
+_SHORTEST_PAUSE_SECONDS = 0.02
 _LONGEST_SECONDS = 0.25
 
 
@@ -160,7 +160,7 @@ class ChunkReader(ReplyBuilder):
         detail, last = read_json(written), self._details[-1] if self._details else {}
         is_same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and "data" not in detail
         if last and is_same and not last.get("signature"):
-            joined = {key: (last.get(key) or "") + detail[key] for key in _JOINED_DETAILS if detail.get(key)}
+            joined = {key: (last.get(key) or "") + detail[key] for key in _CONCATENATED_DETAIL_KEYS if detail.get(key)}
             last |= {key: value for key, value in detail.items() if value} | joined
         else:
             self._details.append(dict(detail))
@@ -329,7 +329,7 @@ class ReadThrottle:
         """Count a read, and return the seconds that its stream should wait before the next."""
         now = time.monotonic()
         self._next = min(max(self._next + self._interval, now), now + _LONGEST_SECONDS)
-        return pause if (pause := self._next - now) >= _SHORTEST_SECONDS else 0
+        return pause if (pause := self._next - now) >= _SHORTEST_PAUSE_SECONDS else 0
 
 
 _READS = ReadThrottle(per_second=2000)
@@ -351,7 +351,7 @@ class ChatCompletionsModel:
         try:
             return await call.attempt(ChunkReader(self.config, len(body), request.thinking_tags()))
         except TransientError as error:
-            error.retry_now &= not call.heard
+            error.retry_now &= not call.has_streamed
             raise
 
 
@@ -365,7 +365,7 @@ class _Call:
         self._body = body
         self._listener = listener
         self._accepted = False
-        self.heard = False
+        self.has_streamed = False
 
     async def attempt(self, builder: ChunkReader) -> Reply:
         model = self._model
@@ -392,7 +392,7 @@ class _Call:
             if self._accepted or abandoned:
                 self._listener.spent(usage := builder.usage())
         reply = builder.reply(usage)
-        self._tell(*builder.take_new_text(last=True))
+        self._stream_text(*builder.take_new_text(last=True))
         return reply
 
     async def _exchange(self, builder: ChunkReader, deadline: Deadline) -> None:
@@ -421,9 +421,9 @@ class _Call:
         while chunk := await read_chunk(response):
             size = builder.size
             try:
-                done = _assemble(frames.feed(chunk), builder)
+                done = _add_frames(frames.feed(chunk), builder)
             finally:
-                self._tell(*builder.take_new_text())
+                self._stream_text(*builder.take_new_text())
             if done:
                 # Reading on to the body's end lets the connection be used again.
                 deadline.set(0.1)
@@ -439,19 +439,19 @@ class _Call:
                 await asyncio.sleep(0)
             elif not ended and (seconds := _READS.next_pause()):
                 await asyncio.sleep(seconds)
-        _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
+        _add_frames([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
 
     async def _accept(self) -> None:
         self._accepted = True
         await self._listener.accepted()
 
-    def _tell(self, text: str, thinking: str) -> None:
+    def _stream_text(self, text: str, thinking: str) -> None:
         if text or thinking:
-            self.heard = True
+            self.has_streamed = True
             self._listener.wrote(text, thinking)
 
 
-def _assemble(frames: list[bytes], builder: ChunkReader) -> bool:
+def _add_frames(frames: list[bytes], builder: ChunkReader) -> bool:
     """Add frames to the reply, and return whether the provider has said that it is done."""
     for frame in frames:
         if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame has this form, and needs no parsing.

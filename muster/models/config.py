@@ -40,8 +40,14 @@ from muster.validation import split_commas
 if TYPE_CHECKING:
     from genai_prices import types
 
-_LISTED_AS = {"bedrock": "aws", "bedrock-mantle": "aws", "glm": "zhipuai", "google-cloud": "google", "xai": "x-ai"}
-_DATA = "genai_prices.data"
+_CATALOG_PROVIDER_IDS = {
+    "bedrock": "aws",
+    "bedrock-mantle": "aws",
+    "glm": "zhipuai",
+    "google-cloud": "google",
+    "xai": "x-ai",
+}
+_CATALOG_MODULE = "genai_prices.data"
 
 MAX_REPLY_BYTES = 4 * 2**20
 _DEFAULT_WINDOW = 128_000
@@ -146,8 +152,8 @@ class CatalogEntry:
 
 async def load_catalog() -> None:
     """Import the catalog off the event loop, so that `find_in_catalog` does not block it."""
-    if _DATA not in sys.modules:
-        await asyncio.to_thread(importlib.import_module, _DATA)
+    if _CATALOG_MODULE not in sys.modules:
+        await asyncio.to_thread(importlib.import_module, _CATALOG_MODULE)
 
 
 @lru_cache(maxsize=256)
@@ -157,7 +163,7 @@ def find_in_catalog(model: str, provider: str | None, url: str | None) -> Catalo
 
     try:
         return CatalogEntry(
-            *get_snapshot().find_provider_model(model, None, _LISTED_AS.get(provider or "", provider), url)
+            *get_snapshot().find_provider_model(model, None, _CATALOG_PROVIDER_IDS.get(provider or "", provider), url)
         )
     except LookupError:
         return None

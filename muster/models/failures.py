@@ -36,7 +36,7 @@ _NO_TOOLS = re.compile(
     re.I,
 )
 # An error about one tool's schema must not turn off tools for every agent on that model.
-_OF_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
+_ABOUT_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
 _MAX_WRAPPINGS = 8
 _REMEDIES = {
     401: "Check its key.",
@@ -84,8 +84,8 @@ class ContextOverflow(ProviderError):
     @property
     def share_that_fits(self) -> float:
         """The share of the prompt that should fit, judged with a margin from the two sizes in the error."""
-        said = str(self).partition(": ")[2].replace(",", "")
-        sizes = sorted({int(digits) for digits in re.findall(r"\b\d{3,8}\b", said)})
+        reason = str(self).partition(": ")[2].replace(",", "")
+        sizes = sorted({int(digits) for digits in re.findall(r"\b\d{3,8}\b", reason)})
         return min(max(0.8 * sizes[-2] / sizes[-1], 0.1), 0.75) if sizes[1:] else 0.6
 
 
@@ -96,15 +96,15 @@ class ModelUnusable(ProviderError):
 def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: object) -> ProviderError:
     """Return the error for a response that is not a 2xx. `body` is its bytes or its parsed JSON."""
     error = _error_in(body)
-    said = quote(error, model.without_secrets)
-    message = f"Model {model.name!r} answered HTTP {status}" + (f": {said}." if said else ".")
-    if lasting := _lasting(error, said, message, may_overflow=status != 429):
-        return lasting
+    reason = quote(error, model.without_secrets)
+    message = f"Model {model.name!r} answered HTTP {status}" + (f": {reason}." if reason else ".")
+    if permanent := _permanent_error(error, reason, message, may_overflow=status != 429):
+        return permanent
     if status in _TRANSIENT_STATUSES:
         return TransientError(f"{message} Try again later.", _retry_after(headers))
-    if status in (400, 404) and "/v1/responses" in said:
+    if status in (400, 404) and "/v1/responses" in reason:
         return ProviderError(f"{message} Set api: responses on it.")
-    if status in (400, 404, 422) and _NO_TOOLS.search(said) and not _OF_ONE_TOOL.search(said):
+    if status in (400, 404, 422) and _NO_TOOLS.search(reason) and not _ABOUT_ONE_TOOL.search(reason):
         return ToolsRefused(f"{message} Set tool_calls: false on it.")
     if 300 <= status < 400:
         return ModelUnusable(f"{message} A key follows no redirect: set base_url to the final address.")
@@ -113,37 +113,37 @@ def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: o
 
 def failure_in_reply(model: ModelConfig, error: object) -> ProviderError:
     """Return the error for a failure that is reported inside a 200 response."""
-    said = quote(error, model.without_secrets)
-    message = f"Model {model.name!r} failed: {said or 'no reason'}."
-    return _lasting(error, said, message, may_overflow=True) or TransientError(message)
+    reason = quote(error, model.without_secrets)
+    message = f"Model {model.name!r} failed: {reason or 'no reason'}."
+    return _permanent_error(error, reason, message, may_overflow=True) or TransientError(message)
 
 
 def quote(error: object, masked: Callable[[str], str]) -> str:
     """Return the first line of a provider's error, shortened. It is `masked`, as providers often echo the key."""
-    return masked(_said(error)).strip().partition("\n")[0][:300].rstrip(".")
+    return masked(_error_message(error)).strip().partition("\n")[0][:300].rstrip(".")
 
 
-def _lasting(error: object, said: str, message: str, *, may_overflow: bool) -> ProviderError | None:
+def _permanent_error(error: object, reason: str, message: str, *, may_overflow: bool) -> ProviderError | None:
     codes = [str(error.get(key)) for key in ("code", "type")] if isinstance(error, dict) else []
-    if _EMPTY_BALANCE.search(signs := "\n".join([*codes, said])):
+    if _EMPTY_BALANCE.search(signs := "\n".join([*codes, reason])):
         return ModelUnusable(f"{message} {_REMEDIES[402]}")
     return ContextOverflow(message) if may_overflow and _TOO_LONG.search(signs) else None
 
 
-def _said(error: object, depth: int = 0) -> str:
+def _error_message(error: object, depth: int = 0) -> str:
     """Return the innermost error message. A gateway wraps its provider's error, sometimes as JSON inside a string."""
     if isinstance(error, str):
         inner = _error_in(error.encode(errors="replace")) if error.lstrip()[:1] in "{[" else None
-        return (inner is not None and depth < _MAX_WRAPPINGS and _said(inner, depth + 1)) or error
+        return (inner is not None and depth < _MAX_WRAPPINGS and _error_message(inner, depth + 1)) or error
     if depth >= _MAX_WRAPPINGS or not (error and isinstance(error, dict | list)):
         return ""
     if isinstance(error, list):
-        return _said(error[0], depth + 1)
+        return _error_message(error[0], depth + 1)
     raw = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
     causes = (raw, *(error.get(key) for key in ("message", "Message", "error", "detail", "msg")))
-    said = next(filter(None, (_said(each, depth + 1) for each in causes)), "")
+    reason = next(filter(None, (_error_message(each, depth + 1) for each in causes)), "")
     place = ".".join(map(str, error["loc"])) if isinstance(error.get("loc"), list) else ""  # Of a validation error.
-    return f"{said} ({place})" if said and place else said or str(error.get("code") or "")
+    return f"{reason} ({place})" if reason and place else reason or str(error.get("code") or "")
 
 
 def unreachable(model: ModelConfig, cause: BaseException) -> TransientError:

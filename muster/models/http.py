@@ -52,7 +52,7 @@ class Http:
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
-        self._ways: LRUCache[str, tuple[URL, str | None]] = LRUCache(256)
+        self._routes: LRUCache[str, tuple[URL, str | None]] = LRUCache(256)
 
     async def __aenter__(self) -> "Http":
         return self
@@ -63,9 +63,9 @@ class Http:
     def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        if url not in self._ways:
-            self._ways[url] = URL(url), proxy_for(url)
-        address, proxy = self._ways[url]
+        if url not in self._routes:
+            self._routes[url] = URL(url), proxy_for(url)
+        address, proxy = self._routes[url]
         return self._session.request(method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False)
 
 

@@ -27,7 +27,7 @@ TAGS: Tags = {
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
-_OF_ORDINARY_WORD = re.compile(f"<({'|'.join(_ORDINARY_WORDS)})>")
+_ORDINARY_WORD_TAG = re.compile(f"<({'|'.join(_ORDINARY_WORDS)})>")
 
 BYTES_A_CALL = 4096
 """Added to a reply's size for each tool call, so that the size limit also limits the number of calls."""
@@ -48,7 +48,7 @@ def tags_after(prompt: str) -> Tags:
 
     A tag such as `<reasoning>` that the prompt names is left out, as it is then a format that the author wants.
     """
-    named = {match[0] for match in _OF_ORDINARY_WORD.finditer(prompt)}
+    named = {match[0] for match in _ORDINARY_WORD_TAG.finditer(prompt)}
     return {opening: closing for opening, closing in TAGS.items() if opening not in named} if named else TAGS
 
 
@@ -59,11 +59,11 @@ def split_thinking(text: str, tags: Tags = TAGS) -> tuple[str, str]:
         return answer.lstrip(), thinking.strip()
     # Some chat templates write the opening tag into the prompt, so only the closing one comes back.
     for opening, closing in tags.items():
-        if closing in text and (close := _lone(closing).search(text)):
+        if closing in text and (close := _unquoted_tag(closing).search(text)):
             before = text[: close.start()]
             in_code = before.count("`") % 2 and not before.endswith("\n")
             # A tag that is an ordinary word is also found in documents, so it counts only at the end of a line.
-            is_of_a_document = _OF_ORDINARY_WORD.fullmatch(opening) and (
+            is_of_a_document = _ORDINARY_WORD_TAG.fullmatch(opening) and (
                 before.count("```") % 2 or text[close.end() : close.end() + 1] != "\n"
             )
             if not (in_code or is_of_a_document or opening in before):
@@ -72,7 +72,7 @@ def split_thinking(text: str, tags: Tags = TAGS) -> tuple[str, str]:
 
 
 @lru_cache
-def _lone(closing: str) -> re.Pattern[str]:
+def _unquoted_tag(closing: str) -> re.Pattern[str]:
     """Return a pattern for a closing tag that is not between quotes or spaces, where it is only being mentioned."""
     return re.compile(rf"""(?<![ `'"]){re.escape(closing)}|{re.escape(closing)}(?![ `'".,])""")
 

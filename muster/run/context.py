@@ -29,7 +29,7 @@ S = TypeVar("S", bound=Step)
 
 _MAX_WAIT_IN_MEMORY = 5
 """The longest wait, in seconds, that a run spends in memory when all its turns wait. A longer one suspends it."""
-_STILL_PASSES = 12
+_QUIET_LOOP_PASSES = 12
 """Passes of the event loop in which no turn may begin or end before a run counts as idle."""
 
 
@@ -136,7 +136,7 @@ class RunContext:
     parent: Turn | None = None
     """The turn of the teammate whose team works in this context."""
 
-    _asked: Counter[str] = field(default_factory=Counter)
+    _key_counts: Counter[str] = field(default_factory=Counter)
     _active: int = 0
     _progress: int = 0
     """Counts the turns that have been asked for, and those that have ended."""
@@ -178,21 +178,21 @@ class RunContext:
                 async with self._deciding:  # A person is asked one thing at a time.
                     self.emit(events.InputReceived(**vars(await self.decide(Pending(**vars(waiting[0]))))))
                 return
-            self._listeners.append(news := asyncio.get_running_loop().create_future())
+            self._listeners.append(woken := asyncio.get_running_loop().create_future())
             try:
-                await (news if in_memory else self._idle(math.inf, news))
+                await (woken if in_memory else self._idle(math.inf, woken))
             finally:
-                self._listeners.remove(news)
+                self._listeners.remove(woken)
 
     def notify(self) -> None:
         """Wake the turns that wait for input, after the journal has received a decision or a message."""
-        for news in self._listeners:
-            if not news.done():
-                news.set_result(None)
+        for woken in self._listeners:
+            if not woken.done():
+                woken.set_result(None)
 
     def next_key(self, spec: TurnSpec) -> str:
         """Return the key that a turn would get if it were taken now. A repeated key gets a suffix such as `#2`."""
-        earlier, key = self._asked[spec.key], f"{self.parent.key}{NESTED}{spec.key}" if self.parent else spec.key
+        earlier, key = self._key_counts[spec.key], f"{self.parent.key}{NESTED}{spec.key}" if self.parent else spec.key
         return f"{key}#{earlier + 1}" if earlier else key
 
     async def take_turn(self, spec: TurnSpec, handler: TurnHandler) -> Response:
@@ -201,7 +201,7 @@ class RunContext:
         A failure of the agent is returned, not raised. Cancelling this call stops the turn.
         """
         key = self.next_key(spec)
-        self._asked[spec.key] += 1
+        self._key_counts[spec.key] += 1
         self._progress += 1
         earlier = self.journal.state.find(key)
         if earlier and earlier.end:
@@ -210,7 +210,7 @@ class RunContext:
         turn = Turn(self, spec, key, earlier)
         self._active += 1
         try:
-            response = await self._play(turn, handler)
+            response = await self._execute_turn(turn, handler)
             await handler.settle(turn)
             await self.journal.flush()
             return response
@@ -231,7 +231,7 @@ class RunContext:
         replies = (isinstance(step, Reply) for steps in self.journal.steps.values() for step in steps.values())
         return any(isinstance(turn.end, TurnFinished) for turn in self.journal.state.turns.values()) or any(replies)
 
-    async def _play(self, turn: Turn, handler: TurnHandler) -> Response:
+    async def _execute_turn(self, turn: Turn, handler: TurnHandler) -> Response:
         """Take a slot and a claim on the budget, execute the turn, and record how it ended."""
         reserve = turn.spec.reserve
         await self._wait_for_successor()
@@ -245,7 +245,7 @@ class RunContext:
                 # other turns wait for.
                 turn.claim = await self.budget.claim(lambda: handler.estimate(turn), None if turn.id else reserve)
                 try:
-                    answer = await self._outcome(turn, handler)
+                    answer = await self._answer_or_error(turn, handler)
                 finally:
                     self.budget.settle_claim(turn.claim, turn.usage)
             if isinstance(answer, Answer):
@@ -255,7 +255,7 @@ class RunContext:
             answer = stop
         return self._end(turn, answer)
 
-    async def _outcome(self, turn: Turn, handler: TurnHandler) -> Answer | Exception:
+    async def _answer_or_error(self, turn: Turn, handler: TurnHandler) -> Answer | Exception:
         """Call the handler until it answers or fails, waiting in between for the provider or for a person."""
         while True:
             if (outage := turn.outage) and outage.retry_at > time.time():
@@ -295,22 +295,31 @@ class RunContext:
             turn.begin(refused=not turn.id)
         turn.withdraw()
         self._end_turns_within(turn)
-        told: dict[str, Any] = turn.state.ids | {"usage": TurnUsage.of(turn.usage)}
+        event_fields: dict[str, Any] = turn.state.ids | {"usage": TurnUsage.of(turn.usage)}
         stop = outcome if isinstance(outcome, BudgetExceeded) else None
         end: events.TurnEnd
         if isinstance(outcome, Exception):
             error, detail = _failure(outcome, turn)
-            end = TurnFailed(**told, error=error, detail=detail, text=turn.state.text, limit=stop and stop.limit)
+            end = TurnFailed(
+                **event_fields, error=error, detail=detail, text=turn.state.text, limit=stop and stop.limit
+            )
             value: Any = {"error": end.summary}
         elif detail := error_in(value := outcome.value) or "":
             end = TurnFailed(
-                **told, error=TIMEOUT if detail == TIMEOUT else UPSTREAM_ERROR, detail=detail, text=turn.state.text
+                **event_fields,
+                error=TIMEOUT if detail == TIMEOUT else UPSTREAM_ERROR,
+                detail=detail,
+                text=turn.state.text,
             )
         else:
-            told |= {name: getattr(outcome, name) for name in ("truncated", "cached", "question", "dispatches")}
-            told |= {"warnings": tuple(dict.fromkeys(turn.warnings)), "heard": turn.heard, "artifacts": turn.presented}
+            event_fields |= {name: getattr(outcome, name) for name in ("truncated", "cached", "question", "dispatches")}
+            event_fields |= {
+                "warnings": tuple(dict.fromkeys(turn.warnings)),
+                "heard": turn.heard,
+                "artifacts": turn.presented,
+            }
             end = TurnFinished(
-                **told, text=str(value), value=None if isinstance(value, str) else value, limit=turn.limit
+                **event_fields, text=str(value), value=None if isinstance(value, str) else value, limit=turn.limit
             )
         self.emit(end)
         self._report(turn, "failed" if detail else "succeeded", detail or value)
@@ -323,15 +332,15 @@ class RunContext:
         for inner in (each for each in state.open_turns if each.start.key.startswith(f"{outer.key}{NESTED}")):
             turn = Turn(self, TurnSpec(inner.start.agent, ""), inner.start.key, inner)
             turn.withdraw()
-            told = {"text": inner.text, "usage": TurnUsage.of(turn.usage)}
-            self.emit(TurnFailed(**inner.ids | told, error=CANCELLED, detail="Its team's turn ended first."))
+            event_fields = {"text": inner.text, "usage": TurnUsage.of(turn.usage)}
+            self.emit(TurnFailed(**inner.ids | event_fields, error=CANCELLED, detail="Its team's turn ended first."))
 
     def _abandon(self, turn: Turn) -> None:
         """Handle a cancelled turn. In a durable run it stays open, for whoever stopped the attempt to end or resume."""
         if turn.attempts and not turn.state.end:
             if not self.journal.durable:
-                told = {"text": turn.state.text, "usage": TurnUsage.of(turn.usage)}
-                self.emit(TurnFailed(**turn.state.ids | told, error=CANCELLED, detail=CANCELLED))
+                event_fields = {"text": turn.state.text, "usage": TurnUsage.of(turn.usage)}
+                self.emit(TurnFailed(**turn.state.ids | event_fields, error=CANCELLED, detail=CANCELLED))
             self._report(turn, CANCELLED, CANCELLED)
 
     def _report(self, turn: Turn, outcome: str, result: object) -> None:
@@ -368,16 +377,16 @@ class RunContext:
 
     def _suspend_soon_if_idle(self) -> None:
         if self._waits:  # Not at once: the strategy may be about to begin another turn.
-            asyncio.get_running_loop().call_later(0.05, self._suspend_once_still, self._progress, _STILL_PASSES)
+            asyncio.get_running_loop().call_later(0.05, self._suspend_once_quiet, self._progress, _QUIET_LOOP_PASSES)
 
-    def _suspend_once_still(self, progress: int, passes: int) -> None:
+    def _suspend_once_quiet(self, progress: int, passes: int) -> None:
         """Suspend an idle run after `passes` passes of the event loop in which no turn began or ended.
 
         A timer alone is not enough: on a busy loop, a strategy may take longer than that between two turns.
         """
         if passes or progress != self._progress:
-            left = passes - 1 if progress == self._progress else _STILL_PASSES
-            asyncio.get_running_loop().call_soon(self._suspend_once_still, self._progress, left)
+            left = passes - 1 if progress == self._progress else _QUIET_LOOP_PASSES
+            asyncio.get_running_loop().call_soon(self._suspend_once_quiet, self._progress, left)
         else:
             self._suspend_if_idle()
 

@@ -12,7 +12,7 @@ from muster.usage import Price, Usage, estimate_tokens
 
 RUN = ""
 """The scope of the steps that belong to the whole run. Any other scope is the key of a turn."""
-_NOT_MADE = "This call was not made: the turn ended first."
+_CALL_NOT_MADE = "This call was not made: the turn ended first."
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,5 +140,5 @@ def recorded_messages(steps: Mapping[str, Step], *, paused: bool = False) -> lis
         for result_id, call in calls.items():
             if result_id not in begun:  # A retry may still make the call, and needs this id for its result.
                 result = ToolResult(call.id, call.name, failed=True)
-                not_made.append((Message.of("tool", _NOT_MADE, result, id=f"{result_id}-not-made"), None))
+                not_made.append((Message.of("tool", _CALL_NOT_MADE, result, id=f"{result_id}-not-made"), None))
     return [*(each for each in messages if each[0].id not in hidden), *not_made]

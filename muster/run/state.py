@@ -66,8 +66,10 @@ class TurnState:
         end = self.end
         failure = isinstance(end, TurnFailed) and ("cancelled" if end.error == CANCELLED else "failed")
         status = {"status": failure or ("succeeded" if end else "running"), "partial": bool(failure or not end)}
-        told = vars(self.start) | (vars(end) if end else {"text": self.text, "waiting": self.waiting})
-        return TurnView.model_validate(told | status | {"tool_calls": self.tool_calls, "summarised": self.summarised})
+        turn_fields = vars(self.start) | (vars(end) if end else {"text": self.text, "waiting": self.waiting})
+        return TurnView.model_validate(
+            turn_fields | status | {"tool_calls": self.tool_calls, "summarised": self.summarised}
+        )
 
     def span(self) -> Span:
         end = self.end
@@ -180,14 +182,14 @@ class RunState:
 
     @property
     def decided(self) -> list[Decided]:
-        of_plans = (
+        plan_decisions = (
             self.plan_entry(number).decided(
                 each.decision, each.decided_by, decided_at=each.at, feedback=each.feedback, dispatches=self.plan(number)
             )
             for number, each in self.decisions.items()
         )
         others = (Decided(**vars(each)) for each in self.received.values())
-        return sorted((*of_plans, *others), key=lambda each: each.decided_at)
+        return sorted((*plan_decisions, *others), key=lambda each: each.decided_at)
 
     def plan_entry(self, number: int) -> Pending:
         """Return the plan of round `number` as a pending entry."""
@@ -241,16 +243,18 @@ class RunState:
             if call.interrupted or (call.result is None and isinstance(turn.end, TurnFailed) and call.tool != ASK_USER)
         ]
 
-    def view(self, standing: Conclusion, ended_at: datetime | None = None) -> RunView:
+    def view(self, conclusion: Conclusion, ended_at: datetime | None = None) -> RunView:
         """Return the run as the API shows it, with the given status and outcome."""
         started, turns, by_agent = self.started, self.turns.values(), self.usage_by_agent()
         total = sum(by_agent.values(), Usage())
-        of_decisions = [warning for decided in self.decisions.values() for warning in decided.warnings]
-        of_decisions += (warning for decided in self.received.values() for warning in decided.warnings)
+        decision_warnings = [warning for decided in self.decisions.values() for warning in decided.warnings]
+        decision_warnings += (warning for decided in self.received.values() for warning in decided.warnings)
         limits = (turn.start.limit or (turn.end and turn.end.limit) for turn in turns if not turn.start.reused)
         return RunView(
-            **{name: getattr(standing, name) for name in Conclusion.model_fields if name != "warnings"},
-            warnings=list(dict.fromkeys([*started.warnings, *of_decisions, *standing.warnings, *self.tool_warnings()])),
+            **{name: getattr(conclusion, name) for name in Conclusion.model_fields if name != "warnings"},
+            warnings=list(
+                dict.fromkeys([*started.warnings, *decision_warnings, *conclusion.warnings, *self.tool_warnings()])
+            ),
             run_id=started.run_id,
             strategy=started.strategy,
             thread_ids=started.thread_ids,
@@ -276,7 +280,7 @@ class RunState:
             files=started.files,
             decisions=self.decided,
             messages=[Steering(id=each.id, message=each.message) for each in self.steering],
-            tasks_not_run=list(self._tasks_not_run(standing if ended_at else None)),
+            tasks_not_run=list(self._tasks_not_run(conclusion if ended_at else None)),
         )
 
     def _tasks_not_run(self, end: Conclusion | None) -> Iterator[TaskNotRun]:

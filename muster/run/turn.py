@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 MAX_BACKOFF_SECONDS = 30
 """The longest backoff while a durable run waits out an outage, unless the provider asks for longer."""
-_ADDED = "The user has added this since asking. It beats whatever it contradicts:\n{message}"
+_STEERING_PROMPT = "The user has added this since asking. It beats whatever it contradicts:\n{message}"
 MESSAGE_SHOWN = 2000
 """Characters of a turn's message that its event holds. A debate's messages repeat all that was said before."""
 
@@ -121,9 +121,9 @@ class Turn(Listener):
 
         if isinstance(spending := self.steps.get("spending"), Spending):
             self.usage = spending.ended
-            if earlier and (lost := spending.interrupted(earlier.text)):
-                self.usage += lost
-                run.journal.charge(lost, interrupted=True)
+            if earlier and (interrupted_usage := spending.interrupted(earlier.text)):
+                self.usage += interrupted_usage
+                run.journal.charge(interrupted_usage, interrupted=True)
                 self._note_spending()
 
     @property
@@ -232,15 +232,15 @@ class Turn(Listener):
             await journal.flush()  # A flush also loads the messages that other processes have accepted.
             if count := len(journal.state.steering):
                 journal.put(self.key, f"heard/{call}", str(count))
-        news, self.heard = journal.state.steering[self.heard if number > 1 else 0 : count], count
-        told = []
-        for added in news:
+        unseen, self.heard = journal.state.steering[self.heard if number > 1 else 0 : count], count
+        messages = []
+        for added in unseen:
             name = f"message/{self._exchange}{added.id}"
             if name in self.steps or not any(message.id == added.id for message in history):
                 journal.put(self.key, name, message := steering_message(added))
                 self._add(message)
-                told.append(message)
-        return told
+                messages.append(message)
+        return messages
 
     # Steps.
 
@@ -306,16 +306,18 @@ class Turn(Listener):
         if not (is_plan or call_key in self._tool_numbers or call_key in self.messages):
             number = len(self.state.tool_calls) + 1
             self._tool_numbers[call_key] = number, call.name
-            told = {"call": number, "tool": call.name, "call_id": call.id, "arguments": call.arguments}
-            self.run.emit(events.ToolStarted(**self.state.ids | told))
+            event_fields = {"call": number, "tool": call.name, "call_id": call.id, "arguments": call.arguments}
+            self.run.emit(events.ToolStarted(**self.state.ids | event_fields))
 
     def tool_finished(self, call_key: str, result: Message) -> None:
         if (started := self._tool_numbers.pop(call_key, None)) and (of := result.result):
-            told = {"call": started[0], "tool": started[1], "call_id": of.call_id, "failed": of.failed}
+            event_fields = {"call": started[0], "tool": started[1], "call_id": of.call_id, "failed": of.failed}
             interrupted = of.failed and result.text == INTERRUPTED_CALL
             new = {each.file_id for each in result.attachments if each.is_new}
-            told["artifacts"] = [Artifact.of(file) for file in self.run.files.listed if file.id in new]
-            self.run.emit(events.ToolFinished(**self.state.ids | told, result=result.text, interrupted=interrupted))
+            event_fields["artifacts"] = [Artifact.of(file) for file in self.run.files.listed if file.id in new]
+            self.run.emit(
+                events.ToolFinished(**self.state.ids | event_fields, result=result.text, interrupted=interrupted)
+            )
 
     def _add(self, message: Message, reply: Reply | None = None) -> None:
         if message.id in self.messages:  # It is replayed for another backend, or after a wait.
@@ -331,10 +333,12 @@ class Turn(Listener):
 
     async def calling(self, config: ModelConfig, request: Request) -> None:
         journal = self.run.journal
-        closed = journal.steps[RUN].get(_retry_after_step(config)) if self.run.provider_wait else None
-        if isinstance(closed, Outage) and closed.retry_at > time.time():
-            waited_for = replace(self._outage_so_far(), reason=closed.reason, retry_at=closed.retry_at)
-            raise ProviderOutage(waited_for) if self.run.has_finished_work else ProviderError(closed.reason)
+        paused_provider = journal.steps[RUN].get(_retry_after_step(config)) if self.run.provider_wait else None
+        if isinstance(paused_provider, Outage) and paused_provider.retry_at > time.time():
+            waited_for = replace(
+                self._outage_so_far(), reason=paused_provider.reason, retry_at=paused_provider.retry_at
+            )
+            raise ProviderOutage(waited_for) if self.run.has_finished_work else ProviderError(paused_provider.reason)
         if journal.durable:
             tokens = sum(estimate_tokens(message.text) for message in request.messages)
             prompt = Usage(tokens, estimated=True, model=config.name)
@@ -393,7 +397,7 @@ class Turn(Listener):
 
 
 def steering_message(added: Steering) -> Message:
-    return Message.of("user", _ADDED.format(message=added.message), keep=TrimPriority.ALWAYS, id=added.id)
+    return Message.of("user", _STEERING_PROMPT.format(message=added.message), keep=TrimPriority.ALWAYS, id=added.id)
 
 
 def _retry_after_step(config: ModelConfig) -> str:

@@ -24,7 +24,7 @@ _PRAISES = r"\s?(?:is (?:the )?(?:best|better|strongest|winner)|wins|gets my vot
 _NEGATED = re.compile(
     r"(?:\b(?:never|not|cannot|than|instead of)\b|n['’]t|不)(?:(?!\b(?:so|but)\b)[^.,;:!?。，；\n]){0,20}$"
 )
-_WORD_GOES_ON = re.compile(r"['’](?!s\b)|\s(?!(?:is|has|was|and|or|over|because|as|since|for|wins|gets)\b)[a-z]")
+_SENTENCE_CONTINUES = re.compile(r"['’](?!s\b)|\s(?!(?:is|has|was|and|or|over|because|as|since|for|wins|gets)\b)[a-z]")
 
 
 class Consensus(Strategy):
@@ -41,8 +41,8 @@ class Consensus(Strategy):
         run.record({"step": "propose", "responses": by_agent(proposals)}, proposals)
 
         ballot = f"{run.prompt}\n\n{keep_end(statements(proposals), run.max_chars)}"
-        standing = by_agent(successes(proposals))
-        question = _VOTE.format(names=" or ".join(standing or run.team))
+        valid_proposals = by_agent(successes(proposals))
+        question = _VOTE.format(names=" or ".join(valid_proposals or run.team))
         votes = await run.ask_all(f"{ballot}\n\n{question}", part="vote")
         run.record({"step": "vote", "votes": by_agent(votes)}, votes, remember=False)
 
@@ -51,12 +51,12 @@ class Consensus(Strategy):
         tally = {name: counted[name] for name in run.team if counted[name]}
         count: dict[str, Any] = {"votes": tally, "unreadable_votes": [voter for voter in choices if not choices[voter]]}
         leaders = [name for name in tally if tally[name] == max(tally.values())]
-        if len(leaders) == 1 and (winner := leaders[0]) in standing:
-            run.record({"step": "final", "winner": winner, "votes": tally, "response": standing[winner]}, [])
+        if len(leaders) == 1 and (winner := leaders[0]) in valid_proposals:
+            run.record({"step": "final", "winner": winner, "votes": tally, "response": valid_proposals[winner]}, [])
             reason = f"Its proposal got {tally[winner]} of {sum(tally.values())} valid votes."
             won = Winner(agent=winner, decided_by="vote", reason=reason, **count)
             return Verdict(
-                str(standing[winner]), winner=won, given_by=[each for each in proposals if each.agent == winner]
+                str(valid_proposals[winner]), winner=won, given_by=[each for each in proposals if each.agent == winner]
             )
         judge = chosen(self.judge, "judge", run.team)
         ruling = await run.ask(judge, f"{ballot}\n\n{_DECIDE}", part="judge", final=True)
@@ -96,4 +96,4 @@ def choice_in(ballot: str, candidates: Collection[str]) -> str | None:
 
 def _is_a_word(mention: re.Match[str]) -> bool:
     """Return whether a match of the agent name `a` or `i` is just the English word."""
-    return mention[1] in ("a", "i") and bool(_WORD_GOES_ON.match(mention.string, mention.end(1)))
+    return mention[1] in ("a", "i") and bool(_SENTENCE_CONTINUES.match(mention.string, mention.end(1)))

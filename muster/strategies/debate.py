@@ -37,7 +37,7 @@ class Debate(Strategy):
             if len(run.transcript) < len(run.said) - 1:
                 run.warnings.append("The debate outgrew the memory, so its oldest statements were not heard.")
             asked = (
-                run.ask(name, run.prompt, _heard_by(name, run), part="statement", round=number) for name in run.team
+                run.ask(name, run.prompt, _context_for(name, run), part="statement", round=number) for name in run.team
             )
             responses = await gather_in_order(asked)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
@@ -47,7 +47,7 @@ class Debate(Strategy):
         return Verdict.by(ruling, "It judged the debate.")
 
 
-def _heard_by(agent: str, run: Run) -> list[dict[str, str]]:
+def _context_for(agent: str, run: Run) -> list[dict[str, str]]:
     if run.policy is None:
         return run.transcript.to_chat(with_speaker=True)
     return build_context(run.prompt, run.transcript.all(), run.policy, agent)

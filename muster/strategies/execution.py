@@ -34,12 +34,14 @@ from muster.usage import Usage
 from muster.validation import as_json, validated
 
 MAX_CORRECTIONS = 2
-_DRAFT = "The answer so far:\n{answer}"
-_STEERED = "The user has added a message since this answer was written. Write the whole answer again, heeding it."
-_MADE = "The team has made these tool calls already. Do not repeat them:"
-_CORRECTION = "That answer cannot be used. {problem}\nCorrect it, and keep its facts as they are. {format}"
+_DRAFT_PROMPT = "The answer so far:\n{answer}"
+_STEERING_PROMPT = (
+    "The user has added a message since this answer was written. Write the whole answer again, heeding it."
+)
+_CALLS_MADE_PROMPT = "The team has made these tool calls already. Do not repeat them:"
+_CORRECTION_PROMPT = "That answer cannot be used. {problem}\nCorrect it, and keep its facts as they are. {format}"
 
-_BY = "callback"
+_DECIDED_BY = "callback"
 
 CANCELLED = "The run was cancelled."
 
@@ -61,7 +63,7 @@ async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
                 return _invalid(verdict, str(error))
         # Steering is checked last, as the run must end with no `await` after this check.
         if any(each.heard < len(run.context.journal.state.steering) for each in verdict.given_by):
-            verdict = await _revised(run, verdict, _STEERED, number, corrects=False)
+            verdict = await _revised(run, verdict, _STEERING_PROMPT, number, corrects=False)
         elif not (problem and run.output):
             break
         elif corrections == MAX_CORRECTIONS:
@@ -69,7 +71,7 @@ async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
                 verdict, f"The answer breaks output_schema, also after {corrections} corrections. {problem}"
             )
         else:
-            request, corrections = _CORRECTION.format(problem=problem, format=run.output.format), corrections + 1
+            request, corrections = _CORRECTION_PROMPT.format(problem=problem, format=run.output.format), corrections + 1
             verdict = await _revised(run, verdict, request, number, corrects=True)
     return verdict
 
@@ -86,7 +88,7 @@ async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, cor
         response = await verdict.ask_again(request, labels)
     else:
         made = [] if corrects else _calls_made(run)
-        message, context = run.cut(_DRAFT.format(answer=verdict.final), *made, request)
+        message, context = run.cut(_DRAFT_PROMPT.format(answer=verdict.final), *made, request)
         response = await run.ask(verdict.given_by[0].agent, message, context, final=True, **labels)
     run.record({"step": REVISION, "agent": response.agent, "response": response.value}, [response])
     revised = Verdict.by(response, "It wrote the team's answers as one.")
@@ -99,7 +101,7 @@ def _calls_made(run: Run) -> list[str]:
     """List the run's tool calls for a revision turn, which has the same tools and might otherwise repeat them."""
     turns = run.context.journal.state.turns.values()
     calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
-    return [_MADE + list_of_calls(WORDING["en"], calls)] if calls else []
+    return [_CALLS_MADE_PROMPT + list_of_calls(WORDING["en"], calls)] if calls else []
 
 
 def _invalid(verdict: Verdict, failure: str) -> Verdict:
@@ -125,13 +127,17 @@ class Callbacks:
         assert callback
         said = await call_either(callback, entry.model_copy(deep=True))
         if entry.kind != "tool":
-            return entry.decided("reject", _BY) if said is None else entry.decided("answer", _BY, answer=str(said))
+            return (
+                entry.decided("reject", _DECIDED_BY)
+                if said is None
+                else entry.decided("answer", _DECIDED_BY, answer=str(said))
+            )
         if isinstance(said, dict):
             if problems := await violations(said, entry.parameters or {}):
                 raise AgentError(f"on_approval gave arguments that {entry.tool} does not take. {' '.join(problems)}")
-            return entry.decided("approve", _BY, arguments=said)
+            return entry.decided("approve", _DECIDED_BY, arguments=said)
         return entry.decided(
-            "approve" if said is True else "reject", _BY, feedback=said if isinstance(said, str) else None
+            "approve" if said is True else "reject", _DECIDED_BY, feedback=said if isinstance(said, str) else None
         )
 
 
@@ -181,15 +187,15 @@ class Execution:
             trace.run_id if trace else secrets.token_hex(6),
             slots=asyncio.Semaphore(host.limits.team_agents),
             timeout=common.timeout,
-            budget=_manager(common.budget),
+            budget=_budget_manager(common.budget),
             chars_left=host.limits.room_for(str(prompt)),
             cache=(host.cache or None) if common.cache is None else common.cache,
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)
-        self.run = Run(str(prompt), team, self.context, host.limits, _policy(common.context, host), transcript)
+        self.run = Run(str(prompt), team, self.context, host.limits, _context_policy(common.context, host), transcript)
         self.run.output = None if common.output_schema is None else OutputSchema.of(common.output_schema)
         self.context.files = self._files = MemoryFiles(host.limits, has_artifacts=True)
-        self._given = common.files
+        self._input_files = common.files
         callbacks = Callbacks(common.on_approval, common.on_question)
         self.context.waits_for, self.context.decide = callbacks.kinds, callbacks.decide if callbacks.kinds else None
         self._limits = self.context.budget.limits.under(Budget(max_seconds=common.run_timeout))
@@ -207,7 +213,7 @@ class Execution:
         run.transcript.extend(memory.all() if self.strategy.reads_memory else ())
         run.remember("user", run.prompt)
         try:
-            await self._files.take_in(self._given)
+            await self._files.take_in(self._input_files)
             verdict = await run_to_completion(self.strategy, run)
             failure = verdict.failure
         except BaseException as error:
@@ -264,11 +270,11 @@ class Execution:
         } | {key: value for key in ("cost", "estimated") if (value := getattr(total, key))}
 
 
-def _manager(budget: object) -> BudgetManager:
+def _budget_manager(budget: object) -> BudgetManager:
     return budget if isinstance(budget, BudgetManager) else BudgetManager(**dict(Budget.of(budget)))
 
 
-def _policy(context: Any, host: Host) -> ContextPolicy | None:
+def _context_policy(context: Any, host: Host) -> ContextPolicy | None:
     if context is None:
         return host.context_policy
     return context if isinstance(context, ContextPolicy) else ContextPolicy.from_dict(context)

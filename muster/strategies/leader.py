@@ -36,7 +36,7 @@ from muster.teams.turns import MemoryThreads, TeamThreads, TeamTurn
 
 LEADER = "leader"
 DEFAULT_LEADER = "main-agent"
-_SHARE_KEPT = 0.2
+_RESERVE_SHARE = 0.2
 
 
 class Leader(Strategy):
@@ -194,9 +194,9 @@ def _reserve(run: Run) -> BudgetReserve:
     """
     context = run.context
     led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
-    tokens = max([(context.budget.max_tokens or 0) * _SHARE_KEPT, *(usage.total_tokens for usage in led)])
-    cost = max([(context.budget.max_cost or 0) * _SHARE_KEPT, *(usage.cost for usage in led)])
-    return BudgetReserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
+    tokens = max([(context.budget.max_tokens or 0) * _RESERVE_SHARE, *(usage.total_tokens for usage in led)])
+    cost = max([(context.budget.max_cost or 0) * _RESERVE_SHARE, *(usage.cost for usage in led)])
+    return BudgetReserve(1, tokens, cost, (context.max_seconds or 0) * _RESERVE_SHARE)
 
 
 def _limit_near(run: Run) -> str | None:

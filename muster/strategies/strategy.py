@@ -25,7 +25,7 @@ from muster.teams.turns import TeamThreads
 from muster.usage import Usage
 from muster.validation import as_json, problem_text, read_models_json, split_commas
 
-_FORMAT = "Write it as one JSON value that is valid against this JSON Schema, with no words around it:\n{schema}"
+_SCHEMA_PROMPT = "Write it as one JSON value that is valid against this JSON Schema, with no words around it:\n{schema}"
 _FENCED = re.compile(r"^ *```(?:json)? *\r?\n(.*?)^ *``` *\r?$", re.S | re.M | re.I)
 _PROBLEMS_SHOWN = 5
 
@@ -63,7 +63,7 @@ class OutputSchema:
     @property
     def format(self) -> str:
         """The instruction that asks a model for an answer in this schema."""
-        return _FORMAT.format(schema=as_json(self.schema).decode())
+        return _SCHEMA_PROMPT.format(schema=as_json(self.schema).decode())
 
     async def read(self, reply: str) -> tuple[Any, str]:
         """Return the value in a reply, and its JSON. Raises `InvalidOutput` or `Unverifiable`.

@@ -42,11 +42,11 @@ class Supervisor(Strategy):
         self._need(1, team)
         check_names("supervisor", [self.supervisor], team)
         check_names("workers", self.workers, team)
-        if not self._cast(team)[1]:
+        if not self._roles(team)[1]:
             raise StrategyError("The strategy supervisor needs at least one worker besides the supervisor.")
 
     async def play(self, run: Run) -> Verdict:
-        supervisor, workers = self._cast(run.team)
+        supervisor, workers = self._roles(run.team)
         rejected = ""
         for number in range(1, run.max_plans + 1):
             plan, info = await _plan(run, supervisor, workers, rejected, number)
@@ -68,12 +68,12 @@ class Supervisor(Strategy):
             run.omissions.append(f"{info['dropped']} tasks of the plan were not run: see limits.plan_tasks.")
         results = await _work(run, as_task_plan(decided.dispatches), workers, info, number)
 
-        outputs = keep_end("\n\n".join(map(_as_told, results)), run.max_chars)
+        outputs = keep_end("\n\n".join(map(_result_text, results)), run.max_chars)
         report = await run.ask(supervisor, f"{run.prompt}\n\n{outputs}\n\n{_REPORT}", part="report", final=True)
         run.record({"step": "report", "agent": supervisor, "response": report.value}, [report])
         return Verdict.by(report, "It reported on the results of its workers.")
 
-    def _cast(self, team: Collection[str]) -> tuple[str, list[str]]:
+    def _roles(self, team: Collection[str]) -> tuple[str, list[str]]:
         supervisor = chosen(self.supervisor, "supervisor", team)
         return supervisor, list(dict.fromkeys(self.workers)) or [name for name in team if name != supervisor]
 
@@ -115,7 +115,7 @@ async def _work(
     responses: dict[str, Response] = {}
 
     async def perform(task: Task, results: Mapping[str, TaskResult]) -> TaskResult:
-        inputs = (keep_end(_as_told(results[needed]), run.max_chars) for needed in task.depends_on)
+        inputs = (keep_end(_result_text(results[needed]), run.max_chars) for needed in task.depends_on)
         context = [{"role": "user", "content": "\n\n".join((f"The goal of the whole team: {run.prompt}", *inputs))}]
         response = await run.ask(str(task.agent), task.description, context, part=TASK, round=number, task_id=task.id)
         responses[task.id] = response
@@ -147,7 +147,7 @@ def _introduction(worker: Agent) -> str:
     return f"- {worker.name}: {about}" if about else f"- {worker.name}"
 
 
-def _as_told(result: TaskResult) -> str:
+def _result_text(result: TaskResult) -> str:
     outcome = f"{result.status.upper()}: {result.error}" if result.error else result.output
     return f"Task {result.task_id} ({result.agent}):\n{outcome}"
 

@@ -33,47 +33,47 @@ T = TypeVar("T")
 _TASKS = TypeAdapter(list[PlannedTask])
 
 
-class _Budget:
+class _NestedBudget:
     """A view of the run's `BudgetManager` that also keeps back the reserves of the enclosing teams."""
 
     def __init__(self, whole: BudgetManager, kept: BudgetReserve) -> None:
-        self._whole, self._kept = whole, kept
+        self._outer, self._outer_reserve = whole, kept
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._whole, name)
+        return getattr(self._outer, name)
 
     async def claim(self, estimate: Callable[[], Usage], reserve: BudgetReserve | None = NO_RESERVE) -> Usage:
-        return await self._whole.claim(estimate, self._with(reserve or NO_RESERVE))
+        return await self._outer.claim(estimate, self._plus_outer_reserve(reserve or NO_RESERVE))
 
     def limit_reached(self, reserve: BudgetReserve, spent: Usage | None = None) -> str | None:
-        return self._whole.limit_reached(self._with(reserve), spent)
+        return self._outer.limit_reached(self._plus_outer_reserve(reserve), spent)
 
-    def _with(self, reserve: BudgetReserve) -> BudgetReserve:
-        return BudgetReserve(*(own + kept for own, kept in zip(reserve, self._kept, strict=True)))  # type: ignore[arg-type]
+    def _plus_outer_reserve(self, reserve: BudgetReserve) -> BudgetReserve:
+        return BudgetReserve(*(own + kept for own, kept in zip(reserve, self._outer_reserve, strict=True)))  # type: ignore[arg-type]
 
 
-class _Journal:
+class _NestedJournal:
     """A view of the run's `Journal` for a nested team. Suspending it suspends only that team."""
 
     def __init__(self, parent: Turn) -> None:
-        self._whole = parent.run.journal
-        self.durable, self.steps = self._whole.durable, self._whole.steps
-        self.state = self._whole.state.within(parent.key)
+        self._outer = parent.run.journal
+        self.durable, self.steps = self._outer.durable, self._outer.steps
+        self.state = self._outer.state.within(parent.key)
         self.suspended: asyncio.Future[float] = asyncio.get_running_loop().create_future()
 
     def emit(self, event: events.Event) -> None:
         # The stream of a run that is not durable cannot tell one turn's text from another's.
         if self.durable or not isinstance(event, events.TextChunk | events.MessageAdded):
-            self._whole.emit(event)
+            self._outer.emit(event)
 
     def put(self, scope: str, name: str, step: Step) -> None:
-        self._whole.put(scope, name, step)
+        self._outer.put(scope, name, step)
 
     def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
-        self._whole.charge(usage, interrupted=interrupted)
+        self._outer.charge(usage, interrupted=interrupted)
 
     async def flush(self) -> None:
-        await self._whole.flush()
+        await self._outer.flush()
 
     def suspend(self, until: float) -> None:
         if self.durable and not self.suspended.done():
@@ -88,14 +88,14 @@ class NestedContext(RunContext):
     """
 
     parent: Turn
-    journal: _Journal
+    journal: _NestedJournal
 
     def __init__(self, parent: Turn, waits_for: Collection[str]) -> None:
         run, kept = parent.run, parent.spec.reserve or NO_RESERVE
         own: dict[str, Any] = {
             "parent": parent,
-            "journal": _Journal(parent),
-            "budget": cast(BudgetManager, _Budget(run.budget, kept)),
+            "journal": _NestedJournal(parent),
+            "budget": cast(BudgetManager, _NestedBudget(run.budget, kept)),
             "deadline": run.deadline and run.deadline - kept.seconds,
             "waits_for": waits_for,
             "shows_answer": False,
@@ -103,7 +103,7 @@ class NestedContext(RunContext):
             # The parent holds a slot, and must not wait for its own turns to get one.
             "slots": nullcontext(),
             "shared_slot": nullcontext,
-            "_asked": Counter[str](),
+            "_key_counts": Counter[str](),
             "_active": 0,
             "_waits": [],
         }

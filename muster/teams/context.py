@@ -31,9 +31,9 @@ from muster.teams.summaries import Archive, Summaries, Summariser, Summary, in_b
 from muster.tools.toolbox import ToolFailed
 from muster.usage import estimate_tokens
 
-_AMPLE_CHARS, _SPARE_CHARS = (500, 1000), (240, 200)
+_LONG_BRIEF_CHARS, _SHORT_BRIEF_CHARS = (500, 1000), (240, 200)
 """How much of an earlier job is shown: of its answer, and of its results together."""
-_AMPLE_WINDOW = 16_000
+_LARGE_WINDOW_TOKENS = 16_000
 """The window size, in tokens, from which a leader is shown the larger amount. A specialist always gets the smaller."""
 _RECENT_SHARE = 0.05
 """The share of a prompt for recent jobs that a new summary does not cover. It is small, so that summaries are rare."""
@@ -74,8 +74,8 @@ class ThreadContext:
 
     def as_briefed(self) -> list[Message]:
         *earlier, present = self._jobs
-        past = (self._earlier(job, at, is_last=job is earlier[-1]) for at, job in enumerate(earlier, 1))
-        return [*self._standing(), *chain.from_iterable(past), *self._present(present)]
+        past = (self._earlier_job_messages(job, at, is_last=job is earlier[-1]) for at, job in enumerate(earlier, 1))
+        return [*self._standing_instructions(), *chain.from_iterable(past), *self._present_job_messages(present)]
 
     async def build(self, prompt: Prompt, room: int, window: int, ask: Aside) -> Prompt:
         self._window = window
@@ -84,17 +84,17 @@ class ThreadContext:
         instructions = self._instructions(with_tools=True)
         *earlier, present = self._jobs
         room -= estimate_tokens(instructions) + _TOOLS_TOKENS
-        recent = [*self._earlier(earlier[-1], len(earlier), is_last=True)] if earlier else []
-        recent += [_PRESENT_JOB, *self._present(present)]
+        recent = [*self._earlier_job_messages(earlier[-1], len(earlier), is_last=True)] if earlier else []
+        recent += [_PRESENT_JOB, *self._present_job_messages(present)]
         summariser = Summariser(self.sources.summaries, window, max(room, 1), ask, self.turn)
-        summary, past = await self._past(earlier[:-1], summariser, size_of(recent))
+        summary, past = await self._summarised_history(earlier[:-1], summariser, size_of(recent))
 
         is_shortened = summary is not None or any(
-            _has_more(job, is_last=job is earlier[-1]) for job in earlier if job.led
+            _may_be_shortened(job, is_last=job is earlier[-1]) for job in earlier if job.led
         )
         return replace(
             prompt,
-            messages=[*self._standing(), *(summary.messages() if summary else ()), *past, *recent],
+            messages=[*self._standing_instructions(), *(summary.messages() if summary else ()), *past, *recent],
             instructions=instructions,
             tools=[Archive(earlier).tool(max(room // 3, 200))] if is_shortened else [],
             offers_ending_tool=self._may_dispatch,
@@ -132,7 +132,7 @@ class ThreadContext:
             return f"{advice}\n{prompts.READ_AS_WRITTEN}" if self.turn.run.shows_answer else advice
         return prompts.FOR_SPECIALIST if self._is_specialist else ""
 
-    def _standing(self) -> Iterator[Message]:
+    def _standing_instructions(self) -> Iterator[Message]:
         """Yield the system messages, which apply to every job. Those on the leader's thread apply to its team too."""
         yield from (as_message(each, TrimPriority.ALWAYS) for each in _system_messages([*self.history, *self.new]))
         for message in _system_messages(self.sources.leaders_thread or ()):
@@ -140,7 +140,7 @@ class ThreadContext:
 
     # Earlier jobs.
 
-    async def _past(
+    async def _summarised_history(
         self, jobs: Sequence[Job], summariser: Summariser, taken: int
     ) -> tuple[Summary | None, list[Message]]:
         """Return a summary of the oldest of these jobs, if they need one, and the rest of them.
@@ -152,7 +152,7 @@ class ThreadContext:
         shown: list[list[Message]] = []
         size = recent = 0
         for number in range(len(jobs), summary.jobs if summary else 0, -1):
-            shown.append(list(self._earlier(jobs[number - 1], number)))
+            shown.append(list(self._earlier_job_messages(jobs[number - 1], number)))
             size += size_of(shown[-1])
             if size > left:
                 summary, shown = await summariser.write(jobs[: len(jobs) - recent], summary), shown[:recent]
@@ -160,7 +160,7 @@ class ThreadContext:
             recent += size <= summariser.room * _RECENT_SHARE
         return summary, [message for job in reversed(shown) for message in job]
 
-    def _earlier(self, job: Job, number: int, *, is_last: bool = False) -> Iterator[Message]:
+    def _earlier_job_messages(self, job: Job, number: int, *, is_last: bool = False) -> Iterator[Message]:
         """Yield an earlier job in brief. A job without a leader stays whole, as nothing shows when its work is over."""
         if not job.led:
             for message in job.messages:
@@ -173,7 +173,9 @@ class ThreadContext:
                 )
                 yield from self._shown(message, TrimPriority.IN_PART if is_last and message is job.answer else keep)
             return
-        answer_chars, result_chars = _AMPLE_CHARS if self._leads and self._window >= _AMPLE_WINDOW else _SPARE_CHARS
+        answer_chars, result_chars = (
+            _LONG_BRIEF_CHARS if self._leads and self._window >= _LARGE_WINDOW_TOKENS else _SHORT_BRIEF_CHARS
+        )
         shown = in_brief(job, number, None if is_last else answer_chars, result_chars)
         # A model imitates its own messages, so only an unshortened answer is shown in the assistant's role.
         if self._leads and job.answer and (is_last or len(text_of(job.answer)) <= answer_chars):
@@ -182,7 +184,7 @@ class ThreadContext:
 
     # The present job.
 
-    def _present(self, job: Job) -> Iterator[Message]:
+    def _present_job_messages(self, job: Job) -> Iterator[Message]:
         if self._is_specialist:
             # Steering messages are skipped here, as the turn adds them itself.
             for words in filter(
@@ -315,8 +317,8 @@ def _system_messages(thread: Sequence[ThreadMessage]) -> Iterable[ThreadMessage]
     return {text_of(each): each for each in thread if each["type"] == "system"}.values()
 
 
-def _has_more(job: Job, *, is_last: bool) -> bool:
+def _may_be_shortened(job: Job, *, is_last: bool) -> bool:
     """Return whether the brief form of an earlier job may leave something out."""
-    least = min(_SPARE_CHARS)
+    least = min(_SHORT_BRIEF_CHARS)
     is_long = not is_last and job.answer is not None and len(text_of(job.answer)) > least
     return is_long or sum(len(each.text) for each in job.reports) > least or bool(job.tool_calls)

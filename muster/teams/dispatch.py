@@ -49,7 +49,7 @@ _THOUGHT = "|".join(
     rf"{opening}(?:(?!{opening}|{closing}).)*+{closing}"
     for opening, closing in (map(re.escape, pair) for pair in TAGS.items())
 )
-_SIGNS = re.compile(
+_PLAN_MARKERS = re.compile(
     rf"""(?P<thinking>{_THOUGHT})
       | (?P<tagged>(?:{_FENCE})?{_TAG}{_MARKUP}{_VALUE})
       | (?P<garbled>{_FENCE}{_TAG})
@@ -227,26 +227,26 @@ def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list
     unmarked: list[Any] = []
     prose: list[str] = []
     position = prose_from = searched_to = false_starts = 0
-    patience = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
-    while sign := _SIGNS.search(text, position):
-        kind, position = sign.lastgroup, sign.end() + 1
-        if kind == "unmarked" and (marked or false_starts > patience):
+    max_false_starts = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
+    while marker := _PLAN_MARKERS.search(text, position):
+        kind, position = marker.lastgroup, marker.end() + 1
+        if kind == "unmarked" and (marked or false_starts > max_false_starts):
             continue
-        values, end = _behind(sign, specialists)
+        values, end = _values_after(marker, specialists)
         if kind == "unmarked" and _look_like_entries(values):
-            whole, whole_end = _enclosing(text, searched_to, sign.start()) or (values, end)
+            whole, whole_end = _enclosing(text, searched_to, marker.start()) or (values, end)
             if not is_only_a_plan(whole):
                 # It is data, such as a ticket that names its agent, and so part of the answer.
                 position = searched_to = whole_end
                 false_starts += 1
                 continue
             unmarked += values
-        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_ours(values, specialists)):
+        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_dispatches(values, specialists)):
             plans += values
         else:
             false_starts += 1
             continue
-        prose.append(text[prose_from : sign.start()])
+        prose.append(text[prose_from : marker.start()])
         position = prose_from = searched_to = end
     prose.append(text[prose_from:])
     beside = "".join(prose)
@@ -272,16 +272,16 @@ def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
     return []
 
 
-def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
+def _values_after(marker: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
     """Return the values that follow a marker, and where they end. Raises if they are a plan that cannot be parsed."""
-    text, start = sign.string, sign.end()
-    if sign.lastgroup == "thinking":
+    text, start = marker.string, marker.end()
+    if marker.lastgroup == "thinking":
         return [], start
-    if sign.lastgroup != "garbled":
+    if marker.lastgroup != "garbled":
         with suppress(ValueError):
             return read_values(text, start)
     nearby = text[start : start + 300].lower()
-    if sign.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
+    if marker.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
         return [], start
     raise MalformedDispatch
 
@@ -297,7 +297,7 @@ def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | Non
     return None
 
 
-def _could_be_ours(values: list[Any], specialists: Sequence[str]) -> bool:
+def _could_be_dispatches(values: list[Any], specialists: Sequence[str]) -> bool:
     entries = entries_of_all(values)
     keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
     return (

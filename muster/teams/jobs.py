@@ -16,11 +16,11 @@ from muster.validation import as_json
 READ_EARLIER, USE_RESULT = "read_earlier", "use_result"
 """The names of the tools that fetch an earlier job, and that pass a result on as the answer."""
 
-_ANY_NUMBER = 10_000
+_NO_TASK_LIMIT = 10_000
 _ENGLISH = WORDING["en"]
-_REOPENING = (MessageKind.REMINDER, MessageKind.CORRECTION, MessageKind.STEERING)
+_REOPENING_KINDS = (MessageKind.REMINDER, MessageKind.CORRECTION, MessageKind.STEERING)
 """An answer that is followed by one of these was not accepted, so its job continues."""
-_WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
+_TOOLS_WITHOUT_EFFECT = (ORCHESTRATION, READ_EARLIER, USE_RESULT)
 """The built-in tools whose calls a later job need not know about."""
 _QUOTING_THE_USER = tuple(text.partition("{")[0] for text in (FEEDBACK, RESUMED))
 
@@ -72,7 +72,7 @@ class Job:
                     made.append((str(message.get("name")), "(as before)", text_of(message)))
                 else:
                     made[at] = (*made[at][:2], text_of(message))
-        return [call for call in made if call[0] not in _WITHOUT_EFFECT]
+        return [call for call in made if call[0] not in _TOOLS_WITHOUT_EFFECT]
 
 
 def users_words_in(message: ThreadMessage) -> str:
@@ -95,7 +95,7 @@ def plan_in(reply: ThreadMessage, specialists: Sequence[str]) -> list[Dispatch] 
     if not (calls_of(reply) or ORCHESTRATION in text or ("{" in text and ("dispatches" in text or "task" in text))):
         return None
     try:
-        return read_dispatches([reply], specialists, _ANY_NUMBER) or None
+        return read_dispatches([reply], specialists, _NO_TASK_LIMIT) or None
     except BadDispatch:
         return []
 
@@ -163,7 +163,7 @@ def _split(thread: Sequence[ThreadMessage], specialists: Sequence[str] | None) -
     for end, message in enumerate(thread, 1):
         if message["type"] != "ai" or message.get("tool_calls") or message.get("invalid_tool_calls"):
             continue
-        if end < length and kind_of(thread[end]) in _REOPENING:
+        if end < length and kind_of(thread[end]) in _REOPENING_KINDS:
             continue
         # A result that the leader has passed on follows a tool's message, and may look like a plan.
         if specialists is None or message["id"].endswith("answer") or plan_in(message, specialists) is None:
@@ -190,7 +190,7 @@ def _is_question_of(message: ThreadMessage, run_ids: tuple[str, ...]) -> bool:
 def request_in(notice: ThreadMessage) -> str:
     """Return the user's message that a request notice quotes."""
     text = text_of(notice)
-    forms = (_fields(words.request, text) for words in WORDING.values())
+    forms = (_template_fields(words.request, text) for words in WORDING.values())
     return next((found["message"] for found in forms if found), text)
 
 
@@ -199,23 +199,23 @@ def report_in(notice: ThreadMessage) -> TaskReport:
     text, kind, agent = text_of(notice), kind_of(notice), str(notice["additional_kwargs"].get("sender") or "")
     for words in WORDING.values():
         if kind == MessageKind.DISPATCH:
-            if found := _fields(words.dispatch, text):
+            if found := _template_fields(words.dispatch, text):
                 return TaskReport(found["agent"], "assigned", found["task"], "")
-        elif found := _fields(words.completed.notice, text, agent):
+        elif found := _template_fields(words.completed.notice, text, agent):
             whole = found["answer"].removesuffix(words.truncated)
             return TaskReport(agent, "done" if whole == found["answer"] else "truncated", found["task"], whole)
-        elif found := _fields(words.stopped.notice, text, agent):
+        elif found := _template_fields(words.stopped.notice, text, agent):
             return TaskReport(agent, "stopped", found["task"], found["answer"].removesuffix(words.truncated))
-        elif found := _fields(words.asked.notice, text, agent):
+        elif found := _template_fields(words.asked.notice, text, agent):
             return TaskReport(agent, "asked", found["task"], found["answer"].removesuffix(words.truncated))
-        elif found := _fields(words.failed, text, agent):
+        elif found := _template_fields(words.failed, text, agent):
             reason = found["reason"].replace(words.calls_made, _ENGLISH.calls_made)
             reason = reason.replace(words.call_interrupted, _ENGLISH.call_interrupted)
             return TaskReport(agent, "failed", found["task"], reason)
     return TaskReport(agent, "failed" if kind == MessageKind.FAILURE else "done", "", text)
 
 
-def _fields(template: str, text: str, agent: str | None = None) -> dict[str, str] | None:
+def _template_fields(template: str, text: str, agent: str | None = None) -> dict[str, str] | None:
     """Return what was filled into a template to give `text`, or None. Its last field runs to the end."""
     opening, *parts = _parts_of(template, agent)
     if not text.startswith(opening):

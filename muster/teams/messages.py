@@ -84,8 +84,8 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "ai": "assistant",
     "tool": "tool",
 }
-_REPORTS = (MessageKind.RESULT, MessageKind.FAILURE)
-_OVERHEARD = (MessageKind.REQUEST, MessageKind.DISPATCH, MessageKind.BRIEFING, *_REPORTS)
+_REPORT_KINDS = (MessageKind.RESULT, MessageKind.FAILURE)
+_BACKGROUND_KINDS = (MessageKind.REQUEST, MessageKind.DISPATCH, MessageKind.BRIEFING, *_REPORT_KINDS)
 
 
 def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *, leading: bool) -> list[Message]:
@@ -97,9 +97,9 @@ def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *,
     def keep(at: int, message: ThreadMessage) -> TrimPriority:
         if at == briefing or at >= len(history):
             return TrimPriority.ALWAYS
-        if at == question or (at > question and kind_of(message) in _REPORTS):
+        if at == question or (at > question and kind_of(message) in _REPORT_KINDS):
             return TrimPriority.IN_PART
-        return TrimPriority.LEAST if kind_of(message) in _OVERHEARD else TrimPriority.WHILE_ROOM
+        return TrimPriority.LEAST if kind_of(message) in _BACKGROUND_KINDS else TrimPriority.WHILE_ROOM
 
     return [as_message(message, keep(at, message)) for at, message in enumerate(thread)]
 
@@ -108,7 +108,7 @@ def _question_at(thread: Sequence[ThreadMessage]) -> int:
     """Return the index of the leader's current question, or -1. Text typed right after results is not a new one."""
     for at in reversed(range(len(thread))):
         is_typed = thread[at]["type"] == "human" and kind_of(thread[at]) is None
-        if is_typed and not (at and kind_of(thread[at - 1]) in (MessageKind.REMINDER, *_REPORTS)):
+        if is_typed and not (at and kind_of(thread[at - 1]) in (MessageKind.REMINDER, *_REPORT_KINDS)):
             return at
     return -1
 

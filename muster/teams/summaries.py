@@ -26,11 +26,11 @@ from muster.validation import name_key
 _EXCERPT_CHARS = range(80, 201)
 """The length of a result's excerpt, from the shortest that is useful to the longest that is shown."""
 _CALLS_LISTED = 10
-_MATCHES = 5
+_MATCHES_SHOWN = 5
 _MAX_SEARCHED_CHARS = 4 * 2**20
 """How much of the latest text is searched. An older job can still be read by its number."""
 
-_TOOL = Tool(
+_READ_EARLIER_TOOL = Tool(
     READ_EARLIER,
     "Read earlier jobs of this conversation in full. Use it before you quote or build on text that is shortened.",
     {
@@ -96,7 +96,9 @@ class Archive:
 
     def tool(self, page_chars: int) -> AvailableTool:
         return AvailableTool(
-            _TOOL, lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars), repeatable=True
+            _READ_EARLIER_TOOL,
+            lambda arguments, *_: asyncio.to_thread(self._read, arguments, page_chars),
+            repeatable=True,
         )
 
     def most_relevant(self, query: str, room: int, shown: str) -> list[str]:
@@ -124,7 +126,7 @@ class Archive:
         if not wanted:
             agents = ", ".join(dict.fromkeys(passage.agent for passage in found if passage.agent))
             raise ToolFailed(f"Nothing matches. There are results from: {agents}." if agents else "Nothing matches.")
-        text = "\n\n".join(passage.text for passage in wanted[: None if number else _MATCHES])
+        text = "\n\n".join(passage.text for passage in wanted[: None if number else _MATCHES_SHOWN])
         if not (isinstance(offset, int) and 0 <= offset < len(text)):
             raise ToolFailed(f"offset must be from 0 to {len(text) - 1}.")
         end = offset + page_chars

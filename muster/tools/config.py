@@ -62,7 +62,7 @@ class ToolServerConfig(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_no_slip_for_approval(cls, entry: Any) -> Any:
+    def _refuse_misspelt_approval_keys(cls, entry: Any) -> Any:
         """Refuse a misspelt approval key. Ignoring it like other unknown keys would let a tool run unapproved."""
         for key in {*map(str, entry)} - cls.model_fields.keys() if isinstance(entry, dict) else ():
             plain = re.sub(r"[\W_]", "", key.lower())

@@ -33,10 +33,10 @@ from muster.tools.transports import TOO_LONG, AnswerRefused, Stdio, client_for
 from muster.validation import as_json
 
 _YES_OR_NO = {"yes": True, "no": False}
-_SKIP = "-"
+_SKIP_ANSWER = "-"
 _MAX_FIELDS = 20
-_TRIES = 3
-_KINDS: dict[str, tuple[type, ...]] = {"integer": (int,), "number": (int, float)}
+_TRIES_PER_FIELD = 3
+_NUMBER_TYPES: dict[str, tuple[type, ...]] = {"integer": (int,), "number": (int, float)}
 
 _MAX_PAGES = 100
 _MAX_ROUNDS = 10
@@ -57,13 +57,13 @@ async def fill_in(
     for name, field in fields.items():
         is_optional, choices = name not in (schema.get("required") or ()), _choices(field)
         label = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
-        question = f"{message}\n{label}" + f" (answer {_SKIP} to leave it out)" * is_optional
-        for number in range(_TRIES):
+        question = f"{message}\n{label}" + f" (answer {_SKIP_ANSWER} to leave it out)" * is_optional
+        for number in range(_TRIES_PER_FIELD):
             again = f"\nThat does not fit. Give {_wanted(field, choices)}." * bool(number)
             answer = await dialog.ask(f"{key}/{name}/{number}", question + again, list(choices), holding=holding)
             if answer is None:
                 return None
-            if is_optional and answer.strip() == _SKIP:
+            if is_optional and answer.strip() == _SKIP_ANSWER:
                 break
             if (value := _value(answer, field, choices)) is not None:
                 values[name] = value
@@ -100,7 +100,7 @@ def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) ->
     if choices:
         return _chosen(answer, choices)
     value = coerce_arguments(answer.strip(), field)
-    return value if type(value) in _KINDS.get(kind, (type(value),)) else None
+    return value if type(value) in _NUMBER_TYPES.get(kind, (type(value),)) else None
 
 
 def _chosen(answer: str, choices: Mapping[str, Any]) -> Any:
@@ -138,7 +138,7 @@ class McpConnection:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["McpConnection"]:
-        with self._translating():
+        with self._translating_errors():
             async with AsyncExitStack() as opened:
                 if self._config.command:
                     self._client = await opened.enter_async_context(
@@ -176,7 +176,7 @@ class McpConnection:
         found: list[ListedTool] = []
         cursor, size = None, 0
         for _ in range(_MAX_PAGES):
-            with self._translating():
+            with self._translating_errors():
                 page = await self._client.list_tools(cursor=cursor)
             if (size := size + len(page.model_dump_json(exclude_none=True))) > MAX_REPLY_BYTES:
                 raise ToolFailed(TOO_LONG)
@@ -191,8 +191,8 @@ class McpConnection:
         """Call a tool, and return its output and whether the tool reported a failure."""
         self._in_flight.append(call := _CallInFlight(context.run_id, dialog))
         try:
-            with self._translating():
-                result = await self._in_rounds(name, arguments, context, dialog)
+            with self._translating_errors():
+                result = await self._call_until_result(name, arguments, context, dialog)
         except ValidationError as error:
             # The tool has run, so what it returned counts in whatever form.
             unread = (each["input"] for each in error.errors())
@@ -204,11 +204,11 @@ class McpConnection:
                 call.asking.cancel()
         blocks = [_read(block, name) for block in result.content]
         text = "\n".join(block for block in blocks if isinstance(block, str))
-        if (data := result.structured_content) is not None and not _is_told_in(text, data):
+        if (data := result.structured_content) is not None and not _is_already_in(text, data):
             text = f"{text}\n{as_json(data).decode()}".lstrip("\n")
         return ToolOutput(text, [block for block in blocks if isinstance(block, File)]), result.is_error
 
-    async def _in_rounds(
+    async def _call_until_result(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> types.CallToolResult:
         """Call a tool until it has a result.
@@ -268,7 +268,7 @@ class McpConnection:
         return ListedTool(tool.name, tool.description or "", tool.input_schema, repeatable)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as raised:
@@ -292,7 +292,7 @@ async def _answer(dialog: Dialog, key: str, asked: object, *, holding: bool = Fa
     return types.ElicitResult(action="decline" if values is None else "accept", content=values)
 
 
-def _is_told_in(text: str, data: Any) -> bool:
+def _is_already_in(text: str, data: Any) -> bool:
     """Return whether `text` already conveys a structured result. Most servers send both, and the model needs one."""
     values = list(data.values()) if isinstance(data, dict) else []
     inner = values[0] if len(values) == 1 else data

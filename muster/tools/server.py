@@ -125,10 +125,10 @@ class ToolServer:
         return output
 
     async def aclose(self) -> None:
-        ours = [link for link, loop in list(self._links.items()) if loop is asyncio.get_running_loop()]
-        for link in ours:
+        local_links = [link for link, loop in list(self._links.items()) if loop is asyncio.get_running_loop()]
+        for link in local_links:
             link.drop()
-        await asyncio.gather(*(link.task for link in ours), return_exceptions=True)
+        await asyncio.gather(*(link.task for link in local_links), return_exceptions=True)
 
     async def _call(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog

@@ -20,8 +20,8 @@ from muster.security import Role, without_secrets
 from muster.tools.config import ToolLimits
 from muster.validation import MAX_DEPTH, as_json, problem_text, read_models_json, without_surrogates
 
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_TYPES: dict[str, type | tuple[type, ...]] = {
+_BRANCH_KEYS = ("anyOf", "oneOf", "allOf")
+_JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     "array": list,
     "object": dict,
     "boolean": bool,
@@ -42,7 +42,7 @@ def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
     properties: dict[str, Any] = {}
     for branch in reversed(list(_alternatives(schema, schema))):
         properties |= _dict(branch.get("properties"))
-    plain = {key: value for key, value in schema.items() if key not in (*_BRANCHES, "enum", "not", "$ref")}
+    plain = {key: value for key, value in schema.items() if key not in (*_BRANCH_KEYS, "enum", "not", "$ref")}
     always = _alternatives(schema, schema, ("allOf",))
     if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
         plain["required"] = list(dict.fromkeys(required))
@@ -58,7 +58,7 @@ def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = N
     if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
         with suppress(ValueError):
             read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
-            value = read if any(isinstance(read, _TYPES[kind]) for kind in kinds & _TYPES.keys()) else value
+            value = read if any(isinstance(read, _JSON_TYPES[kind]) for kind in kinds & _JSON_TYPES.keys()) else value
     if isinstance(value, list):
         items = {"anyOf": [each.get("items") for each in options]}
         return [coerce_arguments(item, items, root, depth + 1) for item in value]
@@ -72,7 +72,7 @@ def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, A
 
 
 def _alternatives(
-    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCHES
+    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCH_KEYS
 ) -> Iterator[Mapping[str, Any]]:
     """Yield a schema, its branches, and the targets of their local references, each once."""
     waiting, seen = [schema], set()
@@ -91,14 +91,14 @@ def _alternatives(
 def _with_items(schema: Any, depth: int) -> Any:
     if not isinstance(schema, dict) or depth > MAX_DEPTH:
         return schema
-    mended = dict(schema)
+    repaired = dict(schema)
     for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        mended[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
-    for key in schema.keys() & _BRANCHES:
-        mended[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
+        repaired[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
+    for key in schema.keys() & _BRANCH_KEYS:
+        repaired[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
     if "array" in _listed(schema.get("type")):
-        mended["items"] = _with_items(schema.get("items", {}), depth + 1)
-    return mended
+        repaired["items"] = _with_items(schema.get("items", {}), depth + 1)
+    return repaired
 
 
 def _listed(value: Any) -> list[Any]:
@@ -238,17 +238,17 @@ class Toolbox:
         seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
             async with asyncio.timeout(seconds) as deadline:
-                result = await offer.call(arguments, context, _Untimed(dialog, deadline, seconds))
+                result = await offer.call(arguments, context, _UntimedDialog(dialog, deadline, seconds))
             output = ToolOutput(result) if isinstance(result, str) else result
             return replace(
-                output, text=_within(output.text, most) or ("" if output.files else "(The result is empty.)")
+                output, text=_truncated(output.text, most) or ("" if output.files else "(The result is empty.)")
             )
         except BudgetExceeded:
             raise
         except Exception as error:
             late = f"There was no result within {seconds:g} s. The tool may have acted all the same."
             cause = late if deadline.expired() else without_secrets(str(error)) or type(error).__name__
-            raise ToolFailed(_within(cause, most)) from None
+            raise ToolFailed(_truncated(cause, most)) from None
 
     async def _offers_of(self, source: ToolSource) -> Sequence[AvailableTool]:
         try:
@@ -258,7 +258,7 @@ class Toolbox:
             return ()
 
 
-class _Untimed(Dialog):
+class _UntimedDialog(Dialog):
     """Wraps a dialog, and stops the tool's timeout while the user is being asked."""
 
     def __init__(self, dialog: Dialog, deadline: asyncio.Timeout, seconds: float) -> None:
@@ -292,7 +292,7 @@ def arguments_in(call: ToolCallPart) -> dict[str, Any]:
     return arguments
 
 
-def _within(text: str, most: int) -> str:
+def _truncated(text: str, most: int) -> str:
     kept: str = without_surrogates(text[:most])
     return kept if len(text) <= most else f"{kept}\n[Cut here: the whole has {len(text)} characters.]"
 

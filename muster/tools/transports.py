@@ -31,14 +31,14 @@ logger = logging.getLogger("muster.tools.stdio")
 M = TypeVar("M")
 
 _LOGGED_CHARS = 2000
-_LAST_WORDS_SECONDS = 1
-_PAUSE_SECONDS = 0.001
+_STDERR_DRAIN_SECONDS = 1
+_LOG_PAUSE_SECONDS = 0.001
 """The pause after each logged line, so that a program which floods the log slows down only itself."""
 
 TOO_LONG = f"it sent more than {MAX_REPLY_BYTES} bytes in one answer"
 
 _SESSION_LOST = re.compile(rb"session.?id|session (not found|expired)|(invalid|unknown) session|not initialized", re.I)
-_server: ContextVar[ToolServerConfig] = ContextVar("server")
+_current_server: ContextVar[ToolServerConfig] = ContextVar("server")
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Stdio(Generic[M]):
             finally:
                 try:
                     await stop(process)
-                    await asyncio.wait([logging_errors], timeout=_LAST_WORDS_SECONDS)
+                    await asyncio.wait([logging_errors], timeout=_STDERR_DRAIN_SECONDS)
                 finally:
                     for task in tasks:
                         task.cancel()
@@ -106,7 +106,7 @@ class Stdio(Generic[M]):
     async def _log(self, line: bytes) -> None:
         if text := self.config.without_secrets(line.decode(errors="replace")).strip():
             logger.warning("The tool server %s wrote: %r", self.config.name, text[:_LOGGED_CHARS])
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await asyncio.sleep(_LOG_PAUSE_SECONDS)
 
 
 class AnswerRefused(httpx2.RequestError):
@@ -115,15 +115,17 @@ class AnswerRefused(httpx2.RequestError):
 
 async def client_for(config: ToolServerConfig) -> httpx2.AsyncClient:
     """Return an HTTP client for a server, and mask the server's secrets in all that the SDK logs in this task."""
-    _server.set(config)
+    _current_server.set(config)
     headers = {name: value.get_secret_value().strip() for name, value in config.headers.items()}
     # In a thread, as it reads the CA certificates. Each call has a deadline of ours.
-    http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None, event_hooks={"response": [_vet]})
+    http = await asyncio.to_thread(
+        httpx2.AsyncClient, headers=headers, timeout=None, event_hooks={"response": [_check_response]}
+    )
     http.headers["accept-encoding"] = "identity"
     return http
 
 
-async def _vet(response: httpx2.Response) -> None:
+async def _check_response(response: httpx2.Response) -> None:
     """Check a response, and limit its size. The SDK limits only a stream's events, and does not explain a 401."""
     if response.status_code == httpx2.codes.UNAUTHORIZED:
         raise AnswerRefused("it answered HTTP 401. Check its headers")
@@ -141,7 +143,7 @@ def _hide_secrets(record: logging.LogRecord) -> bool:
 
     Its tracebacks quote a server's answer, and its warnings quote a redirect's address.
     """
-    if config := _server.get(None):
+    if config := _current_server.get(None):
         record.msg, record.args, record.exc_info = config.without_secrets(record.getMessage()), (), None
     return True
 

@@ -37,8 +37,8 @@ _MAX_FILES = 20
 _MAX_QUESTIONS = 20
 _TEXT_SHOWN = 2000
 _NO_ANSWER = "The user declines to answer. Go on without."
-_UNDER_WAY = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
-_WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
+_RUNNING_STATES = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
+_WAITING_STATES = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
 
 
 @asynccontextmanager
@@ -142,7 +142,7 @@ class RemoteTask:
             if deadline.expired():
                 raise AgentError(f"Agent {config.name!r} hit its timeout of {seconds:g} s.") from None
             raise AgentError(
-                f"Agent {config.name!r} failed: {self._safe(str(error) or type(error).__name__)}"
+                f"Agent {config.name!r} failed: {self._masked(str(error) or type(error).__name__)}"
             ) from None
         return await self._outcome()
 
@@ -186,12 +186,12 @@ class RemoteTask:
     async def _follow(self, client: Client) -> None:
         """Wait until the task ends or needs input. If the agent cannot stream, poll it."""
         failures = 0
-        while not self._reply and self._task.status.state in _UNDER_WAY:
+        while not self._reply and self._task.status.state in _RUNNING_STATES:
             if not self._task.id:
                 raise AgentError(f"Agent {self._config.name!r} sent neither an answer nor a task.")
             with suppress(NotImplementedError, ConnectionLost, A2AError):  # It cannot stream, or has just ended.
                 await self._read(client.subscribe(a2a.SubscribeToTaskRequest(id=self._task.id)))
-            if self._task.status.state in _UNDER_WAY:
+            if self._task.status.state in _RUNNING_STATES:
                 await asyncio.sleep(_POLL_SECONDS)
                 try:
                     self._task, failures = await client.get_task(a2a.GetTaskRequest(id=self._task.id)), 0
@@ -208,8 +208,8 @@ class RemoteTask:
                     if self._task.id and name not in self._turn.steps:
                         journal.put(key, name, self._task.id)
                 # A stream that answers a question may open with the task as it was before.
-                is_stale = item.HasField("task") and self._task.status.state in _WAITING
-                if self._reply or (self._task.status.state not in _UNDER_WAY and not is_stale):
+                is_stale = item.HasField("task") and self._task.status.state in _WAITING_STATES
+                if self._reply or (self._task.status.state not in _RUNNING_STATES and not is_stale):
                     return
 
     def _add(self, item: a2a.StreamResponse) -> None:
@@ -234,7 +234,7 @@ class RemoteTask:
                     self._turn.wrote(_text_of(new.parts), "")
 
     async def _cancel(self, client: Client) -> None:
-        if self._task.id and self._task.status.state in (*_UNDER_WAY, *_WAITING):
+        if self._task.id and self._task.status.state in (*_RUNNING_STATES, *_WAITING_STATES):
             with suppress(Exception):
                 await asyncio.wait_for(client.cancel_task(a2a.CancelTaskRequest(id=self._task.id)), _CANCEL_SECONDS)
 
@@ -257,7 +257,7 @@ class RemoteTask:
         texts = [text for parts in groups if (text := _text_of(parts)).strip()]
         texts = texts or [_text_of(task.status.message.parts)]
         files = [part for parts in groups for part in parts if part.WhichOneof("content") in ("raw", "url")]
-        notes = [await self._keep(number, part) for number, part in enumerate(files[:_MAX_FILES])]
+        notes = [await self._store_file(number, part) for number, part in enumerate(files[:_MAX_FILES])]
         if files[_MAX_FILES:]:
             turn.warnings.append(f"Only the first {_MAX_FILES} files of {name} were kept.")
         if not (texts[0].strip() or turn.presented):
@@ -266,7 +266,7 @@ class RemoteTask:
         await turn.add_answer(text)
         return Answer(text)
 
-    async def _keep(self, number: int, part: a2a.Part) -> str:
+    async def _store_file(self, number: int, part: a2a.Part) -> str:
         """Store a file as an artifact of the run, and return a line that describes it to the team."""
         turn = self._turn
         try:
@@ -281,9 +281,9 @@ class RemoteTask:
         return f"[It returned the file {json.dumps(kept.name, ensure_ascii=False)}.]"
 
     def _status(self) -> str:
-        return self._safe(_text_of(self._task.status.message.parts))
+        return self._masked(_text_of(self._task.status.message.parts))
 
-    def _safe(self, text: str) -> str:
+    def _masked(self, text: str) -> str:
         url, headers = str(self._config.url), [each.get_secret_value() for each in self._config.headers.values()]
         secrets = (url, url.rstrip("/"), *headers, *(each.rpartition(" ")[2] for each in headers))
         return truncate(without_secrets(text, *secrets), _TEXT_SHOWN)

@@ -64,10 +64,10 @@ class Connections:
             wanted = {
                 each: _OPTIONS_BY_OTHER_NAMES.get(each, each) for each in inspect.signature(provider_class).parameters
             }
-            provider = provider_class(**{each: offered[ours] for each, ours in wanted.items() if ours in offered})
+            provider = provider_class(**{each: offered[option] for each, option in wanted.items() if option in offered})
             model_class: Any = type(models.infer_model(f"{kind}:{config.served_name}", lambda _: provider))
             model: models.Model = model_class(config.served_name, provider=provider, profile=_PROFILE)
-            _import_the_rest(provider.client)
+            _load_lazy_imports(provider.client)
             return model
         except ImportError:
             raise ModelUnusable(
@@ -89,7 +89,7 @@ class Connections:
             self._clients[identity] = library.AsyncClient(
                 timeout=library.Timeout(_NO_TIMEOUT, connect=10),
                 limits=library.Limits(max_connections=None, keepalive_expiry=30),
-                event_hooks={"request": [_prepare], "response": [partial(_vet, limit)]},
+                event_hooks={"request": [_prepare_request], "response": [partial(_check_response, limit)]},
             )
         return self._clients[identity]
 
@@ -106,7 +106,7 @@ def _azure_address(config: ModelConfig) -> dict[str, Any]:
     return {"azure_endpoint": resource if resource.endswith("/v1") else f"{resource}/openai/v1"}
 
 
-def _import_the_rest(sdk: object) -> None:
+def _load_lazy_imports(sdk: object) -> None:
     """Load the SDK's lazily imported parts now. Their first use would otherwise import them on the event loop."""
     for part in ("beta.messages", "chat.completions", "responses", "aio.models"):
         found = sdk
@@ -114,12 +114,12 @@ def _import_the_rest(sdk: object) -> None:
             found = getattr(found, name, None)
 
 
-async def _prepare(request: httpx2.Request | httpx.Request) -> None:
+async def _prepare_request(request: httpx2.Request | httpx.Request) -> None:
     request.headers["accept-encoding"] = "identity"  # Without compression, the limit on bytes also limits memory.
     request.headers.pop("cookie", None)  # A cookie set for one caller's request would go out on the next caller's.
 
 
-async def _vet(limit: int, response: Any) -> None:
+async def _check_response(limit: int, response: Any) -> None:
     if 300 <= response.status_code < 400:
         raise Redirected(response.status_code)
     if response.headers.get("content-encoding", "identity").lower() != "identity":

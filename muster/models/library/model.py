@@ -149,7 +149,7 @@ class LibraryModel:
         config = self.config
         size = sum(len(message.text.encode()) for message in request.messages) + len(str(request.tools))
         reader = _EventReader(config, size, request.thinking_tags())
-        may_be_charged = heard = is_listening = False
+        may_be_charged = has_streamed = is_in_listener = False
         try:
             async with (
                 deadline_in(config.timeout) as deadline,
@@ -161,26 +161,26 @@ class LibraryModel:
                     instrument=False,
                 ) as stream,
             ):
-                may_be_charged = is_listening = True
+                may_be_charged = is_in_listener = True
                 await listener.accepted()
-                is_listening = False
+                is_in_listener = False
                 async for event in stream:
                     reader.add(event)
                     deadline.set(config.timeout)
-                    if any(news := reader.take_new_text()):
-                        heard = True
-                        listener.wrote(*news)
+                    if any(new_text := reader.take_new_text()):
+                        has_streamed = True
+                        listener.wrote(*new_text)
                 reader.end(stream.get())
         except asyncio.CancelledError:
             may_be_charged = True
             raise
         except Exception as raised:
-            if is_listening and not isinstance(raised, TimeoutError):
+            if is_in_listener and not isinstance(raised, TimeoutError):
                 raise
             may_be_charged |= isinstance(raised, TimeoutError)
-            error = _ours(config, raised, reader)
+            error = _translated_error(config, raised, reader)
             if isinstance(error, TransientError):
-                error.retry_now &= not heard
+                error.retry_now &= not has_streamed
             raise error from None
         finally:
             if may_be_charged:
@@ -188,10 +188,10 @@ class LibraryModel:
         try:
             reply = reader.reply(usage)
         except TransientError as error:
-            error.retry_now &= not heard
+            error.retry_now &= not has_streamed
             raise
-        if any(news := reader.take_new_text(last=True)):
-            listener.wrote(*news)
+        if any(new_text := reader.take_new_text(last=True)):
+            listener.wrote(*new_text)
         return reply
 
     def _settings(self, request: Request) -> ModelSettings:
@@ -280,7 +280,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
+def _translated_error(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
     """Translate a pydantic-ai error. Its message holds the provider's whole answer, so only one masked line is kept."""
     for cause in _causes(error):  # An SDK takes these two for failures of the connection.
         if isinstance(cause, Oversized | Redirected):
