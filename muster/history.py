@@ -16,6 +16,8 @@ from typing import Any, BinaryIO
 
 from muster.context import truncate
 
+logger = logging.getLogger(__name__)
+
 _BLOCK_BYTES = 64 * 1024
 
 
@@ -95,9 +97,6 @@ def _lock_until_closed(file: BinaryIO) -> None:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,6 +50,9 @@ class _Item:
     keep: TrimPriority
 
 
+# Fitting a history into the window.
+
+
 def fit(
     messages: Sequence[Message], model: ModelConfig, reserved: int = 0, at_most: int | None = None
 ) -> list[Message]:
@@ -195,6 +198,9 @@ def shortened(text: str, tokens: int) -> str:
     if len(data) <= 2 * half + len(_CUT_MARKER):
         return text
     return data[:half].decode(errors="ignore") + _CUT_MARKER + data[-half:].decode(errors="ignore")
+
+
+# Normalizing a history for providers.
 
 
 def normalize_history(

@@ -61,6 +61,9 @@ _MAX_FILES = 20
 """The most files that are kept from one tool result."""
 
 
+# Repairing malformed calls.
+
+
 def repair_tool_calls(reply: Reply, offered: Collection[str]) -> Reply:
     """Correct misspelt tool names, and turn calls written in the reply's text into real tool calls.
 
@@ -196,6 +199,9 @@ def _check_is_markup(between: str) -> None:
 
 def _as_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
+
+
+# Executing calls, including those that wait for the user or the client.
 
 
 async def _ask_user(arguments: dict[str, Any], _context: ToolContext, dialog: Dialog) -> str:

@@ -139,6 +139,9 @@ def numbered_names(name: str) -> Iterable[str]:
     yield from (f"{path.stem} ({number}){path.suffix}" for number in count(2))
 
 
+# Paging and searching text.
+
+
 class Hit(NamedTuple):
     name: str
     offset: int

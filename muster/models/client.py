@@ -20,7 +20,7 @@ from muster.models.chat import ChatCompletionsModel
 from muster.models.config import ModelConfig, load_catalog
 from muster.models.failures import EmptyReply, ModelUnusable, NoCompletion, ToolsRefused, TransientError
 from muster.models.http import Transport, open_http
-from muster.models.model import CachedModel, Listener, Model, Request, RetryingModel
+from muster.models.model import CachedModel, Listener, Model, ModelWrapper, Request, RetryingModel
 from muster.usage import Usage
 
 if TYPE_CHECKING:
@@ -79,19 +79,11 @@ class ModelClient:
 
 
 @dataclass(frozen=True, slots=True)
-class _ObservedModel:
+class _ObservedModel(ModelWrapper):
     """Wraps a model, and records its failures in its `ModelHealth`."""
 
-    wrapped: Model
     health: ModelHealth
     on_failure: Callable[[ModelConfig], object]
-
-    @property
-    def config(self) -> ModelConfig:
-        return self.wrapped.config
-
-    def fingerprint(self, request: Request) -> object:
-        return self.wrapped.fingerprint(request)
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
         try:

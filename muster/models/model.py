@@ -58,7 +58,9 @@ class Model(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class _Wrapper:
+class ModelWrapper:
+    """The base of models that add something to another model's `complete`."""
+
     wrapped: Model
 
     @property
@@ -69,7 +71,7 @@ class _Wrapper:
         return self.wrapped.fingerprint(request)
 
 
-class RetryingModel(_Wrapper):
+class RetryingModel(ModelWrapper):
     """Tries a call again after a transient error, as often as its config allows. Each try is a span."""
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
@@ -94,7 +96,7 @@ _in_flight: dict[tuple[asyncio.AbstractEventLoop, int, str], asyncio.Event] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class CachedModel(_Wrapper):
+class CachedModel(ModelWrapper):
     """Answers from the cache where it can. Equal requests in one `scope` that overlap in time share one call."""
 
     cache: ResponseCache

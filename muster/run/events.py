@@ -148,13 +148,12 @@ class TurnFailed(TurnEvent):
     detail: str
     text: str = Field("", description="The text that was written before the failure.")
     limit: str | None = optional(None, "The limit of the budget that refused or stopped it.")
+    usage: TurnUsage = TurnUsage()
 
     @property
     def summary(self) -> str:
         """The error as the library reports it: one word where a limit has stopped the turn."""
         return {OUT_OF_TIME: TIMEOUT, REFUSED: REFUSED}.get(self.error, self.detail)
-
-    usage: TurnUsage = TurnUsage()
 
 
 class PlanProposed(_Timed):

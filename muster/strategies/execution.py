@@ -46,101 +46,6 @@ _DECIDED_BY = "callback"
 CANCELLED = "The run was cancelled."
 
 
-async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
-    """Run `strategy`, and have its answer revised for steering messages and the output schema as needed."""
-    verdict, corrections = await strategy.play(run), 0
-    for number in count(1):
-        if verdict.failure:
-            break
-        problem = None
-        if run.output:
-            try:
-                output, final = await run.output.read(_reply_in(verdict))
-                verdict = verdict._replace(final=final, output=output)
-            except InvalidOutput as invalid:
-                problem = str(invalid)
-            except Unverifiable as error:
-                return _invalid(verdict, str(error))
-        # Steering is checked last, as the run must end with no `await` after this check.
-        if any(each.heard < len(run.context.journal.state.steering) for each in verdict.given_by):
-            verdict = await _revised(run, verdict, _STEERING_PROMPT, number, corrects=False)
-        elif not (problem and run.output):
-            break
-        elif corrections == MAX_CORRECTIONS:
-            return _invalid(
-                verdict, f"The answer breaks output_schema, also after {corrections} corrections. {problem}"
-            )
-        else:
-            request, corrections = _CORRECTION_PROMPT.format(problem=problem, format=run.output.format), corrections + 1
-            verdict = await _revised(run, verdict, request, number, corrects=True)
-    return verdict
-
-
-def _reply_in(verdict: Verdict) -> str:
-    """Return the answer as text. A handler may have returned a Python value, which is written as JSON."""
-    values = [each.value for each in verdict.given_by]
-    return as_json(values[0]).decode() if len(values) == 1 and not isinstance(values[0], str) else verdict.final
-
-
-async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, corrects: bool) -> Verdict:
-    labels: dict[str, Any] = {"part": REVISION, "round": number, "offers_tools": not corrects}
-    if verdict.ask_again:
-        response = await verdict.ask_again(request, labels)
-    else:
-        made = [] if corrects else _calls_made(run)
-        message, context = run.cut(_DRAFT_PROMPT.format(answer=verdict.final), *made, request)
-        response = await run.ask(verdict.given_by[0].agent, message, context, final=True, **labels)
-    run.record({"step": REVISION, "agent": response.agent, "response": response.value}, [response])
-    revised = Verdict.by(response, "It wrote the team's answers as one.")
-    is_same_agent = verdict.winner and verdict.winner.agent and not revised.failure
-    winner = verdict.winner if is_same_agent else revised.winner
-    return revised._replace(winner=winner, stop_reason=verdict.stop_reason, ask_again=verdict.ask_again)
-
-
-def _calls_made(run: Run) -> list[str]:
-    """List the run's tool calls for a revision turn, which has the same tools and might otherwise repeat them."""
-    turns = run.context.journal.state.turns.values()
-    calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
-    return [_CALLS_MADE_PROMPT + list_of_calls(WORDING["en"], calls)] if calls else []
-
-
-def _invalid(verdict: Verdict, failure: str) -> Verdict:
-    return Verdict(verdict.final, failure, error=INVALID_OUTPUT)
-
-
-@dataclass(frozen=True, slots=True)
-class Callbacks:
-    """Decides pending entries by calling the functions that a user of the library supplied."""
-
-    on_approval: Callable[[Pending], Any] | None
-    """True approves, and a dict approves with those arguments. Anything else rejects, and text is its feedback."""
-    on_question: Callable[[Pending], Any] | None
-    """Returns the answer to a question, or None to decline."""
-
-    @property
-    def kinds(self) -> list[str]:
-        return [kind for kind, given in (("tool", self.on_approval), ("question", self.on_question)) if given]
-
-    async def decide(self, entry: Pending) -> Decided:
-        """Decide an entry through its callback. An error raised here fails the turn that asked."""
-        callback = self.on_approval if entry.kind == "tool" else self.on_question
-        assert callback
-        said = await call_either(callback, entry.model_copy(deep=True))
-        if entry.kind != "tool":
-            return (
-                entry.decided("reject", _DECIDED_BY)
-                if said is None
-                else entry.decided("answer", _DECIDED_BY, answer=str(said))
-            )
-        if isinstance(said, dict):
-            if problems := await violations(said, entry.parameters or {}):
-                raise AgentError(f"on_approval gave arguments that {entry.tool} does not take. {' '.join(problems)}")
-            return entry.decided("approve", _DECIDED_BY, arguments=said)
-        return entry.decided(
-            "approve" if said is True else "reject", _DECIDED_BY, feedback=said if isinstance(said, str) else None
-        )
-
-
 class Host(Protocol):
     """What a run needs of its coordinator."""
 
@@ -278,3 +183,101 @@ def _context_policy(context: Any, host: Host) -> ContextPolicy | None:
     if context is None:
         return host.context_policy
     return context if isinstance(context, ContextPolicy) else ContextPolicy.from_dict(context)
+
+
+@dataclass(frozen=True, slots=True)
+class Callbacks:
+    """Decides pending entries by calling the functions that a user of the library supplied."""
+
+    on_approval: Callable[[Pending], Any] | None
+    """True approves, and a dict approves with those arguments. Anything else rejects, and text is its feedback."""
+    on_question: Callable[[Pending], Any] | None
+    """Returns the answer to a question, or None to decline."""
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind, given in (("tool", self.on_approval), ("question", self.on_question)) if given]
+
+    async def decide(self, entry: Pending) -> Decided:
+        """Decide an entry through its callback. An error raised here fails the turn that asked."""
+        callback = self.on_approval if entry.kind == "tool" else self.on_question
+        assert callback
+        said = await call_either(callback, entry.model_copy(deep=True))
+        if entry.kind != "tool":
+            return (
+                entry.decided("reject", _DECIDED_BY)
+                if said is None
+                else entry.decided("answer", _DECIDED_BY, answer=str(said))
+            )
+        if isinstance(said, dict):
+            if problems := await violations(said, entry.parameters or {}):
+                raise AgentError(f"on_approval gave arguments that {entry.tool} does not take. {' '.join(problems)}")
+            return entry.decided("approve", _DECIDED_BY, arguments=said)
+        return entry.decided(
+            "approve" if said is True else "reject", _DECIDED_BY, feedback=said if isinstance(said, str) else None
+        )
+
+
+# Revising the answer.
+
+
+async def run_to_completion(strategy: Strategy, run: Run) -> Verdict:
+    """Run `strategy`, and have its answer revised for steering messages and the output schema as needed."""
+    verdict, corrections = await strategy.play(run), 0
+    for number in count(1):
+        if verdict.failure:
+            break
+        problem = None
+        if run.output:
+            try:
+                output, final = await run.output.read(_reply_in(verdict))
+                verdict = verdict._replace(final=final, output=output)
+            except InvalidOutput as invalid:
+                problem = str(invalid)
+            except Unverifiable as error:
+                return _invalid(verdict, str(error))
+        # Steering is checked last, as the run must end with no `await` after this check.
+        if any(each.heard < len(run.context.journal.state.steering) for each in verdict.given_by):
+            verdict = await _revised(run, verdict, _STEERING_PROMPT, number, corrects=False)
+        elif not (problem and run.output):
+            break
+        elif corrections == MAX_CORRECTIONS:
+            return _invalid(
+                verdict, f"The answer breaks output_schema, also after {corrections} corrections. {problem}"
+            )
+        else:
+            request, corrections = _CORRECTION_PROMPT.format(problem=problem, format=run.output.format), corrections + 1
+            verdict = await _revised(run, verdict, request, number, corrects=True)
+    return verdict
+
+
+def _reply_in(verdict: Verdict) -> str:
+    """Return the answer as text. A handler may have returned a Python value, which is written as JSON."""
+    values = [each.value for each in verdict.given_by]
+    return as_json(values[0]).decode() if len(values) == 1 and not isinstance(values[0], str) else verdict.final
+
+
+async def _revised(run: Run, verdict: Verdict, request: str, number: int, *, corrects: bool) -> Verdict:
+    labels: dict[str, Any] = {"part": REVISION, "round": number, "offers_tools": not corrects}
+    if verdict.ask_again:
+        response = await verdict.ask_again(request, labels)
+    else:
+        made = [] if corrects else _calls_made(run)
+        message, context = run.cut(_DRAFT_PROMPT.format(answer=verdict.final), *made, request)
+        response = await run.ask(verdict.given_by[0].agent, message, context, final=True, **labels)
+    run.record({"step": REVISION, "agent": response.agent, "response": response.value}, [response])
+    revised = Verdict.by(response, "It wrote the team's answers as one.")
+    is_same_agent = verdict.winner and verdict.winner.agent and not revised.failure
+    winner = verdict.winner if is_same_agent else revised.winner
+    return revised._replace(winner=winner, stop_reason=verdict.stop_reason, ask_again=verdict.ask_again)
+
+
+def _calls_made(run: Run) -> list[str]:
+    """List the run's tool calls for a revision turn, which has the same tools and might otherwise repeat them."""
+    turns = run.context.journal.state.turns.values()
+    calls = [(call.tool, call.arguments, call.result) for turn in turns for call in turn.tool_calls]
+    return [_CALLS_MADE_PROMPT + list_of_calls(WORDING["en"], calls)] if calls else []
+
+
+def _invalid(verdict: Verdict, failure: str) -> Verdict:
+    return Verdict(verdict.final, failure, error=INVALID_OUTPUT)

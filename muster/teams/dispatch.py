@@ -69,6 +69,15 @@ _CUT_OPENINGS = tuple(opening[:length] for opening in _OPENINGS for length in ra
 _REPORT_KEYS = {"result", "status", "output", "expected_output"}
 _WORD = re.compile(r"(?!json\b)\b\w")
 
+_AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
+_TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
+_MATERIAL_KEYS = ("context", "details", "input")
+"""Keys for material that a task may refer to, and is useless without."""
+_WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
+_PLAN_NAMES = (*_WRAPPER_KEYS, "plan", "steps", "assignments")
+_PLANNING_KEYS = ("id", "priority", "depends_on")
+_SCHEMA_KEYS = {"description", "value", "type", "title"}
+
 
 class Dispatch(NamedTuple):
     agent: str
@@ -84,14 +93,133 @@ class MalformedDispatch(BadDispatch):
         super().__init__("the list was cut off, or is not JSON")
 
 
-_AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
-_TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
-_MATERIAL_KEYS = ("context", "details", "input")
-"""Keys for material that a task may refer to, and is useless without."""
-_WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
-_PLAN_NAMES = (*_WRAPPER_KEYS, "plan", "steps", "assignments")
-_PLANNING_KEYS = ("id", "priority", "depends_on")
-_SCHEMA_KEYS = {"description", "value", "type", "title"}
+def read_dispatches(
+    messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
+) -> list[Dispatch]:
+    """Return the distinct dispatches in a leader's messages of one turn. An empty list means that it has answered.
+
+    With `marked`, JSON counts only under the dispatch tag or the key `dispatches`. Raises `BadDispatch`.
+    """
+    plans: list[Any] = []
+    prose = ""
+    for message in messages:
+        if message["type"] == "ai":
+            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
+            plans += [*written, *(call["args"] for call in calls_of(message) if call["name"] == ORCHESTRATION)]
+            prose += beside
+    entries = entries_of_all(plans)
+    if len(entries) > limit:
+        raise BadDispatch(f"a list holds at most {limit} tasks, and yours held {len(entries)}")
+    if plans and not entries and not _WORD.search(prose):
+        raise BadDispatch("you gave neither a task nor an answer")
+    return list(dict.fromkeys(dispatch_of(entry, specialists) for entry in entries))
+
+
+# Finding plans in text.
+
+
+def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
+    """Return the plans written in `text`, and the prose around them. Other JSON counts as prose."""
+    if not marked and (pairs := _bare_pairs(text, specialists)):
+        return pairs, ""
+    plans: list[Any] = []
+    unmarked: list[Any] = []
+    prose: list[str] = []
+    position = prose_from = searched_to = false_starts = 0
+    max_false_starts = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
+    while marker := _PLAN_MARKERS.search(text, position):
+        kind, position = marker.lastgroup, marker.end() + 1
+        if kind == "unmarked" and (marked or false_starts > max_false_starts):
+            continue
+        values, end = _values_after(marker, specialists)
+        if kind == "unmarked" and _look_like_entries(values):
+            whole, whole_end = _enclosing(text, searched_to, marker.start()) or (values, end)
+            if not is_only_a_plan(whole):
+                # It is data, such as a ticket that names its agent, and so part of the answer.
+                position = searched_to = whole_end
+                false_starts += 1
+                continue
+            unmarked += values
+        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_dispatches(values, specialists)):
+            plans += values
+        else:
+            false_starts += 1
+            continue
+        prose.append(text[prose_from : marker.start()])
+        position = prose_from = searched_to = end
+    prose.append(text[prose_from:])
+    beside = "".join(prose)
+
+    if _names_specialist(unmarked, specialists):
+        if not plans and _WORD.search(prose[0]) and _WORD.search(prose[-1]):
+            raise BadDispatch("it is unclear whether the JSON amid your text is a task or a quotation")
+        plans += unmarked
+    elif unmarked and not _WORD.search(beside):
+        plans += unmarked
+    if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
+        raise MalformedDispatch
+    return plans, beside
+
+
+def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
+    """Read untagged `[agent, task]` pairs, but only if they are the whole message. Amid text they may be a table."""
+    if opening := _ONLY_PAIRS.match(text):
+        with suppress(ValueError, MalformedDispatch):
+            values, end = read_values(text, opening.end())
+            if _names_specialist(values, specialists) and not _WORD.search(text, end):
+                return values
+    return []
+
+
+def _values_after(marker: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
+    """Return the values that follow a marker, and where they end. Raises if they are a plan that cannot be parsed."""
+    text, start = marker.string, marker.end()
+    if marker.lastgroup == "thinking":
+        return [], start
+    if marker.lastgroup != "garbled":
+        with suppress(ValueError):
+            return read_values(text, start)
+    nearby = text[start : start + 300].lower()
+    if marker.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
+        return [], start
+    raise MalformedDispatch
+
+
+def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | None:
+    """Return the outermost JSON that opens in `text[start:inner]` and is still open at `inner`, and where it ends."""
+    for opening in islice(_OPENS_JSON.finditer(text, start, inner + 1), _MAX_FALSE_STARTS):
+        if start <= opening.start() < inner:
+            with suppress(ValueError):
+                values, start = read_values(text, opening.start())
+                if start > inner:
+                    return values, start
+    return None
+
+
+def _could_be_dispatches(values: list[Any], specialists: Sequence[str]) -> bool:
+    entries = entries_of_all(values)
+    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
+    return (
+        not entries
+        or any(parts_of(entry) != (None, None) for entry in entries)
+        or any(specialist_named(key, specialists) for key in keys)
+    )
+
+
+def _look_like_entries(values: list[Any]) -> bool:
+    """Return whether any value is an object with an agent and a task that is not a report of finished work."""
+    try:
+        objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
+    except MalformedDispatch:
+        return False
+    return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
+
+
+def _names_specialist(values: list[Any], specialists: Sequence[str]) -> bool:
+    return any(specialist_named(parts_of(entry)[0], specialists) for entry in entries_of_all(values))
+
+
+# Reading a plan's entries.
 
 
 def entries_of_all(plans: Sequence[Any], depth: int = 0) -> list[Any]:
@@ -195,126 +323,3 @@ def _spellings(specialists: tuple[str, ...]) -> list[dict[str, str | None]]:
 
 def _without_separators(name: str) -> str:
     return re.sub(r"[\s_@-]", "", name_key(name))
-
-
-def read_dispatches(
-    messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
-) -> list[Dispatch]:
-    """Return the distinct dispatches in a leader's messages of one turn. An empty list means that it has answered.
-
-    With `marked`, JSON counts only under the dispatch tag or the key `dispatches`. Raises `BadDispatch`.
-    """
-    plans: list[Any] = []
-    prose = ""
-    for message in messages:
-        if message["type"] == "ai":
-            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
-            plans += [*written, *(call["args"] for call in calls_of(message) if call["name"] == ORCHESTRATION)]
-            prose += beside
-    entries = entries_of_all(plans)
-    if len(entries) > limit:
-        raise BadDispatch(f"a list holds at most {limit} tasks, and yours held {len(entries)}")
-    if plans and not entries and not _WORD.search(prose):
-        raise BadDispatch("you gave neither a task nor an answer")
-    return list(dict.fromkeys(dispatch_of(entry, specialists) for entry in entries))
-
-
-def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
-    """Return the plans written in `text`, and the prose around them. Other JSON counts as prose."""
-    if not marked and (pairs := _bare_pairs(text, specialists)):
-        return pairs, ""
-    plans: list[Any] = []
-    unmarked: list[Any] = []
-    prose: list[str] = []
-    position = prose_from = searched_to = false_starts = 0
-    max_false_starts = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
-    while marker := _PLAN_MARKERS.search(text, position):
-        kind, position = marker.lastgroup, marker.end() + 1
-        if kind == "unmarked" and (marked or false_starts > max_false_starts):
-            continue
-        values, end = _values_after(marker, specialists)
-        if kind == "unmarked" and _look_like_entries(values):
-            whole, whole_end = _enclosing(text, searched_to, marker.start()) or (values, end)
-            if not is_only_a_plan(whole):
-                # It is data, such as a ticket that names its agent, and so part of the answer.
-                position = searched_to = whole_end
-                false_starts += 1
-                continue
-            unmarked += values
-        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_dispatches(values, specialists)):
-            plans += values
-        else:
-            false_starts += 1
-            continue
-        prose.append(text[prose_from : marker.start()])
-        position = prose_from = searched_to = end
-    prose.append(text[prose_from:])
-    beside = "".join(prose)
-
-    if _names_specialist(unmarked, specialists):
-        if not plans and _WORD.search(prose[0]) and _WORD.search(prose[-1]):
-            raise BadDispatch("it is unclear whether the JSON amid your text is a task or a quotation")
-        plans += unmarked
-    elif unmarked and not _WORD.search(beside):
-        plans += unmarked
-    if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
-        raise MalformedDispatch
-    return plans, beside
-
-
-def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
-    """Read untagged `[agent, task]` pairs, but only if they are the whole message. Amid text they may be a table."""
-    if opening := _ONLY_PAIRS.match(text):
-        with suppress(ValueError, MalformedDispatch):
-            values, end = read_values(text, opening.end())
-            if _names_specialist(values, specialists) and not _WORD.search(text, end):
-                return values
-    return []
-
-
-def _values_after(marker: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
-    """Return the values that follow a marker, and where they end. Raises if they are a plan that cannot be parsed."""
-    text, start = marker.string, marker.end()
-    if marker.lastgroup == "thinking":
-        return [], start
-    if marker.lastgroup != "garbled":
-        with suppress(ValueError):
-            return read_values(text, start)
-    nearby = text[start : start + 300].lower()
-    if marker.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
-        return [], start
-    raise MalformedDispatch
-
-
-def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | None:
-    """Return the outermost JSON that opens in `text[start:inner]` and is still open at `inner`, and where it ends."""
-    for opening in islice(_OPENS_JSON.finditer(text, start, inner + 1), _MAX_FALSE_STARTS):
-        if start <= opening.start() < inner:
-            with suppress(ValueError):
-                values, start = read_values(text, opening.start())
-                if start > inner:
-                    return values, start
-    return None
-
-
-def _could_be_dispatches(values: list[Any], specialists: Sequence[str]) -> bool:
-    entries = entries_of_all(values)
-    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
-    return (
-        not entries
-        or any(parts_of(entry) != (None, None) for entry in entries)
-        or any(specialist_named(key, specialists) for key in keys)
-    )
-
-
-def _look_like_entries(values: list[Any]) -> bool:
-    """Return whether any value is an object with an agent and a task that is not a report of finished work."""
-    try:
-        objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
-    except MalformedDispatch:
-        return False
-    return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
-
-
-def _names_specialist(values: list[Any], specialists: Sequence[str]) -> bool:
-    return any(specialist_named(parts_of(entry)[0], specialists) for entry in entries_of_all(values))

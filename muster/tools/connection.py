@@ -43,72 +43,6 @@ _MAX_ROUNDS = 10
 """The most rounds of requests for input in one tool call."""
 
 
-async def fill_in(
-    dialog: Dialog, key: str, message: str, schema: Mapping[str, Any], *, holding: bool
-) -> dict[str, Any] | None:
-    """Ask the user for each field of a form. Return None if the user declines, or keeps giving invalid values."""
-    fields = schema.get("properties") or {}
-    if not fields:
-        answer = await dialog.ask(key, message, list(_YES_OR_NO), holding=holding)
-        return {} if _chosen(answer or "", _YES_OR_NO) is True else None
-    if len(fields) > _MAX_FIELDS:
-        return None
-    values = {}
-    for name, field in fields.items():
-        is_optional, choices = name not in (schema.get("required") or ()), _choices(field)
-        label = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
-        question = f"{message}\n{label}" + f" (answer {_SKIP_ANSWER} to leave it out)" * is_optional
-        for number in range(_TRIES_PER_FIELD):
-            again = f"\nThat does not fit. Give {_wanted(field, choices)}." * bool(number)
-            answer = await dialog.ask(f"{key}/{name}/{number}", question + again, list(choices), holding=holding)
-            if answer is None:
-                return None
-            if is_optional and answer.strip() == _SKIP_ANSWER:
-                break
-            if (value := _value(answer, field, choices)) is not None:
-                values[name] = value
-                break
-        else:
-            return None
-    return values
-
-
-def _choices(field: Mapping[str, Any]) -> dict[str, Any]:
-    """Map what the user is shown to the value that it stands for."""
-    if field.get("type") == "boolean":
-        return _YES_OR_NO
-    field = field.get("items") or field
-    titled = {str(each.get("title") or each["const"]): each["const"] for each in _titled(field)}
-    return titled or {str(value): value for value in field.get("enum") or ()}
-
-
-def _titled(field: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
-
-
-def _wanted(field: Mapping[str, Any], choices: Mapping[str, Any]) -> str:
-    if choices:
-        return f"{'some' if field.get('type') == 'array' else 'one'} of: {', '.join(choices)}"
-    return "a whole number" if field.get("type") == "integer" else "a number"
-
-
-def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) -> Any:
-    kind = str(field.get("type"))
-    if kind == "array":
-        items = [_chosen(each, choices) if choices else each.strip() for each in answer.split(",")]
-        return None if None in items else items
-    if choices:
-        return _chosen(answer, choices)
-    value = coerce_arguments(answer.strip(), field)
-    return value if type(value) in _NUMBER_TYPES.get(kind, (type(value),)) else None
-
-
-def _chosen(answer: str, choices: Mapping[str, Any]) -> Any:
-    said = answer.strip().rstrip(".!").casefold()
-    said = {"y": "yes", "n": "no"}.get(said, said) if choices is _YES_OR_NO else said
-    return next((value for shown, value in choices.items() if said in (shown.casefold(), str(value).casefold())), None)
-
-
 @dataclass(frozen=True, slots=True)
 class ListedTool(Tool):
     repeatable: bool
@@ -288,7 +222,7 @@ async def _answer(dialog: Dialog, key: str, asked: object, *, holding: bool = Fa
         raise ToolFailed("it asks for something other than a form")
     if not dialog.is_open:
         return types.ElicitResult(action="cancel")
-    values = await fill_in(dialog, key, asked.message, asked.requested_schema, holding=holding)
+    values = await _fill_in_form(dialog, key, asked.message, asked.requested_schema, holding=holding)
     return types.ElicitResult(action="decline" if values is None else "accept", content=values)
 
 
@@ -332,3 +266,72 @@ def _read(block: types.ContentBlock, tool: str) -> str | File:
             case types.ResourceLink():
                 return f"[{block.name}: {block.uri}]"
     return f"[{block.type} left out: it cannot be read]"
+
+
+# Forms, which a server asks the user to fill in.
+
+
+async def _fill_in_form(
+    dialog: Dialog, key: str, message: str, schema: Mapping[str, Any], *, holding: bool
+) -> dict[str, Any] | None:
+    """Ask the user for each field of a form. Return None if the user declines, or keeps giving invalid values."""
+    fields = schema.get("properties") or {}
+    if not fields:
+        answer = await dialog.ask(key, message, list(_YES_OR_NO), holding=holding)
+        return {} if _chosen(answer or "", _YES_OR_NO) is True else None
+    if len(fields) > _MAX_FIELDS:
+        return None
+    values = {}
+    for name, field in fields.items():
+        is_optional, choices = name not in (schema.get("required") or ()), _choices(field)
+        label = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
+        question = f"{message}\n{label}" + f" (answer {_SKIP_ANSWER} to leave it out)" * is_optional
+        for number in range(_TRIES_PER_FIELD):
+            again = f"\nThat does not fit. Give {_wanted(field, choices)}." * bool(number)
+            answer = await dialog.ask(f"{key}/{name}/{number}", question + again, list(choices), holding=holding)
+            if answer is None:
+                return None
+            if is_optional and answer.strip() == _SKIP_ANSWER:
+                break
+            if (value := _value(answer, field, choices)) is not None:
+                values[name] = value
+                break
+        else:
+            return None
+    return values
+
+
+def _choices(field: Mapping[str, Any]) -> dict[str, Any]:
+    """Map what the user is shown to the value that it stands for."""
+    if field.get("type") == "boolean":
+        return _YES_OR_NO
+    field = field.get("items") or field
+    titled = {str(each.get("title") or each["const"]): each["const"] for each in _titled(field)}
+    return titled or {str(value): value for value in field.get("enum") or ()}
+
+
+def _titled(field: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
+
+
+def _wanted(field: Mapping[str, Any], choices: Mapping[str, Any]) -> str:
+    if choices:
+        return f"{'some' if field.get('type') == 'array' else 'one'} of: {', '.join(choices)}"
+    return "a whole number" if field.get("type") == "integer" else "a number"
+
+
+def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) -> Any:
+    kind = str(field.get("type"))
+    if kind == "array":
+        items = [_chosen(each, choices) if choices else each.strip() for each in answer.split(",")]
+        return None if None in items else items
+    if choices:
+        return _chosen(answer, choices)
+    value = coerce_arguments(answer.strip(), field)
+    return value if type(value) in _NUMBER_TYPES.get(kind, (type(value),)) else None
+
+
+def _chosen(answer: str, choices: Mapping[str, Any]) -> Any:
+    said = answer.strip().rstrip(".!").casefold()
+    said = {"y": "yes", "n": "no"}.get(said, said) if choices is _YES_OR_NO else said
+    return next((value for shown, value in choices.items() if said in (shown.casefold(), str(value).casefold())), None)

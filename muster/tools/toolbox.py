@@ -34,81 +34,6 @@ _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
 _MAX_NAME = 64
 
 
-def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Rewrite a schema so that providers accept it.
-
-    OpenAI and Anthropic need a plain object with `properties` at the top, and OpenAI needs `items` for each array.
-    """
-    properties: dict[str, Any] = {}
-    for branch in reversed(list(_alternatives(schema, schema))):
-        properties |= _dict(branch.get("properties"))
-    plain = {key: value for key, value in schema.items() if key not in (*_BRANCH_KEYS, "enum", "not", "$ref")}
-    always = _alternatives(schema, schema, ("allOf",))
-    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
-        plain["required"] = list(dict.fromkeys(required))
-    return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
-
-
-def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
-    """Return `value` with its JSON strings parsed, wherever `schema` does not accept a string."""
-    root = _dict(schema) if root is None else root
-    options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
-    kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
-    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
-    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
-        with suppress(ValueError):
-            read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
-            value = read if any(isinstance(read, _JSON_TYPES[kind]) for kind in kinds & _JSON_TYPES.keys()) else value
-    if isinstance(value, list):
-        items = {"anyOf": [each.get("items") for each in options]}
-        return [coerce_arguments(item, items, root, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
-    return value
-
-
-def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
-
-
-def _alternatives(
-    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCH_KEYS
-) -> Iterator[Mapping[str, Any]]:
-    """Yield a schema, its branches, and the targets of their local references, each once."""
-    waiting, seen = [schema], set()
-    while waiting:
-        if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
-            seen.add(id(each))
-            yield each
-            waiting += (branch for key in branches for branch in _listed(each.get(key)))
-            if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
-                target: Any = root
-                for step in reference[2:].split("/"):
-                    target = _dict(target).get(step)
-                waiting.append(target)
-
-
-def _with_items(schema: Any, depth: int) -> Any:
-    if not isinstance(schema, dict) or depth > MAX_DEPTH:
-        return schema
-    repaired = dict(schema)
-    for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        repaired[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
-    for key in schema.keys() & _BRANCH_KEYS:
-        repaired[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
-    if "array" in _listed(schema.get("type")):
-        repaired["items"] = _with_items(schema.get("items", {}), depth + 1)
-    return repaired
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 class ToolFailed(DSMAError):
     """A tool call has failed. The message is shown to the model."""
 
@@ -297,6 +222,9 @@ def _truncated(text: str, most: int) -> str:
     return kept if len(text) <= most else f"{kept}\n[Cut here: the whole has {len(text)} characters.]"
 
 
+# Python functions as tools.
+
+
 class FunctionTool:
     """A Python function as a tool. The model sees its name, its docstring, and a schema made from its annotations."""
 
@@ -348,3 +276,81 @@ def _as_text(result: object) -> str:
 def _is_context(annotation: object) -> bool:
     """Return whether an annotation is `ToolContext`. Under `from __future__ import annotations` it is a string."""
     return annotation is ToolContext or str(annotation).rpartition(".")[2] == ToolContext.__name__
+
+
+# Schemas, and arguments that must fit them.
+
+
+def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Rewrite a schema so that providers accept it.
+
+    OpenAI and Anthropic need a plain object with `properties` at the top, and OpenAI needs `items` for each array.
+    """
+    properties: dict[str, Any] = {}
+    for branch in reversed(list(_alternatives(schema, schema))):
+        properties |= _dict(branch.get("properties"))
+    plain = {key: value for key, value in schema.items() if key not in (*_BRANCH_KEYS, "enum", "not", "$ref")}
+    always = _alternatives(schema, schema, ("allOf",))
+    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
+        plain["required"] = list(dict.fromkeys(required))
+    return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
+
+
+def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
+    """Return `value` with its JSON strings parsed, wherever `schema` does not accept a string."""
+    root = _dict(schema) if root is None else root
+    options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
+    kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
+    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
+    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
+        with suppress(ValueError):
+            read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
+            value = read if any(isinstance(read, _JSON_TYPES[kind]) for kind in kinds & _JSON_TYPES.keys()) else value
+    if isinstance(value, list):
+        items = {"anyOf": [each.get("items") for each in options]}
+        return [coerce_arguments(item, items, root, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
+
+
+def _alternatives(
+    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCH_KEYS
+) -> Iterator[Mapping[str, Any]]:
+    """Yield a schema, its branches, and the targets of their local references, each once."""
+    waiting, seen = [schema], set()
+    while waiting:
+        if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += (branch for key in branches for branch in _listed(each.get(key)))
+            if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
+                target: Any = root
+                for step in reference[2:].split("/"):
+                    target = _dict(target).get(step)
+                waiting.append(target)
+
+
+def _with_items(schema: Any, depth: int) -> Any:
+    if not isinstance(schema, dict) or depth > MAX_DEPTH:
+        return schema
+    repaired = dict(schema)
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        repaired[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
+    for key in schema.keys() & _BRANCH_KEYS:
+        repaired[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
+    if "array" in _listed(schema.get("type")):
+        repaired["items"] = _with_items(schema.get("items", {}), depth + 1)
+    return repaired
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
