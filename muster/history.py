@@ -101,6 +101,8 @@ def _private(path: str, flags: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class HistoryWriter:
+    """Writes runs' results to a `RunHistory`, if there is one, and reads them back, off the event loop."""
+
     history: RunHistory | None = None
     prompt_limit: int | None = None
     final_limit: int | None = None

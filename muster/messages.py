@@ -26,12 +26,16 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
+    """A model's reasoning, which is not part of its answer."""
+
     text: str
     type: Literal["thinking"] = "thinking"
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCallPart:
+    """A model's request to call a tool."""
+
     id: str
     name: str
     arguments: str
@@ -102,6 +106,8 @@ class TrimPriority(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a conversation, independent of any provider's wire format."""
+
     role: Role
     parts: tuple[Part, ...]
     keep: TrimPriority = TrimPriority.WHILE_ROOM
@@ -171,6 +177,8 @@ def _part_of(given: Mapping[str, Any]) -> Text | Image:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]

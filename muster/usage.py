@@ -9,6 +9,8 @@ _MAX_TOKENS = 10**8
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens and the cost of one model call, or the sum of several."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0

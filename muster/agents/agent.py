@@ -258,6 +258,8 @@ def leaf_agents(agent: Agent) -> list[Agent]:
 
 @dataclass(frozen=True, slots=True)
 class _FallbackBackend:
+    """The backend of a `FallbackAgent`."""
+
     name: str
     agents: Sequence[Agent]
 

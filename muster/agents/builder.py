@@ -25,6 +25,8 @@ Named = Callable[[str], Agent | None]
 
 
 class _UnintendedMock(Agent):
+    """An agent that is a mock only because its entry has no `kind`. Each of its turns warns of that."""
+
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         turn.warnings.append(f"{self.name} {UNINTENDED_MOCK}")
         return await super().answer(prompt, turn)

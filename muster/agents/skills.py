@@ -57,6 +57,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.S)
 
 @dataclass(frozen=True, slots=True)
 class Skill:
+    """The instructions in one `SKILL.md`, with the name and description from its front matter."""
+
     name: str
     description: str
     body: str

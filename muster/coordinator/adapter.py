@@ -79,6 +79,8 @@ def status_of(coordinator: AgentCoordinator, runs: int) -> dict[str, Any]:
 
 
 class SessionProvider(Protocol):
+    """Provides each session's coordinator, as `SessionManager` does."""
+
     def get_or_create(self, session_id: str) -> AgentCoordinator: ...
 
 

@@ -143,6 +143,8 @@ def numbered_names(name: str) -> Iterable[str]:
 
 
 class Hit(NamedTuple):
+    """A line that matches a search, with its file's name, its page and its table's header."""
+
     name: str
     offset: int
     page: str

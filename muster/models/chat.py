@@ -160,6 +160,8 @@ def _tool_call(call: ToolCallPart) -> dict[str, Any]:
 
 @dataclass(slots=True)
 class _OpenCall:
+    """A tool call whose pieces are still arriving."""
+
     id: str
     index: int | None
     name: str = ""

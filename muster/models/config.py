@@ -60,6 +60,8 @@ VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """How to reach a model provider, and where to find its key."""
+
     key_variables: tuple[str, ...] = ()
     """The environment variables that may hold the key. Error messages name the first."""
     base_url: str | None = None
@@ -130,6 +132,8 @@ def served_by_openai(model: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class CatalogEntry:
+    """A hosted model's prices and window, from genai-prices."""
+
     provider: "types.Provider"
     model: "types.ModelInfo"
 

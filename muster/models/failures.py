@@ -58,6 +58,8 @@ class TransientError(ProviderError):
 
 
 class EmptyReply(TransientError):
+    """The model returned neither text nor a tool call."""
+
     retry_now = False
 
 

@@ -41,6 +41,8 @@ class HttpResponse(Protocol):
 
 
 class Transport(Protocol):
+    """Sends HTTP requests. The demo's scripted model is one too."""
+
     def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> AbstractAsyncContextManager[HttpResponse]:

@@ -16,6 +16,8 @@ from muster.usage import Usage
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The input of one model call."""
+
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     stream: bool = True
@@ -47,6 +49,8 @@ class Listener:
 
 
 class Model(Protocol):
+    """A language model that can be called, whatever its wire format."""
+
     @property
     def config(self) -> ModelConfig: ...
 

@@ -79,12 +79,16 @@ class RunStarted(_Timed):
 
 
 class TurnEvent(_Timed):
+    """The fields that all events of a turn share."""
+
     turn_id: str
     agent: str
     attempt: int = Field(description="From 1. A new attempt replaces the text of the one before.")
 
 
 class TurnStarted(TurnEvent, TurnLabels):
+    """An attempt at a turn has begun."""
+
     type: Literal["turn.started"] = "turn.started"
     message: str
     leads: bool = False
@@ -101,6 +105,8 @@ class TurnStarted(TurnEvent, TurnLabels):
 
 
 class TurnDelta(TurnEvent):
+    """More of a turn's text, or a change in its status."""
+
     type: Literal["turn.delta"] = "turn.delta"
     text: str
     waiting: ProviderWait | None = optional(None, "With empty `text`: the turn waits for its model's provider.")
@@ -128,6 +134,8 @@ class ToolFinished(_ToolEvent):
 
 
 class TurnFinished(TurnEvent):
+    """A turn has ended with an answer."""
+
     type: Literal["turn.finished"] = "turn.finished"
     text: str
     value: Any = Field(None, description="The reply, where it is not text.")
@@ -143,6 +151,8 @@ class TurnFinished(TurnEvent):
 
 
 class TurnFailed(TurnEvent):
+    """A turn has ended without an answer."""
+
     type: Literal["turn.failed"] = "turn.failed"
     error: str
     detail: str
@@ -157,6 +167,8 @@ class TurnFailed(TurnEvent):
 
 
 class PlanProposed(_Timed):
+    """A leader or a supervisor has made a plan."""
+
     type: Literal["plan.proposed"] = "plan.proposed"
     round: int
     dispatches: list[PlannedTask]
@@ -165,6 +177,8 @@ class PlanProposed(_Timed):
 
 
 class PlanDecided(_Timed):
+    """A plan has been approved, perhaps with edits, or rejected."""
+
     type: Literal["plan.decided"] = "plan.decided"
     round: int
     decision: Literal["approve", "reject"]
@@ -181,15 +195,21 @@ class InputRequested(_Timed, Pending):
 
 
 class InputReceived(_Timed, Decided):
+    """A pending tool call or question has been decided or withdrawn."""
+
     type: Literal["input.received"] = "input.received"
     warnings: list[str] = optional([], "About fields of the decision that were ignored.")
 
 
 class MessageReceived(_Timed, Steering):
+    """The user has added a message to the run."""
+
     type: Literal["message.received"] = "message.received"
 
 
 class RunFinished(_Timed, RunView):
+    """The last event of a run. It holds the run's final state."""
+
     type: Literal["run.finished"] = "run.finished"
 
 

@@ -69,6 +69,8 @@ class RunUsage(View):
 
 
 class PlannedTask(View):
+    """One task of a plan, with the agent that is to do it."""
+
     agent: str
     task: str
     id: str | None = optional(None, "In a supervisor's plan.")
@@ -158,6 +160,8 @@ class ToolCallView(View):
 
 
 class ProviderWait(View):
+    """Why a turn is waiting for its model's provider, and when it will try again."""
+
     reason: str
     retry_at: datetime
 
@@ -179,6 +183,8 @@ class TurnLabels(View):
 
 
 class TurnView(TurnLabels):
+    """The latest attempt at one turn of a run."""
+
     turn_id: str
     agent: str
     attempt: int
@@ -209,6 +215,8 @@ class Winner(View):
 
 
 class TaskNotRun(View):
+    """A planned task that will not be done, with the reason."""
+
     round: int
     task_id: str
     agent: str
@@ -236,6 +244,8 @@ class Conclusion(View):
 
 
 class RunView(Conclusion):
+    """A run, with its outcome, its turns and its usage."""
+
     run_id: str
     strategy: str
     thread_ids: dict[str, str]
@@ -283,6 +293,8 @@ class RunPage(View):
 
 
 class RunReceipt(View):
+    """The response to starting a run."""
+
     run_id: str
     thread_ids: dict[str, str] = Field(description="Send these with another message to continue the conversation.")
 

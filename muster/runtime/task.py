@@ -22,6 +22,8 @@ class TaskStatus(StrEnum):
 
 @dataclass(init=False)
 class Task:
+    """One task of a `TaskPlan`. It runs once the tasks in `depends_on` have succeeded."""
+
     id: str
     description: str
     agent: str | None

@@ -8,6 +8,8 @@ from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, by_agent,
 
 
 class Broadcast(Strategy):
+    """Asks every agent at once, for `rounds` rounds, and joins the last round's answers."""
+
     name = "broadcast"
 
     rounds: Rounds = 1

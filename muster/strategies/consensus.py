@@ -28,6 +28,8 @@ _SENTENCE_CONTINUES = re.compile(r"['’](?!s\b)|\s(?!(?:is|has|was|and|or|over|
 
 
 class Consensus(Strategy):
+    """Picks the proposal with the most votes. If there is no such proposal, `judge` writes the answer."""
+
     name = "consensus"
 
     judge: str | None = None

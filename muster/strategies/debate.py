@@ -21,6 +21,8 @@ _VERDICT = "You are the judge of this debate. Weigh the statements above, and gi
 
 
 class Debate(Strategy):
+    """Collects statements for `rounds` rounds, and has `judge` write the answer from the last round."""
+
     name = "debate"
     reads_memory = True
 

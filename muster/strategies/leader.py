@@ -40,6 +40,8 @@ _RESERVE_SHARE = 0.2
 
 
 class Leader(Strategy):
+    """Has `leader` hand out up to `max_rounds` plans, and then answer. `language` is that of the notices."""
+
     name = LEADER
     reads_memory = True
 

@@ -10,6 +10,8 @@ _IMPROVE = "Improve this draft for the task above. Reply with the whole improved
 
 
 class Relay(Strategy):
+    """Passes a draft along `order`, for `rounds` rounds or until a round leaves it unchanged."""
+
     name = "relay"
 
     rounds: Rounds = 2

@@ -8,6 +8,8 @@ from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_orde
 
 
 class Sequential(Strategy):
+    """Asks the agents in `order`. The last agent's reply is the answer."""
+
     name = "sequential"
 
     order: Names = []

@@ -33,6 +33,8 @@ _REPORT = "These are the results of your workers. From them, write the final ans
 
 
 class Supervisor(Strategy):
+    """Has `supervisor` plan tasks for `workers`, and write the answer from their results."""
+
     name = "supervisor"
 
     supervisor: str | None = None

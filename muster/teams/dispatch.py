@@ -80,6 +80,8 @@ _SCHEMA_KEYS = {"description", "value", "type", "title"}
 
 
 class Dispatch(NamedTuple):
+    """One task that a leader hands to a specialist."""
+
     agent: str
     task: str
 

@@ -46,6 +46,8 @@ from muster.usage import Usage
 
 
 class InvalidDispatch(AgentError):
+    """The leader's plan was still unusable after a correction."""
+
     phrase = "invalid dispatch"
 
 

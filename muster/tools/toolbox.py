@@ -118,6 +118,8 @@ class AvailableTool:
 
 @runtime_checkable
 class ToolSource(Protocol):
+    """Something that offers tools, such as a Python function or a grant on an MCP server."""
+
     async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
         """Return the tools that the source offers now. Raises `ToolFailed` if they cannot be listed."""
 

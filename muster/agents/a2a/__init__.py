@@ -22,6 +22,8 @@ async def with_sdk(module: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class A2ABackend:
+    """A backend that hands each turn to an outside agent over the A2A protocol."""
+
     config: AgentConfig
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:

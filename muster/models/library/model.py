@@ -127,6 +127,8 @@ class Redirected(Exception):
 
 @dataclass(frozen=True, slots=True)
 class LibraryModel:
+    """A `Model` that calls its provider through pydantic-ai."""
+
     config: ModelConfig
     model: models.Model
 
@@ -227,6 +229,8 @@ def _output(response_format: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _EventReader(ReplyBuilder):
+    """Builds a reply from pydantic-ai's stream events."""
+
     _response = library.ModelResponse([])
 
     def add(self, event: library.ModelResponseStreamEvent) -> None:
