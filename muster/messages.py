@@ -11,7 +11,7 @@ from muster.validation import read_models_json
 Role = Literal["system", "user", "assistant", "tool"]
 
 ORCHESTRATION = "agent_orchestration"
-"""The name of a leader's skill, of its tool, and of its fenced block. We bring it along to every upstream."""
+"""The name of a leader's skill, of its tool, and of its fenced block. It is the same on every upstream."""
 ASK_USER = "ask_user"
 """The name of the tool with which an agent asks the user."""
 INTERRUPTED_CALL = "This call was interrupted, and has no result. It may have acted: check before you repeat it."
@@ -26,12 +26,16 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
+    """A model's reasoning, which is not part of its answer."""
+
     text: str
     type: Literal["thinking"] = "thinking"
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCallPart:
+    """A model's request to call a tool."""
+
     id: str
     name: str
     arguments: str
@@ -88,20 +92,22 @@ Part = Text | Image | Attachment | Thinking | ToolCallPart | ToolResult | Provid
 
 
 class TrimPriority(StrEnum):
-    """How a message fares when the history outgrows the model's window."""
+    """How a message is treated when the history outgrows the model's context window."""
 
     ALWAYS = "always"
     LAST = "last"
-    """It is the user's own words, and is cut only when all else has given way."""
+    """The user's own words, which are cut only after everything else."""
     IN_PART = "in part"
     """The answer depends on it, so it is shortened rather than dropped."""
     WHILE_ROOM = "while room"
     LEAST = "least"
-    """It was merely overheard, and is dropped first."""
+    """Background, such as a notice about a teammate, which is dropped first."""
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a conversation, independent of any provider's wire format."""
+
     role: Role
     parts: tuple[Part, ...]
     keep: TrimPriority = TrimPriority.WHILE_ROOM
@@ -171,6 +177,8 @@ def _part_of(given: Mapping[str, Any]) -> Text | Image:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]

@@ -24,15 +24,15 @@ from muster.tools.toolbox import FunctionTool, InputNeeded, ToolSource
 from muster.usage import Price, Usage
 from muster.validation import split_commas
 
-_counting = threading.Lock()
+_usage_lock = threading.Lock()
 _TOOL_LIMITS = ToolLimits()
 
 
 class Agent:
-    """Answers through a `handler`, a `provider`, or a `model` that is a whole `ModelConfig`.
+    """A named persona that answers through a `handler`, a `provider`, or a `model` given as a `ModelConfig`.
 
     `role` and `description` are only labels. An agent with no backend can be built, and fails when it is called.
-    `approve` names those of its functions that a person must approve, or is true for all.
+    `approve` names the function tools whose calls a person must approve, or is true for all of them.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Agent:
         self.price = None if price is None else Price.model_validate(price)
         self.skills = skills
         self.write_files = write_files
-        self._tools = _sources(name, list(tools), approve)
+        self._tools = _tool_sources(name, list(tools), approve)
         self._tool_limits = ToolLimits.model_validate(tool_limits)
         if handler is not None and self._tools:
             raise ValueError(f"Agent {name!r} has a handler, and only a model can call tools.")
@@ -98,7 +98,7 @@ class Agent:
             raise ValueError(f"Agent {name!r} has two tools of one name. Rename one.")
         self._client = client
         self._fallbacks = fallbacks
-        self._checked: tuple[dict[str, Any], ModelConfig] | None = None
+        self._validated_model: tuple[dict[str, Any], ModelConfig] | None = None
         self._usage = Usage()
 
     @property
@@ -111,26 +111,26 @@ class Agent:
         return self.provider is not None or isinstance(self.model, ModelConfig)
 
     async def ahandle(self, message: object, context: ChatMessages | None = None) -> Any:
-        """What the handler returns for `message`, or the model's text for `context` followed by `message`."""
+        """Return the handler's result for `message`, or the model's reply to `context` followed by `message`."""
         return await self._reply(Prompt.of(message, context, verbatim=True))
 
     async def achat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
-        """The model's text for `[{role, content}]`, after the system prompt."""
+        """Return the model's reply to `[{role, content}]` messages, which are sent after the system prompt."""
         if self.handler is not None:
             raise AgentError(f"Agent {self.name!r} has a handler, and only a model can chat. Call handle().")
         prompt = Prompt(list(map(Message.from_chat, messages)), verbatim=True, response_format=response_format)
         return str(await self._reply(prompt))
 
     def handle(self, message: object, context: ChatMessages | None = None) -> Any:
-        """`ahandle`, blocking."""
+        """Call `ahandle`, and block until it returns."""
         return run_blocking(lambda: self.ahandle(message, context))
 
     def chat(self, messages: ChatMessages, response_format: Mapping[str, Any] | None = None) -> str:
-        """`achat`, blocking."""
+        """Call `achat`, and block until it returns."""
         return run_blocking(lambda: self.achat(messages, response_format))
 
     def describe(self) -> dict[str, Any]:
-        """What may be shown to anyone: never the key or the URL."""
+        """Return the agent's public details. They never include its key or URL."""
         model = self.model
         return {
             "name": self.name,
@@ -145,27 +145,27 @@ class Agent:
         }
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        """Take a turn for Muster: through `handle` or `ahandle`, where a subclass or a test has replaced one."""
-        if method := self._replaced("handle", "ahandle"):
+        """Answer a turn of a run. If a subclass or a test has overridden `handle` or `ahandle`, use that method."""
+        if method := self._overridden("handle", "ahandle"):
             return await HandlerBackend(method).answer(prompt, turn)
         return await self._answer(prompt, turn)
 
     def possible_models(self) -> Sequence[ModelConfig]:
-        """Return all the models that may take its turn, or none where anything but a model may."""
-        if self.handler is not None or not self.calls_model or self._replaced("handle", "ahandle", "answer"):
+        """Return all the models that might answer for this agent, or nothing if something other than a model might."""
+        if self.handler is not None or not self.calls_model or self._overridden("handle", "ahandle", "answer"):
             return ()
         return [self._model(), *self._fallbacks]
 
     async def tool_names(self) -> list[str]:
-        """Return the names of its tools, for a teammate to know."""
+        """Return the names of the agent's tools, to be shown to its leader."""
         return await names_of(self._tools, writes_files=self.write_files)
 
     def estimate(self, prompt: Prompt) -> Usage:
         """Return what answering may cost, on the high side."""
         return self._backend().estimate(prompt)
 
-    def _replaced(self, *names: str) -> Handler | None:
-        """Return the first of these methods that is not this class's own."""
+    def _overridden(self, *names: str) -> Handler | None:
+        """Return the first of the named methods that has been overridden, or None."""
         for name in names:
             method: Handler = getattr(self, name)
             if getattr(method, "__func__", None) is not getattr(Agent, name):
@@ -177,7 +177,7 @@ class Agent:
 
     async def _answer(self, prompt: Prompt, turn: Turn) -> Answer:
         answer = await self._backend().answer(prompt, turn)
-        with _counting:
+        with _usage_lock:
             self._usage += answer.usage
             self.cache_hits += answer.cached
         return answer
@@ -186,7 +186,7 @@ class Agent:
         if self.handler is not None:
             return HandlerBackend(self.handler)
         return ModelBackend(
-            [self._model(), *(self._with_own(each, "temperature", "max_tokens") for each in self._fallbacks)],
+            [self._model(), *(self._with_agent_options(each, "temperature", "max_tokens") for each in self._fallbacks)],
             self.system_prompt or "",
             self.skills,
             self._tools,
@@ -200,23 +200,23 @@ class Agent:
 
     def _model(self) -> ModelConfig:
         if isinstance(self.model, ModelConfig):
-            return self._with_own(self.model, "temperature", "max_tokens", "price")
+            return self._with_agent_options(self.model, "temperature", "max_tokens", "price")
         if self.provider is None:
             raise AgentError(f"Agent {self.name!r} has no backend. Give it a handler or a provider.")
         connection = {key: getattr(self, key) for key in ("provider", "base_url", "api_key", "retries")}
         own = {key: getattr(self, key) for key in ("temperature", "max_tokens", "price")}
         fields = {"name": str(self.model), "timeout": self.timeout or math.inf, **connection, **own}
-        # Its attributes may be changed at any time, and checking them takes a twentieth of a call.
-        if not (self._checked and self._checked[0] == fields):
-            self._checked = fields, ModelConfig(**fields)
-        return self._checked[1]
+        # The attributes may change at any time. Validating them takes a twentieth of a call, so it is cached.
+        if not (self._validated_model and self._validated_model[0] == fields):
+            self._validated_model = fields, ModelConfig(**fields)
+        return self._validated_model[1]
 
-    def _with_own(self, model: ModelConfig, *options: str) -> ModelConfig:
+    def _with_agent_options(self, model: ModelConfig, *options: str) -> ModelConfig:
         own = {key: value for key in options if (value := getattr(self, key)) is not None}
         return model.model_copy(update=own) if own else model
 
 
-def _sources(
+def _tool_sources(
     agent: str, tools: Sequence[Callable[..., Any] | ToolSource], approve: bool | Iterable[str | Callable[..., Any]]
 ) -> list[ToolSource]:
     functions = {getattr(tool, "__name__", "") for tool in tools if not isinstance(tool, ToolSource)}
@@ -233,7 +233,7 @@ def _sources(
 
 
 class FallbackAgent(Agent):
-    """Answers as the first of `backends` that does not fail. It can do whatever any of them can."""
+    """An agent that tries `backends` in order until one answers. It has the capabilities of them all."""
 
     def __init__(self, name: str, backends: Iterable[Agent], role: str | None = None, *, description: str = "") -> None:
         self.backends = list(backends)
@@ -246,23 +246,25 @@ class FallbackAgent(Agent):
         return super().describe() | {"backends": [backend.name for backend in self.backends]}
 
     def _backend(self) -> Backend:
-        return _Chain(self.name, self.backends)
+        return _FallbackBackend(self.name, self.backends)
 
 
 def leaf_agents(agent: Agent) -> list[Agent]:
-    """The agents that may do `agent`'s work: itself, or those at the ends of its chains."""
+    """Return the agents that may do `agent`'s work: the agent itself, or a fallback's backends at any depth."""
     if isinstance(agent, FallbackAgent):
         return [end for backend in agent.backends for end in leaf_agents(backend)]
     return [agent]
 
 
 @dataclass(frozen=True, slots=True)
-class _Chain:
+class _FallbackBackend:
+    """The backend of a `FallbackAgent`."""
+
     name: str
     agents: Sequence[Agent]
 
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
-        """All backends share the turn, so a later one goes on from the tool calls that an earlier one has made."""
+        """Try each agent in order. They share the turn, so a later agent continues from an earlier one's tool calls."""
         failure, outages, held_already = None, [], turn.holds_text
         paused_at = f"backend/{self.name}"
         for position, agent in islice(enumerate(self.agents, 1), int(str(turn.steps.get(paused_at, 1))) - 1, None):
@@ -273,7 +275,8 @@ class _Chain:
             except BudgetExceeded:
                 raise
             except InputNeeded:
-                turn.run.journal.put(turn.key, paused_at, str(position))  # An earlier one may lack the tool.
+                # Resume with this backend, as an earlier one may not have the tool.
+                turn.run.journal.put(turn.key, paused_at, str(position))
                 raise
             except Exception as error:
                 failure = error_text(error)

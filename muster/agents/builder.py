@@ -25,51 +25,57 @@ Named = Callable[[str], Agent | None]
 
 
 class _UnintendedMock(Agent):
+    """An agent that is a mock only because its entry has no `kind`. Each of its turns warns of that."""
+
     async def answer(self, prompt: Prompt, turn: Turn) -> Answer:
         turn.warnings.append(f"{self.name} {UNINTENDED_MOCK}")
         return await super().answer(prompt, turn)
 
 
 class _Delegate(Agent):
-    """An agent whose work is done by others: a team, or somebody else's agent."""
+    """An agent that delegates its work to a team or to an outside agent."""
 
     def __init__(self, config: AgentConfig, backend: Backend, **labels: Any) -> None:
         super().__init__(config.name, capabilities=config.capabilities, **labels)
-        self._others = backend
+        self._delegate = backend
 
     def _backend(self) -> Backend:
-        return self._others
+        return self._delegate
 
 
 @dataclass(frozen=True, slots=True)
 class AgentBuilder:
-    """Holds what the names in an entry stand for. Its methods raise `ConfigError`."""
+    """Builds agents from config entries, resolving the names of models, skills and tools. Raises `ConfigError`."""
 
     models: Sequence[ModelConfig] = ()
     default_model: str | None = None
     skills: Mapping[str, Skill] = field(default_factory=dict)
     """By lower-case name."""
     client: ModelClient | None = None
-    """None means the running loop's."""
+    """None means the event loop's shared client."""
     tool_servers: ToolServers = field(default_factory=ToolServers)
     tool_limits: ToolLimits = field(default_factory=ToolLimits)
     lenient: bool = False
-    """Whether an entry of several that cannot be built becomes an agent that fails, and leaves the others usable."""
+    """Whether an entry that cannot be built becomes an agent that always fails, so that the others stay usable."""
     teams: Callable[[str], Backend] | None = None
-    """Gives the backend that has the team of that name do the work."""
+    """Returns the backend for the named team."""
 
     def build_all(self, configs: Iterable[AgentConfig], others: Named = lambda name: None) -> list[Agent]:
-        """An agent for each entry. A fallback may name any of them, the later of two, or one of `others`."""
+        """Build an agent for each entry.
+
+        A fallback may name any entry, or an agent that `others` finds. If two entries share a name, it gets the later
+        one.
+        """
         listed = list(configs)
         entries = {config.name: config for config in listed}
         named = self.resolver(entries, others)
         return [(entries[each.name] is each and named(each.name)) or self.build(each, named) for each in listed]
 
     def resolver(self, entries: Mapping[str, AgentConfig], others: Named = lambda name: None) -> Named:
-        """Gives the agent of a name, and builds each entry when it is first asked for."""
-        return partial(self._named, entries, others, {}, ())
+        """Return a function that finds an agent by name, and builds each entry on first use."""
+        return partial(self._resolve, entries, others, {}, ())
 
-    def _named(
+    def _resolve(
         self,
         entries: Mapping[str, AgentConfig],
         others: Named,
@@ -77,14 +83,17 @@ class AgentBuilder:
         within: tuple[str, ...],
         name: str,
     ) -> Agent | None:
-        """A method, as a function that called itself from inside `resolver` would be garbage after every turn."""
+        """Find or build an agent.
+
+        As a recursive closure in `resolver`, this would leave a reference cycle each turn.
+        """
         if name not in entries:
             return others(name)
         if name in within or len(within) > MAX_CHAIN:
             raise ConfigError(f"Fallback {within[0]!r} leads back to {name!r}, or too deep. Check its backends.")
         if name not in built:
             try:
-                built[name] = self.build(entries[name], partial(self._named, entries, others, built, (*within, name)))
+                built[name] = self.build(entries[name], partial(self._resolve, entries, others, built, (*within, name)))
             except ConfigError as error:
                 if not self.lenient:
                     raise
@@ -96,7 +105,7 @@ class AgentBuilder:
         if config.kind == "fallback":
             return self._fallback(config, named, labels)
         if config.kind in ("a2a", "team"):
-            return _Delegate(config, self._other_side(config), **labels)
+            return _Delegate(config, self._delegate_backend(config), **labels)
         if config.kind == "model" or config.kind in PROVIDER_KINDS:
             options = self._model_options(config) if config.kind == "model" else self._provider_options(config)
             shared = config.model_dump(include={"temperature", "max_tokens", "cache", "write_files"})
@@ -107,7 +116,7 @@ class AgentBuilder:
         build = _UnintendedMock if config.is_unintended_mock else Agent
         return build(config.name, capabilities=config.capabilities, **labels, **options)
 
-    def _other_side(self, config: AgentConfig) -> Backend:
+    def _delegate_backend(self, config: AgentConfig) -> Backend:
         if config.kind == "a2a":
             return A2ABackend(config)
         if not self.teams:
@@ -154,7 +163,7 @@ class AgentBuilder:
 
 
 def failing_agent(name: str, cause: ConfigError) -> Agent:
-    """Stands in for an agent that cannot be built."""
+    """Return a placeholder for an agent that cannot be built. Each call of it fails with the cause."""
     message = f"Agent {name!r} cannot be used. {cause}"
 
     async def fail(_message: object) -> None:
@@ -164,7 +173,10 @@ def failing_agent(name: str, cause: ConfigError) -> Agent:
 
 
 class AgentFactory:
-    """An unknown kind, or an option that is missing or wrong, is a `ValueError`. Unknown options are ignored."""
+    """Builds agents from plain options.
+
+    An unknown kind or a missing or wrong option raises `ValueError`. Unknown options are ignored.
+    """
 
     @staticmethod
     def create_agent(kind: str, name: str, **kwargs: Any) -> Agent:
@@ -172,10 +184,10 @@ class AgentFactory:
 
     @staticmethod
     def from_config(cfg: Mapping[str, Any]) -> Agent:
-        """Without a `kind` it is `custom` if it has a `handler`, and else `mock`."""
+        """Build one agent. The default `kind` is `custom` if there is a `handler`, and otherwise `mock`."""
         return AgentFactory.from_configs([cfg])[0]
 
     @staticmethod
     def from_configs(configs: Iterable[Mapping[str, Any]]) -> list[Agent]:
-        """A fallback among them may name the others as its backends."""
+        """Build several agents. A fallback among them may name the others as its backends."""
         return AgentBuilder().build_all(validated(AgentConfig, config, ConfigError) for config in configs)

@@ -1,4 +1,4 @@
-"""One model call of an agent: which model gets it, what that model is sent, and what is tried when it fails."""
+"""Makes an agent's model calls: it picks the model, shapes the request, and falls back when a call fails."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -42,15 +42,16 @@ class ModelCaller:
     prompt: Prompt
     turn: Turn
     own_tools: Sequence[str] = ()
-    """The names of Muster's own tools among the agent's. A model that takes no tools goes without them."""
+    """The names of the built-in tools that the agent has. They are left out for a model that supports no tools."""
     output_schema: Mapping[str, Any] | None = None
-    broke_off: tuple[ModelConfig, ...] = ()
+    failed_mid_reply: tuple[ModelConfig, ...] = ()
 
     async def reply(self, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        """Return the reply of the first model that answers. Models that failed recently are tried last."""
         if not self.models[1:]:
             return await self._reply_of(self.models[0], history, tools)
         now, failures = time.monotonic(), []
-        untried = [each for each in self.models if each not in self.broke_off]
+        untried = [each for each in self.models if each not in self.failed_mid_reply]
         untried.sort(key=lambda each: self.client.health(each).down_until > now)
         while untried:
             try:
@@ -59,7 +60,7 @@ class ModelCaller:
                 if self.turn.is_half_written:
                     if not (untried and self.turn.run.replaces_text):
                         raise
-                    self.broke_off += (config,)
+                    self.failed_mid_reply += (config,)
                     raise RestartTurn from None
                 failures.append(error)
         reason = f"Model {self.models[0].name!r} and its fallbacks have failed. {' '.join(map(str, failures))}"
@@ -68,7 +69,7 @@ class ModelCaller:
         raise ProviderError(reason)
 
     async def complete_internal(self, system_prompt: str, messages: Sequence[Message]) -> str:
-        """Return the model's text for a request of Muster's own. No reader of the turn sees it."""
+        """Return the model's text for an internal request, such as a summary. It is not streamed to readers."""
         plain = ModelCaller(
             self.client, self.models, None, system_prompt, (), False, False, Prompt(messages), self.turn
         )
@@ -105,7 +106,7 @@ class ModelCaller:
         return await replace(self, prompt=adapted)._richest_reply(model, adapted.messages, ())
 
     async def _richest_reply(self, model: Model, history: Sequence[Message], tools: Sequence[Tool]) -> Reply:
-        """Ask with the provider's structured output and with the files' images, and without what it then refuses."""
+        """Call the model with structured output and images, and try again without whichever the provider refuses."""
         config, schema, turn = model.config, self.output_schema, self.turn
         has_images = bool(turn.run.files.listed) and any(message.attachments for message in history)
         if schema is None and not has_images:
@@ -113,9 +114,9 @@ class ModelCaller:
 
         health = self.client.health(config)
         is_native = schema != health.refused_schema and (not tools or config.takes_schema_with_tools)
-        blind = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
-        tries = [(schema if is_native else None, blind), (None, blind)]
-        tries += [(None, f"model {config.name!r} refused it")] if has_images and not blind else []
+        no_vision_reason = None if config.sees_images else f"model {config.name!r} has no `vision: true`"
+        tries = [(schema if is_native else None, no_vision_reason), (None, no_vision_reason)]
+        tries += [(None, f"model {config.name!r} refused it")] if has_images and not no_vision_reason else []
         while True:
             native, refusal = tries.pop(0)
             tries = [each for each in tries if each != (native, refusal)]
@@ -131,14 +132,14 @@ class ModelCaller:
                 if not (tries and isinstance(error, RequestRefused | ModelUnusable | ToolsRefused)):
                     raise
             else:
-                if schema is not None and is_native and native is None and refusal == blind:
+                if schema is not None and is_native and native is None and refusal == no_vision_reason:
                     health.refused_schema = schema
                 return reply
 
     async def _fitted_reply(
         self, model: Model, history: Sequence[Message], tools: Sequence[Tool], reply_format: Mapping[str, Any] | None
     ) -> Reply:
-        """Where the server says that the prompt is too long, shorten it and ask again."""
+        """Call the model. If the server says that the prompt is too long, shorten it and call again."""
         parts = (self.system_prompt, self.prompt.instructions, introduce(self.skills, loadable=bool(tools)))
         system = "\n\n".join(part for part in parts if part)
         if self.verbatim:

@@ -1,4 +1,4 @@
-"""Where a run finds and puts its files, the form of that in memory, and paging and searching their text.
+"""`FileStore`, which holds a run's files, its in-memory form, and functions that page and search files' text.
 
 Text is read a part at a time, and an offset is a number of lines to skip.
 """
@@ -22,17 +22,17 @@ from typing import IO, NamedTuple
 from muster.files.reading import FileError, FileInfo, FileLimits, clean_name, examine_file, text_parts
 
 MAX_FILES = 200
-"""In one conversation, artifacts included."""
-_LIMITS = FileLimits()
+"""The most files in one conversation, artifacts included."""
+_DEFAULT_LIMITS = FileLimits()
 
 
-_HITS = 20
+_HITS_SHOWN = 20
 _HIT_CHARS = 400
 _MAX_WORDS = 12
-_LEAST_SHARE = 0.25
-"""Of the best line's score, which another needs to be shown."""
-_WORD = re.compile(r"(?=([\u3040-\u9fff]{2})).|([^\W\u3040-\u9fff]+)")
-_PAGE = re.compile(r"\[Page \d+\]")
+_MIN_SCORE_SHARE = 0.25
+"""The share of the best line's score that another line needs to be shown."""
+_SEARCH_WORD = re.compile(r"(?=([\u3040-\u9fff]{2})).|([^\W\u3040-\u9fff]+)")
+_PAGE_MARK = re.compile(r"\[Page \d+\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,20 +44,23 @@ class File:
 
 
 class FileStore(ABC):
-    """Its methods raise `FileError`."""
+    """The files that a run can read and add to. Its methods raise `FileError`."""
 
     folder: Path | None = None
-    """For temporary files. None means the system's."""
+    """The folder for temporary files. None means the system's."""
 
     def __init__(self, limits: FileLimits, listed: Iterable[FileInfo] = (), *, has_artifacts: bool = True) -> None:
         self.limits = limits
         self.listed = list(listed)
-        """Oldest first."""
+        """The files, oldest first."""
         self.has_artifacts = has_artifacts
-        """Whether the user can fetch what is added."""
+        """Whether the user can download the files that agents add."""
 
     def by_name(self) -> dict[str, FileInfo]:
-        """An agent's file replaces its earlier one of that name. Any other gets a number in its name."""
+        """Return the files by unique name.
+
+        An agent's file replaces its own earlier one, and other clashes get a number.
+        """
         named: dict[str, FileInfo] = {}
         for file in self.listed:
             for name in numbered_names(file.name):
@@ -68,7 +71,7 @@ class FileStore(ABC):
         return named
 
     async def add(self, key: str, file: File, agent: str | None, *, is_text: bool = False) -> FileInfo:
-        """Keep a file. The same `key` gives the same one. A user's file that is unreadable is refused."""
+        """Store a file. The same `key` returns the same file. A user's file is refused if it is unreadable."""
         new = FileInfo(str(uuid.uuid5(uuid.NAMESPACE_URL, key)), clean_name(file.name), "", len(file.content), agent)
         if known := next((each for each in self.listed if each.id == new.id), None):
             return known
@@ -99,12 +102,12 @@ class FileStore(ABC):
 class MemoryFiles(FileStore):
     """Files that last as long as one run."""
 
-    def __init__(self, limits: FileLimits = _LIMITS, *, has_artifacts: bool = False) -> None:
+    def __init__(self, limits: FileLimits = _DEFAULT_LIMITS, *, has_artifacts: bool = False) -> None:
         super().__init__(limits, has_artifacts=has_artifacts)
         self._kept: dict[str, tuple[bytes, list[bytes]]] = {}
 
     async def take_in(self, given: Iterable[File | str | os.PathLike[str]]) -> None:
-        """Add a user's files, each as it is or by its path."""
+        """Add a user's files, each given as a `File` or a path."""
         for each in given:
             file = each if isinstance(each, File) else await asyncio.to_thread(self._read, Path(each))
             await self.add(str(uuid.uuid4()), file, None)
@@ -130,13 +133,18 @@ class MemoryFiles(FileStore):
 
 
 def numbered_names(name: str) -> Iterable[str]:
-    """Give `a.txt`, `a (2).txt`, and so on."""
+    """Yield `a.txt`, `a (2).txt`, and so on."""
     yield name
     path = PurePosixPath(name)
     yield from (f"{path.stem} ({number}){path.suffix}" for number in count(2))
 
 
+# Paging and searching text.
+
+
 class Hit(NamedTuple):
+    """A line that matches a search, with its file's name, its page and its table's header."""
+
     name: str
     offset: int
     page: str
@@ -173,8 +181,8 @@ async def search(store: FileStore, files: Mapping[str, FileInfo], query: str) ->
 
 
 def words_of(text: str) -> list[str]:
-    """Chinese has no spaces, so each pair of neighbouring characters stands for a word."""
-    return [pair or word for pair, word in _WORD.findall(_folded(text))]
+    """Split text into search words. Chinese has no spaces, so each pair of adjacent characters counts as a word."""
+    return [pair or word for pair, word in _SEARCH_WORD.findall(_folded(text))]
 
 
 class _Search:
@@ -191,14 +199,14 @@ class _Search:
     def add(self, name: str, file: FileInfo, start: int, part: str) -> None:
         folded, page = _folded(part), self._page if start else ""
         self._lines += part.count("\n")
-        self._page = (_PAGE.findall(part) or [page])[-1]
+        self._page = (_PAGE_MARK.findall(part) or [page])[-1]
         present = [term for term in self._terms if term in folded]
         lines = zip(part.split("\n"), folded.split("\n"), strict=True) if present else ()
         for offset, (line, plain) in enumerate(lines, start):
-            page = line if _PAGE.fullmatch(line) else page
+            page = line if _PAGE_MARK.fullmatch(line) else page
             if held := tuple(term for term in present if term in plain):
                 self._counts[held] += 1
-                if self._counts[held] <= _HITS:
+                if self._counts[held] <= _HITS_SHOWN:
                     shown = _around(line, plain.find(max(held, key=len)))
                     self._hits[held].append(
                         Hit(name, offset, "" if page == line else page, file.header_for(line), shown)
@@ -209,9 +217,11 @@ class _Search:
         for held, lines in self._counts.items():
             lines_with.update(dict.fromkeys(held, lines))
         scores = {held: sum(math.log(1 + self._lines / lines_with[term]) for term in held) for held in self._counts}
-        least = max(scores.values(), default=0) * _LEAST_SHARE
+        least = max(scores.values(), default=0) * _MIN_SCORE_SHARE
         good = sorted((held for held in scores if scores[held] >= least), key=scores.__getitem__, reverse=True)
-        return [hit for held in good for hit in self._hits[held]][:_HITS], sum(self._counts[held] for held in good)
+        return [hit for held in good for hit in self._hits[held]][:_HITS_SHOWN], sum(
+            self._counts[held] for held in good
+        )
 
 
 def _around(line: str, at: int) -> str:
@@ -224,6 +234,6 @@ def _folded(text: str) -> str:
 
 
 async def _parts(store: FileStore, file: FileInfo, first: int = 0) -> AsyncIterator[tuple[int, str]]:
-    """Give each part with the offset at which it starts."""
+    """Yield each part of a file's text, with the offset at which it starts."""
     for number in range(first, len(file.part_ends)):
         yield file.part_ends[number - 1] if number else 0, await store.text_part(file, number)

@@ -33,12 +33,13 @@ from muster.models.reply import BYTES_A_CALL, TAGS, THINK, ReplyBuilder, Tags, s
 from muster.usage import Usage, reported_usage
 from muster.validation import read_json
 
-_JOINED_DETAILS = ("text", "summary")
+_CONCATENATED_DETAIL_KEYS = ("text", "summary")
 
 _OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 
-_SHORTEST_SECONDS = 0.02
+_SHORTEST_PAUSE_SECONDS = 0.02
 _LONGEST_SECONDS = 0.25
+"""The longest pause between two reads of a stream."""
 
 
 _MAX_ERROR_BYTES = 64 * 1024
@@ -47,8 +48,120 @@ _USAGE_WAIT_SECONDS = 2.0
 """How long a finished answer waits for the chunk that counts its tokens."""
 
 
+# Building a request.
+
+
+def request_body(config: ModelConfig, request: Request) -> dict[str, Any]:
+    """Build a chat-completions request. An option is sent only if it is set, as some models refuse even its default."""
+    name = config.served_name
+    body: dict[str, Any] = {
+        "model": name,
+        "messages": [_message(config, message, request) for message in request.messages],
+        "response_format": request.response_format,
+        "temperature": config.temperature,
+        "max_tokens": config.max_tokens,
+    }
+    if request.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if request.tools:
+        # No `tool_choice`: a model that thinks refuses a forced one.
+        body["tools"] = [_tool(tool) for tool in request.tools]
+    if name == "deepseek-flash" and (config.model or config.name) == "deepseek-chat":
+        body["thinking"] = {"type": "disabled"}  # The retired model did not think, and its successor would.
+    if config.thinking is not None:
+        body |= _thinking(config)
+    if _OPENAI_REASONING_MODEL.match(name) and (config.provider == "openai" or config.is_at("openai")):
+        # These refuse both fields. Other servers silently ignore `max_completion_tokens`, so only these get it.
+        body |= {"temperature": None, "max_tokens": None, "max_completion_tokens": config.max_tokens}
+    return {key: value for key, value in (body | config.extra_body).items() if value is not None}
+
+
+def schema_format(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `response_format` that asks for JSON of that schema."""
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": _is_closed(schema)}}
+
+
+def _is_closed(part: Any) -> bool:
+    """Return whether every object requires all its properties and allows no others.
+
+    OpenAI enforces only such schemas.
+    """
+    if isinstance(part, list):
+        return all(map(_is_closed, part))
+    if not isinstance(part, Mapping):
+        return True
+    if part.get("type") == "object" and not (
+        part.get("additionalProperties") is False
+        and sorted(map(str, part.get("required", ()))) == sorted(part.get("properties", ()))
+    ):
+        return False
+    return all(map(_is_closed, part.values()))
+
+
+def _thinking(config: ModelConfig) -> dict[str, Any]:
+    if config.provider in ("deepseek", "glm"):
+        return {"thinking": {"type": "enabled" if config.thinking else "disabled"}}
+    return {"reasoning_effort": "medium" if config.thinking is True else config.thinking or "none"}
+
+
+def _message(config: ModelConfig, message: Message, request: Request) -> dict[str, Any]:
+    if message.given and not request.stream:
+        return dict(message.given)
+    wire: dict[str, Any] = {"role": message.role, "content": message.text}
+    if len(message.parts) == 1 and type(message.parts[0]) is Text:
+        return wire
+    if images := message.images:
+        shown = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+        wire["content"] = [*([{"type": "text", "text": message.text}] if message.text else []), *shown]
+    if calls := message.tool_calls:
+        wire["tool_calls"] = [_tool_call(call) for call in calls]
+    if message.role == "tool" and (result := message.result):
+        wire["tool_call_id"] = result.call_id
+    return wire | _earlier_thinking(config, message) if request.tools and message.role == "assistant" else wire
+
+
+def _earlier_thinking(config: ModelConfig, message: Message) -> dict[str, Any]:
+    """Return the fields that send a reply's thinking back.
+
+    With tools, a server refuses a request that omits its earlier thinking, or has it in another server's form.
+    """
+    thinking, state = message.thinking, state_for(config, message)
+    if not state:
+        # Release 0.1.0 kept no state. DeepSeek wants this field also where another model has made the calls.
+        is_wanted = (thinking and not message.provider_state) or (message.tool_calls and config.is_at("deepseek"))
+        return {"reasoning_content": thinking} if is_wanted else {}
+    match state.data:
+        case {"field": "reasoning_details", "details": details}:
+            return {"reasoning_details": details}
+        case {"field": "reasoning" | "reasoning_content" as field}:
+            return {field: thinking}
+        case {"field": "content"}:
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+            return {"content": [thought, *([{"type": "text", "text": message.text}] if message.text else [])]}
+        case {"field": "<think>"} if message.tool_calls:
+            return {"content": f"<think>\n{thinking}\n</think>\n\n{message.text}"}
+    return {}
+
+
+def _tool(tool: Tool) -> dict[str, Any]:
+    return {
+        "type": "function",
+        "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+    }
+
+
+def _tool_call(call: ToolCallPart) -> dict[str, Any]:
+    wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    return wire | {"extra_content": call.extra_content} if call.extra_content else wire
+
+
+# Parsing the reply's chunks.
+
+
 @dataclass(slots=True)
 class _OpenCall:
+    """A tool call whose pieces are still arriving."""
+
     id: str
     index: int | None
     name: str = ""
@@ -56,7 +169,7 @@ class _OpenCall:
     extra_content: Any = None
 
     def is_continued_by(self, name: str, arguments: object) -> bool:
-        """Whether a piece that has this call's index and another id belongs to it all the same."""
+        """Return whether a piece with this call's index but another id still belongs to this call."""
         if name and (name != self.name or (self.arguments and not arguments)):
             return False
         if name and self.arguments not in ([], ["{}"]) and self.arguments[-1].rstrip().endswith("}"):
@@ -67,6 +180,8 @@ class _OpenCall:
 
 
 class ChunkReader(ReplyBuilder):
+    """Builds a reply from chat-completions chunks."""
+
     def __init__(self, model: ModelConfig, request_bytes: int, tags: Tags = TAGS) -> None:
         super().__init__(model, request_bytes, tags)
         self._open_calls: list[_OpenCall] = []
@@ -107,7 +222,7 @@ class ChunkReader(ReplyBuilder):
         return [ToolCallPart(call.id, call.name, "".join(call.arguments), call.extra_content) for call in calls]
 
     def _state(self, thinking_in_tags: str) -> object:
-        """`request_body` gives thinking back in the form that this names."""
+        """Return the form that the thinking came in, so that `request_body` can send it back in the same form."""
         if self._details:
             return {"field": "reasoning_details", "details": self._details}
         if thinking_in_tags and not self._reasoning:
@@ -134,7 +249,7 @@ class ChunkReader(ReplyBuilder):
             self._refused = True
         for piece in delta.get("tool_calls") or ():
             self._add_to_call(piece, whole)
-        if function := delta.get("function_call"):  # The API's first form of a call.
+        if function := delta.get("function_call"):  # This is the API's older form of a tool call.
             self._add_to_call({"function": function}, whole)
 
     def _add_content(self, content: Any) -> None:
@@ -153,12 +268,12 @@ class ChunkReader(ReplyBuilder):
                 self._write(self._text, _text_in(part))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a block of thinking in pieces, and its provider checks the signature of the whole."""
+        """Merge the pieces of a block of thinking from OpenRouter. Its provider checks the signature of the whole."""
         self.size += len(written := orjson.dumps(detail))
         detail, last = read_json(written), self._details[-1] if self._details else {}
         is_same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and "data" not in detail
         if last and is_same and not last.get("signature"):
-            joined = {key: (last.get(key) or "") + detail[key] for key in _JOINED_DETAILS if detail.get(key)}
+            joined = {key: (last.get(key) or "") + detail[key] for key in _CONCATENATED_DETAIL_KEYS if detail.get(key)}
             last |= {key: value for key, value in detail.items() if value} | joined
         else:
             self._details.append(dict(detail))
@@ -170,7 +285,8 @@ class ChunkReader(ReplyBuilder):
         if whole or not (call := self._continued(call_id, index, name, arguments)):
             self._open_calls.append(call := _OpenCall(call_id, index))
             self.size += BYTES_A_CALL + len(call_id)
-        elif call_id and call_id != call.id and not arguments:  # Or a stream of nothing but ids would have no end.
+        # Count these too, or a stream of nothing but ids would never hit the size limit.
+        elif call_id and call_id != call.id and not arguments:
             self.size += BYTES_A_CALL + len(call_id)
         if not call.name:
             call.name = name
@@ -184,7 +300,7 @@ class ChunkReader(ReplyBuilder):
             self._write(call.arguments, arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
 
     def _continued(self, call_id: str, index: int | None, name: str, arguments: object) -> _OpenCall | None:
-        """Return the call that a piece extends. Servers leave out the id or the index, or repeat or renew either."""
+        """Return the call that a piece extends, or None. Servers may omit, repeat or change the id and the index."""
         for call in reversed(self._open_calls):
             if call_id and call.id == call_id and (index is None or call.index in (None, index) or not name):
                 return call
@@ -211,102 +327,7 @@ def _usage(wire: dict[str, Any]) -> Usage | None:
     return reported_usage(prompt, completion, total, int(read or 0), int(written or 0))
 
 
-def request_body(config: ModelConfig, request: Request) -> dict[str, Any]:
-    """An option is sent only when set: some models refuse even its default value."""
-    name = config.served_name
-    body: dict[str, Any] = {
-        "model": name,
-        "messages": [_message(config, message, request) for message in request.messages],
-        "response_format": request.response_format,
-        "temperature": config.temperature,
-        "max_tokens": config.max_tokens,
-    }
-    if request.stream:
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-    if request.tools:
-        # No `tool_choice`: a model that thinks refuses a forced one.
-        body["tools"] = [_tool(tool) for tool in request.tools]
-    if name == "deepseek-flash" and (config.model or config.name) == "deepseek-chat":
-        body["thinking"] = {"type": "disabled"}  # The retired model did not think, and its successor would.
-    if config.thinking is not None:
-        body |= _thinking(config)
-    if _OPENAI_REASONING_MODEL.match(name) and (config.provider == "openai" or config.is_at("openai")):
-        # These refuse both fields. Other servers silently ignore `max_completion_tokens`, so only these get it.
-        body |= {"temperature": None, "max_tokens": None, "max_completion_tokens": config.max_tokens}
-    return {key: value for key, value in (body | config.extra_body).items() if value is not None}
-
-
-def schema_format(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the `response_format` that asks for JSON of that schema."""
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": _is_closed(schema)}}
-
-
-def _is_closed(part: Any) -> bool:
-    """OpenAI enforces a schema only where each of its objects requires all its properties, and allows no others."""
-    if isinstance(part, list):
-        return all(map(_is_closed, part))
-    if not isinstance(part, Mapping):
-        return True
-    if part.get("type") == "object" and not (
-        part.get("additionalProperties") is False
-        and sorted(map(str, part.get("required", ()))) == sorted(part.get("properties", ()))
-    ):
-        return False
-    return all(map(_is_closed, part.values()))
-
-
-def _thinking(config: ModelConfig) -> dict[str, Any]:
-    if config.provider in ("deepseek", "glm"):
-        return {"thinking": {"type": "enabled" if config.thinking else "disabled"}}
-    return {"reasoning_effort": "medium" if config.thinking is True else config.thinking or "none"}
-
-
-def _message(config: ModelConfig, message: Message, request: Request) -> dict[str, Any]:
-    if message.given and not request.stream:
-        return dict(message.given)
-    wire: dict[str, Any] = {"role": message.role, "content": message.text}
-    if len(message.parts) == 1 and type(message.parts[0]) is Text:
-        return wire
-    if images := message.images:
-        shown = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
-        wire["content"] = [*([{"type": "text", "text": message.text}] if message.text else []), *shown]
-    if calls := message.tool_calls:
-        wire["tool_calls"] = [_tool_call(call) for call in calls]
-    if message.role == "tool" and (result := message.result):
-        wire["tool_call_id"] = result.call_id
-    return wire | _earlier_thinking(config, message) if request.tools and message.role == "assistant" else wire
-
-
-def _earlier_thinking(config: ModelConfig, message: Message) -> dict[str, Any]:
-    """With tools, a server refuses a request that leaves out its earlier thinking, or has it in another's form."""
-    thinking, state = message.thinking, state_for(config, message)
-    if not state:
-        # Release 0.1.0 kept no state. DeepSeek wants this field also where another model has made the calls.
-        is_wanted = (thinking and not message.provider_state) or (message.tool_calls and config.is_at("deepseek"))
-        return {"reasoning_content": thinking} if is_wanted else {}
-    match state.data:
-        case {"field": "reasoning_details", "details": details}:
-            return {"reasoning_details": details}
-        case {"field": "reasoning" | "reasoning_content" as field}:
-            return {field: thinking}
-        case {"field": "content"}:
-            thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
-            return {"content": [thought, *([{"type": "text", "text": message.text}] if message.text else [])]}
-        case {"field": "<think>"} if message.tool_calls:
-            return {"content": f"<think>\n{thinking}\n</think>\n\n{message.text}"}
-    return {}
-
-
-def _tool(tool: Tool) -> dict[str, Any]:
-    return {
-        "type": "function",
-        "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
-    }
-
-
-def _tool_call(call: ToolCallPart) -> dict[str, Any]:
-    wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-    return wire | {"extra_content": call.extra_content} if call.extra_content else wire
+# Sending the request, and reading the response.
 
 
 class ReadThrottle:
@@ -320,7 +341,7 @@ class ReadThrottle:
         """Count a read, and return the seconds that its stream should wait before the next."""
         now = time.monotonic()
         self._next = min(max(self._next + self._interval, now), now + _LONGEST_SECONDS)
-        return pause if (pause := self._next - now) >= _SHORTEST_SECONDS else 0
+        return pause if (pause := self._next - now) >= _SHORTEST_PAUSE_SECONDS else 0
 
 
 _READS = ReadThrottle(per_second=2000)
@@ -342,7 +363,7 @@ class ChatCompletionsModel:
         try:
             return await call.attempt(ChunkReader(self.config, len(body), request.thinking_tags()))
         except TransientError as error:
-            error.retry_now &= not call.heard
+            error.retry_now &= not call.has_streamed
             raise
 
 
@@ -356,13 +377,13 @@ class _Call:
         self._body = body
         self._listener = listener
         self._accepted = False
-        self.heard = False
+        self.has_streamed = False
 
     async def attempt(self, builder: ChunkReader) -> Reply:
         model = self._model
         abandoned = False
         try:
-            # One deadline that only tokens move: a read timeout would be reset by a queued provider's keep-alives.
+            # Only tokens extend this deadline. A read timeout would also be reset by a queued provider's keep-alives.
             async with deadline_in(model.timeout) as deadline:
                 await self._exchange(builder, deadline)
         except asyncio.CancelledError:
@@ -383,7 +404,7 @@ class _Call:
             if self._accepted or abandoned:
                 self._listener.spent(usage := builder.usage())
         reply = builder.reply(usage)
-        self._tell(*builder.take_new_text(last=True))
+        self._stream_text(*builder.take_new_text(last=True))
         return reply
 
     async def _exchange(self, builder: ChunkReader, deadline: Deadline) -> None:
@@ -412,9 +433,9 @@ class _Call:
         while chunk := await read_chunk(response):
             size = builder.size
             try:
-                done = _assemble(frames.feed(chunk), builder)
+                done = _add_frames(frames.feed(chunk), builder)
             finally:
-                self._tell(*builder.take_new_text())
+                self._stream_text(*builder.take_new_text())
             if done:
                 # Reading on to the body's end lets the connection be used again.
                 deadline.set(0.1)
@@ -430,22 +451,22 @@ class _Call:
                 await asyncio.sleep(0)
             elif not ended and (seconds := _READS.next_pause()):
                 await asyncio.sleep(seconds)
-        _assemble([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
+        _add_frames([frames.rest()] if frames.rest().rstrip().endswith(b"}") else [], builder)
 
     async def _accept(self) -> None:
         self._accepted = True
         await self._listener.accepted()
 
-    def _tell(self, text: str, thinking: str) -> None:
+    def _stream_text(self, text: str, thinking: str) -> None:
         if text or thinking:
-            self.heard = True
+            self.has_streamed = True
             self._listener.wrote(text, thinking)
 
 
-def _assemble(frames: list[bytes], builder: ChunkReader) -> bool:
-    """Add frames to the reply. True once the provider says that it is done."""
+def _add_frames(frames: list[bytes], builder: ChunkReader) -> bool:
+    """Add frames to the reply, and return whether the provider has said that it is done."""
     for frame in frames:
-        if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame is so, and needs no parsing.
+        if frame[:7] == b"data: {" and b"\n" not in frame:  # Nearly every frame has this form, and needs no parsing.
             builder.add(frame[6:])
         elif (event := sse.parse(frame)) and (data := event.data.strip()):
             if data == b"[DONE]":

@@ -19,7 +19,7 @@ NOT_A_COMPLETION = "Model {!r} sent something that is not a chat completion. Che
 
 # 520 to 524 are Cloudflare's for a server that fails it, and 529 is Anthropic's for overload.
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529}
-# An empty balance often comes as a 429, which no wait will mend. 1113 is GLM's code for it.
+# An empty balance often comes as a 429, which waiting will not fix. 1113 is GLM's code for it.
 _EMPTY_BALANCE = re.compile(
     r"^1113$|insufficient[ _](quota|balance|credits|funds)|credit[ _]balance|billing_hard_limit|exceeded_current_quota",
     re.I | re.M,
@@ -35,8 +35,8 @@ _NO_TOOLS = re.compile(
     r"|not support.*tool|no endpoints.*tool use",
     re.I,
 )
-# One tool's schema, at fault, must not cost every agent on that model its tools.
-_OF_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
+# An error about one tool's schema must not turn off tools for every agent on that model.
+_ABOUT_ONE_TOOL = re.compile(r"schema|\bparameters\b|tools[.\[]\d", re.I)
 _MAX_WRAPPINGS = 8
 _REMEDIES = {
     401: "Check its key.",
@@ -47,7 +47,7 @@ _REMEDIES = {
 
 
 class TransientError(ProviderError):
-    """A failure that a later try may not meet. `retry_after` is the seconds that the provider asks us to wait."""
+    """A failure that a retry may not hit again. `retry_after` is the seconds that the provider asks us to wait."""
 
     retry_now = True
     """False where a retry would repeat text that was already streamed, or is likely to be paid for in vain."""
@@ -58,11 +58,13 @@ class TransientError(ProviderError):
 
 
 class EmptyReply(TransientError):
+    """The model returned neither text nor a tool call."""
+
     retry_now = False
 
 
 class NoCompletion(ProviderError):
-    """A whole JSON object that holds neither a message nor an error."""
+    """The server returned a JSON object that holds neither a message nor an error."""
 
     def __init__(self, model: str, body: object, usage: Usage) -> None:
         super().__init__(NOT_A_COMPLETION.format(model))
@@ -71,7 +73,7 @@ class NoCompletion(ProviderError):
 
 
 class RequestRefused(ProviderError):
-    """The provider does not take this request, and might take a plainer one."""
+    """The provider refused this request, but might accept a simpler one."""
 
 
 class ToolsRefused(ProviderError):
@@ -83,9 +85,9 @@ class ContextOverflow(ProviderError):
 
     @property
     def share_that_fits(self) -> float:
-        """Of the prompt, by the two sizes that most providers name, and with a margin."""
-        said = str(self).partition(": ")[2].replace(",", "")
-        sizes = sorted({int(digits) for digits in re.findall(r"\b\d{3,8}\b", said)})
+        """The share of the prompt that should fit, judged with a margin from the two sizes in the error."""
+        reason = str(self).partition(": ")[2].replace(",", "")
+        sizes = sorted({int(digits) for digits in re.findall(r"\b\d{3,8}\b", reason)})
         return min(max(0.8 * sizes[-2] / sizes[-1], 0.1), 0.75) if sizes[1:] else 0.6
 
 
@@ -94,17 +96,17 @@ class ModelUnusable(ProviderError):
 
 
 def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: object) -> ProviderError:
-    """Return the error for an answer that is not a 2xx. `body` is its bytes, or its JSON."""
+    """Return the error for a response that is not a 2xx. `body` is its bytes or its parsed JSON."""
     error = _error_in(body)
-    said = quote(error, model.without_secrets)
-    message = f"Model {model.name!r} answered HTTP {status}" + (f": {said}." if said else ".")
-    if lasting := _lasting(error, said, message, may_overflow=status != 429):
-        return lasting
+    reason = quote(error, model.without_secrets)
+    message = f"Model {model.name!r} answered HTTP {status}" + (f": {reason}." if reason else ".")
+    if permanent := _permanent_error(error, reason, message, may_overflow=status != 429):
+        return permanent
     if status in _TRANSIENT_STATUSES:
         return TransientError(f"{message} Try again later.", _retry_after(headers))
-    if status in (400, 404) and "/v1/responses" in said:
+    if status in (400, 404) and "/v1/responses" in reason:
         return ProviderError(f"{message} Set api: responses on it.")
-    if status in (400, 404, 422) and _NO_TOOLS.search(said) and not _OF_ONE_TOOL.search(said):
+    if status in (400, 404, 422) and _NO_TOOLS.search(reason) and not _ABOUT_ONE_TOOL.search(reason):
         return ToolsRefused(f"{message} Set tool_calls: false on it.")
     if 300 <= status < 400:
         return ModelUnusable(f"{message} A key follows no redirect: set base_url to the final address.")
@@ -112,42 +114,45 @@ def refusal(model: ModelConfig, status: int, headers: Mapping[str, str], body: o
 
 
 def failure_in_reply(model: ModelConfig, error: object) -> ProviderError:
-    """Return the error for one that a 200 holds."""
-    said = quote(error, model.without_secrets)
-    message = f"Model {model.name!r} failed: {said or 'no reason'}."
-    return _lasting(error, said, message, may_overflow=True) or TransientError(message)
+    """Return the error for a failure that is reported inside a 200 response."""
+    reason = quote(error, model.without_secrets)
+    message = f"Model {model.name!r} failed: {reason or 'no reason'}."
+    return _permanent_error(error, reason, message, may_overflow=True) or TransientError(message)
 
 
 def quote(error: object, masked: Callable[[str], str]) -> str:
-    """The first line of a provider's error, shortened, and `masked`, as providers like to echo a key."""
-    return masked(_said(error)).strip().partition("\n")[0][:300].rstrip(".")
+    """Return the first line of a provider's error, shortened. It is `masked`, as providers often echo the key."""
+    return masked(_error_message(error)).strip().partition("\n")[0][:300].rstrip(".")
 
 
-def _lasting(error: object, said: str, message: str, *, may_overflow: bool) -> ProviderError | None:
+def _permanent_error(error: object, reason: str, message: str, *, may_overflow: bool) -> ProviderError | None:
     codes = [str(error.get(key)) for key in ("code", "type")] if isinstance(error, dict) else []
-    if _EMPTY_BALANCE.search(signs := "\n".join([*codes, said])):
+    if _EMPTY_BALANCE.search(signs := "\n".join([*codes, reason])):
         return ModelUnusable(f"{message} {_REMEDIES[402]}")
     return ContextOverflow(message) if may_overflow and _TOO_LONG.search(signs) else None
 
 
-def _said(error: object, depth: int = 0) -> str:
-    """A gateway wraps its provider's error in its own, sometimes as text that holds JSON."""
+def _error_message(error: object, depth: int = 0) -> str:
+    """Return the innermost error message. A gateway wraps its provider's error, sometimes as JSON inside a string."""
     if isinstance(error, str):
         inner = _error_in(error.encode(errors="replace")) if error.lstrip()[:1] in "{[" else None
-        return (inner is not None and depth < _MAX_WRAPPINGS and _said(inner, depth + 1)) or error
+        return (inner is not None and depth < _MAX_WRAPPINGS and _error_message(inner, depth + 1)) or error
     if depth >= _MAX_WRAPPINGS or not (error and isinstance(error, dict | list)):
         return ""
     if isinstance(error, list):
-        return _said(error[0], depth + 1)
+        return _error_message(error[0], depth + 1)
     raw = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
     causes = (raw, *(error.get(key) for key in ("message", "Message", "error", "detail", "msg")))
-    said = next(filter(None, (_said(each, depth + 1) for each in causes)), "")
+    reason = next(filter(None, (_error_message(each, depth + 1) for each in causes)), "")
     place = ".".join(map(str, error["loc"])) if isinstance(error.get("loc"), list) else ""  # Of a validation error.
-    return f"{said} ({place})" if said and place else said or str(error.get("code") or "")
+    return f"{reason} ({place})" if reason and place else reason or str(error.get("code") or "")
 
 
 def unreachable(model: ModelConfig, cause: BaseException) -> TransientError:
-    """Name only the class of `cause`, whose text quotes the URL and what the server sent."""
+    """Return the error for a failed connection.
+
+    It names only the class of `cause`, whose text quotes the URL and what the server sent.
+    """
     return TransientError(
         f"Model {model.name!r} cannot be reached ({type(cause).__name__}). "
         "Check its base_url, and that its server is running."
@@ -161,7 +166,7 @@ def timed_out(model: ModelConfig) -> TransientError:
 
 
 def wait_before_retry(error: TransientError, retries_made: int, backoff: float) -> float:
-    """Seconds: full jitter under a doubling ceiling, raised to what the provider asked for."""
+    """Return the seconds to wait: exponential backoff with full jitter, raised to `Retry-After`, and capped."""
     jitter = random.uniform(0, min(backoff * 2**retries_made, MAX_WAIT_SECONDS))
     return min(max(jitter, error.retry_after), MAX_WAIT_SECONDS)
 
@@ -175,7 +180,7 @@ def _error_in(body: object) -> Any:
         parsed = parsed[0]
     if not isinstance(parsed, dict):
         return None
-    # Beside a message of its own, `error` is only the name of the status.
+    # If there is a `message` too, `error` is only the name of the status.
     return parsed if isinstance(parsed.get("error"), str) and parsed.get("message") else _inner(parsed)
 
 

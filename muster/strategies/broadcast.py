@@ -1,4 +1,4 @@
-"""Everyone answers at once. In a later round, everyone answers the round before."""
+"""The broadcast strategy: all agents answer at once, and each later round responds to the previous round's answers."""
 
 from collections.abc import Collection
 
@@ -8,6 +8,8 @@ from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, by_agent,
 
 
 class Broadcast(Strategy):
+    """Asks every agent at once, for `rounds` rounds, and joins the last round's answers."""
+
     name = "broadcast"
 
     rounds: Rounds = 1

@@ -1,4 +1,4 @@
-"""Everyone answers, round after round, hearing the others. A judge then decides."""
+"""The debate strategy: all agents answer in rounds, seeing each other's statements. A judge then decides."""
 
 from collections.abc import Collection
 
@@ -21,6 +21,8 @@ _VERDICT = "You are the judge of this debate. Weigh the statements above, and gi
 
 
 class Debate(Strategy):
+    """Collects statements for `rounds` rounds, and has `judge` write the answer from the last round."""
+
     name = "debate"
     reads_memory = True
 
@@ -37,7 +39,7 @@ class Debate(Strategy):
             if len(run.transcript) < len(run.said) - 1:
                 run.warnings.append("The debate outgrew the memory, so its oldest statements were not heard.")
             asked = (
-                run.ask(name, run.prompt, _heard_by(name, run), part="statement", round=number) for name in run.team
+                run.ask(name, run.prompt, _context_for(name, run), part="statement", round=number) for name in run.team
             )
             responses = await gather_in_order(asked)
             run.record({"round": number, "kind": self.name, "responses": by_agent(responses)}, responses)
@@ -47,7 +49,7 @@ class Debate(Strategy):
         return Verdict.by(ruling, "It judged the debate.")
 
 
-def _heard_by(agent: str, run: Run) -> list[dict[str, str]]:
+def _context_for(agent: str, run: Run) -> list[dict[str, str]]:
     if run.policy is None:
         return run.transcript.to_chat(with_speaker=True)
     return build_context(run.prompt, run.transcript.all(), run.policy, agent)

@@ -1,4 +1,4 @@
-"""One draft goes round, and each agent improves it."""
+"""The relay strategy: the agents take turns to improve one draft."""
 
 from collections.abc import Collection
 
@@ -10,6 +10,8 @@ _IMPROVE = "Improve this draft for the task above. Reply with the whole improved
 
 
 class Relay(Strategy):
+    """Passes a draft along `order`, for `rounds` rounds or until a round leaves it unchanged."""
+
     name = "relay"
 
     rounds: Rounds = 2

@@ -1,4 +1,4 @@
-"""One after another, each seeing all that came before."""
+"""The sequential strategy: the agents answer one after another, each seeing all earlier answers."""
 
 from collections.abc import Collection
 
@@ -8,6 +8,8 @@ from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_orde
 
 
 class Sequential(Strategy):
+    """Asks the agents in `order`. The last agent's reply is the answer."""
+
     name = "sequential"
 
     order: Names = []

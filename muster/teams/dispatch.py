@@ -35,7 +35,7 @@ DISPATCH_TOOL = Tool(
 )
 
 _MAX_FALSE_STARTS = 50
-"""Each costs a read, so after this many in one message only marked plans are looked for."""
+"""How often text may wrongly look like a plan before only marked plans are looked for. Each time costs a parse."""
 _MAX_CHARS_REREAD = 100_000
 """A false start may read to the end of its message, so a long message is allowed fewer."""
 
@@ -49,7 +49,7 @@ _THOUGHT = "|".join(
     rf"{opening}(?:(?!{opening}|{closing}).)*+{closing}"
     for opening, closing in (map(re.escape, pair) for pair in TAGS.items())
 )
-_SIGNS = re.compile(
+_PLAN_MARKERS = re.compile(
     rf"""(?P<thinking>{_THOUGHT})
       | (?P<tagged>(?:{_FENCE})?{_TAG}{_MARKUP}{_VALUE})
       | (?P<garbled>{_FENCE}{_TAG})
@@ -69,8 +69,19 @@ _CUT_OPENINGS = tuple(opening[:length] for opening in _OPENINGS for length in ra
 _REPORT_KEYS = {"result", "status", "output", "expected_output"}
 _WORD = re.compile(r"(?!json\b)\b\w")
 
+_AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
+_TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
+_MATERIAL_KEYS = ("context", "details", "input")
+"""Keys for material that a task may refer to, and is useless without."""
+_WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
+_PLAN_NAMES = (*_WRAPPER_KEYS, "plan", "steps", "assignments")
+_PLANNING_KEYS = ("id", "priority", "depends_on")
+_SCHEMA_KEYS = {"description", "value", "type", "title"}
+
 
 class Dispatch(NamedTuple):
+    """One task that a leader hands to a specialist."""
+
     agent: str
     task: str
 
@@ -84,18 +95,137 @@ class MalformedDispatch(BadDispatch):
         super().__init__("the list was cut off, or is not JSON")
 
 
-_AGENT_KEYS = ("agent", "agent_name", "specialist", "assignee", "name", "to")
-_TASK_KEYS = ("task", "message", "new_message", "instruction", "instructions", "prompt", "description", "content")
-_MATERIAL_KEYS = ("context", "details", "input")
-"""What a task may refer to, and is no use without."""
-_WRAPPER_KEYS = ("dispatches", "dispatch", "tasks", "arguments", "parameters")
-_PLAN_NAMES = (*_WRAPPER_KEYS, "plan", "steps", "assignments")
-_PLANNING_KEYS = ("id", "priority", "depends_on")
-_SCHEMA_KEYS = {"description", "value", "type", "title"}
+def read_dispatches(
+    messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
+) -> list[Dispatch]:
+    """Return the distinct dispatches in a leader's messages of one turn. An empty list means that it has answered.
+
+    With `marked`, JSON counts only under the dispatch tag or the key `dispatches`. Raises `BadDispatch`.
+    """
+    plans: list[Any] = []
+    prose = ""
+    for message in messages:
+        if message["type"] == "ai":
+            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
+            plans += [*written, *(call["args"] for call in calls_of(message) if call["name"] == ORCHESTRATION)]
+            prose += beside
+    entries = entries_of_all(plans)
+    if len(entries) > limit:
+        raise BadDispatch(f"a list holds at most {limit} tasks, and yours held {len(entries)}")
+    if plans and not entries and not _WORD.search(prose):
+        raise BadDispatch("you gave neither a task nor an answer")
+    return list(dict.fromkeys(dispatch_of(entry, specialists) for entry in entries))
+
+
+# Finding plans in text.
+
+
+def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
+    """Return the plans written in `text`, and the prose around them. Other JSON counts as prose."""
+    if not marked and (pairs := _bare_pairs(text, specialists)):
+        return pairs, ""
+    plans: list[Any] = []
+    unmarked: list[Any] = []
+    prose: list[str] = []
+    position = prose_from = searched_to = false_starts = 0
+    max_false_starts = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
+    while marker := _PLAN_MARKERS.search(text, position):
+        kind, position = marker.lastgroup, marker.end() + 1
+        if kind == "unmarked" and (marked or false_starts > max_false_starts):
+            continue
+        values, end = _values_after(marker, specialists)
+        if kind == "unmarked" and _look_like_entries(values):
+            whole, whole_end = _enclosing(text, searched_to, marker.start()) or (values, end)
+            if not is_only_a_plan(whole):
+                # It is data, such as a ticket that names its agent, and so part of the answer.
+                position = searched_to = whole_end
+                false_starts += 1
+                continue
+            unmarked += values
+        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_dispatches(values, specialists)):
+            plans += values
+        else:
+            false_starts += 1
+            continue
+        prose.append(text[prose_from : marker.start()])
+        position = prose_from = searched_to = end
+    prose.append(text[prose_from:])
+    beside = "".join(prose)
+
+    if _names_specialist(unmarked, specialists):
+        if not plans and _WORD.search(prose[0]) and _WORD.search(prose[-1]):
+            raise BadDispatch("it is unclear whether the JSON amid your text is a task or a quotation")
+        plans += unmarked
+    elif unmarked and not _WORD.search(beside):
+        plans += unmarked
+    if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
+        raise MalformedDispatch
+    return plans, beside
+
+
+def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
+    """Read untagged `[agent, task]` pairs, but only if they are the whole message. Amid text they may be a table."""
+    if opening := _ONLY_PAIRS.match(text):
+        with suppress(ValueError, MalformedDispatch):
+            values, end = read_values(text, opening.end())
+            if _names_specialist(values, specialists) and not _WORD.search(text, end):
+                return values
+    return []
+
+
+def _values_after(marker: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
+    """Return the values that follow a marker, and where they end. Raises if they are a plan that cannot be parsed."""
+    text, start = marker.string, marker.end()
+    if marker.lastgroup == "thinking":
+        return [], start
+    if marker.lastgroup != "garbled":
+        with suppress(ValueError):
+            return read_values(text, start)
+    nearby = text[start : start + 300].lower()
+    if marker.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
+        return [], start
+    raise MalformedDispatch
+
+
+def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | None:
+    """Return the outermost JSON that opens in `text[start:inner]` and is still open at `inner`, and where it ends."""
+    for opening in islice(_OPENS_JSON.finditer(text, start, inner + 1), _MAX_FALSE_STARTS):
+        if start <= opening.start() < inner:
+            with suppress(ValueError):
+                values, start = read_values(text, opening.start())
+                if start > inner:
+                    return values, start
+    return None
+
+
+def _could_be_dispatches(values: list[Any], specialists: Sequence[str]) -> bool:
+    entries = entries_of_all(values)
+    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
+    return (
+        not entries
+        or any(parts_of(entry) != (None, None) for entry in entries)
+        or any(specialist_named(key, specialists) for key in keys)
+    )
+
+
+def _look_like_entries(values: list[Any]) -> bool:
+    """Return whether any value is an object with an agent and a task that is not a report of finished work."""
+    try:
+        objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
+    except MalformedDispatch:
+        return False
+    return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
+
+
+def _names_specialist(values: list[Any], specialists: Sequence[str]) -> bool:
+    return any(specialist_named(parts_of(entry)[0], specialists) for entry in entries_of_all(values))
+
+
+# Reading a plan's entries.
 
 
 def entries_of_all(plans: Sequence[Any], depth: int = 0) -> list[Any]:
-    """The entries of `plans`, out of whatever they came wrapped in."""
+    """Return the entries of all `plans` as one list, unwrapped from any objects, lists or JSON strings."""
     return [entry for plan in plans for entry in _entries(plan, depth + 1)]
 
 
@@ -123,7 +253,7 @@ def _entries(plan: Any, depth: int) -> list[Any]:
 
 
 def is_only_a_plan(value: Any, also: Sequence[str] = ()) -> bool:
-    """Whether JSON holds agents and their tasks, and nothing else. `also` are further keys that an entry may have."""
+    """Return whether JSON holds only agents and their tasks. `also` lists further keys that an entry may have."""
     if isinstance(value, list):
         return all(is_only_a_plan(each, also) for each in value)
     fields = _fields(value)
@@ -137,7 +267,7 @@ def is_only_a_plan(value: Any, also: Sequence[str] = ()) -> bool:
 
 
 def parts_of(entry: Any) -> tuple[Any, Any]:
-    """An entry's agent and task, each None where it has none."""
+    """Return an entry's agent and task, with None for either that is missing."""
     if isinstance(entry, list):
         return entry[0], entry[1]
     fields = _fields(entry)
@@ -150,13 +280,14 @@ def _fields(entry: Any) -> dict[str, Any]:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Some models fill in a parameter's schema instead of giving its value."""
+    """Return a parameter's value, also where the model filled in the parameter's schema instead."""
     if isinstance(value, dict) and value.keys() <= _SCHEMA_KEYS and value.keys() & {"value", "description"}:
         return value.get("value", value.get("description"))
     return value
 
 
 def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
+    """Read one entry of a plan. Raises `BadDispatch` unless it has a specialist of the team and a task."""
     name, task = parts_of(entry)
     if not isinstance(name, str):
         raise BadDispatch("an entry names no agent")
@@ -174,7 +305,7 @@ def dispatch_of(entry: Any, specialists: Sequence[str]) -> Dispatch:
 
 
 def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
-    """The one specialist that `name` can mean."""
+    """Return the specialist that `name` refers to, or None if it is unknown or ambiguous."""
     if not isinstance(name, str):
         return None
     exact, loose = _spellings(tuple(specialists))
@@ -183,7 +314,7 @@ def specialist_named(name: Any, specialists: Sequence[str]) -> str | None:
 
 @lru_cache(maxsize=64)
 def _spellings(specialists: tuple[str, ...]) -> list[dict[str, str | None]]:
-    """The specialists by each way of spelling them. None where two are spelt alike."""
+    """Index the specialists by exact and by loose spelling. A spelling that two of them share maps to None."""
     indexes: list[dict[str, str | None]] = [{}, {}]
     for index, spelling in zip(indexes, (name_key, _without_separators), strict=True):
         for specialist in specialists:
@@ -194,126 +325,3 @@ def _spellings(specialists: tuple[str, ...]) -> list[dict[str, str | None]]:
 
 def _without_separators(name: str) -> str:
     return re.sub(r"[\s_@-]", "", name_key(name))
-
-
-def read_dispatches(
-    messages: Sequence[ThreadMessage], specialists: Sequence[str], limit: int, *, marked: bool = False
-) -> list[Dispatch]:
-    """The dispatches in a leader's messages of one turn, less repeats. Empty means that it has answered.
-
-    With `marked`, JSON counts only under our tag or the key `dispatches`.
-    """
-    plans: list[Any] = []
-    prose = ""
-    for message in messages:
-        if message["type"] == "ai":
-            written, beside = _plans_in(split_thinking(text_of(message))[0], specialists, marked)
-            plans += [*written, *(call["args"] for call in calls_of(message) if call["name"] == ORCHESTRATION)]
-            prose += beside
-    entries = entries_of_all(plans)
-    if len(entries) > limit:
-        raise BadDispatch(f"a list holds at most {limit} tasks, and yours held {len(entries)}")
-    if plans and not entries and not _WORD.search(prose):
-        raise BadDispatch("you gave neither a task nor an answer")
-    return list(dict.fromkeys(dispatch_of(entry, specialists) for entry in entries))
-
-
-def _plans_in(text: str, specialists: Sequence[str], marked: bool) -> tuple[list[Any], str]:
-    """The plans written into `text`, and what it says beside them. An answer may hold JSON of its own."""
-    if not marked and (pairs := _bare_pairs(text, specialists)):
-        return pairs, ""
-    plans: list[Any] = []
-    unmarked: list[Any] = []
-    prose: list[str] = []
-    position = prose_from = searched_to = false_starts = 0
-    patience = min(_MAX_FALSE_STARTS, _MAX_CHARS_REREAD // (len(text) + 1))
-    while sign := _SIGNS.search(text, position):
-        kind, position = sign.lastgroup, sign.end() + 1
-        if kind == "unmarked" and (marked or false_starts > patience):
-            continue
-        values, end = _behind(sign, specialists)
-        if kind == "unmarked" and _look_like_entries(values):
-            whole, whole_end = _enclosing(text, searched_to, sign.start()) or (values, end)
-            if not is_only_a_plan(whole):
-                # It is data, such as a ticket that names its agent, and so part of the answer.
-                position = searched_to = whole_end
-                false_starts += 1
-                continue
-            unmarked += values
-        elif kind in ("thinking", "tagged") or (kind == "keyed" and _could_be_ours(values, specialists)):
-            plans += values
-        else:
-            false_starts += 1
-            continue
-        prose.append(text[prose_from : sign.start()])
-        position = prose_from = searched_to = end
-    prose.append(text[prose_from:])
-    beside = "".join(prose)
-
-    if _names_specialist(unmarked, specialists):
-        if not plans and _WORD.search(prose[0]) and _WORD.search(prose[-1]):
-            raise BadDispatch("it is unclear whether the JSON amid your text is a task or a quotation")
-        plans += unmarked
-    elif unmarked and not _WORD.search(beside):
-        plans += unmarked
-    if beside.endswith(_CUT_OPENINGS) or (not plans and _CALL_BEGUN.search(beside)):
-        raise MalformedDispatch
-    return plans, beside
-
-
-def _bare_pairs(text: str, specialists: Sequence[str]) -> list[Any]:
-    """Pairs without our tag count only as a whole message: beside any text they may as well be a table."""
-    if opening := _ONLY_PAIRS.match(text):
-        with suppress(ValueError, MalformedDispatch):
-            values, end = read_values(text, opening.end())
-            if _names_specialist(values, specialists) and not _WORD.search(text, end):
-                return values
-    return []
-
-
-def _behind(sign: re.Match[str], specialists: Sequence[str]) -> tuple[list[Any], int]:
-    """The values that follow a sign, and where they end. Raises where they were meant for us and cannot be read."""
-    text, start = sign.string, sign.end()
-    if sign.lastgroup == "thinking":
-        return [], start
-    if sign.lastgroup != "garbled":
-        with suppress(ValueError):
-            return read_values(text, start)
-    nearby = text[start : start + 300].lower()
-    if sign.lastgroup == "unmarked" and not any(name.lower() in nearby for name in specialists):
-        return [], start
-    raise MalformedDispatch
-
-
-def _enclosing(text: str, start: int, inner: int) -> tuple[list[Any], int] | None:
-    """Return the outermost JSON that opens in `text[start:inner]` and is still open at `inner`, and where it ends."""
-    for opening in islice(_OPENS_JSON.finditer(text, start, inner + 1), _MAX_FALSE_STARTS):
-        if start <= opening.start() < inner:
-            with suppress(ValueError):
-                values, start = read_values(text, opening.start())
-                if start > inner:
-                    return values, start
-    return None
-
-
-def _could_be_ours(values: list[Any], specialists: Sequence[str]) -> bool:
-    entries = entries_of_all(values)
-    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
-    return (
-        not entries
-        or any(parts_of(entry) != (None, None) for entry in entries)
-        or any(specialist_named(key, specialists) for key in keys)
-    )
-
-
-def _look_like_entries(values: list[Any]) -> bool:
-    """Objects with an agent and a task, which do not report on work that is done."""
-    try:
-        objects = [entry for entry in entries_of_all(values) if isinstance(entry, dict)]
-    except MalformedDispatch:
-        return False
-    return any(None not in parts_of(entry) and _REPORT_KEYS.isdisjoint(entry) for entry in objects)
-
-
-def _names_specialist(values: list[Any], specialists: Sequence[str]) -> bool:
-    return any(specialist_named(parts_of(entry)[0], specialists) for entry in entries_of_all(values))

@@ -33,7 +33,7 @@ class ToolLimits(BaseModel, frozen=True):
 
 
 def _all_or_some(written: Any) -> Any:
-    """A variable gives `true` as text."""
+    """Read a boolean or a list of names. An environment variable supplies `true` as text."""
     return folded(written) == "true" if folded(written) in ("true", "false") else split_commas(written)
 
 
@@ -61,7 +61,7 @@ class ToolServerConfig(BaseModel):
     timeout: PositiveFloat | None = None
     """Seconds for each call. Default: the value of `limits.tool_seconds`."""
     role: Role = Role.ADMIN
-    """The role that a caller needs to give these tools to an agent of their own."""
+    """The lowest role that may give this server's tools to an agent that it creates."""
     repeatable: Annotated[list[str], BeforeValidator(split_commas)] = []
     """The tools whose calls are made again after an interruption, besides those that say they are safe to repeat."""
     approve: Annotated[bool | list[str], BeforeValidator(_all_or_some)] = []
@@ -71,8 +71,8 @@ class ToolServerConfig(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_no_slip_for_approval(cls, entry: Any) -> Any:
-        """Any other unknown key is ignored, where this one would let a tool run unapproved."""
+    def _refuse_misspelt_approval_keys(cls, entry: Any) -> Any:
+        """Refuse a misspelt approval key. Ignoring it like other unknown keys would let a tool run unapproved."""
         for key in {*map(str, entry)} - cls.model_fields.keys() if isinstance(entry, dict) else ():
             plain = re.sub(r"[\W_]", "", key.lower())
             is_near = "approv" in plain or get_close_matches(plain, ["approve", "approverrole"], cutoff=0.75)

@@ -1,4 +1,7 @@
-"""One connection to an MCP server. The SDK takes a second to import, so nothing imports this before it is needed."""
+"""One connection to an MCP server, and the forms that it asks the user to fill in.
+
+The SDK takes a second to import, so nothing imports this module before it is needed.
+"""
 
 import asyncio
 import base64
@@ -30,80 +33,14 @@ from muster.tools.transports import TOO_LONG, AnswerRefused, Stdio, client_for
 from muster.validation import as_json
 
 _YES_OR_NO = {"yes": True, "no": False}
-_SKIP = "-"
+_SKIP_ANSWER = "-"
 _MAX_FIELDS = 20
-_TRIES = 3
-_KINDS: dict[str, tuple[type, ...]] = {"integer": (int,), "number": (int, float)}
+_TRIES_PER_FIELD = 3
+_NUMBER_TYPES: dict[str, tuple[type, ...]] = {"integer": (int,), "number": (int, float)}
 
 _MAX_PAGES = 100
 _MAX_ROUNDS = 10
-"""In which one call may ask for input."""
-
-
-async def fill_in(
-    dialog: Dialog, key: str, message: str, schema: Mapping[str, Any], *, holding: bool
-) -> dict[str, Any] | None:
-    """Return the form's values, or None where the user declines, or keeps giving what does not fit."""
-    fields = schema.get("properties") or {}
-    if not fields:
-        answer = await dialog.ask(key, message, list(_YES_OR_NO), holding=holding)
-        return {} if _chosen(answer or "", _YES_OR_NO) is True else None
-    if len(fields) > _MAX_FIELDS:
-        return None
-    values = {}
-    for name, field in fields.items():
-        is_optional, choices = name not in (schema.get("required") or ()), _choices(field)
-        label = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
-        question = f"{message}\n{label}" + f" (answer {_SKIP} to leave it out)" * is_optional
-        for number in range(_TRIES):
-            again = f"\nThat does not fit. Give {_wanted(field, choices)}." * bool(number)
-            answer = await dialog.ask(f"{key}/{name}/{number}", question + again, list(choices), holding=holding)
-            if answer is None:
-                return None
-            if is_optional and answer.strip() == _SKIP:
-                break
-            if (value := _value(answer, field, choices)) is not None:
-                values[name] = value
-                break
-        else:
-            return None
-    return values
-
-
-def _choices(field: Mapping[str, Any]) -> dict[str, Any]:
-    """Map what the user is shown to the value that it stands for."""
-    if field.get("type") == "boolean":
-        return _YES_OR_NO
-    field = field.get("items") or field
-    titled = {str(each.get("title") or each["const"]): each["const"] for each in _titled(field)}
-    return titled or {str(value): value for value in field.get("enum") or ()}
-
-
-def _titled(field: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
-
-
-def _wanted(field: Mapping[str, Any], choices: Mapping[str, Any]) -> str:
-    if choices:
-        return f"{'some' if field.get('type') == 'array' else 'one'} of: {', '.join(choices)}"
-    return "a whole number" if field.get("type") == "integer" else "a number"
-
-
-def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) -> Any:
-    kind = str(field.get("type"))
-    if kind == "array":
-        items = [_chosen(each, choices) if choices else each.strip() for each in answer.split(",")]
-        return None if None in items else items
-    if choices:
-        return _chosen(answer, choices)
-    value = coerce_arguments(answer.strip(), field)
-    return value if type(value) in _KINDS.get(kind, (type(value),)) else None
-
-
-def _chosen(answer: str, choices: Mapping[str, Any]) -> Any:
-    said = answer.strip().rstrip(".!").casefold()
-    said = {"y": "yes", "n": "no"}.get(said, said) if choices is _YES_OR_NO else said
-    return next((value for shown, value in choices.items() if said in (shown.casefold(), str(value).casefold())), None)
+"""The most rounds of requests for input in one tool call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,9 +58,9 @@ class _CallInFlight:
 
 
 class McpConnection:
-    """Its methods raise `ConnectionError` once it is of no more use.
+    """A connection to an MCP server. Its methods raise `ConnectionError` once it can no longer be used.
 
-    After `ConnectionRefusedError` nothing was done.
+    `ConnectionRefusedError` means that the server did not act on the request.
     """
 
     _client: Client
@@ -135,7 +72,7 @@ class McpConnection:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["McpConnection"]:
-        with self._translating():
+        with self._translating_errors():
             async with AsyncExitStack() as opened:
                 if self._config.command:
                     self._client = await opened.enter_async_context(
@@ -173,7 +110,7 @@ class McpConnection:
         found: list[ListedTool] = []
         cursor, size = None, 0
         for _ in range(_MAX_PAGES):
-            with self._translating():
+            with self._translating_errors():
                 page = await self._client.list_tools(cursor=cursor)
             if (size := size + len(page.model_dump_json(exclude_none=True))) > MAX_REPLY_BYTES:
                 raise ToolFailed(TOO_LONG)
@@ -185,11 +122,11 @@ class McpConnection:
     async def call(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> tuple[ToolOutput, bool]:
-        """Return the result, and whether that tells of the tool's failure."""
+        """Call a tool, and return its output and whether the tool reported a failure."""
         self._in_flight.append(call := _CallInFlight(context.run_id, dialog))
         try:
-            with self._translating():
-                result = await self._in_rounds(name, arguments, context, dialog)
+            with self._translating_errors():
+                result = await self._call_until_result(name, arguments, context, dialog)
         except ValidationError as error:
             # The tool has run, so what it returned counts in whatever form.
             unread = (each["input"] for each in error.errors())
@@ -201,14 +138,18 @@ class McpConnection:
                 call.asking.cancel()
         blocks = [_read(block, name) for block in result.content]
         text = "\n".join(block for block in blocks if isinstance(block, str))
-        if (data := result.structured_content) is not None and not _is_told_in(text, data):
+        if (data := result.structured_content) is not None and not _is_already_in(text, data):
             text = f"{text}\n{as_json(data).decode()}".lstrip("\n")
         return ToolOutput(text, [block for block in blocks if isinstance(block, File)]), result.is_error
 
-    async def _in_rounds(
+    async def _call_until_result(
         self, name: str, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> types.CallToolResult:
-        """A current server ends a call that needs input, and is called again with the answers, however much later."""
+        """Call a tool until it has a result.
+
+        On the current protocol, a server ends a call that needs input, and is called again with the answers, however
+        much later.
+        """
         meta = {f"muster/{key}": value for key, value in asdict(context).items() if value is not None}
         sent: dict[str, Any] = {"meta": meta, "allow_input_required": True}
         first, noted = json.loads(dialog.progress) if dialog.progress else (0, None)
@@ -227,7 +168,11 @@ class McpConnection:
         raise ToolFailed(f"it asked for input more than {_MAX_ROUNDS} times")
 
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-        """An older server asks while a call is open, and does not say which. No other run may get the question."""
+        """Answer an older server's question during a call.
+
+        The server does not say which call is asking, so the question is cancelled unless all candidate calls belong to
+        one run.
+        """
         calls = [call for call in self._in_flight if not call.asking]
         if len({call.run_id for call in calls}) != 1:
             return types.ElicitResult(action="cancel")
@@ -257,7 +202,7 @@ class McpConnection:
         return ListedTool(tool.name, tool.description or "", tool.input_schema, repeatable)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as raised:
@@ -277,12 +222,12 @@ async def _answer(dialog: Dialog, key: str, asked: object, *, holding: bool = Fa
         raise ToolFailed("it asks for something other than a form")
     if not dialog.is_open:
         return types.ElicitResult(action="cancel")
-    values = await fill_in(dialog, key, asked.message, asked.requested_schema, holding=holding)
+    values = await _fill_in_form(dialog, key, asked.message, asked.requested_schema, holding=holding)
     return types.ElicitResult(action="decline" if values is None else "accept", content=values)
 
 
-def _is_told_in(text: str, data: Any) -> bool:
-    """Most servers give their structured result as text too, or wrap their text in it. The model needs it once."""
+def _is_already_in(text: str, data: Any) -> bool:
+    """Return whether `text` already conveys a structured result. Most servers send both, and the model needs one."""
     values = list(data.values()) if isinstance(data, dict) else []
     inner = values[0] if len(values) == 1 else data
     with suppress(ValueError, RecursionError):
@@ -292,7 +237,7 @@ def _is_told_in(text: str, data: Any) -> bool:
 
 def _decode(line: bytes) -> SessionMessage | None:
     try:
-        # Written anew without lone surrogates, which JavaScript leaves in a text that it has cut.
+        # Rewritten without lone surrogates, which JavaScript leaves in a text that it has cut.
         text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
         return SessionMessage(types.jsonrpc_message_adapter.validate_json(text.encode(errors="replace"), by_name=False))
     except (ValueError, RecursionError):
@@ -321,3 +266,72 @@ def _read(block: types.ContentBlock, tool: str) -> str | File:
             case types.ResourceLink():
                 return f"[{block.name}: {block.uri}]"
     return f"[{block.type} left out: it cannot be read]"
+
+
+# Forms, which a server asks the user to fill in.
+
+
+async def _fill_in_form(
+    dialog: Dialog, key: str, message: str, schema: Mapping[str, Any], *, holding: bool
+) -> dict[str, Any] | None:
+    """Ask the user for each field of a form. Return None if the user declines, or keeps giving invalid values."""
+    fields = schema.get("properties") or {}
+    if not fields:
+        answer = await dialog.ask(key, message, list(_YES_OR_NO), holding=holding)
+        return {} if _chosen(answer or "", _YES_OR_NO) is True else None
+    if len(fields) > _MAX_FIELDS:
+        return None
+    values = {}
+    for name, field in fields.items():
+        is_optional, choices = name not in (schema.get("required") or ()), _choices(field)
+        label = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
+        question = f"{message}\n{label}" + f" (answer {_SKIP_ANSWER} to leave it out)" * is_optional
+        for number in range(_TRIES_PER_FIELD):
+            again = f"\nThat does not fit. Give {_wanted(field, choices)}." * bool(number)
+            answer = await dialog.ask(f"{key}/{name}/{number}", question + again, list(choices), holding=holding)
+            if answer is None:
+                return None
+            if is_optional and answer.strip() == _SKIP_ANSWER:
+                break
+            if (value := _value(answer, field, choices)) is not None:
+                values[name] = value
+                break
+        else:
+            return None
+    return values
+
+
+def _choices(field: Mapping[str, Any]) -> dict[str, Any]:
+    """Map what the user is shown to the value that it stands for."""
+    if field.get("type") == "boolean":
+        return _YES_OR_NO
+    field = field.get("items") or field
+    titled = {str(each.get("title") or each["const"]): each["const"] for each in _titled(field)}
+    return titled or {str(value): value for value in field.get("enum") or ()}
+
+
+def _titled(field: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
+
+
+def _wanted(field: Mapping[str, Any], choices: Mapping[str, Any]) -> str:
+    if choices:
+        return f"{'some' if field.get('type') == 'array' else 'one'} of: {', '.join(choices)}"
+    return "a whole number" if field.get("type") == "integer" else "a number"
+
+
+def _value(answer: str, field: Mapping[str, Any], choices: Mapping[str, Any]) -> Any:
+    kind = str(field.get("type"))
+    if kind == "array":
+        items = [_chosen(each, choices) if choices else each.strip() for each in answer.split(",")]
+        return None if None in items else items
+    if choices:
+        return _chosen(answer, choices)
+    value = coerce_arguments(answer.strip(), field)
+    return value if type(value) in _NUMBER_TYPES.get(kind, (type(value),)) else None
+
+
+def _chosen(answer: str, choices: Mapping[str, Any]) -> Any:
+    said = answer.strip().rstrip(".!").casefold()
+    said = {"y": "yes", "n": "no"}.get(said, said) if choices is _YES_OR_NO else said
+    return next((value for shown, value in choices.items() if said in (shown.casefold(), str(value).casefold())), None)

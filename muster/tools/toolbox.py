@@ -20,8 +20,8 @@ from muster.security import Role, without_secrets
 from muster.tools.config import ToolLimits
 from muster.validation import MAX_DEPTH, as_json, problem_text, read_models_json, without_surrogates
 
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_TYPES: dict[str, type | tuple[type, ...]] = {
+_BRANCH_KEYS = ("anyOf", "oneOf", "allOf")
+_JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     "array": list,
     "object": dict,
     "boolean": bool,
@@ -34,84 +34,15 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 _MAX_NAME = 64
 
 
-def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """OpenAI and Anthropic want a plain object with `properties` at the top, and OpenAI `items` for each array."""
-    properties: dict[str, Any] = {}
-    for branch in reversed(list(_alternatives(schema, schema))):
-        properties |= _dict(branch.get("properties"))
-    plain = {key: value for key, value in schema.items() if key not in (*_BRANCHES, "enum", "not", "$ref")}
-    always = _alternatives(schema, schema, ("allOf",))
-    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
-        plain["required"] = list(dict.fromkeys(required))
-    return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
-
-
-def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
-    """Return `value` with each string that holds JSON read, wherever `schema` takes no string."""
-    root = _dict(schema) if root is None else root
-    options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
-    kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
-    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
-    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
-        with suppress(ValueError):
-            read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
-            value = read if any(isinstance(read, _TYPES[kind]) for kind in kinds & _TYPES.keys()) else value
-    if isinstance(value, list):
-        items = {"anyOf": [each.get("items") for each in options]}
-        return [coerce_arguments(item, items, root, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
-    return value
-
-
-def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
-
-
-def _alternatives(
-    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCHES
-) -> Iterator[Mapping[str, Any]]:
-    """Give a schema, its branches, and what their local references stand for, each once."""
-    waiting, seen = [schema], set()
-    while waiting:
-        if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
-            seen.add(id(each))
-            yield each
-            waiting += (branch for key in branches for branch in _listed(each.get(key)))
-            if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
-                target: Any = root
-                for step in reference[2:].split("/"):
-                    target = _dict(target).get(step)
-                waiting.append(target)
-
-
-def _with_items(schema: Any, depth: int) -> Any:
-    if not isinstance(schema, dict) or depth > MAX_DEPTH:
-        return schema
-    mended = dict(schema)
-    for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        mended[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
-    for key in schema.keys() & _BRANCHES:
-        mended[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
-    if "array" in _listed(schema.get("type")):
-        mended["items"] = _with_items(schema.get("items", {}), depth + 1)
-    return mended
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 class ToolFailed(DSMAError):
-    """Its message is for the model."""
+    """A tool call has failed. The message is shown to the model."""
 
 
 class InputNeeded(BaseException):
-    """Ends a turn's work until a person has decided one of these requests. It is no failure, so no `Exception`."""
+    """Pauses a turn until a person decides one of these requests.
+
+    A pause is not a failure, so this is not an `Exception`.
+    """
 
     phrase = None
 
@@ -134,11 +65,11 @@ class ToolContext:
 
 
 class Dialog:
-    """How one tool call puts questions to the user. This one has nobody to ask."""
+    """Lets one tool call ask the user questions. This base class has nobody to ask."""
 
     is_open = False
     progress = ""
-    """What the call has noted before it paused, to go on from."""
+    """The progress that the call saved before it paused, from which it resumes."""
 
     async def ask(self, key: str, question: str, options: Sequence[str] = (), *, holding: bool = False) -> str | None:
         """Return the answer, or None where the user declines. The same `key` and question give the same answer.
@@ -152,7 +83,7 @@ class Dialog:
         raise ToolFailed("No client can be asked here.")
 
     async def note(self, progress: str) -> None:
-        """Store how far the call has come. While that is not empty, the call is not in flight."""
+        """Save the call's progress. While the progress is not empty, the call does not count as in flight."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,11 +97,13 @@ class ToolOutput:
 
 @dataclass(frozen=True, slots=True)
 class AvailableTool:
+    """A tool that a model may call in this turn, with its implementation and its rules."""
+
     tool: Tool
     call: Callable[[dict[str, Any], ToolContext, Dialog], Awaitable[str | ToolOutput]]
-    """From the arguments to the result. Whatever it raises goes back to the model."""
+    """Executes the tool. An error that it raises is shown to the model."""
     timeout: float | None = None
-    """None means the agent's."""
+    """None means the agent's `tool_seconds`."""
     repeatable: bool = False
     """Whether a call that was interrupted can safely be made again."""
     needs_approval: bool = False
@@ -179,18 +112,20 @@ class AvailableTool:
     """Whether a call only waits for the user or the client, and so is never in flight here."""
 
     def arguments_of(self, call: ToolCallPart) -> dict[str, Any]:
-        """Return those that the tool is to get. Raises `ToolFailed`."""
+        """Return a call's arguments, coerced to the tool's schema. Raises `ToolFailed`."""
         return dict(coerce_arguments(arguments_in(call), self.tool.parameters))
 
 
 @runtime_checkable
 class ToolSource(Protocol):
+    """Something that offers tools, such as a Python function or a grant on an MCP server."""
+
     async def available_tools(self, timeout: float) -> Sequence[AvailableTool]:
-        """Its tools as they are now. Raises `ToolFailed` where it cannot tell."""
+        """Return the tools that the source offers now. Raises `ToolFailed` if they cannot be listed."""
 
 
 def wire_name(name: str) -> str:
-    """As every provider accepts it. Different names stay different."""
+    """Return a form of a name that every provider accepts. Different names stay different."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and len(name) <= _MAX_NAME:
         return name
@@ -198,16 +133,18 @@ def wire_name(name: str) -> str:
 
 
 def unwrap_error(error: BaseException) -> BaseException:
-    """The error itself, out of the groups in which the SDK's tasks wrap it."""
+    """Return the first error inside the exception groups that the SDK's tasks raise."""
     return unwrap_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass(frozen=True, slots=True)
 class Toolbox:
+    """The tools of one turn, and the limits on calling them."""
+
     limits: ToolLimits
     available_tools: dict[str, AvailableTool] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
-    """Why a source has given no tools, for each that has not."""
+    """The error of each source whose tools could not be listed."""
 
     @classmethod
     async def open(cls, sources: Sequence[ToolSource], limits: ToolLimits) -> "Toolbox":
@@ -221,21 +158,24 @@ class Toolbox:
     async def call(
         self, offer: AvailableTool, arguments: dict[str, Any], context: ToolContext, dialog: Dialog
     ) -> ToolOutput:
-        """Raises `ToolFailed`. The time that the user takes over a question is not counted."""
+        """Call a tool within its limits.
+
+        Raises `ToolFailed`. Time spent waiting for the user's answer is not counted.
+        """
         seconds, most = offer.timeout or self.limits.tool_seconds, self.limits.tool_result_chars
         try:
             async with asyncio.timeout(seconds) as deadline:
-                result = await offer.call(arguments, context, _Untimed(dialog, deadline, seconds))
+                result = await offer.call(arguments, context, _UntimedDialog(dialog, deadline, seconds))
             output = ToolOutput(result) if isinstance(result, str) else result
             return replace(
-                output, text=_within(output.text, most) or ("" if output.files else "(The result is empty.)")
+                output, text=_truncated(output.text, most) or ("" if output.files else "(The result is empty.)")
             )
         except BudgetExceeded:
             raise
         except Exception as error:
             late = f"There was no result within {seconds:g} s. The tool may have acted all the same."
             cause = late if deadline.expired() else without_secrets(str(error)) or type(error).__name__
-            raise ToolFailed(_within(cause, most)) from None
+            raise ToolFailed(_truncated(cause, most)) from None
 
     async def _offers_of(self, source: ToolSource) -> Sequence[AvailableTool]:
         try:
@@ -245,7 +185,9 @@ class Toolbox:
             return ()
 
 
-class _Untimed(Dialog):
+class _UntimedDialog(Dialog):
+    """Wraps a dialog, and stops the tool's timeout while the user is being asked."""
+
     def __init__(self, dialog: Dialog, deadline: asyncio.Timeout, seconds: float) -> None:
         self._dialog, self._deadline, self._seconds = dialog, deadline, seconds
         self.is_open, self.progress = dialog.is_open, dialog.progress
@@ -265,7 +207,7 @@ class _Untimed(Dialog):
 
 
 def arguments_in(call: ToolCallPart) -> dict[str, Any]:
-    """Return them as the model wrote them. Raises `ToolFailed`."""
+    """Return a call's arguments as the model wrote them. Raises `ToolFailed` unless they are a JSON object."""
     try:
         arguments = call.read_arguments()
     except ValueError as error:
@@ -277,13 +219,16 @@ def arguments_in(call: ToolCallPart) -> dict[str, Any]:
     return arguments
 
 
-def _within(text: str, most: int) -> str:
+def _truncated(text: str, most: int) -> str:
     kept: str = without_surrogates(text[:most])
     return kept if len(text) <= most else f"{kept}\n[Cut here: the whole has {len(text)} characters.]"
 
 
+# Python functions as tools.
+
+
 class FunctionTool:
-    """The model sees the function's name, its docstring, and a schema made from its annotations."""
+    """A Python function as a tool. The model sees its name, its docstring, and a schema made from its annotations."""
 
     def __init__(self, function: Callable[..., Any], *, needs_approval: bool = False) -> None:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
@@ -331,5 +276,83 @@ def _as_text(result: object) -> str:
 
 
 def _is_context(annotation: object) -> bool:
-    """Under `from __future__ import annotations` it is the class's name."""
+    """Return whether an annotation is `ToolContext`. Under `from __future__ import annotations` it is a string."""
     return annotation is ToolContext or str(annotation).rpartition(".")[2] == ToolContext.__name__
+
+
+# Schemas, and arguments that must fit them.
+
+
+def portable_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Rewrite a schema so that providers accept it.
+
+    OpenAI and Anthropic need a plain object with `properties` at the top, and OpenAI needs `items` for each array.
+    """
+    properties: dict[str, Any] = {}
+    for branch in reversed(list(_alternatives(schema, schema))):
+        properties |= _dict(branch.get("properties"))
+    plain = {key: value for key, value in schema.items() if key not in (*_BRANCH_KEYS, "enum", "not", "$ref")}
+    always = _alternatives(schema, schema, ("allOf",))
+    if required := [name for each in always for name in _listed(each.get("required")) if isinstance(name, str)]:
+        plain["required"] = list(dict.fromkeys(required))
+    return _dict(_with_items(plain | {"type": "object", "properties": properties}, 0))
+
+
+def coerce_arguments(value: Any, schema: Any, root: Mapping[str, Any] | None = None, depth: int = 0) -> Any:
+    """Return `value` with its JSON strings parsed, wherever `schema` does not accept a string."""
+    root = _dict(schema) if root is None else root
+    options = list(_alternatives(schema, root)) if depth < MAX_DEPTH else []
+    kinds = {kind for each in options for kind in _listed(each.get("type")) if isinstance(kind, str)}
+    is_listed = any(value in (*_listed(each.get("enum")), each.get("const", ())) for each in options)
+    if isinstance(value, str) and kinds and "string" not in kinds and not is_listed:
+        with suppress(ValueError):
+            read = read_models_json({"True": "true", "False": "false", "None": "null"}.get(value, value))
+            value = read if any(isinstance(read, _JSON_TYPES[kind]) for kind in kinds & _JSON_TYPES.keys()) else value
+    if isinstance(value, list):
+        items = {"anyOf": [each.get("items") for each in options]}
+        return [coerce_arguments(item, items, root, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: coerce_arguments(item, _of_property(key, options), root, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _of_property(name: str, options: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {"anyOf": [_dict(each.get("properties")).get(name, each.get("additionalProperties")) for each in options]}
+
+
+def _alternatives(
+    schema: Any, root: Mapping[str, Any], branches: Sequence[str] = _BRANCH_KEYS
+) -> Iterator[Mapping[str, Any]]:
+    """Yield a schema, its branches, and the targets of their local references, each once."""
+    waiting, seen = [schema], set()
+    while waiting:
+        if isinstance(each := waiting.pop(0), Mapping) and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += (branch for key in branches for branch in _listed(each.get(key)))
+            if isinstance(reference := each.get("$ref"), str) and reference.startswith("#/"):
+                target: Any = root
+                for step in reference[2:].split("/"):
+                    target = _dict(target).get(step)
+                waiting.append(target)
+
+
+def _with_items(schema: Any, depth: int) -> Any:
+    if not isinstance(schema, dict) or depth > MAX_DEPTH:
+        return schema
+    repaired = dict(schema)
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        repaired[key] = {name: _with_items(each, depth + 1) for name, each in _dict(schema[key]).items()}
+    for key in schema.keys() & _BRANCH_KEYS:
+        repaired[key] = [_with_items(each, depth + 1) for each in _listed(schema[key])]
+    if "array" in _listed(schema.get("type")):
+        repaired["items"] = _with_items(schema.get("items", {}), depth + 1)
+    return repaired
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""One turn as a task of an outside agent. Its id is a step, so that a later attempt follows it and sends nothing."""
+"""Runs a turn as an A2A task. The task's id is recorded, so a later attempt follows the task and does not resend it."""
 
 import asyncio
 import json
@@ -37,13 +37,13 @@ _MAX_FILES = 20
 _MAX_QUESTIONS = 20
 _TEXT_SHOWN = 2000
 _NO_ANSWER = "The user declines to answer. Go on without."
-_UNDER_WAY = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
-_WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
+_RUNNING_STATES = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
+_WAITING_STATES = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
 
 
 @asynccontextmanager
 async def connect(config: AgentConfig) -> AsyncIterator[Client]:
-    """Read the agent's card, and give a client for it."""
+    """Fetch the agent's card, and yield a client for the agent."""
     url = httpx.URL(str(config.url))
     headers = {name: value.get_secret_value() for name, value in config.headers.items()} | trace_headers()
     transport = _Transport(config.name, url)
@@ -81,7 +81,7 @@ class _Transport(httpx.AsyncBaseTransport):
     async def _exchange(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> AsyncGenerator[HttpResponse | bytes]:
-        """Give the response, and then each piece of its body."""
+        """Yield the response, and then each piece of its body."""
         try:
             async with (await shared_client()).http.request(method, url, headers, body) as response:
                 if response.status >= 300 and "json" not in response.headers.get("content-type", ""):
@@ -99,7 +99,7 @@ class _Transport(httpx.AsyncBaseTransport):
 
 
 class ConnectionLost(AgentError):
-    """A request failed on its way. The agent's task may go on."""
+    """A request failed on the network. The agent's task may still be running."""
 
 
 class _Body(httpx.AsyncByteStream):
@@ -114,16 +114,18 @@ class _Body(httpx.AsyncByteStream):
 
 
 class RemoteTask:
+    """Sends one turn to an outside agent, and follows the resulting task to its end."""
+
     def __init__(self, config: AgentConfig, turn: Turn) -> None:
         self._config, self._turn = config, turn
         self._steps = f"a2a/{config.name}/{turn.id}"
-        """A retry has another turn id, and so opens another task."""
+        """The prefix of this task's step names. A retry has another turn id, and so opens another task."""
         self._task = a2a.Task()
         self._reply: a2a.Message | None = None
-        """Its answer, where it has opened no task."""
+        """The agent's answer, if it replied directly and opened no task."""
 
     async def answer(self, prompt: Prompt) -> Answer:
-        """Raises `AgentError`, or `InputNeeded` while the agent waits for the user."""
+        """Return the agent's answer. Raises `AgentError`, or `InputNeeded` while the agent waits for the user."""
         config, seconds = self._config, self._config.timeout or _DEFAULT_SECONDS
         await self._turn.accepted()
         try:
@@ -140,7 +142,7 @@ class RemoteTask:
             if deadline.expired():
                 raise AgentError(f"Agent {config.name!r} hit its timeout of {seconds:g} s.") from None
             raise AgentError(
-                f"Agent {config.name!r} failed: {self._safe(str(error) or type(error).__name__)}"
+                f"Agent {config.name!r} failed: {self._masked(str(error) or type(error).__name__)}"
             ) from None
         return await self._outcome()
 
@@ -168,11 +170,12 @@ class RemoteTask:
         raise AgentError(f"Agent {self._config.name!r} has asked more than {_MAX_QUESTIONS} questions.")
 
     async def _send(self, client: Client, message_id: str, parts: Sequence[a2a.Part], step: str = "") -> None:
-        """The message's id is the same in every attempt, so that an agent can tell a repeat."""
+        """Send a message. Its id is the same in every attempt, so that the agent can detect a repeat."""
         place: dict[str, Any] = {"task_id": self._task.id, "context_id": self._task.context_id}
         message = a2a.Message(message_id=message_id, role=a2a.Role.ROLE_USER, parts=parts, **place)
         self._task.status.state = TaskState.TASK_STATE_SUBMITTED
-        # A new task's id is needed early. An answer waits, or the task might seem to ask its question again.
+        # A new task returns at once, as its id is needed early. An answer to a question blocks, or the task might seem
+        # to ask that question again.
         waiting = a2a.SendMessageConfiguration(return_immediately=not step)
         try:
             await self._read(client.send_message(a2a.SendMessageRequest(message=message, configuration=waiting)), step)
@@ -181,14 +184,14 @@ class RemoteTask:
                 raise
 
     async def _follow(self, client: Client) -> None:
-        """Return once the task has ended or waits. Without a stream, it is asked for again and again."""
+        """Wait until the task ends or needs input. If the agent cannot stream, poll it."""
         failures = 0
-        while not self._reply and self._task.status.state in _UNDER_WAY:
+        while not self._reply and self._task.status.state in _RUNNING_STATES:
             if not self._task.id:
                 raise AgentError(f"Agent {self._config.name!r} sent neither an answer nor a task.")
             with suppress(NotImplementedError, ConnectionLost, A2AError):  # It cannot stream, or has just ended.
                 await self._read(client.subscribe(a2a.SubscribeToTaskRequest(id=self._task.id)))
-            if self._task.status.state in _UNDER_WAY:
+            if self._task.status.state in _RUNNING_STATES:
                 await asyncio.sleep(_POLL_SECONDS)
                 try:
                     self._task, failures = await client.get_task(a2a.GetTaskRequest(id=self._task.id)), 0
@@ -205,8 +208,8 @@ class RemoteTask:
                     if self._task.id and name not in self._turn.steps:
                         journal.put(key, name, self._task.id)
                 # A stream that answers a question may open with the task as it was before.
-                is_stale = item.HasField("task") and self._task.status.state in _WAITING
-                if self._reply or (self._task.status.state not in _UNDER_WAY and not is_stale):
+                is_stale = item.HasField("task") and self._task.status.state in _WAITING_STATES
+                if self._reply or (self._task.status.state not in _RUNNING_STATES and not is_stale):
                     return
 
     def _add(self, item: a2a.StreamResponse) -> None:
@@ -231,7 +234,7 @@ class RemoteTask:
                     self._turn.wrote(_text_of(new.parts), "")
 
     async def _cancel(self, client: Client) -> None:
-        if self._task.id and self._task.status.state in (*_UNDER_WAY, *_WAITING):
+        if self._task.id and self._task.status.state in (*_RUNNING_STATES, *_WAITING_STATES):
             with suppress(Exception):
                 await asyncio.wait_for(client.cancel_task(a2a.CancelTaskRequest(id=self._task.id)), _CANCEL_SECONDS)
 
@@ -254,7 +257,7 @@ class RemoteTask:
         texts = [text for parts in groups if (text := _text_of(parts)).strip()]
         texts = texts or [_text_of(task.status.message.parts)]
         files = [part for parts in groups for part in parts if part.WhichOneof("content") in ("raw", "url")]
-        notes = [await self._keep(number, part) for number, part in enumerate(files[:_MAX_FILES])]
+        notes = [await self._store_file(number, part) for number, part in enumerate(files[:_MAX_FILES])]
         if files[_MAX_FILES:]:
             turn.warnings.append(f"Only the first {_MAX_FILES} files of {name} were kept.")
         if not (texts[0].strip() or turn.presented):
@@ -263,8 +266,8 @@ class RemoteTask:
         await turn.add_answer(text)
         return Answer(text)
 
-    async def _keep(self, number: int, part: a2a.Part) -> str:
-        """Make a file an artifact of the run, and return a line on it for the team."""
+    async def _store_file(self, number: int, part: a2a.Part) -> str:
+        """Store a file as an artifact of the run, and return a line that describes it to the team."""
         turn = self._turn
         try:
             if part.url:
@@ -278,16 +281,16 @@ class RemoteTask:
         return f"[It returned the file {json.dumps(kept.name, ensure_ascii=False)}.]"
 
     def _status(self) -> str:
-        return self._safe(_text_of(self._task.status.message.parts))
+        return self._masked(_text_of(self._task.status.message.parts))
 
-    def _safe(self, text: str) -> str:
+    def _masked(self, text: str) -> str:
         url, headers = str(self._config.url), [each.get_secret_value() for each in self._config.headers.values()]
         secrets = (url, url.rstrip("/"), *headers, *(each.rpartition(" ")[2] for each in headers))
         return truncate(without_secrets(text, *secrets), _TEXT_SHOWN)
 
 
 def _text_of(parts: Iterable[a2a.Part]) -> str:
-    """Text parts are the pieces of one text. Data is given as JSON."""
+    """Join the parts into one text, with data parts written as JSON."""
     return "".join(
         json.dumps(MessageToDict(part.data), ensure_ascii=False) if part.HasField("data") else part.text
         for part in parts

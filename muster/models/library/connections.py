@@ -21,17 +21,19 @@ from muster.models.failures import ModelUnusable, quote
 from muster.models.library.model import LibraryModel, Oversized, Redirected
 
 _NO_TIMEOUT = 10**6
-"""Seconds. Each call has a deadline of ours, and some SDKs read None as their own default."""
+"""An SDK timeout that never fires. Each call has Muster's deadline, and some SDKs read None as their default."""
 _PROFILE = {"openai_chat_streaming_requires_finish_reason": True}
-"""The library would otherwise take a stream that has been cut off for a whole answer."""
+"""Without this, pydantic-ai would take a stream that was cut off for a whole answer."""
 _OPTIONS_BY_OTHER_NAMES = {"token": "api_key"}
 
-# Below that level they log each request, with users' text and sometimes its headers.
+# Below WARNING, these SDKs log each request, with users' text and sometimes the headers.
 for _name in ("anthropic", "botocore", "google_genai", "groq", "httpx", "httpx2", "mistralai", "openai"):
     logging.getLogger(_name).setLevel(logging.WARNING)
 
 
 class Connections:
+    """Builds and caches pydantic-ai's models, and the HTTP clients that they share."""
+
     def __init__(self) -> None:
         self._models: LRUCache[object, models.Model] = LRUCache(maxsize=256)
         self._clients: dict[tuple[bool, int], httpx2.AsyncClient | httpx.AsyncClient] = {}
@@ -62,10 +64,10 @@ class Connections:
             wanted = {
                 each: _OPTIONS_BY_OTHER_NAMES.get(each, each) for each in inspect.signature(provider_class).parameters
             }
-            provider = provider_class(**{each: offered[ours] for each, ours in wanted.items() if ours in offered})
+            provider = provider_class(**{each: offered[option] for each, option in wanted.items() if option in offered})
             model_class: Any = type(models.infer_model(f"{kind}:{config.served_name}", lambda _: provider))
             model: models.Model = model_class(config.served_name, provider=provider, profile=_PROFILE)
-            _import_the_rest(provider.client)
+            _load_lazy_imports(provider.client)
             return model
         except ImportError:
             raise ModelUnusable(
@@ -87,7 +89,7 @@ class Connections:
             self._clients[identity] = library.AsyncClient(
                 timeout=library.Timeout(_NO_TIMEOUT, connect=10),
                 limits=library.Limits(max_connections=None, keepalive_expiry=30),
-                event_hooks={"request": [_prepare], "response": [partial(_vet, limit)]},
+                event_hooks={"request": [_prepare_request], "response": [partial(_check_response, limit)]},
             )
         return self._clients[identity]
 
@@ -104,20 +106,20 @@ def _azure_address(config: ModelConfig) -> dict[str, Any]:
     return {"azure_endpoint": resource if resource.endswith("/v1") else f"{resource}/openai/v1"}
 
 
-def _import_the_rest(sdk: object) -> None:
-    """The SDKs import each part of their API when it is first used, which would be on the event loop."""
+def _load_lazy_imports(sdk: object) -> None:
+    """Load the SDK's lazily imported parts now. Their first use would otherwise import them on the event loop."""
     for part in ("beta.messages", "chat.completions", "responses", "aio.models"):
         found = sdk
         for name in part.split("."):
             found = getattr(found, name, None)
 
 
-async def _prepare(request: httpx2.Request | httpx.Request) -> None:
-    request.headers["accept-encoding"] = "identity"  # So that the limit on bytes is one on memory.
-    request.headers.pop("cookie", None)  # One that a caller's request was given would go out on the next caller's.
+async def _prepare_request(request: httpx2.Request | httpx.Request) -> None:
+    request.headers["accept-encoding"] = "identity"  # Without compression, the limit on bytes also limits memory.
+    request.headers.pop("cookie", None)  # A cookie set for one caller's request would go out on the next caller's.
 
 
-async def _vet(limit: int, response: Any) -> None:
+async def _check_response(limit: int, response: Any) -> None:
     if 300 <= response.status_code < 400:
         raise Redirected(response.status_code)
     if response.headers.get("content-encoding", "identity").lower() != "identity":

@@ -44,7 +44,7 @@ _PARTS = TypeAdapter(list[_Part])
 
 
 def state_of(response: library.ModelResponse) -> dict[str, Any] | None:
-    """Return a response's parts with their ids and signatures, less the text and the arguments that a message has."""
+    """Return a response's parts with their ids and signatures, without the text and arguments that `Message` keeps."""
     parts = [part for part in response.parts if isinstance(part, _Part)]
     if not any(part.id or part.provider_details or isinstance(part, library.ThinkingPart) for part in parts):
         return None
@@ -89,7 +89,7 @@ def _image(image: Image) -> library.UserContent:
 
 
 def _response(config: ModelConfig, message: Message) -> library.ModelResponse:
-    """Thinking goes back only to the server that wrote it, and as that server wrote it."""
+    """Convert an assistant message. Its thinking goes back unchanged, and only to the server that wrote it."""
     state = state_for(config, message)
     try:
         data = state.data if state else {}
@@ -97,7 +97,7 @@ def _response(config: ModelConfig, message: Message) -> library.ModelResponse:
             _PARTS.validate_python(data["parts"]),
             {key: data[key] for key in ("provider_name", "model_name")},
         )
-    except (ValidationError, KeyError, TypeError):  # It has none, or a client has written the thread.
+    except (ValidationError, KeyError, TypeError):  # The message has no state, or a client wrote the thread.
         stored, about = [], {}
     return library.ModelResponse(list(_filled(stored, message)), **about)
 
@@ -118,15 +118,17 @@ def _filled(stored: Sequence[_Part], message: Message) -> Iterator[_Part]:
 
 
 class Oversized(Exception):
-    """A body or an event is past the limit, or is compressed and so may be."""
+    """A body or an event exceeds the size limit, or is compressed and so might."""
 
 
 class Redirected(Exception):
-    """Its argument is the status."""
+    """The server answered with a redirect. The argument is the status code."""
 
 
 @dataclass(frozen=True, slots=True)
 class LibraryModel:
+    """A `Model` that calls its provider through pydantic-ai."""
+
     config: ModelConfig
     model: models.Model
 
@@ -145,11 +147,11 @@ class LibraryModel:
         )
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
-        """The reply is always streamed: Anthropic refuses a long one otherwise."""
+        """Return the model's reply. It is always streamed, as Anthropic refuses a long reply otherwise."""
         config = self.config
         size = sum(len(message.text.encode()) for message in request.messages) + len(str(request.tools))
         reader = _EventReader(config, size, request.thinking_tags())
-        may_be_charged = heard = is_listening = False
+        may_be_charged = has_streamed = is_in_listener = False
         try:
             async with (
                 deadline_in(config.timeout) as deadline,
@@ -161,26 +163,26 @@ class LibraryModel:
                     instrument=False,
                 ) as stream,
             ):
-                may_be_charged = is_listening = True
+                may_be_charged = is_in_listener = True
                 await listener.accepted()
-                is_listening = False
+                is_in_listener = False
                 async for event in stream:
                     reader.add(event)
                     deadline.set(config.timeout)
-                    if any(news := reader.take_new_text()):
-                        heard = True
-                        listener.wrote(*news)
+                    if any(new_text := reader.take_new_text()):
+                        has_streamed = True
+                        listener.wrote(*new_text)
                 reader.end(stream.get())
         except asyncio.CancelledError:
             may_be_charged = True
             raise
         except Exception as raised:
-            if is_listening and not isinstance(raised, TimeoutError):
+            if is_in_listener and not isinstance(raised, TimeoutError):
                 raise
             may_be_charged |= isinstance(raised, TimeoutError)
-            error = _ours(config, raised, reader)
+            error = _translated_error(config, raised, reader)
             if isinstance(error, TransientError):
-                error.retry_now &= not heard
+                error.retry_now &= not has_streamed
             raise error from None
         finally:
             if may_be_charged:
@@ -188,10 +190,10 @@ class LibraryModel:
         try:
             reply = reader.reply(usage)
         except TransientError as error:
-            error.retry_now &= not heard
+            error.retry_now &= not has_streamed
             raise
-        if any(news := reader.take_new_text(last=True)):
-            listener.wrote(*news)
+        if any(new_text := reader.take_new_text(last=True)):
+            listener.wrote(*new_text)
         return reply
 
     def _settings(self, request: Request) -> ModelSettings:
@@ -227,6 +229,8 @@ def _output(response_format: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _EventReader(ReplyBuilder):
+    """Builds a reply from pydantic-ai's stream events."""
+
     _response = library.ModelResponse([])
 
     def add(self, event: library.ModelResponseStreamEvent) -> None:
@@ -259,7 +263,11 @@ class _EventReader(ReplyBuilder):
 
 
 def _calls_in(part: library.ToolCallPart) -> list[ToolCallPart]:
-    """The library joins all pieces of one index, also where a server repeats the name or has several calls there."""
+    """Split a part into its calls.
+
+    pydantic-ai joins all pieces with one index, even if the server repeated the name or sent several calls under that
+    index.
+    """
     name = repeated[1] if (repeated := re.fullmatch(r"(.{3,64}?)\1+", part.tool_name)) else part.tool_name
     written = part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode()
     pieces, rest = list[str](), written.strip().removeprefix("{}") or written
@@ -276,8 +284,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
-    """The library's messages hold the provider's whole answer, so only a masked line of them is kept."""
+def _translated_error(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> ProviderError:
+    """Translate a pydantic-ai error. Its message holds the provider's whole answer, so only one masked line is kept."""
     for cause in _causes(error):  # An SDK takes these two for failures of the connection.
         if isinstance(cause, Oversized | Redirected):
             return reader.too_long() if isinstance(cause, Oversized) else refusal(config, cause.args[0], {}, None)
