@@ -1,1 +1,1 @@
-"""Runs: a whole job from one request, through crashes and across replicas."""
+"""Durable runs: whole jobs that the server leads, which survive crashes and move between replicas."""

@@ -1,4 +1,4 @@
-"""Brings a run's events to those who follow it, whichever process stores them."""
+"""Delivers a run's events to its readers, whichever process stores those events."""
 
 import asyncio
 from collections import defaultdict
@@ -17,13 +17,13 @@ from muster.run.views import Status
 
 _POLL_SECONDS = 0.02
 _IDLE_POLL_SECONDS = 0.05
-"""While none of the runs that are followed is running elsewhere."""
+"""The polling interval while none of the followed runs is running in another process."""
 _PAGE = 200
 
 
 @dataclass(slots=True, eq=False)
 class _Reader:
-    """A reader has no queue. One that falls behind reads on from the database."""
+    """One reader's position in a run. It has no queue: a reader that falls behind catches up from the database."""
 
     after: int
     until_waiting: bool
@@ -32,6 +32,8 @@ class _Reader:
 
 
 class EventBroker:
+    """Wakes readers when this process stores events, and polls the database for the events of other processes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._by_run = defaultdict[str, set[_Reader]](set)
@@ -42,7 +44,7 @@ class EventBroker:
     async def follow(
         self, run_id: str, after: int, patience: float, *, until_waiting: bool = False
     ) -> AsyncGenerator[Sequence[StoredEvent]]:
-        """The events after that id, up to the last. An empty batch stands for `patience` seconds of silence.
+        """Yield batches of the events after id `after`, to the run's end. An empty batch means `patience` idle seconds.
 
         With `until_waiting` they also end where the run waits for a person.
         """
@@ -62,7 +64,7 @@ class EventBroker:
                     yield ()
 
     async def pieces(self, run_id: str, event: StoredEvent) -> AsyncGenerator[str]:
-        """Give an event's data. A long one comes in pieces, so that a reader who takes nothing holds little."""
+        """Yield an event's data. A long event comes in chunks, so that a stalled reader holds little memory."""
         yield event.data
         offset = len(event.data)
         while not event.is_whole:
@@ -74,29 +76,29 @@ class EventBroker:
             yield piece
 
     def publish(self, run_id: str, events: Sequence[StoredEvent] = ()) -> None:
-        """Of events that have just been stored."""
+        """Wake the run's readers, and pass them the events that have just been stored."""
         for reader in self._by_run.get(run_id, ()):
             reader.latest = events
             reader.news.set()
 
     @contextmanager
     def publishing_locally(self, run_id: str) -> Iterator[None]:
-        """Meanwhile this process tells of all that run's events, and it need not be polled."""
+        """Stop polling for a run during the block, because this process publishes all of its events."""
         self._publishing_locally.add(run_id)
-        self.publish(run_id)  # Of what was stored before, and has not been polled yet.
+        self.publish(run_id)  # Readers may not have seen the events stored since the last poll.
         try:
             yield
         finally:
             self._publishing_locally.discard(run_id)
 
     def close(self) -> None:
-        """Each reader gets what is stored, and then an error."""
+        """End all streams. Each reader gets the stored events, and then `Unavailable` if its run is unfinished."""
         self._closed = True
         for run_id in self._by_run:
             self.publish(run_id)
 
     async def _next(self, run_id: str, reader: _Reader) -> tuple[Sequence[StoredEvent], bool]:
-        """The next events, and whether none will follow them."""
+        """Return the reader's next events, and whether they are the last."""
         latest, reader.latest = reader.latest, ()
         if latest and latest[0].id == reader.after + 1:
             return latest, latest[-1].type == "run.finished"
@@ -123,7 +125,7 @@ class EventBroker:
                 self._polling = None
 
     async def _poll(self) -> None:
-        """One query for all the runs that other processes may write."""
+        """Wake the readers of runs that other processes may write to, with one query per interval for all of them."""
         rows: dict[str, Row] = {}
         while True:
             is_busy = any(row.status == Status.RUNNING for row in rows.values())

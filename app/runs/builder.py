@@ -1,4 +1,4 @@
-"""From a request to the `run.started` that holds all it asks, and from that to a strategy which is ready to play."""
+"""Turns a request into a `run.started` event, and a stored run into a strategy that is ready to execute."""
 
 import asyncio
 import time
@@ -39,12 +39,14 @@ from muster.telemetry import trace_headers
 from muster.validation import name_key
 
 _MAX_RUNS_RECALLED = 50
-"""The latest runs of its conversation whose question and answer a run without their threads is given."""
+"""How many earlier runs of a conversation supply their question and answer to a run that lacks their threads."""
 _THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took their specialists' names alone."
 
 
 @dataclass(frozen=True, slots=True)
 class RunBuilder:
+    """Validates requests for runs, and builds the strategy and the context that each attempt executes."""
+
     teams: Sequence[NamedTeam]
     webhooks: Sequence[str]
     agents: AgentResolver
@@ -52,7 +54,7 @@ class RunBuilder:
     finalizer: RunFinalizer
 
     async def describe(self, caller: Caller, request: RunRequest) -> RunStarted:
-        """Check a request, and spell out its defaults. For a new team this makes the threads."""
+        """Validate a request, and return its `run.started` with the defaults filled in. A new team gets threads."""
         limits, warnings = self.router.runner.limits, request.warnings
         request = apply_named_team(request, self.teams)
         if request.strategy not in STRATEGIES:
@@ -93,10 +95,10 @@ class RunBuilder:
         return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
 
     async def load(self, caller: Caller, row: Row, journal: SqlJournal) -> tuple[Strategy, Run]:
-        """Return a run's strategy, and the run as that sees it, with all that earlier attempts have spent."""
+        """Return a stored run's strategy and its `Run`, with the spending of earlier attempts carried over."""
         runner, state = self.router.runner, journal.state
         started, limits = state.started, runner.limits
-        # A leader's thread takes the history once, where a prompt needs it in every attempt.
+        # A leader's thread is given the history once. Other strategies need it in the prompt of every attempt.
         needs_history = started.continues and not (started.thread_ids and state.turns)
         earlier = await runner.database.read(_earlier_runs, row) if needs_history else []
         strategy: Strategy
@@ -135,7 +137,7 @@ class RunBuilder:
         return strategy, run
 
     async def _for_leader(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
-        """Threads are made last, once nothing else can be refused."""
+        """Return the fields of `run.started` for a leader's run. Threads are created last, after every check."""
         team_builder = self.router.team_builder
         if empty := next((name for name, limit in started.budget if limit == 0), None):
             raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
@@ -153,14 +155,14 @@ class RunBuilder:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
             await self._check_approvals(caller, [leader, *request.agent_names])
             await self._check_length(caller, request, leader, None)
-            # Without the model, which is this run's alone and would stay with a leader that is created now.
+            # Pass no model: the request's is for this run only, and a leader that is created now would keep it.
             team = await team_builder.assemble(caller, request.agent_names, leader, None, request.language)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
         return members | {"options": {}, "warnings": ignored}
 
     async def _check_length(self, caller: Caller, request: RunRequest, leader: str, thread_id: str | None) -> None:
-        """A leader must read the message and the system messages whole. All else is shortened to fit."""
+        """Refuse a request whose message and system messages overflow the leader's window. They are never cut."""
         text = "".join({request.message, *(said.content for said in request.history if said.role == "system")})
         if not (request.checks_length and self.agents.may_overflow_on_thread(text)):
             return
@@ -171,7 +173,7 @@ class RunBuilder:
             raise refusal
 
     async def _check_approvals(self, caller: Caller, names: Sequence[str]) -> None:
-        """A remote upstream calls its agents' tools itself, so nobody could be asked first."""
+        """Refuse tools that need approval on a remote upstream, which calls them itself and cannot ask first."""
         upstream, servers = self.router.runner.upstream, self.agents.tool_servers
         if upstream.is_embedded or not any(server.config.approve for server in servers.by_name.values()):
             return
@@ -186,6 +188,7 @@ class RunBuilder:
                 )
 
     async def _for_other(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+        """Return the fields of `run.started` for a run under any strategy other than `leader`."""
         self.agents.require_access(caller)
         settled: dict[str, Any] = {}
         if request.thread_ids:
@@ -203,7 +206,7 @@ class RunBuilder:
         if request.checks_length:
             texts = [*(said.content for said in started.history), started.message]
             await self.agents.check_length(execution.run, texts, is_durable=True)
-        # With its defaults spelt out, so that a replay under a changed config makes the same calls.
+        # Store the defaults too, so that a replay under a changed config makes the same calls.
         return settled | {
             "strategy": strategy.name,
             "options": started.options | strategy.model_dump(exclude_none=True),
@@ -212,7 +215,7 @@ class RunBuilder:
         }
 
     async def _execution(self, caller: Caller, started: RunStarted, history: Sequence[Said]) -> Execution:
-        """Check everything, and call nobody."""
+        """Validate the team, the strategy and its options, and return the execution without calling any agent."""
         check_size(len(started.agent_names), self.router.runner.limits.team_agents)
         coordinator = await self.agents.for_strategy(
             caller, started.agent_names, started.specialist_model or started.model
@@ -242,7 +245,7 @@ _AS_ASKED = (
 
 
 def inherit_team(request: RunRequest, earlier: RunStarted) -> RunRequest:
-    """Fill in a request that `continues` a run. A request that names another team or other agents keeps them."""
+    """Fill in a request from the run that it `continues`. A team or agents that the request names are kept."""
     given = {name for name in request.model_fields_set if getattr(request, name) not in ([], {})}
     taken: dict[str, Any] = {"language": earlier.language}
     if "thread_ids" not in given and name_key(request.team or "") in ("", name_key(earlier.team or "")):
@@ -273,7 +276,7 @@ def _earlier_runs(db: Connection, row: Row) -> list[tuple[RunStarted, Conclusion
 
 
 def _exchanges(earlier: Sequence[tuple[RunStarted, Conclusion]], started: RunStarted) -> Iterator[tuple[str, Said]]:
-    """Give what was said in those runs and is not in this one's threads, each message with an id."""
+    """Yield the earlier runs' messages that are not in this run's threads, each with a message id."""
     for asked, answered in earlier:
         if not started.thread_ids or asked.thread_ids != started.thread_ids:
             yield from _given_history(asked, asked.run_id)

@@ -16,6 +16,8 @@ from muster.validation import read_json, validated
 
 
 class NotWaiting(Conflict):
+    """The run, or its pending entry, is not waiting for this decision."""
+
     phrase = "not waiting"
 
 
@@ -33,7 +35,10 @@ _TAKES = {
 
 
 def check_fits(entry: Pending, body: PendingDecision) -> None:
-    """Ignoring a field of another kind could approve what its sender had meant to change."""
+    """Raise `BadRequest` unless the decision fits the entry's kind.
+
+    A field of another kind is refused, because ignoring it could approve what the sender meant to change.
+    """
     fields, remedy = _TAKES[entry.kind]
     given = {"question": body.answer, "client_tool": body.result}
     is_clear = (
@@ -66,6 +71,7 @@ def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
 
 
 def decide_request(entry: Pending, body: PendingDecision, by: str) -> InputReceived:
+    """Return the event that records a decision on a tool call or a question."""
     given = {"feedback": body.feedback.strip() or None, "answer": body.answer and body.answer.strip()}
     edited = {} if body.arguments is None else {"arguments": body.arguments}
     outcome = "answer" if body.answer or body.result is not None else str(body.decision)
@@ -74,6 +80,7 @@ def decide_request(entry: Pending, body: PendingDecision, by: str) -> InputRecei
 
 
 def decide_plan(state: RunState, decision: Decision, most_tasks: int, by: str) -> PlanDecided:
+    """Validate a decision on the latest plan, with any edited tasks, and return the event that records it."""
     plan = state.plans[len(state.plans)]
     if decision.round not in (None, plan.round):
         raise NotWaiting(f"The plan that waits is that of round {plan.round}. Read the run again.")

@@ -26,7 +26,7 @@ from muster.run.views import Conclusion, Pending, PendingPage, RunDecided, RunPe
 from muster.security import Role
 
 _MAX_MESSAGES = 100
-"""That may steer one run."""
+"""How many steering messages one run accepts."""
 _MAX_RUNS_SEARCHED = 50
 
 _Sent = InputReceived | MessageReceived | PlanDecided
@@ -35,6 +35,8 @@ _Compose = Callable[[Connection], tuple[Row, RunState, Sequence[_Sent]]]
 
 @dataclass(frozen=True, slots=True)
 class HumanInput:
+    """Lists the entries that wait for a person, and stores decisions and steering messages for their runs."""
+
     limits: Limits
     database: Database
     capacity: Capacity
@@ -55,7 +57,7 @@ class HumanInput:
         return await self.database.read(page)
 
     async def questions_to(self, caller: Caller) -> list[tuple[RunPending, RunStarted]]:
-        """Return the open questions of the caller's latest runs that have any, each with what its run was asked."""
+        """Return the open questions of the caller's runs that asked most recently, each with its `run.started`."""
 
         def find(db: Connection) -> list[tuple[RunPending, RunStarted]]:
             rows = filter(
@@ -71,6 +73,7 @@ class HumanInput:
         return await self.database.read(find)
 
     async def decide(self, caller: Caller, run_id: str, entry_id: str, body: PendingDecision) -> RunDecided:
+        """Decide one pending entry, and resume its run. The caller may be an approver instead of the owner."""
         row, _, entry = await self.database.read(_open_entry, caller, run_id, entry_id)
         decisions.check_fits(entry, body)
         if body.arguments is not None:
@@ -89,6 +92,8 @@ class HumanInput:
         return RunDecided(**vars(decided), run_id=run_id, warnings=body.warnings)
 
     async def decide_plan(self, caller: Caller, run_id: str, decision: Decision) -> RunView:
+        """Decide the plan that the caller's run is waiting on, and resume the run."""
+
         def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row = owned_run(db, caller, run_id)
             if row.status != Status.WAITING:
@@ -102,7 +107,10 @@ class HumanInput:
             return (await self._accept(caller, run_id, compose)).view(Conclusion(status=Status.RUNNING))
 
     async def steer(self, caller: Caller, run_id: str, message: str) -> Steering:
-        """No limit on load refuses this, as it may be meant to stop a tool call."""
+        """Add a message to an unfinished run, and withdraw its tool calls that await approval.
+
+        No load limit applies, because the message may be meant to stop a tool call.
+        """
 
         def compose(db: Connection) -> tuple[Row, RunState, list[_Sent]]:
             row = owned_run(db, caller, run_id)
@@ -125,7 +133,7 @@ class HumanInput:
         return Steering(id=added.id, message=added.message)
 
     async def _accept(self, caller: Caller, run_id: str, compose: _Compose) -> RunState:
-        """Store what `compose` gives, see to it that the run goes on, and return its new state."""
+        """Store the events that `compose` returns, resume the run if they decide an entry, and return its state."""
 
         def store(db: Connection) -> tuple[Row, RunState, dict[str, Any]]:
             row, state, sent = compose(db)
@@ -152,12 +160,12 @@ class HumanInput:
         return state
 
     def _going_on(self, db: Connection, caller: Caller, row: Row, state: RunState) -> dict[str, Any]:
-        """Return the columns that queue a run again, or none where it is under way or due already."""
+        """Return the column values that queue a run again. They are empty if it is already executing or due."""
         now = time.time()
         again = {"leg": row.leg + 1, "due_at": now}
         if row.status == Status.RUNNING:
-            return again if (row.due_at or 0) > now and not row.behind else {}  # It waits for a provider.
-        # It rejoins the runs on its threads, behind those that are there.
+            return again if (row.due_at or 0) > now and not row.behind else {}  # It is waiting for a provider.
+        # The run rejoins the queue for its threads, behind the runs that are already there.
         position = runs.position(db, row.owner, row.conversation_id, state.started.thread_ids.values())
         waited = {"queued_seconds": row.queued_seconds + now - (row.due_at or now)}
         owner = caller if caller.id == row.owner else Caller.of(row.owner)
@@ -169,7 +177,7 @@ def _entry_id(event: InputReceived | PlanDecided) -> str:
 
 
 def _open_entry(db: Connection, caller: Caller, run_id: str, entry_id: str) -> tuple[Row, RunState, Pending]:
-    """Return an entry that the caller may decide now. Of another's run it learns nothing else."""
+    """Return an entry that the caller may decide now. The errors reveal nothing else about another caller's run."""
     row = runs.find(db, run_id)
     state = records.read_latest(db, row) if row else RunState()
     plans = (state.plan_entry(number) for number, plan in state.plans.items() if plan.waiting)

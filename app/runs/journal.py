@@ -1,4 +1,4 @@
-"""The journal of a durable run: one attempt's way to its rows."""
+"""The journal of a durable run, through which one attempt writes its events and steps to the database."""
 
 import asyncio
 import math
@@ -30,15 +30,15 @@ from muster.usage import Usage
 from muster.validation import as_json
 
 _TEXT_SECONDS = 0.08
-"""About how long text waits for more of it. Any other event but a turn's start is stored at once."""
+"""Roughly how long streamed text and a turn's start are buffered. Every other event is stored at once."""
 _ESTIMATE_SECONDS = 1
-"""How long the estimate of a model call waits for another write to join."""
+"""How long the usage estimate of a model call is buffered, in the hope of sharing another write's transaction."""
 _CHARS_SHOWN = 2000
-"""Of a tool's arguments and of its result, in events. The steps and the agent's thread have them whole."""
+"""How much of a tool's arguments and result an event shows. The steps and the agent's thread keep them whole."""
 
 
 class Suspended(HandedOver):
-    """All of the run's turns wait, so it leaves this process until that time."""
+    """All of the run's turns are waiting, so the run leaves this process until the time `until`."""
 
     def __init__(self, until: float) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class Suspended(HandedOver):
 
 
 def reason_to_stop(row: Row | None) -> GatewayError:
-    """Return the reason to stop an attempt that holds this run no more."""
+    """Return the error that stops an attempt which no longer owns its run, given the run's current row."""
     return Cancelled("The run was cancelled.") if row is None or row.status in FINISHED else HandedOver()
 
 
@@ -63,7 +63,7 @@ class _Batch:
     after: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     inputs_read: int = 0
     news: Mapping[int, Input] = field(default_factory=dict)
-    """The inputs that its transaction has found waiting."""
+    """The decisions and messages that the transaction found waiting, by number."""
     stored: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -72,7 +72,7 @@ class _Batch:
 
 
 class SqlJournal:
-    """A `Journal` whose memory runs a moment ahead of the database. It has one transaction under way at a time."""
+    """A `Journal` that updates its state at once and writes to the database in batches, one transaction at a time."""
 
     durable = True
 
@@ -81,11 +81,11 @@ class SqlJournal:
         self.state = state
         self.steps = steps
         self.cancel_scope = CancelScope()
-        """`HandedOver` leaves the run as it is, `Cancelled` follows its end, and any other reason fails it."""
+        """Stops the attempt. `HandedOver` keeps the run, `Cancelled` means it has ended, and other reasons fail it."""
         self.on_input: Callable[[], None] | None = None
-        """Hears that a decision or a message has entered the state."""
+        """Called when a decision or a message has been added to the state."""
         self.on_outbox: Callable[[], Awaitable[object]] | None = None
-        """Hears that an event for the run's webhook is stored."""
+        """Awaited when an event for the run's webhook has been stored."""
         self.inputs_read = 0
         self._is_closed = False
         self._database = database
@@ -96,7 +96,7 @@ class SqlJournal:
         self._last_id: int = row.last_event
         self._batch = _Batch()
         self._awaited: _Batch | None = None
-        """The latest batch that is due."""
+        """The latest batch whose write has been requested."""
         self._unwritten: dict[str, tuple[datetime, list[str]]] = {}
         self._request: events.PlanProposed | None = None
         self._chars = Counter[str]()
@@ -123,7 +123,7 @@ class SqlJournal:
                 self._write_now()
 
     def receive(self, news: Mapping[int, Input], count: int) -> None:
-        """Log what people have sent, given by number. `count` is how many inputs the run has had, with these."""
+        """Log decisions and messages, given by number. `count` is the run's total of inputs, including these."""
         if count <= self.inputs_read or self._is_closed or self.cancel_scope.reason:
             return
         for number, event in news.items():
@@ -137,11 +137,11 @@ class SqlJournal:
             self.on_input()
 
     def close(self) -> None:
-        """The attempt has come to its end. Should an input arrive before that is stored, another attempt begins."""
+        """Accept no more inputs. If one arrives before the attempt's end is stored, another attempt begins."""
         self._is_closed, self.on_input = True, None
 
     def emit_request(self) -> None:
-        """Log the plan that the run waits with. It is held back until now, to be stored with the run's status."""
+        """Log the plan that awaits approval. It is held back until now, so that it is stored with the run's status."""
         if self._request:
             self.emit(self._request)
 
@@ -153,7 +153,7 @@ class SqlJournal:
             self._write_now()
 
     def charge(self, usage: Usage, *, interrupted: bool = False) -> None:
-        """It is stored with the step or the event that follows it."""
+        """Add a model call's usage to the caller's spending. It is stored with the next step or event."""
         (self._batch.estimates if interrupted else self._batch.charges).append(usage)
 
     def write_with(
@@ -162,7 +162,7 @@ class SqlJournal:
         after: Callable[[], Awaitable[object]] | None = None,
         **columns: Any,
     ) -> None:
-        """Make a change, and set columns of the run's row, in the transaction that stores what was just written.
+        """Run `change`, and set columns of the run's row, in the transaction that stores the current batch.
 
         `after` is awaited once that has been committed, and before readers hear of it.
         """
@@ -172,11 +172,12 @@ class SqlJournal:
         self._write_now()
 
     def write_soon(self, change: Callable[[Connection], object]) -> None:
-        """Make a change with the next transaction, and no later than text would be stored."""
+        """Run `change` in the next transaction, which starts no later than buffered text would be stored."""
         self._batch.changes.append(change)
         self._write_within(_TEXT_SECONDS)
 
     async def flush(self) -> None:
+        """Wait until the events and steps so far are stored. If the attempt has lost its run, wait to be cancelled."""
         if self._batch.events:
             self._write_now()
         if self._awaited:
@@ -185,7 +186,7 @@ class SqlJournal:
             await asyncio.Future()
 
     async def drain(self) -> None:
-        """Store also what could wait. Raises where the attempt has lost its run."""
+        """Store everything, including buffered writes. Raises if the attempt no longer owns its run."""
         self._write_now()
         await self._batch.stored.wait()
         if self._loss:
@@ -195,7 +196,7 @@ class SqlJournal:
         self.cancel_scope.stop(Suspended(until))
 
     def _index(self, event: events.LogEvent) -> None:
-        """Keep the list of what waits for a person in step with the log."""
+        """Update the table of pending entries for this event, and queue a webhook delivery for a new entry."""
         run_id = self.token.run_id
         if isinstance(event, events.InputReceived):
             self.write_with(partial(journal.unlist_pending, run_id=run_id, ids=[event.id]))
@@ -231,7 +232,7 @@ class SqlJournal:
         self._last_id += len(new)
 
     def _write_within(self, seconds: float) -> None:
-        """At a time that all runs share, so that on SQLite their writes share a commit too."""
+        """Schedule a write on a tick that all runs share, so that on SQLite their writes also share a commit."""
         loop = asyncio.get_running_loop()
         if (at := math.floor(loop.time() / seconds + 1.1) * seconds) < self._timer_at:
             if self._timer:
@@ -243,7 +244,7 @@ class SqlJournal:
         self._writing = self._writing or asyncio.create_task(self._write_batches())
 
     async def _write_batches(self) -> None:
-        await asyncio.sleep(0)  # For the tasks that were started with this one, such as a reply's tool calls.
+        await asyncio.sleep(0)  # Let sibling tasks, such as a reply's tool calls, join the batch.
         while self._awaited is self._batch:
             if self._timer:
                 self._timer.cancel()
@@ -260,7 +261,7 @@ class SqlJournal:
             with self._database.waiting_out_outages():
                 self._loss = await self._database.write_on(self._keys, self._store, batch)
         except Exception as error:
-            public_error(error)  # For the log. Another attempt takes the run up from what is stored.
+            public_error(error)  # This logs the error. Another attempt resumes the run from what is stored.
             self._loss = HandedOver()
         if self._loss:
             self.cancel_scope.stop(self._loss)
@@ -279,7 +280,7 @@ class SqlJournal:
         count = runs.change(db, self.token, self._version, batch.inputs_read, **columns)
         if count is None:
             row = runs.find(db, run_id)
-            # This very batch is there, where the answer to its commit was lost.
+            # The batch may be stored already, if only the reply to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
             return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else reason_to_stop(row)
         batch.news = journal.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
@@ -287,7 +288,7 @@ class SqlJournal:
         journal.put_steps(db, run_id, batch.steps)
         for change in batch.changes:
             change(db)
-        # Last, as every run of a caller adds to one row, and waits for its lock.
+        # Spending comes last, because all of a caller's runs add to one row and wait for its lock.
         spending.add(db, self._owner, batch.charges)
         spending.add(db, self._owner, batch.estimates, as_calls=False)
         return None

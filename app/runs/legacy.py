@@ -18,13 +18,15 @@ from muster.validation import split_commas
 
 
 class UnloggedEvents(NamedTuple):
+    """The ends and corrections of turns that release 0.1.0 stored outside the run's log."""
+
     ends: list[events.TurnEnd]
     corrections: dict[str, str]
     """What was wrong with a leader's first reply, by the key of its turn."""
 
 
 def with_keys(log: Sequence[LogEvent]) -> Iterator[LogEvent]:
-    """Give each turn that has no key the one that its strategy now asks for it by."""
+    """Yield the log's events, giving each turn without a key the key that its strategy uses today."""
     refused = {event.turn_id for event in log if isinstance(event, TurnFailed) and event.error == REFUSED}
     state, labels, keys = RunState(), dict[str, dict[str, Any]](), Counter[str]()
     for event in log:
@@ -65,7 +67,7 @@ def _spec(state: RunState, start: TurnStarted) -> TurnSpec:
 
 
 def _task_id(state: RunState, start: TurnStarted) -> str | None:
-    """Of the tasks that this turn could be, it is the one that was ready first."""
+    """Return the id of the task that a turn works on. If several match, choose the one that was ready first."""
     begun, ready = state.tasks_of(len(state.plans)), []
     for place, (task_id, task) in enumerate(numbered(state.plan(len(state.plans)))):
         ends = [begun[each].end if each in begun else None for each in task.depends_on]
@@ -76,7 +78,7 @@ def _task_id(state: RunState, start: TurnStarted) -> str | None:
 
 
 def unlogged_events(db: Connection, state: RunState) -> UnloggedEvents:
-    """Return what that release had stored with a turn's row, and not in the log."""
+    """Return what release 0.1.0 stored in the rows of a run's open turns instead of in its log."""
     ends: list[events.TurnEnd] = []
     corrections = {}
     for turn in state.open_turns:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, Protocol
 
-# DBOS would import this in a thread, and a query that is built in another meanwhile can find it half loaded.
+# Import this now. DBOS would import it in a thread, and a query built in another thread could find it half loaded.
 import sqlalchemy.orm  # noqa: F401
 
 from app.runs.webhooks import Webhooks
@@ -25,33 +25,35 @@ _POLL_SECONDS = 0.2
 
 
 Execute = Callable[[RunSegment], Coroutine[Any, Any, bool]]
-"""Makes an attempt. False where the job is left for another."""
+"""Makes one attempt at a segment. It returns False if the attempt failed and the segment must be recovered."""
 
 
 class RunQueue(Protocol):
+    """Schedules the segments of runs, and the deliveries to their webhooks."""
+
     async def open(self) -> None:
-        """Raise `Unavailable` where no job could be started."""
+        """Get ready to start segments, or raise `Unavailable`."""
 
     async def start(self, segment: RunSegment) -> None:
-        """Begin a job in this process."""
+        """Start a segment in this process."""
 
     async def enqueue(self, segment: RunSegment, delay: float) -> None:
-        """Have some process begin a job, in its turn and after `delay` seconds."""
+        """Queue a segment for any process to start, no sooner than `delay` seconds from now."""
 
     async def deliver(self, run_id: str) -> None:
-        """Have some process post the events of that run that wait for its webhook."""
+        """Queue the run's undelivered webhook events for any process to post."""
 
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
-        """Queue again what those processes had, and those runs in particular."""
+        """Requeue the workflows of the lost processes, and queue each of `orphans` that has no workflow."""
 
     async def sweep(self) -> None:
-        """Drop what no run needs any more, and queue any run that has been missed."""
+        """Delete the workflows that no run needs any more, and queue any run that has been missed."""
 
     async def close(self) -> None: ...
 
 
 class LocalQueue:
-    """For a command. It runs only the jobs that it is given, and they end with its process."""
+    """The queue of a command. It executes only the segments that it is given, and they end with its process."""
 
     def __init__(self, execute: Execute, database: Database, workload: Workload) -> None:
         self._execute = execute
@@ -62,7 +64,7 @@ class LocalQueue:
         self._workload.spawn(self._execute(segment), None)
 
     async def enqueue(self, segment: RunSegment, delay: float) -> None:
-        """It also waits for the runs ahead of it on its threads."""
+        """Start the segment once `delay` has passed and no other run is ahead of it on its threads."""
         due = time.monotonic() + delay
         while not self._workload.draining:
             row = await self._database.read(runs.find, segment.run_id)
@@ -72,23 +74,23 @@ class LocalQueue:
         return None
 
     async def open(self) -> None:
-        """It needs nothing."""
+        """Do nothing, as this queue needs no setup."""
 
     async def deliver(self, run_id: str) -> None:
-        """That is left to the servers."""
+        """Do nothing, as only servers post to webhooks."""
 
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
-        """That is left to the servers."""
+        """Do nothing, as only servers recover runs."""
 
     async def sweep(self) -> None:
-        """It stores nothing."""
+        """Do nothing, as this queue stores nothing."""
 
     async def close(self) -> None:
-        """Its tasks are the workload's."""
+        """Do nothing, as the workload owns this queue's tasks."""
 
 
 class DbosQueue:
-    """DBOS, launched when it is first needed: a server that sees no runs is spared its memory and its threads."""
+    """The queue of a server. DBOS is launched on first use, so a server without runs saves its memory and threads."""
 
     def __init__(self, execute: Execute, webhooks: Webhooks, database: Database, limits: Limits, process: str) -> None:
         self._execute = execute
@@ -133,11 +135,11 @@ class DbosQueue:
             return self._workflows
         if not self._launching or self._launching.done():
             self._launching = asyncio.create_task(self._launch(), context=Context())
-        # A request that is given up must not leave DBOS half launched.
+        # A cancelled request must not leave DBOS half launched.
         return await asyncio.shield(self._launching)
 
     async def _launch(self) -> "Workflows":
-        # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
+        # Test the database first. In an outage DBOS would log a stack trace per request, and tell the caller nothing.
         await self._database.write_on((), write_nothing)
         module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(

@@ -1,4 +1,4 @@
-"""A run's record: reading it, beginning it and ending it, with all that is derived from its journal."""
+"""Reads, creates and ends the stored record of a run, including all that is derived from its journal."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -41,6 +41,7 @@ def http_status(run: Conclusion) -> int:
 
 
 def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
+    """Return the row of the caller's run. Raises `NotFound` if it is missing or belongs to another caller."""
     row = runs.find(db, run_id)
     if row is None or row.owner != caller.id:
         raise NotFound(f"You have no run {run_id!r}. GET /api/multi-agent/runs lists yours.", phrase="run not found")
@@ -48,7 +49,7 @@ def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
 
 
 def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
-    """Return a run's events by id, but for the deltas."""
+    """Return a run's events by id, without the text deltas."""
     log = {stored.id: read_event(stored.data) for stored in journal.events_without_deltas(db, row.id)}
     if isinstance(first := log[1], RunStarted) and not first.conversation_id:
         log[1] = first.model_copy(update={"conversation_id": row.conversation_id})
@@ -57,7 +58,7 @@ def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
 
 
 def read_state(db: Connection, row: Row) -> RunState:
-    """Deltas are read only for the turns that have not ended."""
+    """Rebuild a run's state from its log. Text deltas are read only for the turns that have not ended."""
     state, starts = RunState(), {}
     for position, event in read_log(db, row).items():
         state.add(event)
@@ -72,7 +73,7 @@ def read_state(db: Connection, row: Row) -> RunState:
 
 
 def read_latest(db: Connection, row: Row) -> RunState:
-    """Return the state with the decisions and messages that are accepted, and not yet in the log."""
+    """Return a run's state, including the accepted decisions and messages that are not yet in its log."""
     state = read_state(db, row)
     _add_inputs(db, row, state)
     return state
@@ -113,7 +114,7 @@ def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -
 
 
 def preempt_and_append(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
-    """Append from outside the run's attempt, which can store nothing after this."""
+    """Append events from outside the run's attempt, and raise `attempt` so that it can store nothing more."""
     stored = journal.numbered(log, row.last_event)
     runs.set_columns(db, row.id, **{"attempt": row.attempt + 1, "last_event": stored[-1].id} | columns)
     journal.add_events(db, row.id, stored)
@@ -121,16 +122,16 @@ def preempt_and_append(db: Connection, row: Row, log: Iterable[LogEvent], **colu
 
 @dataclass(slots=True)
 class RunEnd:
-    """The end of a run, as it is put together and stored."""
+    """The data that is needed to store a run's end and to act on it afterwards."""
 
     owner: str
     state: RunState
     steps: Steps
     finished: RunFinished
     cut_short: list[TurnState]
-    """The turns of its own team that were open."""
+    """The turns that were still open, excluding those of nested teams."""
     next_runs: list[Row] = field(default_factory=list)
-    """Once it is stored: the runs that waited behind this one, and can start."""
+    """The runs that waited behind this one and can now start. It is filled in when the end is stored."""
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -146,7 +147,7 @@ class RunEnd:
 
 
 def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[list[TurnFailed], list[Usage]]:
-    """Return an end for each open turn, and an estimate of each model call that was in flight in them."""
+    """Return a `TurnFailed` for each open turn, and the estimated usage of their unfinished model calls."""
     failures, in_flight = [], []
     for turn in state.open_turns:
         usage = Usage()
@@ -154,7 +155,7 @@ def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[
             lost = so_far.interrupted(turn.text)
             usage = so_far.ended + lost if lost else so_far.ended
             in_flight += [lost] if lost else []
-        elif turn.text:  # A remote upstream has called the model, and tells us its figures too late.
+        elif turn.text:  # A remote upstream called the model, and reports its usage too late.
             usage = Usage(estimate_tokens(turn.start.message), estimate_tokens(turn.text), estimated=True)
         why: dict[str, Any] = {
             "error": conclusion.error or CANCELLED,
@@ -166,10 +167,12 @@ def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[
 
 @dataclass(frozen=True, slots=True)
 class RunFinalizer:
+    """Stores the end of a run, and its effects on threads, traces, totals and queued runs."""
+
     turn_store: TurnStore
     agents: AgentResolver
     scheduler: str | None
-    """This process, if it is a server. A command leaves queueing to the servers."""
+    """This process's id if it is a server. None for a command, which leaves queueing to the servers."""
 
     def conclude(self, db: Connection, row: Row, conclusion: Conclusion) -> RunEnd:
         """End an unfinished run from outside its attempt."""
@@ -192,7 +195,7 @@ class RunFinalizer:
             for turn in end.cut_short:
                 self.fail_turn(db, end.owner, started, turn, end.steps)
             self._report_tasks_not_done(db, end)
-            # Also for the agents that have had no turn since, as the conversation may go on.
+            # Post steering messages to every thread, also of agents that had no turn since: the conversation may go on.
             added = (for_thread(steering_message(each), None) for each in state.steering)
             self.turn_store.post(db, end.owner, [Notice(each, list(started.thread_ids.values())) for each in added])
         if started.webhook:
@@ -213,7 +216,7 @@ class RunFinalizer:
         )
 
     def fail_turn(self, db: Connection, owner: str, started: RunStarted, turn: TurnState, steps: Steps) -> None:
-        """End a failed turn on its thread, and tell the leader of a task. It may not have got as far as the thread."""
+        """End a failed turn on its thread, and notify the leader if it was a task. The turn may have no row yet."""
         start, end = turn.start, turn.end
         assert isinstance(end, TurnFailed)
         failure = TurnFailure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
@@ -223,7 +226,7 @@ class RunFinalizer:
             self._notify_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
 
     def _report_tasks_not_done(self, db: Connection, end: RunEnd) -> None:
-        """The leader may be asked again, and must not wait for the tasks that it last handed out."""
+        """Notify the leader of its last tasks that never started, so that it does not wait for them if asked again."""
         state = end.state
         led = state.leads
         if not (led and isinstance(led[-1].end, TurnFinished)):

@@ -26,13 +26,13 @@ from muster.validation import folded
 
 MAX_HISTORY = 10_000
 MAX_ADDED_CHARS = 20_000
-"""In an answer, or in a message that steers a run."""
+"""The longest answer to a question, and the longest steering message."""
 MAX_METADATA = 32
 MAX_CLIENT_TOOLS = 128
 _NEAR = 0.75
-"""How alike two names must be for one to count as a slip for the other."""
+"""How similar two field names must be for one to count as a misspelling of the other."""
 _MAX_NAMED = 100
-"""Unknown fields of one body that are looked at."""
+"""How many unknown fields of one body are examined."""
 
 Metadata = Annotated[
     dict[Annotated[str, Field(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -41,10 +41,10 @@ Metadata = Annotated[
 
 
 class _Checked(Body):
-    """A body whose unknown fields give warnings. A slip for a field that protects the user is refused."""
+    """A body that warns of unknown fields, but refuses a misspelling of a field that protects the user."""
 
     protective: ClassVar[Mapping[str, Sequence[str]]] = {}
-    """Those fields, each with the other names that people are known to give it."""
+    """The fields that protect the user, each with the wrong names that people are known to use for it."""
     _warnings: list[str] = PrivateAttr([])
 
     @model_validator(mode="wrap")
@@ -97,7 +97,7 @@ class RunRequest(RunOptions, _Checked):
 
 
 class AnyLengthRequest(RunRequest):
-    """A run that is started also where its message is too long for its models.
+    """A request that is accepted even if its message is too long for its models.
 
     In a retry, the turns that must read it whole may be done. In an evaluation, its failure is a result.
     """
@@ -121,7 +121,7 @@ class EditedTask(Body):
     @model_validator(mode="before")
     @classmethod
     def _from_pair(cls, data: Any) -> Any:
-        """As a leader's last frame gives its dispatches."""
+        """Accept an `[agent, task]` pair, which is how a leader's last frame lists its dispatches."""
         return dict(zip(("agent", "task"), data, strict=True)) if isinstance(data, list) and len(data) == 2 else data
 
 
@@ -133,7 +133,7 @@ class Decision(_Checked):
     decision: Annotated[Literal["approve", "reject"], BeforeValidator(folded)]
     dispatches: list[EditedTask] | None = Field(
         None,
-        # A run shows them as `plan`, and an edit that was ignored under that name would approve what it had replaced.
+        # A run shows these as `plan`. Ignoring an edit sent under that name would approve the unedited plan.
         validation_alias=AliasChoices("dispatches", "plan"),
         description="With `approve`: the plan to run in its place.",
     )
@@ -162,7 +162,7 @@ def _as_result(result: Any) -> str:
 
 
 class PendingDecision(Decision):
-    """For an entry of any kind. A field that its kind does not take is refused."""
+    """A decision on a pending entry of any kind. A field that the entry's kind does not take is refused."""
 
     protective = {**Decision.protective, "arguments": ("args", "params", "parameters", "input", "editedarguments")}
 
@@ -202,7 +202,7 @@ def team_named(teams: Sequence[NamedTeam], name: str) -> NamedTeam:
 
 
 def apply_named_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
-    """What the request sets itself beats the team's, but for the budget, which it can only lower."""
+    """Fill in a request from its named team. The request's own fields win, but it can only lower the budget."""
     if request.team is None:
         return request
     team = team_named(teams, request.team)

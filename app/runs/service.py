@@ -1,4 +1,4 @@
-"""What a caller does with runs and conversations. Any process that shares the database serves any of it."""
+"""The operations on runs and conversations. Any process that shares the database can serve any of them."""
 
 import hashlib
 import json
@@ -69,13 +69,13 @@ _RETRIED = {
 _RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language", "ask_user", "output_schema"}
 _RETRIED |= {"client_tools", "webhook"}
 _RETRY_SECONDS = 60
-"""After a run has failed: for how long a client's identical request counts as its retry."""
+"""For how long after a run has failed an identical request from its client counts as a retry."""
 
 
 def carry_over(
     log: Sequence[LogEvent], steps: Steps, run_id: str, *, own_threads: bool
 ) -> tuple[list[LogEvent], dict[tuple[str, str], Step]]:
-    """Return the events that follow the retry's `run.started`, and its steps.
+    """Return the events and the steps that a retry reuses from the failed run. The events follow `run.started`.
 
     With `own_threads`, a turn that is taken again gives its input the ids that it had, so that no thread has it twice.
     """
@@ -89,7 +89,10 @@ def carry_over(
 
 
 def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnState]:
-    """A turn that failed, or that a budget cut short, is taken again unless later work has built on it."""
+    """Return the turns that a retry reuses.
+
+    A turn that failed, or that a budget cut short, is taken again unless later work has built on it.
+    """
     turns = list(state.turns.values())
     corrections = takewhile(lambda turn: turn.start.part == REVISION and not turn.tool_calls, reversed(turns))
     to_blame = list(corrections) if error == INVALID_OUTPUT else turns[-1:] if error == "no answer" else []
@@ -110,7 +113,7 @@ def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnSt
 
 
 def _is_used(state: RunState, steps: Steps, kept: Sequence[TurnState], number: int) -> bool:
-    """Whether the decision on that round's plan has been acted on. One that has not is asked for again."""
+    """Return whether the decision on a round's plan has been acted on. If not, the retry asks for it again."""
     starts = (turn.start for turn in kept if not turn.start.scope)
     if not any(start.part in ("lead", "plan") and start.round == number for start in starts):
         return False
@@ -120,6 +123,7 @@ def _is_used(state: RunState, steps: Steps, kept: Sequence[TurnState], number: i
 
 
 def _renamed(log: Sequence[LogEvent], kept: Sequence[TurnState], plans: set[int], run_id: str) -> list[LogEvent]:
+    """Return the events of the kept turns, the used plans and the steering messages, under the retry's ids."""
     new_ids = {(turn.start.turn_id, turn.start.attempt): f"{run_id}-{number}" for number, turn in enumerate(kept, 1)}
     renamed: list[LogEvent] = []
     for event in log:
@@ -164,6 +168,8 @@ def _steps_to_replay(
 
 @dataclass(frozen=True, slots=True)
 class RunService:
+    """Starts, reads, follows, retries, cancels and deletes a caller's runs."""
+
     limits: Limits
     database: Database
     capacity: Capacity
@@ -181,7 +187,7 @@ class RunService:
         conversation_name: str | None = None,
         may_be_retry: bool = False,
     ) -> RunReceipt:
-        """The same `key` gives the same run, for as long as that is kept.
+        """Store a run and schedule it. The same idempotency `key` returns the same run, for as long as that is kept.
 
         A protocol's own id for a conversation is its `conversation_name`: the run then continues the latest one there.
         `may_be_retry` is for clients that repeat a failed request on their own, and must not pay twice.
@@ -221,7 +227,7 @@ class RunService:
         return _repeated(stored, fingerprint)
 
     async def retry(self, caller: Caller, run_id: str, request: RetryRequest) -> RunReceipt:
-        """Start a run that goes on from what a failed or cancelled one had finished. Each has one retry."""
+        """Start a run that reuses the finished work of a failed or cancelled run. A run has at most one retry."""
         row, failed = await self.database.read(_asked_of, caller, run_id)
         if row.status not in (Status.FAILED, Status.CANCELLED):
             raise Conflict(
@@ -284,7 +290,7 @@ class RunService:
         return summary_of(await self.database.read(owned_run, caller, run_id))
 
     async def conversation(self, caller: Caller, name: str) -> tuple[str, RunSummary | None]:
-        """Return the id and the latest run of the conversation that has this id, or that the caller has named so."""
+        """Return the id and the latest run of a conversation, given its id or the caller's own name for it."""
         named = str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps([caller.id, name])))
 
         def find(db: Connection) -> tuple[str, RunSummary | None]:
@@ -296,7 +302,7 @@ class RunService:
     async def follow(
         self, caller: Caller, run_id: str, after: int, *, until_waiting: bool = False
     ) -> AsyncGenerator[Sequence[StoredEvent]]:
-        """Return the events after that id, up to the run's last. An empty batch is due a heartbeat."""
+        """Return a stream of the events after id `after`, to the run's end. An empty batch calls for a heartbeat."""
         row = await self.database.read(owned_run, caller, run_id)
         if after > row.last_event:
             raise BadRequest(f"Last-Event-ID is past this run's latest event, {row.last_event}. Is it another run's?")
@@ -305,7 +311,7 @@ class RunService:
     async def events(
         self, caller: Caller, run_id: str, skipped: Collection[str] = (), *, until_waiting: bool = False
     ) -> AsyncGenerator[list[LogEvent]]:
-        """Give a run's events in batches, but for those of the `skipped` types. An empty one is due a heartbeat.
+        """Yield batches of a run's events, without the `skipped` types. An empty batch calls for a heartbeat.
 
         With `until_waiting` they also end where nothing goes on until a person has decided.
         """
@@ -330,7 +336,7 @@ class RunService:
         return await self.get(caller, run_id)
 
     async def cancel(self, caller: Caller, run_id: str) -> RunView:
-        """One that has finished stays as it is."""
+        """Cancel a run and return it. A run that has already finished is returned unchanged."""
 
         def store(db: Connection) -> RunView | RunEnd:
             row = owned_run(db, caller, run_id)
@@ -348,7 +354,7 @@ class RunService:
         return end.finished
 
     async def delete(self, caller: Caller, run_id: str) -> None:
-        """Its threads stay."""
+        """Delete a finished run, but keep its threads."""
         await self.database.write_on(
             [run_id, DELETIONS],
             lambda db: _remove(db, [owned_run(db, caller, run_id)], "This run has not finished. Cancel it first."),
@@ -372,7 +378,7 @@ class RunService:
         return ConversationPage(conversations=listed, next_cursor=_next_cursor([last for _, last, _ in found], limit))
 
     async def delete_conversation(self, caller: Caller, conversation_id: str) -> None:
-        """Its threads go first, so that where an upstream fails, this can be done again."""
+        """Delete a conversation's threads and then its runs, so that this can be repeated if the upstream fails."""
         unfinished = "A run of this conversation has not finished. Cancel it first."
 
         def runs_in(db: Connection) -> Sequence[Row]:
@@ -402,7 +408,7 @@ class RunService:
             runs.count_running, caller.id
         ) >= most:
             raise TooMany(f"You are at your limit of {most} turns and runs. Wait for one.", retry_after=1)
-        await self.worker.queue.open()  # Before any thread is made, or the run's time begins.
+        await self.worker.queue.open()  # Do this before any thread is created or the run's clock starts.
 
     def _begin(
         self,
@@ -415,7 +421,7 @@ class RunService:
         joins: bool,
         **columns: Any,
     ) -> bool:
-        """Store a run, and return whether it waits behind another. With `joins`, its threads are not new."""
+        """Store a run, and return whether it waits behind another. `joins` says that its threads already existed."""
         thread_ids = _leaders_first(started)
         of_threads = runs.conversation_on(db, thread_ids) if joins else None
         if conversation and of_threads not in (None, conversation) and not started.retry_of:
@@ -434,7 +440,7 @@ class RunService:
         return RunReceipt(run_id=started.run_id, thread_ids=started.thread_ids)
 
     def _of_known_team(self, started: RunStarted) -> RunStarted:
-        """Its team may have left the config."""
+        """Return `started`, without its team's name if that team is no longer in the config."""
         try:
             return started.model_copy(
                 update={"team": started.team and team_named(self.run_builder.teams, started.team).name}
@@ -460,7 +466,7 @@ class RunService:
 
 
 def _leaders_first(started: RunStarted) -> list[str]:
-    """Return the ids of a run's threads."""
+    """Return the ids of a run's threads, with the leader's first."""
     names = sorted(started.thread_ids, key=lambda name: name != started.main_agent_name)
     return [started.thread_ids[name] for name in names]
 

@@ -1,4 +1,4 @@
-"""The stored threads of a run under the strategy `leader`. What a turn writes there goes with its journal's writes."""
+"""The stored threads of a run under the strategy `leader`. Writes to them share the journal's transactions."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class RunThreads:
-    """The `TeamThreads` of one attempt."""
+    """Implements `TeamThreads` for one attempt at a run."""
 
     def __init__(
         self, router: Router, finalizer: RunFinalizer, caller: Caller, run: RunContext, journal: SqlJournal
@@ -51,7 +51,7 @@ class RunThreads:
 
     @property
     def origin(self) -> str:
-        """The id of the run that this one retries, or its own. Messages that both would post take their ids from it."""
+        """The id of the run that this one retries, else its own. Messages take ids from it, so none is doubled."""
         return str(self.journal.steps[RUN].get("origin", self.run.id))
 
     def seed_history(self, history: Sequence[ThreadMessage]) -> None:
@@ -69,6 +69,7 @@ class RunThreads:
             await handler.close()
 
     async def requested(self, asked: TeamTurn, turn_id: str) -> RequestedTurn:
+        """Return the `RequestedTurn` for a team member's turn. The team's threads are looked up only once."""
         model = self.started.model if asked.leads else self.started.specialist_model
         async with self._one_by_one:
             if not self._threads:
@@ -85,6 +86,8 @@ class RunThreads:
 
 
 class _RunTurn(ThreadTurn):
+    """A turn on a thread that belongs to a run, and writes through the run's journal."""
+
     def __init__(self, threads: RunThreads, requested: RequestedTurn, turn: Turn) -> None:
         super().__init__(threads.router.runner, requested, turn)
         self._threads = threads
@@ -101,7 +104,7 @@ class _RunTurn(ThreadTurn):
         self._decoder.decode(frames)
 
     async def for_leader(self, asked: TeamTurn) -> TeamTurn:
-        """While the run waited, its leader may have been asked something else. It must answer this run's question."""
+        """Remind the leader of this run's question, if it may have been asked something else while the run waited."""
         run, requested = self._threads.started, self.requested
         if asked.message:
             return asked
@@ -118,7 +121,7 @@ class _RunTurn(ThreadTurn):
         await self._threads.journal.flush()
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
-        """An agent of our own need not wait: the journal stores its input no later than anything that it does."""
+        """Store the turn's input. An embedded agent need not wait for that: the journal stores writes in order."""
         if not self.runner.upstream.is_embedded:
             return await super().begin(run_id, metadata_frame)
         given: dict[str, Any] = {"messages": self._exchange.messages, "notices": self._exchange.notices}
@@ -127,7 +130,7 @@ class _RunTurn(ThreadTurn):
         )
 
     async def write(self, change: Callable[[Connection], T]) -> T:
-        """It shares a transaction with the run's other turns, and is fenced as the journal is."""
+        """Run `change` in the journal's next transaction, under its fencing token, and return the result."""
         outcome: list[T | GatewayError] = []
 
         def attempt(db: Connection) -> None:
@@ -144,7 +147,7 @@ class _RunTurn(ThreadTurn):
 
     def write_with(self, change: Callable[[Connection], None], *, may_wait: bool = False) -> None:
         def unless_deleted(db: Connection) -> None:
-            # Its thread is gone. The run's next turn finds that out, and the journal must be stored all the same.
+            # The thread may be deleted. The run's next turn finds that out, and the journal must still be stored.
             with suppress(Superseded, UnknownThread):
                 change(db)
 
@@ -219,7 +222,7 @@ class _Handler:
         threads, turn = self._threads, on_thread.turn
         was_cancelled = isinstance(threads.journal.cancel_scope.reason, Cancelled) and not turn.state.end
         if was_cancelled and turn.charges and not on_thread.runner.upstream.is_embedded:
-            # A remote upstream gives its figures only now, when the run's journal is closed.
+            # A remote upstream reports its usage only now, after the run's journal has closed.
             with suppress(GatewayError):
                 await on_thread.runner.database.write_on(
                     [threads.run.id], _charge, threads.run.id, threads.caller.id, turn.charges
@@ -227,5 +230,5 @@ class _Handler:
 
 
 def _charge(db: Connection, run_id: str, owner: str, charges: Sequence[Usage]) -> None:
-    if runs.find(db, run_id):  # One that is gone has been deleted with all else of its caller's.
+    if runs.find(db, run_id):  # A missing run was deleted along with the rest of its caller's data.
         spending.add(db, owner, charges)

@@ -1,4 +1,4 @@
-"""Posts a run's end, and what it waits for, to its webhook. They are signed by the Standard Webhooks rules."""
+"""Posts a run's pending entries and its end to its webhook, signed as Standard Webhooks specifies."""
 
 import asyncio
 import base64
@@ -22,18 +22,20 @@ from muster.validation import as_json
 logger = logging.getLogger(__name__)
 
 _PAUSES = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600)
-"""Seconds before each further try: about two days in all."""
+"""The seconds to wait before each retry, about two days in all."""
 _MAX_POST_SECONDS = 15
 _GONE = 410
 
 
 class Webhooks:
+    """Sends the deliveries in the outbox to the configured webhooks."""
+
     def __init__(self, configs: Sequence[Webhook], database: Database) -> None:
         self.by_name = {each.name: each for each in configs}
         self._database = database
 
     async def deliver(self, run_id: str, entry_id: str, tries: int) -> Delivery | None:
-        """Make the try that follows `tries` failed ones, unless it has been made. Return the next, if one is due."""
+        """Try a delivery that has failed `tries` times, unless that try was already made. Return the next, if any."""
         if not (found := await self._database.read(_message, run_id, entry_id, tries)):
             return None
         delivery, body = found
@@ -70,7 +72,10 @@ def _message(db: Connection, run_id: str, entry_id: str, tries: int) -> tuple[De
 
 
 async def _post(webhook: Webhook, message_id: str, body: bytes) -> int | str:
-    """Return the status, or why there is none. That never names the URL, which may hold a secret."""
+    """Post a signed body, and return the HTTP status or the error's class name.
+
+    The error's text is left out, because the URL may hold a secret.
+    """
     timestamp = str(int(time.time()))
     signature = hmac.digest(signing_key(webhook.secret), f"{message_id}.{timestamp}.".encode() + body, "sha256")
     headers = {

@@ -39,16 +39,16 @@ from muster.strategies.execution import run_to_completion
 logger = logging.getLogger(__name__)
 
 _MOST_INTERRUPTIONS = 25
-"""A run that brings its process down must not do so for ever."""
+"""How often a run may be interrupted, so that a run which crashes its process does not do so for ever."""
 _SWEEP_SECONDS = 30
 _FLUSH_SECONDS = 1
 _HANDOVER_SECONDS = 0.3
-"""A run that this process cannot go on with is queued for this much later, so that it does not come straight back."""
+"""The delay on a run that this process hands over, so that the run does not come straight back."""
 _OTHER_KEY = "The run's login was stored under another encryption key. Start it again."
 
 
 class RunWorker:
-    """A server is `durable`, and shares its runs with the others through DBOS. A command runs only its own."""
+    """Executes runs. A server is `durable`, and shares runs through DBOS. A command executes only its own."""
 
     def __init__(
         self,
@@ -74,9 +74,9 @@ class RunWorker:
         )
         self._journals: dict[str, SqlJournal] = {}
         self._executing: dict[str, asyncio.Event] = {}
-        """For each run from before its claim to after its attempt: what says that this is over."""
+        """An event for each run that is being claimed or executed here. It is set when the attempt is over."""
         self._segments: dict[tuple[str, int], str] = {}
-        """The caller of each job that this process has begun, or is about to."""
+        """The caller of each segment that this process has started or is about to start, by run id and number."""
         self._segments_by_caller = Counter[str]()
 
     @property
@@ -84,7 +84,7 @@ class RunWorker:
         return self._heartbeat.id
 
     def columns_for(self, owner: Caller) -> dict[str, Any]:
-        """Return what the row of a run needs for its attempts, once this process queues it."""
+        """Return the column values that a run's attempts need, for when this process queues the run."""
         token = owner.upstream_token and self._cipher.encrypt(owner.upstream_token)
         return {"durable": self.durable, "process": self.process, "upstream_token": token}
 
@@ -92,7 +92,7 @@ class RunWorker:
         return self._segments_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
     def schedule(self, segment: RunSegment, due_at: float | None = None, *, is_behind: bool = False) -> None:
-        """Start a stored run here if there is room, and otherwise queue it. Should that fail, a sweep does it."""
+        """Start a stored run here if its caller has a free slot, or else queue it. A sweep repairs a failure."""
         if is_behind and self.durable:
             return  # The end of the run ahead of it schedules it.
         delay = max((due_at or 0) - time.time(), 0)
@@ -107,24 +107,24 @@ class RunWorker:
                     self._discount(segment)
                 logger.error("Run %s has no workflow yet: %s", segment.run_id, " ".join(str(error).split()))
 
-        # In a context of its own, as DBOS reads from that whether it is called inside a workflow.
+        # Use a fresh context, because DBOS reads from the context whether it is called inside a workflow.
         task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
 
     async def flush(self, run_id: str) -> None:
-        """Store what an attempt of this process holds back, unless the database is away."""
+        """Store the buffered writes of the run's attempt in this process, unless the database is unavailable."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError, TimeoutError):
                 await asyncio.wait_for(journal.drain(), _FLUSH_SECONDS)
 
     async def forward_inputs(self, run_id: str) -> None:
-        """Give an attempt of this process the decisions and messages that wait for it."""
+        """Pass waiting decisions and messages to the run's attempt, if it is in this process."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError):  # Its next write finds them too.
                 if news := await self._database.read(inputs_after, run_id, journal.inputs_read):
                     journal.receive(news, max(news))
 
     async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
-        """Do what follows once a run's end is stored."""
+        """Act on a run's stored end: record metrics and history, start the next runs, and deliver its messages."""
         run = end.finished
         metrics.run_ended(run.run_id, run.strategy, run.status)
         for row in end.next_runs if self.durable else ():
@@ -148,7 +148,10 @@ class RunWorker:
             await self._history.add(result, None, owner=end.owner)
 
     async def ended_outside(self, end: RunEnd, caller: Caller | None = None) -> None:
-        """The same, where no attempt has stored it. One in another process finds out at its next write or check."""
+        """Stop a run's local attempt and call `after_end`, for an end that was stored from outside the attempt.
+
+        An attempt in another process finds out at its next write or periodic check.
+        """
         if journal := self._journals.get(end.finished.run_id):
             journal.cancel_scope.stop(reason_to_stop(None))
         await self.after_end(end, caller)
@@ -156,7 +159,7 @@ class RunWorker:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Close the workload before leaving this."""
+        """Run the periodic checks and sweeps during the block. Close the workload before leaving it."""
         closing = asyncio.create_task(self._close_broker())
         try:
             async with every(self._limits.check_seconds, self._check), every(_SWEEP_SECONDS, self.queue.sweep):
@@ -177,7 +180,7 @@ class RunWorker:
         task: asyncio.Task[object] = self._workload.spawn(submit(), lambda: task.cancel(), Context())
 
     async def _close_broker(self) -> None:
-        """A server waits for its streams to end, and that of a run which has been handed over never would."""
+        """End the event streams at shutdown. The server waits for them, and a handed-over run's would never end."""
         await self._workload.drained()
         self.broker.close()
 
@@ -195,24 +198,24 @@ class RunWorker:
             self._capacity.release(segment.owner)
 
     async def _execute(self, segment: RunSegment) -> bool:
-        """Make one attempt at a job. False where the job is left for DBOS to recover."""
+        """Make one attempt at a segment. Return False if the attempt failed and the segment must be recovered."""
         self._count(segment)
         try:
             with self._workload.holding(partial(self._hand_over, segment.run_id)), self._database.waiting_out_outages():
-                # DBOS bounds those that it takes from the queue, and knows nothing of those that start at once.
+                # DBOS limits only the segments that it takes from the queue, and not those that start at once.
                 async with self._capacity.run_slot(segment.owner), self._write_exclusively(segment):
                     if claimed := await self._database.write_on([segment.run_id], self._claim, segment):
                         await self._attempt(segment, *claimed)
             return True
         except Exception as error:
-            public_error(error)  # For the log.
+            public_error(error)  # This logs the error.
             return False
         finally:
             self._discount(segment)
 
     @asynccontextmanager
     async def _write_exclusively(self, segment: RunSegment) -> AsyncIterator[None]:
-        """An earlier attempt may still be winding up here."""
+        """Wait until any earlier attempt at the run has ended in this process, and keep later ones out."""
         while earlier := self._executing.get(segment.run_id):
             await earlier.wait()
         self._executing[segment.run_id] = asyncio.Event()
@@ -273,12 +276,12 @@ class RunWorker:
             del self._journals[row.id]
 
     async def _outcome(self, row: Row, journal: SqlJournal) -> tuple[Caller, Conclusion | GatewayError]:
-        """Return how the run has ended, or why this attempt has stopped short of that."""
+        """Execute the strategy. Return the run's owner, and its conclusion or the reason that the attempt stopped."""
         try:
             caller = Caller.of(row.owner, row.upstream_token and self._cipher.decrypt(row.upstream_token))
         except ConfigError:
             return Caller.of(row.owner), _failure(GatewayError(_OTHER_KEY))
-        # Each earlier segment has taken two attempt numbers even so: one to begin, and one to end.
+        # Every earlier segment used two attempt numbers without any interruption: one to begin and one to end.
         if row.attempt - 2 * (row.leg - 1) > _MOST_INTERRUPTIONS:
             return caller, _failure(Interrupted("The run was interrupted too often."))
         try:
@@ -324,12 +327,12 @@ class RunWorker:
                 self.schedule(RunSegment.of(row))
 
         journal.emit_request()
-        # The wait for a plan is known from its events. Any other is timed from here.
+        # The time spent waiting for a plan's approval is known from the events. Any other wait is timed from now.
         since = time.time() if journal.state.open_requests else None
         journal.write_with(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
     def _requeue(self, segment: RunSegment, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
-        """Store all that this attempt has, and have DBOS begin the next when it is due."""
+        """Store the attempt's remaining writes, and queue the run's next segment for when it is due."""
         is_orderly = isinstance(reason, Suspended) or self._workload.draining
         due_at = max(reason.until if isinstance(reason, Suspended) else 0, time.time() + _HANDOVER_SECONDS)
 
@@ -341,7 +344,7 @@ class RunWorker:
         )
 
     async def _requeue_if_ours(self, segment: RunSegment, token: FencingToken) -> None:
-        """The journal has failed. Unless another attempt has the run, one must begin from what is stored."""
+        """Queue the next segment after the journal has failed, unless another attempt already owns the run."""
 
         def requeue(db: Connection) -> bool:
             if is_ours := runs.is_held(db, token):
@@ -356,9 +359,10 @@ class RunWorker:
         if journal := self._journals.get(run_id):
             journal.cancel_scope.stop(HandedOver())
 
-    # Runs that are no longer ours, and runs that are nobody's.
+    # The periodic check.
 
     async def _check(self) -> None:
+        """Stop attempts that were superseded, pass on new inputs, and take over the runs of lost processes."""
         if tokens := [journal.token for journal in self._journals.values()]:
             rows = await self._database.read(runs.attempts, [token.run_id for token in tokens])
             for token in tokens:
@@ -375,7 +379,7 @@ class RunWorker:
             lambda db: (processes.lost(db, since), runs.orphans(db, since), runs.any_durable(db))
         )
         if self.durable and any_durable:
-            await self.queue.open()  # To take our share of the queue.
+            await self.queue.open()  # Launch DBOS, so that this process takes its share of the queue.
         if not self._heartbeat.is_steady:
             return
         if any(self.durable or not row.durable for row in orphans):
@@ -391,7 +395,7 @@ class RunWorker:
             await self._database.write_on((), processes.forget, lost, since)
 
     def _take_orphans(self, db: Connection, since: float) -> tuple[list[Row], list[RunEnd]]:
-        """Become the process that answers for each durable run which has none. A command's run ends with it."""
+        """Adopt each durable run whose process is lost, and fail each run whose command has stopped."""
         adopted, failed = [], []
         for row in runs.orphans(db, since):
             if not row.durable:

@@ -1,4 +1,4 @@
-"""Queued runs and webhooks' deliveries as DBOS workflows, on fair queues. Nothing else imports DBOS."""
+"""Queued runs and webhook deliveries as DBOS workflows, on fair queues. No other module imports DBOS."""
 
 import asyncio
 import logging
@@ -23,17 +23,17 @@ from app.store.transactions import DatabaseUnavailable
 from app.workload import HandedOver
 
 logger = logging.getLogger(__name__)
-# Where it finds no handler, DBOS writes to stderr itself, past our log's format.
+# Without a handler, DBOS writes to stderr itself and bypasses the log's format.
 logging.getLogger("dbos").addHandler(logging.NullHandler())
 
 _VERSION = "2"
-"""DBOS resumes only workflows of this version. Left alone it would hash our code, and an upgrade would strand runs."""
+"""DBOS resumes only workflows of this version. Its default is a hash of the code, so upgrades would strand runs."""
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _THREADS = 32
 _NAME, _QUEUE = "run", "runs"
 _DELIVERY, _WEBHOOKS = "delivery", "webhooks"
 _MAX_POSTS = 8
-"""To one webhook at once, from one process."""
+"""How many posts one process may have in flight to one webhook."""
 _ACTIVE = ["PENDING", "ENQUEUED", "DELAYED"]
 _WAKE_SECONDS = 0.05
 _MISSED_SECONDS = 10
@@ -48,7 +48,7 @@ _launched: "Workflows | None" = None
 
 
 class Workflows:
-    """DBOS is one per process."""
+    """Owns the DBOS instance, of which a process can have only one."""
 
     def __init__(
         self, execute: Callable[[RunSegment], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine
@@ -84,7 +84,7 @@ class Workflows:
         return workflows
 
     def start(self, segment: RunSegment) -> None:
-        """It needs no workflow: its row names this process, and is queued by whoever finds that one lost."""
+        """Start a segment here, without a workflow. If this process is lost, another queues the run from its row."""
         self._attempt_at(segment)
 
     async def execute(self, segment: RunSegment) -> bool:
@@ -97,7 +97,7 @@ class Workflows:
         return self._attempts[segment]
 
     async def enqueue(self, segment: RunSegment, delay: float) -> None:
-        """A job that has a workflow already keeps that one."""
+        """Queue a workflow for the segment, unless it already has one."""
         with (
             SetWorkflowID(_id_of(segment)),
             SetEnqueueOptions(queue_partition_key=segment.owner, delay_seconds=delay or None),
@@ -106,10 +106,11 @@ class Workflows:
         self._may_have_queued = True
 
     async def enqueue_deliveries(self, deliveries: Iterable[Delivery]) -> None:
-        """Each try is a workflow, delayed until it is due. One that has its workflow already keeps that."""
+        """Queue a workflow for each delivery's next try, delayed until it is due, unless it already has one."""
         for delivery in deliveries:
             if delivery.webhook not in self.webhooks.by_name:
-                await self.webhooks.deliver(delivery.run_id, delivery.entry_id, delivery.tries)  # That drops it.
+                # This drops the delivery.
+                await self.webhooks.deliver(delivery.run_id, delivery.entry_id, delivery.tries)
                 continue
             delay = max(delivery.due_at - time.time(), 0)
             options = SetEnqueueOptions(queue_partition_key=delivery.webhook, delay_seconds=delay or None)
@@ -137,32 +138,33 @@ class Workflows:
                 await self.enqueue(segment, max((row.due_at or 0) - time.time(), 0))
 
     async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row]]], process: str) -> None:
-        # Release 0.1.0 named its workflows so. Its runs go on from their logs, under new ones.
+        """Delete ended and abandoned workflows, and queue the runs of `process` that have been missed."""
+        # Release 0.1.0 named its workflows "leg". Its runs resume from their logs, under new workflows.
         for wanted in ({"name": [_NAME, _DELIVERY], "status": _ENDED}, {"name": "leg"}):
             while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):
                 await DBOS.delete_workflows_async(list(ended))
         old = await _ids(name=_NAME, end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
         rows = await runnable()
-        # Such as that of a run which was cancelled while no process had it.
+        # A workflow is abandoned if, for example, its run was cancelled while no process was executing it.
         if abandoned := old - {_id_of(RunSegment.of(row)) for row in rows}:
             await DBOS.delete_workflows_async(list(abandoned))
-        # Each process answers for its own runs. One that was stored a moment ago is still being queued.
+        # Each process queues only its own runs. A run that was stored a moment ago is still being queued.
         late = time.time() - _MISSED_SECONDS
         await self.enqueue_missing([row for row in rows if row.process == process and (row.due_at or 0) < late])
 
     def wake(self, queue: str = _QUEUE) -> None:
-        """A workflow has ended here, so there may be room for one from its queue."""
+        """Make DBOS poll a queue now, because a workflow that ended here may have freed a slot."""
         if _launched is self and (self._may_have_queued or queue != _QUEUE):
             DBOS.wake_queue(queue)
 
     def wake_soon(self, queue: str) -> None:
-        """Wake the queue from any thread, once DBOS has stored a workflow's end. Until then it counts that workflow."""
+        """Wake a queue from any thread, after a delay. DBOS counts a workflow as active until its end is stored."""
         self.loop.call_soon_threadsafe(lambda: self.loop.call_later(_WAKE_SECONDS, self.wake, queue))
 
     async def close(self) -> None:
         global _launched
         event.listen(self._engine, "handle_error", _give_up)
-        # DBOS has made its own pool the loop's, and shuts that down.
+        # DBOS made its own thread pool the loop's default executor, and is about to shut that pool down.
         self.loop.set_default_executor(ThreadPoolExecutor())
         await asyncio.to_thread(DBOS.destroy)
         await asyncio.to_thread(self._engine.dispose)
@@ -170,21 +172,22 @@ class Workflows:
 
 
 def _give_up(_failure: object) -> None:
-    """DBOS retries a database that is away for ever, in threads that the process would wait for as it exits."""
+    """Abort DBOS's retries. In an outage they never end, and the exiting process would wait for their threads."""
     raise HandedOver
 
 
 def _launch(engine: Engine, limits: Limits, process: str, *, has_webhooks: bool) -> None:
     config: DBOSConfig = {
         "name": "muster",
-        # With no URL beside it: DBOS has stricter rules for one than the driver has.
+        # Give no URL as well, because DBOS has stricter rules for URLs than the driver has.
         "system_database_engine": engine,
         "application_version": _VERSION,
         # A second process under one id would adopt the first one's workflows as it starts.
         "executor_id": process,
         "serializer": DBOSPortableJSONSerializer(),
         "use_listen_notify": False,
-        "notification_listener_polling_interval_sec": 0.2,  # We use none, but stopping waits for one.
+        # Muster uses no notifications, but shutdown waits for one interval.
+        "notification_listener_polling_interval_sec": 0.2,
         "max_executor_threads": _THREADS,
         "log_level": "ERROR",
     }
@@ -202,10 +205,10 @@ def _launch(engine: Engine, limits: Limits, process: str, *, has_webhooks: bool)
 
 @DBOS.workflow(name=_NAME, max_recovery_attempts=None)
 async def _workflow(run_id: str, number: int, owner: str) -> None:
-    """It has no steps: the run's journal has those, keyed by what they are and not by their order."""
+    """Execute a segment. The workflow has no DBOS steps: the journal keeps them, by key instead of by order."""
     workflows = _launched
     assert workflows
-    # One from a queue arrives on a loop of DBOS's own.
+    # A queued workflow is called on DBOS's own event loop.
     attempt = Context().run(
         asyncio.run_coroutine_threadsafe, workflows.execute(RunSegment(run_id, number, owner)), workflows.loop
     )
