@@ -16,7 +16,7 @@ from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, as_streamed, text_of
 
 MAX_CHARS = 4 * 2**20
-"""Of one turn's text and tool calls that become events as they come. The turn's end has its whole answer."""
+"""How much of a turn's text and tool calls is streamed as events. The turn's end still has the whole answer."""
 _CHARS_A_CALL = 100
 _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_node": "tools"}}
 
@@ -62,7 +62,7 @@ class FrameDecoder:
                 self._add(piece)
             if self._calls and (message.get("response_metadata") or {}).get("finish_reason"):
                 self._start_calls()
-        elif message["type"] in ("tool", "ToolMessageChunk"):  # The second is Aegra's word.
+        elif message["type"] in ("tool", "ToolMessageChunk"):  # The second is Aegra's name for it.
             self._start_calls()
             result = ToolResult(message["tool_call_id"], failed=message.get("status") == "error")
             self._turn.tool_finished(result.call_id, Message.of("tool", text_of(message), result))
@@ -101,7 +101,10 @@ class FrameBuffer:
         self._closed = False
 
     def send(self, frames: bytes) -> None:
-        """Whole frames. The largest send is not held against the limit, as even a prompt reader gets it at once."""
+        """Add whole frames, or close the stream if the reader is too far behind.
+
+        The largest single send does not count against the limit, as even a fast reader receives it all at once.
+        """
         self._largest = max(self._largest, len(frames))
         if self._size + len(frames) - self._largest > self._limit:
             self.close(error_frame(_FELL_BEHIND))
@@ -111,14 +114,14 @@ class FrameBuffer:
             self._news.set()
 
     def close(self, *last_frames: bytes) -> None:
-        """The frames may come in pieces, so that a long thread is copied only once."""
+        """End the stream with `last_frames`. They may be fragments, so that a long thread is copied only once."""
         if not self._closed:
             self._closed = True
             self._waiting += last_frames
             self._news.set()
 
     async def read(self) -> AsyncGenerator[bytes]:
-        """All that has arrived, each time that some has. Once the reader leaves, nothing more is kept."""
+        """Yield all the buffered frames whenever there are any. Once the reader leaves, new frames are dropped."""
         try:
             while self._waiting or not self._closed:
                 await self._news.wait()

@@ -1,4 +1,4 @@
-"""Puts a team together, with a briefed thread for each member, and works out what each member's turn waits for."""
+"""Puts a team together, with a briefed thread for each member, and prepares and starts its members' turns."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -35,10 +35,12 @@ from muster.teams.turns import TeamTurn
 from muster.validation import name_key
 
 _TASK_SHOWN = 200
-"""Characters that a leader is told of a task which is too long for its specialist."""
+"""How much of a task the leader's failure notice quotes, when the task is too long for its specialist."""
 
 
 class TeamBuilder:
+    """Creates teams with their threads, recovers them from thread maps, and briefs their members."""
+
     def __init__(self, settings: Settings, upstream: Upstream, database: Database, store: TurnStore) -> None:
         self._limits = settings.limits
         self._upstream = upstream
@@ -48,7 +50,7 @@ class TeamBuilder:
     async def assemble(
         self, caller: Caller, agent_names: Sequence[str], leader: str, model: str | None, language: str | None = None
     ) -> Team:
-        """A new team, with the leader first in its map. Nothing is created unless the whole request is sound."""
+        """Create a team, with the leader first in its map. Nothing is created unless the whole request is valid."""
         leader, names = name_key(leader), list(dict.fromkeys(map(name_key, agent_names)))
         if not names:
             raise BadRequest("agent_names is empty. Name at least one specialist; GET /api/agents lists them.")
@@ -81,7 +83,7 @@ class TeamBuilder:
     async def reassemble(
         self, caller: Caller, thread_ids: Mapping[str, str], agent_names: Sequence[str], leader: str | None
     ) -> tuple[Team, str]:
-        """The team that has these threads, and its leader. Any `agent_names` must be its specialists."""
+        """Return the team that has these threads, and its leader. Any `agent_names` must be its specialists."""
         team = team_of(thread_ids, self._limits.team_agents)
         threads = await self._upstream.threads.get(caller, team.threads.values())
         marked = (name for name, thread_id in team.threads.items() if is_leader_thread(threads[thread_id]))
@@ -91,7 +93,7 @@ class TeamBuilder:
         return team, leader
 
     async def ensure_briefed(self, caller: Caller, notices: Notices, leader: str) -> None:
-        """Brief a leader whose thread was told of no team, or of another than this."""
+        """Brief the leader, unless its thread was last briefed on this same team."""
         team = notices.team
         briefed_on = await self._database.read(briefed_team, team.threads[leader])
         if briefed_on == _roster(team, leader):
@@ -128,7 +130,7 @@ class TeamBuilder:
             self._store.post(db, caller.id, [leaders, specialists] if everyone else [leaders])
 
     async def _profiles(self, caller: Caller, leader: str, specialists: Sequence[str]) -> dict[str, AgentProfile]:
-        """A leader that is only registered counts as missing, and is created."""
+        """Return the members' profiles. A leader that is only registered is left out, so that it gets created."""
         profiles = await self._upstream.catalog.agents(caller, [leader, *specialists])
         if missing := [name for name in specialists if name not in profiles]:
             profiles |= await self._upstream.catalog.specialists(caller, missing)
@@ -136,7 +138,7 @@ class TeamBuilder:
 
 
 def team_of(thread_ids: Mapping[str, str], limit: int) -> Team:
-    """Check a thread map. Nothing about a team is stored: clients send this with each turn."""
+    """Validate a thread map and return its team. Teams are not stored, so clients send the map with each turn."""
     if len({name_key(name) for name in thread_ids}) < len(thread_ids):
         raise BadRequest("Two names in the thread map differ only in case or spaces. Keep one of them.")
     if len(set(thread_ids.values())) < len(thread_ids):
@@ -163,7 +165,7 @@ def is_leader_thread(thread: Thread) -> bool:
 
 
 def chosen_model(thread: Thread) -> str | None:
-    """The model that `/init` chose for a leader's thread."""
+    """Return the model that `/init` chose for a leader's thread, if any."""
     model = thread.metadata.get("model")
     return model if isinstance(model, str) and is_leader_thread(thread) else None
 
@@ -179,7 +181,7 @@ def _metadata(team: Team, leader: str, model: str | None) -> dict[str, dict[str,
         for name, thread_id in team.threads.items()
     }
     if model:
-        # A leader that is reused stays as it is for its other teams, so this team's choice goes with its thread.
+        # The choice is stored with the thread, because a reused leader must stay unchanged for its other teams.
         metadata[team.threads[leader]]["model"] = model
     return metadata
 
@@ -190,6 +192,8 @@ def new_turn_id() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Router:
+    """Prepares a team member's turn: its thread, its model, the turns that it waits for, and whom it notifies."""
+
     team_builder: TeamBuilder
     runner: TurnRunner
     capacity: Capacity
@@ -206,7 +210,7 @@ class Router:
         *,
         wait_for_team: bool,
     ) -> SingleTurn:
-        """Return the turn once it has a stream."""
+        """Start a single turn, and return it once its stream has opened."""
         team = team_of(thread_ids, self.runner.limits.team_agents)
         asked = replace(asked, agent=member_of(team, asked.agent))
         threads = await self.runner.upstream.threads.get(caller, team.threads.values())
@@ -218,7 +222,7 @@ class Router:
         if requested.report and await self.agents.overflow_on_thread(
             caller, given.agent, model, asked.message, leads=False
         ):
-            # The turn will be refused and its leader told, for which its task is stored.
+            # The turn will be refused. Its task is stored only for the leader's notice, so shorten it.
             requested = replace(requested, report=requested.report | {"task": truncate(asked.message, _TASK_SHOWN)})
         if file_ids:
             keys = [*requested.keys, *keys_to_attach(file_ids)]
@@ -237,7 +241,7 @@ class Router:
         model: str | None,
         token: FencingToken | None = None,
     ) -> RequestedTurn:
-        """`threads` are the team's, by id. Only a leader's order has to wait for anything."""
+        """Build a member's `RequestedTurn`, given the team's threads by id. Only a leader waits for other threads."""
         team, agent = notices.team, asked.agent
         thread_id, others = team.threads[agent], team.threads_without(agent)
         given = TurnInput(

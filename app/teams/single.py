@@ -32,7 +32,7 @@ from muster.teams.turns import TeamTurn, TurnResult
 logger = logging.getLogger(__name__)
 
 _MAX_KEPT_FRAME_BYTES = 256 * 1024
-"""Of a remote upstream's first frames. They are parsed only if the turn fails, for the text that it had written."""
+"""How much of a remote upstream's first frames is kept. They are parsed only to recover a failed turn's text."""
 
 
 class _TurnJournal(MemoryJournal):
@@ -61,6 +61,8 @@ class _TurnJournal(MemoryJournal):
 
 
 class SingleTurn(ThreadTurn):
+    """A turn outside any run. It executes in a task of its own, and streams its frames through `feed`."""
+
     def __init__(self, runner: TurnRunner, requested: RequestedTurn) -> None:
         self._journal = _TurnJournal(self)
         message = requested.for_team[0].message if requested.for_team else text_of(requested.given.messages[-1])
@@ -75,7 +77,7 @@ class SingleTurn(ThreadTurn):
 
     @classmethod
     async def start(cls, runner: TurnRunner, capacity: Capacity, requested: RequestedTurn) -> "SingleTurn":
-        """Return the turn once it has a stream. A refusal is raised after the leader has been told of it."""
+        """Start the turn, and return it once its stream has opened. A refusal is raised after notifying the leader."""
         try:
             await capacity.admit(requested.caller.id)
         except (TooMany, ShuttingDown) as refusal:
@@ -119,7 +121,7 @@ class SingleTurn(ThreadTurn):
         self._open_stream(metadata_frame)
 
     async def acquire_thread(self) -> bool:
-        """A turn that it has waited for may have written the conversation's first file."""
+        """Wait for the thread, and then list the conversation's files, as an earlier turn may have added the first."""
         has_waited, requested, runner = await super().acquire_thread(), self.requested, self.runner
         listed = (
             await runner.database.read(_files_on, requested.thread_id)
@@ -131,7 +133,7 @@ class SingleTurn(ThreadTurn):
         return has_waited
 
     def last_frame(self, turn_result: TurnResult) -> dict[str, Any] | None:
-        """A turn that has met no file gets no more than the released fields."""
+        """Return the last frame, with artifacts and warnings added only if the turn has files."""
         frame, turn = super().last_frame(turn_result), self.turn
         if frame is None or not turn.run.files.listed:
             return frame
@@ -162,7 +164,7 @@ class SingleTurn(ThreadTurn):
             threads.flush_soon(requested.caller, requested.thread_ids)
         capacity.release(requested.caller.id)
         self._finish(result)
-        # As a cycle, the turn would keep its text until the next garbage collection.
+        # Break the reference cycle, or the turn would keep its text until the next garbage collection.
         self._journal.listener = self.turn.on_accept = None
         if isinstance(result, TurnResult):
             metrics.turn_ended(requested.part, self.turn, "succeeded", result.answer().value)
@@ -172,7 +174,7 @@ class SingleTurn(ThreadTurn):
             )
 
     async def _result(self) -> TurnResult | GatewayError:
-        """Return what the reader is to be told. An answer that could not be stored is a failure."""
+        """Take the turn, store its end, and return its result or error. An answer that cannot be stored is an error."""
         database = self.runner.database
         try:
             turn_result = await self.play()
@@ -213,14 +215,14 @@ class SingleTurn(ThreadTurn):
             journal.drop_steps(db, self.requested.id)
 
     def _open_stream(self, metadata_frame: bytes) -> None:
-        """Only the first call counts: a response has one `metadata` frame."""
+        """Send the `metadata` frame, unless the stream has already opened or the turn has ended."""
         if not self._decided.is_set():
             self.feed.send(metadata_frame)
             self._decided.set()
 
     def _finish(self, result: TurnResult | GatewayError) -> None:
         has_stream = self._decided.is_set()
-        # First, so that whatever fails below, nobody is left waiting.
+        # Wake the waiters first, so that a failure below leaves nobody waiting.
         self._decided.set()
         self.release()
         if isinstance(result, GatewayError) and not has_stream:

@@ -27,6 +27,8 @@ _LOST = Interrupted("The server stopped while this turn was under way. Send it a
 
 
 class Superseded(Interrupted):
+    """The turn may no longer write, because its thread was deleted or it was taken for lost."""
+
     def __init__(self) -> None:
         super().__init__("This turn's thread was deleted, or the turn was given up for lost. Its answer was not kept.")
 
@@ -40,7 +42,7 @@ class FailureRecipients(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class RequestedTurn:
-    """A turn that has been asked for."""
+    """A turn that has been requested, with all that is needed to queue it, run it and report on it."""
 
     caller: Caller
     given: TurnInput
@@ -49,12 +51,12 @@ class RequestedTurn:
     for_team: tuple[TeamTurn, Notices] | None = None
     """None for a plain turn, which has no team."""
     waits_for: Sequence[str] = ()
-    """Threads whose turns now in flight must end first."""
+    """The other threads whose turns in flight must end before this one starts."""
     report: FailureRecipients | None = None
     token: FencingToken | None = None
     """The fencing token of the parent run. None for a single turn."""
     conversation_id: str | None = None
-    """That of its thread when it was asked for, if that had one."""
+    """The conversation that the thread belonged to when the turn was requested, if any."""
 
     @property
     def id(self) -> str:
@@ -66,12 +68,12 @@ class RequestedTurn:
 
     @property
     def thread_ids(self) -> list[str]:
-        """Its own thread, and then those that its notices may go to."""
+        """The turn's own thread, followed by the threads that its notices may go to."""
         return [self.thread_id, *(self.for_team[1].team.threads_without(self.agent) if self.for_team else ())]
 
     @property
     def keys(self) -> list[str]:
-        """Those of its writes."""
+        """The lock keys of the turn's writes."""
         return [*self.thread_ids, self.token.run_id] if self.token else self.thread_ids
 
     @property
@@ -96,6 +98,8 @@ class TurnFailure:
 
 
 class TurnStore:
+    """Queues turns, and stores their inputs, answers, failures and notices."""
+
     def __init__(self, threads: Threads, language: str, process: str) -> None:
         self._threads = threads
         self._language = language
@@ -112,18 +116,18 @@ class TurnStore:
         freed: Collection[str] = (),
         answer: StoredAnswer | None = None,
     ) -> None:
-        """Store notices, and deliver them to every idle thread. `freed` threads get what was held back for them."""
+        """Store notices, and deliver them to every idle thread. `freed` threads also get their waiting notices."""
         if recipients := inbox.post(db, owner, notices, answer) | set(freed):
             self._threads.deliver(db, owner, recipients)
 
     def enqueue(self, db: Connection, requested: RequestedTurn) -> tuple[str | None, PreviousAttempt | None]:
-        """Add the turn, and give it its thread if it can have it.
+        """Add the turn to its thread's queue, and mark it as running if nothing is ahead of it.
 
         Returns a turn that it must wait for, if any, and the earlier attempt that held the thread, if there was one.
         """
         if requested.token:  # A run looks its threads up only once.
             owned(requested.caller.id, requested.thread_ids, threads.find(db, requested.thread_ids))
-        if requested.token and (row := turns.get(db, requested.id)):  # It keeps the place that it had.
+        if requested.token and (row := turns.get(db, requested.id)):  # A resumed turn keeps its place in the queue.
             turns.change(
                 db,
                 requested.turn_token,
@@ -150,7 +154,7 @@ class TurnStore:
         return blocker, None
 
     def advance(self, db: Connection, requested: RequestedTurn) -> str | None:
-        """Give a waiting turn its thread if it can have it now. Otherwise returns a turn that it must wait for."""
+        """Mark a queued turn as running if nothing is ahead of it. Otherwise return the id of a turn to wait for."""
         own = next((row for row in turns.in_flight(db, [requested.thread_id]) if row.id == requested.id), None)
         if own is None:
             raise Superseded
@@ -169,7 +173,7 @@ class TurnStore:
         messages: Sequence[ThreadMessage],
         notices: Sequence[Notice],
     ) -> None:
-        """Store the input that the upstream has accepted as that run."""
+        """Store the turn's input, which the upstream has accepted under the id `run_id`."""
         if not turns.note_run(db, requested.turn_token, run_id):
             row = turns.get(db, requested.id)
             raise HandedOver if row and not row.ended_at and row.upstream_run_id == run_id else Superseded
@@ -187,7 +191,7 @@ class TurnStore:
         journal.put_steps(db, requested.id, {(SINGLE_TURN, name): step for name, step in steps.items()})
 
     def pause(self, db: Connection, requested: RequestedTurn, steps: Mapping[str, Step]) -> None:
-        """Other turns may use the thread meanwhile. They see its task, so they must see what it has done too."""
+        """Free a paused turn's thread. Its steps so far are added, since other turns there will see its task."""
         self._change(db, requested, state=TurnStatus.PAUSED)
         self._threads.record(
             db,
@@ -206,7 +210,7 @@ class TurnStore:
         self.post(db, requested.caller.id, turn_result.notices, [requested.thread_id], answer)
 
     def fail(self, db: Connection, row: Row, failure: TurnFailure) -> bool:
-        """End a turn. Its finished tool calls stay in its thread. False where it had ended already."""
+        """End a turn as failed or cancelled, keeping its finished tool calls. Return False if it had already ended."""
         state = TurnStatus.CANCELLED if failure.error == Cancelled.phrase else TurnStatus.FAILED
         kept = {"usage": asdict(failure.usage), "progress": {"text": failure.text} if failure.text else None}
         if not turns.end(
@@ -229,7 +233,7 @@ class TurnStore:
         return True
 
     def fail_orphans(self, db: Connection, since: float, ours: Collection[str]) -> list[Row]:
-        """Fail the turns that nobody will end, and return them. `ours` are those that this process has."""
+        """Fail the turns that no process will end, and return them. `ours` are the ids of this process's turns."""
         lost = turns.orphans(db, since, self._process, ours)
         for row in lost:
             self.fail(db, row, TurnFailure.of(_LOST, steps=journal.steps(db, row.id)[SINGLE_TURN]))
@@ -250,7 +254,7 @@ class TurnStore:
 def _standing(
     db: Connection, requested: RequestedTurn, state: TurnStatus, seq: int | None
 ) -> tuple[TurnStatus, str | None]:
-    """The state that a turn at place `seq` may now have, and the last of the turns in its way.
+    """Return the status that the turn at position `seq` may now have, and the last turn that blocks it.
 
     It waits only for turns that came before it or are running, so no two can wait for each other.
     """

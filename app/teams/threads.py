@@ -19,6 +19,8 @@ from muster.teams.notices import Notice
 
 
 class ThreadAccess:
+    """Reads, appends to and deletes a caller's threads, and manages their turns."""
+
     def __init__(self, runner: TurnRunner, capacity: Capacity) -> None:
         self._runner = runner
         self._capacity = capacity
@@ -29,7 +31,7 @@ class ThreadAccess:
         return (await self._upstream.threads.get(caller, [thread_id]))[thread_id]
 
     async def busy(self, caller: Caller) -> set[str]:
-        """The caller's threads that have a turn in flight."""
+        """Return the ids of the caller's threads that have a turn in flight."""
         return await self._database.read(turns.busy_threads, caller.id)
 
     async def read(self, caller: Caller, thread_id: str) -> tuple[Thread, list[ThreadMessage]]:
@@ -38,12 +40,12 @@ class ThreadAccess:
     async def append(
         self, caller: Caller, thread_id: str, messages: Sequence[ThreadMessage]
     ) -> tuple[Thread, list[ThreadMessage]]:
-        """The thread with `messages` added. They travel as notices do, so during a turn they enter after its own."""
+        """Add messages to a thread, and return it. They are delivered like notices, so after any running turn."""
         thread, stored = await self.read(caller, thread_id)
         await self._database.write_on(
             [thread_id], self._runner.store.post, caller.id, [Notice(message, [thread_id]) for message in messages]
         )
-        with suppress(UpstreamError):  # They will arrive now, and an error would have the client send them again.
+        with suppress(UpstreamError):  # The messages are stored by now, and an error would make the client resend them.
             thread, stored = await self.read(caller, thread_id)
         by_id: dict[str, ThreadMessage] = {}
         for message in (*stored, *messages):
@@ -51,7 +53,7 @@ class ThreadAccess:
         return thread, list(by_id.values())
 
     async def delete(self, caller: Caller, thread_id: str) -> None:
-        """Its turns are cancelled first, so that a leader who waits for one is told."""
+        """Delete a thread. Its turns are cancelled first, so that a leader that waits for one is notified."""
         await self.get(caller, thread_id)
         in_flight = await self._database.read(turns.in_flight, [thread_id])
         for step in (self._runner.cancel, self._runner.wait_for):
@@ -62,7 +64,7 @@ class ThreadAccess:
         await self._runner.files.purge()
 
     async def start_turn(self, caller: Caller, given: TurnInput, *, reject_if_busy: bool) -> SingleTurn:
-        """A plain turn: no team, no notices, no last frame."""
+        """Start a plain turn, which has no team, no notices and no last frame."""
         thread = await self.get(caller, given.thread_id)
         if not await self._upstream.catalog.agents(caller, [given.agent]):
             raise UnknownAgent(given.agent)

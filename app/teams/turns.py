@@ -27,12 +27,12 @@ from muster.teams.turns import Exchange, InvalidDispatch, TeamTurn, TurnResult, 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.2
-"""How often we look at a turn of another process, which has no way to wake us."""
+"""How often to check on a turn in another process, which has no way to wake this one."""
 _CANCELLED = "The turn was cancelled on request."
 
 
 class TurnRunner:
-    """Knows this process's turns. The rows in `turns` are the queue, so processes also wait for each other's."""
+    """Tracks this process's turns. The table `turns` is the queue, so turns also wait for other processes' turns."""
 
     def __init__(
         self,
@@ -73,13 +73,13 @@ class TurnRunner:
         if self.workload.draining:
             raise ShuttingDown
         await self.database.check_ready()
-        await self.database.read(turns.is_in_flight, "")  # The queue itself.
+        await self.database.read(turns.is_in_flight, "")  # Check that the queue's table can be read too.
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return every(self.limits.check_seconds, self._check)
 
     async def _check(self) -> None:
-        """Stop our turns that another process was asked to cancel, and fail those whose process has died."""
+        """Stop local turns that were cancelled through another process, and fail the turns of dead processes."""
         heartbeat = self._heartbeat
         for turn_id in await self.database.read(turns.cancel_requests, heartbeat.id) if self.in_flight else ():
             if turn := self.in_flight.get(turn_id):
@@ -109,7 +109,7 @@ class ThreadTurn(ABC):
         self._cancel_scope.stop(reason)
 
     def release(self) -> None:
-        """Wake those who wait for this turn. Its end must be stored by now, unless another process will store it."""
+        """Wake the turn's waiters. Its end must be stored by now, unless another process will store it."""
         if self.runner.in_flight.get(self.requested.id) is self:
             del self.runner.in_flight[self.requested.id]
         self.released.set()
@@ -122,7 +122,8 @@ class ThreadTurn(ABC):
             try:
                 async with self._cancel_scope.stoppable():
                     await self.acquire_thread()
-                    # After the thread, so that no turn holds a slot while it waits for one that needs it.
+                    # Take the slot after the thread, so that no turn holds a slot while it waits for a turn that needs
+                    # one.
                     async with self.slot():
                         return await self._answer()
             except ProviderOutage:
@@ -133,7 +134,7 @@ class ThreadTurn(ABC):
                 raise self._cancel_scope.reason or public_error(error) from None
 
     def last_frame(self, turn_result: TurnResult) -> dict[str, Any] | None:
-        """A plain turn has none."""
+        """Return the data of the frame that ends a team turn's stream, or None for a plain turn."""
         if not self.requested.for_team:
             return None
         (asked, notices), outcome = self.requested.for_team, turn_result.outcome
@@ -183,7 +184,7 @@ class ThreadTurn(ABC):
         return await self.runner.database.write_on(self.requested.keys, change)
 
     def slot(self) -> AbstractAsyncContextManager[object]:
-        """Return what the turn holds while its agent answers."""
+        """Return the concurrency slot that the turn holds while its agent answers."""
         return nullcontext()
 
     @abstractmethod
@@ -197,7 +198,7 @@ class ThreadTurn(ABC):
     def relay(self, frames: bytes) -> None: ...
 
     async def acquire_thread(self) -> bool:
-        """Return once the turn holds its thread, and whether it has had to wait for that."""
+        """Wait until the turn holds its thread, and return whether it had to wait."""
         runner = self.runner
         blocker, self._earlier = await self.write(partial(runner.store.enqueue, requested=self.requested))
         has_waited = bool(blocker)
