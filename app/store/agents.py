@@ -16,7 +16,7 @@ _VISIBLE_NAMED = union_all(_SHARED.where(_NAMED), _OWN.where(_NAMED))
 
 
 def visible(db: Connection, owner: str, names: Collection[str] | None = None) -> dict[str, Row]:
-    """A caller's own agents and the shared ones, by name. Its own hides a shared one of the same name."""
+    """Return the caller's own agents and the shared ones, by name. Its own agent hides a shared namesake."""
     if names is None:
         rows = db.rows(_VISIBLE, {"caller": owner})
     else:
@@ -25,7 +25,7 @@ def visible(db: Connection, owner: str, names: Collection[str] | None = None) ->
 
 
 def create(db: Connection, owner: str, name: str, shared: bool, profile: Mapping[str, Any]) -> bool:
-    """False where the caller already sees an agent of that name."""
+    """Store an agent. Return False if the caller already sees an agent of that name."""
     if visible(db, owner, [name]):
         return False
     db.execute(insert(agents), {"owner": owner, "name": name, "shared": shared, "profile": profile})

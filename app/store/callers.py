@@ -1,4 +1,4 @@
-"""All that is stored of one caller."""
+"""Counts, lists and deletes the data that is stored for one caller."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _OWNED = {
 
 
 def known(db: Connection) -> Sequence[str]:
-    """The ids of those that have anything."""
+    """Return the ids of the callers that have any stored data."""
     return sorted(db.scalars(union(*(select(table.c.owner) for table in _OWNED.values()))))
 
 
@@ -38,12 +38,12 @@ def thread_ids(db: Connection, owner: str) -> Sequence[str]:
 
 
 def agent_names(db: Connection, owner: str) -> Sequence[str]:
-    """But for those that it has shared with everyone."""
+    """Return the names of the caller's agents, except those that it has shared with everyone."""
     return db.scalars(select(t.agents.c.name).where(t.agents.c.owner == owner, ~t.agents.c.shared))
 
 
 def remove(db: Connection, owner: str) -> None:
-    """But for its runs, which are many, and its threads and agents, which an upstream may have too."""
+    """Delete a caller's data, except its runs, which are many, and its threads and agents, which may be remote."""
     files.discard_all_of(db, owner)
     sessions.remove(db, db.rows(select(t.sessions).filter_by(owner=owner)))
     db.execute(delete(t.memories).filter_by(scope=owner))

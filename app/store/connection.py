@@ -20,14 +20,14 @@ Parameters = Mapping[str, Any]
 _Convert = Callable[[Any], Any]
 
 _FORMS_KEPT = 64
-"""Of one statement. It has a form for each set of columns, and for each length of a list."""
+"""How many compiled forms one statement keeps. It has a form for each set of columns and each length of a list."""
 
 
 Keys = Collection[str]
-"""What a write depends on or changes, such as the ids of a run and of its threads."""
+"""The lock keys of a write: what it depends on or changes, such as the ids of a run and of its threads."""
 
 DELETIONS = "deletions"
-"""The key of each write that deletes runs or threads. Two at once could each leave a file for the other to delete."""
+"""The lock key of every write that deletes runs or threads. Two at once could each leave a file to the other."""
 
 _NONE: Parameters = {}
 
@@ -54,7 +54,7 @@ class _Slot(NamedTuple):
 
 
 class Compiled:
-    """A statement's SQL, for parameters that have the names and the lengths of these."""
+    """A statement's SQL, valid for any parameters with the same names and list lengths as `parameters`."""
 
     def __init__(self, statement: ClauseElement, parameters: Parameters, dialect: Dialect) -> None:
         compiler = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(parameters)))
@@ -94,7 +94,7 @@ class Compiled:
 
 
 class Compiler:
-    """Keeps a statement's SQL for as long as the statement lives. So build once those that run often."""
+    """Caches a statement's SQL for as long as the statement lives, so statements that run often are built once."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -103,7 +103,7 @@ class Compiler:
     @staticmethod
     @cache
     def of(driver: str) -> "Compiler":
-        """Return the one that all connections share which have this driver."""
+        """Return the compiler that all connections of this driver share."""
         paramstyle = "qmark" if driver == "sqlite" else "numeric_dollar"
         options = {"paramstyle": paramstyle, "json_serializer": as_json, "json_deserializer": orjson.loads}
         return Compiler(URL.create(driver).get_dialect()(**options))
@@ -124,7 +124,7 @@ def _row_type(names: tuple[str, ...]) -> Any:
 
 
 class Connection(ABC):
-    """It belongs to one thread. Its methods raise the driver's errors, at once or else with a later call."""
+    """A database connection for use by one thread. A driver's error may be raised at once or by a later call."""
 
     is_sqlite = False
 
@@ -153,7 +153,7 @@ class Connection(ABC):
         self._send(*self._bound(statement, parameters))
 
     def changed(self, statement: ClauseElement, parameters: Parameters | Sequence[Parameters] = _NONE) -> int:
-        """The same, and return how many rows it has changed."""
+        """Run a statement as `execute` does, but wait and return the number of changed rows."""
         return self._changed(*self._bound(statement, parameters))
 
     @abstractmethod
@@ -161,7 +161,7 @@ class Connection(ABC):
         """Insert a row, and return its `seq`. That is unique, and says nothing of the order of rows."""
 
     def close(self) -> None:
-        """What has not been committed is lost."""
+        """Close the connection, discarding whatever has not been committed."""
         self._opened.invalidate()
 
     @abstractmethod
@@ -170,31 +170,31 @@ class Connection(ABC):
 
     @abstractmethod
     def begin_read(self, *, hurry: bool) -> None:
-        """Begin a transaction that sees one moment. With `hurry` it waits only briefly for a lock."""
+        """Begin a transaction that reads from one snapshot. With `hurry` it waits only briefly for a lock."""
 
     @abstractmethod
     def begin_write(self, *, hurry: bool) -> None:
-        """Until it has called `lock`, other processes may write beside it."""
+        """Begin a write transaction. Other processes may write concurrently until `lock` is called."""
 
     @abstractmethod
     def lock(self, keys: Keys | None) -> None:
-        """Keep out, until this write ends, every other that has one of these keys. None keeps out all."""
+        """Block every other write that shares one of these keys until this one ends. None blocks all writes."""
 
     @abstractmethod
     def commit(self) -> None: ...
 
     @abstractmethod
     def rollback(self) -> bool:
-        """Return whether it can be used again."""
+        """Roll back the transaction, and return whether the connection can be used again."""
 
     @property
     def is_lost(self) -> bool:
-        """Whether its server has gone, or has hung up."""
+        """Whether the server has disappeared or closed the connection."""
         return False
 
     @property
     def may_have_committed(self) -> bool:
-        """Once it is lost: whether a write's commit had been sent."""
+        """Whether a write's commit had been sent before the connection was lost."""
         return False
 
     @abstractmethod

@@ -24,7 +24,7 @@ from muster.exceptions import ConfigError
 
 _MAX_WRITERS = 16
 _SECONDS_A_WRITER = 0.0005
-"""For each such part of a round trip, a process can keep one more writer busy."""
+"""A process can keep one more writer busy for each this many seconds of a round trip to the database."""
 _SHARE_OF_FREE_CONNECTIONS = 1 / 6
 _FREE_CONNECTIONS = """
     SELECT least(
@@ -43,16 +43,16 @@ MAX_READY_SECONDS = 5
 """How long `/ready` waits for the database."""
 
 _SUSPECT_SECONDS = 2
-"""After this long in one transaction, we ask whether PostgreSQL still takes connections."""
+"""How long a transaction may last before the watchdog checks that PostgreSQL still accepts connections."""
 _RETRY_SECONDS = 0.5
 _WRITES_AT_ONCE = 64
 _READS_AT_ONCE = 8
-"""Few, as a quick read waits for the slow ones in its batch."""
+"""This is small because a quick read waits for the slow reads in its batch."""
 _patient = ContextVar("patient", default=False)
 
 
 def writers_needed(db: Connection) -> int:
-    """Return how many writes at once make up for PostgreSQL's distance, and leave other replicas their connections."""
+    """Return how many writers hide the latency to PostgreSQL, while leaving connections for other replicas."""
     if db.fetch("SELECT pg_backend_pid()") != [(db.driver.pgconn.backend_pid,)]:
         return 1  # A pooler stands between, and its size is unknown.
     [(free,)] = db.fetch(_FREE_CONNECTIONS)
@@ -67,12 +67,12 @@ def _round_trip_seconds(db: Connection) -> float:
 
 
 def is_intact(db: Connection) -> bool:
-    """Reads every page of a SQLite file. PostgreSQL looks after its own."""
+    """Return whether a SQLite file passes a check of every page. PostgreSQL is not checked."""
     return not db.is_sqlite or db.fetch("PRAGMA quick_check(1)") == [("ok",)]
 
 
 def write_nothing(db: Connection) -> None:
-    """A real write that changes nothing. SQLite lets a write transaction begin even on a file that is read-only."""
+    """Make a real write that changes nothing. SQLite lets a write transaction begin even on a read-only file."""
     db.fetch("UPDATE alembic_version SET version_num = version_num || ''")
     if db.is_sqlite:
         [(version,)] = db.fetch("PRAGMA user_version")
@@ -80,7 +80,7 @@ def write_nothing(db: Connection) -> None:
 
 
 class Database:
-    """A write's code may assume that no other write overlaps it, in any process, unless it names its keys.
+    """Runs queries in transactions. No other write in any process overlaps a write, unless that names its keys.
 
     On SQLite a process has one writer, and writes that have queued up share one commit, and so one sync to disk. On
     PostgreSQL it may have several. Reads run beside the writes.
@@ -101,7 +101,10 @@ class Database:
         self._waits_out_outages = True
 
     async def prepare(self, writers: int | None = None) -> None:
-        """Make or migrate it. One that is refused stays untouched. `writers` counts only on PostgreSQL."""
+        """Create or migrate the database, and start its threads.
+
+        A database that is refused stays untouched. `writers` applies only to PostgreSQL.
+        """
         if self._file:
             await asyncio.to_thread(self._file.claim)
             check_revisions(await asyncio.to_thread(self._file.revisions, MAX_LOCK_SECONDS))
@@ -114,7 +117,7 @@ class Database:
             self._readers.add_threads(writers // 2 - 2)
 
     async def check_ready(self) -> None:
-        """Raises `DatabaseUnavailable` unless it takes a write now."""
+        """Raise `DatabaseUnavailable` unless the database accepts a write now."""
         try:
             await asyncio.wait_for(self.write_on((), write_nothing), MAX_READY_SECONDS)
         except TimeoutError:
@@ -124,7 +127,7 @@ class Database:
         return await self._run(self._readers, (), lambda db: query(db, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Make all of `change` or none of it. Once asked for, it is made even if the caller is cancelled.
+        """Run `change` in one transaction. Once submitted, it runs even if the calling task is cancelled.
 
         Every other write of every process waits for it, so this is for what is seldom done.
         """
@@ -133,7 +136,7 @@ class Database:
     async def write_on(
         self, keys: Keys | None, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """The same, beside the writes that have none of these keys. Those that share one keep the order asked.
+        """Write as `write` does, but alongside writes with other keys. Writes that share a key keep their order.
 
         A key is the id of a run, a conversation, a thread or a file. A caller's id stands for its quota of files, its
         sessions and its deletions. What one statement does whole, such as adding to a counter, needs no key.
@@ -146,12 +149,12 @@ class Database:
         return await self._run(self._writers, keys, work)
 
     async def write_exclusively(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
-        """No other process's exclusive write overlaps this. It is for the schema, and for files beside the database."""
+        """Run a change to the schema or to a file beside the database, excluding such changes by other processes."""
         return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager
     def waiting_out_outages(self) -> Iterator[None]:
-        """Meanwhile this task, and those that it starts, wait for a database that is away instead of failing.
+        """Make this task, and the tasks that it starts, wait out a database outage during the block.
 
         A write is then repeated where it is unknown whether it was made, so it must do no harm twice.
         """
@@ -162,11 +165,11 @@ class Database:
             _patient.reset(earlier)
 
     def stop_waiting_out_outages(self) -> None:
-        """For a process that has to stop."""
+        """Make all waiting tasks fail on an outage from now on, so that the process can stop."""
         self._waits_out_outages = False
 
     def own_connection(self) -> Transactions:
-        """Return a way in for a thread whose transactions must not wait behind ours. Its user closes it."""
+        """Return a separate `Transactions` for a thread that must not queue behind others. The caller closes it."""
         return Transactions(self.address, self._file)
 
     async def watch(self) -> None:
@@ -193,7 +196,7 @@ class Database:
 
 @asynccontextmanager
 async def open_database(data_dir: Path, url: str | None = None, writers: int | None = None) -> AsyncIterator[Database]:
-    """The database at `url`, else the one in `data_dir`, made or migrated as needed."""
+    """Open the database at `url`, or else the one in `data_dir`, creating or migrating it as needed."""
     address = address_of(data_dir, url)
     database = Database(address)
     try:
@@ -211,6 +214,9 @@ async def open_database(data_dir: Path, url: str | None = None, writers: int | N
 
 
 def _make_private(data_dir: Path) -> None:
-    """`parents=True` would leave the folders above it open to all, and the demo's lies inside the real one."""
+    """Create the folder and any missing parents, for their owner only.
+
+    `parents=True` would leave the parents open to all, and the demo's data folder lies inside the real one.
+    """
     for folder in reversed((data_dir, *data_dir.parents)):
         folder.mkdir(mode=0o700, exist_ok=True)

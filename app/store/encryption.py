@@ -16,19 +16,21 @@ from muster.exceptions import ConfigError
 
 
 class SecretCipher:
+    """Encrypts and decrypts text with Fernet, under a key derived from `secret`."""
+
     def __init__(self, secret: str) -> None:
         self._fernet = Fernet(urlsafe_b64encode(hashlib.sha256(secret.encode()).digest()))
 
     @classmethod
     async def open(cls, settings: Settings, database: Database) -> "SecretCipher":
-        """Under `encryption_key`, else under the one in the data folder, which is made on first use."""
+        """Return a cipher for `encryption_key`, or else for the data folder's key, which is created on first use."""
         if settings.encryption_key:
             return cls(settings.encryption_key.get_secret_value())
-        # Alone, so that processes which start together make one key.
+        # The write is exclusive, so that processes which start together create only one key.
         return cls(await database.write_exclusively(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
 
     async def matches(self, database: Database) -> bool:
-        """Whether the process that started before this one had the same key."""
+        """Return whether the previously started process had the same key, and leave a sample for the next."""
         earlier = await database.write(_swap_sample, self.encrypt("sample"))
         try:
             return earlier is None or bool(self.decrypt(earlier))
@@ -48,7 +50,7 @@ class SecretCipher:
 
 
 def _swap_sample(db: Connection, sample: str) -> str | None:
-    """Keep something that is sealed under this process's key. Returns what was there."""
+    """Store a sample that is encrypted under this process's key, and return the previous sample."""
     earlier = db.scalar(delete(t.secrets).where(t.secrets.c.name == "key sample").returning(t.secrets.c.value))
     db.execute(insert(t.secrets), {"name": "key sample", "value": sample})
     return earlier and str(earlier)

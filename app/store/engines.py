@@ -38,7 +38,7 @@ _SQLITE_CAUSES = {
 MAX_LOCK_SECONDS = 10.0
 """How long a statement waits for a lock that another connection holds."""
 BRIEF_LOCK_MS = 100
-"""The same, just after a failure. Otherwise each write that has queued up would wait in full again."""
+"""How long a statement waits for a lock just after a failure. Otherwise each queued write would wait in full."""
 
 _PRAGMAS = (
     # A commit writes a dozen pages, and a message of a few kB would leave half of a large one empty.
@@ -63,11 +63,11 @@ IDLE_IN_TRANSACTION = "5s"
 
 
 class NotSerializable(Exception):
-    """A value has no form in JSON."""
+    """A value cannot be encoded as JSON."""
 
 
 def from_driver(error: BaseException) -> BaseException:
-    """Without SQLAlchemy's wrapping, which quotes the statement."""
+    """Return the driver's own error, without SQLAlchemy's wrapper, which quotes the statement."""
     return (error.orig if isinstance(error, StatementError) else None) or error
 
 
@@ -76,7 +76,7 @@ def is_write_conflict(error: Exception) -> bool:
 
 
 def is_data_error(error: Exception) -> bool:
-    """Whether the database is well, and would refuse the same values again."""
+    """Return whether a healthy database refused the values, and would refuse them again."""
     raised = from_driver(error)
     return (
         _is_a("DataError", raised)
@@ -87,13 +87,13 @@ def is_data_error(error: Exception) -> bool:
 
 
 def is_database_failure(error: Exception) -> bool:
-    """Whether the database has failed. A broken constraint is a fault of our own code."""
+    """Return whether the database itself has failed. A violated constraint is a bug in Muster instead."""
     raised = from_driver(error)
     return (_is_a("DatabaseError", raised) or _is_a("InterfaceError", raised)) and not _is_a("IntegrityError", raised)
 
 
 def cause_of(error: Exception) -> str:
-    """In words that a caller may see. PostgreSQL's own name hosts and accounts."""
+    """Return a failure's cause in words that a caller may see. PostgreSQL's messages name hosts and accounts."""
     raised = from_driver(error)
     if isinstance(raised, sqlite3.Error):
         return _SQLITE_CAUSES.get(getattr(raised, "sqlite_errorcode", 0) & 0xFF, str(raised))
@@ -104,7 +104,7 @@ def cause_of(error: Exception) -> str:
 
 
 def _is_a(name: str, error: BaseException) -> bool:
-    """Each driver has its own classes, under the same names."""
+    """Return whether `error` is of the named DB-API class, which each driver defines separately."""
     return any(kind.__name__ == name and kind.__module__ in ("sqlite3", "psycopg") for kind in type(error).__mro__)
 
 
@@ -113,7 +113,7 @@ def _sqlstate(error: Exception) -> str:
 
 
 def address_of(data_dir: Path, url: str | None) -> URL:
-    """`url`, else the SQLite file in `data_dir`."""
+    """Return the address for `url`, or else that of the SQLite file in `data_dir`."""
     address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / "muster.db"))
     if is_sqlite(address):
         return address
@@ -125,14 +125,14 @@ def is_sqlite(address: URL) -> bool:
 
 
 def name_of(address: URL) -> str:
-    """For messages. It has no password."""
+    """Return the database's name for use in messages, without its password."""
     if is_sqlite(address):
         return str(address.database)
     return str(URL.create("postgresql", address.username, None, address.host, address.port, address.database))
 
 
 def make_engine(address: URL, **options: Any) -> Engine:
-    """Its connections never create a SQLite file: a second, empty one would hide that the first is lost."""
+    """Create an engine. It never creates a SQLite file, because a new, empty one would hide the loss of the old."""
     engine = create_engine(
         address,
         hide_parameters=True,

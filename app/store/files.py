@@ -39,7 +39,7 @@ def newest(db: Connection, owner: str, before: int | None, limit: int) -> Sequen
 
 
 def bytes_of(db: Connection, owner: str) -> int:
-    """Those that are being written count too."""
+    """Return the bytes that count against the caller's quota, including files that are still being written."""
     return int(db.scalar(select(func.sum(files.c.counted_bytes)).where(files.c.owner == owner)) or 0)
 
 
@@ -56,12 +56,12 @@ def begin(db: Connection, owner: str, file: FileInfo, counted_bytes: int) -> Non
 
 
 def is_begun(db: Connection, file_id: str) -> bool:
-    """Whether the file is whole, or is being written."""
+    """Return whether the file is complete or still being written."""
     return bool(db.scalar(select(exists().where(files.c.id == file_id, files.c.used_at > 0))))
 
 
 def add_part(db: Connection, file_id: str, kind: Kind, number: int, data: bytes) -> bool:
-    """False where the file has been discarded. Adding a part twice does no harm."""
+    """Store one part of a file, idempotently. Return False if the file has been discarded."""
     if not is_begun(db, file_id):
         return False
     key = {"file_id": file_id, "kind": kind, "number": number}
@@ -71,7 +71,7 @@ def add_part(db: Connection, file_id: str, kind: Kind, number: int, data: bytes)
 
 
 def finish(db: Connection, file_id: str) -> bool:
-    """False where the file has been discarded."""
+    """Mark a file as complete. Return False if it has been discarded."""
     return bool(db.changed(update(files).where(files.c.id == file_id, files.c.used_at > 0).values(is_whole=True)))
 
 
@@ -96,7 +96,7 @@ def discard_these(db: Connection, ids: Collection[str]) -> None:
 
 
 def discard_unused(db: Connection, since: float) -> None:
-    """But for those of a conversation that has had a run or a turn since then."""
+    """Discard the files unused since `since`, unless their conversation has had a run or a turn since then."""
     has_it = links.c.file_id == files.c.id
     is_recent = runs.c.status.in_(UNFINISHED) | (runs.c.ended_at >= since)
     in_run = exists().where(has_it, runs.c.conversation_id == links.c.conversation_id, is_recent)
@@ -118,7 +118,7 @@ def first_to_purge(db: Connection, begun_before: float) -> str | None:
 
 
 def purge(db: Connection, file_id: str, begun_before: float) -> None:
-    """Remove a file, if it still is such a one."""
+    """Remove a file that `first_to_purge` returned, if it still qualifies."""
     if db.row(_TO_PURGE.filter_by(id=file_id), {"begun_before": begun_before}):
         remove(db, file_id)
 
@@ -127,12 +127,12 @@ def purge(db: Connection, file_id: str, begun_before: float) -> None:
 
 
 def of_conversation(db: Connection, conversation_id: str) -> list[FileInfo]:
-    """Oldest first."""
+    """Return a conversation's files, oldest first."""
     return list(map(info, db.rows(_OF_CONVERSATION, {"conversation_id": conversation_id})))
 
 
 def attach(db: Connection, conversation_id: str, ids: Sequence[str]) -> int:
-    """Return how many files the conversation then has."""
+    """Attach files to a conversation, and return how many files it then has."""
     known = set(db.scalars(select(links.c.file_id).filter_by(conversation_id=conversation_id)))
     if new := [each for each in dict.fromkeys(ids) if each not in known]:
         db.execute(insert(links), [{"conversation_id": conversation_id, "file_id": each} for each in new])
@@ -141,7 +141,7 @@ def attach(db: Connection, conversation_id: str, ids: Sequence[str]) -> int:
 
 
 def release(db: Connection, conversation_id: str) -> None:
-    """Discard the files of a conversation that has no run or thread left, but for those that another has too."""
+    """Discard the files of a conversation that has no run or thread left, unless another conversation has them."""
     is_in_use = exists().where(runs.c.conversation_id == links.c.conversation_id) | exists().where(
         threads.c.conversation_id == links.c.conversation_id
     )

@@ -50,7 +50,7 @@ _WAITING = (
 _WAITING_FOR_IDLE = _WAITING.where(_NO_TURN_RUNS)
 _OVERDUE = select(t.inbox.c.owner, t.inbox.c.thread_id).where(_NO_TURN_RUNS).distinct()
 _STRAYS = delete(t.inbox).where(t.inbox.c.thread_id.in_(_IDS), ~_STILL_THE_OWNERS).returning(t.inbox.c.message_seq)
-# SQLite gives a deleted row's number to the next one, so the number alone could name a stranger.
+# SQLite reuses a deleted row's number, so the number alone could match a different notice.
 _ARRIVED = delete(t.inbox).where(
     t.inbox.c.seq == bindparam("number"),
     t.inbox.c.thread_id == bindparam("to"),
@@ -66,7 +66,7 @@ _RELEASE = delete(t.deliveries).where(_LEASES, t.deliveries.c.holder == bindpara
 def claim_threads(
     db: Connection, owner: str, thread_ids: Collection[str], holder: str, seconds: float
 ) -> tuple[dict[str, list[PendingNotice]], set[str]]:
-    """Lease the idle threads that something waits for. Returns their parcels, and the threads that others hold."""
+    """Lease the idle threads that have notices waiting. Return those notices, and the threads leased by others."""
     now, pending_notices = time.time(), dict[str, list[PendingNotice]]()
     for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": list(thread_ids)}):
         pending_notices.setdefault(row.thread_id, []).append(PendingNotice(*row))
@@ -83,14 +83,14 @@ def release_threads(db: Connection, holder: str, thread_ids: Collection[str], ar
 
 
 def for_turn(db: Connection, owner: str, thread_id: str) -> list[PendingNotice] | None:
-    """What waits for a thread that a turn now holds, or None while an earlier delivery still writes to it."""
+    """Return the notices for a thread that a turn now holds, or None while a delivery still has its lease."""
     if db.scalar(_LEASED, {"thread_ids": [thread_id], "now": time.time()}):
         return None
     return [PendingNotice(*row) for row in db.rows(_WAITING, {"owner": owner, "thread_ids": [thread_id]})]
 
 
 def undelivered(db: Connection, owner: str, thread_id: str) -> list[PendingNotice]:
-    """What waits for a thread although no turn runs on it."""
+    """Return the notices that wait for a thread on which no turn is running."""
     return [PendingNotice(*row) for row in db.rows(_WAITING_FOR_IDLE, {"owner": owner, "thread_ids": [thread_id]})]
 
 
@@ -101,7 +101,7 @@ def mark_delivered(db: Connection, arrived: Sequence[PendingNotice]) -> None:
 
 
 def overdue(db: Connection) -> Sequence[tuple[str, str]]:
-    """The `owner` and `thread_id` of each idle thread that something waits for."""
+    """Return the `owner` and `thread_id` of each idle thread that has notices waiting."""
     return [(owner, thread_id) for owner, thread_id in db.rows(_OVERDUE)]
 
 
@@ -119,7 +119,7 @@ def post(db: Connection, owner: str, notices: Iterable[Notice], answer: StoredAn
 
 
 def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
-    """Remove what waits for those of these threads that run no turn, and return it oldest first."""
+    """Remove and return the waiting notices of those threads that have no running turn, oldest first."""
     rows = sorted(db.rows(_TAKE, {"thread_ids": list(thread_ids)}))
     return [
         Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)

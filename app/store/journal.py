@@ -19,7 +19,7 @@ from muster.run.views import Pending
 
 DELTA = "turn.delta"
 _HEAD_CHARS = 16 * 1024
-"""Of each event on a page. A reader fetches the rest of a longer one piece by piece."""
+"""How much of each event a page holds. A reader fetches the rest of a longer event in chunks."""
 _PIECE_CHARS = 256 * 1024
 _STEP_TYPES: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Step)}
 
@@ -59,12 +59,14 @@ def pending_for(db: Connection, caller: str, roles: Collection[str], after: int,
 
 
 def runs_with_pending(db: Connection, owner: str, limit: int) -> Sequence[str]:
-    """Return the ids of the caller's runs that wait for the caller itself, those that asked last first."""
+    """Return the ids of the runs with an entry that their owner must decide, most recently asked first."""
     query = select(pending.c.run_id).filter_by(approver_role=None, owner=owner).group_by(pending.c.run_id)
     return db.scalars(query.order_by(func.max(pending.c.seq).desc()).limit(limit))
 
 
 class StoredEvent(NamedTuple):
+    """An event as JSON. `is_whole` is False if `data` may be only its start, and `event_chunk` has the rest."""
+
     id: int
     type: str
     data: str
@@ -124,7 +126,7 @@ def event_chunk(db: Connection, run_id: str, number: int, offset: int) -> str | 
 
 
 def events_without_deltas(db: Connection, run_id: str) -> Iterator[StoredEvent]:
-    """Return all events but the deltas."""
+    """Return all of a run's events except the text deltas."""
     return (StoredEvent(*row) for row in db.rows(_MILESTONES, {"run_id": run_id, "after": 0}))
 
 
@@ -140,7 +142,7 @@ def steps(db: Connection, run_id: str) -> Steps:
 
 
 def put_steps(db: Connection, run_id: str, by_key: Mapping[tuple[str, str], Step]) -> None:
-    """Each key is a step's scope and its name."""
+    """Insert or replace steps, each given under its scope and its name."""
     rows = [
         {"run_id": run_id, "scope": scope, "name": name, "kind": (kind := type(step).__name__)}
         | {"data": _STEP_TYPES[kind].dump_json(step).decode()}

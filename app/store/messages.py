@@ -22,7 +22,7 @@ class Placement(TypedDict):
 
 
 class StoredAnswer(NamedTuple):
-    """An answer that has just been stored. A notice that ends in its text need not hold that again."""
+    """An answer that has just been stored. A notice that ends in the same text refers to it instead of copying it."""
 
     seq: int
     text: str
@@ -33,7 +33,7 @@ _quoting, quoted = messages.alias("quoting"), messages.alias("quoted")
 
 IS_QUOTED = quoted.c.seq == messages.c.quotes
 PARTS = (messages.c.body, quoted.c.body)
-"""What `whole` takes."""
+"""The columns that `whole` takes as its arguments."""
 
 _ADD = insert(messages)
 _AMONG = messages.c.seq.in_(bindparam("seqs", expanding=True))
@@ -68,13 +68,14 @@ def add(
 
 
 def whole(body: dict[str, Any], quote: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return a message's body, with the answer that it quotes appended."""
     if quote:
         body["content"] += quote["content"]
     return body
 
 
 def purge(db: Connection, seqs: Sequence[int]) -> None:
-    """Delete those of these bodies that nothing refers to, and then what only they had quoted."""
+    """Delete the given bodies that nothing refers to, and then the bodies that only they had quoted."""
     for start in range(0, len(seqs), _PURGED_AT_ONCE):
         some = {"seqs": list(seqs[start : start + _PURGED_AT_ONCE])}
         db.rows(_LOCK, some)  # Or two writes that each drop a reference would each see the other's.

@@ -12,20 +12,20 @@ from muster.exceptions import ConfigError
 
 _SCRIPTS = Path(__file__).with_name("migrations")
 _OLDEST_SQLITE = (3, 35)
-"""The first with `RETURNING`."""
+"""The first version that has `RETURNING`."""
 _ENCODINGS = ("UTF8", "SQL_ASCII")
-"""The second stores any bytes."""
+"""SQL_ASCII is accepted because it stores any bytes."""
 _VERSION = Table(
     "alembic_version",
     MetaData(),
     Column("version_num", String(32), nullable=False),
     PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
 )
-"""As Alembic makes it."""
+"""The version table, as Alembic creates it."""
 
 
 def migrate(db: Connection) -> None:
-    """Runs inside the caller's transaction, so processes that start together migrate once."""
+    """Create or upgrade the schema in the caller's transaction, so processes that start together migrate once."""
     _check_server(db)
     latest = max(_known_revisions())
     if not inspect(db).has_table(_VERSION.name):
@@ -39,7 +39,7 @@ def migrate(db: Connection) -> None:
 
 
 def run_migrations(db: Connection) -> None:
-    """Run those that the database has not had yet. Only this needs Alembic, which is slow to import."""
+    """Apply the migrations that the database lacks. Only this needs Alembic, which is slow to import."""
     from alembic import command
     from alembic.config import Config
 
@@ -49,7 +49,7 @@ def run_migrations(db: Connection) -> None:
 
 
 def check_revisions(revisions: Iterable[str]) -> None:
-    """Those that a database says it has."""
+    """Raise `ConfigError` if a database reports a schema revision that this version does not know."""
     known = _known_revisions()
     if unknown := set(revisions) - known:
         raise ConfigError(
@@ -59,7 +59,7 @@ def check_revisions(revisions: Iterable[str]) -> None:
 
 
 def _known_revisions() -> set[str]:
-    """Each opens the name of its script."""
+    """Return the revisions that this version has. Each is the prefix of its script's file name."""
     return {script.name.partition("_")[0] for script in _SCRIPTS.glob("versions/[0-9]*.py")}
 
 

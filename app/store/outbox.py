@@ -12,12 +12,14 @@ _PAGE = 500
 
 
 class Delivery(NamedTuple):
+    """An event in the outbox, and when to try posting it next."""
+
     run_id: str
     entry_id: str
-    """Of the pending entry that it tells of. It is empty for the run's end."""
+    """The id of the pending entry that the event announces. It is empty for the run's end."""
     webhook: str
     tries: int
-    """How many have failed."""
+    """How many tries have failed."""
     due_at: float
 
 
@@ -34,7 +36,7 @@ def of_run(db: Connection, run_id: str) -> list[Delivery]:
 
 
 def due_by(db: Connection, when: float) -> list[Delivery]:
-    """Return a page of them. Those not yet tried come first, so that a dead receiver's hold up no other's."""
+    """Return a page of the due deliveries, fewest tries first, so that a dead receiver holds up no other."""
     return _read(db, select(outbox).where(outbox.c.due_at < when).order_by(outbox.c.tries))
 
 

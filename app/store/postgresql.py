@@ -19,7 +19,7 @@ from app.store.engines import BRIEF_LOCK_MS, IDLE_IN_TRANSACTION
 
 _MOST_PREPARED = 200
 _MOST_VALUES_PREPARED = 32
-"""A statement with more has a long list, and seldom comes again with the same length."""
+"""A statement with more values is not prepared: it has a long list, and seldom recurs with the same length."""
 _WRITES = int.from_bytes(b"writes")
 """The lock that all writes share, and that a write without keys takes for itself."""
 END_STALLED_WRITES = f"""
@@ -34,7 +34,7 @@ _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 
 
 class PostgresqlConnection(Connection):
-    """Statements wait here until one's answer is needed, and then leave together, in libpq's pipeline mode.
+    """Buffers statements until a result is needed, and then sends them together in libpq's pipeline mode.
 
     psycopg's own pipeline sends each at once, which takes a system call, and leaves the server without a timeout.
     """
@@ -60,7 +60,7 @@ class PostgresqlConnection(Connection):
         return self._adapter.load_rows(0, result.ntuples, tuple)
 
     def add(self, statement: Insert, row: Parameters) -> int:
-        """It draws numbers ahead, so that it need not wait for each."""
+        """Insert a row, and return its `seq`. Numbers are reserved in batches, to save a round trip for each row."""
         table = statement.table.name
         if not self._drawn.get(table):
             self._drawn[table] = [number for (number,) in self.fetch(_DRAW, [table])]
@@ -73,17 +73,17 @@ class PostgresqlConnection(Connection):
         self._hurry()
 
     def begin_write(self, *, hurry: bool) -> None:
-        """Each statement sees all that was committed before it, and so all that was done under the locks."""
+        """Begin a write. Each statement sees all earlier commits, and so all that was done under the locks."""
         self._begin("READ COMMITTED", hurry)
         self._is_write = True
 
     def lock(self, keys: Keys | None) -> None:
         self._send(f"SELECT pg_advisory_xact_lock{'' if keys is None else '_shared'}({_WRITES})", [()])
         if keys:
-            # In one order for all, so that no two writes wait for each other.
+            # Every write locks its keys in the same order, so that no two writes deadlock.
             numbers = ",".join(map(str, sorted({_number_of(key) for key in keys})))
             self._send("SELECT pg_advisory_xact_lock(n) FROM unnest($1::bigint[]) n", [[f"{{{numbers}}}"]])
-        self._hurry()  # Only now, as a wait for another write is no sign of trouble.
+        self._hurry()  # Shorten the timeout only now, as waiting for another write is no sign of trouble.
 
     def commit(self) -> None:
         if not self._has_answered:
@@ -139,7 +139,7 @@ class PostgresqlConnection(Connection):
         return sum(result.command_tuples or 0 for result in self._exchange()[-len(each) :])
 
     def _exchange(self) -> list[PGresult]:
-        """Send what waits, and return the result of each statement. The first that fails is raised."""
+        """Send the buffered statements and return their results, or raise the first failure."""
         preparing = self._dispatch()
         if self._owes_answer:
             self._owes_answer = False
@@ -154,7 +154,7 @@ class PostgresqlConnection(Connection):
         return [result for place, result in enumerate(results) if place not in preparing]
 
     def _dispatch(self) -> dict[int, str]:
-        """Send what waits. Returns the statements that are prepared with it, by the places of those results."""
+        """Send the buffered statements. Return the SQL of those newly prepared, by the index of that step's result."""
         libpq, preparing = self._libpq, dict[int, str]()
         unsent, self._unsent = self._unsent, []
         try:

@@ -19,7 +19,7 @@ def is_alive(process: ColumnElement[Any]) -> ColumnElement[bool]:
 
 
 def beat(db: Connection, process: str, *, last: bool = False) -> None:
-    """After its `last` heartbeat a process counts as lost at once."""
+    """Record a process's heartbeat. After its `last` heartbeat the process counts as lost at once."""
     now = 0 if last else time.time()
     if not db.changed(_BEAT, {"process": process, "seen_at": now}):
         db.execute(insert(processes), {"id": process, "seen_at": now})

@@ -1,4 +1,4 @@
-"""Runs as rows: whose each is, how it stands, where it is in its conversation, and which attempt may write to it."""
+"""Queries on the rows of runs: their status, their order in a conversation, and which attempt may write."""
 
 import time
 import unicodedata
@@ -85,7 +85,7 @@ def find(db: Connection, run_id: str) -> Row | None:
 
 
 def keys(row: Row) -> list[str]:
-    """Return the keys of a write to this run, to its threads or to its place among other runs."""
+    """Return the lock keys for a write to this run, to its threads or to its place in the queue."""
     return [row.id, row.conversation_id, *row.summary["thread_ids"].values()]
 
 
@@ -117,19 +117,20 @@ def remove(db: Connection, run_ids: Collection[str]) -> None:
 
 
 def claim(db: Connection, run_id: str, segment_no: int, process: str) -> Row | None:
-    """Begin another attempt, which supersedes any before it. None where the run is no longer in that segment."""
+    """Begin a new attempt, superseding any earlier one. Return None unless that segment of the run can start."""
     return db.row(_CLAIM, {"run_id": run_id, "on_leg": segment_no, "by": process, "now": time.time()})
 
 
 def is_held(db: Connection, token: FencingToken) -> bool:
+    """Return whether the token's attempt still owns a run that is running."""
     return db.row(_IS_HELD, token._asdict()) is not None
 
 
 def change(db: Connection, token: FencingToken, version: int, inputs_read: int, **columns: Any) -> int | None:
-    """Raise the row's version, and return its count of `inputs`.
+    """Set columns and increment the version of a run's row, and return its count of `inputs`.
 
-    None, with nothing changed, where the run has another attempt or another version. The same where it would stop
-    running with more inputs than have been read.
+    Return None and change nothing if the run has another attempt or version, or if its status would change while it has
+    unread inputs.
     """
     values = token._asdict() | {"at_version": version, "version": version + 1} | columns
     if "status" in columns:
@@ -170,21 +171,21 @@ def count_running(db: Connection, owner: str) -> int:
 def position(
     db: Connection, owner: str, conversation_id: str, thread_ids: Collection[str], place: int | None = None
 ) -> dict[str, Any]:
-    """Return `behind` and `place` for a run that has that place, or that arrives now."""
+    """Return the columns `behind` and `place` for a run at that place in the queue, or else at its end."""
     ahead = [
         row
         for row in db.rows(_RUNNING_OF, {"owner": owner})
         if (place is None or row.place < place)
         and (row.conversation_id == conversation_id or not {*thread_ids}.isdisjoint(row.summary["thread_ids"].values()))
     ]
-    # One may share no key with this write. Its row's lock keeps it from ending without seeing who is behind it.
+    # A run ahead may share no key with this write. Locking its row keeps it from ending without seeing this run.
     latest_first = sorted(ahead, key=lambda row: row.place, reverse=True)
     last = next((row for row in latest_first if db.row(_LOCK_IF_RUNNING, {"run_id": row.id})), None)
     return {"behind": last and last.id, "place": (last.place + 1 if last else 0) if place is None else place}
 
 
 def unblock_next(db: Connection, run_id: str, process: str | None) -> list[Row]:
-    """That run has ended, or waits. Returns the durable runs that can now start, which `process` must queue."""
+    """Move up the runs behind one that has ended or waits. Return the durable ones that `process` must now queue."""
     free = []
     for row in db.rows(_BEHIND, {"run_id": run_id}):
         columns = position(db, row.owner, row.conversation_id, row.summary["thread_ids"].values(), row.place)
@@ -210,7 +211,7 @@ def join_conversation(db: Connection, thread_ids: Collection[str], conversation_
 
 
 def conversation_for(db: Connection, thread_ids: Sequence[str]) -> str:
-    """Return the conversation of these threads. Threads that have none yet begin one."""
+    """Return the conversation of these threads, starting a new one if they have none."""
     conversation_id = conversation_on(db, thread_ids) or str(uuid.uuid4())
     join_conversation(db, thread_ids, conversation_id)
     return conversation_id
@@ -280,7 +281,7 @@ def _matching(team: str | None, equal: dict[str, Any]) -> list[ColumnElement[boo
 
 
 def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
-    """Return the condition that a run's question holds each of `words` anywhere, as Chinese has no spaces."""
+    """Return the condition that a run's question contains each of `words` as a substring: Chinese has no spaces."""
     holds = [questions.c.words.contains(word, autoescape=True) for word in _searchable(words).split()]
     return [exists().where(questions.c.run_id == run_id, *holds)] if holds else []
 

@@ -50,14 +50,14 @@ _MESSAGES = select(func.count()).where(memories.c.scope == sessions.c.scope).sca
 
 
 def read_memory(db: Connection, scope: str) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """Return the messages that a scope remembers, oldest first."""
     return list(db.scalars(_READ, {"within": scope}))
 
 
 def add_to_memory(
     db: Connection, scope: str, said: Sequence[Mapping[str, Any]], capacity: int | None, max_chars: int | None
 ) -> None:
-    """Append messages as text. Past the limits the oldest go, as from a `MessageStore`."""
+    """Append messages as text. Past the limits, the oldest are dropped, as in a `MessageStore`."""
     kept = MessageStore(capacity, max_chars)
     kept.extend({**message, "content": str(message["content"])} for message in said)
     if len(kept) < len(said):
@@ -68,18 +68,20 @@ def add_to_memory(
 
 
 class Registration(NamedTuple):
+    """A registered agent as it is stored. `sealed` says that `entry` is encrypted."""
+
     name: str
     entry: str
     sealed: bool
 
 
 def read_registrations(db: Connection, scope: str) -> tuple[Registration, ...]:
-    """In the order in which their names were first registered."""
+    """Return a scope's agents, in the order in which their names were first registered."""
     return tuple(Registration(*row) for row in db.rows(_REGISTERED, {"scope": scope}))
 
 
 def register(db: Connection, scope: str, new: Iterable[Registration]) -> None:
-    """An agent that replaces another keeps its place, and starts its counters anew."""
+    """Store agents. An agent that replaces another keeps its position, and its totals are reset."""
     for each in new:
         same = (registrations.c.scope == scope, registrations.c.name == each.name)
         if not db.changed(update(registrations).where(*same), each._asdict()):
@@ -88,14 +90,17 @@ def register(db: Connection, scope: str, new: Iterable[Registration]) -> None:
 
 
 def unregister(db: Connection, scope: str, name: str) -> bool:
-    """Whether it was there."""
+    """Remove a registered agent and its totals, and return whether it existed."""
     if removed := db.changed(delete(registrations).filter_by(scope=scope, name=name)):
         spending.reset_agent_totals(db, scope, name)
     return bool(removed)
 
 
 def enter(db: Connection, owner: str, session_id: str, idle_since: float, most: int) -> str:
-    """The scope of a session, which is made if it is missing or expired. Past `most`, the owner's idlest go."""
+    """Return a session's scope, creating it if it is missing or expired.
+
+    If the owner would then have more than `most` sessions, the least recently used are removed.
+    """
     row, now = db.row(_FIND, {"owner": owner, "id": session_id}), time.time()
     if row and row.last_active > idle_since and touch(db, [row.scope]):
         return str(row.scope)
@@ -110,26 +115,26 @@ def enter(db: Connection, owner: str, session_id: str, idle_since: float, most: 
 
 
 def touch(db: Connection, scopes: Collection[str]) -> int:
-    """How many of them are still there."""
+    """Mark sessions as active now, and return how many of them still exist."""
     return db.changed(_TOUCH, {"scopes": list(scopes), "last_active": time.time()})
 
 
 def live(db: Connection, idle_since: float, *, owner: str | None = None, named: str | None = None) -> Sequence[Row]:
-    """Oldest first, each with its count of `messages`."""
+    """Return the unexpired sessions, oldest first, each with its count of `messages`."""
     query = select(sessions, _MESSAGES).where(sessions.c.last_active > idle_since).order_by(sessions.c.created_at)
     wanted = {key: value for key, value in (("owner", owner), ("id", named)) if value is not None}
     return db.rows(query.where(*(sessions.c[key] == value for key, value in wanted.items())))
 
 
 def remove_expired(db: Connection, idle_since: float) -> list[str]:
-    """Their ids."""
+    """Remove the expired sessions, and return their ids."""
     expired = db.rows(select(sessions).where(sessions.c.last_active <= idle_since).with_for_update())
     remove(db, expired)
     return [row.id for row in expired]
 
 
 def remove(db: Connection, rows: Sequence[Row]) -> None:
-    """With their agents, memories and totals. Their traces stay."""
-    # The session's row goes first, which waits for a write that has touched it.
+    """Remove sessions with their agents, memories and totals. Their traces are kept."""
+    # Delete the session's row first, as that waits for any write that has touched the session.
     for table in (sessions, memories, registrations, tallies) if rows else ():
         db.execute(delete(table).where(table.c.scope == bindparam("gone")), [{"gone": row.scope} for row in rows])

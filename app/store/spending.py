@@ -23,7 +23,7 @@ _OF_DAY = select(
 
 
 def increment_statement(table: Table) -> TextClause:
-    """Inserts a row or, where its primary key is there, adds to each of the other columns."""
+    """Return a statement that inserts a row or, if its primary key exists, adds to each of the other columns."""
     keys = [column.name for column in table.primary_key]
     counters = [column.name for column in table.c if not column.primary_key]
     sums = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in counters)
@@ -38,13 +38,13 @@ _ADD_AGENT_TOTALS = increment_statement(tallies)
 
 
 def agent_totals(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
-    """By agent. One that was never called has zeroes."""
+    """Return a scope's lifetime totals by agent. An agent that was never called has zeroes."""
     rows = db.rows(_READ, {"scope": scope})
     return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
 
 
 def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
-    """Count a run's calls. With `names`, only those of these agents, each under the name that it maps to."""
+    """Add a run's calls to its agents' totals. `names` limits this to its keys, and maps each to a stored name."""
     by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
     for turn in state.calls:
         span = turn.span()
@@ -73,7 +73,7 @@ def today() -> date:
 
 
 def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool = True) -> None:
-    """Each of `charges` is one model call. One that was lost with its process adds its estimate, and is not counted."""
+    """Add model calls to today's spending. Without `as_calls`, as for estimates, the calls are not counted."""
     by_model: dict[str, list[Usage]] = {}
     for charge in charges:
         by_model.setdefault(charge.model or _UNNAMED, []).append(charge)
@@ -88,13 +88,13 @@ def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool 
 
 
 def of_today(db: Connection, owner: str) -> tuple[int, float]:
-    """Tokens and cost."""
+    """Return the caller's tokens and cost for the current UTC day."""
     tokens, cost = db.rows(_OF_DAY, {"owner": owner, "day": today().isoformat()})[0]
     return int(tokens), float(cost)
 
 
 def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row]:
-    """Of one caller, or of all. The latest day comes first."""
+    """Return the spending of one caller, or of all, between two days inclusive. The latest day comes first."""
     query = select(spending).where(spending.c.day.between(first.isoformat(), last.isoformat()))
     query = query if owner is None else query.where(spending.c.owner == owner)
     return db.rows(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model))

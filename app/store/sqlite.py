@@ -1,4 +1,4 @@
-"""SQLite: its file, and a connection to that."""
+"""The SQLite database file, and the `Connection` to it."""
 
 import sqlite3
 import time
@@ -13,11 +13,11 @@ from app.store import engines
 from app.store.connection import Compiler, Connection, Keys, Parameters
 
 _POLL_MS = 1
-"""Between two tries at the write lock. SQLite's own pauses grow to 100 ms, in which a second worker stands idle."""
+"""The pause between tries at the write lock. SQLite's own pauses grow to 100 ms, leaving a second worker idle."""
 
 
 class SqliteFile:
-    """The file as the file system sees it. SQLite itself does not look there again once it has the file open."""
+    """Tracks the database file on disk. Once SQLite has the file open, it does not notice a deletion or replacement."""
 
     def __init__(self, address: URL) -> None:
         self._path = Path(address.database or "").resolve()
@@ -25,16 +25,17 @@ class SqliteFile:
         self._inode = 0
 
     def claim(self) -> None:
-        """Take the file that is there now for the database, or make one that only its owner can read."""
+        """Remember which file is the database, first creating one that only its owner can read if there is none."""
         # Not a bare `touch`: closing a file drops every lock that this process holds on it.
         if not self._path.exists():
             self._path.touch(mode=0o600)
         self._inode = self._path.stat().st_ino
 
     def revisions(self, lock_seconds: float) -> list[str]:
-        """Of its schema, read so that no byte changes: an ordinary connection sets the journal's mode.
+        """Return the schema's revisions without changing a byte.
 
-        A writable one would also fold a log into the file as it closes, and a read-only one leave a new log behind.
+        An ordinary connection would set the journal mode. A writable one would also checkpoint an existing log as it
+        closes, and a read-only one would leave a new log behind.
         """
         address = f"{self._path.as_uri()}?mode={'ro' if self._log.exists() else 'rw'}"
         # Whatever fails here fails again, and is reported, when the file is opened in earnest.
@@ -43,7 +44,11 @@ class SqliteFile:
         return []
 
     def check_in_place(self) -> None:
-        """Inside a transaction. SQLite would go on writing to a deleted file, which goes with the process."""
+        """Raise if the file was deleted or replaced.
+
+        Call this inside a transaction. SQLite would keep writing to a deleted file, which is lost when the process
+        ends.
+        """
         with suppress(OSError):
             found = self._path.stat()
             if found.st_ino == self._inode and found.st_size and self._log.exists():
@@ -71,7 +76,7 @@ class SqliteConnection(Connection):
         self.driver.execute("BEGIN")
 
     def begin_write(self, *, hurry: bool) -> None:
-        """It takes the lock first: a transaction that reads and then writes would fail against another process."""
+        """Take the write lock at once, as a transaction that reads and then writes can fail against another process."""
         self._prepare(_POLL_MS, hurry)
         give_up = time.monotonic() + (engines.BRIEF_LOCK_MS / 1000 if hurry else engines.MAX_LOCK_SECONDS)
         while not self.driver.in_transaction:
@@ -83,7 +88,7 @@ class SqliteConnection(Connection):
         self._file.check_in_place()
 
     def lock(self, keys: Keys | None) -> None:
-        """A write has the whole file to itself."""
+        """Do nothing, as a write already has the whole file to itself."""
 
     def commit(self) -> None:
         self.driver.commit()

@@ -1,4 +1,4 @@
-"""Summaries of conversations that have outgrown a model's window. Each goes with the thread whose agent wrote it."""
+"""Summaries of conversations that have outgrown a model's window. Each belongs to the thread whose agent wrote it."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

@@ -40,7 +40,10 @@ messages = Table(
     Column("quotes", Seq),
     Index("messages_by_quote", "quotes", **_only_where("quotes IS NOT NULL")),
 )
-"""Each message once, however many threads hold it. Its content goes on with that of the message that it `quotes`."""
+"""Each message is stored once, however many threads hold it.
+
+The content of the message that it `quotes` is appended.
+"""
 
 inbox = Table(
     "inbox",
@@ -105,7 +108,7 @@ briefings = Table(
     Column("thread_id", Text, primary_key=True),
     _required("roster", Text),
 )
-"""The team of which each leader's thread was last told."""
+"""The team that each leader's thread was last briefed on."""
 
 threads = Table(
     "threads",
@@ -119,7 +122,7 @@ threads = Table(
     Index("threads_by_owner", "owner", "created_at"),
     Index("threads_by_conversation", "conversation_id", **_only_where("conversation_id IS NOT NULL")),
 )
-"""Whose each thread is, on any upstream. Only the embedded one keeps their messages here too."""
+"""The owner of each thread, on any upstream. Only the embedded upstream also keeps the messages in this database."""
 
 thread_labels = Table(
     "thread_labels",
@@ -174,7 +177,7 @@ tokens = Table(
     _required("role", Text),
     _required("created_at", Double),
 )
-"""Tokens made by command, while they are valid. The token itself is not kept."""
+"""The valid tokens that `muster token` has made. The token itself is not stored."""
 
 secrets = Table(
     "secrets",
@@ -193,7 +196,7 @@ sessions = Table(
     _required("last_active", Double),
     Index("sessions_once", "owner", "id", unique=True),
 )
-"""The coordinator's sessions. `scope` marks a session's rows in the tables below, and is never used again."""
+"""The coordinator's sessions. `scope` marks a session's rows in the tables below, and is never reused."""
 
 memories = Table(
     "memories",
@@ -245,7 +248,7 @@ traces = Table(
     Index("traces_by_id", "id", unique=True),
     Index("traces_by_owner", "owner", "scope"),
 )
-"""`seen_at` is when a run began or ended. `process` is the one that does a run of `POST /run`."""
+"""`seen_at` is when a run began or ended. `process` is the process that executes a run of `POST /run`."""
 
 runs = Table(
     "runs",
@@ -279,7 +282,7 @@ runs = Table(
     Index("runs_by_status", "status", "ended_at"),
     Index("runs_by_key", "owner", "idempotency_key", unique=True),
 )
-"""A row is rewritten with each write of its journal, which `version` counts, so all that is long stands elsewhere.
+"""A row is rewritten by each write of its journal, which `version` counts, so long values are stored elsewhere.
 
 `leg`, which is `RunSegment.number` in Python, counts the times that the run was started or queued.
 It may start at `due_at`, which is null once it has.
@@ -308,7 +311,7 @@ run_steps = Table(
     _required("data", Text),
     Index("run_steps_once", "run_id", "scope", "name", unique=True),
 )
-"""The model calls and tool calls that a replay or a retry needs. A turn outside any run stands in for its run here."""
+"""The model calls and tool calls that a replay or a retry needs. For a single turn, `run_id` is the turn's id."""
 
 run_inputs = Table(
     "run_inputs",

@@ -75,9 +75,9 @@ _PLACE = insert(t.thread_messages).from_select(
 
 _MAX_BYTES = 32 * 2**20
 _MESSAGE_BYTES = 600
-"""About what a message takes besides its text."""
+"""Roughly how much memory a message takes, apart from its text."""
 _SHORTEST = 32
-"""A thread with fewer messages is read as quickly as it is checked."""
+"""A thread with fewer messages is not cached, because reading it is as quick as checking a cached copy."""
 
 
 def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -95,7 +95,7 @@ def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
 
 
 def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
-    """Return a label that every thread with this metadata has, and few others."""
+    """Return the least common of the labels that every thread with this metadata has."""
     labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
     return min(labels, key=lambda label: db.scalars(_COUNT, {"label": label})) if labels[1:] else labels[0]
 
@@ -107,7 +107,7 @@ def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
 
 
 def _spelt(value: object) -> str:
-    """Values that are equal are spelt alike, as 1 and 1.0 are. All lists and objects count as one value."""
+    """Return the text to hash for a value. Equal values, like 1 and 1.0, match, and so do all lists and objects."""
     if isinstance(value, float) and not value.is_integer():
         return repr(value)
     if isinstance(value, int | float):
@@ -120,7 +120,7 @@ def briefed_team(db: Connection, thread_id: str) -> str | None:
 
 
 def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
-    """False where the thread has that roster already."""
+    """Record the team that a leader's thread is briefed on. Return False if that team was already recorded."""
     if briefed_team(db, thread_id) == new_roster:
         return False
     forget_briefing(db, thread_id)
@@ -133,7 +133,7 @@ def forget_briefing(db: Connection, thread_id: str) -> None:
 
 
 def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> Sequence[Row]:
-    """Create those that do not exist, and return the rows of all, whoever owns them."""
+    """Create the threads that do not exist, and return the rows of all of them, whoever owns them."""
     now = time.time()
     taken = find(db, metadata_by_id)
     new = {thread_id: metadata_by_id[thread_id] for thread_id in metadata_by_id.keys() - {row.id for row in taken}}
@@ -150,7 +150,7 @@ def find(db: Connection, ids: Collection[str]) -> Sequence[Row]:
 
 
 def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Collection[str] | None) -> Iterator[Row]:
-    """Give a caller's threads, newest first. Those that lack this metadata, or one of `ids`, may be left out."""
+    """Yield a caller's threads, newest first. Threads that do not match `metadata` or `ids` may be left out."""
     if ids is not None and len(ids) <= _MOST_IDS:
         own = (row for row in find(db, ids) if row.owner == owner)
         yield from sorted(own, key=lambda row: (-row.created_at, row.id))
@@ -166,7 +166,7 @@ def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Col
 
 
 def idle(db: Connection, since: float, after: str, limit: int) -> Sequence[Row]:
-    """Those unchanged since then, by id, from `after` on."""
+    """Return a page of the threads unchanged since `since`, in order of id, starting after the id `after`."""
     query = select(t.threads).where(t.threads.c.updated_at < since, t.threads.c.id > after)
     return db.rows(query.order_by(t.threads.c.id).limit(limit))
 
@@ -182,13 +182,13 @@ def read_after(db: Connection, owner: str, thread_id: str, seq: int) -> tuple[li
 
 
 def extent(db: Connection, owner: str, thread_id: str) -> tuple[float, int]:
-    """Return when a thread was created, and how many messages it has. Both are 0 for one that is gone."""
+    """Return when a thread was created, and how many messages it has. Both are 0 if it does not exist."""
     created_at, count = db.row(_EXTENT, {"id": thread_id, "owner": owner}) or (0, 0)
     return created_at, count
 
 
 def append(db: Connection, placements: Sequence[Placement]) -> bool:
-    """Put each message at its thread's end. False where some thread had that id already, or is gone."""
+    """Append each message to its thread. Return False if any thread already had that id, or has been deleted."""
     if not placements:
         return True
     all_placed = db.changed(_PLACE, placements) == len(placements)
@@ -213,27 +213,30 @@ def remove(db: Connection, thread_id: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class StoredThread:
-    """Turns share it, so nobody may change its messages."""
+    """A snapshot of a thread. Turns share it, so its messages must not be changed."""
 
     messages: Sequence[ThreadMessage]
     ids: frozenset[str]
     leader: str = ""
-    """The agent that last brought it a question of the user's."""
+    """The agent that last sent this thread a question of the user's."""
     created_at: float = 0
     last_seq: int = 0
     encoded: Sequence[bytes] = ()
-    """`messages` as the items of a JSON array, in pieces. It is empty for a short thread."""
+    """`messages` as the items of a JSON array, in fragments. It is empty for a short thread."""
     size: int = 0
     waiting_runs: tuple[str, ...] = ()
-    """Of a leader's thread: the runs that have had a turn on it, and now wait for a person."""
+    """For a leader's thread, the runs that have had a turn on it and now wait for a person."""
 
     def without_waiting(self, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
-        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
+        """Return `history` without the messages of waiting runs, so that no agent acts on their questions.
+
+        The id of a run's message begins with the run's id.
+        """
         waiting = self.waiting_runs
         return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     def encoded_with(self, added: Sequence[ThreadMessage]) -> list[bytes]:
-        """Return its messages and then these, as the items of a JSON array, in pieces."""
+        """Return the thread's messages followed by `added`, as the items of a JSON array, in fragments."""
         rest = added if self.encoded else [*self.messages, *added]
         items = orjson.dumps(rest)[1:-1]
         return [*self.encoded, b"," + items if self.encoded else items] if rest else [*self.encoded]
@@ -243,7 +246,7 @@ _EMPTY = StoredThread((), frozenset())
 
 
 class ThreadCache:
-    """Every read asks the database, so a change by another process is never missed."""
+    """Caches long threads. Every read still checks the database, so a change by another process is never missed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

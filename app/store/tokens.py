@@ -13,7 +13,7 @@ _FIND = select(t.tokens).where(t.tokens.c.id == bindparam("id"))
 
 
 def signing_secret(db: Connection) -> str:
-    """Made on first use."""
+    """Return the secret that signs tokens, creating it on first use."""
     if secret := db.scalar(select(t.secrets.c.value).where(t.secrets.c.name == "jwt")):
         return str(secret)
     secret = secrets.token_urlsafe(48)
@@ -34,5 +34,5 @@ def oldest_first(db: Connection) -> Sequence[Row]:
 
 
 def remove(db: Connection, name: str) -> int:
-    """How many tokens had that name."""
+    """Delete the tokens of that name, and return how many there were."""
     return db.changed(delete(t.tokens).where(t.tokens.c.name == name))

@@ -24,7 +24,7 @@ def begin(
 
 
 def end(db: Connection, summary: Mapping[str, Any], details: str) -> bool:
-    """False where it has been pruned meanwhile."""
+    """Store a run's final trace. Return False if the trace has been pruned in the meantime."""
     row = {"run_id": summary["run_id"], "summary": summary, "details": details, "seen_at": time.time()}
     return db.changed(_CHANGE, row) == 1
 
@@ -38,7 +38,7 @@ def find(db: Connection, run_id: str, since: float) -> Row | None:
 
 
 def count(db: Connection, /, **wanted: str) -> int:
-    """Of an `owner` and a `scope`, or of all."""
+    """Count the traces, optionally only those of an `owner` or a `scope`."""
     return db.scalar(select(func.count()).select_from(traces).filter_by(**wanted)) or 0
 
 

@@ -27,7 +27,7 @@ W = TypeVar("W")
 
 _MOST_WAITING = 100_000
 _LOOKED_AT = 500
-"""Of the pieces that wait, in the search for one whose keys are free."""
+"""How many waiting items are examined in the search for those whose keys are free."""
 
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ _ALONE_LOCK = int.from_bytes(b"muster")
 
 
 class FailedWork(NamedTuple):
-    """Stands in the place of a result."""
+    """Takes the place of a result when the work has raised an error."""
 
     error: Exception
 
@@ -63,7 +63,7 @@ class _Piece(NamedTuple):
 
 
 class BatchingThreadPool(Generic[W]):
-    """Pieces of work that share a key are done in the order submitted. One without keys shares a key with all.
+    """Runs work in batches. Items that share a key run in the order submitted, and `keys=None` conflicts with all.
 
     Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once.
     """
@@ -71,7 +71,7 @@ class BatchingThreadPool(Generic[W]):
     def __init__(
         self, name: str, batch: int, do: Callable[[Sequence[W]], Sequence[Any]], *, heeds_cancel: bool
     ) -> None:
-        """`do` gives a result or a `FailedWork` for each piece. Nothing is done before `add_threads`."""
+        """`do` returns a result or a `FailedWork` for each item of a batch. Nothing runs before `add_threads`."""
         self._name = name
         self._batch = batch
         self._do = do
@@ -88,7 +88,7 @@ class BatchingThreadPool(Generic[W]):
             thread.start()
 
     def submit(self, work: W, keys: Collection[str] | None) -> asyncio.Future[Any]:
-        """Raises `Full` while too much is waiting."""
+        """Queue work, and return the future of its result. Raises `Full` if too much is already waiting."""
         if len(self._waiting) >= _MOST_WAITING:
             raise Full
         if self._closed:
@@ -101,7 +101,7 @@ class BatchingThreadPool(Generic[W]):
         return future
 
     def close(self) -> None:
-        """Blocks until what has been submitted is done."""
+        """Accept no more work, and block until all the submitted work is done."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -113,7 +113,7 @@ class BatchingThreadPool(Generic[W]):
             pass
 
     def _serve_batch(self) -> bool:
-        """A function of its own, so that an idle thread holds on to no work and no result."""
+        """Run one batch, or return False once closed. As a separate call, it leaves an idle thread no references."""
         with self._changed:
             while not (taken := self._take()):
                 if self._closed and not self._waiting:
@@ -133,7 +133,7 @@ class BatchingThreadPool(Generic[W]):
         return True
 
     def _take(self) -> list[_Piece]:
-        """Remove the first pieces that share no key with one that is under way, or with an earlier one that waits."""
+        """Remove and return the first items that share no key with a running item or with an earlier blocked one."""
         if not self._under_way:
             return [self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))]
         held: set[str] = set()
@@ -176,12 +176,14 @@ class DatabaseUnavailable(Unavailable):
 
 
 class Transactions:
+    """Runs transactions on the calling thread's own connection, and translates the drivers' errors."""
+
     def __init__(self, address: URL, file: SqliteFile | None) -> None:
         """`file` is None on PostgreSQL."""
         self._engine = make_engine(address, poolclass=NullPool)
         self._compiler = Compiler.of(address.drivername)
         self._file = file
-        # Each thread keeps its own: fetching one from a pool would cost as much as a statement.
+        # Each thread keeps its own connection, as fetching one from a pool would cost as much as a statement.
         self._connections: dict[int, Connection] = {}
         self._refusal: tuple[float, Exception] | None = None
         self._busy: dict[Connection, float] = {}
@@ -189,7 +191,7 @@ class Transactions:
         self._aborted_at = self._failed_at = -math.inf
 
     def run_all(self, works: Sequence[Work], *, writes: bool) -> list[object]:
-        """In one transaction or, where one of them raises, each in its own. Each gives a result or `FailedWork`."""
+        """Run `works` in one transaction, or each in its own if any raises. Return each result or `FailedWork`."""
         is_at_work = False
 
         def together(db: Connection) -> list[object]:
@@ -202,13 +204,13 @@ class Transactions:
         try:
             return self.run(together, writes=writes)
         except Exception as error:
-            # Not after a commit that has failed, which may have been made.
+            # Do not repeat the work after a failed commit, which may have taken effect.
             if is_at_work and works[1:]:
                 return [result for work in works for result in self.run_all([work], writes=writes)]
             return [FailedWork(error)] * len(works)
 
     def run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
-        """`work` may be called again, after all that it did has been rolled back. Raises `DatabaseUnavailable`."""
+        """Run `work` in a transaction, which may be rolled back and retried. Raises `DatabaseUnavailable`."""
         try:
             return self._until_it_holds(work, writes)
         except Exception as error:
@@ -216,7 +218,7 @@ class Transactions:
             raise
 
     def run_alone(self, work: Callable[[sqlalchemy.Connection], T]) -> T:
-        """Run it under a lock of its own, on a connection of SQLAlchemy's that is closed afterwards."""
+        """Run `work` under an exclusive lock, on a SQLAlchemy connection that is closed afterwards."""
         try:
             with self._engine.begin() as db:
                 if self._file:
@@ -236,12 +238,12 @@ class Transactions:
         return time.monotonic() - min(list(self._busy.values()), default=math.inf)
 
     def end_frozen(self) -> None:
-        """End the transactions on PostgreSQL that wait for a frozen party: those of another replica, or else ours."""
+        """End the stalled writes of a frozen replica or, if PostgreSQL cannot be reached, abort our transactions."""
         from app.store.postgresql import END_STALLED_WRITES
 
         stuck = dict(self._busy)
         try:
-            with self._engine.connect() as probe, suppress(DBAPIError):  # Another account's are not ours to end.
+            with self._engine.connect() as probe, suppress(DBAPIError):  # Ending another account's writes is refused.
                 probe.exec_driver_sql(END_STALLED_WRITES)
         except DBAPIError as error:
             self._aborted_at = time.monotonic()
@@ -292,7 +294,7 @@ class Transactions:
         return PostgresqlConnection(opened, self._compiler)
 
     def _report(self, error: Exception) -> None:
-        """Raise the caller's error for a fault of the values or of the database. Any other is left as it is."""
+        """Raise `BadRequest` or `DatabaseUnavailable` if the values or the database are at fault. Otherwise return."""
         if engines.is_data_error(error):
             raise BadRequest(_UNSTORABLE) from None
         if engines.is_database_failure(error):

@@ -16,11 +16,11 @@ from muster.run.views import UNFINISHED, Status
 
 class TurnStatus(StrEnum):
     WAITING = "waiting"
-    """For its team. It has no place in its own thread's queue yet."""
+    """The turn waits for its team's turns, and has no place in its own thread's queue yet."""
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
-    """It waits for a provider or a person. Meanwhile it does not hold its thread, and nobody waits for it."""
+    """The turn waits for a provider or a person. It does not hold its thread, and no other turn waits for it."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -89,7 +89,7 @@ def add(db: Connection, turn_token: TurnFencingToken, **columns: Any) -> None:
 
 
 def change(db: Connection, turn_token: TurnFencingToken, **columns: Any) -> bool:
-    """False, with nothing changed, where the turn has ended or passed to another attempt."""
+    """Set columns of a turn's row. Return False, changing nothing, if it has ended or has another attempt."""
     return db.changed(_CHANGE, turn_token._asdict() | columns) == 1
 
 
@@ -111,7 +111,7 @@ def reassign(db: Connection, token: FencingToken) -> None:
 
 
 def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row]:
-    """The `seq`, `id`, `thread_id` and `state` of these threads' unfinished turns, earliest first."""
+    """Return the `seq`, `id`, `thread_id` and `state` of these threads' turns in flight, earliest first."""
     return sorted(db.rows(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
 
 
@@ -124,7 +124,7 @@ def is_in_flight(db: Connection, turn_id: str) -> bool:
 
 
 def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]) -> bool:
-    """Whether specialists have since taken as many turns as the leader last handed out, and all have ended."""
+    """Return whether specialists have taken as many turns as the leader last dispatched, and all have ended."""
     led = db.row(_LAST_LED, {"thread_id": leader_thread})
     since, handed_out = (led.seq, len(led.outcome["status"])) if led else (0, 0)
     begun, ended = db.rows(_WORKED_SINCE, {"since": since, "thread_ids": list(thread_ids)})[0]
@@ -147,7 +147,7 @@ def find(db: Connection, owner: str, thread_id: str, run_id: str) -> Row | None:
 
 
 def abandoned_runs(db: Connection, thread_id: str, run_ids: Collection[str]) -> Sequence[Any]:
-    """Those of these upstream runs whose turn has ended."""
+    """Return those of the upstream's `run_ids` whose turns have already ended."""
     ours = select(turns.c.upstream_run_id).where(turns.c.thread_id == thread_id, ~_OPEN)
     return db.scalars(ours.where(turns.c.upstream_run_id.in_(run_ids)))
 
@@ -162,7 +162,7 @@ def cancel_requests(db: Connection, process: str) -> Sequence[str]:
 
 
 def orphans(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row]:
-    """Return the unfinished turns that nobody will end: their process is lost, or is this one and has dropped them."""
+    """Return the open turns that no process will end: their process is lost, or is this one and has dropped them."""
     return [row for row in db.rows(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
 
 
