@@ -1,1 +1,1 @@
-"""Whatever keeps threads and runs turns: the protocol, and its implementations."""
+"""Upstreams, which keep threads and run turns: the protocol and its implementations."""

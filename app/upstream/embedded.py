@@ -106,7 +106,7 @@ class EmbeddedUpstream:
             profile = profiles.get(name_key(name)) or AgentProfile(name)
             try:
                 grants = self._agents.tool_servers.grants(profile.tools)
-            except ConfigError:  # Its own turn will say which server has left the config.
+            except ConfigError:  # The agent's own turn will report which server is no longer in the config.
                 grants = []
             return Member(name, profile.description, await names_of(grants, writes_files=profile.write_files))
 
@@ -114,7 +114,7 @@ class EmbeddedUpstream:
         return await asyncio.gather(*map(member, names)) if has_tools else [await member(name) for name in names]
 
     async def check_ready(self) -> None:
-        """It is ready whenever the database is."""
+        """Do nothing, as this upstream is ready whenever the database is."""
 
     async def examine(self) -> AsyncIterator[Finding]:
         yield Finding("ok", "upstream", "embedded")
@@ -229,10 +229,10 @@ class EmbeddedThreads:
         threads.touch(db, owner, thread_ids)
 
     async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        """`deliver` leaves nothing for an idle thread."""
+        """Do nothing, as `deliver` leaves no notice waiting for an idle thread."""
 
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        """See `flush`."""
+        """Do nothing, for the same reason as `flush`."""
 
     def abandon(self, owner: str, thread_id: str) -> None:
-        """It has died with its process."""
+        """Do nothing, as an embedded turn dies with its process."""

@@ -1,4 +1,4 @@
-"""The seam before an upstream. Every call names its caller, and sees only what that caller may."""
+"""The interface to an upstream. Every call names its caller, and sees only what that caller may see."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
@@ -44,9 +44,9 @@ class Thread:
 @dataclass(frozen=True, slots=True)
 class ThreadFilter:
     metadata: Mapping[str, Any]
-    """Every one of these must be equal."""
+    """A thread matches only if it has all of these keys, with equal values."""
     ids: Set[str] | None = None
-    """None allows any."""
+    """The ids that may match. None allows any id."""
     but_ids: Set[str] = frozenset()
 
     def matches(self, thread: Thread) -> bool:
@@ -58,13 +58,15 @@ class PreviousAttempt(NamedTuple):
     """An attempt at the same turn, by a process that has stopped."""
 
     run_id: str | None
-    """None where it stopped before it could store that."""
+    """The upstream's id for that attempt's run, or None if the attempt stopped before storing it."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnInput:
+    """What an upstream needs in order to run one turn."""
+
     id: str
-    """The ids of the turn's messages derive from this, so that running it again doubles nothing."""
+    """The ids of the turn's messages derive from this, so running the turn again adds no duplicates."""
     thread_id: str
     agent: str
     messages: Sequence[ThreadMessage]
@@ -72,24 +74,24 @@ class TurnInput:
     stop_skills: frozenset[str] = frozenset()
     leading: bool = False
     instruction: ThreadMessage | None = None
-    """Follows the messages in the prompt. An upstream that can keeps it out of the thread."""
+    """A message that ends the prompt. The upstream keeps it out of the thread if it can."""
     sends_tokens: bool = True
     sends_values: bool = True
     in_run: bool = False
-    """A run may give the same messages again, and they are then still what the agent is to answer."""
+    """Whether the turn is part of a run, which may resend stored messages that the agent must still answer."""
     earlier: PreviousAttempt | None = None
-    """Its run is joined, where the upstream has it."""
+    """An earlier attempt at the turn. If the upstream still has its run, that run is joined."""
     team: Team | None = None
     """None for a plain turn."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UpstreamOutcome(Outcome):
-    """An exchange that ended well. One that did not raises `UpstreamError`."""
+    """The outcome of a successful exchange with an upstream. A failed exchange raises `UpstreamError` instead."""
 
     run_id: str
     closing_frames: Sequence[bytes]
-    """The upstream's last frames, in pieces. They are held back, as they promise a success that is not yet stored."""
+    """The upstream's last frames, in fragments. They are held back until the success that they report is stored."""
     summarised: bool = False
     """Whether the upstream has replaced earlier messages of the thread by a summary."""
 
@@ -103,60 +105,63 @@ class Finding(NamedTuple):
 
 
 class TurnSink(Protocol):
-    """Takes a turn's output as it happens."""
+    """Receives a turn's output as it is produced."""
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
-        """The upstream has accepted the turn. Comes once, before any frame; a failure before it is a refusal."""
+        """Record that the upstream accepted the turn.
+
+        Called once, before any frame. An earlier failure is a refusal.
+        """
 
     def relay(self, frames: bytes) -> None:
-        """Whole frames. This never waits for a reader."""
+        """Pass on whole frames, without ever waiting for a reader."""
 
     @property
     def turn(self) -> Turn:
-        """Records the turn. An agent of our own reports to this, and sends no frames."""
+        """The record of the turn. An embedded agent reports to it directly, and sends no frames."""
 
     @property
     def handed_over(self) -> bool:
-        """Whether another attempt goes on with the turn, so that its run must be left running."""
+        """Whether another attempt continues the turn, so that its run on the upstream must be left running."""
 
 
 class Catalog(Protocol):
-    """Agents, and the models and skills that they can have. Names are given as `name_key` leaves them."""
+    """Agents, and the models and skills that they can have. Names must already be normalised by `name_key`."""
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
-        """Those of `names` that exist, or all."""
+        """Return those of the named agents that exist, or all agents if `names` is None."""
 
     async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
-        """Those of `names` that can join a team: `agents`, and after them the registered ones."""
+        """Return those of the named agents that can join a team, looking in `agents` and then the registered ones."""
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
-        """Raises `AgentExists` where the name is taken."""
+        """Create an agent. Raises `AgentExists` if the name is taken."""
 
     async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile: ...
 
     async def delete_agent(self, caller: Caller, name: str) -> None: ...
 
     async def models(self, caller: Caller) -> Mapping[str, str]:
-        """The name that callers send, to the provider's name for it."""
+        """Return a map from each model name that callers send to the provider's name for that model."""
 
     async def skills(self, caller: Caller) -> Mapping[str, str]:
-        """Name to description."""
+        """Return a map from each skill's name to its description."""
 
 
 class Threads(Protocol):
-    """A thread of another caller's is treated as missing: `UnknownThread`.
+    """An upstream's threads. Another caller's thread is treated as missing, and raises `UnknownThread`.
 
     `record` and `deliver` run inside the caller's transaction. So where threads live in our own database, a turn's
     messages, its notices and its end are stored together or not at all. Elsewhere, `flush` follows the transaction.
     """
 
     async def create(self, caller: Caller, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> list[Thread]:
-        """One that the caller already has is returned unchanged."""
+        """Create threads and return them. A thread that the caller already has is returned unchanged."""
 
     async def get(self, caller: Caller, ids: Collection[str]) -> dict[str, Thread]: ...
 
     async def search(self, caller: Caller, wanted: ThreadFilter, limit: int, offset: int) -> list[Thread]:
-        """A page of the caller's threads that are `wanted`, newest first."""
+        """Return a page of the caller's threads that match `wanted`, newest first."""
 
     async def read(self, caller: Caller, thread_id: str) -> list[ThreadMessage]: ...
 
@@ -165,19 +170,19 @@ class Threads(Protocol):
     def record(
         self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]
     ) -> StoredAnswer | None:
-        """Store a turn's own messages, unless the upstream has done so itself. Returns the last, where it is ours."""
+        """Store a turn's own messages, unless the upstream does so itself. Return the last, if it was stored here."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
-        """Move what waits in the inbox into those of these threads that are idle. What is left stays there."""
+        """Move the inbox's notices into those of these threads that are idle. Other notices stay in the inbox."""
 
     async def flush(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        """Write what `deliver` left into those of these threads that are idle and can be reached. Never raises."""
+        """Write the notices that `deliver` left into those threads that are idle and reachable. Never raises."""
 
     def flush_soon(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        """The same, without waiting for it."""
+        """Start a `flush` in the background."""
 
     def abandon(self, owner: str, thread_id: str) -> None:
-        """A turn there was failed after its process had died. What the upstream still runs of it is stopped soon."""
+        """Soon cancel what the upstream still runs on a thread for a turn that was ended from outside."""
 
 
 class Upstream(Protocol):
@@ -192,23 +197,23 @@ class Upstream(Protocol):
 
     @property
     def directory(self) -> Directory | None:
-        """Its own accounts, where it has any that callers can log in with."""
+        """The upstream's own accounts, if it has any that callers can log in with."""
 
     def running(self) -> AbstractAsyncContextManager[object]:
-        """Meanwhile, it does its background work."""
+        """Return a context manager in which the upstream's background work runs."""
 
     async def run_turn(self, caller: Caller, turn: TurnInput, relay: TurnSink) -> UpstreamOutcome:
         """Run one turn on a thread that the caller holds. Cancelling this stops the turn."""
 
     async def check_ready(self) -> None:
-        """Raises `UpstreamError` unless it answers."""
+        """Raise `UpstreamError` unless the upstream responds."""
 
     def examine(self) -> AsyncIterator[Finding]:
-        """Try what Muster needs of it, and change nothing."""
+        """Test what Muster needs of the upstream, without changing anything, and yield the findings."""
 
 
 def owned(owner: str, ids: Iterable[str], rows: Iterable[Row]) -> dict[str, Thread]:
-    """The threads of `ids`, in that order, all of which must be the owner's."""
+    """Return the threads of `ids`, in that order. Raises `UnknownThread` unless all belong to `owner`."""
     own = {row.id: row for row in rows if row.owner == owner}
     for thread_id in ids:
         if thread_id not in own:
@@ -229,7 +234,7 @@ def configured_skills(settings: Settings) -> dict[str, str]:
 
 
 async def check_references(catalog: Catalog, caller: Caller, model: str | None, skills: Sequence[str]) -> None:
-    """Of an agent that is being created or changed."""
+    """Raise `BadRequest` if a new or changed agent names an unknown model or skill."""
     if model and model not in (models := await catalog.models(caller)):
         raise BadRequest(str(UnknownModel(model, models)), phrase=UnknownModel.phrase)
     if others := [skill for skill in skills if name_key(skill) != ORCHESTRATION]:

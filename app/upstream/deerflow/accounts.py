@@ -21,7 +21,7 @@ from muster.security import Role
 LOCKOUT_SECONDS = 300
 """How long DeerFlow turns an address away after its fifth failed login in a row."""
 ANY_TOKEN = re.compile(r"[\w.~+/=-]{1,4096}", re.ASCII)
-"""What stays one value in a header and in a cookie."""
+"""Matches a token that stays a single value in both a header and a cookie."""
 
 _CSRF = "muster"
 """DeerFlow only checks that cookie and header agree."""
@@ -30,7 +30,7 @@ _ME = ["v1", "auth", "me"]
 _JWT = re.compile(r"eyJ[\w-]{1,512}\.[\w-]{1,4096}\.[\w-]{1,1024}", re.ASCII)
 _TRUSTED_SECONDS = 60
 _FAILURES_RELAYED = 4
-"""One short of DeerFlow's lockout, which goes by address and so would strike all our callers."""
+"""One short of DeerFlow's lockout, which applies to an address and so would lock out all of Muster's callers."""
 
 
 class _LoginReply(BaseModel):
@@ -42,7 +42,7 @@ class _LoginReply(BaseModel):
 class Credentials:
     connection: ServerConnection
     as_bearer: bool
-    """For the forks that take a bearer token. DeerFlow itself ignores one, and reads a cookie."""
+    """True for the forks that take a bearer token. DeerFlow itself ignores one, and reads a cookie."""
 
     def headers(self, token: str | None) -> dict[str, str]:
         headers = {"cookie": f"csrf_token={_CSRF}", "x-csrf-token": _CSRF}
@@ -65,7 +65,7 @@ class Credentials:
                 raise LockedOut(LOCKOUT_SECONDS) from None
             if refused.code in (400, 401, 422):
                 raise WrongPassword from None
-            # Its words may quote the password.
+            # The server's message may quote the password.
             raise Refusal(self.connection.name, refused.code, "it takes no such login. Check upstream.auth") from None
         cookie = response.cookies.get("access_token")
         if ANY_TOKEN.fullmatch(token := reply.access_token or (cookie.value if cookie else "")):
@@ -117,7 +117,7 @@ class ServiceAccount:
             self._token = None
 
     async def log_in(self) -> None:
-        """Those who ask together share one try, and its failure."""
+        """Log in. Concurrent calls share one attempt, and its failure."""
         if not self._logging_in or self._logging_in.done():
             self._logging_in = asyncio.create_task(self._try())
         await asyncio.shield(self._logging_in)
@@ -141,7 +141,7 @@ class _User(BaseModel):
 
 
 class DeerFlowDirectory:
-    """`log_in` takes one call at a time."""
+    """Logs callers in to DeerFlow, and identifies them by its tokens. Calls of `log_in` must not overlap."""
 
     def __init__(self, credentials: Credentials, service: ServiceAccount, role: Role) -> None:
         self.takes_username_alone = credentials.as_bearer
@@ -169,7 +169,7 @@ class DeerFlowDirectory:
         return login
 
     async def identify(self, bearer: str) -> Caller:
-        # What cannot be DeerFlow's may be a mistyped token of ours, and stays here.
+        # A token that cannot be DeerFlow's may be a mistyped Muster token, so it is not sent upstream.
         if not (ANY_TOKEN if self._credentials.as_bearer else _JWT).fullmatch(bearer):
             raise InvalidToken
         if (user := self._users.get(_digest(bearer))) is None:
@@ -180,14 +180,14 @@ class DeerFlowDirectory:
         return Caller(Source.DEERFLOW, user, self._role, bearer)
 
     async def _head_off_lockout(self) -> None:
-        """Time does not clear DeerFlow's count. A good login does, and without one we can only pause."""
+        """Reset DeerFlow's count of failed logins by a good login, or else pause logins. Time does not reset it."""
         if self._service.username:
             with suppress(UpstreamError):
                 await self._service.log_in()
                 self._failures = 0
                 return
         self._closed_until = time.monotonic() + LOCKOUT_SECONDS
-        # A fifth has begun DeerFlow's own lockout, at whose end it counts from nothing.
+        # A fifth failure has started DeerFlow's own lockout, after which it counts from zero.
         self._failures %= _FAILURES_RELAYED + 1
 
     async def _lets_anyone_in(self) -> bool:

@@ -29,7 +29,7 @@ class _Agent(BaseModel):
     description: str = ""
     model: str | None = None
     skills: list[str] | None = None
-    """None means all."""
+    """None means all skills."""
     soul: str | None = None
 
     def remote_agent(self) -> RemoteAgent:
@@ -88,7 +88,7 @@ class DeerFlowAgents:
                 raise
 
     async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:
-        """A mirror has no model: each run names it."""
+        """Create or update the agent's mirror. A mirror has no model, because each run names one."""
         name = _mirror_name(owner, agent.profile.name)
         copied = {key: value for key, value in agent.record.items() if key not in ("name", "model")}
         wanted = copied or self._fields(agent.profile)
@@ -137,13 +137,13 @@ def _mirror_name(owner: str, name: str) -> str:
 
 
 def _differs(present: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """The May version lacks some fields, and an empty soul reads back as none."""
+    """Return whether a mirror is stale. DeerFlow's May version lacks some fields, and an empty soul reads as None."""
     souls_differ = (present["soul"] or "") != (wanted["soul"] or "")
     return souls_differ or any(present[key] != wanted[key] for key in present.keys() & wanted.keys() - {"soul"})
 
 
 class DeerFlowCatalog(RemoteCatalog):
-    """Such a caller's agents are created, changed and deleted right there, wherever DeerFlow takes the name."""
+    """Keeps the agents of a caller with a DeerFlow account in that account, if DeerFlow accepts the name."""
 
     def __init__(
         self, settings: Settings, resolver: AgentResolver, agents: Callable[[str | None], DeerFlowAgents]
@@ -181,7 +181,7 @@ class DeerFlowCatalog(RemoteCatalog):
         return {name: replace(agent, assistant_id=None) for name, agent in shared.items()}
 
     def _mirror_owner(self, caller: Caller, profile: AgentProfile) -> str:
-        """An agent can rewrite its own soul in a turn, so each caller runs a shared one as a mirror of their own."""
+        """Return the caller's id. An agent can rewrite its own soul, so even a shared one is mirrored per caller."""
         return caller.id
 
     async def _own(self, caller: Caller, names: Collection[str] | None) -> dict[str, RemoteAgent]:

@@ -22,7 +22,7 @@ from muster.teams.messages import ThreadMessage, text_of
 
 _FAILURE_OPENINGS = ("LLM request failed:", "The configured LLM provider")
 _OPENAI_STYLE = ("openai", "deepseek")
-"""LangChain's clients that take a stream which just closes for a whole one."""
+"""The LangChain clients that mistake a stream that was cut off for a complete one."""
 _GUARD = re.compile(r"\[(FORCED STOP|TOKEN BUDGET EXCEEDED)\] .{1,300} results collected so far\.\s*\Z")
 _ICON = re.compile(r"\A[^\w\s]{1,2} ")
 _SKILL_FILE = re.compile(r"/mnt/skills/(?:.*/)?([^/]+)/SKILL\.md")
@@ -33,15 +33,16 @@ _UPLOADED = "muster_files"
 _OUTPUT = re.compile(r"/mnt/user-data/outputs/.+", re.S)
 _DOCUMENTS = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".odt", ".ods", ".odp", ".rtf", ".epub")
 _MAX_PRESENTED = 20
-"""Files that are fetched after one turn."""
+"""How many presented files are fetched after one turn."""
 
 _RECURSION_LIMIT = 1000
-"""The highest that it takes. Its default ends a run after 8 rounds of tools."""
+"""The highest limit that DeerFlow accepts. Its default ends a run after 8 rounds of tools."""
 _REAL_NAME = "muster_name"
 _SUFFIX = re.compile(r"(?<=.)(__user)+\Z")
 
 
 def check_for_failure(written: Sequence[ThreadMessage]) -> None:
+    """Raise `UpstreamError` if the last message is a failure that DeerFlow has passed off as an answer."""
     if not written or written[-1]["type"] != "ai":
         return
     last = written[-1]
@@ -59,7 +60,7 @@ def check_for_failure(written: Sequence[ThreadMessage]) -> None:
 
 
 def question_in(written: Sequence[ThreadMessage]) -> str | None:
-    """With the context and the options that DeerFlow has added."""
+    """Return the question that the agent ended on, with the context and options that DeerFlow added, if any."""
     for message in reversed(written):
         if message["type"] != "tool":
             break
@@ -69,6 +70,7 @@ def question_in(written: Sequence[ThreadMessage]) -> str | None:
 
 
 def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
+    """Return where to end a run: at a leader's dispatch, or once the agent has read one of the stop skills."""
     calls: dict[str, dict[str, Any]] = {}
     for count, message in enumerate(written, 1):
         calls |= {call["id"]: call for call in message.get("tool_calls") or ()}
@@ -83,7 +85,7 @@ def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | No
 
 
 def _skill_read(call: dict[str, Any] | None, result: ThreadMessage) -> str | None:
-    """A skill's name is in its front matter, and need not be its folder's."""
+    """Return the name of the skill that a tool call read, if any. The front matter's name beats the folder's."""
     path = _SKILL_FILE.fullmatch(str(call["args"].get("path"))) if call and call["name"] == "read_file" else None
     if not path or result.get("status") == "error" or text_of(result).startswith("Error"):
         return None
@@ -112,7 +114,7 @@ async def upload_new(api: Api, thread_id: str, turn: Turn, thread: Sequence[Thre
         try:
             parts = [File(name, await store.content(file))]
             if _is_document(file):
-                # DeerFlow converts none unless it is set to, and looks for a document's text under this name.
+                # DeerFlow converts documents only if configured to, and looks for their text under this name.
                 texts = [await store.text_part(file, number) for number in range(len(file.part_ends))]
                 names = (f"{PurePosixPath(name).stem}.md", f"{name}.md")
                 parts.append(File(names[names[0] in store.by_name()], "".join(texts).encode()))
@@ -136,7 +138,7 @@ async def upload_new(api: Api, thread_id: str, turn: Turn, thread: Sequence[Thre
 async def download_presented(
     api: Api, given: TurnInput, turn: Turn, written: Sequence[ThreadMessage], after: RemoteThreadState
 ) -> None:
-    """Keep what the agent has presented in these messages. A file that cannot be had is a warning."""
+    """Store the files that the agent presented in these messages. A file that cannot be fetched gives a warning."""
     calls = (call for message in written for call in message.get("tool_calls") or () if call["name"] == "present_files")
     named = {clean_name(str(path)) for call in calls for path in _as_list(call["args"].get("filepaths"))}
     # The state has each path as DeerFlow has checked it, where the call has it as the model wrote it.
@@ -217,7 +219,7 @@ class DeerFlowServer(RemoteServer):
         return stop_in(turn, written)
 
     def missing_messages(self, state: RemoteThreadState, messages: Sequence[ThreadMessage]) -> list[ThreadMessage]:
-        """A client may write back what it saw in a `values` frame."""
+        """Compare messages without DeerFlow's changes, as a client may write back what it saw in a `values` frame."""
         return super().missing_messages(
             state, [_as_written(message) for message in messages if not _is_date_note(message)]
         )
@@ -235,7 +237,7 @@ def _has_run(state: RemoteThreadState) -> bool:
 
 
 def _held_in_place(message: ThreadMessage) -> ThreadMessage:
-    """A first run moves the first human message behind the question, unless it is named as a summary."""
+    """Name a human message as a summary, or a thread's first run would move it behind the question."""
     if message["type"] != "human":
         return message
     marks = message.get("additional_kwargs", {}) | {_REAL_NAME: message.get("name")}
@@ -243,7 +245,7 @@ def _held_in_place(message: ThreadMessage) -> ThreadMessage:
 
 
 def _as_written(message: ThreadMessage) -> ThreadMessage:
-    """A date note takes the id of the message that it precedes, which gets a suffix."""
+    """Restore a message's name and id. DeerFlow gives a message's id to its date note, and adds a suffix to it."""
     marks = dict(message.get("additional_kwargs") or {})
     name = marks.pop(_REAL_NAME, message.get("name"))
     return message | {"id": _SUFFIX.sub("", message["id"]), "name": name, "additional_kwargs": marks}

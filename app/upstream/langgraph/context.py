@@ -1,4 +1,4 @@
-"""What the gateway and our graph tell each other, beside messages."""
+"""The data other than messages that the gateway and Muster's LangGraph graph exchange."""
 
 from pydantic import BaseModel
 

@@ -58,7 +58,7 @@ class LangGraphServer(RemoteServer):
             body["command"] = {"resume": "\n\n".join(map(text_of, messages))}
         else:
             body["input"] = {"messages": messages}
-        # Another graph's context may have no room for these.
+        # Another graph's context may not accept these fields.
         if agent.record["graph_id"] == self._graph:
             of_turn = {"leading": turn.leading, "stop_skills": sorted(turn.stop_skills)}
             body["context"] = of_turn | ({"model": turn.model} if turn.model else {})
@@ -67,7 +67,7 @@ class LangGraphServer(RemoteServer):
     async def with_files(
         self, given: TurnInput, turn: Turn, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> Sequence[ThreadMessage]:
-        """The server has no place for files, and its agents lack our tools. So each file's text is a message."""
+        """Add each file's text as a message, since the server cannot store files and its agents lack Muster's tools."""
         shown, room = [], MAX_PROMPT_BYTES
         for name, file in turn.run.files.by_name().items():
             if not (is_small(file) and file.text_bytes <= room):

@@ -37,13 +37,16 @@ class _Assistant(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Assistants:
-    """Models and skills are those of our config, which our graph reads too."""
+    """A LangGraph server's assistants as `RemoteAgents`.
+
+    Models and skills come from the config that both sides read.
+    """
 
     api: Api
     settings: Settings
 
     async def find(self, names: Collection[str] | None) -> dict[str, RemoteAgent]:
-        """Of several with one name, the oldest, so that a newcomer cannot take its place."""
+        """Return the named assistants, or all. The oldest of any name wins, so that a newer one cannot replace it."""
         # PostgreSQL, under such a server, refuses to search for a NUL.
         if names is not None and not (names := [name for name in names if "\0" not in name]):
             return {}
@@ -101,15 +104,15 @@ class Assistants:
         return await self.api.call(list[_Assistant], "POST", ["assistants", "search"], body)
 
     def _is_outside(self, assistant: _Assistant) -> bool:
-        """A server makes an assistant for each graph. That for ours has no persona, and is nobody's specialist."""
+        """Return whether an assistant is neither a mirror nor the default one of our graph, which has no persona."""
         metadata, graph = assistant.metadata or {}, self.settings.upstream.graph
         return _MIRROR_OF not in metadata and not assistant.graph_id == assistant.name == graph
 
     def _remote_agent(self, name: str, assistant: _Assistant) -> RemoteAgent:
-        """Another graph's context is its own business, and may hold keys."""
+        """Return an assistant as an agent. Another graph's context is not read, as it may hold API keys."""
         context = GraphContext()
         if assistant.graph_id == self.settings.upstream.graph:
-            with suppress(ValidationError):  # Its turns fail, and say why. The others' need not.
+            with suppress(ValidationError):  # Its own turns will fail and say why, but others' should not.
                 context = GraphContext.model_validate(assistant.context or {})
         profile = AgentProfile(
             name, assistant.description or "", context.model, context.skills, context.system_prompt, tools=context.tools

@@ -22,9 +22,9 @@ _MIRRORS = uuid.UUID("5f0c1a52-7d0e-4f3b-9a55-6d7573746572")
 class RemoteAgent:
     profile: AgentProfile
     assistant_id: str | None = None
-    """What a run names. None where this account has yet to get its mirror of the agent."""
+    """The id by which a run names the agent. None if this account has no mirror of the agent yet."""
     record: Mapping[str, Any] = field(default_factory=dict)
-    """The server's own description of it."""
+    """The server's own description of the agent."""
 
 
 class RemoteAgents(Protocol):
@@ -34,10 +34,10 @@ class RemoteAgents(Protocol):
     """
 
     async def find(self, names: Collection[str] | None) -> dict[str, RemoteAgent]:
-        """Those of `names`, or all, that are no mirrors."""
+        """Return the named agents, or all agents if `names` is None, leaving out mirrors."""
 
     async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:
-        """Its mirror, created or brought up to date."""
+        """Create or update the agent's mirror, and return it."""
 
     async def remove_mirror(self, owner: str, name: str) -> None: ...
 
@@ -47,12 +47,12 @@ class RemoteAgents(Protocol):
 
 
 def mirror_id(owner: str, name: str) -> uuid.UUID:
-    """`owner` is empty for a mirror that all callers use."""
+    """Return the stable id of an agent's mirror. `owner` is empty for a mirror that all callers use."""
     return uuid.uuid5(_MIRRORS, repr((owner, name)))
 
 
 class RemoteCatalog:
-    """An agent made on the server takes the place of a configured one of its name, and never of a created one."""
+    """The catalog of a remote upstream. The server's own agent hides a configured namesake, but not a created one."""
 
     def __init__(
         self, settings: Settings, agents: AgentResolver, remote_agents: Callable[[str | None], RemoteAgents]
@@ -80,7 +80,7 @@ class RemoteCatalog:
         return profile
 
     async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
-        """Its mirror follows at its next turn."""
+        """Change an agent. Its mirror is updated at its next turn."""
         await self._changeable(caller, name)
         await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
         return await self._registry.change(caller, name, changes)
@@ -97,7 +97,7 @@ class RemoteCatalog:
         return await self._remote_agents(caller.upstream_token).skills()
 
     async def for_turn(self, caller: Caller, name: str, model: str | None) -> tuple[RemoteAgent, str | None]:
-        """The agent, ready to run under the caller's account, and its model. None leaves that to the server."""
+        """Return the agent, ready to run under the caller's account, and its model, or None for the server's choice."""
         agent = (await self._for_team(caller, [name])).get(name)
         if agent is None:
             raise UpstreamError(str(UnknownAgent(name)), phrase=UnknownAgent.phrase)

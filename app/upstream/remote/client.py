@@ -42,19 +42,19 @@ _ADDRESS = re.compile(
 T = TypeVar("T")
 
 Path = Sequence[str]
-"""The steps of a URL path."""
+"""The segments of a URL path."""
 PATH_STEP = re.compile(r"[A-Za-z0-9_-]{1,128}")
 """Quoting would not do: these servers decode `%2F` before they route, and a proxy resolves `..` and `%2e%2e`."""
 
 _CREDENTIAL = re.compile(r"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M)
 _EXPECTED = (404, 409)
-"""Answers to what we ask in the ordinary course: whether something exists, or a thread is free."""
+"""The statuses that are normal answers: that something does not exist, or that a thread is busy."""
 _IDLE_SECONDS = 4
 """These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
 
 
 class Unreachable(UpstreamError):
-    """It is down or slow, or something else answers in its place. What was asked may have been done all the same."""
+    """The server is down or slow, or something else answers for it. The request may still have been carried out."""
 
     phrase = "upstream unreachable"
 
@@ -64,7 +64,7 @@ class Unreachable(UpstreamError):
 
 
 class Refusal(UpstreamError):
-    """The server itself has said no."""
+    """The server itself has answered with an error status."""
 
     def __init__(self, server: str, code: int, said: str) -> None:
         super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
@@ -72,7 +72,7 @@ class Refusal(UpstreamError):
         self.said = said
 
     def misses(self, thing: str) -> bool:
-        """A wrong URL gives a 404 too, but one that names nothing."""
+        """Return whether this is a 404 that names `thing`. A wrong URL also gives a 404, but that names nothing."""
         return self.code == 404 and thing in self.said.lower()
 
 
@@ -82,15 +82,15 @@ def is_transient(error: UpstreamError) -> bool:
 
 
 def public_text(text: object) -> str:
-    """A server's own words, shortened, without its paths and addresses or a provider's key."""
+    """Return a server's text, shortened and without paths, addresses or API keys, so that a caller may see it."""
     return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
 
 
 def refusal(server: str, code: int, body: bytes) -> UpstreamError:
-    """The error for an answer that is not a 2xx."""
+    """Return the error for a response that is not a 2xx."""
     if 300 <= code < 400:
         return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
-    if code == 500 and not _is_html(body):  # Its words would be an exception's, with hosts and users in them.
+    if code == 500 and not _is_html(body):  # The body would be an exception's text, with hosts and users in it.
         return Refusal(server, code, "it failed inside, and its log has the cause")
     try:
         said = _said_in(orjson.loads(body))
@@ -106,7 +106,7 @@ def form_of(body: bytes) -> str:
 
 
 def network_cause(error: aiohttp.ClientError) -> str:
-    """Never the error's own text, which holds the server's address."""
+    """Describe a network error without using its own text, which holds the server's address."""
     if isinstance(error, aiohttp.ClientSSLError):
         return "could not be reached: its TLS handshake or certificate failed"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
@@ -132,13 +132,13 @@ def _said_in(error: Any) -> str:
 
 
 async def session_for(url: str) -> aiohttp.ClientSession:
-    """For all accounts on one server."""
+    """Open the HTTP session that all accounts on one server share."""
     return await open_session(_IDLE_SECONDS, proxy=proxy_for(url))
 
 
 @dataclass(frozen=True, slots=True)
 class ServerConnection:
-    """The way to a server, for any account."""
+    """Sends requests to one server, with whichever account's headers it is given."""
 
     name: str
     url: str
@@ -148,7 +148,7 @@ class ServerConnection:
     async def send(
         self, method: str, path: Path, headers: Mapping[str, str], file_path: str = "", /, **parts: Any
     ) -> aiohttp.ClientResponse:
-        """A 2xx response with its body unread, for an `async with`. Anything else is raised.
+        """Send a request, and return its 2xx response unread, for use in `async with`. Any other status raises.
 
         `file_path` is an absolute one, which follows `path` in the URL.
         """
@@ -172,7 +172,7 @@ class ServerConnection:
     async def body(self, response: aiohttp.ClientResponse) -> bytes:
         most = self.limits.upstream_reply_bytes
         with self.translating():
-            # A short one has come with its headers, and needs no timer.
+            # A short body has arrived with its headers, and needs no timer.
             async with nullcontext() if response.content.is_eof() else asyncio.timeout(self.limits.upstream_seconds):
                 body = await read_up_to(response, most)
             if len(body) > most:
@@ -189,6 +189,7 @@ class ServerConnection:
 
     @contextmanager
     def translating(self) -> Iterator[None]:
+        """Turn timeouts, network errors and oversized frames in the block into an `UpstreamError`, and count them."""
         try:
             yield
         except TimeoutError:
@@ -207,7 +208,7 @@ class ServerConnection:
 
 
 def _masked(body: bytes, headers: Mapping[str, str]) -> bytes:
-    """A server that refuses credentials may quote them."""
+    """Return `body` with the request's credentials masked, as a server that refuses them may quote them."""
     for credential in _CREDENTIAL.findall("\n".join(map(": ".join, headers.items()))):
         body = body.replace(credential.encode(), b"***")
     return body
@@ -220,16 +221,16 @@ def _adapter(shape: type) -> TypeAdapter[Any]:
 
 class Stream(NamedTuple):
     location: str
-    """Its `Content-Location`."""
+    """The response's `Content-Location` header."""
     batches: AsyncIterator[list[bytes]]
-    """Its frames, those together that arrived together."""
+    """The response's frames, in the batches in which they arrived."""
 
 
 class Account(Protocol):
     async def headers(self) -> Mapping[str, str]: ...
 
     def on_unauthorized(self, headers: Mapping[str, str]) -> None:
-        """These met a 401. Raises the reason, unless fresh ones are worth a try."""
+        """Handle a 401 for these headers. Return if fresh headers are worth a try, and otherwise raise the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,10 +245,11 @@ class Api:
             return await self.connection.read(response, shape)
 
     async def do(self, method: str, path: Path, body: object = None, **query: object) -> None:
-        """A call of which only the success matters."""
+        """Make a call, and ignore the body of its response."""
         await self.call(object, method, path, body, **query)
 
     async def find(self, shape: type[T], path: Path, thing: str) -> T | None:
+        """GET a resource, or return None if the server says that this `thing` does not exist."""
         try:
             return await self.call(shape, "GET", path)
         except Refusal as refused:
@@ -269,7 +271,7 @@ class Api:
             return await self.connection.read(response, shape)
 
     async def download(self, path: Path, file_path: str, most: int) -> bytes:
-        """Return the file at `file_path` below `path`. One of over `most` bytes is cut just past that."""
+        """Return the file at `file_path` below `path`. A file of more than `most` bytes is cut just past that size."""
         async with await self._logged_in("GET", path, {}, dict, file_path) as response:
             with self.connection.translating():
                 async with asyncio.timeout(self.connection.limits.upstream_seconds):
@@ -316,7 +318,7 @@ class Api:
         parts: Callable[[], dict[str, Any]],
         file_path: str = "",
     ) -> aiohttp.ClientResponse:
-        """`parts` is called for each try, as a form can be sent only once."""
+        """Send a request with credentials, retrying once after a 401. `parts` makes a new body for each try."""
         credentials = await self.account.headers()
         try:
             return await self.connection.send(method, path, {**headers, **credentials}, file_path, **parts())
@@ -330,7 +332,7 @@ class Api:
 
 
 async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Unlike a bare `gather`, this leaves no call running behind the first failure."""
+    """Await all the calls, and then raise the first failure. Unlike a bare `gather`, this leaves none running."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):

@@ -25,7 +25,7 @@ from muster.teams.messages import ThreadMessage
 logger = logging.getLogger("app.upstream.remote.courier")
 
 _POLL_SECONDS = 0.2
-"""How often we look at the lease of another process, which has no way to wake us."""
+"""How often to check the lease of another process, which has no way to wake this one."""
 _LEASE_MARGIN_SECONDS = 5
 _SWEEP_SECONDS = 1
 _SWEEP_THREADS = 256
@@ -40,7 +40,10 @@ class _Retry(NamedTuple):
 
 
 class NoticeDelivery:
-    """Callers' own tokens are kept in memory only. After a restart, their notices wait for their next request."""
+    """Delivers notices to remote threads under leases, and retries those that fail.
+
+    Callers' upstream tokens are kept in memory only, so after a restart their notices wait for their next request.
+    """
 
     def __init__(self, database: Database, servers: Callable[[str | None], RemoteServer], limits: Limits) -> None:
         self._database = database
@@ -53,7 +56,7 @@ class NoticeDelivery:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Meanwhile, what could not be delivered is tried again. Leaving this lets the writes under way end."""
+        """Retry failed deliveries during the block. On leaving it, give the writes under way time to end."""
         sweeping = asyncio.create_task(self._sweep())
         try:
             yield
@@ -70,11 +73,11 @@ class NoticeDelivery:
         return self._start(self._deliver(caller.id, self._servers(caller.upstream_token), thread_ids))
 
     async def deliver(self, caller: Caller, thread_ids: Collection[str]) -> None:
-        """Returns once each idle one of these threads has what waited for it, or could not be given it."""
+        """Wait until each idle one of these threads has received its notices, or its delivery has failed."""
         await asyncio.wait([self.send(caller, thread_ids)], timeout=self._seconds)
 
     async def hand_over(self, caller: Caller, thread_id: str) -> list[PendingNotice]:
-        """Leave a thread to the turn that holds it, with what still waits for it."""
+        """Wait until no delivery is writing to a turn's thread, and return the notices that still wait for it."""
         while True:
             released = self._released
             if (pending_notices := await self._database.read(inbox.for_turn, caller.id, thread_id)) is not None:
@@ -82,14 +85,14 @@ class NoticeDelivery:
             await _shortly(released)
 
     async def settle(self, pending_notices: Sequence[PendingNotice]) -> None:
-        """A turn has put these into its thread."""
+        """Remove from the inbox the notices that a turn has put into its thread."""
         if pending_notices:
             await self._database.write_on(
                 {each.thread_id for each in pending_notices}, inbox.mark_delivered, pending_notices
             )
 
     async def is_idle(self, server: RemoteServer, thread_id: str) -> bool:
-        """Whether no run is active there. One whose turn we have given up is cancelled: nobody waits for it."""
+        """Return whether a thread has no active run, after cancelling any run whose turn has already ended."""
         if active := await server.active_runs(thread_id):
             for run_id in await self._database.read(turns.abandoned_runs, thread_id, active):
                 await server.cancel_run(thread_id, run_id)
@@ -97,7 +100,7 @@ class NoticeDelivery:
         return not active
 
     def clear_soon(self, owner: str, thread_id: str) -> None:
-        """One try at cancelling such a run now. The thread's next turn or notice makes another."""
+        """Try once, in the background, to cancel a thread's abandoned runs. Its next turn or notice tries again."""
 
         async def clear(server: RemoteServer) -> None:
             with suppress(GatewayError):
@@ -107,7 +110,7 @@ class NoticeDelivery:
             self._start(clear(server))
 
     def _server_for(self, owner: str) -> RemoteServer | None:
-        """None for a caller who has an account there, and whose token we do not remember."""
+        """Return the server as `owner` sees it, or None if the owner has an account there and its token is unknown."""
         token = self._tokens.get(owner)
         return self._servers(token) if token or not owner.startswith(f"{Source.DEERFLOW}:") else None
 
@@ -127,12 +130,12 @@ class NoticeDelivery:
                 )
                 await (self._write_all(server, holder, claimed) if claimed or not thread_ids else _shortly(released))
         except Exception as error:
-            public_error(error)  # That logs it, unless the database has. The sweep tries again.
+            public_error(error)  # This logs the error, unless the database has. The sweep tries again.
 
     async def _write_all(
         self, server: RemoteServer, holder: str, claimed: Mapping[str, Sequence[PendingNotice]]
     ) -> None:
-        """No thread waits for a slower one, and those that finish together share a transaction."""
+        """Write to all claimed threads at once. Each is released when done, and those done together share a commit."""
         async with asyncio.TaskGroup() as group:
             writes = {group.create_task(self._write(server, *each)): each[0] for each in claimed.items()}
             while writes:
@@ -144,7 +147,7 @@ class NoticeDelivery:
                 self._released = asyncio.Event()
 
     async def _write(self, server: RemoteServer, thread_id: str, pending_notices: Sequence[PendingNotice]) -> bool:
-        """Whether the parcels need no further try."""
+        """Write notices to one thread, and return whether they need no further try."""
         retry = self._retries.pop(thread_id, None)
         pause = min((retry or _Retry()).pause * 2, _LONGEST_PAUSE_SECONDS)
         try:
@@ -180,7 +183,7 @@ class NoticeDelivery:
 
 
 def messages_in(pending_notices: Sequence[PendingNotice]) -> list[ThreadMessage]:
-    """Of two with one id, the first."""
+    """Return the notices' messages, keeping only the first of any that share an id."""
     by_id: dict[str, ThreadMessage] = {}
     for notice in pending_notices:
         by_id.setdefault(notice.message_id, notice.body)

@@ -31,13 +31,16 @@ logger = logging.getLogger(__name__)
 MAX_REPLIES_A_STREAM = 8
 """All frames of a remote upstream's run may hold this many times `limits.upstream_reply_bytes`."""
 _FRAME_COST = 512
-"""In bytes, beside its own, so that empty frames without end reach the limit too. A token's has about 1,000."""
+"""The bytes charged per frame on top of its size, so that empty frames reach the limit too.
+
+A token's is about 1,000.
+"""
 
 _TOKENS = b"event: messages\n"
 _NAME = re.compile(rb"^event: ?(\S+)", re.M)
 _EVENT_ID = re.compile(rb"(?:id: ?)?([!-~]{1,200})\s")
 PARTING_SECONDS = 5
-"""For what is worth a try and no more: cancelling a run, billing it, or fetching the tail of one that has ended."""
+"""The time limit on best-effort calls: cancelling a run, reading its usage, or fetching an ended run's last frames."""
 
 _AT_LENGTH_LIMIT = ("length", "max_tokens")
 
@@ -45,6 +48,8 @@ _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class RemoteRun:
+    """One run on a remote server, whose frames are relayed to a `TurnSink`."""
+
     def __init__(
         self,
         server: RemoteServer,
@@ -57,7 +62,7 @@ class RemoteRun:
         self.status: str | None = None
         self.stop: EarlyStop | None = None
         self.cause = ""
-        """Of its failure, as far as the stream told it."""
+        """The cause of the run's failure, if the stream reported one."""
         self.end_frame = b""
         self.has_gap = False
         """Whether frames may be missing from what was relayed."""
@@ -70,10 +75,10 @@ class RemoteRun:
         self._broken = False
         self._room = MAX_REPLIES_A_STREAM * server.api.connection.limits.upstream_reply_bytes
         self._queued_as = ""
-        """Its id, from the headers. The first frame comes only once a worker has taken it up."""
+        """The run's id from the response headers. The first frame comes only once a worker has picked the run up."""
 
     async def play(self, body: Mapping[str, Any]) -> None:
-        """Sets `status` or `stop`."""
+        """Start the run and relay it to its end, which sets `status` or `stop`."""
         async with self._leaving_nothing():
             await self._follow(self._server.start_run(self._turn.thread_id, body))
             if not self.id:
@@ -81,7 +86,7 @@ class RemoteRun:
             await self._see_out()
 
     async def take_over(self, run_id: str) -> None:
-        """The same, for a run that an earlier attempt has started."""
+        """Join a run that an earlier attempt started, and relay it to its end as `play` does."""
         self.id, self.has_gap, self._last_event_id = run_id, True, self._server.from_the_start
         async with self._leaving_nothing():
             await self._relay.begin(run_id, metadata_frame(run_id, self._turn.thread_id))
@@ -89,7 +94,7 @@ class RemoteRun:
 
     @asynccontextmanager
     async def _leaving_nothing(self) -> AsyncIterator[None]:
-        """However this ends, no run goes on that it could cancel and that nobody waits for."""
+        """On leaving the block, cancel the run unless it has ended or another attempt takes it over."""
         try:
             yield
         finally:
@@ -99,7 +104,11 @@ class RemoteRun:
                         await self._server.cancel_run(self._turn.thread_id, run_id)
 
     async def _see_out(self) -> None:
-        """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
+        """Poll the run's status until it ends, rejoining the stream where it broke.
+
+        A stream's end proves little: a cancelled run's looks like a success, and a run continues after its stream
+        breaks.
+        """
         patience, heard_at = self._server.api.connection.limits.upstream_seconds, time.monotonic()
         for pause in retry_delays():
             if self.stop:
@@ -126,7 +135,7 @@ class RemoteRun:
                     await self._rejoin()
 
     async def _ask_status(self) -> str | None:
-        """None where the server has lost the run."""
+        """Return the run's status, or None if the server has lost the run."""
         server, run = self._server, (self._turn.thread_id, self.id)
         status = await server.run_status(*run)
         if status == "running" and not self.end_frame and await server.has_lost(*run):
@@ -175,7 +184,7 @@ class RemoteRun:
             )
 
     async def _take_in(self, frame: bytes) -> bool:
-        """Note what a frame says of the run. True where it goes to the reader now."""
+        """Record what a frame says about the run, and return whether to relay the frame now."""
         name = match[1].decode(errors="replace") if (match := _NAME.search(frame)) else ""
         match name:
             case "messages":
@@ -222,7 +231,7 @@ def _field(frame: bytes, name: str) -> Any:
 def outcome_of(
     run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState
 ) -> UpstreamOutcome:
-    """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
+    """Return a run's outcome. Raises unless the agent answered, asked, stopped on a skill or dispatched tasks."""
     written: Sequence[ThreadMessage] = server.written(before, after)
     # The frame that showed the stop may have been lost in a gap.
     stop = run.stop or server.stop_in(turn, written)
@@ -285,7 +294,7 @@ class _About(BaseModel):
 def charges_in(
     written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]
 ) -> Iterator[Usage]:
-    """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
+    """Yield the usage of each model call. Impossible figures are left out, so that they do not fail the turn."""
     for message in (each for each in written if each["type"] == "ai"):
         counted, about = _Counted(), _About()
         with suppress(ValidationError):

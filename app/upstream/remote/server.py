@@ -19,7 +19,7 @@ from muster.teams.messages import ThreadMessage, normalize_message
 T = TypeVar("T")
 
 MAX_LISTED = 100_000
-"""The threads or assistants of a remote upstream that one search goes through."""
+"""How many of a remote upstream's threads or assistants one search goes through."""
 _PAGE = 100
 
 ACTIVE = ("pending", "running")
@@ -28,7 +28,7 @@ Frames = AbstractAsyncContextManager[Stream]
 
 
 async def paginate(server: str, page_at: Callable[[int, int], Awaitable[Sequence[T]]]) -> AsyncGenerator[T]:
-    """`page_at` takes a limit and an offset."""
+    """Yield the items of a paged list. `page_at` takes a limit and an offset, and returns that page."""
     earlier: Sequence[T] = ()
     for offset in range(0, MAX_LISTED, _PAGE):
         page = await page_at(_PAGE, offset)
@@ -63,7 +63,7 @@ class RemoteVerdict:
 
 
 class EarlyStop(NamedTuple):
-    """We end a run ourselves, and only `messages` count."""
+    """Muster's decision to end a run early. Only `messages` count as the turn's output."""
 
     messages: Sequence[ThreadMessage]
     verdict: RemoteVerdict
@@ -90,7 +90,7 @@ class _RunWithInput(_RunRecord):
 
 
 class RemoteServer(ABC):
-    """As one account sees it."""
+    """A remote server's threads and runs, as one account sees them. Subclasses supply what differs between servers."""
 
     join_route: str
     from_the_start: str | None = None
@@ -104,21 +104,21 @@ class RemoteServer(ABC):
 
     @abstractmethod
     def thread_body(self, thread_id: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
-        """The request that creates this thread, or returns it unchanged."""
+        """Return the body of the request that creates this thread, or that returns it unchanged if it exists."""
 
     @abstractmethod
     async def append(self, thread_id: str, messages: Sequence[ThreadMessage]) -> bool:
-        """Add those that an idle thread lacks. False where they can only get there in the next run's input."""
+        """Add the messages that an idle thread lacks. Return False if they can enter only as the next run's input."""
 
     @abstractmethod
     def run_body(
         self, turn: TurnInput, agent: RemoteAgent, messages: Sequence[ThreadMessage], before: RemoteThreadState
     ) -> dict[str, Any]:
-        """The request that starts a run, but for its stream modes."""
+        """Return the body of the request that starts a run, without its stream modes."""
 
     @abstractmethod
     def judge(self, written: Sequence[ThreadMessage], after: RemoteThreadState) -> RemoteVerdict:
-        """What a finished run's messages amount to. Raises where they are a failure in the guise of an answer."""
+        """Return how a finished run ended. Raises if its messages are a failure that looks like an answer."""
 
     @abstractmethod
     async def with_files(
@@ -129,25 +129,26 @@ class RemoteServer(ABC):
     async def collect_files(  # noqa: B027
         self, given: TurnInput, turn: Turn, before: RemoteThreadState, after: RemoteThreadState
     ) -> None:
-        """Keep the files that a finished run has presented, where the server has such a thing."""
+        """Store the files that a finished run has presented, if the server supports that."""
 
     def may_overrun(self, turn: TurnInput) -> bool:
-        """Whether the server might go on past the point where this turn ends. Only then is `stop_in` asked."""
+        """Return whether the server might run past this turn's end, so that `stop_in` must watch the stream."""
         return False
 
     def stop_in(self, turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
+        """Return where to end the run early, if the messages written so far call for that."""
         return None
 
     def awaits_answer(self, state: RemoteThreadState) -> bool:
-        """Whether a run is paused on a question. Nothing but the answer may enter the thread until it has gone on."""
+        """Return whether a run is paused on a question. Until it resumes, only the answer may enter the thread."""
         return False
 
     async def has_lost(self, thread_id: str, run_id: str) -> bool:
-        """Whether a run that it calls running has died with an earlier process."""
+        """Return whether a run that the server reports as running has died with an earlier server process."""
         return False
 
     def failure_in(self, name: str, data: Any) -> str | None:
-        """The cause of a failure, where a frame of this name and data tells it."""
+        """Return the cause of a failure, if a frame with this name and data reports one."""
         return data.get("message") if name == "error" and isinstance(data, dict) else None
 
     def messages(self, state: RemoteThreadState) -> list[ThreadMessage]:
@@ -158,7 +159,7 @@ class RemoteServer(ABC):
         return [message for message in messages if message["id"] not in known]
 
     def written(self, before: RemoteThreadState, after: RemoteThreadState) -> list[ThreadMessage]:
-        """What the agent and its tools have added."""
+        """Return the messages that the agent and its tools have added between two states."""
         return [
             message
             for message in self.missing_messages(before, self.messages(after))
@@ -166,7 +167,7 @@ class RemoteServer(ABC):
         ]
 
     def up_to(self, state: RemoteThreadState, message: ThreadMessage) -> RemoteThreadState:
-        """The thread as it was when `message` had just entered it, if it has."""
+        """Return the thread's state up to and including `message`, or the whole state if it lacks that message."""
         for count, raw in enumerate(state.raw_messages, 1):
             if not self.missing_messages(RemoteThreadState(values={"messages": [raw]}), [message]):
                 return RemoteThreadState(values={"messages": state.raw_messages[:count]})
@@ -192,17 +193,17 @@ class RemoteServer(ABC):
         return await self.api.call(RemoteThreadState, "GET", ["threads", thread_id, "state"])
 
     async def active_runs(self, thread_id: str) -> list[str]:
-        """A thread's own status is not to be trusted on this."""
+        """Return the ids of a thread's active runs. The thread's own status is not reliable for this."""
         runs = await self.api.call(list[_RunRecord], "GET", ["threads", thread_id, "runs"])
         return [run.run_id for run in runs if run.status in ACTIVE]
 
     async def run_of(self, turn: TurnInput) -> str | None:
-        """The run that was started with this turn's message, if one was."""
+        """Return the id of the run that was started with this turn's message, if there is one."""
         runs = await self.api.call(list[_RunWithInput], "GET", ["threads", turn.thread_id, "runs"])
         return next((run.run_id for run in runs if turn.messages[-1]["id"] in str((run.input, run.arguments))), None)
 
     async def run_status(self, thread_id: str, run_id: str) -> str | None:
-        """None where the server has forgotten the run."""
+        """Return a run's status, or None if the server has forgotten the run."""
         run = await self.api.find(_RunRecord, ["threads", thread_id, "runs", run_id], "not found")
         return run.status if run else None
 

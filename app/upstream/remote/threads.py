@@ -1,4 +1,4 @@
-"""Threads on a remote server. Whose they are is kept here, as that server may be open to all or see one account."""
+"""Threads on a remote server. Their owners are stored here, as the server may be open to all or see one account."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
@@ -76,7 +76,7 @@ class RemoteThreads:
         await self.get(caller, [thread_id])
         await self.flush(caller, [thread_id])
         server = self._servers(caller.upstream_token)
-        # What the server will take only with the next run is part of the thread all the same.
+        # Notices that the server accepts only with the next run still count as part of the thread.
         held_back = messages_in(await self._database.read(inbox.undelivered, caller.id, thread_id))
         with if_still_there(thread_id):
             state = await server.state(thread_id)
@@ -89,7 +89,7 @@ class RemoteThreads:
         await self._database.write_on([thread_id, DELETIONS], threads.remove, thread_id)
 
     def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> None:
-        """The server has stored them."""
+        """Do nothing, as the server has already stored the messages."""
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         inbox.drop_for_deleted_threads(db, thread_ids)
@@ -105,7 +105,7 @@ class RemoteThreads:
         self._delivery.clear_soon(owner, thread_id)
 
     async def _unknown_among(self, caller: Caller, ids: Collection[str]) -> list[str]:
-        """The ids that we have no row for. Raises for one that is another's, or that no thread can have."""
+        """Return the ids that have no row here. Raises `UnknownThread` for another caller's id or an invalid one."""
         owners = {row.id: row.owner for row in await self._database.read(threads.find, ids)}
         for thread_id in ids:
             if owners.get(thread_id, caller.id) != caller.id or not PATH_STEP.fullmatch(thread_id):
@@ -123,7 +123,7 @@ class RemoteThreads:
 
 
 def _belongs_to(caller: Caller, thread: Thread) -> bool:
-    """An unmarked thread is its account's. The service account is no caller's own."""
+    """Return whether the caller owns a thread. An unmarked one belongs to its account, if that is the caller's own."""
     return bool(thread.metadata.get(OWNER, caller.upstream_token and caller.id) == caller.id)
 
 
@@ -133,7 +133,7 @@ def _unmarked(thread: Thread) -> Thread:
 
 @contextmanager
 def if_still_there(thread_id: str) -> Iterator[None]:
-    """For a thread that may have been deleted past us."""
+    """Turn the server's 404 for a thread into `UnknownThread`, as threads can be deleted directly on the server."""
     try:
         yield
     except Refusal as refused:

@@ -24,6 +24,8 @@ from muster.teams.messages import ThreadMessage, kind_of
 
 
 class RemoteUpstream(ABC):
+    """The base class of the upstreams that run turns on another server."""
+
     is_embedded = False
     has_sandbox = False
     """Whether its agents read and write files with tools of its own."""
@@ -36,7 +38,7 @@ class RemoteUpstream(ABC):
         catalog: RemoteCatalog,
         servers: Callable[[str | None], RemoteServer],
     ) -> None:
-        """`servers` gives the server as the holder of a token sees it or, for None, as the service account does."""
+        """`servers` returns the server as a token's holder sees it or, given None, as the service account does."""
         self.catalog = catalog
         self.delivery = NoticeDelivery(database, servers, settings.limits)
         self.threads = RemoteThreads(database, servers, self.delivery)
@@ -51,7 +53,7 @@ class RemoteUpstream(ABC):
 
     @abstractmethod
     def _checkup(self) -> AsyncIterator[Finding | str]:
-        """Its findings and, before each call that may raise, the subject of that call."""
+        """Yield the findings for `examine` and, before each call that may raise, the subject of that call."""
 
     async def examine(self) -> AsyncIterator[Finding]:
         subject = ""
@@ -87,9 +89,9 @@ class RemoteUpstream(ABC):
     async def _try(
         self, caller: Caller, server: RemoteServer, agent: RemoteAgent, turn: TurnInput, relay: TurnSink
     ) -> UpstreamOutcome | None:
-        """None where the thread turned out to be busy."""
+        """Try once to run the turn. Return None if the thread turns out to be busy."""
         pending_notices = await self.delivery.hand_over(caller, turn.thread_id)
-        # Someone may be using the thread past us, and not every server would refuse a second run.
+        # Someone may be using the thread directly, and not every server would refuse a second run.
         if not await self.delivery.is_idle(server, turn.thread_id):
             return None
         *ahead, last = *messages_in(pending_notices), *turn.messages
@@ -139,7 +141,7 @@ class RemoteUpstream(ABC):
     async def _billing_a_stop(
         self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState
     ) -> AsyncIterator[None]:
-        """A turn that is cancelled, or runs out of time, has paid for the calls that it had finished."""
+        """If the block is cancelled or times out, charge the turn for the model calls that it had finished."""
         try:
             yield
         except asyncio.CancelledError:
@@ -155,7 +157,7 @@ class RemoteUpstream(ABC):
 
 
 async def _paid_state(server: RemoteServer, thread_id: str) -> RemoteThreadState:
-    """It holds an answer that has been paid for, so one failed call does not end the turn."""
+    """Read a thread's state, retrying transient failures, because it holds an answer that has been paid for."""
     retrying = AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and is_transient(error)),
         stop=stop_after_delay(server.api.connection.limits.upstream_seconds),
