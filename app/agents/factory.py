@@ -31,7 +31,7 @@ class UnknownModel(UpstreamError):
 
 
 def builder_for(settings: Settings, client: ModelClient | None = None) -> AgentBuilder:
-    """Its tool servers start when they are first used, and stop with the event loop."""
+    """Return the agent builder for these settings. Its tool servers start on first use, and stop with the loop."""
     # The default may be one of DeerFlow's models, which only DeerFlow can call.
     default = next((model.name for model in settings.models if model.name == settings.default_model), None)
     servers = ToolServers.of(settings.tool_servers)
@@ -49,7 +49,7 @@ def builder_for(settings: Settings, client: ModelClient | None = None) -> AgentB
 
 
 def _team_backend(settings: Settings, builder: AgentBuilder, name: str) -> TeamBackend:
-    """The config's checks have made sure of the team and of its agents."""
+    """Return the backend that runs a named team as one agent. The config's checks have validated the team."""
     team = next(each for each in settings.teams if name_key(each.name) == name_key(name))
     configs = {name_key(each.name): each for each in settings.agents}
     options = {"language": settings.language} | team.model_dump(exclude_none=True)
@@ -68,7 +68,7 @@ def _team_backend(settings: Settings, builder: AgentBuilder, name: str) -> TeamB
 
 @asynccontextmanager
 async def open_builder(settings: Settings, client: ModelClient) -> AsyncIterator[AgentBuilder]:
-    """Leaving this stops the tool servers."""
+    """Yield the agent builder, and stop its tool servers on leaving."""
     entries = (entry for agent in settings.agents for entry in agent.with_inline_backends())
     metrics.name_models([*(model.name for model in settings.models), *(each.model for each in entries if each.model)])
     if any(model.is_hosted and not model.unset_variable() for model in settings.models):
@@ -94,8 +94,8 @@ def model_named(settings: Settings, name: str | None) -> ModelConfig:
 def build_for_thread(
     settings: Settings, builder: AgentBuilder, config: AgentConfig, model: str | None, *, leads: bool
 ) -> Agent:
-    """Build the agent for one turn on a thread, where `model` beats its own. Raises `UpstreamError`."""
-    # A leader has its own skill in full already.
+    """Build the agent for one turn on a thread, with `model` overriding its own. Raises `UpstreamError`."""
+    # A leader's prompt already has the orchestration skill in full.
     skills = {key: skill for key, skill in settings.skills.items() if not (leads and key == ORCHESTRATION)}
     builder = replace(builder, skills=skills, lenient=False)
     if config.kind == "model":
@@ -122,7 +122,7 @@ def configured_coordinator(settings: Settings, builder: AgentBuilder) -> AgentCo
 
 
 def allowed_hosts(settings: Settings) -> Iterator[str]:
-    """Those that a registered agent may call: the listed ones, and the servers that the config itself names."""
+    """Yield the hosts that a registered agent may call: those listed, and the servers that the config itself names."""
     yield from settings.coordinator.allowed_hosts
     entries = [entry for agent in settings.agents for entry in agent.with_inline_backends()]
     urls = (*(each.base_url for each in settings.models), *(each.base_url or each.url for each in entries))
@@ -130,7 +130,7 @@ def allowed_hosts(settings: Settings) -> Iterator[str]:
 
 
 def open_history(settings: Settings) -> RunHistory | None:
-    """This reads the file, so call it in a thread."""
+    """Open the history file, if one is configured. This reads the file, so call it in a thread."""
     try:
         return None if settings.history.file is None else RunHistory(settings.history.file.expanduser())
     except OSError as error:

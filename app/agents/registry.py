@@ -45,19 +45,22 @@ class AgentProfile:
     model: str | None = None
     skills: Sequence[str] = ()
     soul: str = ""
-    """Its system prompt."""
+    """The agent's system prompt."""
     shared: bool = False
     model_backed: bool = True
     sampling: Mapping[str, float] = field(default_factory=dict)
     """`temperature` and `max_tokens`, where the config sets them."""
     tools: Sequence[str] = ()
     creator: str | None = None
-    """The caller's id, of an agent that is stored here."""
+    """The id of the caller who created the agent, if it is stored in Muster's database."""
     write_files: bool = False
 
 
 class AgentRegistry:
-    """A configured agent is everyone's to use and nobody's to change. It hides a created one of the same name."""
+    """Configured and created agents.
+
+    All may use a configured one, none may change it, and it hides a created namesake.
+    """
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
@@ -90,7 +93,7 @@ class AgentRegistry:
         return await self._database.write(change)
 
     async def changeable(self, caller: Caller, name: str) -> AgentProfile:
-        """The agent, or the reason why this caller cannot change it."""
+        """Return the agent if this caller may change it, and otherwise raise the reason."""
         return await self._database.read(self._changeable, caller, name)
 
     async def delete(self, caller: Caller, name: str) -> None:
@@ -160,6 +163,8 @@ class ToolList(View):
 
 @dataclass(frozen=True, slots=True)
 class ToolCatalog:
+    """Lists the tool servers that a caller may use, and checks the tools that it gives to an agent."""
+
     settings: Settings
     servers: ToolServers
 

@@ -38,7 +38,7 @@ from muster.usage import estimate_tokens
 
 _TEAMS_KEPT = 256
 _SMALL_WINDOW = 4096
-"""Tokens that a model is taken to hold at least, unless the config gives one fewer."""
+"""The context window, in tokens, that every model is assumed to have unless the config gives a smaller one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,21 +48,21 @@ class Workspace:
     owner: str
     session_id: str | None
     scope: str
-    """Of its memory, its cached replies and its traces."""
+    """The scope of the workspace's memory, cached replies and traces."""
     registrations: tuple[Registration, ...]
 
     @property
     def team_scope(self) -> str:
-        """Of its registered agents and their counters."""
+        """The scope of the workspace's registered agents and their totals."""
         return self.scope if self.session_id else SHARED
 
     def touch(self, db: Connection) -> bool:
-        """False once its session has been deleted. Otherwise this counts as activity."""
+        """Mark the session as active. Return False if it has been deleted."""
         return not self.session_id or bool(sessions.touch(db, [self.scope]))
 
 
 class AgentResolver:
-    """A name that several origins have goes to the first of them, in an order that depends on who asks.
+    """Finds and builds agents by name. If several origins have a name, the order of precedence depends on the use.
 
     On a team's threads: configured, created, registered. Under the coordinator's strategies: registered, configured,
     created. `POST /run` has no created agents.
@@ -88,7 +88,10 @@ class AgentResolver:
         self._built: LRUCache[str, tuple[Sequence[Registration], list[Agent]]] = LRUCache(_TEAMS_KEPT)
 
     def is_open_to(self, caller: Caller) -> bool:
-        """Whether a caller may use the coordinator's agents. They run on our keys, and anyone may join DeerFlow."""
+        """Return whether a caller may use the coordinator's agents.
+
+        They spend our keys, and anyone may join DeerFlow.
+        """
         return caller.source is not Source.DEERFLOW or self._settings.upstream.grant_coordinator
 
     def require_access(self, caller: Caller) -> None:
@@ -99,7 +102,7 @@ class AgentResolver:
         return Workspace(owner, None, owner, await self._database.read(sessions.read_registrations, SHARED))
 
     async def registered_profiles(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
-        """Return those of `names` that are registered and not configured, for a team that has found no other."""
+        """Return the profiles of those `names` that are registered and not configured, as a team's last resort."""
         if not (wanted := set(names) - self.registry.configured.keys()) or not self.is_open_to(caller):
             return {}
         configs = self._read((await self.shared_workspace(caller.id)).registrations)[0].values()
@@ -108,7 +111,7 @@ class AgentResolver:
     async def for_thread(self, caller: Caller, name: str, model: str | None, *, leads: bool) -> Agent:
         """Return the agent for a turn on a thread of our own. Raises `UpstreamError`."""
         if model:
-            model_named(self._settings, model)  # An unknown one is refused, whoever is asked.
+            model_named(self._settings, model)  # Refuse an unknown model, whatever the kind of agent.
         config = self.registry.configured.get(name) or (await self._created(caller, [name])).get(name)
         if config is None and self.is_open_to(caller):
             workspace = await self.shared_workspace(caller.id)
@@ -149,29 +152,29 @@ class AgentResolver:
             raise refusal
 
     def may_overflow_on_thread(self, message: str) -> bool:
-        """Whether its agent is worth looking up. A remote upstream's windows are its own affair."""
+        """Return whether a message is long enough to need a check. A remote upstream checks its own windows."""
         return self._settings.upstream.kind == "embedded" and estimate_tokens(message) > self._sure_to_fit
 
     async def overflow_on_thread(
         self, caller: Caller, name: str, model: str | None, message: str, *, leads: bool
     ) -> MessageTooLong | None:
-        """Return the refusal for a message that the agent of a thread cannot read. A leader need not exist yet."""
+        """Return the error for a message too long for a thread's agent, else None. A leader need not exist yet."""
         if not self.may_overflow_on_thread(message):
             return None
         try:
             if not leads or await self.registry.find(caller, [name]):
                 agent = await self.for_thread(caller, name, model, leads=leads)
             elif await self.registered_profiles(caller, [name]):
-                return None  # It may lead itself, or give way to a new leader of its name.
+                return None  # The registered agent may lead, or a new leader of that name may replace it.
             else:
                 new = AgentConfig(name=name, kind="model")
                 agent = build_for_thread(self._settings, self._builder, new, model, leads=True)
         except UpstreamError:
-            return None  # Its turn will say what is wrong with it.
+            return None  # The agent's turn will report what is wrong.
         return await self._overflow(leaf_agents(agent), [message])
 
     def counted_names(self, db: Connection, owner: str, names: Collection[str], *, on_threads: bool) -> dict[str, str]:
-        """Map those of a run's agents that belong to the shared team to the names that its counters have."""
+        """Map those of a run's agents that are in the shared team to the names under which their totals are kept."""
         team = {
             name_key(name): name
             for name in (*self.shared.agent_names, *(each.name for each in sessions.read_registrations(db, SHARED)))
@@ -181,12 +184,12 @@ class AgentResolver:
         return {name: team[key] for name in names if (key := name_key(name)) in team and key not in own}
 
     def agents(self, workspace: Workspace) -> list[Agent]:
-        """A registered one comes after a configured one that it replaces."""
+        """Return a workspace's agents. A registered agent comes after a configured one that it replaces."""
         base = self._base(workspace)
         return [*base.agents, *self._registered(workspace, base)]
 
     def coordinator(self, workspace: Workspace, agents: Sequence[Agent] | None = None) -> AgentCoordinator:
-        """For one request, with an empty memory. By default it has all the agents of the place."""
+        """Return a coordinator for one request, with an empty memory. By default it has all the workspace's agents."""
         base = self._base(workspace)
         coordinator = AgentCoordinator(
             MessageStore(base.memory.capacity, base.memory.max_chars),
@@ -203,7 +206,7 @@ class AgentResolver:
         return coordinator
 
     def checked(self, workspace: Workspace, entries: Sequence[object]) -> list[Registration]:
-        """`entries` as they are to be stored. Raises `EventError` unless every one can join the team."""
+        """Validate `entries`, and return them ready to store. Raises `EventError` unless all can join the team."""
         base = self._base(workspace)
         try:
             new = {(config := self._registrar.read(entry)).name: (config, entry) for entry in entries}
@@ -217,7 +220,7 @@ class AgentResolver:
         return [self._for_storing(config, entry) for config, entry in new.values()]
 
     async def _overflow(self, ends: Iterable[Agent], texts: Iterable[str]) -> MessageTooLong | None:
-        """Return the refusal for `texts` that must be read whole, where none of these agents could do that."""
+        """Return the error for `texts` if they are too long for every one of these agents to read whole, else None."""
         if (tokens := sum(map(estimate_tokens, texts))) <= self._sure_to_fit:
             return None
         readers = [end.possible_models() for end in ends]
@@ -274,7 +277,7 @@ class AgentResolver:
         return agents
 
     def _read(self, registrations: Sequence[Registration]) -> tuple[dict[str, AgentConfig], dict[str, Agent]]:
-        """Their entries, checked again. For each that the settings of today rule out, an agent that says why."""
+        """Validate stored entries again. Return their configs, and a failing agent for each that is no longer valid."""
         configs, broken = {}, {}
         for name, entry, sealed in registrations:
             try:
@@ -285,5 +288,5 @@ class AgentResolver:
 
     def _for_storing(self, config: AgentConfig, entry: object) -> Registration:
         sealed = any(each.api_key or each.url or each.base_url for each in config.with_inline_backends())
-        text = json.dumps(used_options(entry))  # Any other might hold a secret too.
+        text = json.dumps(used_options(entry))  # An unused option might hold a secret too.
         return Registration(config.name, self._cipher.encrypt(text) if sealed else text, sealed)
