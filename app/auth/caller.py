@@ -9,6 +9,8 @@ from muster.security import Role
 
 
 class Source(StrEnum):
+    """How a caller was authenticated."""
+
     TOKEN = "token"
     USER = "user"
     PASSWORDLESS = "passwordless"
@@ -19,21 +21,23 @@ class Source(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """The authenticated owner of threads, agents, sessions and runs."""
+
     source: Source
     name: str
     role: Role
     upstream_token: str | None = field(default=None, repr=False)
-    """Of a caller who has an account upstream. Any other goes there through the service account."""
+    """The token of a caller who has an account on the upstream. Other callers use the service account."""
 
     @classmethod
     def of(cls, caller_id: str, upstream_token: str | None = None) -> "Caller":
-        """The caller of that `id`, for work that is done on its behalf."""
+        """Return the caller with that `id`, in the role `user`, for work that is done on its behalf."""
         source, _, name = caller_id.partition(":")
         return cls(Source(source), name, Role.USER, upstream_token)
 
     @property
     def id(self) -> str:
-        """What owns threads and agents. It holds the source, so that equal names never meet."""
+        """The id that owns the caller's data. It includes the source, so equal names from two sources stay apart."""
         return f"{self.source}:{self.name}"
 
     def require(self, role: Role) -> None:
@@ -47,11 +51,13 @@ class Login(NamedTuple):
 
 
 class Directory(Protocol):
+    """The accounts of an upstream that callers can log in with."""
+
     @property
     def takes_username_alone(self) -> bool: ...
 
     async def log_in(self, username: str, password: str | None) -> Login:
-        """The upstream's own token. Raises `WrongPassword`."""
+        """Log in, and return the upstream's own token. Raises `WrongPassword`."""
 
     async def identify(self, bearer: str) -> Caller:
-        """Raises `Unauthorized`."""
+        """Return the caller that an upstream's token belongs to. Raises `Unauthorized`."""

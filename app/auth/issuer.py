@@ -23,14 +23,14 @@ logger = logging.getLogger("app.auth.issuer_keys")
 
 _FETCH_SECONDS = 5
 _PAUSE_SECONDS = 10
-"""After a fetch that did not help, so that made-up tokens cannot have us flood the issuer."""
+"""The pause after a fetch that did not find the key, so that forged tokens cannot make Muster flood the issuer."""
 _OUTAGE_SECONDS = 24 * 3600
 """How long keys that cannot be fetched again are still trusted."""
 _MAX_BYTES = 2**20
-"""Of an outside issuer's key set."""
+"""The largest key set that is read from an outside issuer."""
 
 _MAX_SUBJECT = 255
-"""Characters in the `sub` of an outside issuer's token."""
+"""The most characters that the `sub` of an outside issuer's token may have."""
 _CHECKS = {
     # python-jose passes a token that lacks a claim, unless that is required.
     "require_exp": True,
@@ -61,7 +61,7 @@ class IssuerKeys:
         self._fetching = asyncio.Lock()
 
     async def matching(self, algorithm: str, key_id: object) -> list[Key]:
-        """For a token's header. One that names no key may have any."""
+        """Return the keys that match a token's header, fetching them if needed. Without a key id, any key matches."""
 
         def found() -> list[Key]:
             return [each.key for each in self._known if each.algorithm == algorithm and key_id in (None, each.id)]
@@ -69,7 +69,7 @@ class IssuerKeys:
         def is_served() -> bool:
             return bool(found()) and time.monotonic() - self._fetched_at < self._lifetime
 
-        # One whose key is at hand does not wait for another's fetch.
+        # A request whose key is already cached does not wait for another request's fetch.
         if not is_served() and not (found() and self._fetching.locked()):
             async with self._fetching:
                 if not is_served() and time.monotonic() >= self._paused_until:
@@ -100,7 +100,7 @@ class IssuerKeys:
         return True
 
     def _usable(self, key: dict[str, Any]) -> Iterator[_Known]:
-        """A set may also hold keys for encrypting, and of kinds that we do not take."""
+        """Yield a key once for each allowed algorithm that it fits. Encryption keys and unknown kinds are skipped."""
         for algorithm in self._algorithms:
             if key.get("use", "sig") == "sig" and key.get("alg", algorithm) == algorithm:
                 with suppress(JOSEError, ValueError, TypeError, LookupError):
@@ -113,14 +113,17 @@ class Issuer:
         self._keys = IssuerKeys(str(settings.jwks_url), settings.algorithms, settings.keys_seconds)
 
     def is_named_in(self, bearer: str) -> bool:
-        """Whether the bearer says that it is this issuer's. Nothing is checked yet."""
+        """Return whether the token claims to come from this issuer, without verifying it."""
         try:
             return bool(jwt.get_unverified_claims(bearer).get("iss") == self._settings.issuer)
         except (JOSEError, RecursionError):
             return False
 
     async def identify(self, bearer: str) -> Caller:
-        """Raises `Unauthorized`, or `Unavailable` where the issuer's keys cannot be had."""
+        """Verify a token and return its caller.
+
+        Raises `Unauthorized`, or `Unavailable` if the keys cannot be fetched.
+        """
         settings, header = self._settings, jwt.get_unverified_header(bearer)
         if (algorithm := header.get("alg")) not in settings.algorithms:
             raise Unauthorized(
@@ -145,7 +148,7 @@ class Issuer:
         return Caller(Source.JWT, subject, self._role(claims))
 
     def _role(self, claims: dict[str, Any]) -> Role:
-        """The highest that the claim names."""
+        """Return the highest role that the role claim names, or else the default role."""
         settings = self._settings
         if not settings.role_claim:
             return settings.default_role or Role.USER
@@ -157,7 +160,7 @@ class Issuer:
 
 
 def _claim(claims: Any, path: str) -> Any:
-    """A name with dots is a claim of its own, as at Auth0, or else a path, as in Keycloak's `realm_access.roles`."""
+    """Return a claim. A dotted name is tried whole, as Auth0 has it, and then as a path, as Keycloak has it."""
     if not isinstance(claims, dict):
         return None
     first, dot, rest = path.partition(".")

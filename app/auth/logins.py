@@ -27,7 +27,7 @@ def hash_password(password: str) -> str:
 
 
 def password_matches(password: str, password_hash: str | None) -> bool:
-    """With no hash it takes as long to say no, so that a login does not tell which users exist."""
+    """Check a password. With no hash it takes just as long to fail, so that logins do not reveal which users exist."""
     if password_hash is None:
         hash_password(password)
         return False
@@ -35,7 +35,7 @@ def password_matches(password: str, password_hash: str | None) -> bool:
 
 
 class LoginService:
-    """A configured user's password never goes to the directory."""
+    """Logs users in, and locks out repeated failures. A configured user's password is never sent to the directory."""
 
     def __init__(self, settings: Settings, tokens: TokenService, directory: Directory | None) -> None:
         self._auth = settings.auth

@@ -34,7 +34,7 @@ ADMIN = Caller(Source.TOKEN, "admin", Role.ADMIN)
 
 
 class TokenService:
-    """A bearer is a token from the config, the outside issuer's, a JWT of ours, or else the directory's."""
+    """Issues and checks tokens. A bearer may be configured, the outside issuer's, Muster's JWT, or the directory's."""
 
     def __init__(self, settings: Settings, database: Database, secret: str, directory: Directory | None) -> None:
         self._directory = directory
@@ -45,7 +45,7 @@ class TokenService:
         self._key = jwk.construct(secret, _ALGORITHM)
         self._users = {user.username: user for user in self._auth.users}
         self._verified: LRUCache[str, dict[str, Any]] = LRUCache(_VERIFIED_KEPT)
-        """The claims of JWTs whose signatures were right. Whether one is revoked is asked every time."""
+        """The claims of JWTs whose signatures have been verified. Revocation is still checked on every request."""
         # Looked up by digest, so that the time taken says nothing of how much of a token was right.
         self._configured = {
             self._digest(token.token.get_secret_value()): Caller(Source.TOKEN, token.name, token.role)
@@ -58,7 +58,7 @@ class TokenService:
         return cls(settings, database, given or await database.write(stored.signing_secret), directory)
 
     async def identify(self, bearer: str) -> Caller:
-        """The caller, with the role that the config or the database gives it now."""
+        """Return a token's caller, with the role that the config or the database gives it now."""
         if caller := self._configured.get(digest := self._digest(bearer)):
             return caller
         if self._issuer and self._issuer.is_named_in(bearer):
@@ -79,13 +79,13 @@ class TokenService:
         return self._sign(source, name, seconds, {"stamp": self._stamp(name)} if source is Source.USER else {})
 
     async def make(self, name: str, role: Role) -> str:
-        """A token that lasts until it is revoked. Tokens of one name are one caller."""
+        """Issue a token that lasts until it is revoked. Tokens with the same name identify the same caller."""
         token_id = secrets.token_hex(16)
         await self._database.write(stored.add, token_id, name, role)
         return self._sign(Source.TOKEN, name, _LASTING_SECONDS, {"jti": token_id})
 
     async def list_issued(self) -> Sequence[Row]:
-        """The `name`, `role` and `created_at` of each."""
+        """Return the `name`, `role` and `created_at` of each issued token, oldest first."""
         return await self._database.read(stored.oldest_first)
 
     async def revoke(self, name: str) -> int:
@@ -110,7 +110,7 @@ class TokenService:
         return claims
 
     def _stamp(self, username: str) -> str:
-        """Changes with the user's password, which ends their earlier logins."""
+        """Return a value that changes with the user's password, so that a change ends their earlier logins."""
         return self._digest(self._users[username].password_hash.get_secret_value())[:16]
 
     def _digest(self, text: str) -> str:
@@ -118,7 +118,10 @@ class TokenService:
 
 
 def _claims_to_be_ours(bearer: str) -> bool:
-    """Also where it has expired, has an earlier secret or was badly pasted: no token of ours may go upstream."""
+    """Return whether a token looks like Muster's, even if expired, re-keyed or badly pasted.
+
+    It must not go upstream.
+    """
     return any(urlsafe_b64decode(start).startswith(_OUR_STARTS) for start in _CLAIMS_START.findall(bearer))
 
 
@@ -133,7 +136,7 @@ def saved_token(data_dir: Path) -> str | None:
 
 
 async def ensure_first_token(tokens: TokenService, data_dir: Path) -> str:
-    """The token in the data folder, made anew where it is missing or no longer valid."""
+    """Return the admin token in the data folder, issuing a new one if it is missing or no longer valid."""
     if token := await asyncio.to_thread(saved_token, data_dir):
         with suppress(Unauthorized):
             await tokens.identify(token)
