@@ -34,6 +34,8 @@ _NOT_STORED = "The run's trace and memory could not be stored."
 
 
 class BlockingRuns:
+    """Admits and executes the runs of `POST /run`, and stores their traces, memory and spending."""
+
     def __init__(
         self,
         limits: Limits,
@@ -55,7 +57,7 @@ class BlockingRuns:
         self._under_way: dict[str, Workspace] = {}
 
     async def run(self, owner: str, event: adapter.Event) -> dict[str, Any]:
-        """The result of a `run` event. Cancelling this ends its calls, and stores what it had done."""
+        """Execute a `run` event and return its result. If cancelled, stop its calls and store what it had done."""
         adapter.prompt_of(event)
         async with self._admission(owner):
             workspace = await self._sessions.enter(owner, adapter.session_of(event))
@@ -122,7 +124,10 @@ class BlockingRuns:
         return result
 
     async def _store(self, execution: Execution, journal: MemoryJournal, trace: Trace, workspace: Workspace) -> bool:
-        """A result is paid for, so it is worth returning also where this fails."""
+        """Store what a run leaves behind.
+
+        Return False instead of raising, as its result is paid for and still useful.
+        """
         run = execution.run
 
         def store(db: Connection) -> None:
@@ -140,7 +145,7 @@ class BlockingRuns:
         return True
 
     async def _touch_sessions(self) -> None:
-        """A session is not idle while it has a run."""
+        """Keep the sessions that have a run under way from expiring."""
         if scopes := {workspace.scope for workspace in self._under_way.values() if workspace.session_id}:
             await self._database.write_on(scopes, sessions.touch, scopes)
 
@@ -152,7 +157,7 @@ class BlockingRuns:
 
 
 def _details(trace: Trace) -> str:
-    """Traces are many, and a stopped run's caller has been sent its work."""
+    """Return a trace's details as JSON. Large partial work is dropped: traces are many, and its caller has had it."""
     details = trace.details()
     if len(as_json(trace.partial)) > _MAX_PARTIAL_BYTES:
         details |= {"partial": None}

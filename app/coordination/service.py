@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 class TraceReader:
-    """Of every caller, each with its `owner`."""
+    """Reads the traces of all callers, each with its `owner`."""
 
     def __init__(self, database: Database, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
@@ -67,6 +67,8 @@ class TraceReader:
 
 @dataclass(frozen=True, slots=True)
 class CoordinatorService:
+    """Handles the coordinator's events for an authenticated caller."""
+
     database: Database
     agents: AgentResolver
     sessions: SessionService
@@ -76,7 +78,7 @@ class CoordinatorService:
     _registering: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def handle(self, caller: Caller, event: object) -> dict[str, Any]:
-        """The reply to an event, which needs the role of its own action. Raises `GatewayError`."""
+        """Return the reply to an event, if the caller has the role that its action needs. Raises `GatewayError`."""
         action = event.get("type") if isinstance(event, dict) else None
         caller.require(REQUIRED_ROLE[str(action) if action in adapter.TYPES else "run"])
         if not isinstance(event, dict):
@@ -85,7 +87,10 @@ class CoordinatorService:
             return await self._reply(caller.id, event)
 
     async def overview(self, caller: Caller) -> dict[str, Any]:
-        """The shared team's health. The counts are the caller's own, or for an operator everyone's."""
+        """Return the shared team's health, with the caller's counts of runs and sessions.
+
+        An operator gets everyone's.
+        """
         workspace = await self.sessions.enter(caller.id, None)
         counted = await self.database.read(spending.agent_totals, workspace.team_scope)
         whose = {} if caller.role.includes(Role.OPERATOR) else {"owner": caller.id}
@@ -99,7 +104,7 @@ class CoordinatorService:
         }
 
     async def unregister(self, caller: Caller, name: str, session_id: str | None) -> None:
-        """A configured agent that it had replaced comes back."""
+        """Remove a registered agent. A configured agent that it had replaced comes back."""
         workspace = await self.sessions.enter(caller.id, session_id)
         if not await self.database.write(unregister, workspace.team_scope, name):
             raise NotFound(
@@ -135,7 +140,7 @@ class CoordinatorService:
         return described
 
     async def _register(self, owner: str, event: Event) -> list[str]:
-        """All of them or none."""
+        """Register all of the event's agents or none of them, and return their names."""
         entries = entries_of(event)
         async with self._registering:
             workspace = await self._workspace(owner, event)

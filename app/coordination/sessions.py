@@ -1,4 +1,4 @@
-"""Sessions: each caller's own, and stored."""
+"""Creates, lists, expires and deletes the coordinator's stored sessions, each of which belongs to one caller."""
 
 import time
 from typing import Any
@@ -19,7 +19,7 @@ class SessionService:
         self._database = database
 
     async def enter(self, owner: str, session_id: str | None) -> Workspace:
-        """A session is made on first use."""
+        """Return the workspace of a session, creating it on first use. Without an id, return the shared workspace."""
         if session_id is None:
             return await self._agents.shared_workspace(owner)
 
@@ -30,7 +30,7 @@ class SessionService:
         return await self._database.write_on([owner], enter)
 
     async def count(self, owner: str | None) -> int:
-        """Of one caller, or of all."""
+        """Count the live sessions of one caller, or of all callers if `owner` is None."""
         return len(await self._database.read(stored.live, self._idle_since(), owner=owner))
 
     async def stats(self) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class SessionService:
         }
 
     async def clean_up(self) -> list[str]:
-        """Remove those that have expired, and give their ids."""
+        """Remove the expired sessions, and return their ids."""
         return await self._database.write_on((), stored.remove_expired, self._idle_since())
 
     async def delete(self, session_id: str, owner: str | None) -> None:
