@@ -37,7 +37,7 @@ def _not_blank(text: str) -> str:
 Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
-"""Empty, as a form's unset choice is, means the default."""
+"""A model's name. An empty string, which a form sends for an unset choice, means the default model."""
 FileIds = Annotated[
     list[Name], Field(max_length=MAX_FILES, description="From `POST /api/files`. They then belong to the conversation.")
 ]
@@ -61,7 +61,7 @@ CountableBudget = Annotated[Budget, AfterValidator(_countable)]
 
 
 class StrategyOptions(Body):
-    """Those of the coordinator's strategies, as `POST /run` takes them."""
+    """The options of the coordinator's strategies, as `POST /run` takes them."""
 
     rounds: int | None = None
     judge: str | None = None

@@ -1,4 +1,4 @@
-"""How much work is taken on: by this process at once, and for one caller in a day."""
+"""Limits how much work is accepted: by this process at once, and for one caller in a day."""
 
 import asyncio
 import math
@@ -21,7 +21,10 @@ _DAY_SECONDS = 86_400
 
 
 class Capacity:
-    """Turns and runs are counted together, and refused past the limits. The calls inside a run wait instead."""
+    """Counts turns and runs together, and refuses them past the limits.
+
+    The calls inside a run wait for a slot instead.
+    """
 
     def __init__(self, limits: Limits, database: Database, workload: Workload) -> None:
         self._limits = limits
@@ -34,7 +37,7 @@ class Capacity:
         self._runs_per_caller: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def admit(self, caller_id: str, phrase: str | None = None) -> None:
-        """Take a slot for a new turn or run, or raise why there is none. `phrase` is that of a refusal at a limit."""
+        """Take a slot for a new turn or run, or raise the reason. `phrase` labels a refusal at a concurrency limit."""
         await self._check_daily_caps(caller_id)
         if self._workload.draining:
             raise ShuttingDown
@@ -49,7 +52,7 @@ class Capacity:
 
     @asynccontextmanager
     async def admission(self, caller_id: str, phrase: str | None = None) -> AsyncIterator[None]:
-        """The same, with the slot released on leaving."""
+        """Hold a slot from `admit` during the block."""
         await self.admit(caller_id, phrase)
         try:
             yield
@@ -57,7 +60,7 @@ class Capacity:
             self.release(caller_id)
 
     def take(self, caller_id: str) -> None:
-        """For work that was admitted earlier, perhaps by another process."""
+        """Take a slot without checking the limits, for work that was admitted earlier, perhaps by another process."""
         self.in_flight += 1
         self._per_caller[caller_id] += 1
 
@@ -69,7 +72,7 @@ class Capacity:
 
     @asynccontextmanager
     async def call_slot(self, caller_id: str) -> AsyncIterator[None]:
-        """First come, first served. The caller's own share comes first, so that no caller fills the common queue."""
+        """Wait in order for a slot for one call. The caller's own limit comes first, so that none fills the queue."""
         async with (
             self._calls_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.turns_per_caller)),
             self._calls,
@@ -77,18 +80,18 @@ class Capacity:
             yield
 
     def run_slot(self, caller_id: str) -> asyncio.Semaphore:
-        """Return what one of a caller's runs holds while this process works on it."""
+        """Return the semaphore that each of a caller's runs holds while this process executes it."""
         return self._runs_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.runs_per_caller))
 
     def apply_limits(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
-        """Give each turn of a run without threads a turn's time limit and a slot, and have it logged and counted."""
+        """Apply the time limit, the call slots and the metrics of turns to a run that has no threads."""
         run.timeout = min(run.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
         run.caller, run.cache_scope = caller_id, cache_scope
         run.shared_slot = partial(self.call_slot, caller_id)
         run.on_turn_end = partial(metrics.turn_ended, "call")
 
     async def _check_daily_caps(self, caller_id: str) -> None:
-        """What is under way when a caller reaches one is finished."""
+        """Raise `TooMany` if the caller has reached a daily cap. Work that is already under way still finishes."""
         caps = {"daily_tokens": self._limits.daily_tokens, "daily_cost": self._limits.daily_cost}
         if not any(caps.values()):
             return

@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 
 
 class GatewayError(DSMAError):
+    """The base class of the errors that a caller may see. `phrase` becomes the response's `error` field."""
+
     status = 500
     phrase = "internal error"
 
@@ -24,7 +26,7 @@ class GatewayError(DSMAError):
         return {"error": self.phrase, "detail": str(self)}
 
     def frame_data(self) -> dict[str, str]:
-        """The same, as it is told once a stream has begun."""
+        """Return the data of the error frame, which replaces `body` once a stream has begun."""
         return {"error": self.phrase, "message": str(self)}
 
 
@@ -124,7 +126,7 @@ class ShuttingDown(Unavailable):
 
 
 def public_error(error: Exception) -> GatewayError:
-    """`error` as a caller may see it. One that we did not expect goes to the log, and says nothing of itself."""
+    """Return an error that a caller may see. An unexpected error is logged, and replaced by a generic one."""
     if isinstance(error, GatewayError):
         return error
     logger.error("Unexpected failure", exc_info=error)

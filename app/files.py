@@ -25,10 +25,10 @@ from muster.files.store import MAX_FILES, File, FileStore
 from muster.run.views import FileView, View
 
 _PART_BYTES = 512 * 1024
-"""Each part is a transaction of its own, so that other writes get their turn in between."""
+"""The size of a stored part. Each part has its own transaction, so that other writes can run in between."""
 _LEAST_COUNTED_BYTES = 4096
 _MAX_UPLOADS = 64
-"""Of one caller at once, in one process."""
+"""How many uploads one caller may have under way in one process."""
 _WRITERS = 2
 _ABANDONED_SECONDS = 3600
 
@@ -62,18 +62,20 @@ class StorageFull(TooLarge):
 
 
 class FileService:
+    """Uploads, lists, reads and deletes callers' files, within their quotas."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self.limits = settings.limits
         self.database = database
         self.folder = settings.data_dir
-        """For temporary files. In a container the system's own folder is often memory."""
+        """The folder for temporary files. In a container, the system's temporary folder is often in memory."""
         self._has_sandbox = settings.upstream.kind == "deerflow"
         self._uploads = Counter[str]()
         self._writers = asyncio.Semaphore(_WRITERS)
 
     @asynccontextmanager
     async def receiving(self, owner: str) -> AsyncIterator[tuple[IO[bytes], Callable[[float], None]]]:
-        """Give a temporary file for an upload, and a function that raises for a size which is past a limit."""
+        """Yield a temporary file for an upload, and a function that raises if a given size is past a limit."""
         if self._uploads[owner] >= _MAX_UPLOADS:
             raise TooMany(f"You have {_MAX_UPLOADS} uploads under way. Wait for one.", retry_after=1)
         self._uploads[owner] += 1
@@ -88,7 +90,7 @@ class FileService:
             self._uploads -= Counter([owner])
 
     async def upload(self, owner: str, name: str, content: IO[bytes], file_id: str | None = None) -> FileInfo:
-        """A document that cannot be read is refused, unless agents have a sandbox to open it in."""
+        """Store an upload with its text. An unreadable document is refused, unless agents have a sandbox to open it."""
         new = FileInfo(file_id or str(uuid.uuid4()), clean_name(name), "", content.seek(0, io.SEEK_END))
         self._check_size(new.size, 0)
         async with examine_file(new, content, self.limits, folder=self.folder) as (new, text, error):
@@ -98,7 +100,7 @@ class FileService:
         return new
 
     async def upload_once(self, owner: str, file: File) -> FileInfo:
-        """The same, for a client that sends a file again with each message."""
+        """Upload a file unless the caller already has it, for clients that resend their files with each message."""
         digest = await asyncio.to_thread(lambda: hashlib.sha256(file.content).hexdigest())
         file_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{owner}/{digest}/{file.name}"))
         if known := await self.database.read(stored.find, owner, [file_id]):
@@ -114,7 +116,7 @@ class FileService:
         return FilePage(files=views, next_cursor=str(rows[limit - 1].seq) if rows[limit:] else None)
 
     async def content(self, file: FileInfo) -> AsyncGenerator[bytes]:
-        """Raises `UnknownFile` where the file is deleted meanwhile."""
+        """Yield a file's content in parts. Raises `UnknownFile` if the file is deleted in the meantime."""
         for number in range(-(-file.size // _PART_BYTES)):
             if (part := await self.database.read(stored.part, file.id, "content", number)) is None:
                 raise UnknownFile(file.id)
@@ -138,7 +140,10 @@ class FileService:
         conversation: Callable[[Connection], str] | None = None,
         keys: Keys = (),
     ) -> None:
-        """Store a file, and give it to a conversation. Doing that again with the same id adds nothing."""
+        """Store a file, and attach it to a conversation if one is given.
+
+        Repeating this with the same id adds nothing.
+        """
 
         def begin(db: Connection) -> None:
             if not stored.is_begun(db, file.id):
@@ -181,7 +186,10 @@ class FileService:
 
 
 class ConversationFiles(FileStore):
-    """The files of one conversation, for its agents. `conversation` gives its id, within a write on `keys`."""
+    """The files of one conversation, as its agents see them.
+
+    `conversation` returns its id, inside a write on `keys`.
+    """
 
     def __init__(
         self,
@@ -230,7 +238,7 @@ def keys_to_attach(ids: Sequence[str]) -> list[str]:
 
 
 def attach(db: Connection, owner: str, conversation_id: str, ids: Sequence[str]) -> None:
-    """Give a caller's files to one of its conversations."""
+    """Attach a caller's files to one of its conversations."""
     owned_files(db, owner, ids)
     if stored.attach(db, conversation_id, ids) > MAX_FILES:
         raise BadRequest(f"A conversation has at most {MAX_FILES} files. Delete some, or start another.")

@@ -18,7 +18,7 @@ _LAST_BEAT_SECONDS = 1
 
 
 class Heartbeat:
-    """It has its own thread and connection, so that neither a busy event loop nor a backlog of writes delays it."""
+    """Stores heartbeats from its own thread and connection, so that no busy loop or backlog of writes delays them."""
 
     def __init__(self, database: Database, lost_after_seconds: float) -> None:
         self.id = str(uuid.uuid4())
@@ -30,18 +30,18 @@ class Heartbeat:
 
     @property
     def since(self) -> float:
-        """A process that was last heard from before this time is lost."""
+        """The cutoff time: a process whose last heartbeat is older counts as lost."""
         return time.time() - self._lost_after
 
     @property
     def is_steady(self) -> bool:
-        """Whether our own beats have been stored for a while. If not, the silence of others shows nothing."""
+        """Whether this process's beats have been stored for a while. If not, others' missing beats prove nothing."""
         now = time.monotonic()
         return now - self._beat_at < self._lost_after * 0.75 and now - self._faltered_at > self._lost_after
 
     @asynccontextmanager
     async def beating(self) -> AsyncIterator["Heartbeat"]:
-        """The first beat is stored before this is entered. Leaving it tells the others that we have gone."""
+        """Store heartbeats during the block, the first before it begins. On leaving, mark this process as gone."""
         started: Future[None] = Future()
         thread = threading.Thread(target=self._beat_until_stopped, args=[started], name="muster-heartbeat", daemon=True)
         thread.start()
@@ -62,7 +62,7 @@ class Heartbeat:
         self._transactions.close()
 
     def _beat(self, *, last: bool = False) -> None:
-        with suppress(DatabaseUnavailable):  # That has been logged, and the gap tells of it.
+        with suppress(DatabaseUnavailable):  # It is logged already, and the next beat notices the gap.
             self._transactions.run(partial(processes.beat, process=self.id, last=last), writes=True)
             now = time.monotonic()
             if now - self._beat_at > self._lost_after * 0.75:

@@ -1,4 +1,4 @@
-"""Removes data: what has been kept for long enough, and all that one caller has."""
+"""Deletes data: whatever has outlived its retention period, and on request all of one caller's."""
 
 import asyncio
 import logging
@@ -49,12 +49,13 @@ class DataRetention:
         await self.files.purge()
 
     async def forget(self, caller: Caller) -> None:
-        """Its work in flight is stopped first. Where this fails, it can be done again."""
+        """Stop a caller's work in flight, and delete all of its data. This can be repeated if it fails."""
         unfinished = await self.database.read(runs.unfinished, caller.id)
         for row in unfinished:
             await self.runs.cancel(caller, row.id)
         if any(row.status == Status.RUNNING for row in unfinished):
-            await asyncio.sleep(1.5 * self.runs.limits.check_seconds)  # For the process that has it to stop its calls.
+            # Give the runs' processes time to stop their calls.
+            await asyncio.sleep(1.5 * self.runs.limits.check_seconds)
         for thread_id in await self.database.read(callers.thread_ids, caller.id):
             with suppress(NotFound):
                 await self.threads.delete(caller, thread_id)
@@ -81,7 +82,7 @@ class DataRetention:
 
 
 def _is_unused(db: Connection, thread_id: str, owner: str, since: float) -> bool:
-    """A run that waits for a decision has no turn in flight, and needs its threads all the same."""
+    """Return whether a thread is idle and no unfinished run needs it. A waiting run has no turn, but still does."""
     needed = (thread_id in row.summary["thread_ids"].values() for row in runs.unfinished(db, owner))
     is_idle = any(row.updated_at < since for row in threads.find(db, [thread_id]))
     return is_idle and not turns.in_flight(db, [thread_id]) and not any(needed)

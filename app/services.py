@@ -36,7 +36,7 @@ from muster.coordinator.coordinator import AgentCoordinator
 from muster.history import HistoryWriter
 
 _REMOTE_UPSTREAMS = {"deerflow": "DeerFlowUpstream", "langgraph": "LangGraphUpstream"}
-"""The class of each kind, in the package of that name."""
+"""The class of each kind of remote upstream, which is in the package named after that kind."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Services:
         self.workload.drain()
 
     def stop(self) -> None:
-        """The same, with no grace period."""
+        """Take no more work, and stop the work under way at once."""
         self.workload.drain(0)
 
 
@@ -73,7 +73,7 @@ class Services:
 async def open_services(
     settings: Settings, overrides: Overrides | None = None, *, durable: bool = True, database: Database | None = None
 ) -> AsyncIterator[Services]:
-    """Leaving this lets the work in flight finish, within its grace period.
+    """Open and yield all the services. On leaving, the work in flight may finish within its grace period.
 
     Only a server is `durable`: such a process takes over any run in the database that has lost its own.
     A `database` that is given stays open.
@@ -146,7 +146,7 @@ async def open_services(
 async def open_upstream(
     settings: Settings, database: Database, agents: AgentResolver | None = None
 ) -> AsyncIterator[Upstream]:
-    """Without `agents` it can be examined, and knows no registered agent."""
+    """Open the configured upstream. Without `agents` it knows no registered agent, which is enough to examine it."""
     agents = agents or AgentResolver(
         settings, database, builder_for(settings), SecretCipher(""), Overrides(AgentCoordinator())
     )
@@ -161,9 +161,9 @@ async def open_upstream(
 
 @asynccontextmanager
 async def open_coordination_alone(settings: Settings) -> AsyncIterator[CoordinatorService]:
-    """For a way in that needs no upstream."""
+    """Open only the coordinator service, for an adapter that needs no upstream."""
     settings = with_demo(settings)
-    workload = Workload(grace_seconds=0)  # Once this is left, nobody waits for a run any more.
+    workload = Workload(grace_seconds=0)  # After the block, nobody waits for a run any more.
     async with (
         open_store(settings) as database,
         open_model_client(settings) as client,
@@ -181,7 +181,7 @@ async def open_coordination_alone(settings: Settings) -> AsyncIterator[Coordinat
 
 @asynccontextmanager
 async def open_tokens(settings: Settings) -> AsyncIterator[TokenService]:
-    """For a command that needs nothing else."""
+    """Open only the token service, for a command that needs nothing else."""
     async with open_store(settings) as database:
         yield await TokenService.open(settings, database)
 

@@ -1,4 +1,4 @@
-"""What callers have spent."""
+"""The report of what callers have spent, by day and by model."""
 
 from datetime import date, timedelta
 
@@ -40,7 +40,7 @@ class UsageReport(BaseModel):
 async def report(
     database: Database, caller: Caller, since: date | None, until: date | None, whose: str | None
 ) -> UsageReport:
-    """A caller's own. An operator gets everyone's, or that of the caller it names."""
+    """Return a caller's own spending. An operator gets everyone's, or that of the caller named in `whose`."""
     if whose not in (None, caller.id):
         caller.require(Role.OPERATOR)
     until = until or spending.today()

@@ -14,14 +14,14 @@ Interrupt = Callable[[], object]
 
 @asynccontextmanager
 async def every(seconds: float, work: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Meanwhile, `work` is done at once and then after each pause. One that fails is tried again."""
+    """Run `work` in the background during the block, at once and then after each pause. Failures are logged."""
 
     async def repeat() -> None:
         while True:
             try:
                 await work()
             except Exception as error:
-                public_error(error)  # That logs it, unless the database has.
+                public_error(error)  # This logs the error, unless the database has.
             await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())
@@ -43,14 +43,14 @@ class Cancelled(Conflict):
 
 
 class HandedOver(Interrupted):
-    """Stops a run in this process alone. Its turns stay open, for its next attempt to go on with."""
+    """Stops a run in this process only. Its turns stay open, for its next attempt to continue."""
 
     def __init__(self) -> None:
         super().__init__("Another process goes on with this turn.")
 
 
 class CancelScope:
-    """Stops one piece of work from outside, for a reason that the work then ends with. The first reason counts."""
+    """Stops a piece of work from outside, with an error that the work then raises. Only the first error counts."""
 
     def __init__(self) -> None:
         self.reason: GatewayError | None = None
@@ -63,7 +63,7 @@ class CancelScope:
 
     @asynccontextmanager
     async def stoppable(self) -> AsyncIterator[None]:
-        """What runs inside is cancelled by a stop, also by an earlier one, and the reason is raised."""
+        """Cancel the block when `stop` is called, or at once if it already was, and raise the reason."""
         try:
             async with asyncio.timeout(0 if self.reason else None) as self._timeout:
                 yield
@@ -74,7 +74,7 @@ class CancelScope:
 
 
 class Workload:
-    """A process stops in two steps: it takes no more work, and after a grace period it interrupts what is left."""
+    """Tracks the work under way. At shutdown it takes no more, and after a grace period interrupts what is left."""
 
     def __init__(self, grace_seconds: float) -> None:
         self._grace_seconds = grace_seconds
@@ -89,7 +89,10 @@ class Workload:
 
     @contextmanager
     def holding(self, interrupt: Interrupt) -> Iterator[None]:
-        """For work in the caller's own task."""
+        """Track the block as work under way in the current task.
+
+        `interrupt` is called if it outlasts the grace period.
+        """
         self._add(key := object(), interrupt)
         try:
             yield
@@ -99,7 +102,7 @@ class Workload:
     def spawn(
         self, work: Coroutine[Any, Any, object], interrupt: Interrupt | None, context: Context | None = None
     ) -> asyncio.Task[object]:
-        """For work in a task of its own. Without `interrupt`, it is part of other work, which stops it."""
+        """Run `work` in a new tracked task. Without `interrupt`, it must be part of other work that stops it."""
         task = asyncio.create_task(work, context=context)
         task.add_done_callback(self._remove)
         self._add(task, interrupt)
@@ -116,7 +119,7 @@ class Workload:
             self._drained.set()
 
     async def drained(self) -> None:
-        """Returns once it is draining, and nothing is under way."""
+        """Wait until `drain` has been called and no work is under way."""
         await self._drained.wait()
 
     async def close(self, seconds: float | None = None) -> None:
