@@ -23,7 +23,7 @@ from app.workload import every
 from muster.exceptions import ConfigError
 
 _MAX_WRITERS = 16
-_SECONDS_A_WRITER = 0.0005
+_SECONDS_PER_WRITER = 0.0005
 """A process can keep one more writer busy for each this many seconds of a round trip to the database."""
 _SHARE_OF_FREE_CONNECTIONS = 1 / 6
 _FREE_CONNECTIONS = """
@@ -48,7 +48,7 @@ _RETRY_SECONDS = 0.5
 _WRITES_AT_ONCE = 64
 _READS_AT_ONCE = 8
 """This is small because a quick read waits for the slow reads in its batch."""
-_patient = ContextVar("patient", default=False)
+_retries_in_outage = ContextVar("patient", default=False)
 
 
 def writers_needed(db: Connection) -> int:
@@ -56,7 +56,7 @@ def writers_needed(db: Connection) -> int:
     if db.fetch("SELECT pg_backend_pid()") != [(db.driver.pgconn.backend_pid,)]:
         return 1  # A pooler stands between, and its size is unknown.
     [(free,)] = db.fetch(_FREE_CONNECTIONS)
-    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_A_WRITER)
+    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_PER_WRITER)
     return max(min(wanted, _MAX_WRITERS, int(int(free) * _SHARE_OF_FREE_CONNECTIONS)), 1)
 
 
@@ -158,11 +158,11 @@ class Database:
 
         A write is then repeated where it is unknown whether it was made, so it must do no harm twice.
         """
-        earlier = _patient.set(True)
+        earlier = _retries_in_outage.set(True)
         try:
             yield
         finally:
-            _patient.reset(earlier)
+            _retries_in_outage.reset(earlier)
 
     def stop_waiting_out_outages(self) -> None:
         """Make all waiting tasks fail on an outage from now on, so that the process can stop."""
@@ -187,7 +187,7 @@ class Database:
             try:
                 return cast(T, await workers.submit(work, keys))
             except (DatabaseUnavailable, Full) as error:
-                if not (self._waits_out_outages and _patient.get()):
+                if not (self._waits_out_outages and _retries_in_outage.get()):
                     if isinstance(error, Full):
                         raise DatabaseUnavailable("too much is waiting for it") from None
                     raise

@@ -27,7 +27,9 @@ class SecretCipher:
         if settings.encryption_key:
             return cls(settings.encryption_key.get_secret_value())
         # The write is exclusive, so that processes which start together create only one key.
-        return cls(await database.write_exclusively(lambda _db: _kept_key(settings.data_dir / "encryption-key")))
+        return cls(
+            await database.write_exclusively(lambda _db: _read_or_create_key(settings.data_dir / "encryption-key"))
+        )
 
     async def matches(self, database: Database) -> bool:
         """Return whether the previously started process had the same key, and leave a sample for the next."""
@@ -56,7 +58,7 @@ def _swap_sample(db: Connection, sample: str) -> str | None:
     return earlier and str(earlier)
 
 
-def _kept_key(file: Path) -> str:
+def _read_or_create_key(file: Path) -> str:
     try:
         if not (file.exists() and file.stat().st_size):
             file.touch(mode=0o600)

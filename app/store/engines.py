@@ -8,38 +8,10 @@ import orjson
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import StatementError
 
-_LOST_RACES = ("40P01", "23505")
-"""PostgreSQL's codes for losing to another transaction: in a deadlock, or for a unique key."""
-_KEY_TOO_LONG = "54000"
-_TOO_MANY_VALUES = ("too many SQL variables", "number of parameters must be")
-"""SQLite takes 32,766 in a statement, unless it was built for more, and PostgreSQL 65,535. Neither has a code."""
-_POSTGRESQL_CAUSES = {
-    "25006": "it is read-only",
-    "42501": "Muster's account lacks a permission",
-    "42P01": "a table is missing",
-    "53100": "its disk is full",
-    "53200": "it is out of memory",
-    "55P03": "it is locked",
-    "57014": "it was too slow",
-    "XX001": "it is damaged",
-    "XX002": "it is damaged",
-}
-_SQLITE_CAUSES = {
-    sqlite3.SQLITE_BUSY: "it is locked",
-    sqlite3.SQLITE_CANTOPEN: "its file cannot be opened",
-    sqlite3.SQLITE_CORRUPT: "it is damaged",
-    sqlite3.SQLITE_FULL: "its disk is full",
-    sqlite3.SQLITE_IOERR: "its disk is full or failing",
-    sqlite3.SQLITE_NOTADB: "it is damaged",
-    sqlite3.SQLITE_READONLY: "it is read-only",
-}
-
-
 MAX_LOCK_SECONDS = 10.0
 """How long a statement waits for a lock that another connection holds."""
 BRIEF_LOCK_MS = 100
 """How long a statement waits for a lock just after a failure. Otherwise each queued write would wait in full."""
-
 _PRAGMAS = (
     # A commit writes a dozen pages, and a message of a few kB would leave half of a large one empty.
     "page_size = 2048",
@@ -60,56 +32,6 @@ _LIBPQ_DEFAULTS = {
 }
 IDLE_IN_TRANSACTION = "5s"
 """A replica that freezes in mid-transaction keeps its row locks for this long."""
-
-
-class NotSerializable(Exception):
-    """A value cannot be encoded as JSON."""
-
-
-def from_driver(error: BaseException) -> BaseException:
-    """Return the driver's own error, without SQLAlchemy's wrapper, which quotes the statement."""
-    return (error.orig if isinstance(error, StatementError) else None) or error
-
-
-def is_write_conflict(error: Exception) -> bool:
-    return _sqlstate(error) in _LOST_RACES
-
-
-def is_data_error(error: Exception) -> bool:
-    """Return whether a healthy database refused the values, and would refuse them again."""
-    raised = from_driver(error)
-    return (
-        _is_a("DataError", raised)
-        or isinstance(raised, UnicodeEncodeError | OverflowError | NotSerializable)
-        or _sqlstate(error) == _KEY_TOO_LONG
-        or (_is_a("DatabaseError", raised) and any(words in str(raised) for words in _TOO_MANY_VALUES))
-    )
-
-
-def is_database_failure(error: Exception) -> bool:
-    """Return whether the database itself has failed. A violated constraint is a bug in Muster instead."""
-    raised = from_driver(error)
-    return (_is_a("DatabaseError", raised) or _is_a("InterfaceError", raised)) and not _is_a("IntegrityError", raised)
-
-
-def cause_of(error: Exception) -> str:
-    """Return a failure's cause in words that a caller may see. PostgreSQL's messages name hosts and accounts."""
-    raised = from_driver(error)
-    if isinstance(raised, sqlite3.Error):
-        return _SQLITE_CAUSES.get(getattr(raised, "sqlite_errorcode", 0) & 0xFF, str(raised))
-    state = _sqlstate(error)
-    if not state or state.startswith(("08", "57P")):
-        return "its server cannot be reached"
-    return _POSTGRESQL_CAUSES.get(state, f"it failed with the code {state}")
-
-
-def _is_a(name: str, error: BaseException) -> bool:
-    """Return whether `error` is of the named DB-API class, which each driver defines separately."""
-    return any(kind.__name__ == name and kind.__module__ in ("sqlite3", "psycopg") for kind in type(error).__mro__)
-
-
-def _sqlstate(error: Exception) -> str:
-    return getattr(from_driver(error), "sqlstate", None) or ""
 
 
 def address_of(data_dir: Path, url: str | None) -> URL:
@@ -172,3 +94,84 @@ def _prepare_postgresql(connection: Any, _record: object) -> None:
     connection.execute("SET enable_seqscan = off")
     connection.execute("SET jit = off")  # Or the few scans that remain would look costly enough to compile.
     connection.commit()
+
+
+# The drivers' errors.
+
+_WRITE_CONFLICTS = ("40P01", "23505")
+"""PostgreSQL's codes for losing to another transaction: in a deadlock, or for a unique key."""
+_KEY_TOO_LONG = "54000"
+_TOO_MANY_VALUES = ("too many SQL variables", "number of parameters must be")
+"""SQLite takes 32,766 in a statement, unless it was built for more, and PostgreSQL 65,535. Neither has a code."""
+_POSTGRESQL_CAUSES = {
+    "25006": "it is read-only",
+    "42501": "Muster's account lacks a permission",
+    "42P01": "a table is missing",
+    "53100": "its disk is full",
+    "53200": "it is out of memory",
+    "55P03": "it is locked",
+    "57014": "it was too slow",
+    "XX001": "it is damaged",
+    "XX002": "it is damaged",
+}
+_SQLITE_CAUSES = {
+    sqlite3.SQLITE_BUSY: "it is locked",
+    sqlite3.SQLITE_CANTOPEN: "its file cannot be opened",
+    sqlite3.SQLITE_CORRUPT: "it is damaged",
+    sqlite3.SQLITE_FULL: "its disk is full",
+    sqlite3.SQLITE_IOERR: "its disk is full or failing",
+    sqlite3.SQLITE_NOTADB: "it is damaged",
+    sqlite3.SQLITE_READONLY: "it is read-only",
+}
+
+
+class NotSerializable(Exception):
+    """A value cannot be encoded as JSON."""
+
+
+def from_driver(error: BaseException) -> BaseException:
+    """Return the driver's own error, without SQLAlchemy's wrapper, which quotes the statement."""
+    return (error.orig if isinstance(error, StatementError) else None) or error
+
+
+def is_write_conflict(error: Exception) -> bool:
+    return _sqlstate(error) in _WRITE_CONFLICTS
+
+
+def is_data_error(error: Exception) -> bool:
+    """Return whether a healthy database refused the values, and would refuse them again."""
+    raised = from_driver(error)
+    return (
+        _is_driver_error("DataError", raised)
+        or isinstance(raised, UnicodeEncodeError | OverflowError | NotSerializable)
+        or _sqlstate(error) == _KEY_TOO_LONG
+        or (_is_driver_error("DatabaseError", raised) and any(words in str(raised) for words in _TOO_MANY_VALUES))
+    )
+
+
+def is_database_failure(error: Exception) -> bool:
+    """Return whether the database itself has failed. A violated constraint is a bug in Muster instead."""
+    raised = from_driver(error)
+    return (
+        _is_driver_error("DatabaseError", raised) or _is_driver_error("InterfaceError", raised)
+    ) and not _is_driver_error("IntegrityError", raised)
+
+
+def cause_of(error: Exception) -> str:
+    """Return a failure's cause in words that a caller may see. PostgreSQL's messages name hosts and accounts."""
+    raised = from_driver(error)
+    if isinstance(raised, sqlite3.Error):
+        return _SQLITE_CAUSES.get(getattr(raised, "sqlite_errorcode", 0) & 0xFF, str(raised))
+    state = _sqlstate(error)
+    if not state or state.startswith(("08", "57P")):
+        return "its server cannot be reached"
+    return _POSTGRESQL_CAUSES.get(state, f"it failed with the code {state}")
+
+
+def _is_driver_error(name: str, error: BaseException) -> bool:
+    """Return whether `error` is of the named DB-API class, which each driver defines separately."""
+    return any(kind.__name__ == name and kind.__module__ in ("sqlite3", "psycopg") for kind in type(error).__mro__)
+
+
+def _sqlstate(error: Exception) -> str:
+    return getattr(from_driver(error), "sqlstate", None) or ""

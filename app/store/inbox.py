@@ -17,15 +17,40 @@ from app.store.tables import inbox, turns
 from app.store.turns import IS_RUNNING
 from muster.teams.notices import Notice
 
+_IDS: BindParameter[list[str]] = bindparam("thread_ids", expanding=True)
+_NO_TURN_RUNS = ~exists().where(turns.c.thread_id == inbox.c.thread_id, IS_RUNNING)
+
 _POST = insert(inbox)
-_TAKE = (
-    delete(inbox)
-    .where(
-        inbox.c.thread_id.in_(bindparam("thread_ids", expanding=True)),
-        ~exists().where(turns.c.thread_id == inbox.c.thread_id, IS_RUNNING),
-    )
-    .returning(inbox)
-)
+_TAKE = delete(inbox).where(inbox.c.thread_id.in_(_IDS), _NO_TURN_RUNS).returning(inbox)
+
+
+def post(db: Connection, owner: str, notices: Iterable[Notice], answer: StoredAnswer | None = None) -> set[str]:
+    """Store `notices`, and return the threads that they are for."""
+    placements = [each for notice in notices for each in messages.add(db, owner, *notice, answer)]
+    if placements:
+        db.execute(_POST, placements)
+    return {placement["thread_id"] for placement in placements}
+
+
+def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
+    """Remove and return the waiting notices of those threads that have no running turn, oldest first."""
+    rows = sorted(db.rows(_TAKE, {"thread_ids": list(thread_ids)}))
+    return [
+        Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)
+        for _, owner, thread_id, message_id, message_seq in rows
+    ]
+
+
+def count(db: Connection) -> int:
+    return db.scalar(select(func.count()).select_from(inbox)) or 0
+
+
+def forget(db: Connection, thread_id: str) -> None:
+    waiting = delete(inbox).where(inbox.c.thread_id == thread_id).returning(inbox.c.message_seq)
+    messages.purge(db, db.scalars(waiting))
+
+
+# Delivery to remote threads, each of which is leased to one writer at a time.
 
 
 class PendingNotice(NamedTuple):
@@ -38,23 +63,21 @@ class PendingNotice(NamedTuple):
     body: dict[str, Any]
 
 
-_IDS: BindParameter[list[str]] = bindparam("thread_ids", expanding=True)
-_STILL_THE_OWNERS = exists().where(t.threads.c.id == t.inbox.c.thread_id, t.threads.c.owner == t.inbox.c.owner)
-_NO_TURN_RUNS = ~exists().where(t.turns.c.thread_id == t.inbox.c.thread_id, IS_RUNNING)
+_STILL_THE_OWNERS = exists().where(t.threads.c.id == inbox.c.thread_id, t.threads.c.owner == inbox.c.owner)
 _WAITING = (
-    select(t.inbox.c.seq, t.inbox.c.thread_id, t.inbox.c.message_id, t.inbox.c.message_seq, t.messages.c.body)
-    .join_from(t.inbox, t.messages)
-    .where(t.inbox.c.thread_id.in_(_IDS), t.inbox.c.owner == bindparam("owner"), _STILL_THE_OWNERS)
-    .order_by(t.inbox.c.seq)
+    select(inbox.c.seq, inbox.c.thread_id, inbox.c.message_id, inbox.c.message_seq, t.messages.c.body)
+    .join_from(inbox, t.messages)
+    .where(inbox.c.thread_id.in_(_IDS), inbox.c.owner == bindparam("owner"), _STILL_THE_OWNERS)
+    .order_by(inbox.c.seq)
 )
 _WAITING_FOR_IDLE = _WAITING.where(_NO_TURN_RUNS)
-_OVERDUE = select(t.inbox.c.owner, t.inbox.c.thread_id).where(_NO_TURN_RUNS).distinct()
-_STRAYS = delete(t.inbox).where(t.inbox.c.thread_id.in_(_IDS), ~_STILL_THE_OWNERS).returning(t.inbox.c.message_seq)
+_OVERDUE = select(inbox.c.owner, inbox.c.thread_id).where(_NO_TURN_RUNS).distinct()
+_DROP_FOR_DELETED = delete(inbox).where(inbox.c.thread_id.in_(_IDS), ~_STILL_THE_OWNERS).returning(inbox.c.message_seq)
 # SQLite reuses a deleted row's number, so the number alone could match a different notice.
-_ARRIVED = delete(t.inbox).where(
-    t.inbox.c.seq == bindparam("number"),
-    t.inbox.c.thread_id == bindparam("to"),
-    t.inbox.c.message_id == bindparam("id"),
+_DROP_DELIVERED = delete(inbox).where(
+    inbox.c.seq == bindparam("number"),
+    inbox.c.thread_id == bindparam("to"),
+    inbox.c.message_id == bindparam("id"),
 )
 _LEASES = t.deliveries.c.thread_id.in_(_IDS)
 _LEASED = select(t.deliveries.c.thread_id).where(_LEASES, t.deliveries.c.until > bindparam("now"))
@@ -96,7 +119,9 @@ def undelivered(db: Connection, owner: str, thread_id: str) -> list[PendingNotic
 
 def mark_delivered(db: Connection, arrived: Sequence[PendingNotice]) -> None:
     if arrived:
-        db.execute(_ARRIVED, [{"number": each.seq, "to": each.thread_id, "id": each.message_id} for each in arrived])
+        db.execute(
+            _DROP_DELIVERED, [{"number": each.seq, "to": each.thread_id, "id": each.message_id} for each in arrived]
+        )
         messages.purge(db, list({notice.message_seq for notice in arrived}))
 
 
@@ -107,30 +132,4 @@ def overdue(db: Connection) -> Sequence[tuple[str, str]]:
 
 def drop_for_deleted_threads(db: Connection, thread_ids: Collection[str]) -> None:
     """Discard what was posted to threads that have since been deleted."""
-    messages.purge(db, db.scalars(_STRAYS, {"thread_ids": list(thread_ids)}))
-
-
-def post(db: Connection, owner: str, notices: Iterable[Notice], answer: StoredAnswer | None = None) -> set[str]:
-    """Store `notices`, and return the threads that they are for."""
-    placements = [each for notice in notices for each in messages.add(db, owner, *notice, answer)]
-    if placements:
-        db.execute(_POST, placements)
-    return {placement["thread_id"] for placement in placements}
-
-
-def take(db: Connection, thread_ids: Collection[str]) -> list[Placement]:
-    """Remove and return the waiting notices of those threads that have no running turn, oldest first."""
-    rows = sorted(db.rows(_TAKE, {"thread_ids": list(thread_ids)}))
-    return [
-        Placement(owner=owner, thread_id=thread_id, message_id=message_id, message_seq=message_seq)
-        for _, owner, thread_id, message_id, message_seq in rows
-    ]
-
-
-def count(db: Connection) -> int:
-    return db.scalar(select(func.count()).select_from(inbox)) or 0
-
-
-def forget(db: Connection, thread_id: str) -> None:
-    waiting = delete(inbox).where(inbox.c.thread_id == thread_id).returning(inbox.c.message_seq)
-    messages.purge(db, db.scalars(waiting))
+    messages.purge(db, db.scalars(_DROP_FOR_DELETED, {"thread_ids": list(thread_ids)}))

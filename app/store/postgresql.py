@@ -20,16 +20,16 @@ from app.store.engines import BRIEF_LOCK_MS, IDLE_IN_TRANSACTION
 _MOST_PREPARED = 200
 _MOST_VALUES_PREPARED = 32
 """A statement with more values is not prepared: it has a long list, and seldom recurs with the same length."""
-_WRITES = int.from_bytes(b"writes")
+_WRITE_LOCK = int.from_bytes(b"writes")
 """The lock that all writes share, and that a write without keys takes for itself."""
 END_STALLED_WRITES = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
-    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::bigint = {_WRITES}
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::bigint = {_WRITE_LOCK}
     AND datname = current_database() AND wait_event = 'ClientRead'
     AND clock_timestamp() - state_change > interval '{IDLE_IN_TRANSACTION}'
 """
 """Ends the writes of a replica that froze in the middle of a long pipeline. The server has no timeout for those."""
-_DRAW = "SELECT nextval(pg_get_serial_sequence($1, 'seq')) FROM generate_series(1, 100) ORDER BY 1 DESC"
+_RESERVE_SEQS = "SELECT nextval(pg_get_serial_sequence($1, 'seq')) FROM generate_series(1, 100) ORDER BY 1 DESC"
 _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 
 
@@ -49,7 +49,7 @@ class PostgresqlConnection(Connection):
         self._adapter = Transformer(self.driver)
         self._prepared: dict[str, bytes] = {}
         self._numbers = count()
-        self._drawn: dict[str, list[int]] = {}
+        self._reserved_seqs: dict[str, list[int]] = {}
         self._unsent: list[tuple[str, Sequence[Any]]] = []
         self._is_write = self._is_hurried = self._has_answered = self._is_committing = self._owes_answer = False
 
@@ -62,9 +62,9 @@ class PostgresqlConnection(Connection):
     def add(self, statement: Insert, row: Parameters) -> int:
         """Insert a row, and return its `seq`. Numbers are reserved in batches, to save a round trip for each row."""
         table = statement.table.name
-        if not self._drawn.get(table):
-            self._drawn[table] = [number for (number,) in self.fetch(_DRAW, [table])]
-        self.execute(statement, {**row, "seq": (seq := self._drawn[table].pop())})
+        if not self._reserved_seqs.get(table):
+            self._reserved_seqs[table] = [number for (number,) in self.fetch(_RESERVE_SEQS, [table])]
+        self.execute(statement, {**row, "seq": (seq := self._reserved_seqs[table].pop())})
         return seq
 
     def begin_read(self, *, hurry: bool) -> None:
@@ -78,10 +78,10 @@ class PostgresqlConnection(Connection):
         self._is_write = True
 
     def lock(self, keys: Keys | None) -> None:
-        self._send(f"SELECT pg_advisory_xact_lock{'' if keys is None else '_shared'}({_WRITES})", [()])
+        self._send(f"SELECT pg_advisory_xact_lock{'' if keys is None else '_shared'}({_WRITE_LOCK})", [()])
         if keys:
             # Every write locks its keys in the same order, so that no two writes deadlock.
-            numbers = ",".join(map(str, sorted({_number_of(key) for key in keys})))
+            numbers = ",".join(map(str, sorted({_lock_number(key) for key in keys})))
             self._send("SELECT pg_advisory_xact_lock(n) FROM unnest($1::bigint[]) n", [[f"{{{numbers}}}"]])
         self._hurry()  # Shorten the timeout only now, as waiting for another write is no sign of trouble.
 
@@ -199,5 +199,5 @@ class PostgresqlConnection(Connection):
         self._libpq.consume_input()
 
 
-def _number_of(key: str) -> int:
+def _lock_number(key: str) -> int:
     return int.from_bytes(blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)

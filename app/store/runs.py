@@ -39,15 +39,15 @@ _THIS = runs.c.id == bindparam("run_id")
 _AMONG = runs.c.id.in_(bindparam("run_ids", expanding=True))
 _RUNNING = runs.c.status == Status.RUNNING
 _HELD = (_THIS, runs.c.attempt == bindparam("attempt_no"))
-_FREE = runs.c.behind.is_(None)
+_NOT_BEHIND = runs.c.behind.is_(None)
 _NOW = bindparam("now", type_=runs.c.due_at.type)
 
 _ADD = insert(runs)
-_ASK = insert(questions)
+_ADD_QUESTION = insert(questions)
 _FIND = select(runs).where(_THIS)
 _CLAIM = (
     update(runs)
-    .where(_THIS, _RUNNING, _FREE, runs.c.leg == bindparam("on_leg"))
+    .where(_THIS, _RUNNING, _NOT_BEHIND, runs.c.leg == bindparam("on_leg"))
     .values(
         attempt=runs.c.attempt + 1,
         process=bindparam("by"),
@@ -66,7 +66,7 @@ _SET = update(runs).where(_THIS)
 _PROGRESS = select(runs.c.id, runs.c.last_event, runs.c.status).where(_AMONG)
 _ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status, runs.c.inputs).where(_AMONG)
 _BEHIND = select(runs).where(runs.c.behind == bindparam("run_id"), runs.c.behind.is_not(None))
-_ORPHANS = select(runs).where(_RUNNING, or_(_FREE, ~runs.c.durable), ~processes.is_alive(runs.c.process))
+_ORPHANS = select(runs).where(_RUNNING, or_(_NOT_BEHIND, ~runs.c.durable), ~processes.is_alive(runs.c.process))
 _ANY_DURABLE = select(or_(exists().where(_RUNNING, runs.c.durable), exists(select(outbox.c.seq))))
 _ON_THREADS = threads.c.id.in_(bindparam("thread_ids", expanding=True))
 _CONVERSATIONS = select(threads.c.id, threads.c.conversation_id).where(
@@ -77,7 +77,7 @@ _JOIN = update(threads).where(_ON_THREADS, threads.c.conversation_id.is_(None)).
 
 def add(db: Connection, run_id: str, question: str, **columns: Any) -> None:
     db.execute(_ADD, {"id": run_id, "status": Status.RUNNING, "leg": 1, "attempt": 0, "due_at": time.time()} | columns)
-    db.execute(_ASK, {"run_id": run_id, "words": _searchable(question)})
+    db.execute(_ADD_QUESTION, {"run_id": run_id, "words": _searchable(question)})
 
 
 def find(db: Connection, run_id: str) -> Row | None:
@@ -158,7 +158,7 @@ def any_durable(db: Connection) -> bool:
 
 def runnable(db: Connection) -> Sequence[Row]:
     """Return the runs that should each be under way or queued."""
-    return db.rows(select(runs).where(_RUNNING, _FREE, runs.c.durable))
+    return db.rows(select(runs).where(_RUNNING, _NOT_BEHIND, runs.c.durable))
 
 
 def count_running(db: Connection, owner: str) -> int:
@@ -232,7 +232,7 @@ def newest(
     **equal: Any,
 ) -> Sequence[Row]:
     """Return a page of a caller's runs. A filter in `equal` that is None is left out."""
-    return db.rows(_newest(owner, before, limit).where(*_matching(team, equal), *_asks(runs.c.id, words)))
+    return db.rows(_newest(owner, before, limit).where(*_matching(team, equal), *_question_contains(runs.c.id, words)))
 
 
 def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
@@ -249,7 +249,7 @@ def conversations(
     other = runs.alias("other")
     same = other.c.conversation_id == runs.c.conversation_id
     query = _newest(owner, before, limit).where(~exists().where(same, other.c.seq > runs.c.seq))
-    if matches := _asks(other.c.id, words):
+    if matches := _question_contains(other.c.id, words):
         query = query.where(exists().where(same, *matches))
     last = db.rows(query.where(*_matching(None, {"status": status})))
 
@@ -280,7 +280,7 @@ def _matching(team: str | None, equal: dict[str, Any]) -> list[ColumnElement[boo
     return [*of_team, *(runs.c[name] == value for name, value in equal.items() if value is not None)]
 
 
-def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
+def _question_contains(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
     """Return the condition that a run's question contains each of `words` as a substring: Chinese has no spaces."""
     holds = [questions.c.words.contains(word, autoescape=True) for word in _searchable(words).split()]
     return [exists().where(questions.c.run_id == run_id, *holds)] if holds else []

@@ -16,84 +16,9 @@ from app.store.connection import Connection, Row
 from app.store.tables import memories, registrations, sessions, tallies
 from muster.memory import MessageStore
 
-_IN_SCOPE = memories.c.scope == bindparam("within")
-_READ = select(memories.c.message).where(_IN_SCOPE).order_by(memories.c.seq)
-_ADD = insert(memories)
-_CLEAR = delete(memories).where(_IN_SCOPE)
-_FROM_NEWEST = (
-    select(
-        memories.c.seq,
-        func.row_number().over(order_by=memories.c.seq.desc()).label("place"),
-        func.sum(memories.c.chars).over(order_by=memories.c.seq.desc()).label("chars"),
-    )
-    .where(_IN_SCOPE)
-    .subquery()
-)
-_SURPLUS = select(_FROM_NEWEST.c.seq).where(
-    _FROM_NEWEST.c.place > 1,
-    or_(_FROM_NEWEST.c.place > bindparam("capacity"), _FROM_NEWEST.c.chars > bindparam("max_chars")),
-)
-_TRIM = delete(memories).where(memories.c.seq.in_(_SURPLUS))
-
-SHARED = ""
-"""The scope of the team that callers have outside any session."""
-
-_REGISTERED = (
-    select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
-    .where(registrations.c.scope == bindparam("scope"))
-    .order_by(registrations.c.seq)
-)
-
 _FIND = select(sessions).where(sessions.c.owner == bindparam("owner"), sessions.c.id == bindparam("id"))
 _TOUCH = update(sessions).where(sessions.c.scope.in_(bindparam("scopes", expanding=True)))
 _MESSAGES = select(func.count()).where(memories.c.scope == sessions.c.scope).scalar_subquery().label("messages")
-
-
-def read_memory(db: Connection, scope: str) -> list[dict[str, Any]]:
-    """Return the messages that a scope remembers, oldest first."""
-    return list(db.scalars(_READ, {"within": scope}))
-
-
-def add_to_memory(
-    db: Connection, scope: str, said: Sequence[Mapping[str, Any]], capacity: int | None, max_chars: int | None
-) -> None:
-    """Append messages as text. Past the limits, the oldest are dropped, as in a `MessageStore`."""
-    kept = MessageStore(capacity, max_chars)
-    kept.extend({**message, "content": str(message["content"])} for message in said)
-    if len(kept) < len(said):
-        db.execute(_CLEAR, {"within": scope})
-    if said:
-        db.execute(_ADD, [{"scope": scope, "chars": len(each["content"]), "message": each} for each in kept.all()])
-        db.execute(_TRIM, {"within": scope, "capacity": capacity or sys.maxsize, "max_chars": max_chars or sys.maxsize})
-
-
-class Registration(NamedTuple):
-    """A registered agent as it is stored. `sealed` says that `entry` is encrypted."""
-
-    name: str
-    entry: str
-    sealed: bool
-
-
-def read_registrations(db: Connection, scope: str) -> tuple[Registration, ...]:
-    """Return a scope's agents, in the order in which their names were first registered."""
-    return tuple(Registration(*row) for row in db.rows(_REGISTERED, {"scope": scope}))
-
-
-def register(db: Connection, scope: str, new: Iterable[Registration]) -> None:
-    """Store agents. An agent that replaces another keeps its position, and its totals are reset."""
-    for each in new:
-        same = (registrations.c.scope == scope, registrations.c.name == each.name)
-        if not db.changed(update(registrations).where(*same), each._asdict()):
-            db.execute(insert(registrations), {"scope": scope} | each._asdict())
-        spending.reset_agent_totals(db, scope, each.name)
-
-
-def unregister(db: Connection, scope: str, name: str) -> bool:
-    """Remove a registered agent and its totals, and return whether it existed."""
-    if removed := db.changed(delete(registrations).filter_by(scope=scope, name=name)):
-        spending.reset_agent_totals(db, scope, name)
-    return bool(removed)
 
 
 def enter(db: Connection, owner: str, session_id: str, idle_since: float, most: int) -> str:
@@ -138,3 +63,87 @@ def remove(db: Connection, rows: Sequence[Row]) -> None:
     # Delete the session's row first, as that waits for any write that has touched the session.
     for table in (sessions, memories, registrations, tallies) if rows else ():
         db.execute(delete(table).where(table.c.scope == bindparam("gone")), [{"gone": row.scope} for row in rows])
+
+
+# Memory: what was said in a scope's runs.
+
+_IN_SCOPE = memories.c.scope == bindparam("within")
+_READ_MEMORY = select(memories.c.message).where(_IN_SCOPE).order_by(memories.c.seq)
+_ADD_TO_MEMORY = insert(memories)
+_CLEAR_MEMORY = delete(memories).where(_IN_SCOPE)
+_FROM_NEWEST = (
+    select(
+        memories.c.seq,
+        func.row_number().over(order_by=memories.c.seq.desc()).label("place"),
+        func.sum(memories.c.chars).over(order_by=memories.c.seq.desc()).label("chars"),
+    )
+    .where(_IN_SCOPE)
+    .subquery()
+)
+_SURPLUS = select(_FROM_NEWEST.c.seq).where(
+    _FROM_NEWEST.c.place > 1,
+    or_(_FROM_NEWEST.c.place > bindparam("capacity"), _FROM_NEWEST.c.chars > bindparam("max_chars")),
+)
+_TRIM_MEMORY = delete(memories).where(memories.c.seq.in_(_SURPLUS))
+
+
+def read_memory(db: Connection, scope: str) -> list[dict[str, Any]]:
+    """Return the messages that a scope remembers, oldest first."""
+    return list(db.scalars(_READ_MEMORY, {"within": scope}))
+
+
+def add_to_memory(
+    db: Connection, scope: str, said: Sequence[Mapping[str, Any]], capacity: int | None, max_chars: int | None
+) -> None:
+    """Append messages as text. Past the limits, the oldest are dropped, as in a `MessageStore`."""
+    kept = MessageStore(capacity, max_chars)
+    kept.extend({**message, "content": str(message["content"])} for message in said)
+    if len(kept) < len(said):
+        db.execute(_CLEAR_MEMORY, {"within": scope})
+    if said:
+        db.execute(
+            _ADD_TO_MEMORY, [{"scope": scope, "chars": len(each["content"]), "message": each} for each in kept.all()]
+        )
+        db.execute(
+            _TRIM_MEMORY, {"within": scope, "capacity": capacity or sys.maxsize, "max_chars": max_chars or sys.maxsize}
+        )
+
+
+# Registered agents.
+
+SHARED = ""
+"""The scope of the team that callers have outside any session."""
+_REGISTERED = (
+    select(registrations.c.name, registrations.c.entry, registrations.c.sealed)
+    .where(registrations.c.scope == bindparam("scope"))
+    .order_by(registrations.c.seq)
+)
+
+
+class Registration(NamedTuple):
+    """A registered agent as it is stored. `sealed` says that `entry` is encrypted."""
+
+    name: str
+    entry: str
+    sealed: bool
+
+
+def read_registrations(db: Connection, scope: str) -> tuple[Registration, ...]:
+    """Return a scope's agents, in the order in which their names were first registered."""
+    return tuple(Registration(*row) for row in db.rows(_REGISTERED, {"scope": scope}))
+
+
+def register(db: Connection, scope: str, new: Iterable[Registration]) -> None:
+    """Store agents. An agent that replaces another keeps its position, and its totals are reset."""
+    for each in new:
+        same = (registrations.c.scope == scope, registrations.c.name == each.name)
+        if not db.changed(update(registrations).where(*same), each._asdict()):
+            db.execute(insert(registrations), {"scope": scope} | each._asdict())
+        spending.reset_agent_totals(db, scope, each.name)
+
+
+def unregister(db: Connection, scope: str, name: str) -> bool:
+    """Remove a registered agent and its totals, and return whether it existed."""
+    if removed := db.changed(delete(registrations).filter_by(scope=scope, name=name)):
+        spending.reset_agent_totals(db, scope, name)
+    return bool(removed)

@@ -12,15 +12,6 @@ from app.store.tables import spending, tallies
 from muster.run.state import RunState
 from muster.usage import Usage
 
-_COUNTERS = [column.name for column in tallies.c if not column.primary_key]
-_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
-_READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
-
-_UNNAMED = "unknown"
-_OF_DAY = select(
-    func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
-).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))
-
 
 def increment_statement(table: Table) -> TextClause:
     """Return a statement that inserts a row or, if its primary key exists, adds to each of the other columns."""
@@ -34,37 +25,12 @@ def increment_statement(table: Table) -> TextClause:
     )
 
 
-_ADD_AGENT_TOTALS = increment_statement(tallies)
+# Callers' spending.
 
-
-def agent_totals(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
-    """Return a scope's lifetime totals by agent. An agent that was never called has zeroes."""
-    rows = db.rows(_READ, {"scope": scope})
-    return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
-
-
-def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
-    """Add a run's calls to its agents' totals. `names` limits this to its keys, and maps each to a stored name."""
-    by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
-    for turn in state.calls:
-        span = turn.span()
-        by_agent[span.agent].update({_COUNTER_OF[span.status]: 1, "total_ms": span.duration_ms} | turn.usage.counts())
-    for agent in state.cache_hits:
-        by_agent[agent]["cache_hits"] += 1
-    counted = sorted(
-        (agent if names is None else names[agent], agent) for agent in by_agent if names is None or agent in names
-    )
-    if counted:
-        db.execute(
-            _ADD_AGENT_TOTALS,
-            [{"scope": scope, "agent": name} | {c: by_agent[agent][c] for c in _COUNTERS} for name, agent in counted],
-        )
-
-
-def reset_agent_totals(db: Connection, scope: str, agent: str) -> None:
-    db.execute(delete(tallies).filter_by(scope=scope, agent=agent))
-
-
+_UNKNOWN_MODEL = "unknown"
+_OF_DAY = select(
+    func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
+).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))
 _ADD = increment_statement(spending)
 
 
@@ -76,7 +42,7 @@ def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool 
     """Add model calls to today's spending. Without `as_calls`, as for estimates, the calls are not counted."""
     by_model: dict[str, list[Usage]] = {}
     for charge in charges:
-        by_model.setdefault(charge.model or _UNNAMED, []).append(charge)
+        by_model.setdefault(charge.model or _UNKNOWN_MODEL, []).append(charge)
     if by_model:
         db.execute(
             _ADD,
@@ -105,3 +71,39 @@ def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:
     counted = {"calls": len(calls), "cost": total.cost} | total.counts()
     counted |= {"cached_tokens": total.cached_tokens, "cache_write_tokens": total.cache_write_tokens}
     return {"owner": owner, "day": today().isoformat(), "model": model} | counted
+
+
+# Agents' totals.
+
+_COUNTERS = [column.name for column in tallies.c if not column.primary_key]
+_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
+_READ_AGENT_TOTALS = select(tallies).where(tallies.c.scope == bindparam("scope"))
+_ADD_AGENT_TOTALS = increment_statement(tallies)
+
+
+def agent_totals(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
+    """Return a scope's lifetime totals by agent. An agent that was never called has zeroes."""
+    rows = db.rows(_READ_AGENT_TOTALS, {"scope": scope})
+    return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
+
+
+def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
+    """Add a run's calls to its agents' totals. `names` limits this to its keys, and maps each to a stored name."""
+    by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
+    for turn in state.calls:
+        span = turn.span()
+        by_agent[span.agent].update({_COUNTER_OF[span.status]: 1, "total_ms": span.duration_ms} | turn.usage.counts())
+    for agent in state.cache_hits:
+        by_agent[agent]["cache_hits"] += 1
+    counted = sorted(
+        (agent if names is None else names[agent], agent) for agent in by_agent if names is None or agent in names
+    )
+    if counted:
+        db.execute(
+            _ADD_AGENT_TOTALS,
+            [{"scope": scope, "agent": name} | {c: by_agent[agent][c] for c in _COUNTERS} for name, agent in counted],
+        )
+
+
+def reset_agent_totals(db: Connection, scope: str, agent: str) -> None:
+    db.execute(delete(tallies).filter_by(scope=scope, agent=agent))

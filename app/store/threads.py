@@ -1,9 +1,7 @@
-"""Threads as rows: their owners, their labels, the team each leader was briefed on, and a cache of long threads.
+"""Queries on threads, with their search index, their leaders' briefings, and a cache of long threads.
 
-On the embedded upstream the rows also hold the order of a thread's messages. A label is a hash of an owner, a metadata
-key and its value, by which threads are searched. With the cache, a turn reads only the messages that are new.
-
-Labels are stored, so a change in how they are made needs a migration.
+Every thread has a row with its owner and metadata. Only on the embedded upstream are its messages stored here too.
+Threads are searched by label, which is a hash of an owner, a metadata key and its value.
 """
 
 import time
@@ -25,22 +23,8 @@ from app.store.messages import Placement
 from app.store.tables import briefings, thread_labels
 from muster.teams.messages import MessageKind, ThreadMessage, kind_of
 
-_KEYS_COMPARED = 8
-_COUNTED_UP_TO = 100
-
-_ADD_LABELS = insert(thread_labels)
-_REMOVE = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
-_SOME = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
-_COUNT = select(func.count()).select_from(_SOME.subquery())
-
-_THREAD = briefings.c.thread_id == bindparam("thread_id")
-_ROSTER = select(briefings.c.roster).where(_THREAD)
-_FORGET = delete(briefings).where(_THREAD)
-_RECORD = insert(briefings)
-
 _MOST_IDS = 10_000
 _FIRST_PAGE, _LARGEST_PAGE = 128, 8192
-
 _ADD = insert(t.threads)
 _PAGE = select(t.threads).limit(bindparam("most")).offset(bindparam("skipped"))
 _OWNED = _PAGE.filter_by(owner=bindparam("owner")).order_by(t.threads.c.created_at.desc(), t.threads.c.id)
@@ -64,7 +48,7 @@ _EXTENT = select(
     select(func.count()).where(t.thread_messages.c.thread_id == t.threads.c.id).scalar_subquery(),
 ).where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
 _MESSAGE_ID = bindparam("message_id", type_=Text)
-_PLACE = insert(t.thread_messages).from_select(
+_APPEND = insert(t.thread_messages).from_select(
     ["thread_id", "message_id", "message_seq"],
     select(t.threads.c.id, _MESSAGE_ID, bindparam("message_seq", type_=t.Seq)).where(
         t.threads.c.id == bindparam("thread_id"),
@@ -72,64 +56,6 @@ _PLACE = insert(t.thread_messages).from_select(
         ~exists().where(t.thread_messages.c.thread_id == t.threads.c.id, t.thread_messages.c.message_id == _MESSAGE_ID),
     ),
 )
-
-_MAX_BYTES = 32 * 2**20
-_MESSAGE_BYTES = 600
-"""Roughly how much memory a message takes, apart from its text."""
-_SHORTEST = 32
-"""A thread with fewer messages is not cached, because reading it is as quick as checking a cached copy."""
-
-
-def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
-
-
-def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        db.execute(_ADD_LABELS, rows)
-
-
-def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        db.execute(_REMOVE, rows)
-
-
-def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
-    """Return the least common of the labels that every thread with this metadata has."""
-    labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
-    return min(labels, key=lambda label: db.scalars(_COUNT, {"label": label})) if labels[1:] else labels[0]
-
-
-def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
-    for key, value in metadata.items():
-        text = "\0".join((owner, key, _spelt(value))).encode(errors="surrogatepass")
-        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
-
-
-def _spelt(value: object) -> str:
-    """Return the text to hash for a value. Equal values, like 1 and 1.0, match, and so do all lists and objects."""
-    if isinstance(value, float) and not value.is_integer():
-        return repr(value)
-    if isinstance(value, int | float):
-        return str(int(value))
-    return value if isinstance(value, str) else ""
-
-
-def briefed_team(db: Connection, thread_id: str) -> str | None:
-    return db.scalar(_ROSTER, {"thread_id": thread_id})
-
-
-def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
-    """Record the team that a leader's thread is briefed on. Return False if that team was already recorded."""
-    if briefed_team(db, thread_id) == new_roster:
-        return False
-    forget_briefing(db, thread_id)
-    db.execute(_RECORD, {"thread_id": thread_id, "roster": new_roster})
-    return True
-
-
-def forget_briefing(db: Connection, thread_id: str) -> None:
-    db.execute(_FORGET, {"thread_id": thread_id})
 
 
 def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> Sequence[Row]:
@@ -191,7 +117,7 @@ def append(db: Connection, placements: Sequence[Placement]) -> bool:
     """Append each message to its thread. Return False if any thread already had that id, or has been deleted."""
     if not placements:
         return True
-    all_placed = db.changed(_PLACE, placements) == len(placements)
+    all_placed = db.changed(_APPEND, placements) == len(placements)
     if not all_placed:
         messages.purge(db, [placement["message_seq"] for placement in placements])
     return all_placed
@@ -209,6 +135,85 @@ def remove(db: Connection, thread_id: str) -> None:
         remove_labels(db, label_rows(row.id, row.owner, row.created_at, row.metadata))
         if row.conversation_id:
             files.release(db, row.conversation_id)
+
+
+# Labels, the index for searching threads. They are stored, so a change in how they are made needs a migration.
+
+_KEYS_COMPARED = 8
+_COUNTED_UP_TO = 100
+_ADD_LABELS = insert(thread_labels)
+_REMOVE_LABELS = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
+_LABEL_SAMPLE = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
+_COUNT_LABELLED = select(func.count()).select_from(_LABEL_SAMPLE.subquery())
+
+
+def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
+
+
+def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_ADD_LABELS, rows)
+
+
+def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_REMOVE_LABELS, rows)
+
+
+def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
+    """Return the least common of the labels that every thread with this metadata has."""
+    labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
+    return min(labels, key=lambda label: db.scalars(_COUNT_LABELLED, {"label": label})) if labels[1:] else labels[0]
+
+
+def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
+    for key, value in metadata.items():
+        text = "\0".join((owner, key, _canonical_text(value))).encode(errors="surrogatepass")
+        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def _canonical_text(value: object) -> str:
+    """Return the text to hash for a value. Equal values, like 1 and 1.0, match, and so do all lists and objects."""
+    if isinstance(value, float) and not value.is_integer():
+        return repr(value)
+    if isinstance(value, int | float):
+        return str(int(value))
+    return value if isinstance(value, str) else ""
+
+
+# Briefings: the team that each leader's thread was last briefed on.
+
+_BRIEFING_OF_THREAD = briefings.c.thread_id == bindparam("thread_id")
+_BRIEFED_TEAM = select(briefings.c.roster).where(_BRIEFING_OF_THREAD)
+_FORGET_BRIEFING = delete(briefings).where(_BRIEFING_OF_THREAD)
+_RECORD_BRIEFING = insert(briefings)
+
+
+def briefed_team(db: Connection, thread_id: str) -> str | None:
+    return db.scalar(_BRIEFED_TEAM, {"thread_id": thread_id})
+
+
+def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
+    """Record the team that a leader's thread is briefed on. Return False if that team was already recorded."""
+    if briefed_team(db, thread_id) == new_roster:
+        return False
+    forget_briefing(db, thread_id)
+    db.execute(_RECORD_BRIEFING, {"thread_id": thread_id, "roster": new_roster})
+    return True
+
+
+def forget_briefing(db: Connection, thread_id: str) -> None:
+    db.execute(_FORGET_BRIEFING, {"thread_id": thread_id})
+
+
+# The cache of long threads, with which a turn reads only the messages that are new.
+
+_MAX_BYTES = 32 * 2**20
+_MESSAGE_BYTES = 600
+"""Roughly how much memory a message takes, apart from its text."""
+_MIN_CACHED_MESSAGES = 32
+"""A thread with fewer messages is not cached, because reading it is as quick as checking a cached copy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,7 +265,7 @@ class ThreadCache:
             return replace(thread, waiting_runs=tuple(waiting)) if waiting else thread
 
         thread = await self._database.read(read, self._threads.get(thread_id, _EMPTY))
-        if len(thread.messages) >= _SHORTEST and thread.size <= _MAX_BYTES:
+        if len(thread.messages) >= _MIN_CACHED_MESSAGES and thread.size <= _MAX_BYTES:
             self._threads[thread_id] = thread
         else:
             self.forget(thread_id)
@@ -277,7 +282,7 @@ def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread)
         each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST
     )
     leader = str(next(senders, known.leader))
-    if len(messages) < _SHORTEST:
+    if len(messages) < _MIN_CACHED_MESSAGES:
         return StoredThread(messages, ids, leader)
     created_at, count = extent(db, owner, thread_id)
     # A thread only grows, unless it was deleted and made again under the same id.

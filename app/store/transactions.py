@@ -1,4 +1,8 @@
-"""Runs transactions in batches on worker threads, each with its own connection, and retries them where that is safe."""
+"""Runs database transactions, and provides the thread pool that runs them in batches.
+
+`Transactions` keeps a connection for each thread, and retries a transaction where that is safe. `BatchingThreadPool`
+decides which thread runs what, and in which order. `Database` puts the two together.
+"""
 
 import asyncio
 import logging
@@ -23,19 +27,13 @@ from app.store.connection import Compiler, Connection
 from app.store.engines import make_engine
 from app.store.sqlite import SqliteConnection, SqliteFile
 
-W = TypeVar("W")
-
-_MOST_WAITING = 100_000
-_LOOKED_AT = 500
-"""How many waiting items are examined in the search for those whose keys are free."""
-
-
 if TYPE_CHECKING:
     from app.store.postgresql import PostgresqlConnection
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+W = TypeVar("W")
 Work = Callable[[Connection], object]
 
 _TRIES = 30
@@ -47,125 +45,11 @@ _UNSTORABLE = (
     "The database cannot take this: a name or an id is too long or has a NUL character, a text has half of a "
     "surrogate pair, a number is too large, or a list is too long. Check them."
 )
-_ALONE_LOCK = int.from_bytes(b"muster")
+_EXCLUSIVE_LOCK = int.from_bytes(b"muster")
 
-
-class FailedWork(NamedTuple):
-    """Takes the place of a result when the work has raised an error."""
-
-    error: Exception
-
-
-class _Piece(NamedTuple):
-    work: Any
-    keys: Collection[str] | None
-    future: asyncio.Future[Any]
-
-
-class BatchingThreadPool(Generic[W]):
-    """Runs work in batches. Items that share a key run in the order submitted, and `keys=None` conflicts with all.
-
-    Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once.
-    """
-
-    def __init__(
-        self, name: str, batch: int, do: Callable[[Sequence[W]], Sequence[Any]], *, heeds_cancel: bool
-    ) -> None:
-        """`do` returns a result or a `FailedWork` for each item of a batch. Nothing runs before `add_threads`."""
-        self._name = name
-        self._batch = batch
-        self._do = do
-        self._heeds_cancel = heeds_cancel
-        self._changed = threading.Condition(threading.Lock())
-        self._waiting: deque[_Piece] = deque()
-        self._under_way: dict[int, list[_Piece]] = {}
-        self._closed = False
-        self._threads: list[threading.Thread] = []
-
-    def add_threads(self, count: int) -> None:
-        for _ in range(count):
-            self._threads.append(thread := threading.Thread(target=self._serve, name=self._name, daemon=True))
-            thread.start()
-
-    def submit(self, work: W, keys: Collection[str] | None) -> asyncio.Future[Any]:
-        """Queue work, and return the future of its result. Raises `Full` if too much is already waiting."""
-        if len(self._waiting) >= _MOST_WAITING:
-            raise Full
-        if self._closed:
-            raise RuntimeError("The database is closed.")
-        future = asyncio.get_running_loop().create_future()
-        with self._changed:
-            self._waiting.append(_Piece(work, keys, future))
-            if len(self._waiting) == 1 or self._under_way:  # Otherwise a thread has been woken, and wakes the next.
-                self._changed.notify()
-        return future
-
-    def close(self) -> None:
-        """Accept no more work, and block until all the submitted work is done."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-        for thread in self._threads:
-            thread.join()
-
-    def _serve(self) -> None:
-        while self._serve_batch():
-            pass
-
-    def _serve_batch(self) -> bool:
-        """Run one batch, or return False once closed. As a separate call, it leaves an idle thread no references."""
-        with self._changed:
-            while not (taken := self._take()):
-                if self._closed and not self._waiting:
-                    self._changed.notify_all()
-                    return False
-                self._changed.wait()
-            self._under_way[threading.get_ident()] = taken
-            if self._waiting:
-                self._changed.notify()
-        if pieces := [piece for piece in taken if not (self._heeds_cancel and piece.future.cancelled())]:
-            works, _, futures = zip(*pieces, strict=True)
-            results = self._do(works)
-            with suppress(RuntimeError):  # The loop has closed, and nobody waits.
-                futures[0].get_loop().call_soon_threadsafe(_settle, futures, results)
-        with self._changed:
-            del self._under_way[threading.get_ident()]
-        return True
-
-    def _take(self) -> list[_Piece]:
-        """Remove and return the first items that share no key with a running item or with an earlier blocked one."""
-        if not self._under_way:
-            return [self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))]
-        held: set[str] = set()
-        for piece in (piece for batch in self._under_way.values() for piece in batch):
-            if piece.keys is None:
-                return []
-            held.update(piece.keys)
-        places: list[int] = []
-        for place, piece in enumerate(islice(self._waiting, _LOOKED_AT)):
-            if piece.keys is None or len(places) == self._batch:
-                break
-            if held.isdisjoint(piece.keys):
-                places.append(place)
-            else:
-                held.update(piece.keys)
-        taken = [self._waiting[place] for place in places]
-        for place in reversed(places):
-            del self._waiting[place]
-        return taken
-
-
-def _settle(futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
-    for future, result in zip(futures, results, strict=True):
-        if future.cancelled():
-            continue
-        if isinstance(result, FailedWork):
-            # A future refuses to hold a StopIteration.
-            future.set_exception(
-                RuntimeError(repr(result.error)) if type(result.error) is StopIteration else result.error
-            )
-        else:
-            future.set_result(result)
+_MOST_WAITING = 100_000
+_ITEMS_EXAMINED = 500
+"""How many waiting items are examined in the search for those whose keys are free."""
 
 
 class DatabaseUnavailable(Unavailable):
@@ -173,6 +57,12 @@ class DatabaseUnavailable(Unavailable):
 
     def __init__(self, cause: object) -> None:
         super().__init__(f"The database cannot be used now ({cause}). Try again, or tell the operator.")
+
+
+class FailedWork(NamedTuple):
+    """Takes the place of a result when the work has raised an error."""
+
+    error: Exception
 
 
 class Transactions:
@@ -185,7 +75,7 @@ class Transactions:
         self._file = file
         # Each thread keeps its own connection, as fetching one from a pool would cost as much as a statement.
         self._connections: dict[int, Connection] = {}
-        self._refusal: tuple[float, Exception] | None = None
+        self._connect_failure: tuple[float, Exception] | None = None
         self._busy: dict[Connection, float] = {}
         """When each transaction under way began. This and the times below are values of `time.monotonic()`."""
         self._aborted_at = self._failed_at = -math.inf
@@ -212,9 +102,9 @@ class Transactions:
     def run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
         """Run `work` in a transaction, which may be rolled back and retried. Raises `DatabaseUnavailable`."""
         try:
-            return self._until_it_holds(work, writes)
+            return self._run_with_retries(work, writes)
         except Exception as error:
-            self._report(error)
+            self._raise_translated(error)
             raise
 
     def run_alone(self, work: Callable[[sqlalchemy.Connection], T]) -> T:
@@ -225,11 +115,11 @@ class Transactions:
                     db.exec_driver_sql("BEGIN IMMEDIATE")
                 else:
                     db.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another replica's migration may take long.
-                    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ALONE_LOCK})")
+                    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK})")
                     db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
                 return work(db)
         except Exception as error:
-            self._report(error)
+            self._raise_translated(error)
             raise
 
     @property
@@ -247,7 +137,7 @@ class Transactions:
                 probe.exec_driver_sql(END_STALLED_WRITES)
         except DBAPIError as error:
             self._aborted_at = time.monotonic()
-            self._refusal = self._aborted_at, error
+            self._connect_failure = self._aborted_at, error
             for db, began in stuck.items():
                 if self._busy.get(db) == began:
                     cast("PostgresqlConnection", db).abort()
@@ -257,7 +147,7 @@ class Transactions:
             connection.close()
         self._engine.dispose()
 
-    def _until_it_holds(self, work: Callable[[Connection], T], writes: bool) -> T:
+    def _run_with_retries(self, work: Callable[[Connection], T], writes: bool) -> T:
         thread, tried = threading.get_ident(), 0
         while True:
             db = self._connections[thread] = self._connections.get(thread) or self._connect()
@@ -280,12 +170,12 @@ class Transactions:
 
     def _connect(self) -> Connection:
         # Otherwise each of the transactions that have queued up would wait out the timeout for itself.
-        if self._refusal and time.monotonic() - self._refusal[0] < _RECONNECT_SECONDS:
-            raise self._refusal[1].with_traceback(None)
+        if self._connect_failure and time.monotonic() - self._connect_failure[0] < _RECONNECT_SECONDS:
+            raise self._connect_failure[1].with_traceback(None)
         try:
             opened = self._engine.raw_connection()
         except Exception as error:
-            self._refusal = time.monotonic(), error
+            self._connect_failure = time.monotonic(), error
             raise
         if self._file:
             return SqliteConnection(opened, self._compiler, self._file)
@@ -293,7 +183,7 @@ class Transactions:
 
         return PostgresqlConnection(opened, self._compiler)
 
-    def _report(self, error: Exception) -> None:
+    def _raise_translated(self, error: Exception) -> None:
         """Raise `BadRequest` or `DatabaseUnavailable` if the values or the database are at fault. Otherwise return."""
         if engines.is_data_error(error):
             raise BadRequest(_UNSTORABLE) from None
@@ -303,3 +193,118 @@ class Transactions:
                 logger.error("The database failed: %s", " ".join(str(raised).split()))
             self._failed_at = time.monotonic()
             raise DatabaseUnavailable(engines.cause_of(error)) from raised
+
+
+# The threads that run the transactions.
+
+
+class _WorkItem(NamedTuple):
+    work: Any
+    keys: Collection[str] | None
+    future: asyncio.Future[Any]
+
+
+class BatchingThreadPool(Generic[W]):
+    """Runs work in batches. Items that share a key run in the order submitted, and `keys=None` conflicts with all.
+
+    Waking a thread and being woken by it cost more than most queries do, and a batch pays for that once.
+    """
+
+    def __init__(
+        self, name: str, batch: int, do: Callable[[Sequence[W]], Sequence[Any]], *, heeds_cancel: bool
+    ) -> None:
+        """`do` returns a result or a `FailedWork` for each item of a batch. Nothing runs before `add_threads`."""
+        self._name = name
+        self._batch = batch
+        self._do = do
+        self._heeds_cancel = heeds_cancel
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting: deque[_WorkItem] = deque()
+        self._running: dict[int, list[_WorkItem]] = {}
+        self._closed = False
+        self._threads: list[threading.Thread] = []
+
+    def add_threads(self, count: int) -> None:
+        for _ in range(count):
+            self._threads.append(thread := threading.Thread(target=self._serve, name=self._name, daemon=True))
+            thread.start()
+
+    def submit(self, work: W, keys: Collection[str] | None) -> asyncio.Future[Any]:
+        """Queue work, and return the future of its result. Raises `Full` if too much is already waiting."""
+        if len(self._waiting) >= _MOST_WAITING:
+            raise Full
+        if self._closed:
+            raise RuntimeError("The database is closed.")
+        future = asyncio.get_running_loop().create_future()
+        with self._changed:
+            self._waiting.append(_WorkItem(work, keys, future))
+            if len(self._waiting) == 1 or self._running:  # Otherwise a thread has been woken, and wakes the next.
+                self._changed.notify()
+        return future
+
+    def close(self) -> None:
+        """Accept no more work, and block until all the submitted work is done."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self) -> None:
+        while self._serve_batch():
+            pass
+
+    def _serve_batch(self) -> bool:
+        """Run one batch, or return False once closed. As a separate call, it leaves an idle thread no references."""
+        with self._changed:
+            while not (taken := self._take()):
+                if self._closed and not self._waiting:
+                    self._changed.notify_all()
+                    return False
+                self._changed.wait()
+            self._running[threading.get_ident()] = taken
+            if self._waiting:
+                self._changed.notify()
+        if items := [item for item in taken if not (self._heeds_cancel and item.future.cancelled())]:
+            works, _, futures = zip(*items, strict=True)
+            results = self._do(works)
+            with suppress(RuntimeError):  # The loop has closed, and nobody waits.
+                futures[0].get_loop().call_soon_threadsafe(_resolve_futures, futures, results)
+        with self._changed:
+            del self._running[threading.get_ident()]
+        return True
+
+    def _take(self) -> list[_WorkItem]:
+        """Remove and return the first items that share no key with a running item or with an earlier blocked one."""
+        if not self._running:
+            return [self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))]
+        held: set[str] = set()
+        for item in (item for batch in self._running.values() for item in batch):
+            if item.keys is None:
+                return []
+            held.update(item.keys)
+        places: list[int] = []
+        for place, item in enumerate(islice(self._waiting, _ITEMS_EXAMINED)):
+            if item.keys is None or len(places) == self._batch:
+                break
+            if held.isdisjoint(item.keys):
+                places.append(place)
+            else:
+                held.update(item.keys)
+        taken = [self._waiting[place] for place in places]
+        for place in reversed(places):
+            del self._waiting[place]
+        return taken
+
+
+def _resolve_futures(futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
+    for future, result in zip(futures, results, strict=True):
+        if future.cancelled():
+            continue
+        if isinstance(result, FailedWork):
+            # A future refuses to hold a StopIteration.
+            future.set_exception(
+                RuntimeError(repr(result.error)) if type(result.error) is StopIteration else result.error
+            )
+        else:
+            future.set_result(result)

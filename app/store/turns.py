@@ -47,12 +47,12 @@ _ON_THREADS = turns.c.thread_id.in_(bindparam("thread_ids", expanding=True))
 
 _ADD = insert(turns).inline()
 _GET = select(turns).where(turns.c.id == bindparam("turn_id"))
-_ON_THEIR_WAY = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
+_IN_FLIGHT_ON_THREADS = select(turns.c.seq, turns.c.id, turns.c.thread_id, turns.c.state).where(_ON_THREADS, _IN_FLIGHT)
 _CHANGE = update(turns).where(turns.c.id == bindparam("turn_id"), turns.c.attempt == bindparam("attempt_no"), _OPEN)
 _NOTE_RUN = _CHANGE.values(
     upstream_run_id=bindparam("noted"), first_run_id=func.coalesce(turns.c.first_run_id, bindparam("noted"))
 )
-_LAST_LED = (
+_LAST_LEADER_TURN = (
     select(turns.c.seq, turns.c.outcome)
     .where(
         turns.c.thread_id == bindparam("thread_id"),
@@ -72,7 +72,7 @@ _WAITING_RUNS = select(turns.c.run_id).where(
     turns.c.thread_id == bindparam("thread_id"),
     exists().where(runs.c.id == turns.c.run_id, runs.c.status == Status.WAITING),
 )
-_UNATTENDED = select(turns).where(
+_ORPHANS = select(turns).where(
     _OPEN,
     or_(turns.c.process == bindparam("me"), ~processes.is_alive(turns.c.process)),
     ~exists().where(runs.c.id == turns.c.run_id, runs.c.status.in_(UNFINISHED)),
@@ -112,7 +112,7 @@ def reassign(db: Connection, token: FencingToken) -> None:
 
 def in_flight(db: Connection, thread_ids: Collection[str]) -> list[Row]:
     """Return the `seq`, `id`, `thread_id` and `state` of these threads' turns in flight, earliest first."""
-    return sorted(db.rows(_ON_THEIR_WAY, {"thread_ids": list(thread_ids)}))
+    return sorted(db.rows(_IN_FLIGHT_ON_THREADS, {"thread_ids": list(thread_ids)}))
 
 
 def busy_threads(db: Connection, owner: str) -> set[str]:
@@ -125,7 +125,7 @@ def is_in_flight(db: Connection, turn_id: str) -> bool:
 
 def all_reported(db: Connection, leader_thread: str, thread_ids: Collection[str]) -> bool:
     """Return whether specialists have taken as many turns as the leader last dispatched, and all have ended."""
-    led = db.row(_LAST_LED, {"thread_id": leader_thread})
+    led = db.row(_LAST_LEADER_TURN, {"thread_id": leader_thread})
     since, handed_out = (led.seq, len(led.outcome["status"])) if led else (0, 0)
     begun, ended = db.rows(_WORKED_SINCE, {"since": since, "thread_ids": list(thread_ids)})[0]
     return bool(begun == ended >= max(handed_out, 1))
@@ -163,7 +163,7 @@ def cancel_requests(db: Connection, process: str) -> Sequence[str]:
 
 def orphans(db: Connection, since: float, process: str, ours: Collection[str]) -> list[Row]:
     """Return the open turns that no process will end: their process is lost, or is this one and has dropped them."""
-    return [row for row in db.rows(_UNATTENDED, {"since": since, "me": process}) if row.id not in ours]
+    return [row for row in db.rows(_ORPHANS, {"since": since, "me": process}) if row.id not in ours]
 
 
 def forget(db: Connection, thread_id: str) -> None:
