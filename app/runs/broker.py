@@ -28,7 +28,7 @@ class _Reader:
     after: int
     until_waiting: bool
     latest: Sequence[StoredEvent] = ()
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class EventBroker:
@@ -50,17 +50,17 @@ class EventBroker:
         """
         with self._reading(run_id, _Reader(after, until_waiting)) as reader:
             while True:
-                reader.news.clear()
+                reader.wakeup.clear()
                 events, over = await self._next(run_id, reader)
                 if events:
                     reader.after = events[-1].id
                     yield events
                 if over:
                     return
-                if self._closed and not reader.news.is_set():
+                if self._closed and not reader.wakeup.is_set():
                     detail = f"This server is shutting down. Run {run_id} goes on: follow it again."
                     raise Unavailable(detail, phrase="shutting down")
-                while not await _is_set_within(reader.news, patience):
+                while not await _is_set_within(reader.wakeup, patience):
                     yield ()
 
     async def pieces(self, run_id: str, event: StoredEvent) -> AsyncGenerator[str]:
@@ -79,7 +79,7 @@ class EventBroker:
         """Wake the run's readers, and pass them the events that have just been stored."""
         for reader in self._by_run.get(run_id, ()):
             reader.latest = events
-            reader.news.set()
+            reader.wakeup.set()
 
     @contextmanager
     def publishing_locally(self, run_id: str) -> Iterator[None]:
@@ -107,7 +107,7 @@ class EventBroker:
         except DatabaseUnavailable:
             return (), False
         if has_more:
-            reader.news.set()
+            reader.wakeup.set()
         return events, over
 
     @contextmanager
@@ -138,7 +138,7 @@ class EventBroker:
                         for reader in self._by_run.get(run_id, ()):
                             row = rows.get(run_id)
                             if not row or row.last_event > reader.after or _is_over(row, reader.until_waiting):
-                                reader.news.set()
+                                reader.wakeup.set()
 
 
 def _is_over(row: Row, until_waiting: bool) -> bool:
@@ -152,8 +152,8 @@ def _page(db: Connection, run_id: str, after: int, until_waiting: bool) -> tuple
     return events, has_more, row is None or (_is_over(row, until_waiting) and not has_more)
 
 
-async def _is_set_within(news: asyncio.Event, seconds: float) -> bool:
+async def _is_set_within(wakeup: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await news.wait()
-    return news.is_set()
+            await wakeup.wait()
+    return wakeup.is_set()

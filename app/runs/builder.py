@@ -79,7 +79,7 @@ class RunBuilder:
             except ValueError as error:
                 raise BadRequest(f"output_schema: {error}.") from None
         started = RunStarted(
-            **{name: getattr(request, name) for name in _AS_ASKED},
+            **{name: getattr(request, name) for name in _COPIED_FIELDS},
             run_id=str(uuid.uuid4()),
             model=request.model or None,
             specialist_model=request.specialist_model or None,
@@ -91,8 +91,10 @@ class RunBuilder:
             and request.output_schema is None,
             files=list(map(FileView.of, await self.router.runner.files.find(caller.id, request.files))),
         )
-        settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
-        return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
+        resolved = await (self._leader_fields if started.strategy == LEADER else self._strategy_fields)(
+            caller, request, started
+        )
+        return started.model_copy(update=resolved | {"warnings": [*warnings, *resolved.get("warnings", ())]})
 
     async def load(self, caller: Caller, row: Row, journal: SqlJournal) -> tuple[Strategy, Run]:
         """Return a stored run's strategy and its `Run`, with the spending of earlier attempts carried over."""
@@ -122,7 +124,7 @@ class RunBuilder:
         run.approve_plans, run.max_plans = started.approve_plans, started.max_rounds
         context.id, context.journal, context.metadata, context.streams = row.id, journal, started.metadata, True
         context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
-        context.on_turn_end = partial(_tell_of_turn, journal)
+        context.on_turn_end = partial(_record_turn_metrics, journal)
         context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
         context.client_tools, context.shows_answer = started.client_tools, started.stream_answer
         context.goes_on_elsewhere = lambda: isinstance(journal.cancel_scope.reason, HandedOver)
@@ -136,7 +138,7 @@ class RunBuilder:
             context.max_seconds, context.deadline = context.budget.max_seconds, time.monotonic() + seconds_left
         return strategy, run
 
-    async def _for_leader(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+    async def _leader_fields(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
         """Return the fields of `run.started` for a leader's run. Threads are created last, after every check."""
         team_builder = self.router.team_builder
         if empty := next((name for name, limit in started.budget if limit == 0), None):
@@ -187,15 +189,15 @@ class RunBuilder:
                     phrase="cannot approve",
                 )
 
-    async def _for_other(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+    async def _strategy_fields(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
         """Return the fields of `run.started` for a run under any strategy other than `leader`."""
         self.agents.require_access(caller)
-        settled: dict[str, Any] = {}
+        resolved: dict[str, Any] = {}
         if request.thread_ids:
             team, leader = await self.router.team_builder.reassemble(
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
-            started, settled = (
+            started, resolved = (
                 started.model_copy(update={"agent_names": team.without(leader)}),
                 {"warnings": [_THREADS_UNUSED]},
             )
@@ -207,7 +209,7 @@ class RunBuilder:
             texts = [*(said.content for said in started.history), started.message]
             await self.agents.check_length(execution.run, texts, is_durable=True)
         # Store the defaults too, so that a replay under a changed config makes the same calls.
-        return settled | {
+        return resolved | {
             "strategy": strategy.name,
             "options": started.options | strategy.model_dump(exclude_none=True),
             "agent_names": list(execution.run.team),
@@ -227,7 +229,7 @@ class RunBuilder:
             return coordinator.prepare("\n\n".join([*opening, started.message]), started.strategy, options)
 
 
-_AS_ASKED = (
+_COPIED_FIELDS = (
     "message",
     "history",
     "team",
@@ -288,7 +290,7 @@ def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
     return [(f"{source}-said-{index}", said) for index, said in enumerate(started.history)]
 
 
-def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
+def _record_turn_metrics(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
     if outcome == CANCELLED and isinstance(reason := journal.cancel_scope.reason, HandedOver):
         outcome, result = "handed_over", reason
     on_thread = TurnRole.LEADER if turn.state.start.leads else TurnRole.SPECIALIST

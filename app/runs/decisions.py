@@ -23,7 +23,7 @@ class NotWaiting(Conflict):
 
 _YES = ("y", "yes", "yes please", "ok", "okay", "approve")
 _NO = ("n", "no", "no thanks", "reject")
-_TAKES = {
+_FIELDS_AND_HINT_BY_KIND = {
     "tool": ({"decision", "arguments"}, 'Send {"decision": "approve"}, with `arguments` to edit them, or "reject".'),
     "question": ({"decision", "answer"}, 'Send {"answer": "..."}, or {"decision": "reject"} to give none.'),
     "client_tool": ({"decision", "result"}, 'Send {"result": ...}, or {"decision": "reject"} to give none.'),
@@ -39,7 +39,7 @@ def check_fits(entry: Pending, body: PendingDecision) -> None:
 
     A field of another kind is refused, because ignoring it could approve what the sender meant to change.
     """
-    fields, remedy = _TAKES[entry.kind]
+    fields, remedy = _FIELDS_AND_HINT_BY_KIND[entry.kind]
     given = {"question": body.answer, "client_tool": body.result}
     is_clear = (
         (body.decision == "reject") == (given[entry.kind] is None) if entry.kind in given else bool(body.decision)
@@ -52,10 +52,10 @@ def check_fits(entry: Pending, body: PendingDecision) -> None:
 
 def parse_typed_decision(entry: Pending, typed: str) -> PendingDecision:
     """Read a reply that a person has typed. Only a plain yes approves. Raises `BadRequest`."""
-    return validated(PendingDecision, _meaning(entry, typed.strip()), BadRequest)
+    return validated(PendingDecision, _typed_as_body(entry, typed.strip()), BadRequest)
 
 
-def _meaning(entry: Pending, typed: str) -> dict[str, Any]:
+def _typed_as_body(entry: Pending, typed: str) -> dict[str, Any]:
     if entry.kind == "client_tool":
         return {"result": typed}
     if entry.kind == "question":
@@ -89,7 +89,7 @@ def decide_plan(state: RunState, decision: Decision, most_tasks: int, by: str) -
         if len(decision.dispatches) > most_tasks:
             raise BadRequest(f"A plan has at most {most_tasks} tasks. Send fewer, or raise limits.plan_tasks.")
         tasks = [_checked(task, plan.agents) for task in decision.dispatches]
-        tasks = _without_order(tasks) if state.started.strategy == LEADER else _in_order(tasks)
+        tasks = _as_parallel_tasks(tasks) if state.started.strategy == LEADER else _as_task_graph(tasks)
     feedback = decision.feedback.strip() or None
     return PlanDecided(
         round=plan.round,
@@ -108,13 +108,13 @@ def _checked(task: EditedTask, agents: Sequence[str]) -> PlannedTask:
     return PlannedTask(agent=agent, task=task.task.strip(), id=task.id, depends_on=tuple(task.depends_on))
 
 
-def _without_order(tasks: Sequence[PlannedTask]) -> list[PlannedTask]:
+def _as_parallel_tasks(tasks: Sequence[PlannedTask]) -> list[PlannedTask]:
     if any(task.depends_on for task in tasks):
         raise BadRequest("A leader's tasks are done at the same time. Leave depends_on out.")
     return [PlannedTask(agent=task.agent, task=task.task) for task in tasks]
 
 
-def _in_order(tasks: Sequence[PlannedTask]) -> list[PlannedTask]:
+def _as_task_graph(tasks: Sequence[PlannedTask]) -> list[PlannedTask]:
     named = [task.model_copy(update={"id": task.id or f"added-{place}"}) for place, task in enumerate(tasks, 1)]
     try:
         return as_planned(as_task_plan(named))

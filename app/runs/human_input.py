@@ -139,27 +139,27 @@ class HumanInput:
             row, state, sent = compose(db)
             for event in sent:
                 state.add(event)
-            settled = [_entry_id(event) for event in sent if not isinstance(event, MessageReceived)]
-            journal.unlist_pending(db, row.id, settled)
-            going_on = self._going_on(db, caller, row, state) if settled else {}
+            decided_ids = [_entry_id(event) for event in sent if not isinstance(event, MessageReceived)]
+            journal.unlist_pending(db, row.id, decided_ids)
+            resumed = self._resume_columns(db, caller, row, state) if decided_ids else {}
             if row.status == Status.WAITING:
-                records.preempt_and_append(db, row, sent, **going_on or {"attempt": row.attempt})
+                records.preempt_and_append(db, row, sent, **resumed or {"attempt": row.attempt})
             else:
                 journal.add_input(db, row, sent)
-                if going_on:
-                    runs.set_columns(db, row.id, **going_on)
-            return row, state, going_on
+                if resumed:
+                    runs.set_columns(db, row.id, **resumed)
+            return row, state, resumed
 
         await self.worker.queue.open()
         found = await self.database.read(runs.find, run_id)
-        row, state, going_on = await self.database.write_on(runs.keys(found) if found else (), store)
-        if going_on:
-            self.worker.schedule(RunSegment(row.id, row.leg + 1, row.owner), is_behind=bool(going_on.get("behind")))
+        row, state, resumed = await self.database.write_on(runs.keys(found) if found else (), store)
+        if resumed:
+            self.worker.schedule(RunSegment(row.id, row.leg + 1, row.owner), is_behind=bool(resumed.get("behind")))
         self.worker.broker.publish(row.id)
         await self.worker.forward_inputs(row.id)
         return state
 
-    def _going_on(self, db: Connection, caller: Caller, row: Row, state: RunState) -> dict[str, Any]:
+    def _resume_columns(self, db: Connection, caller: Caller, row: Row, state: RunState) -> dict[str, Any]:
         """Return the column values that queue a run again. They are empty if it is already executing or due."""
         now = time.time()
         again = {"leg": row.leg + 1, "due_at": now}

@@ -62,7 +62,7 @@ class _Batch:
     changes: list[Callable[[Connection], object]] = field(default_factory=list)
     after: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     inputs_read: int = 0
-    news: Mapping[int, Input] = field(default_factory=dict)
+    new_inputs: Mapping[int, Input] = field(default_factory=dict)
     """The decisions and messages that the transaction found waiting, by number."""
     stored: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -97,41 +97,42 @@ class SqlJournal:
         self._batch = _Batch()
         self._awaited: _Batch | None = None
         """The latest batch whose write has been requested."""
-        self._unwritten: dict[str, tuple[datetime, list[str]]] = {}
-        self._request: events.PlanProposed | None = None
+        self._buffered_text: dict[str, tuple[datetime, list[str]]] = {}
+        self._held_plan: events.PlanProposed | None = None
         self._chars = Counter[str]()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._writing: asyncio.Task[None] | None = None
-        self._loss: GatewayError | None = None
+        self._stop_reason: GatewayError | None = None
+        """Set once a write has failed or been fenced off. Nothing is stored after that."""
 
     def emit(self, event: events.Event) -> None:
         if isinstance(event, events.TextChunk):
             if event.text and self._chars[event.turn_id] < frames.MAX_CHARS:
-                self._hear(event)
-        elif isinstance(event, events.PlanProposed) and event.waiting and self._request is None:
-            self._request = event
+                self._buffer_text(event)
+        elif isinstance(event, events.PlanProposed) and event.waiting and self._held_plan is None:
+            self._held_plan = event
         elif not isinstance(event, events.MessageAdded):
             if isinstance(event, events.TurnEnd):
                 self._before_end(event)
             self._append(event := _as_logged(event))
             self.state.add(event)
-            self._index(event)
+            self._index_pending(event)
             if isinstance(event, events.TurnStarted):  # Whatever the turn does first is stored with this.
                 self._write_within(_TEXT_SECONDS)
             else:
                 self._write_now()
 
-    def receive(self, news: Mapping[int, Input], count: int) -> None:
+    def receive(self, new_inputs: Mapping[int, Input], count: int) -> None:
         """Log decisions and messages, given by number. `count` is the run's total of inputs, including these."""
         if count <= self.inputs_read or self._is_closed or self.cancel_scope.reason:
             return
-        for number, event in news.items():
+        for number, event in new_inputs.items():
             # A request may have been withdrawn here while somebody decided it.
             if number > self.inputs_read and event.id not in self.state.received:
                 self.emit(event)
         self.inputs_read = count
-        if news:
+        if new_inputs:
             self.write_with(partial(journal.drop_inputs, run_id=self.token.run_id, up_to=count))
         if self.on_input:
             self.on_input()
@@ -142,8 +143,8 @@ class SqlJournal:
 
     def emit_request(self) -> None:
         """Log the plan that awaits approval. It is held back until now, so that it is stored with the run's status."""
-        if self._request:
-            self.emit(self._request)
+        if self._held_plan:
+            self.emit(self._held_plan)
 
     def put(self, scope: str, name: str, step: Step) -> None:
         self.steps[scope][name] = self._batch.steps[scope, name] = step
@@ -182,52 +183,52 @@ class SqlJournal:
             self._write_now()
         if self._awaited:
             await self._awaited.stored.wait()
-        if self._loss:
+        if self._stop_reason:
             await asyncio.Future()
 
     async def drain(self) -> None:
         """Store everything, including buffered writes. Raises if the attempt no longer owns its run."""
         self._write_now()
         await self._batch.stored.wait()
-        if self._loss:
-            raise self._loss
+        if self._stop_reason:
+            raise self._stop_reason
 
     def suspend(self, until: float) -> None:
         self.cancel_scope.stop(Suspended(until))
 
-    def _index(self, event: events.LogEvent) -> None:
+    def _index_pending(self, event: events.LogEvent) -> None:
         """Update the table of pending entries for this event, and queue a webhook delivery for a new entry."""
         run_id = self.token.run_id
         if isinstance(event, events.InputReceived):
             self.write_with(partial(journal.unlist_pending, run_id=run_id, ids=[event.id]))
-        elif isinstance(event, events.InputRequested) or event is self._request:
+        elif isinstance(event, events.InputRequested) or event is self._held_plan:
             entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
             self.write_with(partial(journal.list_pending, run_id=run_id, owner=self._owner, entry=entry))
             if webhook := self.state.started.webhook:
                 self.write_with(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
 
-    def _hear(self, chunk: events.TextChunk) -> None:
+    def _buffer_text(self, chunk: events.TextChunk) -> None:
         self.state.add(chunk)
         self._chars[chunk.turn_id] += len(chunk.text)
-        if chunk.turn_id not in self._unwritten:
-            self._unwritten[chunk.turn_id] = events.now(), []
+        if chunk.turn_id not in self._buffered_text:
+            self._buffered_text[chunk.turn_id] = events.now(), []
             self._write_within(_TEXT_SECONDS)
-        self._unwritten[chunk.turn_id][1].append(chunk.text)
+        self._buffered_text[chunk.turn_id][1].append(chunk.text)
 
     def _before_end(self, end: events.TurnEnd) -> None:
         turn = self.state.turns[end.turn_id]
         self._batch.steps.pop((turn.start.key, "spending"), None)  # The end has the turn's usage.
         # Not every agent streams, and a reader who joins the deltas should have the whole text all the same.
-        if isinstance(end, events.TurnFinished) and end.text.startswith(heard := turn.text) and end.text != heard:
-            self._hear(events.TextChunk(end.turn_id, "", end.text.removeprefix(heard)))
+        if isinstance(end, events.TurnFinished) and end.text.startswith(streamed := turn.text) and end.text != streamed:
+            self._buffer_text(events.TextChunk(end.turn_id, "", end.text.removeprefix(streamed)))
 
     def _append(self, *logged: events.LogEvent) -> None:
         turns = self.state.turns
         deltas = [
             events.TurnDelta(**turns[key].ids, at=at, text="".join(texts))
-            for key, (at, texts) in self._unwritten.items()
+            for key, (at, texts) in self._buffered_text.items()
         ]
-        self._unwritten.clear()
+        self._buffered_text.clear()
         self._batch.events += (new := journal.numbered([*deltas, *logged], self._last_id))
         self._last_id += len(new)
 
@@ -251,7 +252,7 @@ class SqlJournal:
             self._append()
             batch, self._batch, self._timer, self._timer_at = self._batch, _Batch(), None, math.inf
             batch.inputs_read = self.inputs_read
-            if not (self._loss or batch.is_empty):
+            if not (self._stop_reason or batch.is_empty):
                 await self._write(batch)
             batch.stored.set()
         self._writing = None
@@ -259,16 +260,16 @@ class SqlJournal:
     async def _write(self, batch: _Batch) -> None:
         try:
             with self._database.waiting_out_outages():
-                self._loss = await self._database.write_on(self._keys, self._store, batch)
+                self._stop_reason = await self._database.write_on(self._keys, self._store, batch)
         except Exception as error:
             public_error(error)  # This logs the error. Another attempt resumes the run from what is stored.
-            self._loss = HandedOver()
-        if self._loss:
-            self.cancel_scope.stop(self._loss)
+            self._stop_reason = HandedOver()
+        if self._stop_reason:
+            self.cancel_scope.stop(self._stop_reason)
             return
         self._version += 1
-        if batch.news:
-            self.receive(batch.news, max(batch.news))
+        if batch.new_inputs:
+            self.receive(batch.new_inputs, max(batch.new_inputs))
         for after in batch.after:
             await after()
         if batch.events:
@@ -283,7 +284,7 @@ class SqlJournal:
             # The batch may be stored already, if only the reply to its commit was lost.
             attempt = batch.columns.get("attempt", self.token.attempt_no)
             return None if row and (row.attempt, row.version) == (attempt, self._version + 1) else reason_to_stop(row)
-        batch.news = journal.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
+        batch.new_inputs = journal.inputs_after(db, run_id, batch.inputs_read) if count > batch.inputs_read else {}
         journal.add_events(db, run_id, batch.events)
         journal.put_steps(db, run_id, batch.steps)
         for change in batch.changes:

@@ -84,17 +84,17 @@ def unlogged_events(db: Connection, state: RunState) -> UnloggedEvents:
     for turn in state.open_turns:
         if not (row := turns.get(db, turn.start.turn_id)):
             continue
-        told: dict[str, Any] = turn.ids | {"usage": TurnUsage.of(Usage(**row.usage or {}))}
+        fields: dict[str, Any] = turn.ids | {"usage": TurnUsage.of(Usage(**row.usage or {}))}
         if row.state == turns.TurnStatus.SUCCEEDED:
             tasks = (
                 [PlannedTask(agent=agent, task=task) for agent, task in row.outcome["status"]]
                 if turn.start.leads
                 else []
             )
-            told |= {mark: mark in row.outcome for mark in ("truncated", "question")}
-            ends.append(TurnFinished(**told, text=row.progress["text"], dispatches=tasks))
+            fields |= {mark: mark in row.outcome for mark in ("truncated", "question")}
+            ends.append(TurnFinished(**fields, text=row.progress["text"], dispatches=tasks))
         elif row.ended_at:
-            ends.append(TurnFailed(**told, error=row.outcome["error"], detail=row.outcome["message"], text=turn.text))
+            ends.append(TurnFailed(**fields, error=row.outcome["error"], detail=row.outcome["message"], text=turn.text))
         elif row.progress:
             corrections[turn.start.key] = row.progress["problem"]
     return UnloggedEvents(ends, corrections)

@@ -29,7 +29,7 @@ MAX_ADDED_CHARS = 20_000
 """The longest answer to a question, and the longest steering message."""
 MAX_METADATA = 32
 MAX_CLIENT_TOOLS = 128
-_NEAR = 0.75
+_TYPO_SIMILARITY = 0.75
 """How similar two field names must be for one to count as a misspelling of the other."""
 _MAX_NAMED = 100
 """How many unknown fields of one body are examined."""
@@ -53,7 +53,7 @@ class _Checked(Body):
         body = validate(data)
         if isinstance(data, dict):
             unknown = [name for name, value in data.items() if value is not None and name not in cls.known_names()]
-            body._warnings = [cls._about_unknown(name[:100]) for name in unknown[:_MAX_NAMED]]
+            body._warnings = [cls._unknown_field_warning(name[:100]) for name in unknown[:_MAX_NAMED]]
         return body
 
     @classmethod
@@ -61,10 +61,10 @@ class _Checked(Body):
         return cls.model_fields
 
     @classmethod
-    def _about_unknown(cls, name: str) -> str:
+    def _unknown_field_warning(cls, name: str) -> str:
         plain = re.sub(r"[\W_]", "", name.lower())
         for field, others in cls.protective.items():
-            if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_NEAR):
+            if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_TYPO_SIMILARITY):
                 raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. Did you mean {field}?")
         names = [*cls.model_fields, *(f"budget.{each}" for each in Budget.model_fields if "budget" in cls.model_fields)]
         [nearest] = get_close_matches(name.lower(), names, n=1, cutoff=0)
@@ -145,7 +145,7 @@ class Decision(_Checked):
         return {*cls.model_fields, "plan"}
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.decision == "reject" and self.dispatches:
             raise ValueError("A rejection runs no dispatches. Approve with them, or reject without")
         if self.decision == "approve" and self.dispatches == []:

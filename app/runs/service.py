@@ -55,8 +55,8 @@ from muster.run.views import (
 )
 from muster.teams.turns import InvalidDispatch
 
-_ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The run was cancelled on request.")
-_RETRIED = {
+_CANCELLED_ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The run was cancelled on request.")
+_RETRIED_FIELDS = {
     "message",
     "history",
     "strategy",
@@ -65,105 +65,19 @@ _RETRIED = {
     "thread_ids",
     "model",
     "specialist_model",
+    "max_rounds",
+    "budget",
+    "approve_plans",
+    "continues",
+    "metadata",
+    "language",
+    "ask_user",
+    "output_schema",
+    "client_tools",
+    "webhook",
 }
-_RETRIED |= {"max_rounds", "budget", "approve_plans", "continues", "metadata", "language", "ask_user", "output_schema"}
-_RETRIED |= {"client_tools", "webhook"}
 _RETRY_SECONDS = 60
 """For how long after a run has failed an identical request from its client counts as a retry."""
-
-
-def carry_over(
-    log: Sequence[LogEvent], steps: Steps, run_id: str, *, own_threads: bool
-) -> tuple[list[LogEvent], dict[tuple[str, str], Step]]:
-    """Return the events and the steps that a retry reuses from the failed run. The events follow `run.started`.
-
-    With `own_threads`, a turn that is taken again gives its input the ids that it had, so that no thread has it twice.
-    """
-    state = RunState()
-    for event in log:
-        state.add(event)
-    last = log[-1]
-    kept = _kept_turns(state, steps, last.error if isinstance(last, events.RunFinished) else None)
-    plans = {number for number in state.plans if _is_used(state, steps, kept, number)}
-    return _renamed(log, kept, plans, run_id), _steps_to_replay(state, steps, kept, plans, own_threads)
-
-
-def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnState]:
-    """Return the turns that a retry reuses.
-
-    A turn that failed, or that a budget cut short, is taken again unless later work has built on it.
-    """
-    turns = list(state.turns.values())
-    corrections = takewhile(lambda turn: turn.start.part == REVISION and not turn.tool_calls, reversed(turns))
-    to_blame = list(corrections) if error == INVALID_OUTPUT else turns[-1:] if error == "no answer" else []
-
-    def is_sound(turn: TurnState) -> bool:
-        was_forced = turn.start.stop_reason == "budget" or (turn.end and turn.end.limit)
-        return isinstance(turn.end, TurnFinished) and not was_forced and turn not in to_blame
-
-    def builds_on(later: TurnState, turn: TurnState) -> bool:
-        if not (turn.end and later.start.at >= turn.end.at and later is not turn):
-            return False
-        if turn.start.part == later.start.part == TASK and isinstance(turn.end, TurnFailed):
-            return later.start.round != turn.start.round  # No task of the same plan is given a failure.
-        has_acted = any(isinstance(step, ToolIntent) for step in steps[later.start.key].values())
-        return is_sound(later) or (has_acted and turn.start.part == "plan")
-
-    return [turn for turn in turns if is_sound(turn) or any(builds_on(later, turn) for later in turns)]
-
-
-def _is_used(state: RunState, steps: Steps, kept: Sequence[TurnState], number: int) -> bool:
-    """Return whether the decision on a round's plan has been acted on. If not, the retry asks for it again."""
-    starts = (turn.start for turn in kept if not turn.start.scope)
-    if not any(start.part in ("lead", "plan") and start.round == number for start in starts):
-        return False
-    is_rejected = number in state.decisions and state.decisions[number].decision == "reject"
-    has_begun = any(not turn.start.refused for turn in state.tasks_of(number).values())
-    return is_rejected or has_begun or any(scope.startswith(f"{TASK}/{number}/") and steps[scope] for scope in steps)
-
-
-def _renamed(log: Sequence[LogEvent], kept: Sequence[TurnState], plans: set[int], run_id: str) -> list[LogEvent]:
-    """Return the events of the kept turns, the used plans and the steering messages, under the retry's ids."""
-    new_ids = {(turn.start.turn_id, turn.start.attempt): f"{run_id}-{number}" for number, turn in enumerate(kept, 1)}
-    renamed: list[LogEvent] = []
-    for event in log:
-        changes: dict[str, Any] = {"at": events.now()}
-        is_of_used_plan = isinstance(event, events.PlanProposed | events.PlanDecided) and event.round in plans
-        if is_of_used_plan or isinstance(event, events.MessageReceived):
-            renamed.append(event.model_copy(update=changes))
-        elif isinstance(event, events.TurnEvent) and (turn_id := new_ids.get((event.turn_id, event.attempt))):
-            changes |= {"turn_id": turn_id, "attempt": 1}
-            if isinstance(event, events.TurnStarted):
-                parents = (new for (old, _), new in new_ids.items() if old == event.parent)
-                changes |= {"reused": True, "parent": next(parents, None)}
-            elif isinstance(event, events.TurnEnd):
-                renamed += [events.TurnDelta(**changes, agent=event.agent, text=event.text)] if event.text else []
-                changes["usage"] = TurnUsage()
-            renamed.append(event.model_copy(update=changes))
-    return renamed
-
-
-def _steps_to_replay(
-    state: RunState, steps: Steps, kept: Sequence[TurnState], plans: set[int], own_threads: bool
-) -> dict[tuple[str, str], Step]:
-    done = {turn.start.key for turn in kept}
-    replanned = tuple(f"{TASK}/{number}/" for number in state.plans.keys() - plans)
-    # These leaders' replies are what failed the run. Their threads have them, with any tool calls that they made.
-    to_blame = {
-        turn.start.key
-        for turn in state.turns.values()
-        if turn.start.leads and not (isinstance(turn.end, TurnFailed) and turn.end.error != InvalidDispatch.phrase)
-    }
-    origins = {turn.start.key: turn.start.turn_id for turn in state.turns.values() if own_threads}
-    carried: dict[tuple[str, str], Step] = {
-        (scope, "origin"): each for scope, each in (origins | {RUN: state.started.run_id}).items()
-    }
-    for scope, of_turn in steps.items():
-        for name, step in of_turn.items():
-            is_of_an_attempt = scope != RUN and isinstance(step, Spending | Outage)
-            if name == "origin" or not (is_of_an_attempt or scope in to_blame):
-                carried[scope, name] = step
-    return {key: step for key, step in carried.items() if key[0] not in done and not key[0].startswith(replanned)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,7 +118,7 @@ class RunService:
             conversation, latest = await self.conversation(caller, conversation_name)
             request = request.model_copy(update={"continues": latest and latest.run_id})
         if request.continues:
-            row, continued = await self.database.read(_asked_of, caller, request.continues)
+            row, continued = await self.database.read(_read_started, caller, request.continues)
             request, conversation = inherit_team(request, self._of_known_team(continued)), row.conversation_id
 
         def begin(db: Connection) -> Row | bool:
@@ -214,7 +128,7 @@ class RunService:
             return self._begin(db, caller, started, (), conversation, joins=bool(request.thread_ids), **keyed)
 
         async with self.capacity.admission(caller.id):
-            await self._make_room(caller, may_wait=bool(conversation or request.thread_ids))
+            await self._check_queue_limit(caller, may_wait=bool(conversation or request.thread_ids))
             started = await self.run_builder.describe(caller, request)
             thread_ids = _leaders_first(started)
             of_threads = await self.database.read(runs.conversation_on, thread_ids) if request.thread_ids else None
@@ -228,7 +142,7 @@ class RunService:
 
     async def retry(self, caller: Caller, run_id: str, request: RetryRequest) -> RunReceipt:
         """Start a run that reuses the finished work of a failed or cancelled run. A run has at most one retry."""
-        row, failed = await self.database.read(_asked_of, caller, run_id)
+        row, failed = await self.database.read(_read_started, caller, run_id)
         if row.status not in (Status.FAILED, Status.CANCELLED):
             raise Conflict(
                 f"Only a failed or cancelled run can be retried, and this one's status is {row.status}.",
@@ -257,8 +171,8 @@ class RunService:
             return self._begin(db, caller, started, reused, row.conversation_id, joins=True, fingerprint=fingerprint)
 
         async with self.capacity.admission(caller.id):
-            await self._make_room(caller, may_wait=True)
-            started = await self.run_builder.describe(caller, self._again(failed, request))
+            await self._check_queue_limit(caller, may_wait=True)
+            started = await self.run_builder.describe(caller, self._retry_request(failed, request))
             kept = {"team": failed.team, "files": failed.files, "stream_answer": failed.stream_answer}
             started = started.model_copy(update=kept | {"retry_of": run_id, "warnings": request.warnings})
             if isinstance(stored := await self.database.write_on(runs.keys(row), begin), bool):
@@ -343,7 +257,7 @@ class RunService:
             return (
                 records.read_view(db, row)
                 if row.status in FINISHED
-                else self.run_builder.finalizer.conclude(db, row, _ON_REQUEST)
+                else self.run_builder.finalizer.conclude(db, row, _CANCELLED_ON_REQUEST)
             )
 
         keys = runs.keys(await self.database.read(owned_run, caller, run_id))
@@ -401,7 +315,7 @@ class RunService:
         await self.database.write_on([conversation_id, DELETIONS], remove)
         await self.files.purge()
 
-    async def _make_room(self, caller: Caller, *, may_wait: bool) -> None:
+    async def _check_queue_limit(self, caller: Caller, *, may_wait: bool) -> None:
         """Refuse a run that would have to be queued while its caller's part of the queue is full."""
         most = self.limits.turns_per_caller
         if (may_wait or not self.worker.has_room_for(caller.id)) and await self.database.read(
@@ -448,9 +362,9 @@ class RunService:
         except UnknownTeam:
             return started.model_copy(update={"team": None})
 
-    def _again(self, failed: RunStarted, request: RetryRequest) -> RunRequest:
+    def _retry_request(self, failed: RunStarted, request: RetryRequest) -> RunRequest:
         """Return the request that starts a run as `failed` was started. A named team's budget stays the ceiling."""
-        asked = {name: getattr(failed, name) for name in _RETRIED} | failed.options
+        asked = {name: getattr(failed, name) for name in _RETRIED_FIELDS} | failed.options
         if request.budget:
             team = self._of_known_team(failed).team
             asked["budget"] = (
@@ -471,7 +385,7 @@ def _leaders_first(started: RunStarted) -> list[str]:
     return [started.thread_ids[name] for name in names]
 
 
-def _asked_of(db: Connection, caller: Caller, run_id: str) -> tuple[Row, RunStarted]:
+def _read_started(db: Connection, caller: Caller, run_id: str) -> tuple[Row, RunStarted]:
     return owned_run(db, caller, run_id), RunStarted.model_validate_json(journal.event(db, run_id, 1))
 
 
@@ -499,3 +413,100 @@ def _repeated(row: Row, fingerprint: str | None) -> RunReceipt:
         detail = f"This Idempotency-Key has started run {row.id}, with another body. Use a new key."
         raise Conflict(detail, phrase="idempotency key reused")
     return RunReceipt(run_id=row.id, thread_ids=row.summary["thread_ids"])
+
+
+# What a retry reuses of the run that failed.
+
+
+def carry_over(
+    log: Sequence[LogEvent], steps: Steps, run_id: str, *, own_threads: bool
+) -> tuple[list[LogEvent], dict[tuple[str, str], Step]]:
+    """Return the events and the steps that a retry reuses from the failed run. The events follow `run.started`.
+
+    With `own_threads`, a turn that is taken again gives its input the ids that it had, so that no thread has it twice.
+    """
+    state = RunState()
+    for event in log:
+        state.add(event)
+    last = log[-1]
+    kept = _kept_turns(state, steps, last.error if isinstance(last, events.RunFinished) else None)
+    plans = {number for number in state.plans if _was_plan_acted_on(state, steps, kept, number)}
+    return _reused_events(log, kept, plans, run_id), _steps_to_replay(state, steps, kept, plans, own_threads)
+
+
+def _kept_turns(state: RunState, steps: Steps, error: str | None) -> list[TurnState]:
+    """Return the turns that a retry reuses.
+
+    A turn that failed, or that a budget cut short, is taken again unless later work has built on it.
+    """
+    turns = list(state.turns.values())
+    corrections = takewhile(lambda turn: turn.start.part == REVISION and not turn.tool_calls, reversed(turns))
+    to_blame = list(corrections) if error == INVALID_OUTPUT else turns[-1:] if error == "no answer" else []
+
+    def is_sound(turn: TurnState) -> bool:
+        was_forced = turn.start.stop_reason == "budget" or (turn.end and turn.end.limit)
+        return isinstance(turn.end, TurnFinished) and not was_forced and turn not in to_blame
+
+    def builds_on(later: TurnState, turn: TurnState) -> bool:
+        if not (turn.end and later.start.at >= turn.end.at and later is not turn):
+            return False
+        if turn.start.part == later.start.part == TASK and isinstance(turn.end, TurnFailed):
+            return later.start.round != turn.start.round  # No task of the same plan is given a failure.
+        has_acted = any(isinstance(step, ToolIntent) for step in steps[later.start.key].values())
+        return is_sound(later) or (has_acted and turn.start.part == "plan")
+
+    return [turn for turn in turns if is_sound(turn) or any(builds_on(later, turn) for later in turns)]
+
+
+def _was_plan_acted_on(state: RunState, steps: Steps, kept: Sequence[TurnState], number: int) -> bool:
+    """Return whether the decision on a round's plan has been acted on. If not, the retry asks for it again."""
+    starts = (turn.start for turn in kept if not turn.start.scope)
+    if not any(start.part in ("lead", "plan") and start.round == number for start in starts):
+        return False
+    is_rejected = number in state.decisions and state.decisions[number].decision == "reject"
+    has_begun = any(not turn.start.refused for turn in state.tasks_of(number).values())
+    return is_rejected or has_begun or any(scope.startswith(f"{TASK}/{number}/") and steps[scope] for scope in steps)
+
+
+def _reused_events(log: Sequence[LogEvent], kept: Sequence[TurnState], plans: set[int], run_id: str) -> list[LogEvent]:
+    """Return the events of the kept turns, the used plans and the steering messages, under the retry's ids."""
+    new_ids = {(turn.start.turn_id, turn.start.attempt): f"{run_id}-{number}" for number, turn in enumerate(kept, 1)}
+    renamed: list[LogEvent] = []
+    for event in log:
+        changes: dict[str, Any] = {"at": events.now()}
+        is_of_used_plan = isinstance(event, events.PlanProposed | events.PlanDecided) and event.round in plans
+        if is_of_used_plan or isinstance(event, events.MessageReceived):
+            renamed.append(event.model_copy(update=changes))
+        elif isinstance(event, events.TurnEvent) and (turn_id := new_ids.get((event.turn_id, event.attempt))):
+            changes |= {"turn_id": turn_id, "attempt": 1}
+            if isinstance(event, events.TurnStarted):
+                parents = (new for (old, _), new in new_ids.items() if old == event.parent)
+                changes |= {"reused": True, "parent": next(parents, None)}
+            elif isinstance(event, events.TurnEnd):
+                renamed += [events.TurnDelta(**changes, agent=event.agent, text=event.text)] if event.text else []
+                changes["usage"] = TurnUsage()
+            renamed.append(event.model_copy(update=changes))
+    return renamed
+
+
+def _steps_to_replay(
+    state: RunState, steps: Steps, kept: Sequence[TurnState], plans: set[int], own_threads: bool
+) -> dict[tuple[str, str], Step]:
+    done = {turn.start.key for turn in kept}
+    replanned = tuple(f"{TASK}/{number}/" for number in state.plans.keys() - plans)
+    # These leaders' replies are what failed the run. Their threads have them, with any tool calls that they made.
+    to_blame = {
+        turn.start.key
+        for turn in state.turns.values()
+        if turn.start.leads and not (isinstance(turn.end, TurnFailed) and turn.end.error != InvalidDispatch.phrase)
+    }
+    origins = {turn.start.key: turn.start.turn_id for turn in state.turns.values() if own_threads}
+    carried: dict[tuple[str, str], Step] = {
+        (scope, "origin"): each for scope, each in (origins | {RUN: state.started.run_id}).items()
+    }
+    for scope, of_turn in steps.items():
+        for name, step in of_turn.items():
+            is_of_an_attempt = scope != RUN and isinstance(step, Spending | Outage)
+            if name == "origin" or not (is_of_an_attempt or scope in to_blame):
+                carried[scope, name] = step
+    return {key: step for key, step in carried.items() if key[0] not in done and not key[0].startswith(replanned)}

@@ -46,7 +46,7 @@ class RunThreads:
         self.leader = str(self.started.main_agent_name)
         self.specialists = self.started.agent_names
         self._threads: dict[str, Thread] = {}
-        self._one_by_one = asyncio.Lock()
+        self._plan_order_lock = asyncio.Lock()
         """Keeps a plan's order in the queue of a specialist that has two of its tasks."""
 
     @property
@@ -62,7 +62,7 @@ class RunThreads:
         self._post(self.notices.dispatches(f"{self.origin}-plan-{number}", self.leader, dispatches))
 
     async def take_turn(self, spec: TurnSpec, asked: TeamTurn) -> Response:
-        handler = _Handler(self, asked)
+        handler = _ThreadTurnHandler(self, asked)
         try:
             return await self.run.take_turn(spec, handler)
         finally:
@@ -71,7 +71,7 @@ class RunThreads:
     async def requested(self, asked: TeamTurn, turn_id: str) -> RequestedTurn:
         """Return the `RequestedTurn` for a team member's turn. The team's threads are looked up only once."""
         model = self.started.model if asked.leads else self.started.specialist_model
-        async with self._one_by_one:
+        async with self._plan_order_lock:
             if not self._threads:
                 self._threads = await self.router.runner.upstream.threads.get(
                     self.caller, self.started.thread_ids.values()
@@ -154,7 +154,7 @@ class _RunTurn(ThreadTurn):
         (self._threads.journal.write_soon if may_wait else self._threads.journal.write_with)(unless_deleted)
 
 
-class _Handler:
+class _ThreadTurnHandler:
     """The `TurnHandler` for one turn on its thread."""
 
     def __init__(self, threads: RunThreads, asked: TeamTurn) -> None:

@@ -21,7 +21,7 @@ from muster.validation import as_json
 
 logger = logging.getLogger(__name__)
 
-_PAUSES = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600)
+_RETRY_DELAYS = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600)
 """The seconds to wait before each retry, about two days in all."""
 _MAX_POST_SECONDS = 15
 _GONE = 410
@@ -45,12 +45,12 @@ class Webhooks:
             await self._database.write_on([run_id], outbox.remove, delivery)
             return None
         cause = outcome if isinstance(outcome, str) else f"HTTP {outcome}" if webhook else "it has left the config"
-        if outcome == _GONE or tries >= len(_PAUSES):
+        if outcome == _GONE or tries >= len(_RETRY_DELAYS):
             logger.error("Webhook %r will not get an event of run %s: %s", delivery.webhook, run_id, cause)
             await self._database.write_on([run_id], outbox.remove, delivery)
             return None
         logger.warning("Webhook %r has not got an event of run %s yet: %s", delivery.webhook, run_id, cause)
-        later = delivery._replace(tries=tries + 1, due_at=time.time() + _PAUSES[tries] * random.uniform(0.8, 1.2))
+        later = delivery._replace(tries=tries + 1, due_at=time.time() + _RETRY_DELAYS[tries] * random.uniform(0.8, 1.2))
         await self._database.write_on([run_id], outbox.postpone, later)
         return later
 

@@ -97,14 +97,14 @@ class RunWorker:
             return  # The end of the run ahead of it schedules it.
         delay = max((due_at or 0) - time.time(), 0)
         if starts_here := not (delay or is_behind) and self.has_room_for(segment.owner):
-            self._count(segment)
+            self._take_slot(segment)
 
         async def submit() -> None:
             try:
                 await (self.queue.start(segment) if starts_here else self.queue.enqueue(segment, delay))
             except Exception as error:
                 if segment.run_id not in self._executing:
-                    self._discount(segment)
+                    self._release_slot(segment)
                 logger.error("Run %s has no workflow yet: %s", segment.run_id, " ".join(str(error).split()))
 
         # Use a fresh context, because DBOS reads from the context whether it is called inside a workflow.
@@ -120,8 +120,8 @@ class RunWorker:
         """Pass waiting decisions and messages to the run's attempt, if it is in this process."""
         if journal := self._journals.get(run_id):
             with suppress(GatewayError):  # Its next write finds them too.
-                if news := await self._database.read(inputs_after, run_id, journal.inputs_read):
-                    journal.receive(news, max(news))
+                if new_inputs := await self._database.read(inputs_after, run_id, journal.inputs_read):
+                    journal.receive(new_inputs, max(new_inputs))
 
     async def after_end(self, end: RunEnd, caller: Caller | None = None) -> None:
         """Act on a run's stored end: record metrics and history, start the next runs, and deliver its messages."""
@@ -186,20 +186,20 @@ class RunWorker:
 
     # One attempt.
 
-    def _count(self, segment: RunSegment) -> None:
+    def _take_slot(self, segment: RunSegment) -> None:
         if (segment.run_id, segment.number) not in self._segments:
             self._segments[segment.run_id, segment.number] = segment.owner
             self._segments_by_caller[segment.owner] += 1
             self._capacity.take(segment.owner)
 
-    def _discount(self, segment: RunSegment) -> None:
+    def _release_slot(self, segment: RunSegment) -> None:
         if self._segments.pop((segment.run_id, segment.number), None):
             self._segments_by_caller -= Counter([segment.owner])
             self._capacity.release(segment.owner)
 
     async def _execute(self, segment: RunSegment) -> bool:
         """Make one attempt at a segment. Return False if the attempt failed and the segment must be recovered."""
-        self._count(segment)
+        self._take_slot(segment)
         try:
             with self._workload.holding(partial(self._hand_over, segment.run_id)), self._database.waiting_out_outages():
                 # DBOS limits only the segments that it takes from the queue, and not those that start at once.
@@ -211,7 +211,7 @@ class RunWorker:
             public_error(error)  # This logs the error.
             return False
         finally:
-            self._discount(segment)
+            self._release_slot(segment)
 
     @asynccontextmanager
     async def _write_exclusively(self, segment: RunSegment) -> AsyncIterator[None]:
@@ -233,8 +233,13 @@ class RunWorker:
         if not is_fresh:
             turns.reassign(db, FencingToken(row.id, row.attempt))
         steps = defaultdict(dict) if is_fresh and not state.started.retry_of else stored.steps(db, row.id)
-        news = inputs_after(db, row.id) if row.inputs else {}
-        return row, SqlJournal(self._database, self.broker, row, state, steps), legacy.unlogged_events(db, state), news
+        new_inputs = inputs_after(db, row.id) if row.inputs else {}
+        return (
+            row,
+            SqlJournal(self._database, self.broker, row, state, steps),
+            legacy.unlogged_events(db, state),
+            new_inputs,
+        )
 
     async def _attempt(
         self,
@@ -242,7 +247,7 @@ class RunWorker:
         row: Row,
         journal: SqlJournal,
         unlogged: legacy.UnloggedEvents,
-        news: dict[int, Input],
+        new_inputs: dict[int, Input],
     ) -> None:
         started = journal.state.started
         log_context.begin(run=row.id, caller=row.owner)
@@ -251,7 +256,7 @@ class RunWorker:
             journal.emit(end)
         for key, problem in unlogged.corrections.items():
             journal.put(key, "correction", problem)
-        journal.receive(news, row.inputs)
+        journal.receive(new_inputs, row.inputs)
         try:
             with (
                 self.broker.publishing_locally(row.id),
@@ -295,11 +300,11 @@ class RunWorker:
             return caller, reason if isinstance(reason, Cancelled | Unavailable) else _failure(reason)
 
         failed = [] if run.threads else [f"A call of {each.agent} failed." for each in run.responses if each.error]
-        told: dict[str, Any] = {"stop_reason": verdict.stop_reason, "warnings": [*run.all_warnings(), *failed]}
+        fields: dict[str, Any] = {"stop_reason": verdict.stop_reason, "warnings": [*run.all_warnings(), *failed]}
         if verdict.failure:
-            return caller, Conclusion(**told, status=Status.FAILED, error=verdict.error, detail=verdict.failure)
-        told |= {"stop_reason": verdict.stop_reason or "answered", "winner": verdict.winner}
-        return caller, Conclusion(**told, status=Status.SUCCEEDED, final=verdict.final, output=verdict.output)
+            return caller, Conclusion(**fields, status=Status.FAILED, error=verdict.error, detail=verdict.failure)
+        fields |= {"stop_reason": verdict.stop_reason or "answered", "winner": verdict.winner}
+        return caller, Conclusion(**fields, status=Status.SUCCEEDED, final=verdict.final, output=verdict.output)
 
     def _conclude(self, caller: Caller, journal: SqlJournal, conclusion: Conclusion) -> None:
         state, cut_short = journal.state, [turn for turn in journal.state.own_turns if not turn.end]
@@ -318,18 +323,18 @@ class RunWorker:
         """Give up the run's place on its threads, and store its plan and its status together."""
         next_runs: list[Row] = []
 
-        def give_way(db: Connection) -> None:
+        def unblock(db: Connection) -> None:
             next_runs[:] = runs.unblock_next(db, segment.run_id, self._finalizer.scheduler)
 
         async def start_next() -> None:
-            self._discount(segment)
+            self._release_slot(segment)
             for row in next_runs if self.durable else ():
                 self.schedule(RunSegment.of(row))
 
         journal.emit_request()
         # The time spent waiting for a plan's approval is known from the events. Any other wait is timed from now.
         since = time.time() if journal.state.open_requests else None
-        journal.write_with(give_way, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
+        journal.write_with(unblock, start_next, status=Status.WAITING, upstream_token=None, due_at=since)
 
     def _requeue(self, segment: RunSegment, row: Row, journal: SqlJournal, reason: GatewayError) -> None:
         """Store the attempt's remaining writes, and queue the run's next segment for when it is due."""

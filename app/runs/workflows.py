@@ -163,7 +163,7 @@ class Workflows:
 
     async def close(self) -> None:
         global _launched
-        event.listen(self._engine, "handle_error", _give_up)
+        event.listen(self._engine, "handle_error", _abort_retries)
         # DBOS made its own thread pool the loop's default executor, and is about to shut that pool down.
         self.loop.set_default_executor(ThreadPoolExecutor())
         await asyncio.to_thread(DBOS.destroy)
@@ -171,7 +171,7 @@ class Workflows:
         _launched = None
 
 
-def _give_up(_failure: object) -> None:
+def _abort_retries(_failure: object) -> None:
     """Abort DBOS's retries. In an outage they never end, and the exiting process would wait for their threads."""
     raise HandedOver
 

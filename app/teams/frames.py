@@ -17,7 +17,7 @@ from muster.teams.messages import ThreadMessage, as_streamed, text_of
 
 MAX_CHARS = 4 * 2**20
 """How much of a turn's text and tool calls is streamed as events. The turn's end still has the whole answer."""
-_CHARS_A_CALL = 100
+_CHARS_PER_CALL = 100
 _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_node": "tools"}}
 
 
@@ -48,9 +48,9 @@ class FrameDecoder:
             if event and event.name == "messages" and self._chars < MAX_CHARS:
                 # A graph may stream anything. The turn's end has the text that counts.
                 with suppress(ValueError, TypeError, LookupError, AttributeError):
-                    self._hear(*orjson.loads(event.data))
+                    self._decode_message(*orjson.loads(event.data))
 
-    def _hear(self, message: ThreadMessage, about: dict[str, Any]) -> None:
+    def _decode_message(self, message: ThreadMessage, about: dict[str, Any]) -> None:
         # DeerFlow streams titles and summaries in the same way.
         if any(tag.startswith("middleware:") for tag in about.get("tags") or ()):
             return
@@ -69,7 +69,7 @@ class FrameDecoder:
 
     def _add(self, piece: dict[str, Any]) -> None:
         args = piece.get("args") or ""
-        self._chars += len(args) + (0 if piece.get("index") in self._calls else _CHARS_A_CALL)
+        self._chars += len(args) + (0 if piece.get("index") in self._calls else _CHARS_PER_CALL)
         call = self._calls.setdefault(piece.get("index"), _Call())
         call.id, call.name = piece.get("id") or call.id, piece.get("name") or call.name
         call.args += args
@@ -97,7 +97,7 @@ class FrameBuffer:
         self._limit = limit_bytes
         self._waiting: list[bytes] = []
         self._size = self._largest = 0
-        self._news = asyncio.Event()
+        self._readable = asyncio.Event()
         self._closed = False
 
     def send(self, frames: bytes) -> None:
@@ -111,21 +111,21 @@ class FrameBuffer:
         elif not self._closed:
             self._waiting.append(frames)
             self._size += len(frames)
-            self._news.set()
+            self._readable.set()
 
     def close(self, *last_frames: bytes) -> None:
         """End the stream with `last_frames`. They may be fragments, so that a long thread is copied only once."""
         if not self._closed:
             self._closed = True
             self._waiting += last_frames
-            self._news.set()
+            self._readable.set()
 
     async def read(self) -> AsyncGenerator[bytes]:
         """Yield all the buffered frames whenever there are any. Once the reader leaves, new frames are dropped."""
         try:
             while self._waiting or not self._closed:
-                await self._news.wait()
-                self._news.clear()
+                await self._readable.wait()
+                self._readable.clear()
                 if self._waiting:
                     frames, self._waiting, self._size = b"".join(self._waiting), [], 0
                     yield frames

@@ -186,6 +186,9 @@ def _metadata(team: Team, leader: str, model: str | None) -> dict[str, dict[str,
     return metadata
 
 
+# Routing a member's turn.
+
+
 def new_turn_id() -> str:
     return str(uuid.uuid4())
 

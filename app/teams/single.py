@@ -70,7 +70,7 @@ class SingleTurn(ThreadTurn):
         spec = TurnSpec(requested.agent, message, reserve=None if requested.given.leading else NO_RESERVE)
         super().__init__(runner, requested, Turn(run, spec, SINGLE_TURN))
         self.feed = FrameBuffer(runner.limits.reader_buffer_bytes)
-        self._decided = asyncio.Event()
+        self._opened_or_ended = asyncio.Event()
         self._refusal: GatewayError | None = None
         self._first_frames = bytearray()
         self.turn.begin(requested.id)
@@ -97,7 +97,7 @@ class SingleTurn(ThreadTurn):
         runner.workload.spawn(turn._run(capacity), interrupt)
         try:
             async with asyncio.timeout(runner.limits.stream_after_seconds):
-                await turn._decided.wait()
+                await turn._opened_or_ended.wait()
         except TimeoutError:
             # Proxies and clients give up on an answer that has no headers yet.
             turn._open_stream(metadata_frame(requested.id, requested.thread_id))
@@ -216,14 +216,14 @@ class SingleTurn(ThreadTurn):
 
     def _open_stream(self, metadata_frame: bytes) -> None:
         """Send the `metadata` frame, unless the stream has already opened or the turn has ended."""
-        if not self._decided.is_set():
+        if not self._opened_or_ended.is_set():
             self.feed.send(metadata_frame)
-            self._decided.set()
+            self._opened_or_ended.set()
 
     def _finish(self, result: TurnResult | GatewayError) -> None:
-        has_stream = self._decided.is_set()
+        has_stream = self._opened_or_ended.is_set()
         # Wake the waiters first, so that a failure below leaves nobody waiting.
-        self._decided.set()
+        self._opened_or_ended.set()
         self.release()
         if isinstance(result, GatewayError) and not has_stream:
             self._refusal = result

@@ -138,7 +138,7 @@ class TurnStore:
                 row.upstream_run_id
             ) if row.state == TurnStatus.RUNNING else None
 
-        state, blocker = _standing(db, requested, TurnStatus.WAITING, seq=None)
+        state, blocker = _queue_status(db, requested, TurnStatus.WAITING, seq=None)
         turns.add(
             db,
             requested.turn_token,
@@ -160,7 +160,7 @@ class TurnStore:
             raise Superseded
         if own.state == TurnStatus.RUNNING:
             return None
-        state, blocker = _standing(db, requested, own.state, own.seq)
+        state, blocker = _queue_status(db, requested, own.state, own.seq)
         if state != own.state and not turns.change(db, requested.turn_token, state=state):
             raise Superseded
         return blocker
@@ -251,7 +251,7 @@ class TurnStore:
             raise Superseded
 
 
-def _standing(
+def _queue_status(
     db: Connection, requested: RequestedTurn, state: TurnStatus, seq: int | None
 ) -> tuple[TurnStatus, str | None]:
     """Return the status that the turn at position `seq` may now have, and the last turn that blocks it.

@@ -78,8 +78,8 @@ async def test_a_stop_after_any_write_changes_no_answer_and_repeats_no_finished_
             finished = [event.data for event in batch.events if event.type == "turn.finished"]
             stored[job] = stored.get(job, "") + str([batch.steps, finished])
         if writes[job] == job:
-            journal._loss = HandedOver()
-            journal.cancel_scope.stop(journal._loss)
+            journal._stop_reason = HandedOver()
+            journal.cancel_scope.stop(journal._stop_reason)
 
     async def outcome(job):
         done = await (
