@@ -26,7 +26,7 @@ class Heartbeat:
         self._transactions = database.own_connection()
         self._stopped = threading.Event()
         self._beat_at = time.monotonic()
-        self._faltered_at = -math.inf
+        self._last_gap_at = -math.inf
 
     @property
     def since(self) -> float:
@@ -37,7 +37,7 @@ class Heartbeat:
     def is_steady(self) -> bool:
         """Whether this process's beats have been stored for a while. If not, others' missing beats prove nothing."""
         now = time.monotonic()
-        return now - self._beat_at < self._lost_after * 0.75 and now - self._faltered_at > self._lost_after
+        return now - self._beat_at < self._lost_after * 0.75 and now - self._last_gap_at > self._lost_after
 
     @asynccontextmanager
     async def beating(self) -> AsyncIterator["Heartbeat"]:
@@ -66,5 +66,5 @@ class Heartbeat:
             self._transactions.run(partial(processes.beat, process=self.id, last=last), writes=True)
             now = time.monotonic()
             if now - self._beat_at > self._lost_after * 0.75:
-                self._faltered_at = now
+                self._last_gap_at = now
             self._beat_at = now

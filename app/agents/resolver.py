@@ -82,10 +82,10 @@ class AgentResolver:
         self._session_factory = overrides.session_factory
         self._registrar = Registrar(builder, allowed_hosts(settings))
         self._cipher = cipher
-        self._sure_to_fit = min([_SMALL_WINDOW, *filter(None, (model.context_tokens for model in settings.models))])
+        self._smallest_window = min([_SMALL_WINDOW, *filter(None, (model.context_tokens for model in settings.models))])
         # Agents are kept between requests for the sake of their caches.
-        self._made: LRUCache[str, AgentCoordinator] = LRUCache(_TEAMS_KEPT)
-        self._built: LRUCache[str, tuple[Sequence[Registration], list[Agent]]] = LRUCache(_TEAMS_KEPT)
+        self._session_coordinators: LRUCache[str, AgentCoordinator] = LRUCache(_TEAMS_KEPT)
+        self._registered_agents: LRUCache[str, tuple[Sequence[Registration], list[Agent]]] = LRUCache(_TEAMS_KEPT)
 
     def is_open_to(self, caller: Caller) -> bool:
         """Return whether a caller may use the coordinator's agents.
@@ -146,14 +146,16 @@ class AgentResolver:
         """Refuse a run without threads where no agent of its team could read its prompt, which holds `texts`."""
         if run.max_chars is not None:
             return  # Some turns then get the prompt shortened.
-        ends = [end for agent in run.team.values() for end in leaf_agents(agent)]
+        leaves = [leaf for agent in run.team.values() for leaf in leaf_agents(agent)]
         # In any other run, an agent with a `provider` sends its prompt as it is.
-        if (is_durable or not any(end.provider for end in ends)) and (refusal := await self._overflow(ends, texts)):
+        if (is_durable or not any(leaf.provider for leaf in leaves)) and (
+            refusal := await self._overflow(leaves, texts)
+        ):
             raise refusal
 
     def may_overflow_on_thread(self, message: str) -> bool:
         """Return whether a message is long enough to need a check. A remote upstream checks its own windows."""
-        return self._settings.upstream.kind == "embedded" and estimate_tokens(message) > self._sure_to_fit
+        return self._settings.upstream.kind == "embedded" and estimate_tokens(message) > self._smallest_window
 
     async def overflow_on_thread(
         self, caller: Caller, name: str, model: str | None, message: str, *, leads: bool
@@ -219,11 +221,11 @@ class AgentResolver:
         check_size({*base.agent_names, *(each.name for each in workspace.registrations), *new}, base.limits.team_agents)
         return [self._for_storing(config, entry) for config, entry in new.values()]
 
-    async def _overflow(self, ends: Iterable[Agent], texts: Iterable[str]) -> MessageTooLong | None:
+    async def _overflow(self, leaves: Iterable[Agent], texts: Iterable[str]) -> MessageTooLong | None:
         """Return the error for `texts` if they are too long for every one of these agents to read whole, else None."""
-        if (tokens := sum(map(estimate_tokens, texts))) <= self._sure_to_fit:
+        if (tokens := sum(map(estimate_tokens, texts))) <= self._smallest_window:
             return None
-        readers = [end.possible_models() for end in ends]
+        readers = [leaf.possible_models() for leaf in leaves]
         if not (readers and all(readers)):
             return None
         models = [model for each in readers for model in each]
@@ -259,21 +261,21 @@ class AgentResolver:
     def _base(self, workspace: Workspace) -> AgentCoordinator:
         if not (self._session_factory and workspace.session_id):
             return self.shared
-        if workspace.scope not in self._made:
-            self._made[workspace.scope] = self._session_factory()
-        return self._made[workspace.scope]
+        if workspace.scope not in self._session_coordinators:
+            self._session_coordinators[workspace.scope] = self._session_factory()
+        return self._session_coordinators[workspace.scope]
 
     def _registered(self, workspace: Workspace, base: AgentCoordinator) -> list[Agent]:
         if not workspace.registrations:
             return []
-        stored, agents = self._built.get(workspace.team_scope, ((), []))
+        stored, agents = self._registered_agents.get(workspace.team_scope, ((), []))
         if stored != workspace.registrations:
             configs, broken = self._read(workspace.registrations)
             build = self._registrar.builder.resolver(
                 configs, lambda name: broken.get(name) or without_cli_agents(base.get_agent)(name)
             )
             agents = [agent for each in workspace.registrations if (agent := build(each.name))]
-            self._built[workspace.team_scope] = workspace.registrations, agents
+            self._registered_agents[workspace.team_scope] = workspace.registrations, agents
         return agents
 
     def _read(self, registrations: Sequence[Registration]) -> tuple[dict[str, AgentConfig], dict[str, Agent]]:

@@ -142,11 +142,11 @@ async def ensure_first_token(tokens: TokenService, data_dir: Path) -> str:
             await tokens.identify(token)
             return token
     token = await tokens.make(ADMIN.name, ADMIN.role)
-    await asyncio.to_thread(_keep, token_file(data_dir), token)
+    await asyncio.to_thread(_save_token, token_file(data_dir), token)
     return token
 
 
-def _keep(file: Path, token: str) -> None:
+def _save_token(file: Path, token: str) -> None:
     file.unlink(missing_ok=True)
     file.touch(mode=0o600)
     file.write_text(token + "\n", encoding="utf-8")

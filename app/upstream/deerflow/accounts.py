@@ -163,7 +163,7 @@ class DeerFlowDirectory:
         except WrongPassword:
             self._failures += 1
             if self._failures >= _FAILURES_RELAYED:
-                await self._head_off_lockout()
+                await self._prevent_lockout()
             raise
         self._failures = 0
         return login
@@ -179,7 +179,7 @@ class DeerFlowDirectory:
             user = self._users[_digest(bearer)] = str(me.id)
         return Caller(Source.DEERFLOW, user, self._role, bearer)
 
-    async def _head_off_lockout(self) -> None:
+    async def _prevent_lockout(self) -> None:
         """Reset DeerFlow's count of failed logins by a good login, or else pause logins. Time does not reset it."""
         if self._service.username:
             with suppress(UpstreamError):

@@ -20,151 +20,10 @@ from muster.run.turn import Turn
 from muster.run.views import Artifact
 from muster.teams.messages import ThreadMessage, text_of
 
-_FAILURE_OPENINGS = ("LLM request failed:", "The configured LLM provider")
-_OPENAI_STYLE = ("openai", "deepseek")
-"""The LangChain clients that mistake a stream that was cut off for a complete one."""
-_GUARD = re.compile(r"\[(FORCED STOP|TOKEN BUDGET EXCEEDED)\] .{1,300} results collected so far\.\s*\Z")
-_ICON = re.compile(r"\A[^\w\s]{1,2} ")
-_SKILL_FILE = re.compile(r"/mnt/skills/(?:.*/)?([^/]+)/SKILL\.md")
-_SKILL_NAME = re.compile(r"""^name:[ \t]*["']?([^"'\r\n]+)""", re.M)
-
-_UPLOADED = "muster_files"
-"""The key in a message's `additional_kwargs` for the ids of the files that came with it."""
-_OUTPUT = re.compile(r"/mnt/user-data/outputs/.+", re.S)
-_DOCUMENTS = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".odt", ".ods", ".odp", ".rtf", ".epub")
-_MAX_PRESENTED = 20
-"""How many presented files are fetched after one turn."""
-
 _RECURSION_LIMIT = 1000
 """The highest limit that DeerFlow accepts. Its default ends a run after 8 rounds of tools."""
 _REAL_NAME = "muster_name"
 _SUFFIX = re.compile(r"(?<=.)(__user)+\Z")
-
-
-def check_for_failure(written: Sequence[ThreadMessage]) -> None:
-    """Raise `UpstreamError` if the last message is a failure that DeerFlow has passed off as an answer."""
-    if not written or written[-1]["type"] != "ai":
-        return
-    last = written[-1]
-    text, about, counted = text_of(last), last.get("response_metadata") or {}, last.get("usage_metadata")
-    # The May version has no flag. A model's own words never come without metadata, whatever they open with.
-    unflagged = text.startswith(_FAILURE_OPENINGS) and not (about or counted)
-    if unflagged or last["additional_kwargs"].get("deerflow_error_fallback"):
-        raise UpstreamError(f"The model call failed on DeerFlow: {public_text(text)}.")
-    if about.get("model_provider") in _OPENAI_STYLE and not (about.get("finish_reason") or counted):
-        raise UpstreamError("The model's stream to DeerFlow was cut off before the answer had ended. Send it again.")
-    if _GUARD.search(text[-500:]):
-        raise UpstreamError(
-            "DeerFlow stopped the agent, for its calls of one tool or its tokens. Give it a narrower task."
-        )
-
-
-def question_in(written: Sequence[ThreadMessage]) -> str | None:
-    """Return the question that the agent ended on, with the context and options that DeerFlow added, if any."""
-    for message in reversed(written):
-        if message["type"] != "tool":
-            break
-        if message.get("name") == "ask_clarification" and message.get("status") != "error":
-            return _ICON.sub("", text_of(message))
-    return None
-
-
-def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
-    """Return where to end a run: at a leader's dispatch, or once the agent has read one of the stop skills."""
-    calls: dict[str, dict[str, Any]] = {}
-    for count, message in enumerate(written, 1):
-        calls |= {call["id"]: call for call in message.get("tool_calls") or ()}
-        # DeerFlow would tell the leader that there is no such tool, and call the model again.
-        if turn.leading and any(call["name"] == ORCHESTRATION for call in calls.values()):
-            return EarlyStop(written[:count], RemoteVerdict())
-        skill = _skill_read(calls.get(message.get("tool_call_id", "")), message)
-        # A leader reads its own skill in order to dispatch, and has yet to do that.
-        if skill and name_key(skill) in turn.stop_skills - ({ORCHESTRATION} if turn.leading else set()):
-            return EarlyStop(written[:count], RemoteVerdict(stopped_on=skill))
-    return None
-
-
-def _skill_read(call: dict[str, Any] | None, result: ThreadMessage) -> str | None:
-    """Return the name of the skill that a tool call read, if any. The front matter's name beats the folder's."""
-    path = _SKILL_FILE.fullmatch(str(call["args"].get("path"))) if call and call["name"] == "read_file" else None
-    if not path or result.get("status") == "error" or text_of(result).startswith("Error"):
-        return None
-    named = _SKILL_NAME.search(text_of(result).partition("\n---")[0])
-    return (named or path)[1].strip()
-
-
-class _Uploaded(BaseModel):
-    filename: str
-    size: int
-
-
-class _Receipt(BaseModel):
-    files: list[_Uploaded]
-
-
-async def upload_new(api: Api, thread_id: str, turn: Turn, thread: Sequence[ThreadMessage]) -> dict[str, Any]:
-    """Upload the files that a thread has not had. Return the marks for the message that tells its agent of them."""
-    store = turn.run.files
-    known = {each for message in thread for each in message["additional_kwargs"].get(_UPLOADED) or ()}
-    new = {name: file for name, file in store.by_name().items() if file.id not in known}
-    uploaded: list[_Uploaded] = []
-    for name, file in new.items():
-        if file.agent == turn.spec.agent and file.name == name:
-            continue  # It is among that agent's outputs.
-        try:
-            parts = [File(name, await store.content(file))]
-            if _is_document(file):
-                # DeerFlow converts documents only if configured to, and looks for their text under this name.
-                texts = [await store.text_part(file, number) for number in range(len(file.part_ends))]
-                names = (f"{PurePosixPath(name).stem}.md", f"{name}.md")
-                parts.append(File(names[names[0] in store.by_name()], "".join(texts).encode()))
-            receipt = await api.upload(_Receipt, ["threads", thread_id, "uploads"], "files", parts)
-        except FileError as error:
-            turn.warnings.append(str(error))
-        except Refusal as refused:
-            if refused.code in (400, 413):
-                raise UpstreamError(f"{name} could not be given to {turn.spec.agent}. {refused}") from None
-            raise
-        else:
-            uploaded += receipt.files
-            turn.warnings += [] if receipt.files else [f"DeerFlow did not take {name}. Give it another name."]
-    return (
-        {"files": [each.model_dump() for each in uploaded], _UPLOADED: [file.id for file in new.values()]}
-        if new
-        else {}
-    )
-
-
-async def download_presented(
-    api: Api, given: TurnInput, turn: Turn, written: Sequence[ThreadMessage], after: RemoteThreadState
-) -> None:
-    """Store the files that the agent presented in these messages. A file that cannot be fetched gives a warning."""
-    calls = (call for message in written for call in message.get("tool_calls") or () if call["name"] == "present_files")
-    named = {clean_name(str(path)) for call in calls for path in _as_list(call["args"].get("filepaths"))}
-    # The state has each path as DeerFlow has checked it, where the call has it as the model wrote it.
-    listed = map(str, _as_list((after.values or {}).get("artifacts"))) if named else ()
-    paths = [path for path in listed if _OUTPUT.fullmatch(path) and clean_name(path) in named]
-    if paths[_MAX_PRESENTED:]:
-        turn.warnings.append(f"Only {_MAX_PRESENTED} of the files that {turn.spec.agent} presented were kept.")
-    store = turn.run.files
-    for path in paths[:_MAX_PRESENTED]:
-        taken = {each.name for each in turn.presented}
-        name = next(name for name in numbered_names(clean_name(path)) if name not in taken)
-        try:
-            content = await api.download(["threads", given.thread_id, "artifacts"], path, store.limits.file_bytes)
-            file = await store.add(f"{given.id}/{path}", File(name, content), turn.spec.agent)
-        except (UpstreamError, FileError) as error:
-            turn.warnings.append(f"{turn.spec.agent} presented {name}, which was not kept. {error}")
-        else:
-            turn.presented.append(Artifact.of(file))
-
-
-def _is_document(file: FileInfo) -> bool:
-    return bool(file.lines) and PurePosixPath(file.name).suffix.lower() in _DOCUMENTS
-
-
-def _as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 class DeerFlowServer(RemoteServer):
@@ -249,3 +108,150 @@ def _as_written(message: ThreadMessage) -> ThreadMessage:
     marks = dict(message.get("additional_kwargs") or {})
     name = marks.pop(_REAL_NAME, message.get("name"))
     return message | {"id": _SUFFIX.sub("", message["id"]), "name": name, "additional_kwargs": marks}
+
+
+# How a run has ended: with a failure, a question, a dispatch or a stop skill.
+
+_FAILURE_OPENINGS = ("LLM request failed:", "The configured LLM provider")
+_OPENAI_STYLE = ("openai", "deepseek")
+"""The LangChain clients that mistake a stream that was cut off for a complete one."""
+_GUARD = re.compile(r"\[(FORCED STOP|TOKEN BUDGET EXCEEDED)\] .{1,300} results collected so far\.\s*\Z")
+_ICON = re.compile(r"\A[^\w\s]{1,2} ")
+_SKILL_FILE = re.compile(r"/mnt/skills/(?:.*/)?([^/]+)/SKILL\.md")
+_SKILL_NAME = re.compile(r"""^name:[ \t]*["']?([^"'\r\n]+)""", re.M)
+
+
+def check_for_failure(written: Sequence[ThreadMessage]) -> None:
+    """Raise `UpstreamError` if the last message is a failure that DeerFlow has passed off as an answer."""
+    if not written or written[-1]["type"] != "ai":
+        return
+    last = written[-1]
+    text, about, counted = text_of(last), last.get("response_metadata") or {}, last.get("usage_metadata")
+    # The May version has no flag. A model's own words never come without metadata, whatever they open with.
+    unflagged = text.startswith(_FAILURE_OPENINGS) and not (about or counted)
+    if unflagged or last["additional_kwargs"].get("deerflow_error_fallback"):
+        raise UpstreamError(f"The model call failed on DeerFlow: {public_text(text)}.")
+    if about.get("model_provider") in _OPENAI_STYLE and not (about.get("finish_reason") or counted):
+        raise UpstreamError("The model's stream to DeerFlow was cut off before the answer had ended. Send it again.")
+    if _GUARD.search(text[-500:]):
+        raise UpstreamError(
+            "DeerFlow stopped the agent, for its calls of one tool or its tokens. Give it a narrower task."
+        )
+
+
+def question_in(written: Sequence[ThreadMessage]) -> str | None:
+    """Return the question that the agent ended on, with the context and options that DeerFlow added, if any."""
+    for message in reversed(written):
+        if message["type"] != "tool":
+            break
+        if message.get("name") == "ask_clarification" and message.get("status") != "error":
+            return _ICON.sub("", text_of(message))
+    return None
+
+
+def stop_in(turn: TurnInput, written: Sequence[ThreadMessage]) -> EarlyStop | None:
+    """Return where to end a run: at a leader's dispatch, or once the agent has read one of the stop skills."""
+    calls: dict[str, dict[str, Any]] = {}
+    for count, message in enumerate(written, 1):
+        calls |= {call["id"]: call for call in message.get("tool_calls") or ()}
+        # DeerFlow would tell the leader that there is no such tool, and call the model again.
+        if turn.leading and any(call["name"] == ORCHESTRATION for call in calls.values()):
+            return EarlyStop(written[:count], RemoteVerdict())
+        skill = _skill_read(calls.get(message.get("tool_call_id", "")), message)
+        # A leader reads its own skill in order to dispatch, and has yet to do that.
+        if skill and name_key(skill) in turn.stop_skills - ({ORCHESTRATION} if turn.leading else set()):
+            return EarlyStop(written[:count], RemoteVerdict(stopped_on=skill))
+    return None
+
+
+def _skill_read(call: dict[str, Any] | None, result: ThreadMessage) -> str | None:
+    """Return the name of the skill that a tool call read, if any. The front matter's name beats the folder's."""
+    path = _SKILL_FILE.fullmatch(str(call["args"].get("path"))) if call and call["name"] == "read_file" else None
+    if not path or result.get("status") == "error" or text_of(result).startswith("Error"):
+        return None
+    named = _SKILL_NAME.search(text_of(result).partition("\n---")[0])
+    return (named or path)[1].strip()
+
+
+# Files in DeerFlow's sandbox.
+
+_UPLOADED = "muster_files"
+"""The key in a message's `additional_kwargs` for the ids of the files that came with it."""
+_OUTPUT = re.compile(r"/mnt/user-data/outputs/.+", re.S)
+_DOCUMENTS = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".odt", ".ods", ".odp", ".rtf", ".epub")
+_MAX_PRESENTED = 20
+"""How many presented files are fetched after one turn."""
+
+
+class _Uploaded(BaseModel):
+    filename: str
+    size: int
+
+
+class _Receipt(BaseModel):
+    files: list[_Uploaded]
+
+
+async def upload_new(api: Api, thread_id: str, turn: Turn, thread: Sequence[ThreadMessage]) -> dict[str, Any]:
+    """Upload the files that a thread has not had. Return the marks for the message that tells its agent of them."""
+    store = turn.run.files
+    known = {each for message in thread for each in message["additional_kwargs"].get(_UPLOADED) or ()}
+    new = {name: file for name, file in store.by_name().items() if file.id not in known}
+    uploaded: list[_Uploaded] = []
+    for name, file in new.items():
+        if file.agent == turn.spec.agent and file.name == name:
+            continue  # It is among that agent's outputs.
+        try:
+            parts = [File(name, await store.content(file))]
+            if _is_document(file):
+                # DeerFlow converts documents only if configured to, and looks for their text under this name.
+                texts = [await store.text_part(file, number) for number in range(len(file.part_ends))]
+                names = (f"{PurePosixPath(name).stem}.md", f"{name}.md")
+                parts.append(File(names[names[0] in store.by_name()], "".join(texts).encode()))
+            receipt = await api.upload(_Receipt, ["threads", thread_id, "uploads"], "files", parts)
+        except FileError as error:
+            turn.warnings.append(str(error))
+        except Refusal as refused:
+            if refused.code in (400, 413):
+                raise UpstreamError(f"{name} could not be given to {turn.spec.agent}. {refused}") from None
+            raise
+        else:
+            uploaded += receipt.files
+            turn.warnings += [] if receipt.files else [f"DeerFlow did not take {name}. Give it another name."]
+    return (
+        {"files": [each.model_dump() for each in uploaded], _UPLOADED: [file.id for file in new.values()]}
+        if new
+        else {}
+    )
+
+
+async def download_presented(
+    api: Api, given: TurnInput, turn: Turn, written: Sequence[ThreadMessage], after: RemoteThreadState
+) -> None:
+    """Store the files that the agent presented in these messages. A file that cannot be fetched gives a warning."""
+    calls = (call for message in written for call in message.get("tool_calls") or () if call["name"] == "present_files")
+    named = {clean_name(str(path)) for call in calls for path in _as_list(call["args"].get("filepaths"))}
+    # The state has each path as DeerFlow has checked it, where the call has it as the model wrote it.
+    listed = map(str, _as_list((after.values or {}).get("artifacts"))) if named else ()
+    paths = [path for path in listed if _OUTPUT.fullmatch(path) and clean_name(path) in named]
+    if paths[_MAX_PRESENTED:]:
+        turn.warnings.append(f"Only {_MAX_PRESENTED} of the files that {turn.spec.agent} presented were kept.")
+    store = turn.run.files
+    for path in paths[:_MAX_PRESENTED]:
+        taken = {each.name for each in turn.presented}
+        name = next(name for name in numbered_names(clean_name(path)) if name not in taken)
+        try:
+            content = await api.download(["threads", given.thread_id, "artifacts"], path, store.limits.file_bytes)
+            file = await store.add(f"{given.id}/{path}", File(name, content), turn.spec.agent)
+        except (UpstreamError, FileError) as error:
+            turn.warnings.append(f"{turn.spec.agent} presented {name}, which was not kept. {error}")
+        else:
+            turn.presented.append(Artifact.of(file))
+
+
+def _is_document(file: FileInfo) -> bool:
+    return bool(file.lines) and PurePosixPath(file.name).suffix.lower() in _DOCUMENTS
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

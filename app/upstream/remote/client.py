@@ -31,104 +31,17 @@ from muster.models.http import open_session, proxy_for, read_up_to
 from muster.security import without_secrets
 from muster.telemetry import trace_headers
 
-_ADDRESS = re.compile(
-    r"""\b[a-z][\w+]*://[^\s'"]+           # a URL
-      | \b[A-Za-z]:\\[^\s'"]+              # a Windows path
-      | (?<![\w/])[.~]*/[^\s'"]+           # any other path
-      | \b\d{1,3}(?:\.\d{1,3}){3}\b        # an IP address""",
-    re.ASCII | re.VERBOSE,
-)
-
 T = TypeVar("T")
-
 Path = Sequence[str]
 """The segments of a URL path."""
+
 PATH_STEP = re.compile(r"[A-Za-z0-9_-]{1,128}")
 """Quoting would not do: these servers decode `%2F` before they route, and a proxy resolves `..` and `%2e%2e`."""
-
 _CREDENTIAL = re.compile(r"^(?:authorization: Bearer |x-api-key: |cookie: .*access_token=)(.+)", re.M)
-_EXPECTED = (404, 409)
+_EXPECTED_STATUSES = (404, 409)
 """The statuses that are normal answers: that something does not exist, or that a thread is busy."""
 _IDLE_SECONDS = 4
 """These servers run on uvicorn, which closes an idle connection after 5 s, perhaps just as we send on it."""
-
-
-class Unreachable(UpstreamError):
-    """The server is down or slow, or something else answers for it. The request may still have been carried out."""
-
-    phrase = "upstream unreachable"
-
-    def __init__(self, server: str, cause: str) -> None:
-        super().__init__(f"{server} {cause}. Try again, or have the operator run `muster doctor`.")
-        self.fact = f"{server} {cause}"
-
-
-class Refusal(UpstreamError):
-    """The server itself has answered with an error status."""
-
-    def __init__(self, server: str, code: int, said: str) -> None:
-        super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
-        self.code = code
-        self.said = said
-
-    def misses(self, thing: str) -> bool:
-        """Return whether this is a 404 that names `thing`. A wrong URL also gives a 404, but that names nothing."""
-        return self.code == 404 and thing in self.said.lower()
-
-
-def is_transient(error: UpstreamError) -> bool:
-    """Whether the same call is worth another try."""
-    return isinstance(error, Unreachable) or (isinstance(error, Refusal) and error.code >= 500)
-
-
-def public_text(text: object) -> str:
-    """Return a server's text, shortened and without paths, addresses or API keys, so that a caller may see it."""
-    return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
-
-
-def refusal(server: str, code: int, body: bytes) -> UpstreamError:
-    """Return the error for a response that is not a 2xx."""
-    if 300 <= code < 400:
-        return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
-    if code == 500 and not _is_html(body):  # The body would be an exception's text, with hosts and users in it.
-        return Refusal(server, code, "it failed inside, and its log has the cause")
-    try:
-        said = _said_in(orjson.loads(body))
-    except ValueError:
-        return Unreachable(server, f"answered HTTP {code} {form_of(body)}")
-    if code in (502, 503, 504):
-        return Unreachable(server, f"answered HTTP {code}" + (f": {said}" if said else ""))
-    return Refusal(server, code, said)
-
-
-def form_of(body: bytes) -> str:
-    return "in HTML, as a proxy or a web page does" if _is_html(body) else "in a form that is not its API's"
-
-
-def network_cause(error: aiohttp.ClientError) -> str:
-    """Describe a network error without using its own text, which holds the server's address."""
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "could not be reached: its TLS handshake or certificate failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "could not be reached: its host name is unknown"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return "could not be reached: it takes no connection"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return "did not answer in HTTP, or a proxy refused the way to it"
-    return "broke the connection off"
-
-
-def _is_html(body: bytes) -> bool:
-    return body.lstrip().startswith(b"<")
-
-
-def _said_in(error: Any) -> str:
-    if isinstance(error, list) and error:
-        return _said_in(error[0])
-    if isinstance(error, dict):
-        # A validation error also echoes its input, which may be a password.
-        return _said_in(error.get("detail") or error.get("message") or error.get("msg"))
-    return public_text(error)
 
 
 async def session_for(url: str) -> aiohttp.ClientSession:
@@ -164,7 +77,7 @@ class ServerConnection:
                 response = await self.session.request(method, url, headers=sent, allow_redirects=False, **parts)
         if response.status < 300:
             return response
-        if response.status not in _EXPECTED:
+        if response.status not in _EXPECTED_STATUSES:
             metrics.upstream_errors.labels("failed" if response.status >= 500 else "refused").inc()
         async with response:
             raise refusal(self.name, response.status, _masked(await self.body(response), headers))
@@ -267,12 +180,12 @@ class Api:
                 data.add_field(field, io.BytesIO(file.content), filename=file.name)
             return {"data": data}
 
-        async with await self._logged_in("POST", path, {}, form) as response:
+        async with await self._send_authenticated("POST", path, {}, form) as response:
             return await self.connection.read(response, shape)
 
     async def download(self, path: Path, file_path: str, most: int) -> bytes:
         """Return the file at `file_path` below `path`. A file of more than `most` bytes is cut just past that size."""
-        async with await self._logged_in("GET", path, {}, dict, file_path) as response:
+        async with await self._send_authenticated("GET", path, {}, dict, file_path) as response:
             with self.connection.translating():
                 async with asyncio.timeout(self.connection.limits.upstream_seconds):
                     return await read_up_to(response, most)
@@ -308,9 +221,9 @@ class Api:
         parts: dict[str, Any] = {"params": query} if query else {}
         if body is not None:
             parts["data"], headers = to_json(body), {"content-type": "application/json", **headers}
-        return await self._logged_in(method, path, headers, lambda: parts)
+        return await self._send_authenticated(method, path, headers, lambda: parts)
 
-    async def _logged_in(
+    async def _send_authenticated(
         self,
         method: str,
         path: Path,
@@ -344,3 +257,92 @@ def retry_delays(seconds: float = 0.01, longest: float = 0.5) -> Iterator[float]
     while True:
         yield seconds
         seconds = min(seconds * 2, longest)
+
+
+# Errors, in words that a caller may see.
+
+_ADDRESS = re.compile(
+    r"""\b[a-z][\w+]*://[^\s'"]+           # a URL
+      | \b[A-Za-z]:\\[^\s'"]+              # a Windows path
+      | (?<![\w/])[.~]*/[^\s'"]+           # any other path
+      | \b\d{1,3}(?:\.\d{1,3}){3}\b        # an IP address""",
+    re.ASCII | re.VERBOSE,
+)
+
+
+class Unreachable(UpstreamError):
+    """The server is down or slow, or something else answers for it. The request may still have been carried out."""
+
+    phrase = "upstream unreachable"
+
+    def __init__(self, server: str, cause: str) -> None:
+        super().__init__(f"{server} {cause}. Try again, or have the operator run `muster doctor`.")
+        self.fact = f"{server} {cause}"
+
+
+class Refusal(UpstreamError):
+    """The server itself has answered with an error status."""
+
+    def __init__(self, server: str, code: int, said: str) -> None:
+        super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
+        self.code = code
+        self.said = said
+
+    def misses(self, thing: str) -> bool:
+        """Return whether this is a 404 that names `thing`. A wrong URL also gives a 404, but that names nothing."""
+        return self.code == 404 and thing in self.said.lower()
+
+
+def is_transient(error: UpstreamError) -> bool:
+    """Whether the same call is worth another try."""
+    return isinstance(error, Unreachable) or (isinstance(error, Refusal) and error.code >= 500)
+
+
+def public_text(text: object) -> str:
+    """Return a server's text, shortened and without paths, addresses or API keys, so that a caller may see it."""
+    return quote(_ADDRESS.sub("...", text[:2000]), without_secrets) if isinstance(text, str) else ""
+
+
+def refusal(server: str, code: int, body: bytes) -> UpstreamError:
+    """Return the error for a response that is not a 2xx."""
+    if 300 <= code < 400:
+        return Unreachable(server, f"answered with a redirect (HTTP {code}), so upstream.url is not its final address")
+    if code == 500 and not _is_html(body):  # The body would be an exception's text, with hosts and users in it.
+        return Refusal(server, code, "it failed inside, and its log has the cause")
+    try:
+        said = _message_in(orjson.loads(body))
+    except ValueError:
+        return Unreachable(server, f"answered HTTP {code} {form_of(body)}")
+    if code in (502, 503, 504):
+        return Unreachable(server, f"answered HTTP {code}" + (f": {said}" if said else ""))
+    return Refusal(server, code, said)
+
+
+def form_of(body: bytes) -> str:
+    return "in HTML, as a proxy or a web page does" if _is_html(body) else "in a form that is not its API's"
+
+
+def network_cause(error: aiohttp.ClientError) -> str:
+    """Describe a network error without using its own text, which holds the server's address."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "could not be reached: its TLS handshake or certificate failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "could not be reached: its host name is unknown"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return "could not be reached: it takes no connection"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "did not answer in HTTP, or a proxy refused the way to it"
+    return "broke the connection off"
+
+
+def _is_html(body: bytes) -> bool:
+    return body.lstrip().startswith(b"<")
+
+
+def _message_in(error: Any) -> str:
+    if isinstance(error, list) and error:
+        return _message_in(error[0])
+    if isinstance(error, dict):
+        # A validation error also echoes its input, which may be a password.
+        return _message_in(error.get("detail") or error.get("message") or error.get("msg"))
+    return public_text(error)

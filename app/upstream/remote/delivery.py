@@ -82,7 +82,7 @@ class NoticeDelivery:
             released = self._released
             if (pending_notices := await self._database.read(inbox.for_turn, caller.id, thread_id)) is not None:
                 return pending_notices
-            await _shortly(released)
+            await _wait_for_release(released)
 
     async def settle(self, pending_notices: Sequence[PendingNotice]) -> None:
         """Remove from the inbox the notices that a turn has put into its thread."""
@@ -128,7 +128,11 @@ class NoticeDelivery:
                 claimed, thread_ids = await self._database.write_on(
                     thread_ids, inbox.claim_threads, owner, thread_ids, holder, self._seconds + _LEASE_MARGIN_SECONDS
                 )
-                await (self._write_all(server, holder, claimed) if claimed or not thread_ids else _shortly(released))
+                await (
+                    self._write_all(server, holder, claimed)
+                    if claimed or not thread_ids
+                    else _wait_for_release(released)
+                )
         except Exception as error:
             public_error(error)  # This logs the error, unless the database has. The sweep tries again.
 
@@ -190,7 +194,7 @@ def messages_in(pending_notices: Sequence[PendingNotice]) -> list[ThreadMessage]
     return list(by_id.values())
 
 
-async def _shortly(released: asyncio.Event) -> None:
+async def _wait_for_release(released: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_POLL_SECONDS):
             await released.wait()

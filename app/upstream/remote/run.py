@@ -73,27 +73,27 @@ class RemoteRun:
         self._on_input_kept = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
-        self._room = MAX_REPLIES_A_STREAM * server.api.connection.limits.upstream_reply_bytes
+        self._bytes_left = MAX_REPLIES_A_STREAM * server.api.connection.limits.upstream_reply_bytes
         self._queued_as = ""
         """The run's id from the response headers. The first frame comes only once a worker has picked the run up."""
 
     async def play(self, body: Mapping[str, Any]) -> None:
         """Start the run and relay it to its end, which sets `status` or `stop`."""
-        async with self._leaving_nothing():
+        async with self._cancel_if_unfinished():
             await self._follow(self._server.start_run(self._turn.thread_id, body))
             if not self.id:
                 raise Unreachable(self._server.name, "closed the stream before it had named its run")
-            await self._see_out()
+            await self._follow_to_end()
 
     async def take_over(self, run_id: str) -> None:
         """Join a run that an earlier attempt started, and relay it to its end as `play` does."""
         self.id, self.has_gap, self._last_event_id = run_id, True, self._server.from_the_start
-        async with self._leaving_nothing():
+        async with self._cancel_if_unfinished():
             await self._relay.begin(run_id, metadata_frame(run_id, self._turn.thread_id))
-            await self._see_out()
+            await self._follow_to_end()
 
     @asynccontextmanager
-    async def _leaving_nothing(self) -> AsyncIterator[None]:
+    async def _cancel_if_unfinished(self) -> AsyncIterator[None]:
         """On leaving the block, cancel the run unless it has ended or another attempt takes it over."""
         try:
             yield
@@ -103,13 +103,13 @@ class RemoteRun:
                     async with asyncio.timeout(PARTING_SECONDS):
                         await self._server.cancel_run(self._turn.thread_id, run_id)
 
-    async def _see_out(self) -> None:
+    async def _follow_to_end(self) -> None:
         """Poll the run's status until it ends, rejoining the stream where it broke.
 
         A stream's end proves little: a cancelled run's looks like a success, and a run continues after its stream
         breaks.
         """
-        patience, heard_at = self._server.api.connection.limits.upstream_seconds, time.monotonic()
+        patience, answered_at = self._server.api.connection.limits.upstream_seconds, time.monotonic()
         for pause in retry_delays():
             if self.stop:
                 return
@@ -118,9 +118,9 @@ class RemoteRun:
                     break
                 if not self.end_frame:
                     await self._rejoin()
-                heard_at = time.monotonic()
+                answered_at = time.monotonic()
             except UpstreamError as error:
-                if not is_transient(error) or time.monotonic() - heard_at > patience:
+                if not is_transient(error) or time.monotonic() - answered_at > patience:
                     raise
             await asyncio.sleep(pause)
         if status is None:
@@ -152,7 +152,7 @@ class RemoteRun:
             async with stream as (location, batches):
                 opened, self._queued_as = True, location.partition("/runs/")[2]
                 async for batch in batches:
-                    await self._pass_on(batch)
+                    await self._relay_batch(batch)
                     if self.stop:
                         return
                     self._count(batch)
@@ -162,13 +162,13 @@ class RemoteRun:
                 raise
             logger.warning("The stream of run %r broke, and is joined again: %r", self.id, str(error))
 
-    async def _pass_on(self, batch: list[bytes]) -> None:
+    async def _relay_batch(self, batch: list[bytes]) -> None:
         for frame in reversed(batch):
-            if (at := frame.rfind(b"\nid:")) >= 0 and self._note_place(frame[at + 1 :]):
+            if (at := frame.rfind(b"\nid:")) >= 0 and self._note_event_id(frame[at + 1 :]):
                 break
         passing: list[bytes] = []
         for frame in batch:
-            if frame.startswith(_TOKENS) or await self._take_in(frame):
+            if frame.startswith(_TOKENS) or await self._handle_frame(frame):
                 passing.append(frame)
             if self.stop:
                 break
@@ -176,14 +176,14 @@ class RemoteRun:
             self._relay.relay(b"\n\n".join([*passing, b""]))
 
     def _count(self, batch: list[bytes]) -> None:
-        self._room -= sum(map(len, batch)) + len(batch) * _FRAME_COST
-        if self._room < 0:
+        self._bytes_left -= sum(map(len, batch)) + len(batch) * _FRAME_COST
+        if self._bytes_left < 0:
             raise UpstreamError(
                 f"{self._server.name} streamed more in this turn than {MAX_REPLIES_A_STREAM} times "
                 "limits.upstream_reply_bytes. Ask for less, start a new thread, or raise that."
             )
 
-    async def _take_in(self, frame: bytes) -> bool:
+    async def _handle_frame(self, frame: bytes) -> bool:
         """Record what a frame says about the run, and return whether to relay the frame now."""
         name = match[1].decode(errors="replace") if (match := _NAME.search(frame)) else ""
         match name:
@@ -204,7 +204,7 @@ class RemoteRun:
                 await self._relay.begin(self.id, frame + b"\n\n")
             case "gap":
                 self.has_gap = True
-                self._note_place(str(_field(frame, "latest_available_event_id")).encode())
+                self._note_event_id(str(_field(frame, "latest_available_event_id")).encode())
                 return True
             case "end":
                 self.end_frame = frame + b"\n\n"
@@ -212,7 +212,7 @@ class RemoteRun:
                 self.cause = self.cause or public_text(self._server.failure_in(name, _data(frame)))
         return False
 
-    def _note_place(self, event_id: bytes) -> bool:
+    def _note_event_id(self, event_id: bytes) -> bool:
         if match := _EVENT_ID.match(event_id + b"\n"):
             self._last_event_id = match[1].decode()
         return match is not None
@@ -278,14 +278,14 @@ def _answer(server: RemoteServer, text: str, written: Sequence[ThreadMessage], *
     return text
 
 
-class _Counted(BaseModel):
+class _UsageMetadata(BaseModel):
     input_tokens: _Count = 0
     output_tokens: _Count = 0
     cached: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_read"))
     written: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_creation"))
 
 
-class _About(BaseModel):
+class _ResponseMetadata(BaseModel):
     usage_estimated: bool = False
     model_name: str = Field("", max_length=256, pattern=r"^[^\x00]*$")
     """It becomes a key in the database."""
@@ -296,11 +296,11 @@ def charges_in(
 ) -> Iterator[Usage]:
     """Yield the usage of each model call. Impossible figures are left out, so that they do not fail the turn."""
     for message in (each for each in written if each["type"] == "ai"):
-        counted, about = _Counted(), _About()
+        counted, about = _UsageMetadata(), _ResponseMetadata()
         with suppress(ValidationError):
-            counted = _Counted.model_validate(message.get("usage_metadata"))
+            counted = _UsageMetadata.model_validate(message.get("usage_metadata"))
         with suppress(ValidationError):
-            about = _About.model_validate(message.get("response_metadata"))
+            about = _ResponseMetadata.model_validate(message.get("response_metadata"))
         cached = min(counted.cached or 0, counted.input_tokens)
         usage = Usage(
             counted.input_tokens,

@@ -113,7 +113,7 @@ class RemoteUpstream(ABC):
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
         run = RemoteRun(server, turn, relay, before, partial(self.delivery.settle, pending_notices))
         try:
-            async with self._billing_a_stop(run, server, turn, relay, before):
+            async with self._charge_if_cancelled(run, server, turn, relay, before):
                 await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})
         except Refusal as refused:
             if refused.code == 409 and not run.id:
@@ -122,23 +122,23 @@ class RemoteUpstream(ABC):
         return await self._outcome(run, server, turn, relay, before)
 
     async def _take_over(self, server: RemoteServer, turn: TurnInput, relay: TurnSink, run_id: str) -> UpstreamOutcome:
-        before = server.up_to(await _paid_state(server, turn.thread_id), turn.messages[-1])
+        before = server.up_to(await _state_with_retries(server, turn.thread_id), turn.messages[-1])
         run = RemoteRun(server, turn, relay, before, None)
-        async with self._billing_a_stop(run, server, turn, relay, before):
+        async with self._charge_if_cancelled(run, server, turn, relay, before):
             await run.take_over(run_id)
         return await self._outcome(run, server, turn, relay, before)
 
     async def _outcome(
         self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState
     ) -> UpstreamOutcome:
-        after = await _paid_state(server, turn.thread_id)
+        after = await _state_with_retries(server, turn.thread_id)
         self._charge(server.written(before, after), turn, relay)
         outcome = outcome_of(run, server, turn, before, after)
         await server.collect_files(turn, relay.turn, before, after)
         return outcome
 
     @asynccontextmanager
-    async def _billing_a_stop(
+    async def _charge_if_cancelled(
         self, run: RemoteRun, server: RemoteServer, turn: TurnInput, relay: TurnSink, before: RemoteThreadState
     ) -> AsyncIterator[None]:
         """If the block is cancelled or times out, charge the turn for the model calls that it had finished."""
@@ -156,7 +156,7 @@ class RemoteUpstream(ABC):
             relay.turn.spent(charge)
 
 
-async def _paid_state(server: RemoteServer, thread_id: str) -> RemoteThreadState:
+async def _state_with_retries(server: RemoteServer, thread_id: str) -> RemoteThreadState:
     """Read a thread's state, retrying transient failures, because it holds an answer that has been paid for."""
     retrying = AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and is_transient(error)),
