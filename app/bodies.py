@@ -39,7 +39,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
 """A model's name. An empty string, which a form sends for an unset choice, means the default model."""
 FileIds = Annotated[
-    list[Name], Field(max_length=MAX_FILES, description="From `POST /api/files`. They then belong to the conversation.")
+    list[Name], Field(max_length=MAX_FILES, description="Ids from `POST /api/files`. The files join the conversation.")
 ]
 
 
@@ -76,8 +76,10 @@ class StrategyOptions(Body):
 class RunOptions(StrategyOptions):
     agent_names: list[Name] = Field([], description="A leader's specialists, or the agents of another strategy.")
     main_agent_name: Name | None = Field(None, description="Default: the team's own leader, or `main-agent`.")
-    model: ModelName | None = Field(None, description="The leader's. Under another strategy, every `model` agent's.")
-    specialist_model: ModelName | None = Field(None, description="Default: each specialist's own.")
+    model: ModelName | None = Field(
+        None, description="The leader's model or, under another strategy, that of every `model` agent."
+    )
+    specialist_model: ModelName | None = Field(None, description="The specialists' model. Default: each one's own.")
     strategy: Annotated[str, BeforeValidator(folded)] = Field(LEADER, examples=list(STRATEGIES))
     max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
     budget: CountableBudget = Budget()
@@ -85,7 +87,7 @@ class RunOptions(StrategyOptions):
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
     ask_user: bool = Field(False, description="Let agents put questions to the user, and wait for the answers.")
     output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema. The run's `output` then meets it.")
-    webhook: Name | None = Field(None, description="One of the config's `webhooks`, to hear of its end and its waits.")
+    webhook: Name | None = Field(None, description="One of the config's `webhooks`, called when the run waits or ends.")
 
 
 class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):

@@ -15,18 +15,18 @@ _MOST_DAYS = 366
 
 
 class Spent(BaseModel):
-    calls: int = Field(description="Of models.")
+    calls: int = Field(description="The number of model calls.")
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
     cache_write_tokens: int
     total_tokens: int
-    cost: float = Field(description="By the model's own or listed price at the time; 0 where it had none.")
+    cost: float = Field(description="The cost at the model's own or listed price at the time; 0 if it had none.")
 
 
 class DailyUsage(Spent):
     caller: str
-    day: date = Field(description="In UTC.")
+    day: date = Field(description="The day, in UTC.")
     model: str
 
 

@@ -84,15 +84,17 @@ class RunRequest(RunOptions, _Checked):
     checks_length: ClassVar[bool] = True
 
     message: Text
-    team: Name | None = Field(None, description="One of the config's `teams`. Other fields beat its own.")
-    thread_ids: dict[Name, Name] = Field({}, description="Of an earlier run or of `/init`, to continue with that team.")
+    team: Name | None = Field(None, description="One of the config's `teams`. Other fields override its settings.")
+    thread_ids: dict[Name, Name] = Field(
+        {}, description="The threads of an earlier run or of `/init`, to reuse its team."
+    )
     history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
     continues: Name | None = Field(None, description="An earlier run. This is the next question of its conversation.")
     files: FileIds = []
     client_tools: list[ClientTool] = Field([], max_length=MAX_CLIENT_TOOLS, description="Tools that you run yourself.")
     metadata: Metadata = Field({}, description="Your own values. They are returned with the run, and given to tools.")
     language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
-        None, description="Of this run's notices. Default: the config's."
+        None, description="The language of this run's notices. Default: the config's."
     )
 
 
@@ -108,14 +110,14 @@ class AnyLengthRequest(RunRequest):
 class RetryRequest(_Checked):
     protective = {"budget": ()}
 
-    budget: CountableBudget | None = Field(None, description="In place of the run's own. Nothing of it is spent yet.")
-    model: ModelName | None = Field(None, description="In place of the run's `model`.")
+    budget: CountableBudget | None = Field(None, description="Replaces the run's budget, and starts unspent.")
+    model: ModelName | None = Field(None, description="Replaces the run's `model`.")
 
 
 class EditedTask(Body):
     agent: Name
     task: Text
-    id: Name | None = Field(None, description="In a supervisor's plan.")
+    id: Name | None = Field(None, description="The task's id, in a supervisor's plan.")
     depends_on: list[Name] = []
 
     @model_validator(mode="before")
@@ -137,8 +139,8 @@ class Decision(_Checked):
         validation_alias=AliasChoices("dispatches", "plan"),
         description="With `approve`: the plan to run in its place.",
     )
-    feedback: str = Field("", description="For the leader, or the supervisor.")
-    round: PositiveInt | None = Field(None, description="Of the plan that you saw. For any other this is a 409.")
+    feedback: str = Field("", description="A message for the leader or the supervisor.")
+    round: PositiveInt | None = Field(None, description="The round of the plan that you saw. A mismatch is a 409.")
 
     @classmethod
     def known_names(cls) -> Collection[str]:
@@ -167,18 +169,18 @@ class PendingDecision(Decision):
     protective = {**Decision.protective, "arguments": ("args", "params", "parameters", "input", "editedarguments")}
 
     decision: Annotated[Literal["approve", "reject"] | None, BeforeValidator(folded)] = Field(  # type: ignore[assignment]
-        None, description="On a tool call or a plan. `reject` also declines to answer a question."
+        None, description="The decision on a tool call or a plan. `reject` also declines to answer a question."
     )
     arguments: dict[str, Any] | None = Field(
-        None, description="With `approve`: what the tool gets, in place of its own."
+        None, description="With `approve`: arguments that replace those of the tool call."
     )
     answer: Annotated[Text | None, BeforeValidator(_as_text)] = Field(
-        None, max_length=MAX_ADDED_CHARS, description="To a question."
+        None, max_length=MAX_ADDED_CHARS, description="The answer to a question."
     )
     result: Annotated[str | None, BeforeValidator(_as_result, json_schema_input_type=Any)] = Field(
-        None, description="Of a client's tool: text, or any JSON value."
+        None, description="The result of a client's tool: text, or any JSON value."
     )
-    feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="For the agent.")
+    feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="A message for the agent.")
 
 
 class SteeringRequest(Body):
