@@ -37,9 +37,9 @@ def _not_blank(text: str) -> str:
 Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
-"""Empty, as a form's unset choice is, means the default."""
+"""A model's name. An empty string, which a form sends for an unset choice, means the default model."""
 FileIds = Annotated[
-    list[Name], Field(max_length=MAX_FILES, description="From `POST /api/files`. They then belong to the conversation.")
+    list[Name], Field(max_length=MAX_FILES, description="Ids from `POST /api/files`. The files join the conversation.")
 ]
 
 
@@ -61,7 +61,7 @@ CountableBudget = Annotated[Budget, AfterValidator(_countable)]
 
 
 class StrategyOptions(Body):
-    """Those of the coordinator's strategies, as `POST /run` takes them."""
+    """The options of the coordinator's strategies, as `POST /run` takes them."""
 
     rounds: int | None = None
     judge: str | None = None
@@ -76,8 +76,10 @@ class StrategyOptions(Body):
 class RunOptions(StrategyOptions):
     agent_names: list[Name] = Field([], description="A leader's specialists, or the agents of another strategy.")
     main_agent_name: Name | None = Field(None, description="Default: the team's own leader, or `main-agent`.")
-    model: ModelName | None = Field(None, description="The leader's. Under another strategy, every `model` agent's.")
-    specialist_model: ModelName | None = Field(None, description="Default: each specialist's own.")
+    model: ModelName | None = Field(
+        None, description="The leader's model or, under another strategy, that of every `model` agent."
+    )
+    specialist_model: ModelName | None = Field(None, description="The specialists' model. Default: each one's own.")
     strategy: Annotated[str, BeforeValidator(folded)] = Field(LEADER, examples=list(STRATEGIES))
     max_rounds: PositiveInt | None = Field(None, description="How many plans there may be. Default: 8.")
     budget: CountableBudget = Budget()
@@ -85,7 +87,7 @@ class RunOptions(StrategyOptions):
     approve_plans: bool = Field(False, description="Wait for a decision on each plan. For `leader` and `supervisor`.")
     ask_user: bool = Field(False, description="Let agents put questions to the user, and wait for the answers.")
     output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema. The run's `output` then meets it.")
-    webhook: Name | None = Field(None, description="One of the config's `webhooks`, to hear of its end and its waits.")
+    webhook: Name | None = Field(None, description="One of the config's `webhooks`, called when the run waits or ends.")
 
 
 class NamedTeam(RunOptions, frozen=True, coerce_numbers_to_str=True):

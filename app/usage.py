@@ -1,4 +1,4 @@
-"""What callers have spent."""
+"""The report of what callers have spent, by day and by model."""
 
 from datetime import date, timedelta
 
@@ -15,18 +15,18 @@ _MOST_DAYS = 366
 
 
 class Spent(BaseModel):
-    calls: int = Field(description="Of models.")
+    calls: int = Field(description="The number of model calls.")
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
     cache_write_tokens: int
     total_tokens: int
-    cost: float = Field(description="By the model's own or listed price at the time; 0 where it had none.")
+    cost: float = Field(description="The cost at the model's own or listed price at the time; 0 if it had none.")
 
 
 class DailyUsage(Spent):
     caller: str
-    day: date = Field(description="In UTC.")
+    day: date = Field(description="The day, in UTC.")
     model: str
 
 
@@ -40,7 +40,7 @@ class UsageReport(BaseModel):
 async def report(
     database: Database, caller: Caller, since: date | None, until: date | None, whose: str | None
 ) -> UsageReport:
-    """A caller's own. An operator gets everyone's, or that of the caller it names."""
+    """Return a caller's own spending. An operator gets everyone's, or that of the caller named in `whose`."""
     if whose not in (None, caller.id):
         caller.require(Role.OPERATOR)
     until = until or spending.today()

@@ -1,4 +1,4 @@
-"""Brings a run's events to those who follow it, whichever process stores them."""
+"""Delivers a run's events to its readers, whichever process stores those events."""
 
 import asyncio
 from collections import defaultdict
@@ -17,21 +17,23 @@ from muster.run.views import Status
 
 _POLL_SECONDS = 0.02
 _IDLE_POLL_SECONDS = 0.05
-"""While none of the runs that are followed is running elsewhere."""
+"""The polling interval while none of the followed runs is running in another process."""
 _PAGE = 200
 
 
 @dataclass(slots=True, eq=False)
 class _Reader:
-    """A reader has no queue. One that falls behind reads on from the database."""
+    """One reader's position in a run. It has no queue: a reader that falls behind catches up from the database."""
 
     after: int
     until_waiting: bool
     latest: Sequence[StoredEvent] = ()
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class EventBroker:
+    """Wakes readers when this process stores events, and polls the database for the events of other processes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._by_run = defaultdict[str, set[_Reader]](set)
@@ -42,27 +44,27 @@ class EventBroker:
     async def follow(
         self, run_id: str, after: int, patience: float, *, until_waiting: bool = False
     ) -> AsyncGenerator[Sequence[StoredEvent]]:
-        """The events after that id, up to the last. An empty batch stands for `patience` seconds of silence.
+        """Yield batches of the events after id `after`, to the run's end. An empty batch means `patience` idle seconds.
 
         With `until_waiting` they also end where the run waits for a person.
         """
         with self._reading(run_id, _Reader(after, until_waiting)) as reader:
             while True:
-                reader.news.clear()
+                reader.wakeup.clear()
                 events, over = await self._next(run_id, reader)
                 if events:
                     reader.after = events[-1].id
                     yield events
                 if over:
                     return
-                if self._closed and not reader.news.is_set():
+                if self._closed and not reader.wakeup.is_set():
                     detail = f"This server is shutting down. Run {run_id} goes on: follow it again."
                     raise Unavailable(detail, phrase="shutting down")
-                while not await _is_set_within(reader.news, patience):
+                while not await _is_set_within(reader.wakeup, patience):
                     yield ()
 
     async def pieces(self, run_id: str, event: StoredEvent) -> AsyncGenerator[str]:
-        """Give an event's data. A long one comes in pieces, so that a reader who takes nothing holds little."""
+        """Yield an event's data. A long event comes in chunks, so that a stalled reader holds little memory."""
         yield event.data
         offset = len(event.data)
         while not event.is_whole:
@@ -74,29 +76,29 @@ class EventBroker:
             yield piece
 
     def publish(self, run_id: str, events: Sequence[StoredEvent] = ()) -> None:
-        """Of events that have just been stored."""
+        """Wake the run's readers, and pass them the events that have just been stored."""
         for reader in self._by_run.get(run_id, ()):
             reader.latest = events
-            reader.news.set()
+            reader.wakeup.set()
 
     @contextmanager
     def publishing_locally(self, run_id: str) -> Iterator[None]:
-        """Meanwhile this process tells of all that run's events, and it need not be polled."""
+        """Stop polling for a run during the block, because this process publishes all of its events."""
         self._publishing_locally.add(run_id)
-        self.publish(run_id)  # Of what was stored before, and has not been polled yet.
+        self.publish(run_id)  # Readers may not have seen the events stored since the last poll.
         try:
             yield
         finally:
             self._publishing_locally.discard(run_id)
 
     def close(self) -> None:
-        """Each reader gets what is stored, and then an error."""
+        """End all streams. Each reader gets the stored events, and then `Unavailable` if its run is unfinished."""
         self._closed = True
         for run_id in self._by_run:
             self.publish(run_id)
 
     async def _next(self, run_id: str, reader: _Reader) -> tuple[Sequence[StoredEvent], bool]:
-        """The next events, and whether none will follow them."""
+        """Return the reader's next events, and whether they are the last."""
         latest, reader.latest = reader.latest, ()
         if latest and latest[0].id == reader.after + 1:
             return latest, latest[-1].type == "run.finished"
@@ -105,7 +107,7 @@ class EventBroker:
         except DatabaseUnavailable:
             return (), False
         if has_more:
-            reader.news.set()
+            reader.wakeup.set()
         return events, over
 
     @contextmanager
@@ -123,7 +125,7 @@ class EventBroker:
                 self._polling = None
 
     async def _poll(self) -> None:
-        """One query for all the runs that other processes may write."""
+        """Wake the readers of runs that other processes may write to, with one query per interval for all of them."""
         rows: dict[str, Row] = {}
         while True:
             is_busy = any(row.status == Status.RUNNING for row in rows.values())
@@ -136,7 +138,7 @@ class EventBroker:
                         for reader in self._by_run.get(run_id, ()):
                             row = rows.get(run_id)
                             if not row or row.last_event > reader.after or _is_over(row, reader.until_waiting):
-                                reader.news.set()
+                                reader.wakeup.set()
 
 
 def _is_over(row: Row, until_waiting: bool) -> bool:
@@ -150,8 +152,8 @@ def _page(db: Connection, run_id: str, after: int, until_waiting: bool) -> tuple
     return events, has_more, row is None or (_is_over(row, until_waiting) and not has_more)
 
 
-async def _is_set_within(news: asyncio.Event, seconds: float) -> bool:
+async def _is_set_within(wakeup: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await news.wait()
-    return news.is_set()
+            await wakeup.wait()
+    return wakeup.is_set()

@@ -1,4 +1,4 @@
-"""From a request to the `run.started` that holds all it asks, and from that to a strategy which is ready to play."""
+"""Turns a request into a `run.started` event, and a stored run into a strategy that is ready to execute."""
 
 import asyncio
 import time
@@ -39,12 +39,14 @@ from muster.telemetry import trace_headers
 from muster.validation import name_key
 
 _MAX_RUNS_RECALLED = 50
-"""The latest runs of its conversation whose question and answer a run without their threads is given."""
+"""How many earlier runs of a conversation supply their question and answer to a run that lacks their threads."""
 _THREADS_UNUSED = f"Only the strategy {LEADER} works on threads. This run took their specialists' names alone."
 
 
 @dataclass(frozen=True, slots=True)
 class RunBuilder:
+    """Validates requests for runs, and builds the strategy and the context that each attempt executes."""
+
     teams: Sequence[NamedTeam]
     webhooks: Sequence[str]
     agents: AgentResolver
@@ -52,7 +54,7 @@ class RunBuilder:
     finalizer: RunFinalizer
 
     async def describe(self, caller: Caller, request: RunRequest) -> RunStarted:
-        """Check a request, and spell out its defaults. For a new team this makes the threads."""
+        """Validate a request, and return its `run.started` with the defaults filled in. A new team gets threads."""
         limits, warnings = self.router.runner.limits, request.warnings
         request = apply_named_team(request, self.teams)
         if request.strategy not in STRATEGIES:
@@ -77,7 +79,7 @@ class RunBuilder:
             except ValueError as error:
                 raise BadRequest(f"output_schema: {error}.") from None
         started = RunStarted(
-            **{name: getattr(request, name) for name in _AS_ASKED},
+            **{name: getattr(request, name) for name in _COPIED_FIELDS},
             run_id=str(uuid.uuid4()),
             model=request.model or None,
             specialist_model=request.specialist_model or None,
@@ -89,14 +91,16 @@ class RunBuilder:
             and request.output_schema is None,
             files=list(map(FileView.of, await self.router.runner.files.find(caller.id, request.files))),
         )
-        settled = await (self._for_leader if started.strategy == LEADER else self._for_other)(caller, request, started)
-        return started.model_copy(update=settled | {"warnings": [*warnings, *settled.get("warnings", ())]})
+        resolved = await (self._leader_fields if started.strategy == LEADER else self._strategy_fields)(
+            caller, request, started
+        )
+        return started.model_copy(update=resolved | {"warnings": [*warnings, *resolved.get("warnings", ())]})
 
     async def load(self, caller: Caller, row: Row, journal: SqlJournal) -> tuple[Strategy, Run]:
-        """Return a run's strategy, and the run as that sees it, with all that earlier attempts have spent."""
+        """Return a stored run's strategy and its `Run`, with the spending of earlier attempts carried over."""
         runner, state = self.router.runner, journal.state
         started, limits = state.started, runner.limits
-        # A leader's thread takes the history once, where a prompt needs it in every attempt.
+        # A leader's thread is given the history once. Other strategies need it in the prompt of every attempt.
         needs_history = started.continues and not (started.thread_ids and state.turns)
         earlier = await runner.database.read(_earlier_runs, row) if needs_history else []
         strategy: Strategy
@@ -120,7 +124,7 @@ class RunBuilder:
         run.approve_plans, run.max_plans = started.approve_plans, started.max_rounds
         context.id, context.journal, context.metadata, context.streams = row.id, journal, started.metadata, True
         context.provider_wait, context.is_stopping = limits.provider_wait_seconds, lambda: runner.workload.draining
-        context.on_turn_end = partial(_tell_of_turn, journal)
+        context.on_turn_end = partial(_record_turn_metrics, journal)
         context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
         context.client_tools, context.shows_answer = started.client_tools, started.stream_answer
         context.goes_on_elsewhere = lambda: isinstance(journal.cancel_scope.reason, HandedOver)
@@ -134,8 +138,8 @@ class RunBuilder:
             context.max_seconds, context.deadline = context.budget.max_seconds, time.monotonic() + seconds_left
         return strategy, run
 
-    async def _for_leader(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
-        """Threads are made last, once nothing else can be refused."""
+    async def _leader_fields(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+        """Return the fields of `run.started` for a leader's run. Threads are created last, after every check."""
         team_builder = self.router.team_builder
         if empty := next((name for name, limit in started.budget if limit == 0), None):
             raise BadRequest(f"budget.{empty} is 0, which leaves the leader no call. Raise it, or leave it out.")
@@ -153,14 +157,14 @@ class RunBuilder:
             leader = name_key(request.main_agent_name or DEFAULT_LEADER)
             await self._check_approvals(caller, [leader, *request.agent_names])
             await self._check_length(caller, request, leader, None)
-            # Without the model, which is this run's alone and would stay with a leader that is created now.
+            # Pass no model: the request's is for this run only, and a leader that is created now would keep it.
             team = await team_builder.assemble(caller, request.agent_names, leader, None, request.language)
         members = {"agent_names": team.without(leader), "main_agent_name": leader, "thread_ids": dict(team.threads)}
         ignored = [f"{name} is ignored: the strategy {LEADER} has no such option." for name in started.options]
         return members | {"options": {}, "warnings": ignored}
 
     async def _check_length(self, caller: Caller, request: RunRequest, leader: str, thread_id: str | None) -> None:
-        """A leader must read the message and the system messages whole. All else is shortened to fit."""
+        """Refuse a request whose message and system messages overflow the leader's window. They are never cut."""
         text = "".join({request.message, *(said.content for said in request.history if said.role == "system")})
         if not (request.checks_length and self.agents.may_overflow_on_thread(text)):
             return
@@ -171,7 +175,7 @@ class RunBuilder:
             raise refusal
 
     async def _check_approvals(self, caller: Caller, names: Sequence[str]) -> None:
-        """A remote upstream calls its agents' tools itself, so nobody could be asked first."""
+        """Refuse tools that need approval on a remote upstream, which calls them itself and cannot ask first."""
         upstream, servers = self.router.runner.upstream, self.agents.tool_servers
         if upstream.is_embedded or not any(server.config.approve for server in servers.by_name.values()):
             return
@@ -185,14 +189,15 @@ class RunBuilder:
                     phrase="cannot approve",
                 )
 
-    async def _for_other(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+    async def _strategy_fields(self, caller: Caller, request: RunRequest, started: RunStarted) -> dict[str, Any]:
+        """Return the fields of `run.started` for a run under any strategy other than `leader`."""
         self.agents.require_access(caller)
-        settled: dict[str, Any] = {}
+        resolved: dict[str, Any] = {}
         if request.thread_ids:
             team, leader = await self.router.team_builder.reassemble(
                 caller, request.thread_ids, request.agent_names, request.main_agent_name
             )
-            started, settled = (
+            started, resolved = (
                 started.model_copy(update={"agent_names": team.without(leader)}),
                 {"warnings": [_THREADS_UNUSED]},
             )
@@ -203,8 +208,8 @@ class RunBuilder:
         if request.checks_length:
             texts = [*(said.content for said in started.history), started.message]
             await self.agents.check_length(execution.run, texts, is_durable=True)
-        # With its defaults spelt out, so that a replay under a changed config makes the same calls.
-        return settled | {
+        # Store the defaults too, so that a replay under a changed config makes the same calls.
+        return resolved | {
             "strategy": strategy.name,
             "options": started.options | strategy.model_dump(exclude_none=True),
             "agent_names": list(execution.run.team),
@@ -212,7 +217,7 @@ class RunBuilder:
         }
 
     async def _execution(self, caller: Caller, started: RunStarted, history: Sequence[Said]) -> Execution:
-        """Check everything, and call nobody."""
+        """Validate the team, the strategy and its options, and return the execution without calling any agent."""
         check_size(len(started.agent_names), self.router.runner.limits.team_agents)
         coordinator = await self.agents.for_strategy(
             caller, started.agent_names, started.specialist_model or started.model
@@ -224,7 +229,7 @@ class RunBuilder:
             return coordinator.prepare("\n\n".join([*opening, started.message]), started.strategy, options)
 
 
-_AS_ASKED = (
+_COPIED_FIELDS = (
     "message",
     "history",
     "team",
@@ -242,7 +247,7 @@ _AS_ASKED = (
 
 
 def inherit_team(request: RunRequest, earlier: RunStarted) -> RunRequest:
-    """Fill in a request that `continues` a run. A request that names another team or other agents keeps them."""
+    """Fill in a request from the run that it `continues`. A team or agents that the request names are kept."""
     given = {name for name in request.model_fields_set if getattr(request, name) not in ([], {})}
     taken: dict[str, Any] = {"language": earlier.language}
     if "thread_ids" not in given and name_key(request.team or "") in ("", name_key(earlier.team or "")):
@@ -273,7 +278,7 @@ def _earlier_runs(db: Connection, row: Row) -> list[tuple[RunStarted, Conclusion
 
 
 def _exchanges(earlier: Sequence[tuple[RunStarted, Conclusion]], started: RunStarted) -> Iterator[tuple[str, Said]]:
-    """Give what was said in those runs and is not in this one's threads, each message with an id."""
+    """Yield the earlier runs' messages that are not in this run's threads, each with a message id."""
     for asked, answered in earlier:
         if not started.thread_ids or asked.thread_ids != started.thread_ids:
             yield from _given_history(asked, asked.run_id)
@@ -285,7 +290,7 @@ def _given_history(started: RunStarted, source: str) -> list[tuple[str, Said]]:
     return [(f"{source}-said-{index}", said) for index, said in enumerate(started.history)]
 
 
-def _tell_of_turn(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
+def _record_turn_metrics(journal: SqlJournal, turn: Turn, outcome: str, result: object) -> None:
     if outcome == CANCELLED and isinstance(reason := journal.cancel_scope.reason, HandedOver):
         outcome, result = "handed_over", reason
     on_thread = TurnRole.LEADER if turn.state.start.leads else TurnRole.SPECIALIST

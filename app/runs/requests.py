@@ -26,13 +26,13 @@ from muster.validation import folded
 
 MAX_HISTORY = 10_000
 MAX_ADDED_CHARS = 20_000
-"""In an answer, or in a message that steers a run."""
+"""The longest answer to a question, and the longest steering message."""
 MAX_METADATA = 32
 MAX_CLIENT_TOOLS = 128
-_NEAR = 0.75
-"""How alike two names must be for one to count as a slip for the other."""
+_TYPO_SIMILARITY = 0.75
+"""How similar two field names must be for one to count as a misspelling of the other."""
 _MAX_NAMED = 100
-"""Unknown fields of one body that are looked at."""
+"""How many unknown fields of one body are examined."""
 
 Metadata = Annotated[
     dict[Annotated[str, Field(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -41,10 +41,10 @@ Metadata = Annotated[
 
 
 class _Checked(Body):
-    """A body whose unknown fields give warnings. A slip for a field that protects the user is refused."""
+    """A body that warns of unknown fields, but refuses a misspelling of a field that protects the user."""
 
     protective: ClassVar[Mapping[str, Sequence[str]]] = {}
-    """Those fields, each with the other names that people are known to give it."""
+    """The fields that protect the user, each with the wrong names that people are known to use for it."""
     _warnings: list[str] = PrivateAttr([])
 
     @model_validator(mode="wrap")
@@ -53,7 +53,7 @@ class _Checked(Body):
         body = validate(data)
         if isinstance(data, dict):
             unknown = [name for name, value in data.items() if value is not None and name not in cls.known_names()]
-            body._warnings = [cls._about_unknown(name[:100]) for name in unknown[:_MAX_NAMED]]
+            body._warnings = [cls._unknown_field_warning(name[:100]) for name in unknown[:_MAX_NAMED]]
         return body
 
     @classmethod
@@ -61,10 +61,10 @@ class _Checked(Body):
         return cls.model_fields
 
     @classmethod
-    def _about_unknown(cls, name: str) -> str:
+    def _unknown_field_warning(cls, name: str) -> str:
         plain = re.sub(r"[\W_]", "", name.lower())
         for field, others in cls.protective.items():
-            if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_NEAR):
+            if plain in others or get_close_matches(plain, [field.replace("_", "")], cutoff=_TYPO_SIMILARITY):
                 raise ValueError(f"{name!r} is no field, and ignoring it would not be safe. Did you mean {field}?")
         names = [*cls.model_fields, *(f"budget.{each}" for each in Budget.model_fields if "budget" in cls.model_fields)]
         [nearest] = get_close_matches(name.lower(), names, n=1, cutoff=0)
@@ -84,20 +84,22 @@ class RunRequest(RunOptions, _Checked):
     checks_length: ClassVar[bool] = True
 
     message: Text
-    team: Name | None = Field(None, description="One of the config's `teams`. Other fields beat its own.")
-    thread_ids: dict[Name, Name] = Field({}, description="Of an earlier run or of `/init`, to continue with that team.")
+    team: Name | None = Field(None, description="One of the config's `teams`. Other fields override its settings.")
+    thread_ids: dict[Name, Name] = Field(
+        {}, description="The threads of an earlier run or of `/init`, to reuse its team."
+    )
     history: list[Said] = Field([], max_length=MAX_HISTORY, description="The conversation before `message`.")
     continues: Name | None = Field(None, description="An earlier run. This is the next question of its conversation.")
     files: FileIds = []
     client_tools: list[ClientTool] = Field([], max_length=MAX_CLIENT_TOOLS, description="Tools that you run yourself.")
     metadata: Metadata = Field({}, description="Your own values. They are returned with the run, and given to tools.")
     language: Annotated[Literal["zh", "en"] | None, BeforeValidator(folded)] = Field(
-        None, description="Of this run's notices. Default: the config's."
+        None, description="The language of this run's notices. Default: the config's."
     )
 
 
 class AnyLengthRequest(RunRequest):
-    """A run that is started also where its message is too long for its models.
+    """A request that is accepted even if its message is too long for its models.
 
     In a retry, the turns that must read it whole may be done. In an evaluation, its failure is a result.
     """
@@ -108,20 +110,20 @@ class AnyLengthRequest(RunRequest):
 class RetryRequest(_Checked):
     protective = {"budget": ()}
 
-    budget: CountableBudget | None = Field(None, description="In place of the run's own. Nothing of it is spent yet.")
-    model: ModelName | None = Field(None, description="In place of the run's `model`.")
+    budget: CountableBudget | None = Field(None, description="Replaces the run's budget, and starts unspent.")
+    model: ModelName | None = Field(None, description="Replaces the run's `model`.")
 
 
 class EditedTask(Body):
     agent: Name
     task: Text
-    id: Name | None = Field(None, description="In a supervisor's plan.")
+    id: Name | None = Field(None, description="The task's id, in a supervisor's plan.")
     depends_on: list[Name] = []
 
     @model_validator(mode="before")
     @classmethod
     def _from_pair(cls, data: Any) -> Any:
-        """As a leader's last frame gives its dispatches."""
+        """Accept an `[agent, task]` pair, which is how a leader's last frame lists its dispatches."""
         return dict(zip(("agent", "task"), data, strict=True)) if isinstance(data, list) and len(data) == 2 else data
 
 
@@ -133,19 +135,19 @@ class Decision(_Checked):
     decision: Annotated[Literal["approve", "reject"], BeforeValidator(folded)]
     dispatches: list[EditedTask] | None = Field(
         None,
-        # A run shows them as `plan`, and an edit that was ignored under that name would approve what it had replaced.
+        # A run shows these as `plan`. Ignoring an edit sent under that name would approve the unedited plan.
         validation_alias=AliasChoices("dispatches", "plan"),
         description="With `approve`: the plan to run in its place.",
     )
-    feedback: str = Field("", description="For the leader, or the supervisor.")
-    round: PositiveInt | None = Field(None, description="Of the plan that you saw. For any other this is a 409.")
+    feedback: str = Field("", description="A message for the leader or the supervisor.")
+    round: PositiveInt | None = Field(None, description="The round of the plan that you saw. A mismatch is a 409.")
 
     @classmethod
     def known_names(cls) -> Collection[str]:
         return {*cls.model_fields, "plan"}
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.decision == "reject" and self.dispatches:
             raise ValueError("A rejection runs no dispatches. Approve with them, or reject without")
         if self.decision == "approve" and self.dispatches == []:
@@ -162,23 +164,23 @@ def _as_result(result: Any) -> str:
 
 
 class PendingDecision(Decision):
-    """For an entry of any kind. A field that its kind does not take is refused."""
+    """A decision on a pending entry of any kind. A field that the entry's kind does not take is refused."""
 
     protective = {**Decision.protective, "arguments": ("args", "params", "parameters", "input", "editedarguments")}
 
     decision: Annotated[Literal["approve", "reject"] | None, BeforeValidator(folded)] = Field(  # type: ignore[assignment]
-        None, description="On a tool call or a plan. `reject` also declines to answer a question."
+        None, description="The decision on a tool call or a plan. `reject` also declines to answer a question."
     )
     arguments: dict[str, Any] | None = Field(
-        None, description="With `approve`: what the tool gets, in place of its own."
+        None, description="With `approve`: arguments that replace those of the tool call."
     )
     answer: Annotated[Text | None, BeforeValidator(_as_text)] = Field(
-        None, max_length=MAX_ADDED_CHARS, description="To a question."
+        None, max_length=MAX_ADDED_CHARS, description="The answer to a question."
     )
     result: Annotated[str | None, BeforeValidator(_as_result, json_schema_input_type=Any)] = Field(
-        None, description="Of a client's tool: text, or any JSON value."
+        None, description="The result of a client's tool: text, or any JSON value."
     )
-    feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="For the agent.")
+    feedback: str = Field("", max_length=MAX_ADDED_CHARS, description="A message for the agent.")
 
 
 class SteeringRequest(Body):
@@ -202,7 +204,7 @@ def team_named(teams: Sequence[NamedTeam], name: str) -> NamedTeam:
 
 
 def apply_named_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
-    """What the request sets itself beats the team's, but for the budget, which it can only lower."""
+    """Fill in a request from its named team. The request's own fields win, but it can only lower the budget."""
     if request.team is None:
         return request
     team = team_named(teams, request.team)

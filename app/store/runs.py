@@ -1,4 +1,4 @@
-"""Runs as rows: whose each is, how it stands, where it is in its conversation, and which attempt may write to it."""
+"""Queries on the rows of runs: their status, their order in a conversation, and which attempt may write."""
 
 import time
 import unicodedata
@@ -39,15 +39,15 @@ _THIS = runs.c.id == bindparam("run_id")
 _AMONG = runs.c.id.in_(bindparam("run_ids", expanding=True))
 _RUNNING = runs.c.status == Status.RUNNING
 _HELD = (_THIS, runs.c.attempt == bindparam("attempt_no"))
-_FREE = runs.c.behind.is_(None)
+_NOT_BEHIND = runs.c.behind.is_(None)
 _NOW = bindparam("now", type_=runs.c.due_at.type)
 
 _ADD = insert(runs)
-_ASK = insert(questions)
+_ADD_QUESTION = insert(questions)
 _FIND = select(runs).where(_THIS)
 _CLAIM = (
     update(runs)
-    .where(_THIS, _RUNNING, _FREE, runs.c.leg == bindparam("on_leg"))
+    .where(_THIS, _RUNNING, _NOT_BEHIND, runs.c.leg == bindparam("on_leg"))
     .values(
         attempt=runs.c.attempt + 1,
         process=bindparam("by"),
@@ -66,7 +66,7 @@ _SET = update(runs).where(_THIS)
 _PROGRESS = select(runs.c.id, runs.c.last_event, runs.c.status).where(_AMONG)
 _ATTEMPTS = select(runs.c.id, runs.c.attempt, runs.c.status, runs.c.inputs).where(_AMONG)
 _BEHIND = select(runs).where(runs.c.behind == bindparam("run_id"), runs.c.behind.is_not(None))
-_ORPHANS = select(runs).where(_RUNNING, or_(_FREE, ~runs.c.durable), ~processes.is_alive(runs.c.process))
+_ORPHANS = select(runs).where(_RUNNING, or_(_NOT_BEHIND, ~runs.c.durable), ~processes.is_alive(runs.c.process))
 _ANY_DURABLE = select(or_(exists().where(_RUNNING, runs.c.durable), exists(select(outbox.c.seq))))
 _ON_THREADS = threads.c.id.in_(bindparam("thread_ids", expanding=True))
 _CONVERSATIONS = select(threads.c.id, threads.c.conversation_id).where(
@@ -77,7 +77,7 @@ _JOIN = update(threads).where(_ON_THREADS, threads.c.conversation_id.is_(None)).
 
 def add(db: Connection, run_id: str, question: str, **columns: Any) -> None:
     db.execute(_ADD, {"id": run_id, "status": Status.RUNNING, "leg": 1, "attempt": 0, "due_at": time.time()} | columns)
-    db.execute(_ASK, {"run_id": run_id, "words": _searchable(question)})
+    db.execute(_ADD_QUESTION, {"run_id": run_id, "words": _searchable(question)})
 
 
 def find(db: Connection, run_id: str) -> Row | None:
@@ -85,7 +85,7 @@ def find(db: Connection, run_id: str) -> Row | None:
 
 
 def keys(row: Row) -> list[str]:
-    """Return the keys of a write to this run, to its threads or to its place among other runs."""
+    """Return the lock keys for a write to this run, to its threads or to its place in the queue."""
     return [row.id, row.conversation_id, *row.summary["thread_ids"].values()]
 
 
@@ -117,19 +117,20 @@ def remove(db: Connection, run_ids: Collection[str]) -> None:
 
 
 def claim(db: Connection, run_id: str, segment_no: int, process: str) -> Row | None:
-    """Begin another attempt, which supersedes any before it. None where the run is no longer in that segment."""
+    """Begin a new attempt, superseding any earlier one. Return None unless that segment of the run can start."""
     return db.row(_CLAIM, {"run_id": run_id, "on_leg": segment_no, "by": process, "now": time.time()})
 
 
 def is_held(db: Connection, token: FencingToken) -> bool:
+    """Return whether the token's attempt still owns a run that is running."""
     return db.row(_IS_HELD, token._asdict()) is not None
 
 
 def change(db: Connection, token: FencingToken, version: int, inputs_read: int, **columns: Any) -> int | None:
-    """Raise the row's version, and return its count of `inputs`.
+    """Set columns and increment the version of a run's row, and return its count of `inputs`.
 
-    None, with nothing changed, where the run has another attempt or another version. The same where it would stop
-    running with more inputs than have been read.
+    Return None and change nothing if the run has another attempt or version, or if its status would change while it has
+    unread inputs.
     """
     values = token._asdict() | {"at_version": version, "version": version + 1} | columns
     if "status" in columns:
@@ -157,7 +158,7 @@ def any_durable(db: Connection) -> bool:
 
 def runnable(db: Connection) -> Sequence[Row]:
     """Return the runs that should each be under way or queued."""
-    return db.rows(select(runs).where(_RUNNING, _FREE, runs.c.durable))
+    return db.rows(select(runs).where(_RUNNING, _NOT_BEHIND, runs.c.durable))
 
 
 def count_running(db: Connection, owner: str) -> int:
@@ -170,21 +171,21 @@ def count_running(db: Connection, owner: str) -> int:
 def position(
     db: Connection, owner: str, conversation_id: str, thread_ids: Collection[str], place: int | None = None
 ) -> dict[str, Any]:
-    """Return `behind` and `place` for a run that has that place, or that arrives now."""
+    """Return the columns `behind` and `place` for a run at that place in the queue, or else at its end."""
     ahead = [
         row
         for row in db.rows(_RUNNING_OF, {"owner": owner})
         if (place is None or row.place < place)
         and (row.conversation_id == conversation_id or not {*thread_ids}.isdisjoint(row.summary["thread_ids"].values()))
     ]
-    # One may share no key with this write. Its row's lock keeps it from ending without seeing who is behind it.
+    # A run ahead may share no key with this write. Locking its row keeps it from ending without seeing this run.
     latest_first = sorted(ahead, key=lambda row: row.place, reverse=True)
     last = next((row for row in latest_first if db.row(_LOCK_IF_RUNNING, {"run_id": row.id})), None)
     return {"behind": last and last.id, "place": (last.place + 1 if last else 0) if place is None else place}
 
 
 def unblock_next(db: Connection, run_id: str, process: str | None) -> list[Row]:
-    """That run has ended, or waits. Returns the durable runs that can now start, which `process` must queue."""
+    """Move up the runs behind one that has ended or waits. Return the durable ones that `process` must now queue."""
     free = []
     for row in db.rows(_BEHIND, {"run_id": run_id}):
         columns = position(db, row.owner, row.conversation_id, row.summary["thread_ids"].values(), row.place)
@@ -210,7 +211,7 @@ def join_conversation(db: Connection, thread_ids: Collection[str], conversation_
 
 
 def conversation_for(db: Connection, thread_ids: Sequence[str]) -> str:
-    """Return the conversation of these threads. Threads that have none yet begin one."""
+    """Return the conversation of these threads, starting a new one if they have none."""
     conversation_id = conversation_on(db, thread_ids) or str(uuid.uuid4())
     join_conversation(db, thread_ids, conversation_id)
     return conversation_id
@@ -231,7 +232,7 @@ def newest(
     **equal: Any,
 ) -> Sequence[Row]:
     """Return a page of a caller's runs. A filter in `equal` that is None is left out."""
-    return db.rows(_newest(owner, before, limit).where(*_matching(team, equal), *_asks(runs.c.id, words)))
+    return db.rows(_newest(owner, before, limit).where(*_matching(team, equal), *_question_contains(runs.c.id, words)))
 
 
 def count(db: Connection, /, owner: str, team: str | None, **equal: Any) -> int:
@@ -248,7 +249,7 @@ def conversations(
     other = runs.alias("other")
     same = other.c.conversation_id == runs.c.conversation_id
     query = _newest(owner, before, limit).where(~exists().where(same, other.c.seq > runs.c.seq))
-    if matches := _asks(other.c.id, words):
+    if matches := _question_contains(other.c.id, words):
         query = query.where(exists().where(same, *matches))
     last = db.rows(query.where(*_matching(None, {"status": status})))
 
@@ -279,8 +280,8 @@ def _matching(team: str | None, equal: dict[str, Any]) -> list[ColumnElement[boo
     return [*of_team, *(runs.c[name] == value for name, value in equal.items() if value is not None)]
 
 
-def _asks(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
-    """Return the condition that a run's question holds each of `words` anywhere, as Chinese has no spaces."""
+def _question_contains(run_id: ColumnElement[Any], words: str) -> list[ColumnElement[bool]]:
+    """Return the condition that a run's question contains each of `words` as a substring: Chinese has no spaces."""
     holds = [questions.c.words.contains(word, autoescape=True) for word in _searchable(words).split()]
     return [exists().where(questions.c.run_id == run_id, *holds)] if holds else []
 

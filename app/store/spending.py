@@ -12,18 +12,9 @@ from app.store.tables import spending, tallies
 from muster.run.state import RunState
 from muster.usage import Usage
 
-_COUNTERS = [column.name for column in tallies.c if not column.primary_key]
-_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
-_READ = select(tallies).where(tallies.c.scope == bindparam("scope"))
-
-_UNNAMED = "unknown"
-_OF_DAY = select(
-    func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
-).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))
-
 
 def increment_statement(table: Table) -> TextClause:
-    """Inserts a row or, where its primary key is there, adds to each of the other columns."""
+    """Return a statement that inserts a row or, if its primary key exists, adds to each of the other columns."""
     keys = [column.name for column in table.primary_key]
     counters = [column.name for column in table.c if not column.primary_key]
     sums = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in counters)
@@ -34,17 +25,70 @@ def increment_statement(table: Table) -> TextClause:
     )
 
 
+# Callers' spending.
+
+_UNKNOWN_MODEL = "unknown"
+_OF_DAY = select(
+    func.coalesce(func.sum(spending.c.total_tokens), 0), func.coalesce(func.sum(spending.c.cost), 0)
+).where(spending.c.owner == bindparam("owner"), spending.c.day == bindparam("day"))
+_ADD = increment_statement(spending)
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool = True) -> None:
+    """Add model calls to today's spending. Without `as_calls`, as for estimates, the calls are not counted."""
+    by_model: dict[str, list[Usage]] = {}
+    for charge in charges:
+        by_model.setdefault(charge.model or _UNKNOWN_MODEL, []).append(charge)
+    if by_model:
+        db.execute(
+            _ADD,
+            [
+                _row(owner, model, calls) | ({} if as_calls else {"calls": 0})
+                for model, calls in sorted(by_model.items())
+            ],
+        )
+
+
+def of_today(db: Connection, owner: str) -> tuple[int, float]:
+    """Return the caller's tokens and cost for the current UTC day."""
+    tokens, cost = db.rows(_OF_DAY, {"owner": owner, "day": today().isoformat()})[0]
+    return int(tokens), float(cost)
+
+
+def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row]:
+    """Return the spending of one caller, or of all, between two days inclusive. The latest day comes first."""
+    query = select(spending).where(spending.c.day.between(first.isoformat(), last.isoformat()))
+    query = query if owner is None else query.where(spending.c.owner == owner)
+    return db.rows(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model))
+
+
+def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:
+    total = sum(calls, Usage())
+    counted = {"calls": len(calls), "cost": total.cost} | total.counts()
+    counted |= {"cached_tokens": total.cached_tokens, "cache_write_tokens": total.cache_write_tokens}
+    return {"owner": owner, "day": today().isoformat(), "model": model} | counted
+
+
+# Agents' totals.
+
+_COUNTERS = [column.name for column in tallies.c if not column.primary_key]
+_COUNTER_OF = {"ok": "ok", "error": "errors", "timeout": "timeouts"}
+_READ_AGENT_TOTALS = select(tallies).where(tallies.c.scope == bindparam("scope"))
 _ADD_AGENT_TOTALS = increment_statement(tallies)
 
 
 def agent_totals(db: Connection, scope: str) -> Mapping[str, Counter[str]]:
-    """By agent. One that was never called has zeroes."""
-    rows = db.rows(_READ, {"scope": scope})
+    """Return a scope's lifetime totals by agent. An agent that was never called has zeroes."""
+    rows = db.rows(_READ_AGENT_TOTALS, {"scope": scope})
     return defaultdict(Counter, {row.agent: Counter({name: getattr(row, name) for name in _COUNTERS}) for row in rows})
 
 
 def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping[str, str] | None = None) -> None:
-    """Count a run's calls. With `names`, only those of these agents, each under the name that it maps to."""
+    """Add a run's calls to its agents' totals. `names` limits this to its keys, and maps each to a stored name."""
     by_agent: defaultdict[str, Counter[Any]] = defaultdict(Counter)
     for turn in state.calls:
         span = turn.span()
@@ -63,45 +107,3 @@ def add_agent_totals(db: Connection, scope: str, state: RunState, names: Mapping
 
 def reset_agent_totals(db: Connection, scope: str, agent: str) -> None:
     db.execute(delete(tallies).filter_by(scope=scope, agent=agent))
-
-
-_ADD = increment_statement(spending)
-
-
-def today() -> date:
-    return datetime.now(UTC).date()
-
-
-def add(db: Connection, owner: str, charges: Iterable[Usage], *, as_calls: bool = True) -> None:
-    """Each of `charges` is one model call. One that was lost with its process adds its estimate, and is not counted."""
-    by_model: dict[str, list[Usage]] = {}
-    for charge in charges:
-        by_model.setdefault(charge.model or _UNNAMED, []).append(charge)
-    if by_model:
-        db.execute(
-            _ADD,
-            [
-                _row(owner, model, calls) | ({} if as_calls else {"calls": 0})
-                for model, calls in sorted(by_model.items())
-            ],
-        )
-
-
-def of_today(db: Connection, owner: str) -> tuple[int, float]:
-    """Tokens and cost."""
-    tokens, cost = db.rows(_OF_DAY, {"owner": owner, "day": today().isoformat()})[0]
-    return int(tokens), float(cost)
-
-
-def between(db: Connection, first: date, last: date, owner: str | None) -> Sequence[Row]:
-    """Of one caller, or of all. The latest day comes first."""
-    query = select(spending).where(spending.c.day.between(first.isoformat(), last.isoformat()))
-    query = query if owner is None else query.where(spending.c.owner == owner)
-    return db.rows(query.order_by(spending.c.day.desc(), spending.c.owner, spending.c.model))
-
-
-def _row(owner: str, model: str, calls: Sequence[Usage]) -> dict[str, Any]:
-    total = sum(calls, Usage())
-    counted = {"calls": len(calls), "cost": total.cost} | total.counts()
-    counted |= {"cached_tokens": total.cached_tokens, "cache_write_tokens": total.cache_write_tokens}
-    return {"owner": owner, "day": today().isoformat(), "model": model} | counted

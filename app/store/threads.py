@@ -1,9 +1,7 @@
-"""Threads as rows: their owners, their labels, the team each leader was briefed on, and a cache of long threads.
+"""Queries on threads, with their search index, their leaders' briefings, and a cache of long threads.
 
-On the embedded upstream the rows also hold the order of a thread's messages. A label is a hash of an owner, a metadata
-key and its value, by which threads are searched. With the cache, a turn reads only the messages that are new.
-
-Labels are stored, so a change in how they are made needs a migration.
+Every thread has a row with its owner and metadata. Only on the embedded upstream are its messages stored here too.
+Threads are searched by label, which is a hash of an owner, a metadata key and its value.
 """
 
 import time
@@ -25,22 +23,8 @@ from app.store.messages import Placement
 from app.store.tables import briefings, thread_labels
 from muster.teams.messages import MessageKind, ThreadMessage, kind_of
 
-_KEYS_COMPARED = 8
-_COUNTED_UP_TO = 100
-
-_ADD_LABELS = insert(thread_labels)
-_REMOVE = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
-_SOME = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
-_COUNT = select(func.count()).select_from(_SOME.subquery())
-
-_THREAD = briefings.c.thread_id == bindparam("thread_id")
-_ROSTER = select(briefings.c.roster).where(_THREAD)
-_FORGET = delete(briefings).where(_THREAD)
-_RECORD = insert(briefings)
-
 _MOST_IDS = 10_000
 _FIRST_PAGE, _LARGEST_PAGE = 128, 8192
-
 _ADD = insert(t.threads)
 _PAGE = select(t.threads).limit(bindparam("most")).offset(bindparam("skipped"))
 _OWNED = _PAGE.filter_by(owner=bindparam("owner")).order_by(t.threads.c.created_at.desc(), t.threads.c.id)
@@ -64,7 +48,7 @@ _EXTENT = select(
     select(func.count()).where(t.thread_messages.c.thread_id == t.threads.c.id).scalar_subquery(),
 ).where(t.threads.c.id == bindparam("id"), t.threads.c.owner == bindparam("owner"))
 _MESSAGE_ID = bindparam("message_id", type_=Text)
-_PLACE = insert(t.thread_messages).from_select(
+_APPEND = insert(t.thread_messages).from_select(
     ["thread_id", "message_id", "message_seq"],
     select(t.threads.c.id, _MESSAGE_ID, bindparam("message_seq", type_=t.Seq)).where(
         t.threads.c.id == bindparam("thread_id"),
@@ -73,67 +57,9 @@ _PLACE = insert(t.thread_messages).from_select(
     ),
 )
 
-_MAX_BYTES = 32 * 2**20
-_MESSAGE_BYTES = 600
-"""About what a message takes besides its text."""
-_SHORTEST = 32
-"""A thread with fewer messages is read as quickly as it is checked."""
-
-
-def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
-
-
-def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        db.execute(_ADD_LABELS, rows)
-
-
-def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        db.execute(_REMOVE, rows)
-
-
-def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
-    """Return a label that every thread with this metadata has, and few others."""
-    labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
-    return min(labels, key=lambda label: db.scalars(_COUNT, {"label": label})) if labels[1:] else labels[0]
-
-
-def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
-    for key, value in metadata.items():
-        text = "\0".join((owner, key, _spelt(value))).encode(errors="surrogatepass")
-        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
-
-
-def _spelt(value: object) -> str:
-    """Values that are equal are spelt alike, as 1 and 1.0 are. All lists and objects count as one value."""
-    if isinstance(value, float) and not value.is_integer():
-        return repr(value)
-    if isinstance(value, int | float):
-        return str(int(value))
-    return value if isinstance(value, str) else ""
-
-
-def briefed_team(db: Connection, thread_id: str) -> str | None:
-    return db.scalar(_ROSTER, {"thread_id": thread_id})
-
-
-def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
-    """False where the thread has that roster already."""
-    if briefed_team(db, thread_id) == new_roster:
-        return False
-    forget_briefing(db, thread_id)
-    db.execute(_RECORD, {"thread_id": thread_id, "roster": new_roster})
-    return True
-
-
-def forget_briefing(db: Connection, thread_id: str) -> None:
-    db.execute(_FORGET, {"thread_id": thread_id})
-
 
 def create(db: Connection, owner: str, metadata_by_id: Mapping[str, Mapping[str, Any]]) -> Sequence[Row]:
-    """Create those that do not exist, and return the rows of all, whoever owns them."""
+    """Create the threads that do not exist, and return the rows of all of them, whoever owns them."""
     now = time.time()
     taken = find(db, metadata_by_id)
     new = {thread_id: metadata_by_id[thread_id] for thread_id in metadata_by_id.keys() - {row.id for row in taken}}
@@ -150,7 +76,7 @@ def find(db: Connection, ids: Collection[str]) -> Sequence[Row]:
 
 
 def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Collection[str] | None) -> Iterator[Row]:
-    """Give a caller's threads, newest first. Those that lack this metadata, or one of `ids`, may be left out."""
+    """Yield a caller's threads, newest first. Threads that do not match `metadata` or `ids` may be left out."""
     if ids is not None and len(ids) <= _MOST_IDS:
         own = (row for row in find(db, ids) if row.owner == owner)
         yield from sorted(own, key=lambda row: (-row.created_at, row.id))
@@ -166,7 +92,7 @@ def candidates(db: Connection, owner: str, metadata: Mapping[str, Any], ids: Col
 
 
 def idle(db: Connection, since: float, after: str, limit: int) -> Sequence[Row]:
-    """Those unchanged since then, by id, from `after` on."""
+    """Return a page of the threads unchanged since `since`, in order of id, starting after the id `after`."""
     query = select(t.threads).where(t.threads.c.updated_at < since, t.threads.c.id > after)
     return db.rows(query.order_by(t.threads.c.id).limit(limit))
 
@@ -182,16 +108,16 @@ def read_after(db: Connection, owner: str, thread_id: str, seq: int) -> tuple[li
 
 
 def extent(db: Connection, owner: str, thread_id: str) -> tuple[float, int]:
-    """Return when a thread was created, and how many messages it has. Both are 0 for one that is gone."""
+    """Return when a thread was created, and how many messages it has. Both are 0 if it does not exist."""
     created_at, count = db.row(_EXTENT, {"id": thread_id, "owner": owner}) or (0, 0)
     return created_at, count
 
 
 def append(db: Connection, placements: Sequence[Placement]) -> bool:
-    """Put each message at its thread's end. False where some thread had that id already, or is gone."""
+    """Append each message to its thread. Return False if any thread already had that id, or has been deleted."""
     if not placements:
         return True
-    all_placed = db.changed(_PLACE, placements) == len(placements)
+    all_placed = db.changed(_APPEND, placements) == len(placements)
     if not all_placed:
         messages.purge(db, [placement["message_seq"] for placement in placements])
     return all_placed
@@ -211,29 +137,111 @@ def remove(db: Connection, thread_id: str) -> None:
             files.release(db, row.conversation_id)
 
 
+# Labels, the index for searching threads. They are stored, so a change in how they are made needs a migration.
+
+_KEYS_COMPARED = 8
+_COUNTED_UP_TO = 100
+_ADD_LABELS = insert(thread_labels)
+_REMOVE_LABELS = delete(thread_labels).where(*(column == bindparam(column.name) for column in thread_labels.c))
+_LABEL_SAMPLE = select(thread_labels.c.label).where(thread_labels.c.label == bindparam("label")).limit(_COUNTED_UP_TO)
+_COUNT_LABELLED = select(func.count()).select_from(_LABEL_SAMPLE.subquery())
+
+
+def label_rows(thread_id: str, owner: str, created_at: float, metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"label": label, "created_at": created_at, "thread_id": thread_id} for label in {*_labels(owner, metadata)}]
+
+
+def add_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_ADD_LABELS, rows)
+
+
+def remove_labels(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(_REMOVE_LABELS, rows)
+
+
+def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int:
+    """Return the least common of the labels that every thread with this metadata has."""
+    labels = list(islice(_labels(owner, metadata), _KEYS_COMPARED))
+    return min(labels, key=lambda label: db.scalars(_COUNT_LABELLED, {"label": label})) if labels[1:] else labels[0]
+
+
+def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
+    for key, value in metadata.items():
+        text = "\0".join((owner, key, _canonical_text(value))).encode(errors="surrogatepass")
+        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def _canonical_text(value: object) -> str:
+    """Return the text to hash for a value. Equal values, like 1 and 1.0, match, and so do all lists and objects."""
+    if isinstance(value, float) and not value.is_integer():
+        return repr(value)
+    if isinstance(value, int | float):
+        return str(int(value))
+    return value if isinstance(value, str) else ""
+
+
+# Briefings: the team that each leader's thread was last briefed on.
+
+_BRIEFING_OF_THREAD = briefings.c.thread_id == bindparam("thread_id")
+_BRIEFED_TEAM = select(briefings.c.roster).where(_BRIEFING_OF_THREAD)
+_FORGET_BRIEFING = delete(briefings).where(_BRIEFING_OF_THREAD)
+_RECORD_BRIEFING = insert(briefings)
+
+
+def briefed_team(db: Connection, thread_id: str) -> str | None:
+    return db.scalar(_BRIEFED_TEAM, {"thread_id": thread_id})
+
+
+def record_briefing(db: Connection, thread_id: str, new_roster: str) -> bool:
+    """Record the team that a leader's thread is briefed on. Return False if that team was already recorded."""
+    if briefed_team(db, thread_id) == new_roster:
+        return False
+    forget_briefing(db, thread_id)
+    db.execute(_RECORD_BRIEFING, {"thread_id": thread_id, "roster": new_roster})
+    return True
+
+
+def forget_briefing(db: Connection, thread_id: str) -> None:
+    db.execute(_FORGET_BRIEFING, {"thread_id": thread_id})
+
+
+# The cache of long threads, with which a turn reads only the messages that are new.
+
+_MAX_BYTES = 32 * 2**20
+_MESSAGE_BYTES = 600
+"""Roughly how much memory a message takes, apart from its text."""
+_MIN_CACHED_MESSAGES = 32
+"""A thread with fewer messages is not cached, because reading it is as quick as checking a cached copy."""
+
+
 @dataclass(frozen=True, slots=True)
 class StoredThread:
-    """Turns share it, so nobody may change its messages."""
+    """A snapshot of a thread. Turns share it, so its messages must not be changed."""
 
     messages: Sequence[ThreadMessage]
     ids: frozenset[str]
     leader: str = ""
-    """The agent that last brought it a question of the user's."""
+    """The agent that last sent this thread a question of the user's."""
     created_at: float = 0
     last_seq: int = 0
     encoded: Sequence[bytes] = ()
-    """`messages` as the items of a JSON array, in pieces. It is empty for a short thread."""
+    """`messages` as the items of a JSON array, in fragments. It is empty for a short thread."""
     size: int = 0
     waiting_runs: tuple[str, ...] = ()
-    """Of a leader's thread: the runs that have had a turn on it, and now wait for a person."""
+    """For a leader's thread, the runs that have had a turn on it and now wait for a person."""
 
     def without_waiting(self, history: Sequence[ThreadMessage]) -> Sequence[ThreadMessage]:
-        """No agent must act on a question whose run waits for a person. A run's messages begin with its id."""
+        """Return `history` without the messages of waiting runs, so that no agent acts on their questions.
+
+        The id of a run's message begins with the run's id.
+        """
         waiting = self.waiting_runs
         return [message for message in history if not message["id"].startswith(waiting)] if waiting else history
 
     def encoded_with(self, added: Sequence[ThreadMessage]) -> list[bytes]:
-        """Return its messages and then these, as the items of a JSON array, in pieces."""
+        """Return the thread's messages followed by `added`, as the items of a JSON array, in fragments."""
         rest = added if self.encoded else [*self.messages, *added]
         items = orjson.dumps(rest)[1:-1]
         return [*self.encoded, b"," + items if self.encoded else items] if rest else [*self.encoded]
@@ -243,7 +251,7 @@ _EMPTY = StoredThread((), frozenset())
 
 
 class ThreadCache:
-    """Every read asks the database, so a change by another process is never missed."""
+    """Caches long threads. Every read still checks the database, so a change by another process is never missed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -257,7 +265,7 @@ class ThreadCache:
             return replace(thread, waiting_runs=tuple(waiting)) if waiting else thread
 
         thread = await self._database.read(read, self._threads.get(thread_id, _EMPTY))
-        if len(thread.messages) >= _SHORTEST and thread.size <= _MAX_BYTES:
+        if len(thread.messages) >= _MIN_CACHED_MESSAGES and thread.size <= _MAX_BYTES:
             self._threads[thread_id] = thread
         else:
             self.forget(thread_id)
@@ -274,7 +282,7 @@ def _up_to_date(db: Connection, owner: str, thread_id: str, known: StoredThread)
         each["additional_kwargs"].get("sender") for each in reversed(new) if kind_of(each) == MessageKind.REQUEST
     )
     leader = str(next(senders, known.leader))
-    if len(messages) < _SHORTEST:
+    if len(messages) < _MIN_CACHED_MESSAGES:
         return StoredThread(messages, ids, leader)
     created_at, count = extent(db, owner, thread_id)
     # A thread only grows, unless it was deleted and made again under the same id.

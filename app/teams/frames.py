@@ -16,8 +16,8 @@ from muster.run.turn import Turn
 from muster.teams.messages import ThreadMessage, as_streamed, text_of
 
 MAX_CHARS = 4 * 2**20
-"""Of one turn's text and tool calls that become events as they come. The turn's end has its whole answer."""
-_CHARS_A_CALL = 100
+"""How much of a turn's text and tool calls is streamed as events. The turn's end still has the whole answer."""
+_CHARS_PER_CALL = 100
 _NODES = {"AIMessageChunk": {"langgraph_node": "model"}, "tool": {"langgraph_node": "tools"}}
 
 
@@ -48,9 +48,9 @@ class FrameDecoder:
             if event and event.name == "messages" and self._chars < MAX_CHARS:
                 # A graph may stream anything. The turn's end has the text that counts.
                 with suppress(ValueError, TypeError, LookupError, AttributeError):
-                    self._hear(*orjson.loads(event.data))
+                    self._decode_message(*orjson.loads(event.data))
 
-    def _hear(self, message: ThreadMessage, about: dict[str, Any]) -> None:
+    def _decode_message(self, message: ThreadMessage, about: dict[str, Any]) -> None:
         # DeerFlow streams titles and summaries in the same way.
         if any(tag.startswith("middleware:") for tag in about.get("tags") or ()):
             return
@@ -62,14 +62,14 @@ class FrameDecoder:
                 self._add(piece)
             if self._calls and (message.get("response_metadata") or {}).get("finish_reason"):
                 self._start_calls()
-        elif message["type"] in ("tool", "ToolMessageChunk"):  # The second is Aegra's word.
+        elif message["type"] in ("tool", "ToolMessageChunk"):  # The second is Aegra's name for it.
             self._start_calls()
             result = ToolResult(message["tool_call_id"], failed=message.get("status") == "error")
             self._turn.tool_finished(result.call_id, Message.of("tool", text_of(message), result))
 
     def _add(self, piece: dict[str, Any]) -> None:
         args = piece.get("args") or ""
-        self._chars += len(args) + (0 if piece.get("index") in self._calls else _CHARS_A_CALL)
+        self._chars += len(args) + (0 if piece.get("index") in self._calls else _CHARS_PER_CALL)
         call = self._calls.setdefault(piece.get("index"), _Call())
         call.id, call.name = piece.get("id") or call.id, piece.get("name") or call.name
         call.args += args
@@ -97,32 +97,35 @@ class FrameBuffer:
         self._limit = limit_bytes
         self._waiting: list[bytes] = []
         self._size = self._largest = 0
-        self._news = asyncio.Event()
+        self._readable = asyncio.Event()
         self._closed = False
 
     def send(self, frames: bytes) -> None:
-        """Whole frames. The largest send is not held against the limit, as even a prompt reader gets it at once."""
+        """Add whole frames, or close the stream if the reader is too far behind.
+
+        The largest single send does not count against the limit, as even a fast reader receives it all at once.
+        """
         self._largest = max(self._largest, len(frames))
         if self._size + len(frames) - self._largest > self._limit:
             self.close(error_frame(_FELL_BEHIND))
         elif not self._closed:
             self._waiting.append(frames)
             self._size += len(frames)
-            self._news.set()
+            self._readable.set()
 
     def close(self, *last_frames: bytes) -> None:
-        """The frames may come in pieces, so that a long thread is copied only once."""
+        """End the stream with `last_frames`. They may be fragments, so that a long thread is copied only once."""
         if not self._closed:
             self._closed = True
             self._waiting += last_frames
-            self._news.set()
+            self._readable.set()
 
     async def read(self) -> AsyncGenerator[bytes]:
-        """All that has arrived, each time that some has. Once the reader leaves, nothing more is kept."""
+        """Yield all the buffered frames whenever there are any. Once the reader leaves, new frames are dropped."""
         try:
             while self._waiting or not self._closed:
-                await self._news.wait()
-                self._news.clear()
+                await self._readable.wait()
+                self._readable.clear()
                 if self._waiting:
                     frames, self._waiting, self._size = b"".join(self._waiting), [], 0
                     yield frames
