@@ -1,4 +1,4 @@
-"""The HTTP API, a module for each feature. These names serve a program's own coordinator."""
+"""The HTTP API, with a module for each feature. The names here let a program serve its own coordinator."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -28,7 +28,7 @@ def serve(
     max_sessions: int | None = None,
     max_concurrent_runs: int | None = None,
 ) -> None:
-    """`muster serve`, with `coordinator`'s agents and defaults in place of the config's. Blocks until it is stopped."""
+    """Run `muster serve` with `coordinator`'s agents and defaults instead of the config's. Block until it stops."""
     settings = loading.for_server(load_settings(), token, roles)
     settings = loading.with_history(settings, prompt_limit=history_prompt_limit, final_limit=history_final_limit)
     settings = loading.with_limits(
@@ -44,7 +44,7 @@ def register_demo_agents(coordinator: AgentCoordinator) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """`muster serve`, with these flags or the process's own."""
+    """Run `muster serve` with the flags in `argv`, or else those of the process."""
     from app.adapters.cli import main as muster
 
     return muster(argv, command="serve")

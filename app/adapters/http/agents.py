@@ -89,7 +89,7 @@ async def list_agents(
     services: Services,
     any_kind: Annotated[bool, Query(description="Also the configured ones that call no model of ours.")] = False,
 ) -> AgentList:
-    """Your own model-backed agents, and the shared ones."""
+    """List your own model-backed agents, and the shared ones."""
     profiles = await services.upstream.catalog.agents(caller)
     return AgentList(agents=[AgentView.of(each, caller) for each in profiles.values() if any_kind or each.model_backed])
 
@@ -155,5 +155,5 @@ async def list_skills(caller: Reader, services: Services) -> SkillList:
 
 @router.get("/tools")
 async def list_tools(caller: User, services: Services) -> ToolList:
-    """The tool servers that you may give to an agent, each with its tools. This starts those that are not running."""
+    """List the tool servers that you may give to an agent, with their tools. This starts any that are not running."""
     return await services.tools.listed(caller)

@@ -34,12 +34,13 @@ from muster import __version__
 
 
 def create_app(settings: Settings, overrides: Overrides | None = None) -> FastAPI:
+    """Build the app with its routes and middleware. Its services open when it starts."""
     app = DocumentedApp(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
         version=__version__,
         lifespan=lifespan,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # Its spans would hold each URL's query.
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's spans would record query strings.
         exception_handlers={HTTPException: answer_unknown_route},
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,

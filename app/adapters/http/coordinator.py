@@ -1,6 +1,6 @@
-"""The coordinator's routes, and the shapes of their events and replies.
+"""The coordinator's routes, and the models of their events and replies.
 
-The shapes are only for the OpenAPI document, as the library reads and writes the bodies itself.
+The models serve only the OpenAPI document, as the library parses and writes the bodies itself.
 """
 
 from typing import Annotated, Any, Literal
@@ -43,7 +43,7 @@ class RunPromptEvent(_Event, StrategyOptions):
 
 
 class AgentEntry(BaseModel, extra="allow"):
-    """As under `agents` in the config, with the options of its kind."""
+    """An agent, written as under `agents` in the config, with the options of its kind."""
 
     name: str
     kind: Kind | None = None
@@ -132,7 +132,7 @@ class Registered(BaseModel):
 
 
 class HistoryRecord(BaseModel):
-    """A file that another program has written may lack any of these."""
+    """A line of the history file. Any field may be missing if another program wrote the file."""
 
     index: int = 0
     timestamp: str = ""
@@ -243,13 +243,13 @@ CoordinatorReply = TypeAliasType("CoordinatorReply", RunResult | Registered | De
 
 
 class _EventRoute(Route):
-    """The coordinator's clients know two errors by other words than the router's do."""
+    """A route that reports invalid JSON and unexpected errors in the phrases that the coordinator's clients expect."""
 
     def refusal(self, raised: Exception) -> Response:
         if isinstance(raised, InvalidJson):
             raised = BadRequest(str(raised), phrase=f"{raised.phrase}: {raised.reason}")
         elif not isinstance(raised, GatewayError | RequestValidationError):
-            public_error(raised)  # For the log.
+            public_error(raised)  # Called only to log the error.
             raised = GatewayError("internal adapter error", phrase="adapter error")
         return super().refusal(raised)
 
@@ -266,7 +266,7 @@ def _may(action: str) -> Any:
 router = APIRouter(route_class=_EventRoute, tags=["coordinator"], default_response_class=Json)
 
 Coordination = Annotated[service.CoordinatorService, Depends(_coordination)]
-# The library reads events, and words their errors. Their shapes are here for the OpenAPI document alone.
+# The library validates events and words their errors. These types serve only the OpenAPI document.
 AnyEvent = Annotated[SkipValidation[CoordinatorEvent | None], Body()]
 RegisterBody = Annotated[SkipValidation[RegisterEvent | None], Body()]
 _STOPPED = error_responses(409, 429) | {422: {"model": BudgetStop, "description": "The budget ran out."}}
@@ -276,7 +276,7 @@ Limit = Annotated[str | None, Query(description=f"How many, from 1 to {MAX_LIMIT
 
 @router.post("/run", response_model=CoordinatorReply, responses=_STOPPED)
 async def send_event(request: Request, caller: Reader, coordination: Coordination, event: AnyEvent = None) -> Json:
-    """Answer an event, which needs the role of its own `type`. A run ends when its caller leaves."""
+    """Handle an event. The role that it needs depends on its `type`. A run is cancelled if the client disconnects."""
     return Json(await while_connected(request, coordination.handle(caller, event)))
 
 
@@ -293,7 +293,7 @@ async def register_agents(
 
 @router.get("/agents", response_model=DescribedAgents)
 async def describe_agents(caller: Annotated[Caller, _may("agents")], coordination: Coordination) -> Json:
-    """The shared team."""
+    """Describe the agents of the shared team."""
     return Json(await coordination.handle(caller, {"type": "agents"}))
 
 
@@ -308,13 +308,13 @@ async def unregister_agent(
 
 @router.get("/status", response_model=Overview)
 async def get_status(caller: Annotated[Caller, _may("status")], coordination: Coordination) -> Json:
-    """The shared team's health, and how many runs and sessions there are."""
+    """Get the shared team's health, and the numbers of runs and sessions."""
     return Json(await coordination.overview(caller))
 
 
 @router.get("/runs", response_model=TraceList, dependencies=[_may("runs.list")])
 async def list_traces(coordination: Coordination, limit: Limit = None) -> Json:
-    """Every caller's latest runs, those under way included."""
+    """List the latest runs of all callers, including those in progress."""
     return Json(await coordination.traces.newest(limit_of(limit)))
 
 
@@ -325,7 +325,7 @@ async def get_trace(run_id: str, coordination: Coordination) -> Json:
 
 @router.get("/history", response_model=History, dependencies=[_may("history")])
 async def list_history(coordination: Coordination, limit: Limit = None) -> Json:
-    """The latest records of the history file, if the server keeps one."""
+    """List the latest records of the history file, if the server keeps one."""
     return Json(await coordination.history_writer.latest(limit_of(limit)))
 
 
@@ -347,6 +347,6 @@ async def clean_up_sessions(coordination: Coordination) -> Json:
     dependencies=[_may("sessions.delete")],
 )
 async def delete_session(session_id: str, coordination: Coordination, owner: str | None = None) -> Json:
-    """`owner` is needed only where several callers have a session of that id."""
+    """Delete a session. `owner` is needed only if several callers have a session with that id."""
     await coordination.sessions.delete(session_id, owner or None)
     return Json({"deleted": session_id})

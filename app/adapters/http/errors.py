@@ -1,4 +1,4 @@
-"""The one place where an error becomes an HTTP answer."""
+"""Turns errors into HTTP responses."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _KEY_SHOWN = 100
 
 
 class Json(JSONResponse):
-    """An agent's reply may be any Python value, and what JSON cannot hold goes out as text."""
+    """A JSON response that writes unserializable values as text, since an agent's reply may be any Python value."""
 
     def __init__(self, content: Any, status_code: int = 200, headers: dict[str, str] | None = None, **more: Any):
         super().__init__(content, status_code, headers, "application/json; charset=utf-8", **more)
@@ -34,6 +34,7 @@ class ErrorBody(View):
 
 
 def as_refusal(raised: Exception) -> GatewayError:
+    """Return the error to show the client for any exception, including a request that fails validation."""
     return _malformed(raised) if isinstance(raised, RequestValidationError) else public_error(raised)
 
 
@@ -49,7 +50,7 @@ def error_response(raised: Exception) -> JSONResponse:
 
 
 def clear_tracebacks(answered: Exception) -> None:
-    """A frame that names its own error makes a cycle, which would keep the request's body until a collection."""
+    """Clear a handled error's traceback and causes, whose reference cycles would keep the request's body in memory."""
     answered.__traceback__ = answered.__context__ = answered.__cause__ = None
 
 
@@ -59,5 +60,5 @@ def _malformed(error: RequestValidationError) -> BadRequest:
 
 
 def _place(location: Sequence[str | int]) -> list[str | int]:
-    """Without FastAPI's leading `body` or `query`. A step may be a key of the caller's, of any length."""
+    """Return a problem's location without FastAPI's leading `body` or `query`, and with long keys truncated."""
     return [truncate(step, _KEY_SHOWN) if isinstance(step, str) else step for step in location[1:] or location]

@@ -25,7 +25,7 @@ from muster.run.views import FileView
 router = APIRouter(prefix="/api/files", route_class=Route, tags=["files"])
 
 _MAX_FORM_BYTES = 16 * 1024
-"""Of an upload's form, beside its file."""
+"""The size allowed for the rest of an upload's form, apart from the file."""
 _HOW = "Send one file as multipart/form-data, in the field `file`: curl -F file=@report.pdf"
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _FORM = {"type": "object", "properties": {"file": _BYTES["schema"]}, "required": ["file"]}
@@ -38,7 +38,7 @@ _FORM = {"type": "object", "properties": {"file": _BYTES["schema"]}, "required":
     openapi_extra={"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}},
 )
 async def upload_file(request: Request, caller: User, services: Services) -> Response:
-    """Store a file, for a run or a turn to take in `files`. A document that cannot be read is a 400 that says why."""
+    """Store a file, which a run or a turn can then name in `files`. An unreadable document is a 400 that says why."""
     async with services.files.receiving(caller.id) as (content, check):
         form = _Form(request.headers.get("content-type", ""), content, check)
         await receive_body(request, services.settings.limits, lambda size: check(size - _MAX_FORM_BYTES), form.take)
@@ -50,7 +50,7 @@ async def upload_file(request: Request, caller: User, services: Services) -> Res
 async def list_files(
     caller: User, services: Services, limit: Annotated[int, Query(ge=1, le=1000)] = 1000, cursor: Cursor = None
 ) -> FilePage:
-    """Your uploads and your runs' artifacts, newest first."""
+    """List your uploads and your runs' artifacts, newest first."""
     return await services.files.page(caller.id, cursor, limit)
 
 
@@ -67,19 +67,19 @@ async def get_file(file_id: str, caller: User, services: Services) -> FileView:
     | {200: {"description": "Its bytes.", "content": {"application/octet-stream": _BYTES}}},
 )
 async def download_file(file_id: str, caller: User, services: Services) -> Response:
-    """Its bytes, always as a download."""
+    """Get a file's content, always as an attachment."""
     [file] = await services.files.find(caller.id, [file_id])
     return _Download(file, services.files.content(file), services.settings.limits.reader_stall_seconds)
 
 
 @router.delete("/{file_id}", status_code=204, responses=error_responses(404))
 async def delete_file(file_id: str, caller: User, services: Services) -> None:
-    """Remove it, also from the conversations that have it."""
+    """Delete a file, and remove it from the conversations that have it."""
     await services.files.delete(caller.id, file_id)
 
 
 class _Form:
-    """Writes the one file of a form to `content`. Starlette's own reader has no limit on a file's size."""
+    """Parses a multipart form, and writes its one file to `content`. Starlette's parser has no limit on file size."""
 
     def __init__(self, content_type: str, content: IO[bytes], check: Callable[[float], None]) -> None:
         kind, options = parse_options_header(content_type)
@@ -111,7 +111,7 @@ class _Form:
             raise GatewayError(f"The server could not keep the upload ({error.strerror}). Tell the operator.") from None
 
     def name(self) -> str:
-        """Return the file's name, once the whole form has come."""
+        """Return the file's name. Call this after the whole form has arrived."""
         if not (self._names and self._has_ended):
             raise BadRequest(f"The form has no file, or is cut off. {_HOW}")
         return self._names[0]
@@ -128,7 +128,7 @@ class _Form:
             if b"filename" in options:
                 if self._names or options.get(b"name") != b"file":
                     raise BadRequest(_HOW)
-                # Browsers and curl write a quotation mark so.
+                # Browsers and curl write a quotation mark as %22.
                 self._names.append(options[b"filename"].decode(errors="replace").replace("%22", '"'))
                 self._is_in_file = True
 
@@ -139,10 +139,12 @@ class _Form:
 
 
 class _Download(StreamingResponse):
+    """Streams a file as an attachment that a browser will neither display nor run."""
+
     def __init__(self, file: FileInfo, parts: AsyncGenerator[bytes], stall_seconds: float) -> None:
         plain = "".join(char if char.isascii() and char not in '"\\%;' else "_" for char in file.name)
         headers = {
-            # Under its own type, a page of ours could load it as a script, a style or a page.
+            # With its real media type, one of our pages could load the file as a script, a style or a page.
             "Content-Type": "application/octet-stream",
             "Content-Length": str(file.size),
             "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(file.name, safe='')}",
@@ -154,7 +156,7 @@ class _Download(StreamingResponse):
         self._parts, self._stall_seconds = parts, stall_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A body that ends early lacks some of its Content-Length, so no client takes it for the whole."""
+        """Send the file. If the client stalls or reading fails, stop: Content-Length shows that the body is cut off."""
 
         async def send_in_time(message: Message) -> None:
             stall.set(self._stall_seconds)

@@ -1,4 +1,4 @@
-"""Probes, open to all."""
+"""The liveness and readiness probes, which need no token."""
 
 from contextlib import suppress
 
@@ -26,7 +26,7 @@ class Health(Readiness):
 @router.head("/health", include_in_schema=False)
 @router.get("/health", response_model_exclude_none=True)
 async def health(request: Request, services: Services) -> Health:
-    """The process is alive. With a token: also its version, and the length of the history if it keeps one."""
+    """Check that the process is alive. With a token, also get its version and the length of any history."""
     with suppress(GatewayError):
         services.coordination.agents.require_access(await identify(request))
         if (history := services.coordination.history_writer.history) is None:
@@ -38,7 +38,7 @@ async def health(request: Request, services: Services) -> Health:
 @router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(services: Services) -> Readiness:
-    """The server can take turns: 503 while its database or its upstream fails, or it is shutting down."""
+    """Check that the server can take turns. It is a 503 while the database or upstream fails, or during shutdown."""
     await services.runner.check_ready()
     try:
         await services.upstream.check_ready()

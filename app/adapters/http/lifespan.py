@@ -21,13 +21,14 @@ logger = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 CLOSING_SECONDS = 2
-"""After the grace period, for the last error frames to go out."""
+"""The time allowed after the grace period for sending the last error frames."""
 _REPORT_SECONDS = 1
-"""How often a worker writes down its gauges, which the others cannot ask it for."""
+"""How often a worker writes its gauges to the shared files, since the other workers cannot ask it for them."""
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
+    """Open the services and run the periodic tasks for as long as the app runs."""
     async with open_services(app.state.settings, app.state.overrides, database=app.state.database) as services:
         worker: Worker | None = app.state.worker
         if not (services.settings.auth.tokens or services.settings.auth.users) and (not worker or worker.is_first):
@@ -62,10 +63,10 @@ async def _offer_first_token(services: Services) -> None:
 
 
 def _follow_signals(services: Services) -> None:
-    """The first starts the grace period, and a second Ctrl-C ends it.
+    """Make the first stop signal start the grace period, and a second Ctrl-C end it.
 
-    The server ends a lifespan only after the last stream has closed, which is too late for either. It restores its own
-    predecessor's handlers when it exits, which removes these too.
+    uvicorn ends the lifespan only after the last stream has closed, which is too late for either. When it exits, it
+    restores the handlers that came before its own, which removes ours too.
     """
     loop = asyncio.get_running_loop()
     servers = {number: handler for number in STOP_SIGNALS if callable(handler := signal.getsignal(number))}
@@ -75,7 +76,7 @@ def _follow_signals(services: Services) -> None:
         nonlocal draining
         if draining and number == signal.SIGINT:
             services.stop()
-            loop.call_later(CLOSING_SECONDS, servers[number], number, None)  # The server then waits for nothing.
+            loop.call_later(CLOSING_SECONDS, servers[number], number, None)  # This makes uvicorn stop waiting.
         else:
             draining = True
             services.drain()

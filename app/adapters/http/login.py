@@ -16,7 +16,7 @@ router = APIRouter(route_class=Route, tags=["auth"])
 
 
 def _without_nul(username: str) -> str:
-    """Without a password any name becomes a caller, and PostgreSQL could hold nothing of this one's."""
+    """Reject NUL. With passwordless login any name becomes a caller, and PostgreSQL cannot store that character."""
     if "\0" in username:
         raise ValueError("This must not hold a NUL character")
     return username
@@ -41,7 +41,7 @@ class CallerView(View):
 
 @router.get("/api/v1/auth/me")
 async def get_caller(caller: Reader) -> CallerView:
-    """Whose token this is."""
+    """Get the caller that the token belongs to."""
     return CallerView(name=caller.name, source=caller.source, role=caller.role)
 
 

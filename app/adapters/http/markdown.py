@@ -1,4 +1,4 @@
-"""Renders a model's Markdown as HTML in which nothing runs or loads."""
+"""The route that renders a model's Markdown as HTML in which nothing runs or loads."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from muster.run.views import View
 router = APIRouter(route_class=Route, tags=["console"])
 
 _MAX_CHARS = 200_000
-"""Of a text that is sent to be rendered."""
+"""The longest text that may be sent for rendering."""
 
 
 class Markdown(Body):
@@ -30,9 +30,9 @@ _one_at_a_time = ThreadPoolExecutor(1, "muster-markdown")
 
 @router.post("/api/markdown")
 async def render_markdown(body: Markdown, caller: User) -> Html:
-    """CommonMark with tables, in which a line break stays one.
+    """Render CommonMark with tables, keeping line breaks.
 
-    HTML and images stay text, and so does any link but to the web or to an email address.
+    HTML and images are shown as text, and so is any link that is not to a web page or an email address.
     """
     renderer = await extras.load("app.adapters.http.markdown_html")
     return Html(html=await asyncio.get_running_loop().run_in_executor(_one_at_a_time, renderer.rendered, body.text))

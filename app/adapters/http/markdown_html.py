@@ -13,21 +13,23 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
 _MAX_ADDRESS_CHARS = 1_000_000
-"""Of the links in rendered Markdown together. Past it, the text is shown plain."""
+"""The total length of all link addresses. A text with more is shown unrendered."""
 _MAX_SECONDS = 1
-"""Of processor time for rendering Markdown. Past it, the text is shown plain."""
+"""The CPU time allowed for rendering. A text that needs more is shown unrendered."""
 _MAX_DEPTH = 40
-"""Of nesting in Markdown. Past it, the text is shown plain."""
+"""The deepest nesting allowed. A text that nests deeper is shown unrendered."""
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.I)
 
 
 class _TooMuch(Exception):
-    """A few kB can stand for minutes of work, or for many MB of HTML."""
+    """Rendering exceeded a limit. A few kB of Markdown can take minutes, or expand to many MB of HTML."""
 
 
 class _Inert(RendererHTML):
+    """Renders HTML that loads nothing from elsewhere."""
+
     def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """As text: loading it would tell its host what the model put into the address."""
+        """Render an image as text. Loading it would send its host whatever the model put into the address."""
         _count_address(tokens[idx], env)
         return escapeHtml(f"[{tokens[idx].content}: {tokens[idx].attrs['src']}]")
 
@@ -37,7 +39,7 @@ class _Inert(RendererHTML):
         return self.renderToken(tokens, idx, options, env)
 
     def td_open(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """A strict Content-Security-Policy allows no `style`."""
+        """Align a cell with `align`, as a strict Content-Security-Policy forbids `style`."""
         if style := tokens[idx].attrs.pop("style", None):
             tokens[idx].attrs["align"] = str(style).removeprefix("text-align:")
         return self.renderToken(tokens, idx, options, env)
@@ -51,20 +53,21 @@ class _Parser(MarkdownIt):
 
 
 def _count_address(link: Token, env: EnvType) -> None:
-    """A reference repeats its address each time that it is used."""
+    """Count a link's address against the limit. A reference link repeats its address each time that it is used."""
     env["address_chars"] += sum(len(str(value)) for value in link.attrs.values())
     if env["address_chars"] > _MAX_ADDRESS_CHARS:
         raise _TooMuch
 
 
 def _within_limits(state: StateBlock | StateInline, *_: object) -> bool:
-    """A rule that matches nothing. Past the parser's own limit on depth, it would drop the rest without a word."""
+    """Enforce the limits, as a parser rule that never matches. The parser's own depth limit drops text silently."""
     if state.level > _MAX_DEPTH or time.thread_time() > state.env["until"]:
         raise _TooMuch
     return False
 
 
 def rendered(text: str) -> str:
+    """Return `text` as HTML, or escaped inside `<pre>` if rendering it exceeds a limit."""
     try:
         return str(_parser.render(text, {"until": time.thread_time() + _MAX_SECONDS, "address_chars": 0}))
     except _TooMuch:

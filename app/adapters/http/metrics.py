@@ -25,9 +25,9 @@ _COUNT_SECONDS = 1
 async def get_metrics(
     request: Request, caller: Annotated[Caller, Depends(RequiresRole(Role.OPERATOR))], services: Services
 ) -> PlainTextResponse:
-    """This server's, with all its workers, in Prometheus's text format."""
+    """Get the metrics of this server and all its workers, in Prometheus's text format."""
     waiting = math.nan
-    with suppress(Unavailable, TimeoutError):  # The others are most needed just then.
+    with suppress(Unavailable, TimeoutError):  # The other metrics matter most when the database is down.
         waiting = await asyncio.wait_for(services.database.read(inbox.count), _COUNT_SECONDS)
     metrics.notices_waiting.set(waiting)
     metrics.measure_work(services.capacity.in_flight)

@@ -31,13 +31,16 @@ _PATH_SHOWN = 300
 
 
 def refusal_at(path: str) -> Callable[[Exception], Response]:
-    """How an error is worded where no route does that: under a protocol's path, in its shape."""
+    """Return the function that formats errors for `path` outside a route: OpenAI's format, A2A's, or our own."""
     own = (each.error_response for each in (chat, a2a) if path.startswith(f"{each.router.prefix}/"))
     return next(own, error_response)
 
 
 async def answer_unknown_route(request: Request, _error: Exception) -> Response:
-    """A path that is one slash away from a route's is redirected. Starlette would do so before any check."""
+    """Answer with a 404, or redirect a path that only has an extra trailing slash.
+
+    The token is checked first, which Starlette's own redirect would not do.
+    """
     root, path = request.scope.get("root_path", ""), request.scope["path"]
     asked = path.removeprefix(root)
     meant = asked.rstrip("/") or "/"
@@ -55,6 +58,8 @@ async def answer_unknown_route(request: Request, _error: Exception) -> Response:
 
 
 class TelemetryMiddleware:
+    """Gives each request an id, a span, metrics and a log line, and enforces `limits.requests`."""
+
     def __init__(self, app: ASGIApp, most_at_once: int) -> None:
         self._app = app
         self._most_at_once = most_at_once
@@ -68,7 +73,7 @@ class TelemetryMiddleware:
         log_context.begin(request=(request_id := given if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()))
         status, started = _CLIENT_LEFT, time.monotonic()
 
-        # No coroutine of its own, as each token passes through here.
+        # A plain function, to save a coroutine for each streamed token.
         def sending(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
@@ -85,12 +90,12 @@ class TelemetryMiddleware:
             telemetry.NO_SPAN if is_probe else telemetry.span(method, {"http.request.method": method}, SpanKind.SERVER)
         )
         self._at_once += 1
-        # Also with no `traceparent`: a task may have inherited the trace of an earlier request on its connection.
+        # Needed even without `traceparent`, as the task may have inherited an earlier request's trace.
         with telemetry.continuing(headers), traced as span:
             try:
                 await app(scope, receive, sending)
             except asyncio.CancelledError:
-                # The server has stopped waiting for it, and would answer with a plain 500 and a stack trace.
+                # uvicorn has stopped waiting for this request, and would answer with a plain 500 and a stack trace.
                 if status == _CLIENT_LEFT:
                     await refusal(ShuttingDown())(scope, receive, sending)
             finally:
@@ -103,7 +108,7 @@ class TelemetryMiddleware:
                     log_context.add(trace=f"{span.get_span_context().trace_id:032x}")
                 if status >= 500:
                     telemetry.note_failure(span, str(status))
-                # Without the query, which is where people put tokens.
+                # The query string is left out, as people put tokens there.
                 client, seconds = (scope.get("client") or [""])[0], time.monotonic() - started
                 quiet = is_probe and status == 200
                 metrics.request_ended(route, method, path[:_PATH_SHOWN], status, seconds, client, quiet=quiet)
@@ -126,10 +131,11 @@ class ForwardedHeadersMiddleware:
 
 
 def _restore_peer(scope: Scope, receive: Receive) -> None:
-    """Plain `uvicorn` has by now believed any sender on loopback, and ASGI has no way to ask who really connected.
+    """Put the real peer's address and scheme back into `scope`.
 
-    Its `receive` is a method of an object that holds the connection. Any other server's word stands, as does uvicorn's
-    on a Unix socket, whose peer has no address.
+    Plain `uvicorn` has already applied the forwarded headers of any sender on loopback, and ASGI has no way to ask who
+    really connected. But uvicorn's `receive` is a method of an object that holds the connection. Under any other
+    server, or on a Unix socket, whose peer has no address, the scope is left unchanged.
     """
     transport = getattr(getattr(receive, "__self__", None), "transport", None)
     if transport and isinstance(peer := transport.get_extra_info("peername"), tuple):

@@ -18,7 +18,7 @@ Responses = dict[int | str, dict[str, Any]]
 
 _JSON, _SSE = "application/json", "text/event-stream"
 _STREAM = "2XX"
-"""FastAPI makes a schema only for a status's one JSON body. So a stream's is declared here, and then moved."""
+"""A placeholder status for a stream's schema, later moved to 200. FastAPI allows only one JSON schema for a status."""
 _MEANINGS = {
     400: "The request is malformed, or names something that does not exist.",
     401: "The token or the password is missing or wrong.",
@@ -32,23 +32,24 @@ _MEANINGS = {
 
 
 def default_error_responses(body: type) -> Responses:
-    """For a whole router. Declaring 4XX also keeps FastAPI from documenting a 422 that we never send."""
+    """Declare a whole router's errors. Declaring 4XX also keeps FastAPI from documenting a 422 that we never send."""
     failed = "The server failed (500), its upstream or a model did (502), or it cannot take work now (503)."
     return {"4XX": {"model": body}, "5XX": {"model": body, "description": failed}}
 
 
 def error_responses(*statuses: int) -> Responses:
-    """Those of one route, beyond what follows from its having a role, parameters or a body."""
+    """Declare one route's errors, beyond those implied by its having a role, parameters or a body."""
     return {status: {"description": _MEANINGS[status]} for status in statuses}
 
 
 def streams(frame: Any, description: str) -> Responses:
+    """Declare that a route streams server-sent events, each of the type `frame`."""
     return {_STREAM: {"model": frame, "description": description}}
 
 
 @dataclass(frozen=True)
 class DocumentedAs:
-    """Gives a field the schema of `shape`, and leaves its value unchecked: an upstream's data is passed on as it is."""
+    """Documents a field with the schema of `shape` without validating it, so an upstream's data passes unchanged."""
 
     shape: Any
 
@@ -58,7 +59,7 @@ class DocumentedAs:
 
 class DocumentedApp(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Takes about a second the first time."""
+        """Return the completed document, and cache it. The first call takes about a second."""
         if not self.openapi_schema:
             document = super().openapi()
             examples = yaml.safe_load(Path(__file__).with_name("examples.yaml").read_bytes())

@@ -31,7 +31,7 @@ async def console_page(request: Request) -> Response:
 
 @console.get("/console/settings.json")
 async def console_settings(services: Services) -> Response:
-    """What the console must know before anyone has signed in."""
+    """Return the settings that the console needs before anyone has signed in."""
     settings = services.settings
     return Json({"demo": settings.demo, "passwordless": settings.auth.passwordless_login}, headers=dict(_HEADERS))
 

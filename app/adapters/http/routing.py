@@ -1,6 +1,7 @@
-"""What happens round every route, in this order: the caller is checked, the body is read, and the handler runs.
+"""What every route shares: it authenticates the caller, then reads the body, and then runs the handler.
 
-A body is read as JSON, within the limits on its size, pace and shape. Routes are served under `path_prefix`.
+A body is read as JSON, within limits on its size, its speed and its number of values. Routes are served under
+`path_prefix`.
 """
 
 import asyncio
@@ -37,15 +38,14 @@ from muster.security import Role
 from muster.validation import read_json
 
 _MAX_ANONYMOUS_BYTES = 64 * 1024
-"""Of a body that needs no token, as a login's."""
+"""The largest body on a route that needs no token, such as the login."""
 _MAX_BODIES_ON_DISK = 64
-"""Of one caller at once, in one process."""
+"""How many bodies one caller may have in temporary files at once, in one process."""
 _USUAL_ROOM_BYTES = 24 * 2**20
 _RETRY_SECONDS = 5
 _STEP_BYTES = 64 * 1024
-"""A client gets `reader_stall_seconds` for each so many, and cannot keep its place by sending one now and then.
-
-A body of less stays in memory and never waits, as the server buffers that much of any request."""
+"""A client must send this much within each `reader_stall_seconds`, so it cannot hold a connection by trickling bytes. A
+smaller body stays in memory and never waits, as uvicorn buffers that much of any request anyway."""
 _MAX_VALUES = 100_000
 """JSON values in a request's body, where an empty list or object counts twice."""
 _UP_TO_NEXT_VALUE = re.compile(rb'(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+"?)*+.?', re.S)
@@ -62,15 +62,17 @@ class InvalidJson(BadRequest):
 
 
 class BodyBufferFull(TooMany):
+    """There is no memory or temporary file free for a large body."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Try again shortly, or send a file with POST /api/files.", retry_after=_RETRY_SECONDS)
 
 
 class JsonRequest(Request):
-    """A request whose body is JSON whatever its content type says, as curl's says that it is a form."""
+    """A request whose body is parsed as JSON whatever its content type, since curl labels it a form by default."""
 
     def __init__(self, request: Request, body: bytearray, room: ExitStack) -> None:
-        # Two bytes make a value, and one that fails its check then takes a kilobyte.
+        # A value can be two bytes long, and yet take a kilobyte of memory if it fails validation.
         if len(body) > _MAX_VALUES and next(islice(_UP_TO_NEXT_VALUE.finditer(body), _MAX_VALUES + 1, None), None):
             raise TooLarge(f"A body has at most {_MAX_VALUES} JSON values. Send fewer at a time.")
         headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
@@ -80,10 +82,10 @@ class JsonRequest(Request):
         except ValueError as error:
             raise InvalidJson(error) from None
         self.room = room.pop_all()
-        """Closing it lets other bodies have this one's share of `limits.body_bytes_at_once`."""
+        """This body's share of `limits.body_bytes_at_once`. Closing it releases the share."""
 
     async def body(self) -> bytes:
-        """FastAPI only asks whether there is one, and then takes `json`."""
+        """Return a placeholder. FastAPI only checks that there is a body, and then calls `json`."""
         return b"{}"
 
     async def json(self) -> Any:
@@ -91,7 +93,7 @@ class JsonRequest(Request):
 
 
 def drop_body(request: Request, body: BaseModel) -> None:
-    """Give a body's room back early, in a route that goes on to wait for a run. `body` has no fields afterwards."""
+    """Free a body and release its reservation, in a route that goes on to wait for a run. This empties `body`."""
     assert isinstance(request, JsonRequest)
     # FastAPI refers to both until the route returns, so only emptying them frees their memory.
     request.value.clear()
@@ -100,16 +102,16 @@ def drop_body(request: Request, body: BaseModel) -> None:
 
 
 async def keep_body(request: Request) -> AsyncIterator[None]:
-    """A dependency of a route whose stream refers to the body, which then keeps its room until that has ended."""
+    """Keep the body's reservation until the response ends. This is a dependency for a stream that uses the body."""
     assert isinstance(request, JsonRequest)
     with request.room.pop_all():
         yield
 
 
 class BodyReader:
-    """Reads all the JSON bodies of a process, and bounds the memory that they take together.
+    """Reads all the JSON bodies of a process, and limits the memory that they take together.
 
-    A large body arrives in a temporary file, and takes room in memory only once it is whole. So a slow sender holds
+    A large body is written to a temporary file, and reserves memory only once it is complete. So a slow sender holds
     nothing that another caller needs.
     """
 
@@ -120,7 +122,7 @@ class BodyReader:
         self._files_per_caller: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
 
     async def read(self, request: Request, caller_id: str | None) -> JsonRequest:
-        """Whoever gets the request must close its `room`. `caller_id` is None on a route that needs no token."""
+        """Read and parse the body. The result's `reservation` must be closed. `caller_id` is None on an open route."""
         start, size = bytearray(), 0
         file: BufferedRandom | None = None
 
@@ -142,7 +144,8 @@ class BodyReader:
                         return JsonRequest(request, start, room)
                     await self._room.take(size, self._limits.reader_stall_seconds)
                     room.callback(self._room.give_back, size)
-                    # Made here, as the allocator would keep a body's worth of memory for each thread that made one.
+                    # Allocated in this thread, as the allocator would retain a body's worth of memory in each pool
+                    # thread.
                     await asyncio.to_thread(_read_into, body := bytearray(size), file)
             except OSError as error:
                 raise Unavailable(
@@ -161,7 +164,7 @@ class BodyReader:
 
     @asynccontextmanager
     async def _file(self, caller_id: str | None) -> AsyncIterator[BufferedRandom]:
-        """Give a temporary file, once the caller may have another. The rest of its body is unread until then."""
+        """Open a temporary file, waiting until the caller is under its limit. The body is not read meanwhile."""
         files = self._files_per_caller.setdefault(caller_id, asyncio.Semaphore(_MAX_BODIES_ON_DISK))
         try:
             async with asyncio.timeout(self._limits.reader_stall_seconds):
@@ -169,7 +172,7 @@ class BodyReader:
         except TimeoutError:
             raise BodyBufferFull(f"You have {_MAX_BODIES_ON_DISK} large bodies on their way.") from None
         try:
-            # Not in the system's folder for such files, which in a container is often memory.
+            # The system's temporary folder is avoided, as in a container it is often in memory.
             file = await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
             try:
                 yield file
@@ -180,19 +183,20 @@ class BodyReader:
 
 
 class _Room:
-    """Bytes of memory. A body takes at most half of what is free, so that large ones leave room for smaller ones.
+    """The memory that large bodies share, in bytes.
 
-    One that is alone always passes.
+    A body may reserve at most half of what is free, which leaves space for smaller ones. If nothing is reserved, any
+    body is admitted.
     """
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._taken = 0
         self._waiting: dict[asyncio.Event, int] = {}
-        """Their sizes, in the order of arrival. `limits.requests` bounds how many there are."""
+        """The sizes of the waiting bodies, in order of arrival. `limits.requests` bounds their number."""
 
     async def take(self, size: int, seconds: float) -> None:
-        """Wait that long at most, and then raise `BodyBufferFull`."""
+        """Reserve `size` bytes. Raises `BodyBufferFull` after waiting for `seconds`."""
         if self._took(size):
             return
         self._waiting[admitted := asyncio.Event()] = size
@@ -200,7 +204,7 @@ class _Room:
             async with asyncio.timeout(seconds):
                 await admitted.wait()
         except BaseException as error:
-            if self._waiting.pop(admitted, None) is None:  # It was admitted in that same moment.
+            if self._waiting.pop(admitted, None) is None:  # It was admitted just as the wait ended.
                 self.give_back(size)
             if isinstance(error, TimeoutError):
                 raise BodyBufferFull("Other large bodies fill the server's limits.body_bytes_at_once.") from None
@@ -220,7 +224,7 @@ class _Room:
 
 
 def _trimmed(body: bytearray) -> bytearray:
-    """Return it without a byte order mark and outer space. Only a body that has any is copied."""
+    """Return the body without a byte order mark or surrounding whitespace. A plain `{...}` is not copied."""
     is_plain = body.startswith(b"{") and body.endswith(b"}")
     return body if is_plain else body.removeprefix(codecs.BOM_UTF8).strip()
 
@@ -233,7 +237,7 @@ def _read_into(body: bytearray, file: BufferedRandom) -> None:
 async def receive_body(
     request: Request, limits: Limits, check: Callable[[float], None], take: Callable[[bytes], Awaitable[None]]
 ) -> None:
-    """Give each chunk of a body to `take`. `check` raises for a size that is too large: declared, or so far."""
+    """Pass each chunk of a body to `take`. `check` gets the declared size and each running total, and may raise."""
     # The server lets any number of leading zeros through, and `int` takes no more than 4,300 digits.
     check(float(request.headers.get("content-length", 0)))
     size, due = 0, _STEP_BYTES
@@ -243,7 +247,7 @@ async def receive_body(
                 check(size := size + len(chunk))
                 if is_step := size >= due:
                     due = size + _STEP_BYTES
-                    stall.set(math.inf)  # A wait in `take` is not the client's doing.
+                    stall.set(math.inf)  # Time spent in `take` does not count against the client.
                 await take(chunk)
                 if is_step:
                     stall.set(limits.reader_stall_seconds)
@@ -254,12 +258,12 @@ async def receive_body(
 
 
 def public_path(scope: Scope, path: str = "") -> str:
-    """A path of ours as the client must write it, and safe in a header."""
+    """Return `path` as the client must write it: under the path prefix, and quoted so that it is safe in a header."""
     return quote(scope.get("root_path", "") + path)
 
 
 class PathPrefixMiddleware:
-    """Gives each request the path that its client asked for, whether or not a proxy has cut the prefix off.
+    """Makes each request's path start with `path_prefix`, whether or not a proxy has stripped it.
 
     Routing, redirects and the API docs then take the prefix from `root_path`.
     """
@@ -269,7 +273,7 @@ class PathPrefixMiddleware:
         self._prefix = prefix
         starts = (route.partition("{")[0].rstrip("/") for route in routes)
         self._namesakes = tuple(f"{start}/" for start in starts if start.startswith(f"{prefix}/"))
-        """Our own routes that begin as the prefix does."""
+        """The routes whose own paths start with the prefix."""
         self._first_steps = set(map(_first_step, routes))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -282,8 +286,8 @@ class PathPrefixMiddleware:
     def _is_whole(self, path: str) -> bool:
         if not f"{path}/".startswith(f"{self._prefix}/"):
             return False
-        # Under the prefix /api, /api/health is whole, and /api/threads is what is left of /api/api/threads.
-        # /api/agents could be either, and is taken for what is left.
+        # With the prefix /api, /api/health still has its prefix, while /api/threads is /api/api/threads stripped.
+        # /api/agents could be either, and is treated as stripped.
         step = _first_step(path.removeprefix(self._prefix))
         follows = step in self._first_steps and not f"{path}/".startswith(self._namesakes)
         return follows or _first_step(path) not in self._first_steps
@@ -299,6 +303,7 @@ async def _services(request: Request) -> wiring.Services:
 
 
 async def identify(request: Request) -> Caller:
+    """Return the caller that the request's bearer token belongs to. Raises `Unauthorized`."""
     scheme, bearer = get_authorization_scheme_param(request.headers.get("authorization"))
     if scheme.lower() != "bearer" or not bearer.strip():
         raise Unauthorized("Send `Authorization: Bearer <token>`. Log in for a token, or make one with `muster token`.")
@@ -306,7 +311,7 @@ async def identify(request: Request) -> Caller:
 
 
 class RequiresRole(HTTPBearer):
-    """Declares a route's role, to `Route` and in the OpenAPI document, and hands the route its caller."""
+    """A dependency that declares the role a route needs, to `Route` and to OpenAPI, and returns the caller."""
 
     def __init__(self, role: Role) -> None:
         super().__init__(scheme_name="bearer", description="From a login, from `muster token`, or from the config.")
@@ -324,12 +329,12 @@ Services = Annotated[wiring.Services, Depends(_services)]
 Reader = Annotated[Caller, Depends(RequiresRole(Role.READONLY))]
 User = Annotated[Caller, Depends(RequiresRole(Role.USER))]
 UNSET = BeforeValidator(lambda value: value or None)
-"""A script whose variable is not set yet sends an empty value."""
+"""Treats an empty parameter as missing, since a script whose variable is not set yet sends an empty value."""
 Cursor = Annotated[int | None, Query(ge=1, lt=2**63, description="A page's `next_cursor`."), UNSET]
 
 
 class Route(APIRoute):
-    """FastAPI alone would read and parse a body before it asks who sent it."""
+    """A route that authenticates the caller before it reads the body. FastAPI alone would do it the other way round."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -355,15 +360,15 @@ class Route(APIRoute):
         return guarded
 
     def refusal(self, raised: Exception) -> Response:
-        """A feature may word its errors in its own way."""
+        """Return the response for an error. A subclass overrides this to use its protocol's error format."""
         return error_response(raised)
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """`work` is cancelled when the client leaves."""
+    """Await `work`, and cancel it if the client disconnects."""
 
     async def watch() -> None:
-        # The body has been read, so the only news left is that the client has gone.
+        # The body has been read, so the only message that can still arrive is the disconnect.
         await request.receive()
         left.reschedule(0)
 

@@ -49,7 +49,7 @@ async def start_run(
     wait: Annotated[bool, Query(description="Answer once it has finished. It goes on if you leave.")] = False,
     idempotency_key: Annotated[str | None, Header(max_length=256, description="A repeat gives the same run.")] = None,
 ) -> Response:
-    """Start a job that the server sees through, also across a crash."""
+    """Start a run. The server carries it through to the end, even after a crash."""
     receipt = await services.runs.start(caller, body, idempotency_key or None)
     location = {"Location": public_path(request.scope, f"{router.prefix}/{receipt.run_id}")}
     if not wait:
@@ -69,7 +69,7 @@ async def list_runs(
     conversation_id: Annotated[str | None, Query(max_length=256), UNSET] = None,
     q: _Words = "",
 ) -> RunPage:
-    """Your runs, newest first."""
+    """List your runs, newest first."""
     return await services.runs.page(caller, status, cursor, limit, conversation_id, q)
 
 
@@ -89,14 +89,14 @@ async def follow_run(
     services: Services,
     last_event_id: Annotated[int | None, Header(ge=0, description="Send only later events."), UNSET] = None,
 ) -> Response:
-    """Its events so far, and then each as it comes. The stream closes after `run.finished`."""
+    """Stream a run's events so far, and then each new one. The stream closes after `run.finished`."""
     batches = await services.runs.follow(caller, run_id, last_event_id or 0)
     return FrameStream(_frames(services.runs.worker.broker, run_id, batches), services.settings.limits)
 
 
 @router.post("/{run_id}/plan", responses=error_responses(404, 409, 429))
 async def decide_plan(run_id: str, body: Decision, caller: User, services: Services) -> RunView:
-    """Approve the plan that the run waits with, as it is or edited, or reject it."""
+    """Approve the plan that a run is waiting on, with or without edits, or reject it."""
     return await services.human_input.decide_plan(caller, run_id, body)
 
 
@@ -116,13 +116,13 @@ async def steer_run(run_id: str, body: SteeringRequest, caller: User, services: 
 
 @router.post("/{run_id}/cancel", responses=error_responses(404))
 async def cancel_run(run_id: str, caller: User, services: Services) -> RunView:
-    """Stop it, and keep the text so far. A run that has finished stays as it is."""
+    """Stop a run, and keep the text written so far. A finished run is left unchanged."""
     return await services.runs.cancel(caller, run_id)
 
 
 @router.post("/{run_id}/retry", status_code=202, response_model=RunReceipt, responses=error_responses(404, 409, 429))
 async def retry_run(request: Request, run_id: str, body: RetryRequest, caller: User, services: Services) -> Response:
-    """Go on from what a failed or cancelled run had finished, as a new run. A second retry gives the first."""
+    """Start a new run that resumes a failed or cancelled one. Retrying it again returns the same new run."""
     receipt = await services.runs.retry(caller, run_id, body)
     return Json(receipt, 202, {"Location": public_path(request.scope, f"{router.prefix}/{receipt.run_id}")})
 
@@ -135,7 +135,7 @@ async def delete_run(run_id: str, caller: User, services: Services) -> None:
 
 @pending.get("")
 async def list_pending(caller: User, services: Services, limit: _Limit = 100, cursor: Cursor = None) -> PendingPage:
-    """What you may decide, oldest first: on your own runs, and on others' where it needs your role."""
+    """List what you may decide, oldest first: on your own runs, and on others' runs where it needs your role."""
     return await services.human_input.pending(caller, cursor, limit)
 
 
@@ -148,7 +148,7 @@ async def list_conversations(
     q: _Words = "",
     status: Status | None = None,
 ) -> ConversationPage:
-    """Your conversations, by their latest run, newest first. `status` is that run's."""
+    """List your conversations, ordered by their latest run, newest first. `status` is that run's status."""
     return await services.runs.conversations(caller, cursor, limit, q, status)
 
 
@@ -161,7 +161,7 @@ async def delete_conversation(conversation_id: str, caller: User, services: Serv
 async def _frames(
     broker: EventBroker, run_id: str, batches: AsyncGenerator[Sequence[StoredEvent]]
 ) -> AsyncGenerator[bytes]:
-    """Short events share a send. A long one goes out piece by piece, so that no reader has a copy of it."""
+    """Encode events as SSE. Short events are sent together, and a long one in pieces, so no reader holds a copy."""
     is_mid_frame = False
     try:
         async with aclosing(batches):
@@ -179,5 +179,5 @@ async def _frames(
                 yield unsent.encode()
                 is_mid_frame = False
     except Exception as error:
-        if not is_mid_frame:  # Otherwise the client drops the half that it has, and connects again.
+        if not is_mid_frame:  # Otherwise the client discards the partial frame and reconnects.
             yield error_frame(public_error(error))

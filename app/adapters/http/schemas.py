@@ -48,7 +48,7 @@ class Message(Body):
 
     @model_validator(mode="after")
     def _answers_a_call(self) -> "Message":
-        # DeerFlow would store it, and then fail every turn on that thread.
+        # DeerFlow would store such a message, and then fail every turn on that thread.
         if self.type == "tool" and not self.tool_call_id:
             raise ValueError("A tool message needs the tool_call_id that it answers")
         return self
@@ -58,7 +58,7 @@ class Messages(Body):
     messages: list[Message] = Field(max_length=10_000)
 
     def for_thread(self) -> list[ThreadMessage]:
-        """Of two messages with one id, the first."""
+        """Return the messages in a thread's format. If two have the same id, only the first is kept."""
         by_id: dict[str, ThreadMessage] = {}
         for message in self.messages:
             by_id.setdefault(message.id, message.model_dump(exclude_none=True))
@@ -67,7 +67,7 @@ class Messages(Body):
 
 @with_config(ConfigDict(extra="allow"))
 class ThreadMessageView(TypedDict):
-    """In LangChain's shape. An upstream adds fields of its own."""
+    """A message in LangChain's format. An upstream may add fields of its own."""
 
     type: Annotated[str, Field(description="`human`, `ai`, `system` or `tool`; in a stream also `AIMessageChunk`.")]
     content: str | list[JsonValue]

@@ -32,7 +32,7 @@ from muster.security import is_loopback
 
 _ACCEPTS_AT_ONCE = 64
 _MAX_HEAD_BYTES = 64 * 1024
-"""Of a request's address and headers together."""
+"""The largest size of a request's URL and headers together."""
 _MAX_PIPELINED = 32
 """Requests that may wait on one connection behind the one that is being answered."""
 
@@ -40,12 +40,18 @@ _OPEN_FILES = 65_536
 _ALLOCATIONS_PER_COLLECTION = 50_000
 """At the default of 700, a burst of requests spends a tenth of its time walking objects that are still in use."""
 _IDLE_SECONDS = 75
-"""Longer than clients and proxies keep a connection. At uvicorn's 5 s it may close just as one sends on it."""
+"""Longer than clients and proxies keep an idle connection. With uvicorn's 5 s, it may close just as a request is
+sent."""
 
 
 class HttpServer(uvicorn.Server):
+    """A uvicorn server that accepts connections faster under load, and closes the app even on a forced exit."""
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvloop accepts one connection on a listener in each pass, and a busy loop makes ten passes a second."""
+        """Start, and duplicate each listener so that many connections are accepted at once.
+
+        uvloop accepts one connection per listener in each loop iteration, and a busy loop makes only ten a second.
+        """
         await super().startup(sockets)
         if sys.platform != "win32":
             protocol = partial(HttpProtocol, self.config, self.server_state, self.lifespan.state)
@@ -54,7 +60,7 @@ class HttpServer(uvicorn.Server):
             self.servers += [await listen(sock=listener.dup()) for listener in listeners * (_ACCEPTS_AT_ONCE - 1)]
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Told to wait no longer, uvicorn would leave the app open, to be torn down with a stack trace."""
+        """Shut down, and close the app even on a forced exit, where uvicorn would leave it to end in a stack trace."""
         await super().shutdown(sockets)
         if self.force_exit and not self.lifespan.shutdown_event.is_set():
             for request in self.server_state.tasks:
@@ -64,7 +70,7 @@ class HttpServer(uvicorn.Server):
 
 
 class WorkerServer(HttpServer):
-    """Takes its connections from the supervisor, and stops when that has gone."""
+    """A server that receives its connections from the supervisor, and stops when the supervisor is gone."""
 
     def __init__(self, config: uvicorn.Config, channel: socket.socket) -> None:
         super().__init__(config)
@@ -75,12 +81,12 @@ class WorkerServer(HttpServer):
         await super().startup([])
         self._channel.setblocking(False)
         asyncio.get_running_loop().add_reader(self._channel.fileno(), self._receive)
-        with suppress(ConnectionError):  # The reader finds that too.
+        with suppress(ConnectionError):  # `_receive` notices a closed channel too.
             self._channel.send(READY)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         asyncio.get_running_loop().remove_reader(self._channel.fileno())
-        self._channel.close()  # The supervisor now passes this worker over.
+        self._channel.close()  # The supervisor now skips this worker.
         await asyncio.gather(*self._adopting)
         await super().shutdown(sockets)
 
@@ -96,7 +102,7 @@ class WorkerServer(HttpServer):
                 asyncio.get_running_loop().remove_reader(self._channel.fileno())
                 signal.raise_signal(signal.SIGTERM)
                 return
-            for descriptor in descriptors:  # There is none where this process may open no more.
+            for descriptor in descriptors:  # The list is empty if this process is at its limit of open files.
                 connection = socket.socket(fileno=descriptor)
                 connection.set_inheritable(False)
                 self._adopting.add(task := asyncio.create_task(self._adopt(connection)))
@@ -107,7 +113,7 @@ class WorkerServer(HttpServer):
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
-        except OSError:  # Its client has left already.
+        except OSError:  # The client has already disconnected.
             connection.close()
 
 
@@ -119,8 +125,10 @@ class HeadTooLarge(BadRequest):
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, with limits on header size, pipelining and stalled clients, and our error format."""
+
     _unplaced = 0
-    """Bytes read since a head or a piece of a body was last complete. The parser keeps them, without a limit."""
+    """Bytes read since the parser last delivered headers or body data. It buffers them without a limit."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -136,7 +144,7 @@ class HttpProtocol(HttpToolsProtocol):
         try:
             self._parse(data)
         except HttpParserError as error:
-            # It wraps what a callback has raised.
+            # The parser wraps an error that one of our callbacks raised.
             self._refuse(error.__context__ if isinstance(error.__context__, BadRequest) else _not_http(error))
         else:
             if self._unplaced > _MAX_HEAD_BYTES:
@@ -155,11 +163,14 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def _should_upgrade(self) -> bool:
-        """Has uvicorn pass over such a request, which `_parse` then reads again."""
+        """Return whether the request offers an upgrade. uvicorn then skips it, and `_parse` reads it again."""
         return any(name == b"upgrade" for name, _ in self.headers)
 
     def _parse(self, data: bytes) -> None:
-        """Java's client and `curl --http2` offer an upgrade, whose body the parser skips. So the offer is cut out."""
+        """Feed the parser, and parse a request that offers an upgrade again without its `Upgrade` header.
+
+        Java's client and `curl --http2` make such offers, and the parser would skip their bodies.
+        """
         while True:
             try:
                 return self.parser.feed_data(data)
@@ -172,7 +183,7 @@ class HttpProtocol(HttpToolsProtocol):
                 self.parser = HttpRequestParser(self)
 
     def _refuse(self, error: BadRequest) -> None:
-        """A request that never reaches the app gets the app's form of error all the same."""
+        """Send a 400 in the app's error format, unless another response is in progress, and close the connection."""
         answering = self.cycle and not self.cycle.response_complete and (self.cycle.response_started or self.pipeline)
         if not answering:
             response = error_response(error)
@@ -181,15 +192,17 @@ class HttpProtocol(HttpToolsProtocol):
         self.transport.close()
 
     def _awaited(self) -> tuple[str, object] | None:
-        """What we wait for the client to do, where no other timer bounds that. It changes as the client gets on."""
-        if self.transport.is_closing():  # That waits for all that is unsent to be read.
+        """Return what we are waiting for the client to do, if no other timer covers it. Progress changes the value."""
+        if self.transport.is_closing():  # Closing waits until the client has read all buffered output.
             return "read", self.transport.get_write_buffer_size()
-        # uvicorn times a connection only from an answer to the next byte, be that of a head or of a refused body.
+        # uvicorn's timer runs only from a response to the next byte, even a byte of a header or of a refused body.
         if not self.timeout_keep_alive_task and (self.cycle is None or self.cycle.response_complete):
             return "ask", self.cycle
         return None
 
     def _look_later(self, awaited_before: object) -> None:
+        """Abort the connection if the client makes no progress between two checks."""
+
         def look() -> None:
             if (awaited := self._awaited()) and awaited == awaited_before:
                 self.transport.abort()
@@ -208,7 +221,7 @@ def _not_http(error: HttpParserError) -> BadRequest:
 def run_server(
     settings: Settings, host: str, port: int, overrides: Overrides | None = None, *, worker: Worker | None = None
 ) -> None:
-    """Blocks until a signal stops it. A `worker` has set up its log already, and does not listen itself."""
+    """Serve until a signal stops the server. A `worker` has set up logging already, and does not listen itself."""
     if not worker:
         log_to_stderr()
     if settings.demo and is_loopback(host):
@@ -239,7 +252,7 @@ def server_config(app: FastAPI, host: str, port: int) -> uvicorn.Config:
 
 
 def _allow_many_sockets() -> None:
-    """A turn holds two, and a process usually starts with leave to open 1,024 files or fewer."""
+    """Raise the limit on open files. A turn holds two sockets, and the usual limit is 1,024 or less."""
     if sys.platform != "win32":
         import resource
 
@@ -249,7 +262,7 @@ def _allow_many_sockets() -> None:
 
 
 async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
-    """The files are opened here, where a failure is one line. Inside the app's start-up it would be a stack trace."""
+    """Open the data files, and serve. A failure here is one line; in the app's lifespan it would be a stack trace."""
     settings, overrides = app.state.settings, app.state.overrides or Overrides()
     async with open_store(settings) as database:
         await SecretCipher.open(settings, database)
@@ -263,5 +276,5 @@ async def _serve(app: FastAPI, server: uvicorn.Server) -> None:
                 signal.signal(number, lambda *_: None)
         if not app.state.worker:
             log_as_server(settings.logging)
-        gc.freeze()  # What is loaded by now stays for good, and the collector need not walk it again and again.
+        gc.freeze()  # What is loaded by now is never freed, so the garbage collector can skip it.
         await server.serve()

@@ -32,17 +32,17 @@ HEARTBEAT = b": heartbeat\n\n"
 _SLICE_BYTES = 64 * 1024
 _HEADERS = {"Cache-Control": "no-cache, no-store, no-transform"}
 
-# It would cut every stream on SIGTERM. Ours go on through the grace period, and each ends in a frame of its own.
+# sse-starlette would cut every stream on SIGTERM. Ours continue through the grace period, and send a last frame.
 AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-# Below that level it logs each frame, and so users' and models' text.
+# At the debug level it logs each frame, which would include users' and models' text.
 logging.getLogger("sse_starlette").setLevel(logging.INFO)
 
 PLAN_OPENINGS = ("{", "[", "<", "`")
-"""A leader's text that begins so may be a plan, and is held back until it is known to be the answer."""
+"""A leader's text that starts with one of these may be a plan, so it is held back until it proves to be the answer."""
 
 
 class FrameStream(EventSourceResponse):
-    """Passes framed bytes through.
+    """An SSE response that sends frames which are already encoded.
 
     The server buffers whatever one send gives it, for as long as the reader keeps its connection, so frames go out in
     slices. The library's pings are off, as one could land between two slices: heartbeats come among the `batches`.
@@ -60,13 +60,13 @@ class FrameStream(EventSourceResponse):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Front ends that never read a specialist's body are normal, and worth no stack trace.
+        # Some front ends never read a specialist's response. That is normal, and needs no stack trace.
         with suppress(TimeoutError):
             async with deadline_in(math.inf) as self._stall:
                 await super().__call__(scope, receive, send)
 
     async def _send_with_timeout(self, send: Send, message: Message) -> None:
-        """The library's own opens a cancel scope and a timer for each frame, which is a tenth of a stream's CPU."""
+        """Send under one reused deadline. The base class's timer for each frame takes a tenth of a stream's CPU."""
         self._stall.set(self._stall_seconds)
         await send(message)
         self._stall.set(math.inf)
@@ -80,6 +80,8 @@ async def _sliced(batches: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
 
 
 class TurnStream(FrameStream):
+    """Streams the frames of a single turn, with heartbeats."""
+
     def __init__(self, turn: SingleTurn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
         super().__init__(turn.feed.read(), limits, self._cancel if cancel_on_disconnect else None)
         self._turn = turn
@@ -96,7 +98,7 @@ class TurnStream(FrameStream):
             await super().__call__(scope, receive, send)
         finally:
             self._next_beat.cancel()
-            del self._turn  # sse-starlette leaves this response in a cycle, which would keep the turn's text.
+            del self._turn  # sse-starlette leaves this response in a reference cycle, which would keep the turn alive.
 
     async def _cancel(self, _disconnect: Message) -> None:
         self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
@@ -110,6 +112,8 @@ class TurnStream(FrameStream):
 
 
 class RunFailed(GatewayError):
+    """A run ended without an answer. The HTTP status depends on why."""
+
     def __init__(self, run: RunView) -> None:
         super().__init__(f"Run {run.run_id} gave no answer: {run.detail}", phrase=run.error)
         self.status = http_status(run)
@@ -117,20 +121,20 @@ class RunFailed(GatewayError):
 
 @dataclass
 class RunFollower:
-    """One request's part of a run."""
+    """Follows a run's events on behalf of one request."""
 
     runs: RunService
     caller: Caller
     run_id: str
     answered: Collection[str] = ()
-    """The entries that this request has decided. What came before the first of those decisions has been told."""
+    """The ids of the pending entries that this request decided. The client has already seen the events before that."""
     outcome: RunView | None = field(default=None, init=False)
     """The run, once it has ended or waits for its client."""
 
     async def batches(
         self, skipped: Collection[str] = (), *, until_waiting: bool = True
     ) -> AsyncGenerator[tuple[list[events.LogEvent], list[events.LogEvent]]]:
-        """Give batches of events from the run's start, each split into those told before and the news."""
+        """Yield batches of events from the run's start, each split into those the client has seen and the new ones."""
         is_past = bool(self.answered)
         async with aclosing(
             self.runs.events(self.caller, self.run_id, skipped, until_waiting=until_waiting)
@@ -146,7 +150,7 @@ class RunFollower:
 
     @asynccontextmanager
     async def cancel_on_disconnect(self) -> AsyncIterator[None]:
-        """Leaving this cancels a run that has no `outcome`, as its client cannot come back for it."""
+        """On exit, cancel the run unless it has an `outcome`, since its client cannot reconnect to it."""
         try:
             yield
         finally:
@@ -163,7 +167,7 @@ class RunFollower:
 
 
 class CancelOnDisconnectStream(FrameStream):
-    """A client that leaves it cancels the run."""
+    """A stream that cancels its run if the client disconnects."""
 
     def __init__(self, follower: RunFollower, frames: AsyncGenerator[bytes]) -> None:
         self._follower = follower
@@ -175,7 +179,7 @@ class CancelOnDisconnectStream(FrameStream):
 
 
 def pending_as_question(entry: Pending) -> str:
-    """Put what waits for a person as a question."""
+    """Phrase a pending entry as a question for a person."""
     if entry.kind == "question":
         return "\n".join([str(entry.question), *(f"- {option}" for option in entry.options)]).strip()
     if entry.kind == "plan":

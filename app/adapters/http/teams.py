@@ -1,4 +1,4 @@
-"""The router: assembling a team, and its members' turns."""
+"""The routes that list teams, assemble a team, and stream its members' turns."""
 
 from typing import Literal
 
@@ -47,7 +47,7 @@ class TeamList(View):
 
 @router.get("/teams")
 async def list_teams(caller: Reader, services: Services) -> TeamList:
-    """The config's `teams`. A run names one in `team`."""
+    """List the config's `teams`. A run names one in `team`."""
     return TeamList(teams=services.settings.teams)
 
 
@@ -64,7 +64,7 @@ async def init_team(body: InitRequest, caller: User, services: Services) -> Init
     responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames."),
 )
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
-    """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""
+    """Stream one member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""
     asked = TeamTurn(body.agent_name, body.new_message, leads=body.agent_type == "leader")
     turn = await services.router.start(
         caller,

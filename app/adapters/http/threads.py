@@ -97,14 +97,14 @@ def _state(thread: Thread, messages: list[ThreadMessage]) -> ThreadState:
 
 @router.post("", responses=error_responses(404, 409))
 async def create_thread(body: NewThread, caller: User, services: Services) -> ThreadView:
-    """Repeating the id of one of your threads returns it unchanged."""
+    """Create a thread. If you already have one with that id, it is returned unchanged."""
     [thread] = await services.upstream.threads.create(caller, {body.thread_id: body.metadata})
     return _view(thread, await services.threads.busy(caller))
 
 
 @router.post("/search")
 async def search_threads(body: ThreadSearch, caller: User, services: Services) -> list[ThreadView]:
-    """Your threads, newest first."""
+    """Search your threads, newest first."""
     busy = await services.threads.busy(caller)
     found = await services.upstream.threads.search(caller, body.filter(busy), body.limit, body.offset)
     return [_view(thread, busy) for thread in found]
@@ -117,7 +117,7 @@ async def get_thread(thread_id: str, caller: User, services: Services) -> Thread
 
 @router.delete("/{thread_id}", responses=error_responses(404))
 async def delete_thread(thread_id: str, caller: User, services: Services) -> ThreadDeleted:
-    """Cancel its turns, and delete it with its messages."""
+    """Cancel a thread's turns, and delete the thread with its messages."""
     await services.threads.delete(caller, thread_id)
     return ThreadDeleted(thread_id=thread_id)
 
@@ -135,5 +135,5 @@ async def append_to_state(thread_id: str, body: StateWrite, caller: User, servic
 
 @router.post("/{thread_id}/history", responses=error_responses(404))
 async def get_history(thread_id: str, caller: User, services: Services) -> list[ThreadState]:
-    """A list that holds the current state."""
+    """Get a thread's history, which is a list that holds only the current state."""
     return [_state(*await services.threads.read(caller, thread_id))]

@@ -92,7 +92,7 @@ class ThreadRunView(View):
     responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames."),
 )
 async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User, services: Services) -> Response:
-    """One plain turn: no notices, and no closing `status` frame."""
+    """Stream one turn outside a team, so with no notices and no closing `status` frame."""
     reject = body.multitask_strategy == "reject"
     turn = await services.threads.start_turn(caller, body.turn_input(thread_id), reject_if_busy=reject)
     return TurnStream(turn, services.settings.limits, cancel_on_disconnect=body.on_disconnect == "cancel")
@@ -100,7 +100,7 @@ async def stream_thread_run(thread_id: str, body: ThreadRunRequest, caller: User
 
 @router.get("/{run_id}", responses=error_responses(404))
 async def get_thread_run(thread_id: str, run_id: str, caller: User, services: Services) -> ThreadRunView:
-    """A turn's status and outcome, by the `run_id` in its `metadata` frame."""
+    """Get a turn's status and outcome, by the `run_id` in its `metadata` frame."""
     row = await services.threads.find_turn(caller, thread_id, run_id)
     usage = Usage(**row.usage or {})
     return ThreadRunView(

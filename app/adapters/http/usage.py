@@ -1,4 +1,4 @@
-"""Spending."""
+"""The route that reports tokens and cost."""
 
 from datetime import date
 from typing import Annotated
@@ -19,5 +19,5 @@ async def get_usage(
     until: Annotated[date | None, Query(description="The last day. Default: today, in UTC.")] = None,
     caller: Annotated[str | None, Query(description="For an operator: only this one's, as in `token:ada`.")] = None,
 ) -> usage.UsageReport:
-    """Tokens and cost by day and model: your own or, for an operator, everyone's."""
+    """Get tokens and cost by day and model: your own or, for an operator, everyone's."""
     return await usage.report(services.database, user, since, until, caller or None)

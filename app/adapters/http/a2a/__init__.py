@@ -46,7 +46,7 @@ class A2ACard(View, extra="allow"):
 
 
 def error_response(raised: Exception) -> Response:
-    """Word a refusal that comes before any method is called. It keeps its HTTP status."""
+    """Format an error that occurs before any method is called as a JSON-RPC error. Only a parse error is a 200."""
     error = as_refusal(raised)
     code = (
         _PARSE_ERROR if isinstance(error, InvalidJson) else _INTERNAL_ERROR if error.status >= 500 else _INVALID_REQUEST
@@ -79,7 +79,7 @@ async def get_a2a_card(request: Request, team: str, caller: Reader, services: Se
     responses=error_responses(404) | streams(A2AResponse, "The response; for a streaming method, one for each update."),
 )
 async def call_a2a(request: Request, team: str, body: A2ARequest, caller: User, services: Services) -> Response:
-    """A task is a run, and a context is a conversation. The run goes on if you leave."""
+    """Call an A2A method. A task is a run, and a context is a conversation. The run continues if you disconnect."""
     named = team_named(services.settings.teams, team.rstrip("/"))
     response: Response = await while_connected(request, (await _handler()).respond(request, services, caller, named))
     return response

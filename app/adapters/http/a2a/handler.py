@@ -44,7 +44,7 @@ from muster.run.views import Pending, RunView, Status
 from muster.validation import validated
 
 CONTEXT_KEY = "a2a_context_id"
-"""In a run's `metadata`: the id that its client has chosen for the conversation."""
+"""The key in a run's `metadata` for the id that the client chose for the conversation."""
 STATES = {
     Status.RUNNING: TaskState.TASK_STATE_WORKING,
     Status.WAITING: TaskState.TASK_STATE_INPUT_REQUIRED,
@@ -53,7 +53,7 @@ STATES = {
     Status.CANCELLED: TaskState.TASK_STATE_CANCELED,
 }
 _MAX_INLINE_BYTES = 8 * 2**20
-"""Of a task's files together. Further ones are given by their address."""
+"""The total size of the files that a task includes inline. Further files are given by URL."""
 _TASK_SHOWN = 200
 
 _Update = a2a.Task | a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
@@ -108,7 +108,7 @@ async def artifacts_of(run: RunView, files: FileService, caller: Caller, base_ur
 
 
 def progress(run: RunView, news: Sequence[events.LogEvent]) -> Iterator[a2a.TaskStatusUpdateEvent]:
-    """Tell of each turn and tool call as it begins."""
+    """Yield a status update for the start of each turn and tool call."""
     for event in news:
         if isinstance(event, events.TurnStarted) and not event.resumed:
             name, line = "", truncate(" ".join(event.message.split()), _TASK_SHOWN)
@@ -132,6 +132,7 @@ def _data(value: Any) -> a2a.Part:
 
 
 def card_of(team: NamedTeam, url: str) -> dict[str, Any]:
+    """Return the team's A2A agent card."""
     description = team.description or f"A team of {', '.join(team.agent_names)}."
     bearer = a2a.SecurityScheme(http_auth_security_scheme=a2a.HTTPAuthSecurityScheme(scheme="bearer"))
     ways = [a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each) for each in ("1.0", "0.3")]
@@ -151,6 +152,7 @@ def card_of(team: NamedTeam, url: str) -> dict[str, Any]:
 
 
 async def respond(request: Request, services: Services, caller: Caller, team: NamedTeam) -> Response:
+    """Handle one JSON-RPC request through the SDK, in the version of A2A that the client uses."""
     handler = _Handler(services, caller, team, str(request.base_url.replace(path=public_path(request.scope))))
     body = await request.json()
     is_new = isinstance(body, dict) and str(body.get("method")) in JsonRpcDispatcher.METHOD_TO_MODEL
@@ -176,7 +178,7 @@ async def _from(first: Any, rest: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
 
 @dataclass
 class _Versioned(ServerCallContextBuilder):
-    """The versions have different methods, so a request that names no version is of its method's."""
+    """Tells the SDK the request's A2A version: the one in its header, or else the one that has its method."""
 
     version: str
 
@@ -186,12 +188,14 @@ class _Versioned(ServerCallContextBuilder):
 
 @dataclass
 class _Handler(RequestHandler):
+    """Implements A2A's methods on durable runs, for one request."""
+
     services: Services
     caller: Caller
     team: NamedTeam
     base_url: str
     refusal: GatewayError | None = None
-    """One that A2A leaves to HTTP, such as a role that is too low."""
+    """An error that A2A reports with an HTTP status, such as a role that is too low."""
 
     async def on_message_send(self, params: a2a.SendMessageRequest, context: object) -> a2a.Task:
         with self._errors():
@@ -217,7 +221,7 @@ class _Handler(RequestHandler):
             if (run := await self._run(params.id)).ended_at:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
             follower = RunFollower(self.services.runs, self.caller, run.run_id)
-            # Whoever subscribes to a task that waits wants to hear how it goes on.
+            # A client that subscribes to a waiting task wants the updates that follow the wait.
             async with aclosing(self._updates(follower, run, until_waiting=not run.pending)) as updates:
                 async for update in updates:
                     yield update
@@ -269,7 +273,7 @@ class _Handler(RequestHandler):
     async def _updates(
         self, follower: RunFollower, run: RunView, *, until_waiting: bool = True
     ) -> AsyncGenerator[_Update]:
-        """Give the task as it stands, and then what happens to it."""
+        """Yield the task's current state, and then each update to it."""
         since = updated_at(run)
         yield task_of(run.model_copy(update={"status": Status.RUNNING}) if run.ended_at else run)
         async with aclosing(follower.batches({"turn.delta"}, until_waiting=until_waiting)) as batches:
@@ -284,7 +288,7 @@ class _Handler(RequestHandler):
         yield a2a.TaskStatusUpdateEvent(status=status_of(run), **place)
 
     async def _accept(self, params: a2a.SendMessageRequest) -> RunFollower:
-        """A message starts a run. With a task's id it decides what that waits for, or else steers it."""
+        """Start a run with the message. If it names a task, decide that task's pending entry, or else steer it."""
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
@@ -315,7 +319,7 @@ class _Handler(RequestHandler):
         return RunFollower(runs, self.caller, run.run_id, [entry_id])
 
     async def _start(self, message: a2a.Message, text: str, parts: list[a2a.Part]) -> str:
-        """The same message, sent again, gives the same task."""
+        """Start a run, and return its id. Sending the same message again returns the same run."""
         if len(parts) > MAX_FILES:
             raise BadRequest(f"A message has at most {MAX_FILES} files.")
         ids = []
@@ -346,6 +350,7 @@ class _Handler(RequestHandler):
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        """Translate our errors into A2A's, and keep in `refusal` any that must be reported with an HTTP status."""
         try:
             yield
         except errors.A2AError:
@@ -361,10 +366,10 @@ class _Handler(RequestHandler):
 
 
 def _decision(first: Pending, text: str, data: list[Any]) -> tuple[str, PendingDecision]:
-    """A data part is a decision as Muster takes it, on the entry with its `id`. Text answers the first entry."""
+    """Return an entry's id and the decision on it. A data part may name its entry; text answers the first one."""
     meant: dict[str, Any] | None = next((each for each in data if isinstance(each, dict)), None)
     if meant and meant.keys() & {"decision", "answer", "result"}:
         return str(meant.pop("id", first.id)), validated(PendingDecision, meant, BadRequest)
-    if data and first.kind in ("tool", "plan"):  # Any data must not pass for approved arguments.
+    if data and first.kind in ("tool", "plan"):  # Arbitrary data must not be taken for approved arguments.
         raise BadRequest('Send the text "yes" or "no", or the data {"decision": "approve"} or {"decision": "reject"}.')
     return first.id, parse_typed_decision(first, text)

@@ -35,7 +35,7 @@ class AgUiEvent(View, extra="allow"):
     responses=error_responses(404, 409, 429) | streams(AgUiEvent, "It ends in `RUN_FINISHED` or `RUN_ERROR`."),
 )
 async def run_ag_ui(team: str, body: AgUiInput, caller: User, services: Services) -> Response:
-    """Ask the team, or answer what its run waits for. A client that leaves cancels the run."""
+    """Ask the team, or answer what its run is waiting for. The run is cancelled if the client disconnects."""
     named = team_named(services.settings.teams, team)
     handler = await extras.load("app.adapters.http.ag_ui.handler")
     response: Response = await handler.respond(services, caller, named, body.model_dump(by_alias=True))

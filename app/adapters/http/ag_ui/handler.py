@@ -54,15 +54,15 @@ class _Turn:
 
     start: events.TurnStarted
     text: str = ""
-    """Of the present attempt."""
+    """The text of the current attempt."""
     shown: str = ""
     calls: list[_Call] = field(default_factory=list)
     numbers: dict[int, _Call] = field(default_factory=dict)
-    """The calls of the present attempt."""
+    """The tool calls of the current attempt, by number."""
     message_id: str | None = None
-    """Of its message that is open."""
+    """The id of the turn's open text message, if it has one."""
     is_open: bool = False
-    """As a subagent."""
+    """Whether the client has been sent this subagent's start, and not yet its end."""
 
     @property
     def owner(self) -> dict[str, Any]:
@@ -70,12 +70,14 @@ class _Turn:
 
 
 class EventStream:
+    """Translates a run's events into AG-UI events."""
+
     def __init__(self, follower: RunFollower, given: ui.RunAgentInput) -> None:
         self._follower = follower
         self._ids = {"thread_id": given.thread_id, "run_id": given.run_id}
         self._turns: dict[str, _Turn] = {}
         self._unshown_tools = {ASK_USER}
-        """Their calls are shown as what the run waits for."""
+        """The tools whose calls are shown as pending entries instead."""
         self._is_typed = False
 
     async def frames(self) -> AsyncGenerator[bytes]:
@@ -105,7 +107,7 @@ class EventStream:
             case events.TurnDelta():
                 turn = self._turns[event.turn_id]
                 turn.text += event.text
-                # A leader's plan in text, or a typed answer that may yet be refused, is nothing to show.
+                # Hide a leader's text if it may be a plan, or a typed answer that could still fail validation.
                 if not (turn.start.leads and (self._is_typed or turn.text.lstrip().startswith(PLAN_OPENINGS))):
                     yield from self._write(turn)
             case events.ToolStarted() if event.tool not in self._unshown_tools:
@@ -154,11 +156,11 @@ class EventStream:
             yield ui.TextMessageEndEvent(message_id=message_id, **turn.owner)
 
     def _start_call(self, turn: _Turn, event: events.ToolStarted) -> _Events:
-        """It may have been shown already: in an earlier attempt, or when it was put up for approval."""
+        """Show a tool call, unless it was already shown in an earlier attempt or when it waited for approval."""
         arguments = _read(event.arguments)
         earlier = [each for each in turn.calls if each.tool == event.tool and each not in turn.numbers.values()]
         equal = [each for each in earlier if each.arguments == arguments]
-        # An event has only the start of long arguments, and has them as the model wrote them.
+        # Arguments may not compare equal: an event truncates long ones, and has them as the model wrote them.
         unanswered = [each for each in earlier if not each.has_result] if turn.start.attempt > 1 else []
         if known := equal or unanswered:
             turn.numbers[event.call] = known[0]
@@ -221,7 +223,7 @@ class EventStream:
             yield _error(GatewayError(f"Somebody else has decided for run {run.run_id}, which goes on."))
 
     def _answer(self, run_id: str, final: str) -> _Events:
-        """The answer gets a message of its own, unless the leader's last one ends in it."""
+        """Send the answer as a message of its own, unless the leader's last message already ends with it."""
         led = [turn.shown for turn in self._turns.values() if turn.start.leads]
         if not (led and led[-1].rstrip().endswith(final.strip())):
             yield ui.TextMessageStartEvent(message_id=f"{run_id}-answer", role="assistant")
@@ -265,6 +267,7 @@ def _encoded(batch: Iterable[ui.BaseEvent]) -> bytes:
 async def respond(
     services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]
 ) -> CancelOnDisconnectStream:
+    """Resume the conversation's latest run if the request answers it, or else start a run. Stream its events."""
     given = await asyncio.to_thread(validated, ui.RunAgentInput, body, BadRequest)
     _, latest = await services.runs.conversation(caller, given.thread_id)
     results = list(takewhile(lambda each: isinstance(each, ui.ToolMessage), reversed(given.messages)))
@@ -281,7 +284,7 @@ async def respond(
 async def _start(
     services: Services, caller: Caller, team: NamedTeam, given: ui.RunAgentInput, *, is_first: bool
 ) -> str:
-    """The client sends the whole conversation each time. After the first run, the team's threads have it."""
+    """Start a run, and return its id. Only a first run takes the earlier messages; later, the threads have them."""
     said = [each for each in given.messages if each.role in ("system", "developer", "user", "assistant")]
     said = [each for each in said if not each.subagent_run_id]
     messages = [{"role": each.role, "content": _parts(each.content)} for each in (said if is_first else said[-1:])]
@@ -297,7 +300,7 @@ async def _start(
 
 
 def _parts(content: Any) -> list[dict[str, Any]]:
-    """Return a message's content as the parts of a chat."""
+    """Convert an AG-UI message's content to chat completion parts."""
     parts: list[dict[str, Any]] = []
     for part in content if isinstance(content, list) else [ui.TextPart(text=content or "")]:
         if isinstance(part, ui.TextPart):
@@ -315,7 +318,7 @@ def _parts(content: Any) -> list[dict[str, Any]]:
 async def _decide(
     services: Services, caller: Caller, run: RunView, given: ui.RunAgentInput, results: Sequence[Any]
 ) -> set[str]:
-    """Return the ids of the entries that the request answers. One that somebody has decided already stays so."""
+    """Apply the request's decisions, and return the ids of their entries. An entry that is already decided stays so."""
     known = {entry.id: entry for entry in (*run.decisions, *run.pending)}
     meant = {each.tool_call_id: _result(each) for each in results if each.tool_call_id in known}
     meant = {key: value for key, value in meant.items() if known[key].kind == "client_tool"}
@@ -347,7 +350,10 @@ def _result(message: ui.ToolMessage) -> dict[str, Any]:
 
 
 def _meaning(entry: Pending, answer: ui.ResumeEntry) -> dict[str, Any]:
-    """A payload is what the interrupt's schema asks for, its one value alone, or a decision as Muster takes it."""
+    """Convert the answer to an interrupt into the fields of a `PendingDecision`.
+
+    The payload may match the interrupt's schema, be just its one required value, or be a decision in Muster's format.
+    """
     payload = answer.payload
     if answer.status == "cancelled":
         return {"decision": "reject"}

@@ -1,6 +1,6 @@
-"""Streams a run as both of OpenAI's APIs do, and encodes it as a chat completion.
+"""Turns a run into reply text for both of OpenAI's APIs, and encodes that as a chat completion.
 
-The run's answer is the content, and all before that is reasoning.
+The run's answer is sent as the content, and everything before it as reasoning.
 """
 
 import time
@@ -33,7 +33,7 @@ from muster.validation import validated
 
 _TASK_SHOWN = 200
 _COMMITTING_BYTES = 160
-"""A leader that has written this much prose is answering. Less may be a remark before it hands out tasks."""
+"""Once a leader has written this much prose, it is taken to be answering. Less may be a remark before it dispatches."""
 
 
 class ReplyChunk(NamedTuple):
@@ -42,6 +42,8 @@ class ReplyChunk(NamedTuple):
 
 
 class AnswerInterrupted(UpstreamError):
+    """Text that was already streamed as the answer turned out not to be the answer."""
+
     phrase = "answer broke off"
 
     def __init__(self, run_id: str) -> None:
@@ -52,10 +54,7 @@ class AnswerInterrupted(UpstreamError):
 
 
 async def start_reply(services: Services, caller: Caller, request: ChatRequest, **fields: Any) -> "ReplyStream":
-    """Start a run or, where the last message answers a run's question, go on with that one.
-
-    `fields` are more of the run's request.
-    """
+    """Start a run, or resume the run whose question the last message answers. `fields` go into the run's request."""
     asked, runs = request.run_request(**fields), services.runs
     team = team_named(services.settings.teams, request.model)
     streams = request.stream and team.stream_answer
@@ -72,7 +71,11 @@ async def start_reply(services: Services, caller: Caller, request: ChatRequest, 
 
 
 async def _asking(services: Services, caller: Caller, asked: RunRequest, team: str) -> tuple[str, Pending] | None:
-    """A chat has no id, so its run is known by what was said: the run's own messages, and then its question."""
+    """Return the id of the run whose question this request answers, and that question, or None.
+
+    A chat has no id, so the run is recognised by the history: it starts with the run's messages, and ends with the
+    run's question.
+    """
     history = asked.history
     if asked.continues:
         entry = question_of(await services.runs.get(caller, asked.continues))
@@ -88,7 +91,7 @@ async def _asking(services: Services, caller: Caller, asked: RunRequest, team: s
 
 
 def _without_system(history: list[Said]) -> list[Said]:
-    """A client may write its system message anew for each request, with the time in it."""
+    """Drop the system messages, which a client may rewrite for each request, for example with the time."""
     return [said for said in history if said.role != "system"]
 
 
@@ -97,6 +100,7 @@ def question_of(run: RunView) -> Pending | None:
 
 
 def is_cut_off(run: RunView) -> bool:
+    """Return whether the answer includes text that was cut off at a model's length limit."""
     return any(turn.truncated and turn.text.strip() in str(run.final) for turn in run.turns)
 
 
@@ -109,7 +113,7 @@ class _Draft:
     sent: str = ""
 
     def on_event(self, news: Iterable[events.LogEvent]) -> bool:
-        """Return whether what has been sent can still be the start of the answer."""
+        """Apply new events, and return whether the text already sent can still be the start of the answer."""
         for event in news:
             if isinstance(event, events.TurnStarted) and event.leads:
                 self.turn = event
@@ -124,7 +128,7 @@ class _Draft:
         return True
 
     def take(self) -> str:
-        """Return what can be sent now. Space at the end waits, as the answer has none."""
+        """Return the text that can be sent now. Trailing whitespace is held back, as the final answer has none."""
         is_last_call = self.turn is not None and self.turn.stop_reason is not None
         is_committed = self.sent or is_last_call or len(self.text.encode()) >= _COMMITTING_BYTES
         if not is_committed or self.text.startswith(PLAN_OPENINGS):
@@ -135,13 +139,18 @@ class _Draft:
 
 @dataclass
 class ReplyStream:
+    """Turns a run's events into chunks of reasoning and content."""
+
     follower: RunFollower
     streams_answer: bool
     _leading: set[str] = field(default_factory=set)
     _draft: _Draft = field(default_factory=_Draft)
 
     async def pieces(self) -> AsyncGenerator[ReplyChunk]:
-        """An empty piece is a heartbeat. Raises `GatewayError` where the run gives neither an answer nor a question."""
+        """Yield the reply's chunks; an empty one is a heartbeat.
+
+        Raises `GatewayError` if no answer or question comes.
+        """
         follower, draft = self.follower, self._draft
         patience, told_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
         skipped = () if self.streams_answer else {"turn.delta"}
@@ -175,11 +184,11 @@ class ReplyStream:
         yield ReplyChunk("content", content.lstrip()[len(draft.sent) :] if draft.sent else content)
 
     async def reasoning(self) -> str:
-        """Return all of it, once there is a `reply`."""
+        """Wait until `reply` can be called, and return all the reasoning."""
         return "".join([piece.text async for piece in self.pieces() if piece.kind == "reasoning"])
 
     def reply(self) -> tuple[RunView, str, Tokens]:
-        """Return the run, its answer or its question, and its tokens. Those are told once, with the answer."""
+        """Return the run, its answer or question, and its tokens. Tokens are reported only with the answer."""
         if (run := self.follower.outcome) is None:
             raise GatewayError(f"Run {self.follower.run_id} has not ended.")
         if question := question_of(run):
@@ -214,6 +223,8 @@ class ReplyStream:
 
 
 class Completion:
+    """Encodes a reply as a chat completion, either whole or as a stream."""
+
     def __init__(self, reply_stream: ReplyStream, request: ChatRequest) -> None:
         self._reply_stream = reply_stream
         self._usage_apart = request.stream_options.include_usage
@@ -231,7 +242,7 @@ class Completion:
         return schemas.ChatCompletion(**self._heading, choices=choices, usage=usage, muster=ChatRun.of(run))
 
     async def frames(self) -> AsyncGenerator[bytes]:
-        """A heartbeat is an empty piece, as a comment would not get past a gateway that parses the stream."""
+        """Yield the SSE frames. A heartbeat is an empty chunk, as a proxy that parses the stream drops comments."""
         yield self._chunk(ChatDelta(role="assistant", content=""))
         try:
             async with aclosing(self._reply_stream.pieces()) as pieces:

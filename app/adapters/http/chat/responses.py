@@ -1,4 +1,4 @@
-"""A run as a response of OpenAI's Responses API, in that SDK's types. The routes import this when first called."""
+"""Encodes a run for OpenAI's Responses API, in that SDK's types. The routes import this when first called."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -22,7 +22,7 @@ from muster.run.views import UNFINISHED, RunView, Status
 def response_of(
     response: ResponseId, model: str, run: RunView, reasoning: str = "", error: GatewayError | None = None
 ) -> dict[str, Any]:
-    """Return the response as it stands. Tokens are told once, with the run's end."""
+    """Return the response object for the run's current state. Tokens are reported only once the run has ended."""
     question = None if error else response.question_in(run)
     text = pending_as_question(question) if question else None if error else run.final
     told: dict[str, Any] = {"status": "completed"}
@@ -63,7 +63,7 @@ def response_of(
 
 
 async def frames(response: ResponseId, model: str, run: RunView, reply_stream: ReplyStream) -> AsyncGenerator[bytes]:
-    """Give the events of a response whose run stands as `run` does."""
+    """Yield a response's SSE frames. `run` is the state of its run when the stream starts."""
     stream = _Stream(response)
     opening: dict[str, Any] = response_of(response, model, run) | {
         "status": "in_progress",
@@ -89,7 +89,7 @@ async def frames(response: ResponseId, model: str, run: RunView, reply_stream: R
 
 
 class _Stream:
-    """A response has at most two items: the team's work as reasoning, and then the message."""
+    """Builds a response's streaming events. It has at most two items: the team's work as reasoning, and the message."""
 
     def __init__(self, response: ResponseId) -> None:
         self._response, self._numbers = response, count()

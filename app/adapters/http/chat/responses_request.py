@@ -1,4 +1,4 @@
-"""A request of OpenAI's Responses API, read as the chat request that asks for the same."""
+"""Parses a request of OpenAI's Responses API, and converts it to the equivalent chat request."""
 
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -20,11 +20,11 @@ _MAX_REFERENCES = 500
 
 
 class ResponseId(NamedTuple):
-    """A run gives one response for each question that it puts, and then one for its end."""
+    """Identifies a response. A run has one response for each question that it asks, and one for its end."""
 
     run_id: str
     answers: int = 0
-    """How many of its questions had been answered when this response began."""
+    """How many of the run's questions had been answered when this response began."""
 
     @classmethod
     def read(cls, text: str) -> Self:
@@ -36,7 +36,7 @@ class ResponseId(NamedTuple):
         return f"{prefix}_{self.run_id}" + (f"_{self.answers}" if self.answers else "")
 
     def question_in(self, run: RunView) -> Pending | None:
-        """Return the question with which this response has ended, if it has."""
+        """Return the question that ended this response, or None."""
         questions = [*questions_answered(run), *(entry for entry in run.pending if entry.question)]
         return next(iter(questions[self.answers :]), None)
 
@@ -106,7 +106,7 @@ class ResponseRequest(Body):
     metadata: Metadata = {}
 
     async def as_chat(self, runs: RunService, caller: Caller) -> ChatRequest:
-        """Raises `BadRequest`, or `NotFound` for a reference to an answer that is not the caller's."""
+        """Convert to a chat request. Raises `BadRequest`, or `NotFound` if it refers to another caller's answer."""
         items = [each for each in self.input if each.role or each.id.startswith("msg_")]
         if sum(not each.role for each in items) > _MAX_REFERENCES:
             raise BadRequest(f"input has at most {_MAX_REFERENCES} references. Use previous_response_id.")
@@ -123,6 +123,7 @@ class ResponseRequest(Body):
 
 
 async def _said(runs: RunService, caller: Caller, item_id: str) -> str:
+    """Return the text of the earlier answer or question that `item_id` refers to."""
     response = ResponseId.read(item_id)
     run = await runs.get(caller, response.run_id)
     return pending_as_question(question) if (question := response.question_in(run)) else run.final or ""

@@ -27,7 +27,7 @@ _RESPONSES = "app.adapters.http.chat.responses"
 
 def error_response(raised: Exception) -> Response:
     error = as_refusal(raised)
-    # OpenAI's clients would otherwise have the whole job done twice more.
+    # OpenAI's clients would otherwise retry twice, and each retry would run the whole job again.
     once = {"x-should-retry": "false"} if isinstance(error, RunFailed) else {}
     return Json(ChatError.of(error), error.status, headers_for(error) | once)
 
@@ -42,7 +42,7 @@ router = APIRouter(prefix="/v1", route_class=_ChatRoute, tags=["chat"], response
 
 @router.get("/models")
 async def list_chat_models(caller: Reader, services: Services) -> ChatModelList:
-    """The config's `teams`, each as a model."""
+    """List the config's `teams` as models."""
     return ChatModelList(data=list(map(_as_model, services.settings.teams)))
 
 
@@ -58,7 +58,7 @@ async def get_chat_model(name: str, caller: Reader, services: Services) -> ChatM
     | streams(ChatChunk | ChatError, "The answer; with `stream`, its chunks."),
 )
 async def complete_chat(request: Request, body: ChatRequest, caller: User, services: Services) -> Response:
-    """Run a team on the conversation. A client that leaves cancels the run. A stream ends in `[DONE]`, or an error."""
+    """Run a team on the conversation. Disconnecting cancels the run. A stream ends in `[DONE]`, or an error."""
     reply_stream = await start_reply(services, caller, body)
     completion = Completion(reply_stream, body)
     if body.stream:
@@ -75,7 +75,7 @@ async def complete_chat(request: Request, body: ChatRequest, caller: User, servi
     | streams(TeamResponseEvent, "The response; with `stream`, its events."),
 )
 async def create_response(request: Request, body: ResponseRequest, caller: User, services: Services) -> Response:
-    """Run a team. Unless it is in the `background`, a client that leaves cancels the run."""
+    """Run a team. Unless `background` is set, the run is cancelled if the client disconnects."""
     runs, responses = services.runs, await extras.load(_RESPONSES)
     continues = body.previous_response_id and ResponseId.read(body.previous_response_id).run_id
     reply_stream = await start_reply(
@@ -101,7 +101,7 @@ async def create_response(request: Request, body: ResponseRequest, caller: User,
 
 @router.get("/responses/{response_id}", response_model=TeamResponse, responses=error_responses(404))
 async def get_response(response_id: str, caller: User, services: Services) -> Response:
-    """The response as it stands, without the team's work."""
+    """Get a response's current state, without its reasoning."""
     response = ResponseId.read(response_id)
     team = (await services.runs.summary(caller, response.run_id)).team
     run = await services.runs.get(caller, response.run_id)
@@ -110,7 +110,7 @@ async def get_response(response_id: str, caller: User, services: Services) -> Re
 
 @router.post("/responses/{response_id}/cancel", response_model=TeamResponse, responses=error_responses(404))
 async def cancel_response(response_id: str, caller: User, services: Services) -> Response:
-    """Cancel its run. One that has finished stays as it is."""
+    """Cancel a response's run. A finished run is left unchanged."""
     await services.runs.cancel(caller, ResponseId.read(response_id).run_id)
     return await get_response(response_id, caller, services)
 

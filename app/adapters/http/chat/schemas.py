@@ -21,9 +21,9 @@ from muster.validation import validated
 _ROLES = {"developer": "system", "tool": "user", "function": "user"}
 _ONLY_FILES = "See the attached files."
 _CHORE = re.compile(r"\s*### Task:\s.{0,4000}?### Chat History:\s*<chat_history>", re.S)
-"""How Open WebUI asks the chat's own model for a title, tags, follow-up questions or search terms."""
+"""Matches the prompts with which Open WebUI asks for a title, tags, follow-up questions or search terms."""
 _ONE_CALL = {"strategy": LEADER, "budget": Budget(max_calls=1), "ask_user": False, "webhook": None}
-"""That leaves a leader only its last call, in which it hands out nothing."""
+"""The run options for such a prompt. The leader gets only its last call, in which it cannot dispatch."""
 
 FinishReason = Literal["stop", "length"]
 
@@ -53,7 +53,7 @@ class ChatPart(Body):
     file: ChatFile = ChatFile()
 
     def inline_file(self) -> File:
-        """Raises `BadRequest` unless the part holds one."""
+        """Return the file that this part holds inline. Raises `BadRequest` if it holds none."""
         if self.type not in ("image_url", "file"):
             raise BadRequest(f"A team takes text, images and files, and this part is {self.type[:40]!r}. Leave it out.")
         given = self.image_url.url if self.image_url else self.file.file_data
@@ -120,7 +120,7 @@ class ChatRequest(Body):
         return self
 
     async def stored_files(self, files: FileService, owner: str) -> tuple[list[str], list[str]]:
-        """Store the latest files in the messages. Return their ids, and a warning for each earlier one that fails."""
+        """Store the messages' latest files. Return their ids, and a warning for each bad file of an earlier message."""
         parts = [(part, each) for each in self.messages for part in each.content if part.type != "text"]
         ids, warnings = [], []
         for part, message in parts[-MAX_FILES:]:
@@ -137,6 +137,7 @@ class ChatRequest(Body):
         return ids, warnings
 
     def run_request(self, **fields: Any) -> RunRequest:
+        """Return the equivalent run request, with `fields` added. Raises `BadRequest`."""
         *earlier, question = self.messages
         said = ({"role": _ROLES.get(each.role, each.role), "content": each.text} for each in earlier if each.text)
         asked = {"team": self.model, "message": question.text}
@@ -161,7 +162,7 @@ class ChatModelList(View):
 
 
 class ChatRun(View):
-    """What OpenAI's shape has no place for."""
+    """The facts about the run that OpenAI's format has no field for."""
 
     run_id: str
     stop_reason: StopReason | None
