@@ -1,1 +1,1 @@
-"""The ways in. Each is thin: it reads a request, calls one operation, and shows the result."""
+"""The entry points: HTTP, the command line, MCP and LangGraph. Each reads a request, calls a service and replies."""

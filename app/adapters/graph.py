@@ -22,19 +22,20 @@ from muster.run.turn import Turn, TurnSpec
 from muster.teams.messages import ThreadMessage, as_streamed
 
 _CALL_EXTRAS = "tool_call_extras"
-"""What a provider wants back with each of its tool calls. LangChain's tool calls have no room for it."""
+"""The key for the data that a provider wants back with each tool call. LangChain's tool calls have no field for it."""
 
 _settings = load_settings()
 _builder = builder_for(_settings)
 
 
 def _push(event: Event) -> None:
+    """Stream an event's text or message to the LangGraph client, without adding it to the graph's state."""
     if isinstance(event, TextChunk | MessageAdded):
         message = as_streamed(event)
         if message["type"] == "tool":
             push_message(ToolMessage(**message), state_key=None)
         else:
-            # It reads the calls from their chunks.
+            # LangChain rebuilds the tool calls from `tool_call_chunks`.
             push_message(AIMessageChunk(**message | {"tool_calls": [], "invalid_tool_calls": []}), state_key=None)
 
 

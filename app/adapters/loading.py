@@ -1,4 +1,4 @@
-"""Spares a starting process the work that it has no use for."""
+"""Makes a process start faster, by skipping needless imports and garbage collections."""
 
 import gc
 import sys
@@ -12,7 +12,7 @@ _UNUSED_BY_HELP = {"rich.markdown": "Markdown", "rich.traceback": "Traceback"}
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For imports. What they make stays for good, so the garbage collector need not walk it, now or later."""
+    """Pause the garbage collector during imports, then freeze what they made, as it lives as long as the process."""
     gc.disable()
     try:
         yield
@@ -22,7 +22,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def import_help_renderer() -> None:
-    """Import typer's, without the Markdown parser and the syntax highlighter that take most of its time.
+    """Import typer's help renderer without the Markdown parser and syntax highlighter, which are slow to import.
 
     Our help has no Markdown, and our errors no rich traceback. Typer can then show neither, so only a process that
     is about to print help and exit may call this.
@@ -32,7 +32,8 @@ def import_help_renderer() -> None:
         setattr(stand_in, _UNUSED_BY_HELP[module], type(_UNUSED_BY_HELP[module], (), {}))
     sys.modules.update(stand_ins)
     try:
-        with suppress(ImportError):  # A later typer may want more of them. It then imports them in the usual way.
+        # A later typer may need more than the stand-ins have. It then imports the real modules.
+        with suppress(ImportError):
             import_module("typer.rich_utils")
     finally:
         for module in stand_ins:

@@ -1,7 +1,7 @@
-"""Where the log goes, and how its lines are written.
+"""Sets up logging: where the log goes, and how its lines are formatted.
 
-No line shows a secret, and no text in one can begin another or steer a terminal. A server writes the log from a
-thread of its own, so that a slow terminal or a full pipe does not hold up requests.
+Secrets are masked, and control characters cannot forge a line or affect a terminal. A server writes the log from a
+separate thread, so that a slow terminal or a full pipe does not hold up requests.
 """
 
 import json
@@ -33,11 +33,15 @@ if TYPE_CHECKING:
     from app.settings.schema import Logging
 
 _OUR_LOGGERS = ("app", "activity", "uvicorn")
-"""Of the libraries there are only warnings: their other lines may show a provider's URL."""
+"""The loggers that follow `logging.level`. Other libraries log only warnings, as their lines may show a provider's
+URL."""
 
 
 class BatchingHandler(logging.Handler):
-    """Lines that come within a pause go out together. Past `_MOST_WAITING` they are dropped, and counted."""
+    """Writes log lines to standard error in batches, from a background thread.
+
+    Once `_MOST_WAITING` lines are queued, further ones are dropped, and a warning says how many.
+    """
 
     def __init__(self, worker: str | None = None, lock: Path | None = None) -> None:
         super().__init__()
@@ -58,7 +62,7 @@ class BatchingHandler(logging.Handler):
             self._due.set()
 
     def flush(self) -> None:
-        """`logging` calls this as the process exits."""
+        """Wait briefly for the queued lines to be written. `logging` calls this as the process exits."""
         self._written.clear()
         self._due.set()
         self._written.wait(_FLUSH_SECONDS)
@@ -76,9 +80,9 @@ class BatchingHandler(logging.Handler):
                 }
                 records.append(logging.makeLogRecord(said))
             text = "".join(map(self._line, records))
-            # Not `sys.stderr`: while this waited with its lock, the process could not exit.
+            # Not `sys.stderr`: a blocked write would hold its lock, and the process could not exit.
             with (
-                suppress(OSError),  # There is nowhere left to say so.
+                suppress(OSError),  # There is nowhere left to report the error.
                 self._in_turn(),
                 open(_STDERR, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as stream,
             ):
@@ -89,7 +93,7 @@ class BatchingHandler(logging.Handler):
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
-        """A pipe keeps only short writes whole. The lock ends with a process that dies."""
+        """Hold the workers' shared lock, as only short writes to a pipe are atomic. A process that dies releases it."""
         if self._turns is None:
             yield
             return
@@ -110,6 +114,8 @@ class BatchingHandler(logging.Handler):
 
 
 class CommandFormat(logging.Formatter):
+    """The log format of a command: the level and the message, with secrets masked."""
+
     def __init__(self) -> None:
         super().__init__("%(levelname)-9s %(message)s")
 
@@ -118,6 +124,8 @@ class CommandFormat(logging.Formatter):
 
 
 class TextFormat(logging.Formatter):
+    """A server's text format: the time, the level, the message and `name=value` fields, on one line."""
+
     def format(self, record: logging.LogRecord) -> str:
         words = [f"{name}={_word(value)}" for name, value in _fields(record).items()]
         line = escaped(" ".join([_time(record), record.levelname.ljust(7), masked(record.getMessage()), *words]))
@@ -126,6 +134,8 @@ class TextFormat(logging.Formatter):
 
 
 class JsonFormat(logging.Formatter):
+    """A server's JSON format: one object on each line."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": _time(record), "level": record.levelname.lower(), "logger": record.name}
         line |= {"message": record.getMessage(), **_fields(record)}  # type: ignore[dict-item]
@@ -135,14 +145,14 @@ class JsonFormat(logging.Formatter):
 
 
 def mask_arguments(record: logging.LogRecord) -> bool:
-    """For a logger that has a formatter of its own."""
+    """Mask the secrets in a record's arguments. This is a filter for loggers that do not use our formatters."""
     if isinstance(record.args, tuple):
         record.args = tuple(masked(each) if isinstance(each, str) else each for each in record.args)
     return True
 
 
 def _fields(record: logging.LogRecord) -> Mapping[str, object]:
-    """Its own, and then the ids that those lack."""
+    """Return the record's own fields, followed by the context ids that they do not already include."""
     own = getattr(record, "fields", {})
     return own | {name: value for name, value in getattr(record, "ids", {}).items() if name not in own}
 
@@ -158,7 +168,7 @@ def _word(value: object) -> object:
 
 
 def log_to_stderr() -> None:
-    """For a command."""
+    """Set up logging for a command."""
     handler = logging.StreamHandler()
     handler.setFormatter(CommandFormat())
     logging.basicConfig(handlers=[handler])
@@ -167,9 +177,9 @@ def log_to_stderr() -> None:
 
 
 def log_as_server(settings: "Logging", worker: str | None = None, lock: Path | None = None) -> None:
-    """A program that has set up logging itself keeps its handlers.
+    """Set up logging for a server. A program that has set up logging itself keeps its handlers.
 
-    Among several workers, each line names its `worker`, and all take turns to write by locking the file `lock`.
+    With several workers, each line names its `worker`, and they take turns to write by locking the file `lock`.
     """
     handler = BatchingHandler(worker, lock)
     handler.setFormatter(JsonFormat() if settings.format == "json" else TextFormat())
@@ -178,5 +188,5 @@ def log_as_server(settings: "Logging", worker: str | None = None, lock: Path | N
     for name in _OUR_LOGGERS:
         logging.getLogger(name).setLevel(settings.level.upper())
     logging.getLogger("activity.texts").setLevel(logging.DEBUG if settings.prompts else logging.NOTSET)
-    # Under plain `uvicorn`, which has an access log of its own.
+    # Plain `uvicorn` has an access log of its own.
     logging.getLogger("uvicorn.access").addFilter(mask_arguments)

@@ -1,4 +1,4 @@
-"""Lets a command that is told to stop end its calls first. A `cli` agent's program would otherwise outlive it."""
+"""Lets a command clean up when a signal stops it. The program of a `cli` agent would otherwise outlive it."""
 
 import signal
 import sys
@@ -10,8 +10,8 @@ T = TypeVar("T")
 
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, where SIGTERM and SIGHUP cancel the work as Ctrl-C does. It then exits as a shell would report."""
-    import asyncio  # Not above, where `muster --help` would wait for it.
+    """Run `work` like `asyncio.run`, but also cancel it on SIGTERM or SIGHUP, and then exit with 128 + the signal."""
+    import asyncio  # Imported late to keep `muster --help` quick.
 
     received: list[int] = []
 
@@ -24,7 +24,8 @@ def run_until_stopped(work: Coroutine[Any, Any, T]) -> T:
 
         if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+                # A signal that is ignored, as under nohup, stays so.
+                if signal.getsignal(number) is not signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, stop, number)
         return await task
 

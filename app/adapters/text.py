@@ -1,21 +1,21 @@
-"""Keeps other people's text from steering a terminal, or passing for a line of ours."""
+"""Makes untrusted text safe to print, so that it cannot control a terminal or forge a line of output."""
 
 import json
 import re
 
-# All but line feed and tab. The later ones break a line, or change the order in which it is shown.
+# The control characters except line feed and tab, and the Unicode line separators and direction overrides.
 _STEERING = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 _CONTROL = re.compile(f"[{_STEERING}]")
 _CONTROL_OR_BREAK = re.compile(rf"[{_STEERING}\t\n]")
 
 
 def printable(text: str) -> str:
-    """`text` without control characters, but for line feeds and tabs."""
+    """Return `text` without control characters, except for line feeds and tabs."""
     return _CONTROL.sub("", text)
 
 
 def indented(text: str) -> str:
-    """The same, where only its first line begins at the margin."""
+    """Return `text` without control characters, and with every line after the first indented."""
     return printable(text).replace("\n", "\n    ")
 
 
@@ -24,12 +24,12 @@ def one_line(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """As one line that loses nothing: each control character is spelt out."""
+    """Return `text` as one line, with each control character written as a Unicode escape."""
     return text if text.isprintable() else _CONTROL_OR_BREAK.sub(_spelt_out, text)
 
 
 def printable_json(value: object, indent: int | None = 2) -> str:
-    """`json` itself escapes only the first 32 control characters, unless it also escapes all Chinese."""
+    """Return JSON with every control character escaped. `json.dumps` escapes only the first 32, or all non-ASCII."""
     return _CONTROL.sub(_spelt_out, json.dumps(value, ensure_ascii=False, indent=indent, default=str))
 
 

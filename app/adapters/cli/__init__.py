@@ -1,6 +1,7 @@
 """The `muster` command.
 
-Each folder's `commands` holds its flags, and imports the rest of that folder when one runs, so that `--help` is quick.
+Each folder's `commands` module declares the flags, and imports the rest only when a command runs, so that `--help` is
+quick.
 """
 
 from app.adapters.cli.root import main

@@ -30,7 +30,10 @@ FinalLimit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Charac
 def team_settings(
     config: Path | None, data_dir: Path | None, demo: bool, mocks: str | None, *, serves: bool = False
 ) -> "Settings":
-    """`--config` beats `--demo`, which beats `--agents`. With those two, only a server needs `./config.yaml`."""
+    """Load the settings for a command. `--config` takes precedence over `--demo`, and that over `--agents`.
+
+    With `--demo` or `--agents`, only a server reads `./config.yaml`.
+    """
     from app.settings import load_settings, loading
 
     settings = load_settings(config, data_dir, demo=demo, look_here=serves or not (demo or mocks))

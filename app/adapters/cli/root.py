@@ -26,14 +26,14 @@ cli.add_typer(coordinator.commands)
 
 
 def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> int:
-    """Run `muster` with these arguments, or the process's own. Success returns 0, and all else exits."""
+    """Run `muster` with `argv`, or else the process's arguments. Return 0 on success, or raise `SystemExit`."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if argv is None and arguments[-1:] in ([], ["--help"]) and not command:
         with collector_paused():
             import_help_renderer()
     log_to_stderr()
     if isinstance(sys.stdout, TextIOWrapper):
-        # A pipe's encoding follows the locale, which may have no room for what a model writes.
+        # A pipe's encoding follows the locale, which may be unable to encode what a model writes.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         "".join(arguments).encode()

@@ -6,7 +6,7 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """`muster mcp`, with these flags or the process's own."""
+    """Run `muster mcp` with the flags in `argv`, or else those of the process."""
     from app.adapters.cli import main as muster
 
     return muster(argv, command="mcp")

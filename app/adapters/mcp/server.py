@@ -1,6 +1,6 @@
 """`muster mcp`: its six tools, and the SDK's stdio transport, adapted for requests that are piped in.
 
-Left alone, the SDK drops the requests under way when its input ends, and says nothing to a line that is no request.
+On its own, the SDK drops the requests in progress when its input ends, and ignores a line that is not a request.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ _POLL_SECONDS = 0.05
 Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
 
 _HOST = Caller(Source.MCP, "host", Role.ADMIN)
-"""An admin, since whoever can start this process can read its data folder."""
+"""The caller of every tool. It is an admin, since whoever can start this process can read its data folder."""
 
 _NAME = "deepseek-multi-agent-plugin"
 """The name by which hosts already know these tools."""
@@ -50,10 +50,11 @@ _NAME = "deepseek-multi-agent-plugin"
 
 @asynccontextmanager
 async def stdio_streams() -> AsyncIterator[Streams]:
+    """Open the stdio transport, and keep it open after the input ends until every request is answered."""
     to_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
     unanswered: set[object] = set()
-    output = os.dup(1)  # The SDK is about to point the original elsewhere.
+    output = os.dup(1)  # The SDK is about to redirect standard output.
 
     async def pass_in() -> None:
         async with to_server, stdin:
@@ -85,12 +86,12 @@ async def stdio_streams() -> AsyncIterator[Streams]:
 
 
 def _key(request_id: object) -> object:
-    """The SDK takes "7" and 7 for one request, and never answers one that it has cancelled."""
+    """Normalise a request id as the SDK does: "7" and 7 are one request, and a cancelled one is never answered."""
     return None if (valid := as_request_id(request_id)) is None else coerce_request_id(valid)
 
 
 def _is_unread(descriptor: int) -> bool:
-    """Whether the other end of this pipe has been closed, so that the host has left and not merely finished asking."""
+    """Return whether the pipe's reader has closed it, which means that the host is gone and wants no more replies."""
     if sys.platform == "win32":
         return False
     poll = select.poll()
@@ -99,7 +100,7 @@ def _is_unread(descriptor: int) -> bool:
 
 
 def _reply_to_junk(failure: Exception) -> types.JSONRPCError | None:
-    """For a line that is not JSON, or not an object. The SDK answers a malformed request itself."""
+    """Return the error for a line that is not JSON, or not an object. The SDK answers a malformed request itself."""
     problem = failure.errors()[0] if isinstance(failure, ValidationError) else None
     if problem and problem["type"] == "json_invalid" and _is_unparsable(problem["input"]):
         error = types.ErrorData(code=types.PARSE_ERROR, message="Parse error")
@@ -169,6 +170,7 @@ TOOLS = [
 
 
 async def call_tool(coordination: CoordinatorService, name: str, arguments: dict[str, Any]) -> CallToolResult:
+    """Call one of `TOOLS`. A failure is returned as an error result, and not raised."""
     try:
         reply = await _reply(coordination, name, arguments)
     except OverBudget as error:
@@ -209,7 +211,7 @@ def _result(*parts: object, failed: bool = False) -> CallToolResult:
 
 
 async def serve_mcp(settings: Settings) -> None:
-    """Serves any number of requests at once, until the input ends."""
+    """Serve any number of requests at once, until the input ends."""
     level = logging.getLevelNamesMapping().get(os.environ.get("MCP_LOG_LEVEL", "").upper(), logging.ERROR)
     for name in ("app", "mcp"):
         logging.getLogger(name).setLevel(level)
@@ -226,12 +228,12 @@ async def serve_mcp(settings: Settings) -> None:
             serving = asyncio.create_task(_serve(server))
             await asyncio.wait([serving])
     except asyncio.CancelledError:
-        # A signal. The runs have been stopped and stored, and nothing can interrupt the SDK's wait for a line.
+        # A signal arrived. The runs are stopped and stored, and nothing can interrupt the SDK's wait for a line.
         os._exit(0)
     try:
         serving.result()
     except* (BrokenPipeError, BrokenResourceError):
-        # The host has gone. Left to tidy up, Python 3.13 would complain of the reply that the SDK still buffers.
+        # The host is gone. On a normal exit, Python 3.13 would complain about the reply that the SDK still buffers.
         os._exit(0)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 READY = b"\0"
 LOG_LOCK = "log.lock"
-"""In the folder that all share."""
+"""The name of the log's lock file, in the folder that the workers share."""
 
 
 @dataclass(frozen=True, slots=True)

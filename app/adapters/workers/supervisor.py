@@ -1,7 +1,7 @@
 """Holds the port, hands each connection to the next worker in turn, and replaces a worker that dies.
 
 Workers that accept on one socket, as uvicorn's do, leave most connections to whichever wakes first. `SO_REUSEPORT`
-spreads them only on Linux, and would let a second server share the port without a word.
+spreads them only on Linux, and would let a second server share the port silently.
 """
 
 import asyncio
@@ -30,15 +30,15 @@ from muster.exceptions import ConfigError, DSMAError
 logger = logging.getLogger(__name__)
 
 _BACKLOG = 2048
-"""As uvicorn's."""
+"""The same backlog as uvicorn's."""
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 30
-"""Before a worker is replaced. The pause doubles for each that dies younger than this."""
+"""The longest pause before a worker is replaced. The pause doubles each time that one dies sooner than this."""
 _MAX_EXIT_SECONDS = 10
-"""After the grace period. A worker that has not exited by then is killed."""
+"""How long a worker may take to exit after the grace period, before it is killed."""
 _RETRY_SECONDS = 0.02
 _CAUSE_BYTES = 4096
-# With our own path, so that it is this Muster, whatever the working folder holds.
+# A worker gets our `sys.path`, so that it imports this copy of Muster whatever the working folder holds.
 _WORKER = "import sys; sys.path[:] = sys.argv[4:]; from app.adapters.workers.worker import main; main(*sys.argv[1:4])"
 
 
@@ -47,7 +47,7 @@ class NotStarted(DSMAError):
 
 
 def run_workers(settings: Settings, host: str, port: int, count: int) -> None:
-    """Blocks until a signal stops it. Raises `DSMAError` where the port is taken, or a worker cannot start."""
+    """Serve until a signal stops the workers. Raises `DSMAError` if the port is taken, or a worker cannot start."""
     if sys.platform == "win32":
         raise ConfigError("Windows cannot hand connections to workers. Leave --workers out, or use Docker.")
     with tempfile.TemporaryDirectory(prefix="muster-workers-") as folder:
@@ -64,7 +64,7 @@ class _Child:
         self.is_ready = False
 
     async def start(self, worker_config: WorkerConfig) -> None:
-        """Return once it takes connections. Raises `NotStarted`."""
+        """Send the worker its config, and wait until it accepts connections. Raises `NotStarted`."""
         loop, said = asyncio.get_running_loop(), b""
         with suppress(ConnectionError):
             await loop.sock_sendall(self.channel, pickle.dumps(worker_config))
@@ -75,7 +75,7 @@ class _Child:
         self.is_ready = True
 
     def take(self, connection: socket.socket) -> bool:
-        """False where it is stopping, or has its channel full of connections that it has not got to."""
+        """Pass a connection to the worker. Return False if it is stopping, or its channel is full."""
         try:
             return bool(socket.send_fds(self.channel, [b"."], [connection.fileno()]))
         except OSError:
@@ -87,18 +87,20 @@ class _Child:
                 os.kill(self.process.pid, number)
 
     async def ending(self) -> str:
-        """Wait for it to end, and say how it did."""
+        """Wait for the process to exit, and describe how it did."""
         code = await self.process.wait()
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
 
 
 class _Supervisor:
+    """Starts the workers, distributes connections among them, and stops them on a signal."""
+
     def __init__(self, worker_config: WorkerConfig, folder: Path) -> None:
         self._worker_config = worker_config
         self._folder = folder
         self._children = set[_Child]()
         self._serving = deque[_Child]()
-        """The first is next to get a connection."""
+        """The workers that are ready. The first gets the next connection."""
         self._stopping = asyncio.Event()
 
     async def run(self, count: int) -> None:
@@ -124,7 +126,7 @@ class _Supervisor:
 
     async def _serve(self, count: int) -> None:
         async with _listening(self._worker_config.host, self._worker_config.port) as listeners:
-            # All import at once. Then the first starts alone, and makes the schema, the key and the first token.
+            # All workers import at once. Then the first starts alone, and creates the schema, the key and the token.
             children = [await self._spawn(number) for number in range(1, count + 1)]
             for child in children:
                 await child.start(replace(self._worker_config, is_first=child is children[0]))
@@ -146,7 +148,7 @@ class _Supervisor:
                 *(sys.executable, "-c", _WORKER, str(number), str(theirs.fileno()), str(self._folder), *sys.path),
                 stdin=DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Or a terminal's Ctrl-C would reach it twice, which ends the grace period.
+                start_new_session=True,  # Otherwise Ctrl-C would reach it twice, which ends the grace period.
             )
             on_failure.pop_all()
         self._children.add(child := _Child(process, ours))
@@ -168,7 +170,7 @@ class _Supervisor:
                 fault = f"could not start: {error.strerror}."
 
     async def _watch(self, number: int, child: _Child) -> str:
-        """Start it if it is new, wait for it to end, and return what happened as the rest of a sentence."""
+        """Start the worker if it is new, wait for it to exit, and return what happened as the end of a sentence."""
         try:
             if not child.is_ready:
                 await child.start(self._worker_config)
@@ -185,17 +187,17 @@ class _Supervisor:
         return fault
 
     async def _hand_out(self, listener: socket.socket) -> None:
-        """While no worker can take a connection, the next ones wait in the listener's backlog."""
+        """Accept connections and pass them to workers. While none can take one, new ones wait in the backlog."""
         while True:
             try:
                 connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # Its client has left already, or the machine is short of descriptors.
+            except OSError:  # The client has already disconnected, or the machine is short of descriptors.
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             with connection:
                 while not self._hand_to_next(connection):  # noqa: ASYNC110
                     await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(0)  # Nothing above need have waited, and a flood must not hold up a signal.
+            await asyncio.sleep(0)  # The code above may never have yielded, and a flood must not delay a signal.
 
     def _hand_to_next(self, connection: socket.socket) -> bool:
         for _ in range(len(self._serving)):
@@ -207,7 +209,7 @@ class _Supervisor:
     async def _stop_all(self) -> None:
         for child in self._children:
             child.send(signal.SIGTERM)
-            child.channel.close()  # This also reaches one that is just changing its signal handlers.
+            child.channel.close()  # This also stops a worker that is just changing its signal handlers.
         seconds = self._worker_config.settings.limits.shutdown_grace_seconds + _MAX_EXIT_SECONDS
         asyncio.get_running_loop().call_later(seconds, self._kill_all)
         for child in self._children:
@@ -222,7 +224,7 @@ class _Supervisor:
 
 @asynccontextmanager
 async def _listening(host: str, port: int) -> AsyncIterator[Sequence[socket.socket]]:
-    """On each address of `host`, as uvicorn would."""
+    """Listen on each address of `host`, as uvicorn would. Raises `ConfigError`."""
     with ExitStack() as opened:
         try:
             bound = await asyncio.get_running_loop().create_server(asyncio.Protocol, host, port, start_serving=False)

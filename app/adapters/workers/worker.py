@@ -14,10 +14,10 @@ from muster.exceptions import DSMAError
 
 
 def main(number: str, descriptor: str, shared: str) -> None:
-    """`descriptor` is that of its channel, and `shared` the folder that all workers share."""
+    """Run a worker. `descriptor` is its end of the socket pair, and `shared` is the folder that all workers share."""
     supervisor, folder = os.getppid(), Path(shared)
     channel = socket.socket(fileno=int(descriptor))
-    channel.set_inheritable(False)  # A tool's program that held it would hide this process's death.
+    channel.set_inheritable(False)  # A tool's process that inherited it would hide this worker's death.
     is_abandoned = False
     try:
         with collector_paused():
@@ -42,12 +42,12 @@ def main(number: str, descriptor: str, shared: str) -> None:
             channel.sendall(str(error).encode(errors="backslashreplace"))
         sys.exit(1)
     finally:
-        if is_abandoned or os.getppid() != supervisor:  # One that was killed cannot remove its folder.
+        if is_abandoned or os.getppid() != supervisor:  # A supervisor that was killed cannot remove the folder.
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read_worker_config(channel: socket.socket) -> WorkerConfig | None:
-    """None where the supervisor has gone."""
+    """Read the config that the supervisor sends. Return None if the supervisor is gone."""
     with channel.makefile("rb") as stream, suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         worker_config: WorkerConfig = pickle.load(stream)
         return worker_config

@@ -39,6 +39,7 @@ def _date(seconds: float) -> str:
 
 
 async def forget_caller(settings: Settings, caller_id: str, *, sure: bool) -> str:
+    """Delete all of a caller's data, and return a summary. Without `sure`, raise `DSMAError` with that summary."""
     async with open_services(settings, durable=False) as services:
         if not (held := await services.database.read(callers.count_stored, caller_id)):
             known = await services.database.read(callers.known)

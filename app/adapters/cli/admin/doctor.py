@@ -50,11 +50,11 @@ class _Listed(BaseModel):
 
 class _Listing(BaseModel):
     data: list[_Listed] | None
-    """Ollama's is null until a model has been pulled."""
+    """Ollama sends null until a model has been pulled."""
 
 
 async def probe(http: Transport, model: ModelConfig) -> Finding:
-    """`FAIL` where calls to the model would fail, and `warn` where its server leaves that open."""
+    """Check a model through `GET /models`, at no cost. `FAIL` means that calls would fail, and `warn` that they may."""
     try:
         key = model.key()
         if model.provider and PROVIDERS[model.provider].in_library:
@@ -86,7 +86,7 @@ async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[HttpRespo
 
 
 def _holds_for_calls(status: int, refused: ProviderError) -> bool:
-    """Whether a chat call would be refused too, or only this route is missing, barred or busy."""
+    """Return whether a chat call would be refused too, and not just this route be missing, forbidden or busy."""
     said = str(refused).partition(f" answered HTTP {status}")[2].lower()
     if status in (401, 403):
         return "scope" not in said  # A restricted key may be allowed to chat, and not to list.
@@ -110,11 +110,12 @@ def _read_listing(model: ModelConfig, key: str, body: bytes) -> Finding:
 
 
 def _bare(name: str) -> str:
-    """Without what Gemini and Ollama add to a name in their lists."""
+    """Return a model's name without the prefix and the suffix that Gemini and Ollama add in their lists."""
     return name.removeprefix("models/").removesuffix(":latest")
 
 
 async def try_model(client: ModelClient, model: ModelConfig) -> Finding:
+    """Check that a model can call a tool and answer from its result. This costs tokens."""
     code, doors = str(1000 + secrets.randbelow(9000)), []
 
     def door_code(door: str) -> str:
@@ -155,7 +156,7 @@ async def try_model(client: ModelClient, model: ModelConfig) -> Finding:
 
 
 async def check_models(settings: Settings, *, call: bool) -> list[Finding]:
-    """A model that cannot be called is a failure only where a job would call it without being asked to."""
+    """Check every model. One that cannot be called is a failure only if it is the default, or an agent's model."""
     if settings.demo:
         return [Finding("ok", "models", "the demo's scripted model needs no key")]
     if settings.upstream.kind == "deerflow":
@@ -175,6 +176,7 @@ async def check_models(settings: Settings, *, call: bool) -> list[Finding]:
 
 
 def _need_for(model: ModelConfig, default: ModelConfig, settings: Settings) -> str | None:
+    """Return a sentence that says why the config needs this model, or None if it does not."""
     if model is default:
         return "It is the default model."
     agents = [agent.name for agent in settings.agents if agent.kind == "model" and agent.model == model.name]
@@ -190,7 +192,7 @@ def _weighed(finding: Finding, need: str | None) -> Finding:
 
 
 def _for_graph(model: ModelConfig, finding: Finding) -> Finding:
-    """The graph makes the calls, and it may have other keys and another network than this process."""
+    """Turn a failure into a warning. The LangGraph server makes the calls, with its own keys and network."""
     if variable := model.unset_variable():
         return Finding("warn", "model", f"Model {model.name!r} has no key here. Set {variable} where the graph runs.")
     if finding.level == "FAIL":
@@ -199,6 +201,7 @@ def _for_graph(model: ModelConfig, finding: Finding) -> Finding:
 
 
 async def check_tools(settings: Settings) -> list[Finding]:
+    """Check that each tool server starts, and has the tools that the agents list."""
     async with aclosing(ToolServers.of(settings.tool_servers)) as servers:
         catalog = ToolCatalog(settings, servers)
         return await asyncio.gather(*(_check(catalog, server) for server in servers.by_name.values()))
@@ -220,7 +223,7 @@ async def _check(catalog: ToolCatalog, server: ToolServer) -> Finding:
 
 
 async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool, call: bool) -> AsyncIterator[Finding]:
-    """Takes a command's flags. Only a broken config ends it early, since every other check reads the config."""
+    """Yield the findings of every check. Only a broken config ends this early, since the other checks need it."""
     settings, findings = _check_config(config, data_dir, demo)
     for finding in findings:
         yield finding
@@ -238,7 +241,7 @@ async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool, c
     async for finding in _check_upstream(settings):
         if finding.subject != skill.subject:
             yield finding
-        elif skill.level == "ok":  # An upstream knows where the skill goes, but not whether it is sound.
+        elif skill.level == "ok":  # The upstream's finding says where the skill is installed, not whether it is valid.
             skill = finding
     yield skill
 
@@ -290,7 +293,7 @@ def _check_skill(settings: Settings) -> Finding:
 
 @contextmanager
 def _log_kept() -> Iterator[list[logging.LogRecord]]:
-    """Meanwhile, what is logged goes into this list instead, so that nothing is said twice."""
+    """Capture log records in a list instead of printing them, so that no problem is reported twice."""
     root, keeper = logging.getLogger(), BufferingHandler(capacity=maxsize)
     usual, root.handlers = root.handlers, [keeper]
     try:
@@ -300,10 +303,10 @@ def _log_kept() -> Iterator[list[logging.LogRecord]]:
 
 
 async def report(findings: AsyncIterator[Finding]) -> bool:
-    """One line for each, as it comes. True unless one is a failure."""
+    """Print each finding as it arrives. Return True if none is a failure."""
     healthy = True
     async for level, subject, text in findings:
-        # A line break in a server's words could pass for a finding of ours.
+        # A line break in a server's message could forge another finding.
         print(f"{level:<4}  {subject:<10}  {one_line(text)}", flush=True)
         healthy &= level != "FAIL"
     return healthy

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _STRATEGIES = "auto, broadcast, sequential, debate, supervisor, consensus, relay, leader"
-"""Spelt out, as their own list brings the whole engine with it. A test holds the two equal."""
+"""Written out, as importing the real list would load the whole engine. A test checks that the two are equal."""
 
 
 def _strategy(name: str | None) -> str | None:

@@ -19,7 +19,7 @@ _ROUNDS = 3
 async def run_team(
     settings: Settings, prompt: str, strategy: str | None, options: dict[str, Any], output: "Output"
 ) -> None:
-    """Show the run's result. Where that is no answer, this then raises the cause."""
+    """Run the strategy, and print its result. If it gives no answer, raise the cause afterwards."""
     settings = with_demo(settings)
     async with open_model_client(settings) as client, open_builder(settings, client) as builder:
         coordinator = configured_coordinator(settings, builder)
@@ -39,6 +39,8 @@ async def run_team(
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """Prints the result of `muster run`, as its output flags ask."""
+
     as_json: bool
     usage: bool
     trace: bool

@@ -19,7 +19,7 @@ _BAD_USAGE, _GATE_FAILED = 2, 3
 
 
 def _finite(number: float | None) -> float | None:
-    """`nan` passes any range, and no score is under it."""
+    """Reject infinity and `nan`, which passes any range check and would never fail a gate."""
     if number is not None and not math.isfinite(number):
         raise typer.BadParameter("Give a number.")
     return number

@@ -22,7 +22,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 660, 60, 380
 """The edges of the plot, in pixels."""
 _LEGEND_TOP, _LEGEND_ROW, _CHARACTER = 455, 26, 7.5
 _COLOURS = ("#0072b2", "#d55e00", "#007a5a", "#a8508a", "#8a6d00", "#444444")
-"""After Okabe and Ito, and dark enough for a white digit. The digit tells points apart without colour."""
+"""Based on Okabe and Ito's palette, and dark enough for the white digit that tells points apart without colour."""
 
 _PROBLEMS_SHOWN = 5
 _REASON_CHARS = 300
@@ -30,7 +30,7 @@ _DECIMALS: dict[Measure, int] = {"score": 3, "tokens": 0, "cost": 6, "seconds": 
 
 
 def chart(report: EvalReport) -> str:
-    """Tokens stand in for cost unless every contender has a price."""
+    """Return an SVG of score against cost, or against tokens unless every contender has a price."""
     is_priced = all(each.cost is not None for each in report.contenders) and any(c.cost for c in report.contenders)
     measure = "cost" if is_priced else "tokens"
     spent = [(each.cost or 0) if is_priced else each.tokens for each in report.contenders]
@@ -84,7 +84,7 @@ def _add(svg: Element, tag: str, text: str = "", **attributes: object) -> None:
 
 
 def _round_step(least: float) -> Decimal:
-    """Return the next 1, 2 or 5 times a power of ten."""
+    """Round `least` up to 1, 2 or 5 times a power of ten."""
     power = Decimal(10) ** math.floor(math.log10(least))
     return next(power * factor for factor in (1, 2, 5, 10) if float(power * factor) >= least)
 
@@ -98,7 +98,7 @@ def _y(score: float) -> int:
 
 
 class Progress:
-    """A bar on a terminal, and elsewhere a line for each run."""
+    """Shows an evaluation's progress: as a bar on a terminal, and otherwise as a line for each run."""
 
     def __init__(self, contenders: Sequence[Contender], total: int, kept: int, results: Path) -> None:
         self._total, self._done, self._failed, self._tokens, self._results = total, 0, 0, 0, results
@@ -132,7 +132,7 @@ class Progress:
         self._bar.update(self._task, description=f"{self._failed} failed, {self._tokens:,} tokens")
         if is_new:
             self._bar.advance(self._task)
-        else:  # Stored runs take no time, and would promise too early an end.
+        else:  # Stored runs take no time, and would make the estimate of the time left too short.
             self._bar.reset(self._task, completed=self._done)
         if is_new and (self._bar.disable or run.answer is None or run.score is None):
             _say(f"[{self._done}/{self._total}] {_outcome(run)}")
@@ -150,7 +150,7 @@ def _outcome(run: ScoredRun) -> str:
 
 
 def report_lines(report: EvalReport, *, details: bool) -> Iterator[str]:
-    """With `details`, begin with each run that has scored under 1."""
+    """Yield the report's lines. With `details`, begin with each run that scored under 1."""
     for run in report.runs if details else ():
         if run.score != 1:
             answer = [indented(f"  Answer: {run.answer}")] if run.answer is not None else []
@@ -188,7 +188,7 @@ def _difference_cells(measure: Measure, difference: Difference) -> tuple[str, st
 
 
 def _table(rows: Sequence[Sequence[str]], words: set[int]) -> Iterator[str]:
-    """Align the columns in `words` to the left. No cell is cut or wrapped, whatever the terminal's width."""
+    """Yield a table's lines, with the columns in `left` aligned left. No cell is cut or wrapped to fit the terminal."""
     cells = [list(map(one_line, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -43,7 +43,7 @@ class Trial:
 
 
 def plan_trials(cases: Sequence[Case], contenders: Sequence[Contender], repeats: int) -> list[Trial]:
-    """Go case by case, so that the contenders meet the same load, and a stopped evaluation has whole pairs."""
+    """List the trials case by case, so that contenders meet the same load, and a stopped evaluation has whole pairs."""
     fingerprints = [contender.fingerprint() for contender in contenders]
     trials = []
     seen: Counter[str] = Counter()
@@ -87,7 +87,7 @@ class TrialRunner:
         return TrialResult.of(run, contender.secrets, **labels)
 
     async def run(self, request: RunRequest) -> RunView:
-        """Return the finished run. One that asks for a person is cancelled, as nobody is there."""
+        """Return the finished run. A run that asks for human input is cancelled, as nobody is there to give it."""
         run_id = (await self.gateway.start(request)).run_id
         async with aclosing(self.gateway.follow(run_id)) as events:
             async for event in events:
@@ -104,7 +104,7 @@ class TrialRunner:
 
 @asynccontextmanager
 async def open_runners() -> AsyncIterator[Callable[[Settings], Awaitable[TrialRunner]]]:
-    """Give a function that opens one runner for each config.
+    """Yield a function that returns the runner for a config, and opens it on first use.
 
     Each has a temporary database, so that the user's conversations stay as they are.
     """
@@ -122,7 +122,7 @@ async def open_runners() -> AsyncIterator[Callable[[Settings], Awaitable[TrialRu
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
-    """Start the items in order. The first error stops the rest, and is raised."""
+    """Await `work` for each item in order, `at_once` at a time. The first error cancels the rest, and is raised."""
     waiting = iter(items)
 
     async def worker() -> None:
@@ -148,7 +148,7 @@ class Scoring:
     judge_model: str | None
 
     def choose(self, cases: Sequence[Case], settings: Callable[[], Settings]) -> tuple[str, Scorer | Contender]:
-        """Return a scorer with its name. A judge is a contender until it has a runner."""
+        """Return the scorer's name, and the scorer. A judge is returned as a `Contender`, as it has no runner yet."""
         flags = {
             "--rubric": ("judge", self.rubric),
             "--judge-model": ("judge", self.judge_model),
@@ -180,6 +180,8 @@ class Scoring:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
+    """An evaluation whose inputs have been read and checked."""
+
     cases: Sequence[Case]
     contenders: Sequence[Contender]
     scorer_name: str
@@ -189,7 +191,7 @@ class Evaluation:
     async def run(
         self, repeats: int, concurrency: int, confidence: float, gate: Gate, *, retry_failed: bool
     ) -> EvalReport:
-        """Do the runs that the results file lacks, and score all."""
+        """Run the trials that are not yet in the results file, score all trials, and return the report."""
         trials = await asyncio.to_thread(plan_trials, self.cases, self.contenders, repeats)
         stored = {trial.key: self.results.latest(trial.key) for trial in trials}
         kept = {key: old for key, old in stored.items() if old and not (retry_failed and old.answer is None)}
@@ -242,7 +244,7 @@ def load_evaluation(
     *,
     demo: bool,
 ) -> Evaluation:
-    """Read all that the flags name. `outputs` are the files that will be overwritten. Raises `ConfigError`."""
+    """Read the files that the flags name. `outputs` are the files that will be overwritten. Raises `ConfigError`."""
     if not (cases_file := cases_file or (DEMO_CASES if demo else None)):
         raise ConfigError("Give a file of cases and two contenders, as in `muster eval cases.csv agent=a team=b`.")
     results = results or Path(f"{cases_file.stem}.results.jsonl")

@@ -1,1 +1,1 @@
-"""`muster ask` and `muster runs`: starting runs and looking after them, here or on a server."""
+"""`muster ask` and `muster runs`: start and manage runs, in this process or on a server."""

@@ -33,7 +33,7 @@ async def ask_team(
     files: Sequence[Path] = (),
     output_dir: Path | None = None,
 ) -> bool:
-    """Do the run and show it. `earlier` is the run to continue, or `LATEST`. False where it gave no answer."""
+    """Start a run and show it, and return whether it succeeded. `earlier` is the run to continue, or `LATEST`."""
     try:
         async with opening as gateway:
             request = await _with_team(gateway, request, earlier)
@@ -64,6 +64,7 @@ async def _cancel(gateway: Gateway, starting: asyncio.Task[RunReceipt]) -> None:
 
 
 async def _with_team(gateway: Gateway, request: RunRequest, earlier: str | None) -> RunRequest:
+    """Give the request the threads of the `earlier` run or, for a leader with no team, all the specialists."""
     if earlier:
         threads = await _latest_threads(gateway) if earlier == LATEST else (await gateway.get(earlier)).thread_ids
         if not threads:
@@ -120,9 +121,9 @@ async def show_run(opening: Opening, run_id: str, *, as_json: bool) -> None:
 async def follow_run(
     opening: Opening, run_id: str, display: Display, output_dir: Path | None, *, decides: bool
 ) -> bool:
-    """False where it gave no answer."""
+    """Show a run until it ends, and return whether it succeeded. With `decides`, prompt for its pending entries."""
     async with opening as gateway:
-        await gateway.get(run_id)  # Following would wait for a server that is not there.
+        await gateway.get(run_id)  # Fail now if the server is down: following would keep trying to reconnect.
         try:
             run = await follow(gateway, run_id, display, decides=decides)
         except InputEnded as ended:

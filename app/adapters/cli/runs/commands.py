@@ -123,7 +123,7 @@ def list_(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Your runs, newest first."""
+    """List your runs, newest first."""
     from app.adapters.cli.runs.actions import list_runs
     from muster.run.views import Status
 
@@ -144,7 +144,7 @@ def show(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """How a run stands: its turns, its plan or its answer, and the tokens used."""
+    """Show a run's state: its turns, its plan or its answer, and the tokens used."""
     from app.adapters.cli.runs.actions import show_run
 
     run_until_stopped(show_run(_server(url, token, config, data_dir, demo), run_id, as_json=as_json))
@@ -182,7 +182,7 @@ def cancel(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Stop a run. One that has finished stays as it is."""
+    """Stop a run. A finished run is left unchanged."""
     from app.adapters.cli.runs.actions import cancel_run
 
     run_until_stopped(cancel_run(_server(url, token, config, data_dir, demo), run_id))
@@ -198,7 +198,7 @@ def pending(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """What waits for your decision, oldest first: each with its run's id and its own."""
+    """List what waits for your decision, oldest first, each with its run's id and its own."""
     from app.adapters.cli.runs.actions import list_pending
 
     run_until_stopped(list_pending(_server(url, token, config, data_dir, demo), limit, as_json=as_json))
@@ -266,7 +266,7 @@ def retry(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Go on from what a failed or cancelled run had finished. Prints the new run's id. A budget replaces the old."""
+    """Resume a failed or cancelled run as a new run, and print its id. A new budget replaces the old one."""
     from app.adapters.cli.runs.actions import retry_run
     from app.runs.requests import RetryRequest
     from muster.validation import validated

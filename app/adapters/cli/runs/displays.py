@@ -60,7 +60,7 @@ def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
 
 
 def entry_lines(entry: Pending) -> list[str]:
-    """Show what waits for a person. A tool's arguments are shown whole, with each control character spelt out."""
+    """Return the lines that show a pending entry. A tool's arguments are complete, with control characters escaped."""
     if entry.kind == "plan":
         return [f"Plan {entry.round}:", *plan_lines(entry.dispatches)]
     if entry.tool:
@@ -70,7 +70,10 @@ def entry_lines(entry: Pending) -> list[str]:
 
 
 class Display:
-    """Entered while the run goes on, and left for as long as the user is asked something."""
+    """The base class of displays, which calls a hook for each event of a run.
+
+    It is a context manager, which is entered while the run proceeds, and exited while the user is asked something.
+    """
 
     state: RunState
 
@@ -109,15 +112,16 @@ class Display:
         pass
 
     def used(self, turn_id: str, agent: str, line: str) -> None:
-        """A tool has given its result, or the turn waits for its provider."""
+        """Show a status line in a turn: a tool's result, a wait for the provider, or a note that it summarised."""
 
     def ended(self, turn: TurnView) -> None:
         pass
 
     def planned(self, lines: list[str]) -> None:
-        """A supervisor's plan. A leader's is part of its turn."""
+        """Show a supervisor's plan. A leader's plan is shown as part of its turn."""
 
     def conclude(self, run: RunView) -> None:
+        """Show a run's answer, token usage, warnings and error."""
         if run.final is not None:
             cut_off = bool(run.turns) and run.turns[-1].truncated
             self.show_answer(printable(run.final.strip()) + (f"\n{_TRUNCATED}" if cut_off else ""))
@@ -139,13 +143,13 @@ class Display:
 
 
 class PlainDisplay(Display):
-    """Agents write at the same time, so each line goes out whole, under its agent's name."""
+    """Prints only whole lines, each after its agent's name, since several agents write at the same time."""
 
     def __init__(self) -> None:
         self._unfinished: dict[str, str] = {}
         self._shown = defaultdict[str, Counter[str]](Counter)
         self._to_skip: dict[str, Counter[str]] = {}
-        """A turn that goes on after a pause gives its earlier lines again."""
+        """The lines already printed for each resumed turn, which emits its earlier lines again."""
 
     def started(self, turn: TurnState) -> None:
         turn_id = turn.start.turn_id
@@ -178,7 +182,7 @@ class PlainDisplay(Display):
 
 
 class TerminalDisplay(Display):
-    """A lane for each turn in flight. A finished one moves up into the scrollback."""
+    """Shows a live panel for each running turn. A finished turn moves up into the scrollback."""
 
     def __init__(self) -> None:
         self._console = Console()
@@ -236,6 +240,8 @@ class TerminalDisplay(Display):
 
 
 class JsonDisplay(Display):
+    """Prints only the finished run, or the error, as JSON."""
+
     def conclude(self, run: RunView) -> None:
         print_json(run)
 

@@ -1,4 +1,4 @@
-"""Follows a run from a command: sends its files, shows it, asks the user what it waits for, and saves its artifacts."""
+"""Follows a run from a command: uploads files, shows events, prompts for decisions, and saves artifacts."""
 
 import asyncio
 import sys
@@ -36,7 +36,7 @@ NOUNS = {"plan": "plan", "tool": "tool call", "question": "question", "client_to
 
 
 async def upload(gateway: Gateway, path: Path) -> str:
-    """Return the file's id."""
+    """Upload a file, and return its id."""
     try:
         with await asyncio.to_thread(path.open, "rb") as content:
             return await gateway.upload(clean_name(path.name), content)
@@ -45,7 +45,10 @@ async def upload(gateway: Gateway, path: Path) -> str:
 
 
 async def save(gateway: Gateway, artifact: Artifact, folder: Path) -> Path:
-    """Return where it is. No file is overwritten, and none is hidden: a model has chosen the name."""
+    """Save an artifact, and return its path.
+
+    A model chose the name, so it may neither overwrite a file nor be hidden.
+    """
     try:
         path, file = await asyncio.to_thread(_create, folder, clean_name(artifact.name).lstrip(". -").replace(":", "_"))
         try:
@@ -70,12 +73,14 @@ def _create(folder: Path, name: str) -> tuple[Path, IO[bytes]]:
 
 
 class InputEnded(EOFError):
+    """Standard input ended while the user was being asked for a decision."""
+
     def __init__(self, entry: Pending) -> None:
         super().__init__(f"The input ended before the {NOUNS[entry.kind]} was decided")
 
 
 async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bool) -> RunView:
-    """Raises `InputEnded` where the user can no longer be asked."""
+    """Show a run's events, and return the finished run. Raises `InputEnded` if the user can no longer be asked."""
     async with aclosing(gateway.follow(run_id)) as events:
         while True:
             waiting = None
@@ -91,14 +96,14 @@ async def follow(gateway: Gateway, run_id: str, display: Display, *, decides: bo
             if decides:
                 await _decide(gateway, run_id, waiting)
             else:
-                if waiting.kind != "plan":  # The display has shown that.
+                if waiting.kind != "plan":  # The display has already shown a plan.
                     print(*entry_lines(waiting), sep="\n", file=sys.stderr)
                 noun = NOUNS[waiting.kind]
                 print(f"The run waits for a decision on this {noun}. Add --approve to give it.", file=sys.stderr)
 
 
 async def conclude(gateway: Gateway, run: RunView, display: Display, output_dir: Path | None) -> bool:
-    """Show how a run has ended, and save its artifacts. False where it gave no answer, or one was not saved."""
+    """Show how a run ended, and save its artifacts. Return False if it did not succeed, or a file was not saved."""
     display.conclude(run)
     unsaved = 0
     for artifact in run.artifacts:
@@ -113,7 +118,7 @@ async def conclude(gateway: Gateway, run: RunView, display: Display, output_dir:
 
 
 async def _still_pending(gateway: Gateway, run_id: str, event: LogEvent) -> Pending | None:
-    """Whoever follows from the start also meets entries that have long been decided."""
+    """Return the entry that `event` announces if it is still pending. Replayed events may name decided entries."""
     if isinstance(event, PlanProposed) and event.waiting:
         entry_id = plan_id(event.round)
     elif isinstance(event, InputRequested):
@@ -125,7 +130,7 @@ async def _still_pending(gateway: Gateway, run_id: str, event: LogEvent) -> Pend
 
 
 async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, *more: object) -> T:
-    """A decision names its entry, so sending it twice does no harm."""
+    """Make a request, and retry while the server is unavailable. A decision names its entry, so a repeat is safe."""
     retry = retry_if_exception_type(Unavailable)
     retrying = AsyncRetrying(retry=retry, stop=stop_after_delay(RECONNECT_SECONDS), wait=wait_fixed(1), reraise=True)
     try:
@@ -154,7 +159,7 @@ async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
 
 
 async def _read_line() -> str:
-    """In a daemon thread, and past the buffer of `sys.stdin`: either would keep Ctrl-C from ending the process."""
+    """Read a line of input. A non-daemon thread or the buffer of `sys.stdin` would keep Ctrl-C from exiting."""
     line = Future[bytes]()
     line.set_running_or_notify_cancel()
 

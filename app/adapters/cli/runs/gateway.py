@@ -1,4 +1,4 @@
-"""What a command needs of the place where its runs are."""
+"""The interface through which a command works with runs, whether in this process or on a server."""
 
 from collections.abc import AsyncGenerator
 from typing import IO, Protocol
@@ -10,7 +10,7 @@ from muster.security import Role
 
 
 class Gateway(Protocol):
-    """The runs' routes. A refusal raises `DSMAError`."""
+    """The operations on runs and files that commands need. Each raises `DSMAError` if it is refused."""
 
     async def role(self) -> Role: ...
 
@@ -23,14 +23,14 @@ class Gateway(Protocol):
     async def get(self, run_id: str) -> RunView: ...
 
     def follow(self, run_id: str) -> AsyncGenerator[LogEvent]:
-        """Each event once, from the first to the last."""
+        """Yield each of the run's events once, from the first to the last."""
 
     async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
-        """Raises `Conflict` where somebody else was quicker."""
+        """Decide a pending entry. Raises `Conflict` if somebody else decided it first."""
 
     async def cancel(self, run_id: str) -> RunView: ...
 
     async def upload(self, name: str, content: IO[bytes]) -> str:
-        """Return the file's id."""
+        """Upload a file, and return its id."""
 
     def download(self, file_id: str) -> AsyncGenerator[bytes]: ...

@@ -1,4 +1,4 @@
-"""This process as the place where a command's runs are."""
+"""The `Gateway` that executes a command's runs in this process."""
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -18,7 +18,7 @@ from muster.security import Role
 
 @asynccontextmanager
 async def local_gateway(settings: Settings) -> AsyncIterator["LocalGateway"]:
-    """Acts as the caller of the data folder's admin token."""
+    """Open the services, and yield a gateway that acts as the caller of the data folder's admin token."""
     logging.getLogger("app.teams").setLevel(logging.ERROR)  # The display shows failed turns itself.
     async with open_services(settings, durable=False) as services:
         try:
@@ -29,12 +29,12 @@ async def local_gateway(settings: Settings) -> AsyncIterator["LocalGateway"]:
 
 @dataclass(frozen=True, slots=True)
 class LocalGateway:
-    """A `Gateway`, with what only `muster eval` needs too."""
+    """A `Gateway` on this process's services. It also has `check`, for `muster eval`."""
 
     services: Services
 
     async def check(self, request: RunRequest) -> None:
-        """Raise what `start` would, and call no model."""
+        """Raise any error that `start` would raise for this request, without calling a model."""
         await self.services.runs.run_builder.describe(ADMIN, request)
 
     async def role(self) -> Role:

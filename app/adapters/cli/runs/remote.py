@@ -1,4 +1,4 @@
-"""A server as the place where a command's runs are."""
+"""The `Gateway` that sends a command's runs to a server."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -41,7 +41,7 @@ class _Agents(BaseModel):
 
 @asynccontextmanager
 async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator["RemoteGateway"]:
-    """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
+    """Connect to a server. Without `token`, try the data folder's (on loopback only), then a passwordless login."""
     try:
         client = Client(url, token or "")
     except ConfigError:
@@ -57,7 +57,7 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
 
 @dataclass(frozen=True, slots=True)
 class RemoteGateway:
-    """A `Gateway`. `muster runs` also calls its client."""
+    """A `Gateway` on a server's HTTP API. `muster runs` also uses its `client` directly."""
 
     client: Client
 
@@ -126,7 +126,7 @@ class RemoteGateway:
 
 @contextmanager
 def _as_gateway_errors() -> Iterator[None]:
-    """Raise what the same refusal would be in this process, and name the flag that holds the URL."""
+    """Translate a server's errors into those that `LocalGateway` raises, and point to `--url` in their advice."""
     try:
         yield
     except ServerError as error:
