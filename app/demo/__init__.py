@@ -1,4 +1,4 @@
-"""The scripted model of `--demo`. It stands in for the network, so all the rest runs as it does with a real one."""
+"""The scripted model of `--demo`. It replaces only the network, so everything else runs as with a real model."""
 
 import asyncio
 import re
@@ -34,7 +34,7 @@ _MAIL = ToolServerConfig(
 
 
 def with_demo(settings: Settings) -> Settings:
-    """Under `--demo`: the same models, by the same names, needing no key. And a tool whose calls need approval."""
+    """Under `--demo`, return the settings with every model scripted, and with a mail tool that needs approval."""
     if not settings.demo:
         return settings
     servers = [*(each for each in settings.tool_servers if each.name != _MAIL.name), _MAIL]
@@ -49,7 +49,7 @@ def _scripted(model: ModelConfig) -> ModelConfig:
 
 @asynccontextmanager
 async def open_model_client(settings: Settings) -> AsyncIterator[ModelClient]:
-    """The client for every model call: under `--demo`, one that never reaches the network."""
+    """Open the client for all model calls. Under `--demo`, it never uses the network."""
     if settings.demo:
         yield _DemoClient(_DemoTransport())
     else:
@@ -63,7 +63,7 @@ def _count_failure(model: ModelConfig) -> None:
 
 class _DemoClient(ModelClient):
     async def model(self, config: ModelConfig) -> Model:
-        """An agent with a provider of its own needs no key either."""
+        """Return a scripted model for any config, so that an agent with a provider of its own needs no key either."""
         return await super().model(_scripted(config))
 
 

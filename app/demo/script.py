@@ -1,4 +1,4 @@
-"""What the demo's model replies. It tells each part of each strategy by the words of its prompt."""
+"""The replies of the demo's model. It recognises each step of each strategy by the wording of its prompt."""
 
 import json
 import re
@@ -44,7 +44,7 @@ class _Prompt:
     heard: list[str]
     """The messages of the role `user`."""
     unused_tools: set[str]
-    """Those on offer that the model has not called since the last of those messages."""
+    """The tools on offer that the model has not called since the last user message."""
 
     @property
     def whole(self) -> str:
@@ -62,7 +62,7 @@ class _Prompt:
 
     @property
     def members(self) -> list[str]:
-        """The specialists or workers that it may give tasks to."""
+        """The specialists or workers that the model may give tasks to."""
         rosters = _ROSTER.findall(self.whole)
         return _MEMBER.findall(rosters[-1])[:_MAX_SPECIALISTS] if rosters else []
 
@@ -104,7 +104,7 @@ def _as_specialist(prompt: _Prompt) -> ScriptedReply:
 
 
 def _use_of_a_tool(prompt: _Prompt) -> ScriptedReply | None:
-    """Call each of the tools that the script knows, once."""
+    """Return a call of the next tool that the script knows and has not used yet, or None."""
     attached = _ATTACHED.search(prompt.whole) if prompt.subject.startswith(_TASKS[0]) else None
     calls = {
         "read_file": attached and {"name": json.loads(attached[1])},
@@ -141,7 +141,7 @@ def _typed_answer(prompt: _Prompt) -> ScriptedReply | None:
 
 
 def _example(schema: Any, depth: int = 0) -> Any:
-    """Return a value of the schema's shape. It meets a plain schema, and not one with patterns or references."""
+    """Return an example value for a schema. It satisfies a simple schema, but not one with patterns or references."""
     if not isinstance(schema, dict) or depth > _SCHEMA_DEPTH:
         return None
     if schema.get("enum"):

@@ -32,24 +32,26 @@ _NAMES = {
     "question": ("question", "input", "inputs", "prompt", "message", "problem"),
     "expected": ("expected", "expected_output", "answer", "target"),
 }
-"""What each field may be called. Where a row has several of these names, the first counts."""
+"""The accepted names of each field. If a row has several of them, the first in this list is used."""
 _PROBLEMS_SHOWN = 10
 _COMMA_OF_TWO_MEANINGS = re.compile(r"-?\d{1,3},\d{3}")
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One question of an evaluation, with its expected answers."""
+
     id: str
     where: str
-    """Its file and line, for messages."""
+    """The case's file and line, for error messages."""
     question: str
     expected: tuple[str, ...]
     """The answers that count as right. Empty where the row gives none."""
     history: list[Said]
     files: dict[Path, str]
-    """Each with the SHA-256 of its content."""
+    """The SHA-256 of each attached file, by path."""
     row: dict[str, Any]
-    """All its fields, for a user's scorer."""
+    """All the fields of the case's row, for a user's own scorer."""
 
 
 class _BadLine(ValueError):
@@ -66,7 +68,7 @@ def _as_texts(value: Any) -> Any:
 
 
 def _from_json(value: Any) -> Any:
-    """A CSV cell holds a list as JSON."""
+    """Parse a string as JSON, which is how a CSV cell holds a list."""
     return read_json(value) if isinstance(value, str) else value
 
 
@@ -103,7 +105,7 @@ def read_cases(file: Path) -> list[Case]:
 
 
 def read_text(file: Path) -> str:
-    """Read UTF-8, or UTF-16 with its mark as PowerShell writes it. Raises `ConfigError`."""
+    """Read a file in UTF-8, or in UTF-16 with a byte order mark as PowerShell writes it. Raises `ConfigError`."""
     try:
         content = file.read_bytes()
         encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
@@ -222,7 +224,7 @@ def _yaml_rows(text: str) -> Rows:
 
 
 def _as_written(loader: Loader, node: yaml.Node) -> object:
-    """YAML would read the answer `no` as false, and `1.10` as 1.1."""
+    """Return a node's value with scalars as text. YAML would read the answer `no` as false, and `1.10` as 1.1."""
     if isinstance(node, yaml.SequenceNode):
         return list(map(partial(_as_written, loader), node.value))
     if isinstance(node, yaml.ScalarNode):

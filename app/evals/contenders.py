@@ -1,4 +1,4 @@
-"""What is compared: a name, the options of a run, and the config that it runs under."""
+"""Contenders, which an evaluation compares. Each has a name, the options of a run, and a config."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ from muster.validation import name_key, split_commas, validated
 
 _BEFORE_A_KEY = re.compile(r",(?=\s*\w+\s*=)")
 _NOT_OF_THE_ANSWER = {"api_key", "headers", "retries", "backoff", "timeout", "price", "cache"}
-"""Keys of a model or an agent that may change while its stored answers still count."""
+"""The keys of a model or an agent that can change without invalidating its stored answers."""
 _LIMITS_OF_THE_ANSWER = {"rounds", "plan_tasks", "run_chars", "tool_rounds", "tool_calls", "tool_result_chars"}
 
 
@@ -43,10 +43,12 @@ class ContenderEntry(RunOptions, coerce_numbers_to_str=True):
 
 @dataclass(frozen=True, slots=True)
 class Contender:
+    """A contender with its config loaded and its run request built."""
+
     name: str
     settings: Settings
     request: RunRequest
-    """With its team's options filled in. Each case replaces its message."""
+    """The run request, with its team's options filled in. Each case replaces the message."""
 
     @property
     def agents(self) -> list[AgentConfig]:
@@ -62,7 +64,7 @@ class Contender:
 
     @property
     def models(self) -> list[ModelConfig]:
-        """The configured models that its agents call first."""
+        """The configured models that the contender's agents call, not counting fallbacks."""
         request, settings = self.request, self.settings
         override = request.specialist_model or (None if request.strategy == LEADER else request.model)
         names = [override or agent.model for agent in self.agents if agent.kind == "model"]
@@ -76,11 +78,11 @@ class Contender:
 
     @property
     def secrets(self) -> list[str]:
-        """All that its config keeps secret, such as keys and tokens."""
+        """Every secret in the contender's config, such as keys and tokens."""
         return list(_secrets_in(self.settings))
 
     def fingerprint(self) -> str:
-        """Return a hash of all that shapes its answers. Its name is no part of that, nor is any key."""
+        """Return a hash of everything that affects the contender's answers. Its name and API keys are left out."""
         request, settings, agents = self.request, self.settings, self.agents
         leads = request.strategy == LEADER
         models = [each for model in self.models for each in (model, *fallbacks_of(model, settings.models))]
@@ -117,7 +119,7 @@ def digest(*parts: object) -> str:
 
 
 def parse_entry(written: str) -> ContenderEntry:
-    """Read a contender of the command line, such as `strategy=debate,rounds=2,agent_names=a,b`."""
+    """Parse a contender from the command line, such as `strategy=debate,rounds=2,agent_names=a,b`."""
     pairs = [part.partition("=") for part in _BEFORE_A_KEY.split(written)]
     if not all(value.strip() for _, _, value in pairs):
         raise ConfigError(
@@ -130,7 +132,7 @@ def parse_entry(written: str) -> ContenderEntry:
 
 
 def read_entries(file: Path) -> list[ContenderEntry]:
-    """Read a file with a list under `contenders`. The path of a config starts at that file's folder."""
+    """Read a file with a list under `contenders`. Config paths are relative to that file's folder."""
     try:
         listed = load_config(file).get("contenders")
     except OSError as error:
@@ -142,9 +144,9 @@ def read_entries(file: Path) -> list[ContenderEntry]:
 
 
 def _entry(fields: Mapping[str, Any], where: str) -> ContenderEntry:
-    """An unknown key is refused: ignoring it would compare something other than what was meant."""
+    """Validate a contender's fields. An unknown key is an error, as ignoring it would compare the wrong thing."""
     known = [*ContenderEntry.model_fields, *Budget.model_fields]
-    if "agents" in fields:  # The flag of `muster ask`. Its nearest key is `agent`, which means something else.
+    if "agents" in fields:  # This is a flag of `muster ask`. The nearest key, `agent`, means something else.
         raise ConfigError(f"{where}: 'agents' is no option of a contender. Did you mean agent_names?")
     if unknown := next((str(key) for key in fields if key not in known), None):
         [nearest] = get_close_matches(unknown.lower(), known, n=1, cutoff=0)
@@ -166,7 +168,7 @@ def demo_entries(settings: Settings) -> list[ContenderEntry]:
 
 
 def contenders_of(entries: Sequence[ContenderEntry], settings_of: Callable[[Path | None], Settings]) -> list[Contender]:
-    """Give each entry its config and its team. Raises `ConfigError`."""
+    """Build a contender from each entry, with its config and its team. Raises `ConfigError`."""
     if len(entries) < 2:
         raise ConfigError("Give two or more contenders, as in `agent=analyst team=desk`, or a file with --contenders.")
     names = [entry.name for entry in entries]

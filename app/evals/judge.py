@@ -41,7 +41,7 @@ _VERDICT = {
 
 
 def judge_as_contender(settings: Settings, rubric: str, model: str | None) -> Contender:
-    """Return one agent alone, with the config's models and nothing else of it."""
+    """Return the judge as a contender of one agent, which uses the config's models but not its agents."""
     agent = AgentConfig(name="judge", kind="model", system_prompt=_INSTRUCTIONS.format(rubric=rubric))
     alone = settings.model_copy(update={"agents": [agent], "team": None, "coordinator": CoordinatorConfig()})
     request = AnyLengthRequest(
@@ -52,14 +52,16 @@ def judge_as_contender(settings: Settings, rubric: str, model: str | None) -> Co
 
 @dataclass(frozen=True, slots=True)
 class Judge:
+    """The scorer that has a model grade each answer by a rubric."""
+
     contender: Contender
     run: Callable[[RunRequest], Awaitable[RunView]]
     results: ResultsFile
     _asked: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    """By key. Equal answers to a question share one judgement."""
+    """A lock for each judgement's key, so that equal answers to a question share one judgement."""
 
     def problem_with(self, case: Case) -> None:
-        """The rubric may need no expected answer."""
+        """Accept every case, as a rubric may need no expected answer."""
 
     async def score(self, case: Case, answer: str) -> Score:
         # As a JSON string the answer cannot end its own field, and the rubric is in another message.
@@ -81,14 +83,14 @@ class Judge:
         return Score(verdict["score"], verdict["reason"])
 
     def usage(self) -> JudgeUsage:
-        """Sum up all that this evaluation's judgements have cost, with earlier and failed tries."""
+        """Return the total usage of this evaluation's judgements, including earlier and failed attempts."""
         runs = [result for key in self._asked for result in self.results.all(key)]
         tokens, cost = sum(run.tokens for run in runs), total_cost([run.cost for run in runs])
         return JudgeUsage(runs=len(runs), tokens=tokens, cost=cost)
 
 
 def _unless_copied(result: TrialResult, answer: str) -> TrialResult:
-    """A judge that obeys or merely quotes a verdict inside the answer has given none of its own."""
+    """Mark the judgement as failed if it only repeats a verdict that was planted in the answer."""
     if result.answer and '"score"' in answer and json.dumps(json.loads(result.answer)["reason"]) in answer:
         return result.model_copy(update={"answer": None, "error": "It repeated one that the answer holds."})
     return result

@@ -1,10 +1,9 @@
-"""Sums up scored runs: each contender's means, and how it differs from the baseline.
+"""Summarises scored runs: each contender's means, and how it differs from the baseline.
 
-The confidence intervals stay honest for few cases, and for cases that all agree.
-
-A plain t interval or a bootstrap has no width where all values are equal. So made-up cases at both ends of the scale
-are added first, as Agresti and Coull do for a proportion, and Bonett and Price for a paired difference. Nothing is
-random, so the same results always give the same interval.
+The confidence intervals must hold for few cases, and for cases that all agree. A plain t interval or a bootstrap has no
+width if all values are equal. So made-up cases at both ends of the scale are added first, as Agresti and Coull do for a
+proportion, and Bonett and Price for a paired difference. Nothing is random, so the same results always give the same
+interval.
 """
 
 import math
@@ -27,19 +26,19 @@ class Interval(NamedTuple):
 
 
 def score_interval(scores: Sequence[float], confidence: float) -> Interval:
-    """For the mean of scores from 0 to 1, one for each case."""
+    """Return the confidence interval for the mean of `scores`, which has a score from 0 to 1 for each case."""
     mean, low, high = _padded(scores, (0, 0, 1, 1), confidence)
     return Interval(mean, max(low, 0), min(high, 1))
 
 
 def score_difference(ours: Sequence[float], baseline: Sequence[float], confidence: float) -> Interval:
-    """For the mean of `ours` minus `baseline`, case by case. One made-up case is won, and one is lost."""
+    """Return the interval for the mean of `ours` minus `baseline`, paired by case, with a made-up win and loss."""
     mean, low, high = _padded([a - b for a, b in zip(ours, baseline, strict=True)], (-1, 1), confidence)
     return Interval(mean, max(low, -1), min(high, 1))
 
 
 def amount_difference(ours: Sequence[float], baseline: Sequence[float], confidence: float) -> Interval:
-    """The same for tokens, cost or time, whose scale has no end.
+    """Return the interval for a paired difference in tokens, cost or time, which have no upper bound.
 
     The made-up cases lie above and below the mean difference by the largest amount that was seen.
     """
@@ -55,7 +54,7 @@ def _padded(values: Sequence[float], made_up: Sequence[float], confidence: float
 
 
 def _t_quantile(probability: float, degrees: int) -> float:
-    """Student's t, by the series 26.7.5 of Abramowitz and Stegun."""
+    """Return a quantile of Student's t distribution, by series 26.7.5 of Abramowitz and Stegun."""
     z = NormalDist().inv_cdf(probability)
     terms = (
         (z**3 + z) / 4,
@@ -67,6 +66,8 @@ def _t_quantile(probability: float, degrees: int) -> float:
 
 
 class ScoredRun(BaseModel, frozen=True):
+    """One trial with its score, as the report lists it."""
+
     contender: str
     case: str
     repeat: int
@@ -79,7 +80,7 @@ class ScoredRun(BaseModel, frozen=True):
     reason: str
     tokens: int
     estimated: bool
-    """Whether we counted some of the tokens, for want of the provider's figure."""
+    """Whether some tokens were estimated, because the provider gave no count."""
     cost: float | None
     seconds: float
     warnings: list[str]
@@ -99,13 +100,15 @@ class Difference(Estimate, frozen=True):
 
 
 class ContenderSummary(BaseModel, frozen=True):
+    """One contender's figures over all its runs."""
+
     name: str
     runs: int
     failed: int
     unscored: int
     score: Estimate | None
     tokens: float
-    """This, `cost` and `seconds` are means for one run."""
+    """The mean for one run, as are `cost` and `seconds`."""
     cost: float | None
     seconds: float
     total_tokens: int
@@ -113,7 +116,7 @@ class ContenderSummary(BaseModel, frozen=True):
     difference: dict[Measure, Difference]
     """Empty for the baseline."""
     warnings: dict[str, int]
-    """Each with the number of runs that gave it."""
+    """How many runs gave each warning."""
 
 
 class JudgeUsage(BaseModel, frozen=True):
@@ -135,7 +138,7 @@ class EvalReport(BaseModel, frozen=True):
 
     @property
     def flaw(self) -> str | None:
-        """Why these figures cannot be relied on, whatever the gate says of them."""
+        """The reason why these figures are unreliable whatever the gate says, or None."""
         if unscored := sum(each.unscored for each in self.contenders):
             return f"The scorer has failed on {unscored} of {len(self.runs)} runs. Fix the cause, and run this again."
         if all(run.answer is None for run in self.runs):
@@ -145,7 +148,7 @@ class EvalReport(BaseModel, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    """What a CI job asks of every contender but the baseline."""
+    """The conditions that every contender except the baseline must meet, for use in CI."""
 
     min_score: float | None = None
     not_worse: bool = False
@@ -178,7 +181,7 @@ def summarise(runs: Sequence[ScoredRun], confidence: float) -> list[ContenderSum
 
 
 def total_cost(costs: Sequence[float | None]) -> float | None:
-    """None where a part is unknown, as a sum without it would flatter."""
+    """Return the sum, or None if any cost is unknown, since a partial sum would be too low."""
     return None if None in costs else sum(filter(None, costs), 0.0)
 
 

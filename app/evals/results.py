@@ -28,7 +28,7 @@ class TrialResult(BaseModel, frozen=True):
 
     kind: Literal["run", "judge"]
     key: str
-    """A hash of the case, the contender and the repeat."""
+    """A hash of the case, the contender and the repeat or, for a judgement, of the judge and its message."""
     contender: str
     case: str
     repeat: int
@@ -40,15 +40,15 @@ class TrialResult(BaseModel, frozen=True):
     completion_tokens: int = 0
     tokens: int = 0
     estimated: bool = False
-    """Whether we counted some of the tokens, for want of the provider's figure."""
+    """Whether some tokens were estimated, because the provider gave no count."""
     cost: float | None = None
-    """None where a model that it called has no price."""
+    """None if the run called a model that has no price."""
     seconds: float = 0
     turns: list[TurnRecord] = []
 
     @classmethod
     def of(cls, run: RunView, secrets: Sequence[str], **labels: object) -> Self:
-        """A program or a tool may put a key into an answer, so `secrets` are taken out of every text."""
+        """Build the result of a run. `secrets` are removed from every text, as a program or a tool may print a key."""
 
         def safe(text: str | None) -> str | None:
             return text and without_known_secrets(text, *secrets)
@@ -82,10 +82,10 @@ class TrialResult(BaseModel, frozen=True):
 
 
 class ResultsFile:
-    """Only ever appended to. Of the results with one key, the last counts."""
+    """An append-only file of results. If several have the same key, the last one counts."""
 
     def __init__(self, path: Path) -> None:
-        """Read what the file holds. Raises `ConfigError` if it cannot be written, or holds anything else."""
+        """Load the file. Raises `ConfigError` if it cannot be written, or holds anything but results."""
         self.path = path
         self._by_key: dict[str, list[TrialResult]] = {}
         self._writing = threading.Lock()
@@ -108,7 +108,7 @@ class ResultsFile:
         return next(reversed(self.all(key)), None)
 
     async def add(self, result: TrialResult) -> None:
-        """The line reaches the disk even if this is cancelled."""
+        """Append a result. Its line reaches the disk even if this call is cancelled."""
         self._by_key.setdefault(result.key, []).append(result)
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self._append, result))
 
@@ -122,7 +122,7 @@ class ResultsFile:
         try:
             result = TrialResult.model_validate_json(line)
         except ValidationError as error:
-            # A process that is killed as it writes leaves the start of a line. That run is done again.
+            # A process that is killed while writing leaves a partial line. That trial is run again.
             is_torn = error.errors()[0]["type"] == "json_invalid" and _OPENING.startswith(line.strip()[: len(_OPENING)])
             if not is_torn:
                 raise ConfigError(

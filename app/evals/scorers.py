@@ -1,4 +1,4 @@
-"""The ways to score an answer, from 0 to 1, that call no model."""
+"""The scorers that call no model. Each gives an answer a score from 0 to 1."""
 
 import pkgutil
 import re
@@ -46,7 +46,8 @@ _MARKS = (
         re.I | re.X,
     ),
 )
-"""The ways to point at an answer, surest first. A numbered heading or list item is not one."""
+"""Patterns that mark the final answer in a text, most reliable first. A numbered heading or list item does not
+match."""
 
 _NO_EXPECTED = "there is no expected answer. Put it in a field called expected or answer."
 
@@ -57,7 +58,7 @@ class Number(NamedTuple):
     written: str
 
     def matches(self, other: "Number", tolerance: float) -> bool:
-        """Where only one has a percent sign, 50% matches both 50 and 0.5."""
+        """Return whether two numbers are equal within `tolerance`. 50% matches both 50 and 0.5."""
         pairs = [(self.value, other.value)]
         if self.is_percent != other.is_percent:
             pairs.append((self.value / 100, other.value) if self.is_percent else (self.value, other.value / 100))
@@ -69,7 +70,7 @@ def final_number(text: str) -> Number | None:
     text = _plain(text)
     for mark in _MARKS:
         for found in reversed(list(mark.finditer(text))):
-            # Of "3 * 6 = 18" the result counts.
+            # In "3 * 6 = 18", take the result.
             if number := _NUMBER.search(found[1].rpartition("=")[2]):
                 return _read(number)
     numbers = list(_NUMBER.finditer(text))
@@ -77,7 +78,7 @@ def final_number(text: str) -> Number | None:
 
 
 def stated_number(text: str) -> Number | None:
-    """Return the number of a text that is nothing else, or whose last `####` is followed by nothing else."""
+    """Return the number that makes up the whole text, or all that follows its last `####`. Otherwise return None."""
     found = _NUMBER.fullmatch(_plain(text).rpartition("####")[2].strip().lstrip("$€£¥").removesuffix("."))
     return _read(found) if found else None
 
@@ -100,23 +101,25 @@ class Score(NamedTuple):
 
 
 class ScorerFailed(Exception):
-    """The answer has no score, which is not the same as 0."""
+    """The scorer could not score an answer. That is not the same as a score of 0."""
 
 
 class Scorer(Protocol):
     def problem_with(self, case: Case) -> str | None:
-        """Say why this case cannot be scored, before anything is paid for."""
+        """Return why this case cannot be scored, or None. This is asked before any model is called."""
 
     async def score(self, case: Case, answer: str) -> Score:
-        """Raises `ScorerFailed`, or a `DSMAError`."""
+        """Score an answer. Raises `ScorerFailed`, or a `DSMAError`."""
 
 
 def usual_scorer(cases: Sequence[Case]) -> str:
-    """Go by the majority, so that one mistyped number is refused and does not change the scorer."""
+    """Return the default scorer's name. The majority of cases decides, so one mistyped number cannot change it."""
     return "numeric" if 2 * sum(not Numeric().problem_with(case) for case in cases) > len(cases) else "exact"
 
 
 class Exact:
+    """Scores 1 if the answer equals an expected one as JSON, or as text apart from case, spacing and a full stop."""
+
     def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
@@ -126,6 +129,8 @@ class Exact:
 
 
 class Contains:
+    """Scores 1 if the answer contains an expected one as whole words, in any letter case."""
+
     def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
@@ -146,7 +151,10 @@ def _comparable(text: str) -> object:
 
 
 def _whole_words(text: str) -> re.Pattern[str]:
-    """`no` is not in `know`, nor `18` in `18.5`. Scripts that put no space between words match anywhere."""
+    """Return a pattern for `text` as whole words: `no` is not in `know`, nor `18` in `18.5`.
+
+    Text in a script that puts no space between words matches anywhere.
+    """
     letter = r"[^\W_\u0e00-\U0010ffff]"
     before = rf"(?<!{letter})" if re.match(letter, text[0]) else ""
     after = rf"(?!{letter})" if re.match(letter, text[-1]) else ""
@@ -157,6 +165,8 @@ def _whole_words(text: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True, slots=True)
 class Numeric:
+    """Scores 1 if the answer's final number is within `tolerance` of an expected one."""
+
     tolerance: float = 0
 
     def problem_with(self, case: Case) -> str | None:
@@ -176,6 +186,8 @@ class Numeric:
 
 @dataclass(frozen=True, slots=True)
 class Schema:
+    """Scores 1 if the answer meets a JSON Schema."""
+
     schema: OutputSchema
 
     @classmethod
@@ -188,7 +200,7 @@ class Schema:
             raise ConfigError(f"{file}: this is no JSON Schema: {error}.") from None
 
     def problem_with(self, case: Case) -> None:
-        """Any case will do."""
+        """Accept every case, as a schema needs no expected answer."""
 
     async def score(self, case: Case, answer: str) -> Score:
         try:
@@ -210,7 +222,7 @@ class Function:
         source, _, attribute = name.rpartition(":")
         try:
             if source.endswith(".py"):
-                sys.path.append(str(Path(source).resolve().parent))  # For the modules beside it.
+                sys.path.append(str(Path(source).resolve().parent))  # So that it can import the modules beside it.
                 function = runpy.run_path(source).get(attribute)
             else:
                 function = pkgutil.resolve_name(name)
@@ -221,7 +233,7 @@ class Function:
         return cls(function)
 
     def problem_with(self, case: Case) -> None:
-        """Only the function knows what it needs."""
+        """Accept every case, as only the function knows what it needs."""
 
     async def score(self, case: Case, answer: str) -> Score:
         try:

@@ -13,17 +13,18 @@ def current() -> Mapping[str, str]:
 
 
 def add(**ids: str) -> None:
-    """For the rest of this task, and for those that it starts."""
+    """Add ids to the log lines of the rest of this task, and of the tasks that it starts."""
     _ids.set({**_ids.get(), **ids})
 
 
 def begin(**ids: str) -> None:
-    """The same, in place of any that this task has inherited."""
+    """Replace the ids that this task has inherited with `ids`."""
     _ids.set(ids)
 
 
 @contextmanager
 def bound(**ids: str) -> Iterator[None]:
+    """Add ids to the log lines that are written inside the `with` block."""
     token = _ids.set({**_ids.get(), **ids})
     try:
         yield

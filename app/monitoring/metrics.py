@@ -30,7 +30,7 @@ ProcessCollector(registry=registry)
 
 logger = logging.getLogger("activity")
 texts = logging.getLogger("activity.texts")
-"""Its level says whether a turn's line has its message and its answer."""
+"""When this logger's level is DEBUG, a turn's log line includes its prompt and its answer."""
 
 _ERROR_SHOWN = 300
 _TEXT_SHOWN = 2000
@@ -69,7 +69,10 @@ _models: set[str] = set()
 
 
 def name_models(names: Iterable[str]) -> None:
-    """Those of the config. Any other, as of a registered agent, is counted as `other`."""
+    """Register the config's models as label values.
+
+    Any other model, such as a registered agent's, counts as `other`.
+    """
     _models.update(names)
 
 
@@ -94,6 +97,7 @@ def measure_work(work_in_flight: int) -> None:
 
 
 async def measure_lag() -> None:
+    """Sleep briefly, and record how late the event loop woke this task."""
     now = asyncio.get_running_loop().time
     due = now() + LAG_PAUSE_SECONDS
     await asyncio.sleep(LAG_PAUSE_SECONDS)
@@ -101,6 +105,7 @@ async def measure_lag() -> None:
 
 
 def request_ended(route: str, method: str, path: str, status: int, seconds: float, client: str, *, quiet: bool) -> None:
+    """Count and log a finished request. With `quiet`, it is logged at the debug level."""
     requests.labels(route, status).inc()
     fields = {"method": method, "path": path, "status": status, "ms": _ms(seconds), "client": client}
     level = logging.WARNING if status >= 500 else logging.DEBUG if quiet else logging.INFO
@@ -108,7 +113,7 @@ def request_ended(route: str, method: str, path: str, status: int, seconds: floa
 
 
 def turn_ended(part: str, turn: Turn, outcome: str, result: object) -> None:
-    """`result` is its answer where it has `succeeded`, and otherwise its error."""
+    """Count and log a finished turn. `result` is its answer if `outcome` is `succeeded`, and otherwise its error."""
     watch, charges = turn.watch, turn.charges
     turns.labels(part, outcome).inc()
     count_spending(charges)

@@ -1,4 +1,4 @@
-"""The metrics of a server's workers, in files that each of them can add up."""
+"""Shares metrics among a server's workers, through files that any worker can add up."""
 
 import asyncio
 import os
@@ -12,11 +12,14 @@ _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class SharedMetrics:
-    """Make this before `app.monitoring.metrics` is imported, as a metric chooses its storage when it is made."""
+    """One worker's access to the shared metrics.
+
+    Create it before `app.monitoring.metrics` is imported, as a metric chooses its storage when it is created.
+    """
 
     def __init__(self, folder: Path, worker: str) -> None:
         os.environ[_FOLDER_VARIABLE] = str(folder)
-        # By its number and not its process id, so a replacement counts on in the same files, and they never pile up.
+        # Files are named by worker number, not process id, so a replacement reuses them and they never pile up.
         values.ValueClass = values.MultiProcessValue(lambda: worker)  # type: ignore[no-untyped-call]
         import app.monitoring.metrics  # noqa: F401
 
@@ -33,14 +36,14 @@ class SharedMetrics:
             for family in self._process.collect()
             if family.type == "gauge"
         }
-        # Each kind of file is open by now. An agent's program must not inherit this, and write its own metrics here.
+        # The files are all open by now. An agent's program that inherited the variable would write its metrics here.
         del os.environ[_FOLDER_VARIABLE]
         self.registry = CollectorRegistry()
-        """Of all workers together."""
+        """The metrics of all workers together."""
         MultiProcessCollector(self.registry, str(folder))  # type: ignore[no-untyped-call]
 
     async def report_process(self) -> None:
-        """Write down this worker's share of the `process_*` figures."""
+        """Write this worker's share of the `process_*` metrics to the shared files."""
         for family in await asyncio.to_thread(self._process.collect):
             if family.name in self._gauges:
                 self._gauges[family.name].set(family.samples[0].value)

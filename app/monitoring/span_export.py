@@ -14,7 +14,7 @@ _PROTOCOL = "http/protobuf"
 
 
 def export_spans() -> None:
-    """From here on, up to the last as the process exits. A program that has set up its own provider keeps that."""
+    """Export spans until the process exits, if configured. A program that has set up its own provider keeps it."""
     # The SDK reads these itself, and would keep the carriage return that a file from Windows leaves.
     os.environ.update({name: value.strip() for name, value in os.environ.items() if name.startswith("OTEL_")})
     exporters = split_commas(_switch("OTEL_TRACES_EXPORTER"))
@@ -23,7 +23,7 @@ def export_spans() -> None:
     if is_off or not is_wanted or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return
     _check_variables()
-    # These take 10 MB and a tenth of a second.
+    # Imported late, as these take 10 MB and a tenth of a second.
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
@@ -43,7 +43,7 @@ def _check_variables() -> None:
         raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL: use {_PROTOCOL}, and the receiver's port for it, often 4318.")
     if (endpoint := _variable("ENDPOINT")) and not endpoint.lower().startswith(("http://", "https://")):
         raise ConfigError("OTEL_EXPORTER_OTLP_ENDPOINT: give a whole URL, as in http://127.0.0.1:4318.")
-    # It logs a header that it cannot read, key and all.
+    # This logger would print a malformed header, including any key in it.
     logging.getLogger("opentelemetry.util.re").disabled = True
     if not all(parse_env_headers(header, liberal=True) for header in split_commas(_variable("HEADERS"))):
         raise ConfigError("OTEL_EXPORTER_OTLP_HEADERS: write each as name=value, with commas between them.")

@@ -51,6 +51,7 @@ _THIS_MACHINE = {"localhost", "127.0.0.1", "[::1]"}
 
 
 def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> Iterator[str]:
+    """Yield a warning for each key in `content` that `section` does not define, at any depth."""
     if isinstance(content, list):
         for index, item in enumerate(content):
             yield from unknown_keys(item, section, (*at, index))
@@ -63,7 +64,10 @@ def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> I
 
 
 def _about_unknown(key: str, value: object, known: Collection[str], at: Location) -> str:
-    """Between braces, YAML takes `token:abc`, `token abc` and the rest of `token: abc,def` for keys without a value."""
+    """Return the warning for an unknown key, which may be a slip in YAML's syntax.
+
+    Between braces, YAML reads `token:abc`, `token abc` and the rest of `token: abc,def` as keys without a value.
+    """
     name, separator = re.split(r"([:=\s]|$)", key, maxsplit=1)[:2]
     if separator == ":":
         return f"{path_of((*at, name))} is ignored, as it has no space after its colon. Add one."
@@ -77,7 +81,7 @@ def _about_unknown(key: str, value: object, known: Collection[str], at: Location
 
 
 def variable_names(section: type[BaseModel] = Config, prefix: str = "MUSTER_") -> Iterator[str]:
-    """The variable for each key of the config. A list is set as a whole."""
+    """Yield the name of the environment variable for each config key. A list is set as a whole."""
     for key, field in section.model_fields.items():
         yield prefix + key.upper()
         if (inner := section_in(field.annotation)) and get_origin(field.annotation) is not list:
@@ -85,7 +89,7 @@ def variable_names(section: type[BaseModel] = Config, prefix: str = "MUSTER_") -
 
 
 def misspelt_variables() -> Iterator[str]:
-    """Only near misses: Kubernetes, and the user's own `${...}`, may well have other variables with our prefix."""
+    """Yield a warning for each near miss of a known variable. Kubernetes or the user may set other `MUSTER_*` ones."""
     known = {name.removeprefix("MUSTER_") for name in variable_names()}
     for variable in sorted(os.environ):
         name = variable.removeprefix("MUSTER_").upper()
@@ -95,6 +99,7 @@ def misspelt_variables() -> Iterator[str]:
 
 
 def unfilled_variables(content: Any, at: Location = ()) -> Iterator[str]:
+    """Yield a problem for each `${...}` whose variable is not set."""
     if isinstance(content, dict | list):
         for key, value in content.items() if isinstance(content, dict) else enumerate(content):
             if key not in _MAY_STAY_UNFILLED:
@@ -115,18 +120,19 @@ def wrong_values(error: ValidationError) -> Iterator[str]:
 
 
 def _source_of(location: Location) -> str | None:
-    """The variable that has set this key, or the section or list that it is in."""
+    """Return the name of the variable that set this key, or the section or list that holds it, or None."""
     names = ("MUSTER_" + "__".join(map(str, location[:depth])).upper() for depth in range(len(location), 0, -1))
     return next((name for name in names if os.environ.get(name)), None)
 
 
 def section_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the model class that a field's annotation holds, or None."""
     candidates = (annotation, *get_args(annotation))
     return next((c for c in candidates if isinstance(c, type) and not get_args(c) and issubclass(c, BaseModel)), None)
 
 
 def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
-    """What only shows between entries: names that repeat, and names that stand for nothing."""
+    """Return the problems that validating single fields cannot find, such as duplicate or undefined names."""
     models = [model.name for model in config.models]
     problems = [
         *_repeats("models", models),
@@ -157,6 +163,7 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
 
 
 def unknown_to_upstream(config: Config, models: Collection[str], skills: Collection[str]) -> list[str]:
+    """Return a problem for each model or skill that the config names, but that is not in `models` or `skills`."""
     problems = _strangers("default_model", [config.default_model], models)
     for index, team in enumerate(config.teams):
         problems += _strangers(f"teams[{index}]", [team.model, team.specialist_model], models)
@@ -168,6 +175,7 @@ def unknown_to_upstream(config: Config, models: Collection[str], skills: Collect
 
 
 def doubtful_entries(config: Config) -> Iterator[str]:
+    """Yield a warning for each setting that is valid but probably a mistake."""
     kind = config.upstream.kind
     for key in sorted(config.upstream.model_fields_set - UPSTREAM_KEYS[kind]):
         yield f"upstream.{key} is ignored, as upstream.kind is {kind}."
@@ -182,7 +190,7 @@ def doubtful_entries(config: Config) -> Iterator[str]:
 
 
 def ignored_options(agents: Any) -> Iterator[str]:
-    """Of the config's `agents` as they are written: the known keys that an entry's kind does not use."""
+    """Yield a warning for each option in the config's raw `agents` that the agent's kind does not use."""
     for index, entry in enumerate(agents if isinstance(agents, list) else ()):
         if not isinstance(entry, dict):
             continue
@@ -195,7 +203,7 @@ def ignored_options(agents: Any) -> Iterator[str]:
 
 
 def _unbuildable(config: Config) -> Iterator[str]:
-    # An agent's own model has a check of its own, as it may be one of the upstream's.
+    # An agent's model is checked separately, as it may be one of the upstream's.
     agents = [agent.model_copy(update={"model": None}) for agent in config.agents]
     key = "models"
     try:
@@ -220,7 +228,7 @@ def _wrong_in_teams(config: Config) -> Iterator[str]:
 
 
 def _wrong_teammates(config: Config) -> Iterator[str]:
-    """Of the agents that are teams. Their members must be configured, and must not lead back to them."""
+    """Yield the problems of agents that are teams. Their members must be configured, and must not form a cycle."""
     teams, agents = {name_key(each.name): each for each in config.teams}, [name_key(a.name) for a in config.agents]
     needs: dict[str, list[str]] = {}
     for index, agent in enumerate(config.agents):

@@ -1,8 +1,4 @@
-"""Finds the config file and turns it, with its `.env`, its skills and the environment, into settings.
-
-`load_dotenv` would pass over `NAME:value` in silence, let an empty line undo a filled one, and expand `${...}` inside
-single quotes, where shells and Compose do not.
-"""
+"""Finds the config file, and builds the settings from it, its `.env`, its skills, the environment and flags."""
 
 import json
 import logging
@@ -53,7 +49,11 @@ DEMO_PAIR = [
 
 
 def read_dotenv(file: Path) -> None:
-    """A variable that is set keeps its value. An empty one counts as unset, as it does everywhere in the config."""
+    """Load a `.env` file into the environment. A variable that is set keeps its value, unless that is empty.
+
+    `load_dotenv` would silently skip `NAME:value`, let an empty value undo an earlier one, and expand `${...}` inside
+    single quotes, where shells and Compose do not.
+    """
     if file.is_dir() or not file.exists():  # A folder of this name is somebody's virtual environment.
         return
     values: dict[str, str] = {}
@@ -76,7 +76,7 @@ def _text_of(file: Path) -> str:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise refusal from None
-    if "\0" in text:  # No variable can hold one.
+    if "\0" in text:  # No environment variable can hold a NUL.
         raise refusal
     return text
 
@@ -89,18 +89,18 @@ def _value_of(binding: Binding, earlier: dict[str, str]) -> str:
 
 
 def _line_of(binding: Binding) -> int:
-    """The parser counts from the blank lines before it."""
+    """Return a binding's line number. The parser's own number is that of the first blank line before it."""
     text, line = binding.original
     return line + text.removesuffix(text.lstrip()).count("\n")
 
 
 def with_mocks(settings: Settings, names: str) -> Settings:
-    """The coordinator's team becomes a mock for each of the names, which are parted by commas."""
+    """Return the settings with the coordinator's team replaced by a mock for each of the comma-separated names."""
     return settings.model_copy(update={"team": [AgentConfig(name=name) for name in split_commas(names)]})
 
 
 def with_history(settings: Settings, **given: Any) -> Settings:
-    """Keywords are those of `HistorySettings`. None leaves one as it is."""
+    """Return the settings with these fields of `HistorySettings` changed. A value of None changes nothing."""
     return settings.model_copy(update={"history": _changed(settings.history, given)})
 
 
@@ -109,9 +109,10 @@ def with_limits(settings: Settings, **given: Any) -> Settings:
 
 
 def for_server(settings: Settings, token: str | None = None, roles: Mapping[str, str] | None = None) -> Settings:
-    """With the variables that only an HTTP server reads, and the tokens that were given, which beat them.
+    """Return the settings with the given tokens, and with the `DS_*` variables that only an HTTP server reads.
 
-    A lone token is an admin's, and counts only where no role has one. Each is the caller `role:<role>`.
+    The arguments override the variables. A lone token is an admin's, and counts only if no role has a token. Each token
+    is the caller `role:<role>`.
     """
     by_role = _roles_in_environment() | dict(roles or {})
     if not by_role and (lone := token or os.environ.get("DS_AGENT_TOKEN")):
@@ -119,7 +120,7 @@ def for_server(settings: Settings, token: str | None = None, roles: Mapping[str,
     try:
         checked = TokenAuthenticator(by_role).tokens
         entries = [{"name": f"role:{role}", "role": role, "token": checked[role]} for role in reversed(checked)]
-        # Of two entries with one token the later counts, and that is to be the higher role.
+        # If two entries have the same token, the later one counts, so the higher role comes last.
         given = [validated(Token, entry, ValueError) for entry in entries]
     except ValueError as error:
         raise ConfigError(f"--token, --role or their variables: {error}") from None
@@ -129,7 +130,7 @@ def for_server(settings: Settings, token: str | None = None, roles: Mapping[str,
 
 
 def worker_count(flag: int | None) -> int:
-    """From `--workers`, else from its variable. Call it once the settings are loaded, and `.env` with them."""
+    """Return `--workers`, or else MUSTER_WORKERS. Call this after `load_settings`, which reads `.env`."""
     written = str(flag or os.environ.get("MUSTER_WORKERS", "").strip() or 1)
     if not (written.isdecimal() and len(written) < 10 and 1 <= int(written) <= _MAX_WORKERS):
         raise ConfigError(f"--workers, or MUSTER_WORKERS, takes a whole number from 1 to {_MAX_WORKERS}.")
@@ -137,7 +138,7 @@ def worker_count(flag: int | None) -> int:
 
 
 def roles_of(flags: Sequence[str]) -> dict[str, str]:
-    """From the values of `--role`."""
+    """Return the token of each role, from the values of `--role`."""
     if any(":" not in flag for flag in flags):
         raise ConfigError("--role takes ROLE:TOKEN, as in --role user:s3cret.")
     return {role.strip().lower(): token for role, _, token in (flag.partition(":") for flag in flags)}
@@ -158,13 +159,13 @@ def _changed(section: HistorySettings | Limits, given: Mapping[str, Any]) -> His
 def load_settings(
     config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False, look_here: bool = True
 ) -> Settings:
-    """Settings for a command's flags. Doubts are logged; `ConfigError` names file, key and remedy.
+    """Load and check the settings. Likely mistakes are logged, and a `ConfigError` names the file, key and remedy.
 
-    Without `look_here`, a `config.yaml` in the working folder is not taken for ours.
+    Without `look_here`, a `config.yaml` in the working folder is ignored.
     """
     chosen = from_home(config) if config else _chosen_file(look_here)
     file = chosen or PACKAGED / "config.yaml"
-    # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
+    # Nobody keeps a `.env` inside an installed package, so the packaged config uses the working folder's.
     folder = chosen.parent if chosen else Path()
     try:
         read_dotenv(folder / ".env")

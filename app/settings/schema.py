@@ -38,14 +38,14 @@ T = TypeVar("T")
 
 
 def without_empties(section: Any) -> Any:
-    """An empty value, such as `${UNSET:-}` leaves, means the default."""
+    """Drop a section's empty values, such as `${UNSET:-}` leaves, so that their defaults apply."""
     if not isinstance(section, dict):
         return section
     return {key: value for key, value in section.items() if folded(value) not in ("", [], {})}
 
 
 def from_home(path: Path | str) -> Path:
-    # Unlike pathlib's, this takes a `~name` that is nobody's for a plain name, as shells do.
+    # Unlike pathlib, this leaves `~name` unchanged if there is no such user, as shells do.
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -73,7 +73,7 @@ def _fits_header(secret: SecretStr) -> SecretStr:
 
 
 def signing_key(secret: SecretStr) -> bytes:
-    """Read a webhook's secret as Standard Webhooks writes it. Its padding may be left out."""
+    """Decode a webhook's secret from the Standard Webhooks format. Its padding may be left out."""
     return base64.b64decode(secret.get_secret_value().strip().removeprefix("whsec_") + "==")
 
 
@@ -96,6 +96,8 @@ HeaderSecret = Annotated[SecretStr, AfterValidator(_fits_header)]
 
 
 class Section(BaseModel):
+    """The base class of the config's sections, in which an empty value means the default."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -108,16 +110,16 @@ class Token(Section):
     name: str = Field(min_length=1)
     """The caller. Tokens of one name are one caller."""
     role: AnyCase[Role] = Role.USER
-    """What it may do."""
+    """The caller's role."""
     token: HeaderSecret
-    """The bearer."""
+    """The bearer token."""
 
 
 class User(Section):
     username: str = Field(min_length=1)
-    """The caller."""
+    """The caller's name."""
     role: AnyCase[Role] = Role.USER
-    """What it may do."""
+    """The caller's role."""
     password_hash: SecretStr
     """From `muster hash-password`."""
 
@@ -128,7 +130,7 @@ class Jwt(Section):
     audience: str = Field(min_length=1)
     """A token's `aud` must hold this."""
     audience_claim: str = Field("aud", min_length=1)
-    """The claim that holds the audience in its place. Cognito's access tokens have it in `client_id`."""
+    """The claim that holds the audience. Cognito's access tokens have it in `client_id`."""
     jwks_url: HttpUrl
     """The issuer's public keys."""
     # No HS256: with that, anyone who has the public key could sign.
@@ -139,7 +141,8 @@ class Jwt(Section):
     role_claim: str | None = None
     """A claim, or a path with dots, that holds a role or a list. The highest counts."""
     roles: dict[str, AnyCase[Role]] = {}
-    """What the issuer's words mean, as in `{muster-admins: admin}`. Only these then count. Default: ours, by name."""
+    """Maps the issuer's role names to ours, as in `{muster-admins: admin}`. Only these then count. Default: our own
+    names."""
     default_role: AnyCase[Role] | None = None
     """For a token that names none. Default: `user`, or with `role_claim`, `readonly`."""
     keys_seconds: PositiveFloat = 300
@@ -194,7 +197,7 @@ class Limits(Section, TeamLimits):
     daily_tokens: PositiveInt | None = None
     """Tokens that one caller may spend in a day. It then gets a 429 until midnight UTC."""
     daily_cost: PositiveFloat | None = None
-    """The same for cost, by the models' prices."""
+    """Cost that one caller may run up in a day, by the models' prices. It then gets a 429 until midnight UTC."""
     failed_logins: PositiveInt = 5
     """Failed logins for one name from one address. More is a 429."""
     reader_buffer_bytes: PositiveInt = 2**20
@@ -211,7 +214,8 @@ class Limits(Section, TeamLimits):
     """Seconds for work to end after SIGTERM. A turn or a `POST /run` then fails, and a run is left to the next
     server."""
     lost_after_seconds: PositiveFloat = 6
-    """Seconds for which a process may go unheard. Its runs are then taken over, and the rest of its work is failed."""
+    """Seconds without a heartbeat after which a process counts as lost. Its runs are then taken over, and the rest of
+    its work is failed."""
     database_writers: PositiveInt | None = None
     """Connections on which one process writes to PostgreSQL at once. Default: 1 for a database that is near, and up to
     16 for a distant one, by the round trip that the process measures as it starts."""
@@ -228,7 +232,7 @@ class Limits(Section, TeamLimits):
 
 
 class Retention(Section):
-    """None keeps them for good."""
+    """How long stored data is kept. None means forever."""
 
     run_days: PositiveFloat | None = None
     """Days for which a finished run is kept, with its events."""
@@ -295,7 +299,7 @@ class Config(Section, BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MUSTER_", env_nested_delimiter="__", extra="ignore")
 
     language: AnyCase[Literal["zh", "en"]] = "zh"
-    """Of notices, briefings and status text: `zh` or `en`."""
+    """The language of notices, briefings and status text: `zh` or `en`."""
     full_history: bool = False
     """Send each model its whole thread as it is stored, and cut the oldest messages where the window is full."""
     default_model: str | None = None
@@ -309,11 +313,11 @@ class Config(Section, BaseSettings):
     teams: list[NamedTeam] = []
     """Named teams."""
     webhooks: list[Webhook] = []
-    """Receivers of runs' ends and waits."""
+    """The receivers that are notified when a run ends or waits."""
     upstream: UpstreamSettings = UpstreamSettings()
     """What keeps threads and runs turns. Default: `{kind: embedded}`."""
     data_dir: UserPath = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
-    """The `--data-dir` flag beats it. Default: the platform's."""
+    """The data folder. The `--data-dir` flag overrides it. Default: the platform's."""
     database_url: SecretStr | None = None
     """`sqlite:///FILE`, with SQLite 3.35 or later, or `postgresql://USER:PASSWORD@HOST:PORT/NAME`. `PGPASSWORD` can
     hold the password. Default: `muster.db` in the data folder."""
@@ -341,7 +345,7 @@ class Config(Section, BaseSettings):
     logging: Logging = Logging()
     """The log's form and level."""
     limits: Limits = Limits()
-    """How much Muster takes on."""
+    """Limits on sizes, concurrency, time and spending."""
 
     @classmethod
     def settings_customise_sources(
@@ -369,4 +373,4 @@ class Settings(Config):
     team: list[AgentConfig] | None = None
     """The coordinator's agents, where a flag has put others in place of `agents`."""
     skills: dict[str, Skill] = {}
-    """By `name_key`."""
+    """The skills, by their `name_key`."""
