@@ -46,13 +46,13 @@ async def _answer(state: MessagesState, runtime: Runtime[GraphContext]) -> dict[
         TurnSpec(context.name, ""),
     )
     turn.begin()
-    given = TurnInput(
+    turn_input = TurnInput(
         turn.id, "", context.name, [], None, frozenset(map(name_key, context.stop_skills)), context.leading
     )
     config = AgentConfig(kind="model", **context.model_dump())
     try:
         agent = build_for_thread(_settings, _builder, config, None, leads=context.leading)
-        outcome = await answer(_settings, agent, thread[:-1], thread[-1:], given, turn)
+        outcome = await answer(_settings, agent, thread[:-1], thread[-1:], turn_input, turn)
     except UpstreamError as error:
         runtime.stream_writer({FAILURE: str(error)})
         raise

@@ -41,19 +41,19 @@ class ScriptedReply(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class _Prompt:
     system: str
-    heard: list[str]
+    user_messages: list[str]
     """The messages of the role `user`."""
     unused_tools: set[str]
     """The tools on offer that the model has not called since the last user message."""
 
     @property
     def whole(self) -> str:
-        return "\n".join([self.system, *self.heard])
+        return "\n".join([self.system, *self.user_messages])
 
     @property
     def subject(self) -> str:
         """The task, or the user's question."""
-        last = self.heard[-1]
+        last = self.user_messages[-1]
         for opening in _BEFORE_THE_SUBJECT:
             last = last.rpartition(opening)[2]
         paragraphs = [each for each in last.split("\n\n") if not _SCHEMA.search(each)] or [""]
@@ -70,8 +70,8 @@ class _Prompt:
 def reply_to(body: dict[str, Any]) -> ScriptedReply:
     """Answer a request for a chat completion."""
     messages, offered = body["messages"], {tool["function"]["name"] for tool in body.get("tools", ())}
-    heard_at = max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0)
-    called = {call["function"]["name"] for each in messages[heard_at:] for call in each.get("tool_calls", ())}
+    last_user_at = max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0)
+    called = {call["function"]["name"] for each in messages[last_user_at:] for call in each.get("tool_calls", ())}
     system = "".join(each["content"] for each in messages if each["role"] == "system")
     prompt = _Prompt(system, [each["content"] for each in messages if each["role"] == "user"] or [""], offered - called)
     if system.startswith(prompts.SUMMARISE):
@@ -82,7 +82,7 @@ def reply_to(body: dict[str, Any]) -> ScriptedReply:
 
 
 def _as_leader(prompt: _Prompt) -> ScriptedReply:
-    last, names = prompt.heard[-1], prompt.members
+    last, names = prompt.user_messages[-1], prompt.members
     has_delegated = any(each in last for each in (notices.ALL_REPORTED, prompts.REWORDED[notices.ALL_REPORTED]))
     if names and ORCHESTRATION in prompt.unused_tools and not (has_delegated or notices.REJECTED in last):
         if ASK_USER in prompt.unused_tools:
@@ -117,7 +117,7 @@ def _use_of_a_tool(prompt: _Prompt) -> ScriptedReply | None:
 
 
 def _part_in_a_strategy(prompt: _Prompt) -> ScriptedReply | None:
-    last = prompt.heard[-1]
+    last = prompt.user_messages[-1]
     if candidates := _CANDIDATES.search(last):
         return ScriptedReply(f"vote:{candidates[1].split(' or ')[-1]}")
     if "Reply with JSON only" in last and (workers := prompt.members):
@@ -136,7 +136,7 @@ def _task(number: int, prompt: _Prompt) -> str:
 
 
 def _typed_answer(prompt: _Prompt) -> ScriptedReply | None:
-    asked = _SCHEMA.search(f"{prompt.system}\n{prompt.heard[-1]}")
+    asked = _SCHEMA.search(f"{prompt.system}\n{prompt.user_messages[-1]}")
     return ScriptedReply(json.dumps(_example(json.loads(asked[1])))) if asked else None
 
 

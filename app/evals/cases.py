@@ -34,7 +34,7 @@ _NAMES = {
 }
 """The accepted names of each field. If a row has several of them, the first in this list is used."""
 _PROBLEMS_SHOWN = 10
-_COMMA_OF_TWO_MEANINGS = re.compile(r"-?\d{1,3},\d{3}")
+_AMBIGUOUS_COMMA = re.compile(r"-?\d{1,3},\d{3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +201,7 @@ def _csv_row(header: list[str], cells: list[str], delimiter: str) -> object:
     row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
     # Excel writes semicolons where the comma is the decimal mark.
     for cell in (row.get(name, "").strip() for name in _NAMES["expected"] if delimiter == ";"):
-        if _COMMA_OF_TWO_MEANINGS.fullmatch(cell):
+        if _AMBIGUOUS_COMMA.fullmatch(cell):
             return ValueError(f"{cell} may be {cell.replace(',', '')} or {cell.replace(',', '.')}. Write one of those.")
     return row
 

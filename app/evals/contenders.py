@@ -25,9 +25,9 @@ from muster.strategies.leader import DEFAULT_LEADER, LEADER
 from muster.validation import name_key, split_commas, validated
 
 _BEFORE_A_KEY = re.compile(r",(?=\s*\w+\s*=)")
-_NOT_OF_THE_ANSWER = {"api_key", "headers", "retries", "backoff", "timeout", "price", "cache"}
+_KEYS_NOT_HASHED = {"api_key", "headers", "retries", "backoff", "timeout", "price", "cache"}
 """The keys of a model or an agent that can change without invalidating its stored answers."""
-_LIMITS_OF_THE_ANSWER = {"rounds", "plan_tasks", "run_chars", "tool_rounds", "tool_calls", "tool_result_chars"}
+_LIMITS_HASHED = {"rounds", "plan_tasks", "run_chars", "tool_rounds", "tool_calls", "tool_result_chars"}
 
 
 class ContenderEntry(RunOptions, coerce_numbers_to_str=True):
@@ -89,7 +89,7 @@ class Contender:
         skills = {name_key(name) for agent in agents for name in agent.skills} | ({ORCHESTRATION} if leads else set())
         servers = {str(tool).partition(".")[0] for agent in agents for tool in agent.tools}
 
-        def dumped(configs: Iterable[Any], exclude: set[str] = _NOT_OF_THE_ANSWER) -> list[Any]:
+        def dumped(configs: Iterable[Any], exclude: set[str] = _KEYS_NOT_HASHED) -> list[Any]:
             # Without the defaults, so that a key which a later release adds changes nothing.
             return [each.model_dump(mode="json", exclude_defaults=True, exclude=exclude) for each in configs]
 
@@ -100,7 +100,7 @@ class Contender:
             dumped(server for server in settings.tool_servers if server.name in servers),
             {key: [skill.description, skill.instructions] for key, skill in settings.skills.items() if key in skills},
             [settings.language, *dumped([settings.upstream])] if leads else dumped([settings.coordinator]),
-            settings.limits.model_dump(include=_LIMITS_OF_THE_ANSWER, exclude_defaults=True),
+            settings.limits.model_dump(include=_LIMITS_HASHED, exclude_defaults=True),
             settings.demo,
         )
 

@@ -57,7 +57,7 @@ class Judge:
     contender: Contender
     run: Callable[[RunRequest], Awaitable[RunView]]
     results: ResultsFile
-    _asked: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    _locks: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     """A lock for each judgement's key, so that equal answers to a question share one judgement."""
 
     def problem_with(self, case: Case) -> None:
@@ -69,7 +69,7 @@ class Judge:
         material = {"history": earlier, "question": case.question, "reference_answers": case.expected}
         message = json.dumps({k: v for k, v in material.items() if v} | {"answer": answer}, ensure_ascii=False)
         key = digest(self.contender.fingerprint(), message)
-        async with self._asked[key]:
+        async with self._locks[key]:
             result = self.results.latest(key)
             if not result or result.answer is None:
                 run = await self.run(self.contender.request.model_copy(update={"message": message}))
@@ -84,7 +84,7 @@ class Judge:
 
     def usage(self) -> JudgeUsage:
         """Return the total usage of this evaluation's judgements, including earlier and failed attempts."""
-        runs = [result for key in self._asked for result in self.results.all(key)]
+        runs = [result for key in self._locks for result in self.results.all(key)]
         tokens, cost = sum(run.tokens for run in runs), total_cost([run.cost for run in runs])
         return JudgeUsage(runs=len(runs), tokens=tokens, cost=cost)
 

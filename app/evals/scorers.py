@@ -35,7 +35,7 @@ _BEFORE_A_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)")
 _DECORATION = re.compile(r"\\[,!]|\\(?=[$%])|\*\*|`")
 _SYMBOLS = str.maketrans({"−": "-", "²": "^2", "³": "^3"})
 _NO_LIST_ITEM = r"(?!\d+[.)][ ]+\w)"
-_MARKS = (
+_ANSWER_MARKERS = (
     re.compile(rf"(?:^|(?<=\S) )[ \t]*+####[ \t]*+{_NO_LIST_ITEM}([-$€£¥.]*\d.*)", re.M),
     re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
     # Models also write "Answer:" before their working, so here the number must come at once, and begin no sum.
@@ -50,49 +50,6 @@ _MARKS = (
 match."""
 
 _NO_EXPECTED = "there is no expected answer. Put it in a field called expected or answer."
-
-
-class Number(NamedTuple):
-    value: Fraction
-    is_percent: bool
-    written: str
-
-    def matches(self, other: "Number", tolerance: float) -> bool:
-        """Return whether two numbers are equal within `tolerance`. 50% matches both 50 and 0.5."""
-        pairs = [(self.value, other.value)]
-        if self.is_percent != other.is_percent:
-            pairs.append((self.value / 100, other.value) if self.is_percent else (self.value, other.value / 100))
-        return any(abs(ours - theirs) <= Fraction(str(tolerance)) for ours, theirs in pairs)
-
-
-def final_number(text: str) -> Number | None:
-    """Return the number after the last `####`, `\\boxed` or "answer is", or else the last number of the text."""
-    text = _plain(text)
-    for mark in _MARKS:
-        for found in reversed(list(mark.finditer(text))):
-            # In "3 * 6 = 18", take the result.
-            if number := _NUMBER.search(found[1].rpartition("=")[2]):
-                return _read(number)
-    numbers = list(_NUMBER.finditer(text))
-    return _read(numbers[-1]) if numbers else None
-
-
-def stated_number(text: str) -> Number | None:
-    """Return the number that makes up the whole text, or all that follows its last `####`. Otherwise return None."""
-    found = _NUMBER.fullmatch(_plain(text).rpartition("####")[2].strip().lstrip("$€£¥").removesuffix("."))
-    return _read(found) if found else None
-
-
-def _plain(text: str) -> str:
-    text = _BEFORE_A_FRACTION.sub(" ", text.translate(_SYMBOLS))
-    text = unicodedata.normalize("NFKC", text).replace("\N{FRACTION SLASH}", "/").replace("{,}", ",")
-    return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
-
-
-def _read(found: re.Match[str]) -> Number:
-    value = Fraction(found["digits"].replace(",", "") + (found["exponent"] or "")) / int(found["divisor"] or 1)
-    value += int(found["whole"] or 0)
-    return Number(-value if found["minus"] else value, bool(found["percent"]), found[0])
 
 
 class Score(NamedTuple):
@@ -248,3 +205,46 @@ class Function:
 
 def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error_text(error)}"
+
+
+class Number(NamedTuple):
+    value: Fraction
+    is_percent: bool
+    written: str
+
+    def matches(self, other: "Number", tolerance: float) -> bool:
+        """Return whether two numbers are equal within `tolerance`. 50% matches both 50 and 0.5."""
+        pairs = [(self.value, other.value)]
+        if self.is_percent != other.is_percent:
+            pairs.append((self.value / 100, other.value) if self.is_percent else (self.value, other.value / 100))
+        return any(abs(ours - theirs) <= Fraction(str(tolerance)) for ours, theirs in pairs)
+
+
+def final_number(text: str) -> Number | None:
+    """Return the number after the last `####`, `\\boxed` or "answer is", or else the last number of the text."""
+    text = _plain(text)
+    for mark in _ANSWER_MARKERS:
+        for found in reversed(list(mark.finditer(text))):
+            # In "3 * 6 = 18", take the result.
+            if number := _NUMBER.search(found[1].rpartition("=")[2]):
+                return _read(number)
+    numbers = list(_NUMBER.finditer(text))
+    return _read(numbers[-1]) if numbers else None
+
+
+def stated_number(text: str) -> Number | None:
+    """Return the number that makes up the whole text, or all that follows its last `####`. Otherwise return None."""
+    found = _NUMBER.fullmatch(_plain(text).rpartition("####")[2].strip().lstrip("$€£¥").removesuffix("."))
+    return _read(found) if found else None
+
+
+def _plain(text: str) -> str:
+    text = _BEFORE_A_FRACTION.sub(" ", text.translate(_SYMBOLS))
+    text = unicodedata.normalize("NFKC", text).replace("\N{FRACTION SLASH}", "/").replace("{,}", ",")
+    return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
+
+
+def _read(found: re.Match[str]) -> Number:
+    value = Fraction(found["digits"].replace(",", "") + (found["exponent"] or "")) / int(found["divisor"] or 1)
+    value += int(found["whole"] or 0)
+    return Number(-value if found["minus"] else value, bool(found["percent"]), found[0])

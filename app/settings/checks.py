@@ -110,13 +110,13 @@ def unfilled_variables(content: Any, at: Location = ()) -> Iterator[str]:
 
 def wrong_values(error: ValidationError) -> Iterator[str]:
     for problem in error.errors():
-        said = problem["msg"].removeprefix("Value error, ")
-        said = _IN_PLAIN_WORDS.get(problem["type"], "").format_map(problem.get("ctx", {})) or said
+        message = problem["msg"].removeprefix("Value error, ")
+        message = _IN_PLAIN_WORDS.get(problem["type"], "").format_map(problem.get("ctx", {})) or message
         key = path_of(problem["loc"])
         if variable := _source_of(problem["loc"]):
             is_quoted = os.environ[variable].startswith(("'", '"'))
-            key, said = f"{key} (from {variable})", f"{said}. Leave out its quotes" if is_quoted else said
-        yield f"{key}: {said}."
+            key, message = f"{key} (from {variable})", f"{message}. Leave out its quotes" if is_quoted else message
+        yield f"{key}: {message}."
 
 
 def _source_of(location: Location) -> str | None:
@@ -135,10 +135,10 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
     """Return the problems that validating single fields cannot find, such as duplicate or undefined names."""
     models = [model.name for model in config.models]
     problems = [
-        *_repeats("models", models),
-        *_repeats("auth.users", (user.username for user in config.auth.users)),
-        *_repeats("teams", (name_key(team.name) for team in config.teams)),
-        *_repeats("webhooks", (webhook.name for webhook in config.webhooks)),
+        *_duplicates("models", models),
+        *_duplicates("auth.users", (user.username for user in config.auth.users)),
+        *_duplicates("teams", (name_key(team.name) for team in config.teams)),
+        *_duplicates("webhooks", (webhook.name for webhook in config.webhooks)),
         *_wrong_in_teams(config),
         *_wrong_teammates(config),
         *_missing_for(config.upstream),
@@ -164,13 +164,13 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
 
 def unknown_to_upstream(config: Config, models: Collection[str], skills: Collection[str]) -> list[str]:
     """Return a problem for each model or skill that the config names, but that is not in `models` or `skills`."""
-    problems = _strangers("default_model", [config.default_model], models)
+    problems = _unknown_names("default_model", [config.default_model], models)
     for index, team in enumerate(config.teams):
-        problems += _strangers(f"teams[{index}]", [team.model, team.specialist_model], models)
+        problems += _unknown_names(f"teams[{index}]", [team.model, team.specialist_model], models)
     for index, agent in enumerate(config.agents):
         if agent.kind == "model":
-            problems += _strangers(f"agents[{index}].model", [agent.model], models)
-            problems += _strangers(f"agents[{index}].skills", map(name_key, agent.skills), skills)
+            problems += _unknown_names(f"agents[{index}].model", [agent.model], models)
+            problems += _unknown_names(f"agents[{index}].skills", map(name_key, agent.skills), skills)
     return problems
 
 
@@ -219,10 +219,10 @@ def _unbuildable(config: Config) -> Iterator[str]:
 def _wrong_in_teams(config: Config) -> Iterator[str]:
     agents = [name_key(agent.name) for agent in config.agents]
     for index, team in enumerate(config.teams):
-        yield from _strangers(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
-        yield from _strangers(f"teams[{index}].webhook", [team.webhook], [each.name for each in config.webhooks])
+        yield from _unknown_names(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
+        yield from _unknown_names(f"teams[{index}].webhook", [team.webhook], [each.name for each in config.webhooks])
         if config.upstream.kind == "embedded":  # Any other has agents of its own.
-            yield from _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
+            yield from _unknown_names(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
         if max(team.max_rounds or 0, team.rounds or 0) > config.limits.rounds:
             yield f"teams[{index}]: at most {config.limits.rounds} rounds. Lower that, or raise limits.rounds."
 
@@ -235,11 +235,11 @@ def _wrong_teammates(config: Config) -> Iterator[str]:
         entries = agent.with_inline_backends()
         needed = needs[name_key(agent.name)] = [name_key(b) for e in entries for b in e.backends if isinstance(b, str)]
         for name in (name_key(each.team) for each in entries if each.team):
-            yield from _strangers(f"agents[{index}].team", [name], teams)
+            yield from _unknown_names(f"agents[{index}].team", [name], teams)
             if team := teams.get(name):
                 needed += (members := list(map(name_key, team.agent_names)))
                 needed += [name_key(team.main_agent_name)] if team.main_agent_name else []
-                yield from _strangers(f"agents[{index}].team: among its agent_names", members, agents)
+                yield from _unknown_names(f"agents[{index}].team: among its agent_names", members, agents)
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as cycle:
@@ -261,10 +261,10 @@ def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:
         yield from unfilled_variables(upstream.api_key.get_secret_value(), ("upstream", "api_key"))
 
 
-def _repeats(key: str, names: Iterable[str]) -> list[str]:
+def _duplicates(key: str, names: Iterable[str]) -> list[str]:
     return [f"{key}: {name!r} is there twice. Rename one." for name, count in Counter(names).items() if count > 1]
 
 
-def _strangers(key: str, names: Iterable[str | None], known: Collection[str]) -> list[str]:
+def _unknown_names(key: str, names: Iterable[str | None], known: Collection[str]) -> list[str]:
     choices = ", ".join(known) or "none is configured"
     return [f"{key}: {name!r} is unknown. Use one of: {choices}." for name in names if name and name not in known]

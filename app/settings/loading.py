@@ -32,11 +32,10 @@ from muster.messages import ORCHESTRATION
 from muster.security import Role, TokenAuthenticator
 from muster.validation import name_key, split_commas, validated
 
+logger = logging.getLogger(__name__)
 _dotenv_logger = logging.getLogger("app.settings.dotenv")
 
 _MAX_WORKERS = 256
-
-logger = logging.getLogger(__name__)
 
 _APP = Path(__file__).parent.parent
 # A wheel carries `config.yaml` inside the package. In a checkout it lies beside it.
@@ -48,50 +47,67 @@ DEMO_PAIR = [
 ]
 
 
-def read_dotenv(file: Path) -> None:
-    """Load a `.env` file into the environment. A variable that is set keeps its value, unless that is empty.
+def load_settings(
+    config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False, look_here: bool = True
+) -> Settings:
+    """Load and check the settings. Likely mistakes are logged, and a `ConfigError` names the file, key and remedy.
 
-    `load_dotenv` would silently skip `NAME:value`, let an empty value undo an earlier one, and expand `${...}` inside
-    single quotes, where shells and Compose do not.
+    Without `look_here`, a `config.yaml` in the working folder is ignored.
     """
-    if file.is_dir() or not file.exists():  # A folder of this name is somebody's virtual environment.
-        return
-    values: dict[str, str] = {}
-    for binding in parse_stream(StringIO(_text_of(file))):
-        name = binding.key
-        if binding.error or (name and (binding.value is None or not re.fullmatch(r"[\w.-]+", name))):
-            _dotenv_logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
-        elif name and (value := _value_of(binding, values)):
-            if values.get(name, value) != value:
-                _dotenv_logger.warning(
-                    "%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding)
-                )
-            values[name] = value
-    os.environ.update({name: value for name, value in values.items() if not os.environ.get(name)})
-
-
-def _text_of(file: Path) -> str:
-    refusal = ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.")
+    chosen = from_home(config) if config else _chosen_file(look_here)
+    file = chosen or PACKAGED / "config.yaml"
+    # Nobody keeps a `.env` inside an installed package, so the packaged config uses the working folder's.
+    folder = chosen.parent if chosen else Path()
     try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise refusal from None
-    if "\0" in text:  # No environment variable can hold a NUL.
-        raise refusal
-    return text
+        read_dotenv(folder / ".env")
+        written = translate_aliases(load_config(file))
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
+
+    for warning in unknown_keys(written, Config):
+        logger.warning("%s: %s", file, warning)
+    for warning in misspelt_variables():
+        logger.warning("%s", warning)
+    content = without_blanks(written)
+    if not content.get("models"):
+        content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
+    checked = _validated(content, file)
+    needed = {ORCHESTRATION, *(name_key(skill) for agent in checked.agents for skill in agent.skills)}
+    skills = read_skills(BUNDLED_SKILLS, *([folder / "skills"] if chosen else []), needed=needed)
+    _refuse(file, wrong_references(checked, skills))
+    for doubt in (*doubtful_entries(checked), *ignored_options(content.get("agents"))):
+        logger.warning("%s: %s", file, doubt)
+
+    home = from_home(data_dir) if data_dir else checked.data_dir
+    values: dict[str, Any] = dict(checked) | {"data_dir": home}
+    if demo:
+        values |= {"data_dir": home / "demo", "database_url": None, "upstream": UpstreamSettings()}
+    team = DEMO_PAIR if demo and not config else None
+    return Settings.model_construct(**values, demo=demo, team=team, skills=skills, file=file, is_packaged=not chosen)
 
 
-def _value_of(binding: Binding, earlier: dict[str, str]) -> str:
-    if binding.original.string.partition("=")[2].lstrip().startswith("'"):
-        return binding.value or ""
-    known = earlier | {name: value for name, value in os.environ.items() if value}
-    return "".join(part.resolve(known) for part in parse_variables(binding.value or ""))
+def _chosen_file(look_here: bool) -> Path | None:
+    if named := os.environ.get("MUSTER_CONFIG", "").strip():
+        return from_home(named)
+    return Path("config.yaml") if look_here and Path("config.yaml").exists() else None
 
 
-def _line_of(binding: Binding) -> int:
-    """Return a binding's line number. The parser's own number is that of the first blank line before it."""
-    text, line = binding.original
-    return line + text.removesuffix(text.lstrip()).count("\n")
+def _validated(content: dict[str, Any], file: Path) -> Config:
+    _refuse(file, list(unfilled_variables(content)))
+    try:
+        return Config(**{key: value for key, value in content.items() if key in Config.model_fields})
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{file}: {problem}" for problem in wrong_values(error))) from None
+    except RuntimeError:  # From the default data folder.
+        raise ConfigError("This user has no home folder. Set HOME or MUSTER_DATA_DIR.") from None
+    except SettingsError as error:
+        variable = "MUSTER_" + str(error).split('"')[1].upper()
+        raise ConfigError(f"{variable}, or a variable under it, is not JSON. Write a list or a section so.") from None
+
+
+def _refuse(file: Path, problems: list[str]) -> None:
+    if problems:
+        raise ConfigError("\n".join(f"{file}: {problem}" for problem in problems))
 
 
 def with_mocks(settings: Settings, names: str) -> Settings:
@@ -156,64 +172,47 @@ def _changed(section: HistorySettings | Limits, given: Mapping[str, Any]) -> His
     return validated(type(section), dict(section) | changes, ConfigError)
 
 
-def load_settings(
-    config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False, look_here: bool = True
-) -> Settings:
-    """Load and check the settings. Likely mistakes are logged, and a `ConfigError` names the file, key and remedy.
+def read_dotenv(file: Path) -> None:
+    """Load a `.env` file into the environment. A variable that is set keeps its value, unless that is empty.
 
-    Without `look_here`, a `config.yaml` in the working folder is ignored.
+    `load_dotenv` would silently skip `NAME:value`, let an empty value undo an earlier one, and expand `${...}` inside
+    single quotes, where shells and Compose do not.
     """
-    chosen = from_home(config) if config else _chosen_file(look_here)
-    file = chosen or PACKAGED / "config.yaml"
-    # Nobody keeps a `.env` inside an installed package, so the packaged config uses the working folder's.
-    folder = chosen.parent if chosen else Path()
+    if file.is_dir() or not file.exists():  # A folder of this name is somebody's virtual environment.
+        return
+    values: dict[str, str] = {}
+    for binding in parse_stream(StringIO(_text_of(file))):
+        name = binding.key
+        if binding.error or (name and (binding.value is None or not re.fullmatch(r"[\w.-]+", name))):
+            _dotenv_logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
+        elif name and (value := _value_of(binding, values)):
+            if values.get(name, value) != value:
+                _dotenv_logger.warning(
+                    "%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding)
+                )
+            values[name] = value
+    os.environ.update({name: value for name, value in values.items() if not os.environ.get(name)})
+
+
+def _text_of(file: Path) -> str:
+    refusal = ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.")
     try:
-        read_dotenv(folder / ".env")
-        written = translate_aliases(load_config(file))
-    except OSError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
-
-    for warning in unknown_keys(written, Config):
-        logger.warning("%s: %s", file, warning)
-    for warning in misspelt_variables():
-        logger.warning("%s", warning)
-    content = without_blanks(written)
-    if not content.get("models"):
-        content["models"] = load_config(PACKAGED / "config.yaml").get("models", [])
-    checked = _validated(content, file)
-    needed = {ORCHESTRATION, *(name_key(skill) for agent in checked.agents for skill in agent.skills)}
-    skills = read_skills(BUNDLED_SKILLS, *([folder / "skills"] if chosen else []), needed=needed)
-    _refuse(file, wrong_references(checked, skills))
-    for doubt in (*doubtful_entries(checked), *ignored_options(content.get("agents"))):
-        logger.warning("%s: %s", file, doubt)
-
-    home = from_home(data_dir) if data_dir else checked.data_dir
-    values: dict[str, Any] = dict(checked) | {"data_dir": home}
-    if demo:
-        values |= {"data_dir": home / "demo", "database_url": None, "upstream": UpstreamSettings()}
-    team = DEMO_PAIR if demo and not config else None
-    return Settings.model_construct(**values, demo=demo, team=team, skills=skills, file=file, is_packaged=not chosen)
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise refusal from None
+    if "\0" in text:  # No environment variable can hold a NUL.
+        raise refusal
+    return text
 
 
-def _chosen_file(look_here: bool) -> Path | None:
-    if named := os.environ.get("MUSTER_CONFIG", "").strip():
-        return from_home(named)
-    return Path("config.yaml") if look_here and Path("config.yaml").exists() else None
+def _value_of(binding: Binding, earlier: dict[str, str]) -> str:
+    if binding.original.string.partition("=")[2].lstrip().startswith("'"):
+        return binding.value or ""
+    known = earlier | {name: value for name, value in os.environ.items() if value}
+    return "".join(part.resolve(known) for part in parse_variables(binding.value or ""))
 
 
-def _validated(content: dict[str, Any], file: Path) -> Config:
-    _refuse(file, list(unfilled_variables(content)))
-    try:
-        return Config(**{key: value for key, value in content.items() if key in Config.model_fields})
-    except ValidationError as error:
-        raise ConfigError("\n".join(f"{file}: {problem}" for problem in wrong_values(error))) from None
-    except RuntimeError:  # From the default data folder.
-        raise ConfigError("This user has no home folder. Set HOME or MUSTER_DATA_DIR.") from None
-    except SettingsError as error:
-        variable = "MUSTER_" + str(error).split('"')[1].upper()
-        raise ConfigError(f"{variable}, or a variable under it, is not JSON. Write a list or a section so.") from None
-
-
-def _refuse(file: Path, problems: list[str]) -> None:
-    if problems:
-        raise ConfigError("\n".join(f"{file}: {problem}" for problem in problems))
+def _line_of(binding: Binding) -> int:
+    """Return a binding's line number. The parser's own number is that of the first blank line before it."""
+    text, line = binding.original
+    return line + text.removesuffix(text.lstrip()).count("\n")

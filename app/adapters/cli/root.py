@@ -41,9 +41,7 @@ def main(argv: Sequence[str] | None = None, *, command: str | None = None) -> in
         sys.exit("Error: An argument is not in the locale's encoding. Check your terminal's, and LANG.")
     try:
         cli([command, *arguments] if command else arguments, prog_name="muster")
-    except DSMAError as error:
-        sys.exit(f"Error: {indented(str(error))}")
-    except OSError as error:  # Such as output that is sent to a full disk.
+    except (DSMAError, OSError) as error:  # An OSError may come from output that is sent to a full disk.
         sys.exit(f"Error: {indented(str(error))}")
     except SystemExit as ending:
         if ending.code:

@@ -25,9 +25,14 @@ from app.adapters.http import (
 )
 from app.adapters.http.errors import ErrorBody
 from app.adapters.http.lifespan import lifespan
-from app.adapters.http.middleware import ForwardedHeadersMiddleware, TelemetryMiddleware, answer_unknown_route
+from app.adapters.http.middleware import (
+    ForwardedHeadersMiddleware,
+    PathPrefixMiddleware,
+    TelemetryMiddleware,
+    answer_unknown_route,
+)
 from app.adapters.http.openapi import DocumentedApp, default_error_responses
-from app.adapters.http.routing import BodyReader, PathPrefixMiddleware
+from app.adapters.http.routing import BodyReader
 from app.agents.factory import Overrides
 from app.settings import Settings
 from muster import __version__

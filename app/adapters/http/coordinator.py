@@ -259,7 +259,7 @@ async def _coordination(request: Request, services: Services) -> service.Coordin
     return services.coordination
 
 
-def _may(action: str) -> Any:
+def _requires_role_for(action: str) -> Any:
     return Depends(RequiresRole(REQUIRED_ROLE[action]))
 
 
@@ -283,7 +283,7 @@ async def send_event(request: Request, caller: Reader, coordination: Coordinatio
 @router.post("/register", response_model=Registered, responses=_STOPPED)
 async def register_agents(
     request: Request,
-    caller: Annotated[Caller, _may("register")],
+    caller: Annotated[Caller, _requires_role_for("register")],
     coordination: Coordination,
     event: RegisterBody = None,
 ) -> Json:
@@ -292,14 +292,17 @@ async def register_agents(
 
 
 @router.get("/agents", response_model=DescribedAgents)
-async def describe_agents(caller: Annotated[Caller, _may("agents")], coordination: Coordination) -> Json:
+async def describe_agents(caller: Annotated[Caller, _requires_role_for("agents")], coordination: Coordination) -> Json:
     """Describe the agents of the shared team."""
     return Json(await coordination.handle(caller, {"type": "agents"}))
 
 
 @router.delete("/agents/{name:path}", response_model=Deleted, responses=error_responses(404))
 async def unregister_agent(
-    name: str, caller: Annotated[Caller, _may("register")], coordination: Coordination, session_id: SessionId = None
+    name: str,
+    caller: Annotated[Caller, _requires_role_for("register")],
+    coordination: Coordination,
+    session_id: SessionId = None,
 ) -> Json:
     """Remove a registered agent from the shared team, or from that of one of your sessions."""
     await coordination.unregister(caller, name, session_id or None)
@@ -307,34 +310,39 @@ async def unregister_agent(
 
 
 @router.get("/status", response_model=Overview)
-async def get_status(caller: Annotated[Caller, _may("status")], coordination: Coordination) -> Json:
+async def get_status(caller: Annotated[Caller, _requires_role_for("status")], coordination: Coordination) -> Json:
     """Get the shared team's health, and the numbers of runs and sessions."""
     return Json(await coordination.overview(caller))
 
 
-@router.get("/runs", response_model=TraceList, dependencies=[_may("runs.list")])
+@router.get("/runs", response_model=TraceList, dependencies=[_requires_role_for("runs.list")])
 async def list_traces(coordination: Coordination, limit: Limit = None) -> Json:
     """List the latest runs of all callers, including those in progress."""
     return Json(await coordination.traces.newest(limit_of(limit)))
 
 
-@router.get("/runs/{run_id}", response_model=Trace, responses=error_responses(404), dependencies=[_may("runs.get")])
+@router.get(
+    "/runs/{run_id}",
+    response_model=Trace,
+    responses=error_responses(404),
+    dependencies=[_requires_role_for("runs.get")],
+)
 async def get_trace(run_id: str, coordination: Coordination) -> Json:
     return Json(await coordination.traces.get(run_id))
 
 
-@router.get("/history", response_model=History, dependencies=[_may("history")])
+@router.get("/history", response_model=History, dependencies=[_requires_role_for("history")])
 async def list_history(coordination: Coordination, limit: Limit = None) -> Json:
     """List the latest records of the history file, if the server keeps one."""
     return Json(await coordination.history_writer.latest(limit_of(limit)))
 
 
-@router.get("/sessions", response_model=SessionList, dependencies=[_may("sessions.stats")])
+@router.get("/sessions", response_model=SessionList, dependencies=[_requires_role_for("sessions.stats")])
 async def list_sessions(coordination: Coordination) -> Json:
     return Json(await coordination.sessions.stats())
 
 
-@router.post("/sessions/cleanup", response_model=Evicted, dependencies=[_may("sessions.cleanup")])
+@router.post("/sessions/cleanup", response_model=Evicted, dependencies=[_requires_role_for("sessions.cleanup")])
 async def clean_up_sessions(coordination: Coordination) -> Json:
     """Remove the sessions that have expired."""
     return Json({"evicted": await coordination.sessions.clean_up()})
@@ -344,7 +352,7 @@ async def clean_up_sessions(coordination: Coordination) -> Json:
     "/sessions/{session_id:path}",
     response_model=Deleted,
     responses=error_responses(404, 409),
-    dependencies=[_may("sessions.delete")],
+    dependencies=[_requires_role_for("sessions.delete")],
 )
 async def delete_session(session_id: str, coordination: Coordination, owner: str | None = None) -> Json:
     """Delete a session. `owner` is needed only if several callers have a session with that id."""

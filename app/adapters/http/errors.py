@@ -49,16 +49,16 @@ def error_response(raised: Exception) -> JSONResponse:
     return Json(error.body(), error.status, headers_for(error))
 
 
-def clear_tracebacks(answered: Exception) -> None:
+def clear_tracebacks(handled: Exception) -> None:
     """Clear a handled error's traceback and causes, whose reference cycles would keep the request's body in memory."""
-    answered.__traceback__ = answered.__context__ = answered.__cause__ = None
+    handled.__traceback__ = handled.__context__ = handled.__cause__ = None
 
 
 def _malformed(error: RequestValidationError) -> BadRequest:
     problems = error.errors()[:_PROBLEMS_SHOWN]
-    return BadRequest(" ".join(problem_text(each | {"loc": _place(each["loc"])}) for each in problems))
+    return BadRequest(" ".join(problem_text(each | {"loc": _field_path(each["loc"])}) for each in problems))
 
 
-def _place(location: Sequence[str | int]) -> list[str | int]:
+def _field_path(location: Sequence[str | int]) -> list[str | int]:
     """Return a problem's location without FastAPI's leading `body` or `query`, and with long keys truncated."""
     return [truncate(step, _KEY_SHOWN) if isinstance(step, str) else step for step in location[1:] or location]

@@ -26,7 +26,7 @@ router = APIRouter(prefix="/api/files", route_class=Route, tags=["files"])
 
 _MAX_FORM_BYTES = 16 * 1024
 """The size allowed for the rest of an upload's form, apart from the file."""
-_HOW = "Send one file as multipart/form-data, in the field `file`: curl -F file=@report.pdf"
+_UPLOAD_HINT = "Send one file as multipart/form-data, in the field `file`: curl -F file=@report.pdf"
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _FORM = {"type": "object", "properties": {"file": _BYTES["schema"]}, "required": ["file"]}
 
@@ -40,7 +40,7 @@ _FORM = {"type": "object", "properties": {"file": _BYTES["schema"]}, "required":
 async def upload_file(request: Request, caller: User, services: Services) -> Response:
     """Store a file, which a run or a turn can then name in `files`. An unreadable document is a 400 that says why."""
     async with services.files.receiving(caller.id) as (content, check):
-        form = _Form(request.headers.get("content-type", ""), content, check)
+        form = _UploadForm(request.headers.get("content-type", ""), content, check)
         await receive_body(request, services.settings.limits, lambda size: check(size - _MAX_FORM_BYTES), form.take)
         file = await services.files.upload(caller.id, form.name(), content)
     return Json(FileView.of(file), 201, {"Location": public_path(request.scope, f"{router.prefix}/{file.id}")})
@@ -78,13 +78,13 @@ async def delete_file(file_id: str, caller: User, services: Services) -> None:
     await services.files.delete(caller.id, file_id)
 
 
-class _Form:
+class _UploadForm:
     """Parses a multipart form, and writes its one file to `content`. Starlette's parser has no limit on file size."""
 
     def __init__(self, content_type: str, content: IO[bytes], check: Callable[[float], None]) -> None:
         kind, options = parse_options_header(content_type)
         if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
-            raise BadRequest(_HOW)
+            raise BadRequest(_UPLOAD_HINT)
         self._content, self._check = content, check
         self._names: list[str] = []
         self._header = bytearray()
@@ -100,26 +100,26 @@ class _Form:
         try:
             self._parser = MultipartParser(options[b"boundary"], callbacks)
         except FormParserError:
-            raise BadRequest(_HOW) from None
+            raise BadRequest(_UPLOAD_HINT) from None
 
     async def take(self, chunk: bytes) -> None:
         try:
             await asyncio.to_thread(self._parser.write, chunk)
         except FormParserError:
-            raise BadRequest(f"The form is malformed. {_HOW}") from None
+            raise BadRequest(f"The form is malformed. {_UPLOAD_HINT}") from None
         except OSError as error:
             raise GatewayError(f"The server could not keep the upload ({error.strerror}). Tell the operator.") from None
 
     def name(self) -> str:
         """Return the file's name. Call this after the whole form has arrived."""
         if not (self._names and self._has_ended):
-            raise BadRequest(f"The form has no file, or is cut off. {_HOW}")
+            raise BadRequest(f"The form has no file, or is cut off. {_UPLOAD_HINT}")
         return self._names[0]
 
     def _add_to_header(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
         if len(self._header) > _MAX_FORM_BYTES:
-            raise BadRequest(f"The form is malformed. {_HOW}")
+            raise BadRequest(f"The form is malformed. {_UPLOAD_HINT}")
 
     def _end_header(self) -> None:
         header, self._header = bytes(self._header), bytearray()
@@ -127,7 +127,7 @@ class _Form:
             options = parse_options_header(header[len(b"content-disposition") :])[1]
             if b"filename" in options:
                 if self._names or options.get(b"name") != b"file":
-                    raise BadRequest(_HOW)
+                    raise BadRequest(_UPLOAD_HINT)
                 # Browsers and curl write a quotation mark as %22.
                 self._names.append(options[b"filename"].decode(errors="replace").replace("%22", '"'))
                 self._is_in_file = True

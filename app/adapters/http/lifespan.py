@@ -34,7 +34,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Services]]:
         if not (services.settings.auth.tokens or services.settings.auth.users) and (not worker or worker.is_first):
             await _offer_first_token(services)
         if threading.current_thread() is threading.main_thread():
-            _follow_signals(services)
+            _handle_stop_signals(services)
         if not await services.cipher.matches(services.database):
             logger.warning("The server before this one had another encryption key. Give all one MUSTER_ENCRYPTION_KEY.")
         async with (
@@ -62,25 +62,25 @@ async def _offer_first_token(services: Services) -> None:
         logger.info("To print the admin token, run: cat %s", shlex.quote(str(token_file(data_dir))))
 
 
-def _follow_signals(services: Services) -> None:
+def _handle_stop_signals(services: Services) -> None:
     """Make the first stop signal start the grace period, and a second Ctrl-C end it.
 
     uvicorn ends the lifespan only after the last stream has closed, which is too late for either. When it exits, it
     restores the handlers that came before its own, which removes ours too.
     """
     loop = asyncio.get_running_loop()
-    servers = {number: handler for number in STOP_SIGNALS if callable(handler := signal.getsignal(number))}
+    uvicorn_handlers = {number: handler for number in STOP_SIGNALS if callable(handler := signal.getsignal(number))}
     draining = False
 
     def stop(number: signal.Signals) -> None:
         nonlocal draining
         if draining and number == signal.SIGINT:
             services.stop()
-            loop.call_later(CLOSING_SECONDS, servers[number], number, None)  # This makes uvicorn stop waiting.
+            loop.call_later(CLOSING_SECONDS, uvicorn_handlers[number], number, None)  # This makes uvicorn stop waiting.
         else:
             draining = True
             services.drain()
-            servers[number](number, None)
+            uvicorn_handlers[number](number, None)
 
-    for number in servers:
+    for number in uvicorn_handlers:
         signal.signal(number, lambda received, _: loop.call_soon_threadsafe(stop, signal.Signals(received)))

@@ -21,11 +21,11 @@ _MAX_DEPTH = 40
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.I)
 
 
-class _TooMuch(Exception):
+class _LimitExceeded(Exception):
     """Rendering exceeded a limit. A few kB of Markdown can take minutes, or expand to many MB of HTML."""
 
 
-class _Inert(RendererHTML):
+class _SafeRenderer(RendererHTML):
     """Renders HTML that loads nothing from elsewhere."""
 
     def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
@@ -56,13 +56,13 @@ def _count_address(link: Token, env: EnvType) -> None:
     """Count a link's address against the limit. A reference link repeats its address each time that it is used."""
     env["address_chars"] += sum(len(str(value)) for value in link.attrs.values())
     if env["address_chars"] > _MAX_ADDRESS_CHARS:
-        raise _TooMuch
+        raise _LimitExceeded
 
 
 def _within_limits(state: StateBlock | StateInline, *_: object) -> bool:
     """Enforce the limits, as a parser rule that never matches. The parser's own depth limit drops text silently."""
     if state.level > _MAX_DEPTH or time.thread_time() > state.env["until"]:
-        raise _TooMuch
+        raise _LimitExceeded
     return False
 
 
@@ -70,10 +70,10 @@ def rendered(text: str) -> str:
     """Return `text` as HTML, or escaped inside `<pre>` if rendering it exceeds a limit."""
     try:
         return str(_parser.render(text, {"until": time.thread_time() + _MAX_SECONDS, "address_chars": 0}))
-    except _TooMuch:
+    except _LimitExceeded:
         return f"<pre>{escapeHtml(text)}</pre>"
 
 
-_parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Inert)
+_parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_SafeRenderer)
 _parser.block.ruler.before("table", "limits", _within_limits)
 _parser.inline.ruler.before("text", "limits", _within_limits)

@@ -1,10 +1,10 @@
-"""Handles every request's forwarded headers, id, trace, metrics and log line, and answers unknown routes."""
+"""The middleware for telemetry, forwarded headers and the path prefix, and the handler for unknown routes."""
 
 import asyncio
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import cast
 
 from fastapi import Request, Response
@@ -22,7 +22,7 @@ from app.errors import NotFound, ShuttingDown, TooMany
 from app.monitoring import log_context, metrics
 from muster import telemetry
 
-_READ = {b"x-request-id", b"traceparent", b"tracestate"}
+_TRACING_HEADERS = {b"x-request-id", b"traceparent", b"tracestate"}
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 _PROBES = ("/health", "/ready", "/metrics")
 _NO_ROUTE = "none"
@@ -30,7 +30,7 @@ _CLIENT_LEFT = 499
 _PATH_SHOWN = 300
 
 
-def refusal_at(path: str) -> Callable[[Exception], Response]:
+def _error_formatter(path: str) -> Callable[[Exception], Response]:
     """Return the function that formats errors for `path` outside a route: OpenAI's format, A2A's, or our own."""
     own = (each.error_response for each in (chat, a2a) if path.startswith(f"{each.router.prefix}/"))
     return next(own, error_response)
@@ -42,39 +42,41 @@ async def answer_unknown_route(request: Request, _error: Exception) -> Response:
     The token is checked first, which Starlette's own redirect would not do.
     """
     root, path = request.scope.get("root_path", ""), request.scope["path"]
-    asked = path.removeprefix(root)
-    meant = asked.rstrip("/") or "/"
-    routes = iter_route_contexts(request.app.routes) if meant != asked else ()
-    route = next((each for each in routes if each.path_regex.match(meant)), None)
+    route_path = path.removeprefix(root)
+    trimmed = route_path.rstrip("/") or "/"
+    routes = iter_route_contexts(request.app.routes) if trimmed != route_path else ()
+    route = next((each for each in routes if each.path_regex.match(trimmed)), None)
     try:
         if not route or roles_needed(route.dependant):
             await identify(request)
     except Exception as error:
-        return refusal_at(asked)(error)
+        return _error_formatter(route_path)(error)
     if route:
         query = request.scope["query_string"].decode("latin-1")
-        return RedirectResponse(request.base_url.replace(path=public_path(request.scope, meant), query=query))
-    return refusal_at(asked)(NotFound(f"There is no {request.method} {path}. {root}/docs lists the routes."))
+        return RedirectResponse(request.base_url.replace(path=public_path(request.scope, trimmed), query=query))
+    return _error_formatter(route_path)(NotFound(f"There is no {request.method} {path}. {root}/docs lists the routes."))
 
 
 class TelemetryMiddleware:
     """Gives each request an id, a span, metrics and a log line, and enforces `limits.requests`."""
 
-    def __init__(self, app: ASGIApp, most_at_once: int) -> None:
+    def __init__(self, app: ASGIApp, max_requests: int) -> None:
         self._app = app
-        self._most_at_once = most_at_once
-        self._at_once = 0
+        self._max_requests = max_requests
+        self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _READ}
+        headers = {
+            name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _TRACING_HEADERS
+        }
         given = headers.get("x-request-id", "")
         log_context.begin(request=(request_id := given if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()))
         status, started = _CLIENT_LEFT, time.monotonic()
 
         # A plain function, to save a coroutine for each streamed token.
-        def sending(message: Message) -> Awaitable[None]:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -82,24 +84,24 @@ class TelemetryMiddleware:
             return send(message)
 
         method, path = scope["method"], scope["path"]
-        asked = path.removeprefix(scope.get("root_path", ""))
-        is_probe = asked in _PROBES
-        refusal = refusal_at(asked)
-        app = self._app if self._at_once < self._most_at_once or is_probe else refusal(self._at_limit())
+        route_path = path.removeprefix(scope.get("root_path", ""))
+        is_probe = route_path in _PROBES
+        format_error = _error_formatter(route_path)
+        app = self._app if self._in_flight < self._max_requests or is_probe else format_error(self._at_limit())
         traced = (
             telemetry.NO_SPAN if is_probe else telemetry.span(method, {"http.request.method": method}, SpanKind.SERVER)
         )
-        self._at_once += 1
+        self._in_flight += 1
         # Needed even without `traceparent`, as the task may have inherited an earlier request's trace.
         with telemetry.continuing(headers), traced as span:
             try:
-                await app(scope, receive, sending)
+                await app(scope, receive, send_with_id)
             except asyncio.CancelledError:
                 # uvicorn has stopped waiting for this request, and would answer with a plain 500 and a stack trace.
                 if status == _CLIENT_LEFT:
-                    await refusal(ShuttingDown())(scope, receive, sending)
+                    await format_error(ShuttingDown())(scope, receive, send_with_id)
             finally:
-                self._at_once -= 1
+                self._in_flight -= 1
                 route = getattr(scope.get("route"), "path", _NO_ROUTE)
                 if span.is_recording():
                     span.update_name(f"{method} {route}")
@@ -114,7 +116,7 @@ class TelemetryMiddleware:
                 metrics.request_ended(route, method, path[:_PATH_SHOWN], status, seconds, client, quiet=quiet)
 
     def _at_limit(self) -> TooMany:
-        detail = f"The server is at its limit of {self._most_at_once} requests at once. Try again shortly."
+        detail = f"The server is at its limit of {self._max_requests} requests at once. Try again shortly."
         return TooMany(detail, retry_after=1)
 
 
@@ -141,3 +143,42 @@ def _restore_peer(scope: Scope, receive: Receive) -> None:
     if transport and isinstance(peer := transport.get_extra_info("peername"), tuple):
         scope["client"] = peer[:2]
         scope["scheme"] = "https" if transport.get_extra_info("sslcontext") else "http"
+
+
+class PathPrefixMiddleware:
+    """Makes each request's path start with `path_prefix`, whether or not a proxy has stripped it.
+
+    Routing, redirects and the API docs then take the prefix from `root_path`.
+    """
+
+    def __init__(self, app: ASGIApp, prefix: str, routes: Collection[str]) -> None:
+        self._app = app
+        self._prefix = prefix
+        starts = (route.partition("{")[0].rstrip("/") for route in routes)
+        self._ambiguous_routes = tuple(f"{start}/" for start in starts if start.startswith(f"{prefix}/"))
+        """The routes whose own paths start with the prefix."""
+        self._first_segments = set(map(_first_segment, routes))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            # A server that has a root path of its own has put it in front of the path.
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            scope = {
+                **scope,
+                "root_path": self._prefix,
+                "path": path if self._has_prefix(path) else self._prefix + path,
+            }
+        await self._app(scope, receive, send)
+
+    def _has_prefix(self, path: str) -> bool:
+        if not f"{path}/".startswith(f"{self._prefix}/"):
+            return False
+        # With the prefix /api, /api/health still has its prefix, while /api/threads is /api/api/threads stripped.
+        # /api/agents could be either, and is treated as stripped.
+        step = _first_segment(path.removeprefix(self._prefix))
+        follows = step in self._first_segments and not f"{path}/".startswith(self._ambiguous_routes)
+        return follows or _first_segment(path) not in self._first_segments
+
+
+def _first_segment(path: str) -> str:
+    return path.removeprefix("/").partition("/")[0]

@@ -1,7 +1,6 @@
 """What every route shares: it authenticates the caller, then reads the body, and then runs the handler.
 
-A body is read as JSON, within limits on its size, its speed and its number of values. Routes are served under
-`path_prefix`.
+A body is read as JSON, within limits on its size, its speed and its number of values.
 """
 
 import asyncio
@@ -9,7 +8,7 @@ import codecs
 import math
 import re
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import partial
 from io import BufferedRandom
@@ -25,7 +24,7 @@ from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
 from pydantic import BaseModel, BeforeValidator
 from starlette.requests import ClientDisconnect, HTTPConnection
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
 from app import services as wiring
 from app.adapters.http.errors import clear_tracebacks, error_response
@@ -41,7 +40,7 @@ _MAX_ANONYMOUS_BYTES = 64 * 1024
 """The largest body on a route that needs no token, such as the login."""
 _MAX_BODIES_ON_DISK = 64
 """How many bodies one caller may have in temporary files at once, in one process."""
-_USUAL_ROOM_BYTES = 24 * 2**20
+_DEFAULT_POOL_BYTES = 24 * 2**20
 _RETRY_SECONDS = 5
 _STEP_BYTES = 64 * 1024
 """A client must send this much within each `reader_stall_seconds`, so it cannot hold a connection by trickling bytes. A
@@ -71,7 +70,7 @@ class BodyBufferFull(TooMany):
 class JsonRequest(Request):
     """A request whose body is parsed as JSON whatever its content type, since curl labels it a form by default."""
 
-    def __init__(self, request: Request, body: bytearray, room: ExitStack) -> None:
+    def __init__(self, request: Request, body: bytearray, reservation: ExitStack) -> None:
         # A value can be two bytes long, and yet take a kilobyte of memory if it fails validation.
         if len(body) > _MAX_VALUES and next(islice(_UP_TO_NEXT_VALUE.finditer(body), _MAX_VALUES + 1, None), None):
             raise TooLarge(f"A body has at most {_MAX_VALUES} JSON values. Send fewer at a time.")
@@ -81,7 +80,7 @@ class JsonRequest(Request):
             self.value = read_json(_trimmed(body) or b"{}")
         except ValueError as error:
             raise InvalidJson(error) from None
-        self.room = room.pop_all()
+        self.reservation = reservation.pop_all()
         """This body's share of `limits.body_bytes_at_once`. Closing it releases the share."""
 
     async def body(self) -> bytes:
@@ -98,13 +97,13 @@ def drop_body(request: Request, body: BaseModel) -> None:
     # FastAPI refers to both until the route returns, so only emptying them frees their memory.
     request.value.clear()
     vars(body).clear()
-    request.room.close()
+    request.reservation.close()
 
 
 async def keep_body(request: Request) -> AsyncIterator[None]:
     """Keep the body's reservation until the response ends. This is a dependency for a stream that uses the body."""
     assert isinstance(request, JsonRequest)
-    with request.room.pop_all():
+    with request.reservation.pop_all():
         yield
 
 
@@ -118,7 +117,9 @@ class BodyReader:
     def __init__(self, settings: Settings) -> None:
         self._limits = settings.limits
         self._folder = settings.data_dir
-        self._room = _Room(self._limits.body_bytes_at_once or max(_USUAL_ROOM_BYTES, 3 * self._limits.body_bytes))
+        self._memory = _MemoryPool(
+            self._limits.body_bytes_at_once or max(_DEFAULT_POOL_BYTES, 3 * self._limits.body_bytes)
+        )
         self._files_per_caller: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
 
     async def read(self, request: Request, caller_id: str | None) -> JsonRequest:
@@ -136,14 +137,14 @@ class BodyReader:
                 chunk = bytes(start) + chunk
             await asyncio.to_thread(file.write, chunk)
 
-        with ExitStack() as room:
+        with ExitStack() as reservation:
             try:
                 async with AsyncExitStack() as opened:
                     await receive_body(request, self._limits, partial(self._check_size, caller_id is None), take)
                     if file is None:
-                        return JsonRequest(request, start, room)
-                    await self._room.take(size, self._limits.reader_stall_seconds)
-                    room.callback(self._room.give_back, size)
+                        return JsonRequest(request, start, reservation)
+                    await self._memory.reserve(size, self._limits.reader_stall_seconds)
+                    reservation.callback(self._memory.release, size)
                     # Allocated in this thread, as the allocator would retain a body's worth of memory in each pool
                     # thread.
                     await asyncio.to_thread(_read_into, body := bytearray(size), file)
@@ -151,7 +152,7 @@ class BodyReader:
                 raise Unavailable(
                     f"The server could not keep the body ({error.strerror}). Tell the operator."
                 ) from None
-            return JsonRequest(request, body, room)
+            return JsonRequest(request, body, reservation)
 
     def _check_size(self, anonymous: bool, size: float) -> None:
         if anonymous and size > _MAX_ANONYMOUS_BYTES:
@@ -182,22 +183,22 @@ class BodyReader:
             files.release()
 
 
-class _Room:
+class _MemoryPool:
     """The memory that large bodies share, in bytes.
 
     A body may reserve at most half of what is free, which leaves space for smaller ones. If nothing is reserved, any
     body is admitted.
     """
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._taken = 0
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._reserved = 0
         self._waiting: dict[asyncio.Event, int] = {}
         """The sizes of the waiting bodies, in order of arrival. `limits.requests` bounds their number."""
 
-    async def take(self, size: int, seconds: float) -> None:
+    async def reserve(self, size: int, seconds: float) -> None:
         """Reserve `size` bytes. Raises `BodyBufferFull` after waiting for `seconds`."""
-        if self._took(size):
+        if self._try_reserve(size):
             return
         self._waiting[admitted := asyncio.Event()] = size
         try:
@@ -205,21 +206,21 @@ class _Room:
                 await admitted.wait()
         except BaseException as error:
             if self._waiting.pop(admitted, None) is None:  # It was admitted just as the wait ended.
-                self.give_back(size)
+                self.release(size)
             if isinstance(error, TimeoutError):
                 raise BodyBufferFull("Other large bodies fill the server's limits.body_bytes_at_once.") from None
             raise
 
-    def give_back(self, size: int) -> None:
-        self._taken -= size
+    def release(self, size: int) -> None:
+        self._reserved -= size
         for admitted, wanted in list(self._waiting.items()):
-            if self._took(wanted):
+            if self._try_reserve(wanted):
                 del self._waiting[admitted]
                 admitted.set()
 
-    def _took(self, size: int) -> bool:
-        if fits := not self._taken or 2 * size <= self._most - self._taken:
-            self._taken += size
+    def _try_reserve(self, size: int) -> bool:
+        if fits := not self._reserved or 2 * size <= self._capacity - self._reserved:
+            self._reserved += size
         return fits
 
 
@@ -260,41 +261,6 @@ async def receive_body(
 def public_path(scope: Scope, path: str = "") -> str:
     """Return `path` as the client must write it: under the path prefix, and quoted so that it is safe in a header."""
     return quote(scope.get("root_path", "") + path)
-
-
-class PathPrefixMiddleware:
-    """Makes each request's path start with `path_prefix`, whether or not a proxy has stripped it.
-
-    Routing, redirects and the API docs then take the prefix from `root_path`.
-    """
-
-    def __init__(self, app: ASGIApp, prefix: str, routes: Collection[str]) -> None:
-        self._app = app
-        self._prefix = prefix
-        starts = (route.partition("{")[0].rstrip("/") for route in routes)
-        self._namesakes = tuple(f"{start}/" for start in starts if start.startswith(f"{prefix}/"))
-        """The routes whose own paths start with the prefix."""
-        self._first_steps = set(map(_first_step, routes))
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            # A server that has a root path of its own has put it in front of the path.
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
-            scope = {**scope, "root_path": self._prefix, "path": path if self._is_whole(path) else self._prefix + path}
-        await self._app(scope, receive, send)
-
-    def _is_whole(self, path: str) -> bool:
-        if not f"{path}/".startswith(f"{self._prefix}/"):
-            return False
-        # With the prefix /api, /api/health still has its prefix, while /api/threads is /api/api/threads stripped.
-        # /api/agents could be either, and is treated as stripped.
-        step = _first_step(path.removeprefix(self._prefix))
-        follows = step in self._first_steps and not f"{path}/".startswith(self._namesakes)
-        return follows or _first_step(path) not in self._first_steps
-
-
-def _first_step(path: str) -> str:
-    return path.removeprefix("/").partition("/")[0]
 
 
 async def _services(request: Request) -> wiring.Services:
@@ -350,7 +316,7 @@ class Route(APIRoute):
                     return await handle(request)
                 bodies: BodyReader = request.app.state.bodies
                 parsed = await bodies.read(request, request.state.caller.id if needs else None)
-                with parsed.room:
+                with parsed.reservation:
                     return await handle(parsed)
             except Exception as error:
                 response = self.refusal(error)

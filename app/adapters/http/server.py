@@ -127,31 +127,31 @@ class HeadTooLarge(BadRequest):
 class HttpProtocol(HttpToolsProtocol):
     """uvicorn's HTTP protocol, with limits on header size, pipelining and stalled clients, and our error format."""
 
-    _unplaced = 0
+    _buffered = 0
     """Bytes read since the parser last delivered headers or body data. It buffers them without a limit."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._look_later(None)
+        self._schedule_stall_check(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._next_look.cancel()
+        self._stall_check.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        self._unplaced += len(data)
+        self._buffered += len(data)
         try:
             self._parse(data)
         except HttpParserError as error:
             # The parser wraps an error that one of our callbacks raised.
             self._refuse(error.__context__ if isinstance(error.__context__, BadRequest) else _not_http(error))
         else:
-            if self._unplaced > _MAX_HEAD_BYTES:
+            if self._buffered > _MAX_HEAD_BYTES:
                 self._refuse(HeadTooLarge())
 
     def on_headers_complete(self) -> None:
-        self._unplaced = 0
+        self._buffered = 0
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > _MAX_HEAD_BYTES:
             raise HeadTooLarge
         if len(self.pipeline) >= _MAX_PIPELINED:
@@ -159,7 +159,7 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._unplaced = 0
+        self._buffered = 0
         super().on_body(body)
 
     def _should_upgrade(self) -> bool:
@@ -200,17 +200,17 @@ class HttpProtocol(HttpToolsProtocol):
             return "ask", self.cycle
         return None
 
-    def _look_later(self, awaited_before: object) -> None:
+    def _schedule_stall_check(self, awaited_before: object) -> None:
         """Abort the connection if the client makes no progress between two checks."""
 
-        def look() -> None:
+        def check() -> None:
             if (awaited := self._awaited()) and awaited == awaited_before:
                 self.transport.abort()
             else:
-                self._look_later(awaited)
+                self._schedule_stall_check(awaited)
 
         seconds = cast(FastAPI, self.config.app).state.settings.limits.reader_stall_seconds
-        self._next_look = self.loop.call_later(seconds, look)
+        self._stall_check = self.loop.call_later(seconds, check)
 
 
 def _not_http(error: HttpParserError) -> BadRequest:

@@ -93,22 +93,22 @@ class TurnStream(FrameStream):
         self.headers["Content-Location"] = (
             f"{prefix}/api/threads/{quote(requested.thread_id, safe='')}/runs/{requested.id}"
         )
-        self._beat_later()
+        self._schedule_heartbeat()
         try:
             await super().__call__(scope, receive, send)
         finally:
-            self._next_beat.cancel()
+            self._next_heartbeat.cancel()
             del self._turn  # sse-starlette leaves this response in a reference cycle, which would keep the turn alive.
 
     async def _cancel(self, _disconnect: Message) -> None:
         self._turn.stop(Cancelled("The turn was cancelled when its client left, as that client had asked."))
 
-    def _beat_later(self) -> None:
+    def _schedule_heartbeat(self) -> None:
         def beat() -> None:
             self._turn.feed.send(HEARTBEAT)
-            self._beat_later()
+            self._schedule_heartbeat()
 
-        self._next_beat = asyncio.get_running_loop().call_later(self._heartbeat_seconds, beat)
+        self._next_heartbeat = asyncio.get_running_loop().call_later(self._heartbeat_seconds, beat)
 
 
 class RunFailed(GatewayError):
@@ -140,7 +140,7 @@ class RunFollower:
             self.runs.events(self.caller, self.run_id, skipped, until_waiting=until_waiting)
         ) as batches:
             async for batch in batches:
-                starts = (at for at, event in enumerate(batch) if self._is_where_it_goes_on(event))
+                starts = (at for at, event in enumerate(batch) if self._is_resume_point(event))
                 at = next(starts, len(batch)) if is_past else 0
                 is_past = is_past and at == len(batch)
                 if batch and isinstance(batch[-1], events.RunFinished):
@@ -158,7 +158,7 @@ class RunFollower:
                 with suppress(GatewayError):
                     await self.runs.cancel(self.caller, self.run_id)
 
-    def _is_where_it_goes_on(self, event: events.LogEvent) -> bool:
+    def _is_resume_point(self, event: events.LogEvent) -> bool:
         if isinstance(event, events.PlanDecided):
             return plan_id(event.round) in self.answered
         return isinstance(event, events.RunFinished) or (

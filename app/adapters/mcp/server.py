@@ -68,7 +68,7 @@ async def stdio_streams() -> AsyncIterator[Streams]:
                 elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
                     unanswered.discard(_key((message.params or {}).get("requestId")))
                 await to_server.send(item)
-            while unanswered and not _is_unread(output):  # noqa: ASYNC110
+            while unanswered and not _is_reader_gone(output):  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
             os.close(output)
 
@@ -90,7 +90,7 @@ def _key(request_id: object) -> object:
     return None if (valid := as_request_id(request_id)) is None else coerce_request_id(valid)
 
 
-def _is_unread(descriptor: int) -> bool:
+def _is_reader_gone(descriptor: int) -> bool:
     """Return whether the pipe's reader has closed it, which means that the host is gone and wants no more replies."""
     if sys.platform == "win32":
         return False

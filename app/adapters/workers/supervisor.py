@@ -65,13 +65,13 @@ class _Child:
 
     async def start(self, worker_config: WorkerConfig) -> None:
         """Send the worker its config, and wait until it accepts connections. Raises `NotStarted`."""
-        loop, said = asyncio.get_running_loop(), b""
+        loop, reply = asyncio.get_running_loop(), b""
         with suppress(ConnectionError):
             await loop.sock_sendall(self.channel, pickle.dumps(worker_config))
         with suppress(ConnectionError):
-            said = await loop.sock_recv(self.channel, _CAUSE_BYTES)
-        if not said.startswith(READY):
-            raise NotStarted(said.decode(errors="replace") or f"A worker {await self.ending()} as it started.")
+            reply = await loop.sock_recv(self.channel, _CAUSE_BYTES)
+        if not reply.startswith(READY):
+            raise NotStarted(reply.decode(errors="replace") or f"A worker {await self.wait_for_exit()} as it started.")
         self.is_ready = True
 
     def take(self, connection: socket.socket) -> bool:
@@ -86,7 +86,7 @@ class _Child:
             with suppress(ProcessLookupError):  # Not `send_signal`, which may reap it behind asyncio's back.
                 os.kill(self.process.pid, number)
 
-    async def ending(self) -> str:
+    async def wait_for_exit(self) -> str:
         """Wait for the process to exit, and describe how it did."""
         code = await self.process.wait()
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
@@ -133,7 +133,7 @@ class _Supervisor:
             self._serving.extend(children)
             async with asyncio.TaskGroup() as tasks:
                 for number, child in enumerate(children, 1):
-                    tasks.create_task(self._keep_filled(number, child))
+                    tasks.create_task(self._keep_running(number, child))
                 for listener in listeners:
                     tasks.create_task(self._hand_out(listener))
                 host, port = self._worker_config.host, listeners[0].getsockname()[1]
@@ -154,16 +154,16 @@ class _Supervisor:
         self._children.add(child := _Child(process, ours))
         return child
 
-    async def _keep_filled(self, number: int, child: _Child) -> None:
+    async def _keep_running(self, number: int, child: _Child) -> None:
         """Replace the worker of this number each time that it ends."""
-        pause, born = _FIRST_PAUSE_SECONDS, time.monotonic()
+        pause, started_at = _FIRST_PAUSE_SECONDS, time.monotonic()
         fault = await self._watch(number, child)
         while True:
-            if time.monotonic() - born > _MAX_PAUSE_SECONDS:
+            if time.monotonic() - started_at > _MAX_PAUSE_SECONDS:
                 pause = _FIRST_PAUSE_SECONDS
             logger.error("Worker %d %s Another starts in %g s.", number, fault, pause)
             await asyncio.sleep(pause)
-            pause, born = min(pause * 2, _MAX_PAUSE_SECONDS), time.monotonic()
+            pause, started_at = min(pause * 2, _MAX_PAUSE_SECONDS), time.monotonic()
             try:
                 fault = await self._watch(number, await self._spawn(number))
             except OSError as error:
@@ -176,11 +176,11 @@ class _Supervisor:
                 await child.start(self._worker_config)
                 self._serving.append(child)
                 logger.info("Worker %d is back.", number)
-            fault = f"{await child.ending()}."
+            fault = f"{await child.wait_for_exit()}."
             self._serving.remove(child)
         except NotStarted as error:
             fault = f"could not start: {error}"
-            await child.ending()
+            await child.wait_for_exit()
         self._children.remove(child)
         child.channel.close()
         await asyncio.to_thread(mark_process_dead, number, str(self._folder))
@@ -213,7 +213,7 @@ class _Supervisor:
         seconds = self._worker_config.settings.limits.shutdown_grace_seconds + _MAX_EXIT_SECONDS
         asyncio.get_running_loop().call_later(seconds, self._kill_all)
         for child in self._children:
-            await child.ending()
+            await child.wait_for_exit()
 
     def _kill_all(self) -> None:
         for child in self._children:

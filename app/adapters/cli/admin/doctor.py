@@ -44,12 +44,12 @@ _PAYLOAD = '{"dispatches": [{"agent": "<name>", "task": "<text>"}]}'
 _PAYLOAD_KEYS = [re.compile(rf"""\b{key}["'`:]""") for key in ("dispatches", "agent", "task")]
 
 
-class _Listed(BaseModel):
+class _ListedModel(BaseModel):
     id: str
 
 
-class _Listing(BaseModel):
-    data: list[_Listed] | None
+class _ModelList(BaseModel):
+    data: list[_ListedModel] | None
     """Ollama sends null until a model has been pulled."""
 
 
@@ -59,19 +59,19 @@ async def probe(http: Transport, model: ModelConfig) -> Finding:
         key = model.key()
         if model.provider and PROVIDERS[model.provider].in_library:
             return Finding("ok", "model", f"Model {model.name!r} is set up, and untried. Add --call to try it")
-        response, body = await _ask(http, model, key)
+        response, body = await _request_model_list(http, model, key)
     except ProviderError as error:
         return Finding("FAIL", "model", str(error))
     if response.status < 300:
         return _read_listing(model, key, body)
     status = response.status
     refused = refusal(model, status, response.headers, body)
-    if _holds_for_calls(status, refused):
+    if _affects_chat_calls(status, refused):
         return Finding("FAIL", "model", str(refused))
     return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave HTTP {status}. {_UNTRIED}")
 
 
-async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[HttpResponse, bytes]:
+async def _request_model_list(http: Transport, model: ModelConfig, key: str) -> tuple[HttpResponse, bytes]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     headers |= model.extra_headers()
     seconds = min(model.timeout, _MAX_SECONDS)
@@ -85,7 +85,7 @@ async def _ask(http: Transport, model: ModelConfig, key: str) -> tuple[HttpRespo
     raise ProviderError(f"Model {model.name!r} {fault}. Check its base_url, and that its server is running.")
 
 
-def _holds_for_calls(status: int, refused: ProviderError) -> bool:
+def _affects_chat_calls(status: int, refused: ProviderError) -> bool:
     """Return whether a chat call would be refused too, and not just this route be missing, forbidden or busy."""
     said = str(refused).partition(f" answered HTTP {status}")[2].lower()
     if status in (401, 403):
@@ -99,7 +99,7 @@ def _holds_for_calls(status: int, refused: ProviderError) -> bool:
 
 def _read_listing(model: ModelConfig, key: str, body: bytes) -> Finding:
     try:
-        listed = {_bare(entry.id) for entry in _Listing.model_validate_json(body).data or ()}
+        listed = {_bare(entry.id) for entry in _ModelList.model_validate_json(body).data or ()}
     except ValidationError:
         return Finding("warn", "model", f"Model {model.name!r} is untried: GET /models gave no list. {_UNTRIED}")
     answers = f"Model {model.name!r}: its server {'accepts the key' if key else 'answers without a key'}"
@@ -172,7 +172,7 @@ async def check_models(settings: Settings, *, call: bool) -> list[Finding]:
         default = model_named(settings, None)
     except UpstreamError as error:
         return [Finding("FAIL", "models", str(error))]
-    return [_weighed(finding, _need_for(model, default, settings)) for model, finding in probed]
+    return [_weigh_by_need(finding, _need_for(model, default, settings)) for model, finding in probed]
 
 
 def _need_for(model: ModelConfig, default: ModelConfig, settings: Settings) -> str | None:
@@ -183,7 +183,7 @@ def _need_for(model: ModelConfig, default: ModelConfig, settings: Settings) -> s
     return f"It is the model of {', '.join(agents)}." if agents else None
 
 
-def _weighed(finding: Finding, need: str | None) -> Finding:
+def _weigh_by_need(finding: Finding, need: str | None) -> Finding:
     if finding.level != "FAIL":
         return finding
     if need:
@@ -204,10 +204,10 @@ async def check_tools(settings: Settings) -> list[Finding]:
     """Check that each tool server starts, and has the tools that the agents list."""
     async with aclosing(ToolServers.of(settings.tool_servers)) as servers:
         catalog = ToolCatalog(settings, servers)
-        return await asyncio.gather(*(_check(catalog, server) for server in servers.by_name.values()))
+        return await asyncio.gather(*(_check_tool_server(catalog, server) for server in servers.by_name.values()))
 
 
-async def _check(catalog: ToolCatalog, server: ToolServer) -> Finding:
+async def _check_tool_server(catalog: ToolCatalog, server: ToolServer) -> Finding:
     view = await catalog.view(server)
     subject = f"tools {view.name}"
     if view.error:
@@ -233,7 +233,7 @@ async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool, c
     yield await _check_database(settings)
     for finding in await check_models(settings, call=call):
         yield finding
-    with _log_kept():
+    with _captured_log():
         findings = await check_tools(settings)
     for finding in findings:
         yield finding
@@ -247,7 +247,7 @@ async def check_all(config: Path | None, data_dir: Path | None, *, demo: bool, c
 
 
 def _check_config(config: Path | None, data_dir: Path | None, demo: bool) -> tuple[Settings | None, list[Finding]]:
-    with _log_kept() as log:
+    with _captured_log() as log:
         try:
             settings = load_settings(config, data_dir, demo=demo)
             verdict = [Finding("ok", "config", str(settings.file.absolute()))]
@@ -260,7 +260,7 @@ async def _check_database(settings: Settings) -> Finding:
     url = settings.database_url
     file = name_of(address_of(settings.data_dir, url.get_secret_value() if url else None))
     try:
-        with _log_kept():
+        with _captured_log():
             async with open_store(settings) as database:
                 if not await database.read(is_intact):
                     return Finding("FAIL", "database", f"{file} is damaged. Restore a backup, or move it away.")
@@ -292,7 +292,7 @@ def _check_skill(settings: Settings) -> Finding:
 
 
 @contextmanager
-def _log_kept() -> Iterator[list[logging.LogRecord]]:
+def _captured_log() -> Iterator[list[logging.LogRecord]]:
     """Capture log records in a list instead of printing them, so that no problem is reported twice."""
     root, keeper = logging.getLogger(), BufferingHandler(capacity=maxsize)
     usual, root.handlers = root.handlers, [keeper]

@@ -171,13 +171,13 @@ def report_lines(report: EvalReport, *, details: bool) -> Iterator[str]:
         rows.append(
             (each.name, *score, f"{each.failed}/{each.runs}", f"{each.tokens:,.0f}", cost, f"{each.seconds:.1f}")
         )
-    yield from _table(rows, words={0})
+    yield from _table(rows, left={0})
     yield ""
     compared: list[Sequence[str]] = [(f"Against {baseline.name}", "Measure", "Difference", interval, "Verdict")]
     for each in others:
         for place, (measure, difference) in enumerate(each.difference.items()):
             compared.append(("" if place else each.name, measure, *_difference_cells(measure, difference)))
-    yield from _table(compared, words={0, 1, 4})
+    yield from _table(compared, left={0, 1, 4})
     if notes := list(map(one_line, _notes(report))):
         yield from ("", *notes)
 
@@ -187,13 +187,13 @@ def _difference_cells(measure: Measure, difference: Difference) -> tuple[str, st
     return mean, f"{low} to {high}", difference.verdict
 
 
-def _table(rows: Sequence[Sequence[str]], words: set[int]) -> Iterator[str]:
+def _table(rows: Sequence[Sequence[str]], left: set[int]) -> Iterator[str]:
     """Yield a table's lines, with the columns in `left` aligned left. No cell is cut or wrapped to fit the terminal."""
     cells = [list(map(one_line, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        padded = (cell + gap if n in words else gap + cell for n, (cell, gap) in enumerate(zip(row, gaps, strict=True)))
+        padded = (cell + gap if n in left else gap + cell for n, (cell, gap) in enumerate(zip(row, gaps, strict=True)))
         yield "  ".join(padded).rstrip()
 
 

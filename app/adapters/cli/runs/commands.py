@@ -24,7 +24,7 @@ group = typer.Typer(
 _LOCAL_SERVER = "http://127.0.0.1:8000"
 
 
-def _as_stored(run_id: str) -> str:
+def _normalised_run_id(run_id: str) -> str:
     import uuid
 
     try:
@@ -33,7 +33,7 @@ def _as_stored(run_id: str) -> str:
         raise DSMAError(f"{run_id!r} is not the id of a run. `muster runs list` shows them.") from None
 
 
-RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.", callback=_as_stored)]
+RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.", callback=_normalised_run_id)]
 Server = Annotated[str, typer.Option(envvar="MUSTER_URL", help="The server.")]
 Token = Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")]
 OfDemo = Annotated[bool, typer.Option("--demo", help="Look for the admin token in the demo's data folder.")]

@@ -91,13 +91,15 @@ class Display:
             case TurnStarted():
                 self.started(self.state.turns[event.turn_id])
             case TurnDelta(waiting=ProviderWait() as waiting):
-                self.used(event.turn_id, event.agent, _wait_line(waiting))
+                self.show_status(event.turn_id, event.agent, _wait_line(waiting))
             case TurnDelta(summarised=Summarised(jobs=jobs)):
-                self.used(event.turn_id, event.agent, f"(summarised the first {jobs} questions, to fit its window)")
+                self.show_status(
+                    event.turn_id, event.agent, f"(summarised the first {jobs} questions, to fit its window)"
+                )
             case TurnDelta():
                 self.wrote(event)
             case ToolFinished():
-                self.used(
+                self.show_status(
                     event.turn_id, event.agent, _tool_line(self.state.turns[event.turn_id].tool_calls[event.call - 1])
                 )
             case TurnFinished() | TurnFailed():
@@ -111,7 +113,7 @@ class Display:
     def wrote(self, delta: TurnDelta) -> None:
         pass
 
-    def used(self, turn_id: str, agent: str, line: str) -> None:
+    def show_status(self, turn_id: str, agent: str, line: str) -> None:
         """Show a status line in a turn: a tool's result, a wait for the provider, or a note that it summarised."""
 
     def ended(self, turn: TurnView) -> None:
@@ -126,7 +128,7 @@ class Display:
             cut_off = bool(run.turns) and run.turns[-1].truncated
             self.show_answer(printable(run.final.strip()) + (f"\n{_TRUNCATED}" if cut_off else ""))
         if run.usage.total.total_tokens or run.final is not None:
-            print(_spent(run.usage), flush=True)
+            print(_usage_line(run.usage), flush=True)
         early = (
             [f"The run was stopped early ({run.stop_reason})."] if run.final and run.stop_reason != "answered" else []
         )
@@ -165,11 +167,13 @@ class PlainDisplay(Display):
         lines, _, self._unfinished[delta.turn_id] = text.rpartition("\n")
         self._print(delta.agent, lines, delta.turn_id)
 
-    def used(self, turn_id: str, agent: str, line: str) -> None:
+    def show_status(self, turn_id: str, agent: str, line: str) -> None:
         self._print(agent, f"{self._unfinished.pop(turn_id, '')}\n{line}", turn_id)
 
     def ended(self, turn: TurnView) -> None:
-        self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]), turn.turn_id)
+        self._print(
+            turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_closing_lines(turn)]), turn.turn_id
+        )
 
     def planned(self, lines: list[str]) -> None:
         self._print("plan", "\n".join(lines))
@@ -205,7 +209,7 @@ class TerminalDisplay(Display):
         del self._lanes[turn.turn_id]
         self._live.refresh()
         if turn.error or turn.dispatches or not turn.leads:
-            text = "\n".join([*map(_tool_line, turn.tool_calls), turn.text.strip(), *_afterword(turn)])
+            text = "\n".join([*map(_tool_line, turn.tool_calls), turn.text.strip(), *_closing_lines(turn)])
             self._console.print(self._lane(turn, Text(printable(text).strip())))
 
     def planned(self, lines: list[str]) -> None:
@@ -258,7 +262,7 @@ def _wait_line(waiting: ProviderWait) -> str:
     return f"(waiting until {waiting.retry_at.astimezone():%H:%M:%S}. {one_line(waiting.reason)})"
 
 
-def _afterword(turn: TurnView) -> list[str]:
+def _closing_lines(turn: TurnView) -> list[str]:
     return [
         *plan_lines(turn.dispatches),
         *([_TRUNCATED] if turn.truncated else []),
@@ -266,7 +270,7 @@ def _afterword(turn: TurnView) -> list[str]:
     ]
 
 
-def _spent(usage: RunUsage) -> str:
+def _usage_line(usage: RunUsage) -> str:
     total, estimated = usage.total, ", estimated" if usage.estimated else ""
     tokens = f"Tokens: {total.total_tokens} ({total.prompt_tokens} in, {total.completion_tokens} out{estimated})"
     return f"{tokens}. Cost: {usage.cost:.4g}" if usage.cost else tokens

@@ -125,11 +125,11 @@ async def _still_pending(gateway: Gateway, run_id: str, event: LogEvent) -> Pend
         entry_id = event.id
     else:
         return None
-    run = await _through_a_restart(gateway.get, run_id)
+    run = await _with_retries(gateway.get, run_id)
     return next((entry for entry in run.pending if entry.id == entry_id), None)
 
 
-async def _through_a_restart(request: Callable[..., Awaitable[T]], run_id: str, *more: object) -> T:
+async def _with_retries(request: Callable[..., Awaitable[T]], run_id: str, *more: object) -> T:
     """Make a request, and retry while the server is unavailable. A decision names its entry, so a repeat is safe."""
     retry = retry_if_exception_type(Unavailable)
     retrying = AsyncRetrying(retry=retry, stop=stop_after_delay(RECONNECT_SECONDS), wait=wait_fixed(1), reraise=True)
@@ -150,7 +150,7 @@ async def _decide(gateway: Gateway, run_id: str, entry: Pending) -> None:
             if typed := await _read_line():
                 decision = parse_typed_decision(entry, typed)
                 with suppress(Conflict):
-                    await _through_a_restart(gateway.decide, run_id, entry.id, decision)
+                    await _with_retries(gateway.decide, run_id, entry.id, decision)
                 return
         except BadRequest as refusal:
             print(indented(str(refusal)), file=sys.stderr)

@@ -61,22 +61,22 @@ class RemoteGateway:
 
     client: Client
 
-    async def sign_in(self, kept: str | None) -> None:
+    async def sign_in(self, saved: str | None) -> None:
         try:
-            self.client.token = kept or "none"
-            await self._answer(_Caller, "GET", "api/v1/auth/me")
+            self.client.token = saved or "none"
+            await self._request(_Caller, "GET", "api/v1/auth/me")
         except Unauthorized:
             try:
-                login = await self._answer(_Login, "POST", "api/v1/auth/login/username", {"username": "cli"})
+                login = await self._request(_Login, "POST", "api/v1/auth/login/username", {"username": "cli"})
                 self.client.token = login.access_token
             except Unauthorized:
                 raise DSMAError("The server wants a token. Pass --token, or set MUSTER_TOKEN.") from None
 
     async def role(self) -> Role:
-        return (await self._answer(_Caller, "GET", "api/v1/auth/me")).role
+        return (await self._request(_Caller, "GET", "api/v1/auth/me")).role
 
     async def specialists(self) -> list[str]:
-        agents = (await self._answer(_Agents, "GET", "api/agents")).agents
+        agents = (await self._request(_Agents, "GET", "api/agents")).agents
         return [agent.name for agent in agents if can_specialise(agent.name, agent.skills or ())]
 
     async def start(self, request: RunRequest) -> RunReceipt:
@@ -116,7 +116,7 @@ class RemoteGateway:
         with _as_gateway_errors():
             return await self.client.acancel(run_id)
 
-    async def _answer(self, model: type[M], method: str, path: str, body: Any = None) -> M:
+    async def _request(self, model: type[M], method: str, path: str, body: Any = None) -> M:
         try:
             with _as_gateway_errors():
                 return model.model_validate(await self.client.arequest(method, path, body))

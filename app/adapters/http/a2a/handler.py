@@ -94,37 +94,37 @@ async def artifacts_of(run: RunView, files: FileService, caller: Caller, base_ur
     if run.final is None:
         return []
     answer = a2a.Part(text=run.final) if run.output is None else _data(run.output)
-    artifacts, room = [a2a.Artifact(artifact_id="answer", name="answer", parts=[answer])], _MAX_INLINE_BYTES
+    artifacts, bytes_left = [a2a.Artifact(artifact_id="answer", name="answer", parts=[answer])], _MAX_INLINE_BYTES
     for each in run.artifacts:
         part = a2a.Part(filename=each.name, media_type=each.media_type, url=f"{base_url}/api/files/{each.id}/content")
         try:
             [file] = await files.find(caller.id, [each.id])
-            if file.size <= room:
-                part.raw, room = b"".join([piece async for piece in files.content(file)]), room - file.size
+            if file.size <= bytes_left:
+                part.raw, bytes_left = b"".join([piece async for piece in files.content(file)]), bytes_left - file.size
         except NotFound:
             continue
         artifacts.append(a2a.Artifact(artifact_id=each.id, name=each.name, parts=[part]))
     return artifacts
 
 
-def progress(run: RunView, news: Sequence[events.LogEvent]) -> Iterator[a2a.TaskStatusUpdateEvent]:
+def progress(run: RunView, new_events: Sequence[events.LogEvent]) -> Iterator[a2a.TaskStatusUpdateEvent]:
     """Yield a status update for the start of each turn and tool call."""
-    for event in news:
+    for event in new_events:
         if isinstance(event, events.TurnStarted) and not event.resumed:
             name, line = "", truncate(" ".join(event.message.split()), _TASK_SHOWN)
         elif isinstance(event, events.ToolStarted):
             name, line = f"-{event.call}", f"{event.tool}(...)"
         else:
             continue
-        said = _message(run, f"{event.turn_id}-{event.attempt}{name}", [a2a.Part(text=f"[{event.agent}] {line}")])
-        status = a2a.TaskStatus(state=TaskState.TASK_STATE_WORKING, message=said)
+        message = _message(run, f"{event.turn_id}-{event.attempt}{name}", [a2a.Part(text=f"[{event.agent}] {line}")])
+        status = a2a.TaskStatus(state=TaskState.TASK_STATE_WORKING, message=message)
         status.timestamp.FromDatetime(event.at)
         yield a2a.TaskStatusUpdateEvent(task_id=run.run_id, context_id=context_of(run), status=status)
 
 
 def _message(run: RunView, name: str, parts: Sequence[a2a.Part], role: Any = a2a.Role.ROLE_AGENT) -> a2a.Message:
-    place: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
-    return a2a.Message(message_id=f"{run.run_id}-{name}", role=role, parts=parts, **place)
+    ids: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
+    return a2a.Message(message_id=f"{run.run_id}-{name}", role=role, parts=parts, **ids)
 
 
 def _data(value: Any) -> a2a.Part:
@@ -135,12 +135,14 @@ def card_of(team: NamedTeam, url: str) -> dict[str, Any]:
     """Return the team's A2A agent card."""
     description = team.description or f"A team of {', '.join(team.agent_names)}."
     bearer = a2a.SecurityScheme(http_auth_security_scheme=a2a.HTTPAuthSecurityScheme(scheme="bearer"))
-    ways = [a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each) for each in ("1.0", "0.3")]
+    interfaces = [
+        a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each) for each in ("1.0", "0.3")
+    ]
     card = a2a.AgentCard(
         name=team.name,
         description=description,
         version=__version__,
-        supported_interfaces=ways,
+        supported_interfaces=interfaces,
         capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
         security_schemes={"bearer": bearer},
         security_requirements=[a2a.SecurityRequirement(schemes={"bearer": a2a.StringList()})],
@@ -155,21 +157,21 @@ async def respond(request: Request, services: Services, caller: Caller, team: Na
     """Handle one JSON-RPC request through the SDK, in the version of A2A that the client uses."""
     handler = _Handler(services, caller, team, str(request.base_url.replace(path=public_path(request.scope))))
     body = await request.json()
-    is_new = isinstance(body, dict) and str(body.get("method")) in JsonRpcDispatcher.METHOD_TO_MODEL
-    versioned = _Versioned(request.headers.get(VERSION_HEADER) or ("1.0" if is_new else "0.3"))
+    is_v1_method = isinstance(body, dict) and str(body.get("method")) in JsonRpcDispatcher.METHOD_TO_MODEL
+    versioned = _VersionContext(request.headers.get(VERSION_HEADER) or ("1.0" if is_v1_method else "0.3"))
     response = await JsonRpcDispatcher(handler, versioned, enable_v0_3_compat=True).handle_requests(request)
     if isinstance(response, EventSourceResponse):
         limits = services.settings.limits
         response.ping_interval, response.send_timeout = limits.heartbeat_seconds, limits.reader_stall_seconds
         # In version 0.3 the SDK calls the method only now, and a refusal must come before the headers.
         rest = cast(AsyncGenerator[Any], response.body_iterator)
-        response.body_iterator = _from(await anext(rest), rest)
+        response.body_iterator = _prepend(await anext(rest), rest)
         if handler.refusal:
             await rest.aclose()
     return error_response(handler.refusal) if handler.refusal else response
 
 
-async def _from(first: Any, rest: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
+async def _prepend(first: Any, rest: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
     async with aclosing(rest):
         yield first
         async for item in rest:
@@ -177,7 +179,7 @@ async def _from(first: Any, rest: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
 
 
 @dataclass
-class _Versioned(ServerCallContextBuilder):
+class _VersionContext(ServerCallContextBuilder):
     """Tells the SDK the request's A2A version: the one in its header, or else the one that has its method."""
 
     version: str
@@ -277,15 +279,15 @@ class _Handler(RequestHandler):
         since = updated_at(run)
         yield task_of(run.model_copy(update={"status": Status.RUNNING}) if run.ended_at else run)
         async with aclosing(follower.batches({"turn.delta"}, until_waiting=until_waiting)) as batches:
-            async for _, news in batches:
-                for update in progress(run, [each for each in news if each.at >= since]):
+            async for _, new_events in batches:
+                for update in progress(run, [each for each in new_events if each.at >= since]):
                     yield update
         assert follower.outcome
         run = follower.outcome
-        place: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
+        ids: dict[str, Any] = {"task_id": run.run_id, "context_id": context_of(run)}
         for artifact in await artifacts_of(run, self.services.files, self.caller, self.base_url):
-            yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **place)
-        yield a2a.TaskStatusUpdateEvent(status=status_of(run), **place)
+            yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
+        yield a2a.TaskStatusUpdateEvent(status=status_of(run), **ids)
 
     async def _accept(self, params: a2a.SendMessageRequest) -> RunFollower:
         """Start a run with the message. If it names a task, decide that task's pending entry, or else steer it."""
@@ -367,9 +369,9 @@ class _Handler(RequestHandler):
 
 def _decision(first: Pending, text: str, data: list[Any]) -> tuple[str, PendingDecision]:
     """Return an entry's id and the decision on it. A data part may name its entry; text answers the first one."""
-    meant: dict[str, Any] | None = next((each for each in data if isinstance(each, dict)), None)
-    if meant and meant.keys() & {"decision", "answer", "result"}:
-        return str(meant.pop("id", first.id)), validated(PendingDecision, meant, BadRequest)
+    fields: dict[str, Any] | None = next((each for each in data if isinstance(each, dict)), None)
+    if fields and fields.keys() & {"decision", "answer", "result"}:
+        return str(fields.pop("id", first.id)), validated(PendingDecision, fields, BadRequest)
     if data and first.kind in ("tool", "plan"):  # Arbitrary data must not be taken for approved arguments.
         raise BadRequest('Send the text "yes" or "no", or the data {"decision": "approve"} or {"decision": "reject"}.')
     return first.id, parse_typed_decision(first, text)

@@ -72,9 +72,9 @@ class _Turn:
 class EventStream:
     """Translates a run's events into AG-UI events."""
 
-    def __init__(self, follower: RunFollower, given: ui.RunAgentInput) -> None:
+    def __init__(self, follower: RunFollower, run_input: ui.RunAgentInput) -> None:
         self._follower = follower
-        self._ids = {"thread_id": given.thread_id, "run_id": given.run_id}
+        self._ids = {"thread_id": run_input.thread_id, "run_id": run_input.run_id}
         self._turns: dict[str, _Turn] = {}
         self._unshown_tools = {ASK_USER}
         """The tools whose calls are shown as pending entries instead."""
@@ -85,11 +85,11 @@ class EventStream:
         yield _encoded([started])
         try:
             async with aclosing(self._follower.batches()) as batches:
-                async for past, news in batches:
+                async for past, new_events in batches:
                     if past:
                         _encoded(each for event in past for each in self._translate(event))
                         _encoded(self._close_all(()))
-                    yield _encoded(each for event in news for each in self._translate(event)) or HEARTBEAT
+                    yield _encoded(each for event in new_events for each in self._translate(event)) or HEARTBEAT
             assert self._follower.outcome
             yield _encoded(self._end(self._follower.outcome))
         except Exception as raised:
@@ -157,7 +157,7 @@ class EventStream:
 
     def _start_call(self, turn: _Turn, event: events.ToolStarted) -> _Events:
         """Show a tool call, unless it was already shown in an earlier attempt or when it waited for approval."""
-        arguments = _read(event.arguments)
+        arguments = _parse_arguments(event.arguments)
         earlier = [each for each in turn.calls if each.tool == event.tool and each not in turn.numbers.values()]
         equal = [each for each in earlier if each.arguments == arguments]
         # Arguments may not compare equal: an event truncates long ones, and has them as the model wrote them.
@@ -203,22 +203,22 @@ class EventStream:
         total = run.usage.total
         counts = {"input_tokens": total.prompt_tokens, "output_tokens": total.completion_tokens}
         usage = [ui.TokenUsage(**counts, total_tokens=total.total_tokens)] if run.ended_at else None
-        told: dict[str, Any] = self._ids | {"usage": usage}
-        told["metadata"] = {
+        fields: dict[str, Any] = self._ids | {"usage": usage}
+        fields["metadata"] = {
             "muster": run.model_dump(mode="json", include={"run_id", "stop_reason", "warnings", "artifacts"})
         }
         if run.status is Status.FAILED:
             yield _error(RunFailed(run), usage)
         elif run.status is Status.CANCELLED:
-            yield ui.RunFinishedEvent(**told, outcome=ui.RunFinishedCancelledOutcome())
+            yield ui.RunFinishedEvent(**fields, outcome=ui.RunFinishedCancelledOutcome())
         elif run.final is not None:
             yield from self._answer(run.run_id, run.final)
-            yield ui.RunFinishedEvent(**told, result=run.final if run.output is None else run.output)
+            yield ui.RunFinishedEvent(**fields, result=run.final if run.output is None else run.output)
         elif interrupts := [self._interrupt(entry) for entry in run.pending if entry.kind in _REASONS]:
-            yield ui.RunFinishedEvent(**told, outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))
+            yield ui.RunFinishedEvent(**fields, outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))
         elif run.pending:
             calls = [entry.id for entry in run.pending]
-            yield ui.RunFinishedEvent(**told, outcome=ui.RunFinishedSuccessOutcome(pending_tool_call_ids=calls))
+            yield ui.RunFinishedEvent(**fields, outcome=ui.RunFinishedSuccessOutcome(pending_tool_call_ids=calls))
         else:
             yield _error(GatewayError(f"Somebody else has decided for run {run.run_id}, which goes on."))
 
@@ -249,7 +249,7 @@ class EventStream:
         )
 
 
-def _read(arguments: str) -> object:
+def _parse_arguments(arguments: str) -> object:
     try:
         return json.loads(arguments or "{}")
     except (ValueError, RecursionError):
@@ -268,35 +268,39 @@ async def respond(
     services: Services, caller: Caller, team: NamedTeam, body: dict[str, Any]
 ) -> CancelOnDisconnectStream:
     """Resume the conversation's latest run if the request answers it, or else start a run. Stream its events."""
-    given = await asyncio.to_thread(validated, ui.RunAgentInput, body, BadRequest)
-    _, latest = await services.runs.conversation(caller, given.thread_id)
-    results = list(takewhile(lambda each: isinstance(each, ui.ToolMessage), reversed(given.messages)))
-    if given.resume or results:
+    run_input = await asyncio.to_thread(validated, ui.RunAgentInput, body, BadRequest)
+    _, latest = await services.runs.conversation(caller, run_input.thread_id)
+    results = list(takewhile(lambda each: isinstance(each, ui.ToolMessage), reversed(run_input.messages)))
+    if run_input.resume or results:
         if not latest:
             raise NotFound("This thread has no run to go on with. Send a message.", phrase="run not found")
         run = await services.runs.get(caller, latest.run_id)
-        follower = RunFollower(services.runs, caller, run.run_id, await _decide(services, caller, run, given, results))
+        follower = RunFollower(
+            services.runs, caller, run.run_id, await _decide(services, caller, run, run_input, results)
+        )
     else:
-        follower = RunFollower(services.runs, caller, await _start(services, caller, team, given, is_first=not latest))
-    return CancelOnDisconnectStream(follower, EventStream(follower, given).frames())
+        follower = RunFollower(
+            services.runs, caller, await _start(services, caller, team, run_input, is_first=not latest)
+        )
+    return CancelOnDisconnectStream(follower, EventStream(follower, run_input).frames())
 
 
 async def _start(
-    services: Services, caller: Caller, team: NamedTeam, given: ui.RunAgentInput, *, is_first: bool
+    services: Services, caller: Caller, team: NamedTeam, run_input: ui.RunAgentInput, *, is_first: bool
 ) -> str:
     """Start a run, and return its id. Only a first run takes the earlier messages; later, the threads have them."""
-    said = [each for each in given.messages if each.role in ("system", "developer", "user", "assistant")]
+    said = [each for each in run_input.messages if each.role in ("system", "developer", "user", "assistant")]
     said = [each for each in said if not each.subagent_run_id]
     messages = [{"role": each.role, "content": _parts(each.content)} for each in (said if is_first else said[-1:])]
     chat = validated(ChatRequest, {"model": team.name, "messages": messages}, BadRequest)
-    tools = [each.model_dump(exclude_none=True) for each in given.tools or ()]
+    tools = [each.model_dump(exclude_none=True) for each in run_input.tools or ()]
     asked = chat.run_request(client_tools=tools)
-    if given.context:
-        lines = (f"- {each.description}: {each.value}" for each in given.context)
+    if run_input.context:
+        lines = (f"- {each.description}: {each.value}" for each in run_input.context)
         asked.history.append(Said(role="user", content="\n".join([_CONTEXT, *lines])))
     asked.files, left_out = await chat.stored_files(services.files, caller.id)
     asked.warnings.extend(left_out)
-    return (await services.runs.start(caller, asked, conversation_name=given.thread_id)).run_id
+    return (await services.runs.start(caller, asked, conversation_name=run_input.thread_id)).run_id
 
 
 def _parts(content: Any) -> list[dict[str, Any]]:
@@ -316,31 +320,31 @@ def _parts(content: Any) -> list[dict[str, Any]]:
 
 
 async def _decide(
-    services: Services, caller: Caller, run: RunView, given: ui.RunAgentInput, results: Sequence[Any]
+    services: Services, caller: Caller, run: RunView, run_input: ui.RunAgentInput, results: Sequence[Any]
 ) -> set[str]:
     """Apply the request's decisions, and return the ids of their entries. An entry that is already decided stays so."""
     known = {entry.id: entry for entry in (*run.decisions, *run.pending)}
-    meant = {each.tool_call_id: _result(each) for each in results if each.tool_call_id in known}
-    meant = {key: value for key, value in meant.items() if known[key].kind == "client_tool"}
-    for answer in given.resume or ():
+    fields = {each.tool_call_id: _result(each) for each in results if each.tool_call_id in known}
+    fields = {key: value for key, value in fields.items() if known[key].kind == "client_tool"}
+    for answer in run_input.resume or ():
         if entry := known.get(answer.interrupt_id):
-            meant[entry.id] = _meaning(entry, answer)
+            fields[entry.id] = _decision_fields(entry, answer)
         elif not run.ended_at:
             raise NotFound(
                 f"This thread's run has no interrupt {answer.interrupt_id[:100]!r}.", phrase="entry not found"
             )
-    if not (meant or run.ended_at):
+    if not (fields or run.ended_at):
         raise BadRequest("These tool results answer no call of this thread's run. Send a message of the user's last.")
 
     decisions = {
-        each.id: validated(PendingDecision, meant[each.id], BadRequest) for each in run.pending if each.id in meant
+        each.id: validated(PendingDecision, fields[each.id], BadRequest) for each in run.pending if each.id in fields
     }
     for entry_id, decision in decisions.items():
         check_fits(known[entry_id], decision)
     for entry_id, decision in decisions.items():
         with suppress(NotWaiting):
             await services.human_input.decide(caller, run.run_id, entry_id, decision)
-    return set(meant) or {run.run_id}
+    return set(fields) or {run.run_id}
 
 
 def _result(message: ui.ToolMessage) -> dict[str, Any]:
@@ -349,7 +353,7 @@ def _result(message: ui.ToolMessage) -> dict[str, Any]:
     return {"result": "".join(part.get("text", "") for part in _parts(message.content))}
 
 
-def _meaning(entry: Pending, answer: ui.ResumeEntry) -> dict[str, Any]:
+def _decision_fields(entry: Pending, answer: ui.ResumeEntry) -> dict[str, Any]:
     """Convert the answer to an interrupt into the fields of a `PendingDecision`.
 
     The payload may match the interrupt's schema, be just its one required value, or be a decision in Muster's format.
@@ -361,9 +365,9 @@ def _meaning(entry: Pending, answer: ui.ResumeEntry) -> dict[str, Any]:
         return {"result": payload}
     if not isinstance(payload, dict):
         payload = {"answer" if entry.kind == "question" else "approved": payload}
-    meant = {"arguments" if name == "editedArgs" else name: value for name, value in payload.items()}
-    if "approved" in meant or not meant.keys() & {"decision", "answer"}:
-        if not isinstance(approved := meant.pop("approved", None), bool):
+    fields = {"arguments" if name == "editedArgs" else name: value for name, value in payload.items()}
+    if "approved" in fields or not fields.keys() & {"decision", "answer"}:
+        if not isinstance(approved := fields.pop("approved", None), bool):
             raise BadRequest(f"The payload for {entry.id} must meet that interrupt's responseSchema.")
-        meant["decision"] = "approve" if approved else "reject"
-    return meant
+        fields["decision"] = "approve" if approved else "reject"
+    return fields

@@ -58,7 +58,7 @@ async def start_reply(services: Services, caller: Caller, request: ChatRequest, 
     asked, runs = request.run_request(**fields), services.runs
     team = team_named(services.settings.teams, request.model)
     streams = request.stream and team.stream_answer
-    if waiting := await _asking(services, caller, asked, team.name):
+    if waiting := await _find_waiting_run(services, caller, asked, team.name):
         if any(part.type != "text" for part in request.messages[-1].content):
             raise BadRequest("The team has asked a question, and its answer can only be text. Leave the files out.")
         run_id, entry = waiting
@@ -70,7 +70,9 @@ async def start_reply(services: Services, caller: Caller, request: ChatRequest, 
     return ReplyStream(RunFollower(runs, caller, (await runs.start(caller, asked, may_be_retry=True)).run_id), streams)
 
 
-async def _asking(services: Services, caller: Caller, asked: RunRequest, team: str) -> tuple[str, Pending] | None:
+async def _find_waiting_run(
+    services: Services, caller: Caller, asked: RunRequest, team: str
+) -> tuple[str, Pending] | None:
     """Return the id of the run whose question this request answers, and that question, or None.
 
     A chat has no id, so the run is recognised by the history: it starts with the run's messages, and ends with the
@@ -112,9 +114,9 @@ class _Draft:
     text: str = ""
     sent: str = ""
 
-    def on_event(self, news: Iterable[events.LogEvent]) -> bool:
+    def apply(self, new_events: Iterable[events.LogEvent]) -> bool:
         """Apply new events, and return whether the text already sent can still be the start of the answer."""
-        for event in news:
+        for event in new_events:
             if isinstance(event, events.TurnStarted) and event.leads:
                 self.turn = event
             if not (self.turn and isinstance(event, events.TurnEvent) and event.turn_id == self.turn.turn_id):
@@ -152,28 +154,28 @@ class ReplyStream:
         Raises `GatewayError` if no answer or question comes.
         """
         follower, draft = self.follower, self._draft
-        patience, told_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
+        heartbeat_seconds, sent_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
         skipped = () if self.streams_answer else {"turn.delta"}
         async with aclosing(follower.batches(skipped, until_waiting=False)) as batches:
-            async for past, news in batches:
-                for event in (*past, *news):
+            async for past, new_events in batches:
+                for event in (*past, *new_events):
                     if isinstance(event, events.RunStarted):
                         self.streams_answer &= event.stream_answer
                     elif isinstance(event, events.TurnStarted) and event.leads:
                         self._leading.add(event.turn_id)
                     has_asked |= isinstance(event, events.InputRequested) and bool(event.question)
-                if self.streams_answer and not draft.on_event(news) and not follower.outcome:
+                if self.streams_answer and not draft.apply(new_events) and not follower.outcome:
                     raise AnswerInterrupted(follower.run_id)
-                reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, news) if line)
+                reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, new_events) if line)
                 pieces = [
                     ReplyChunk("reasoning", reasoning),
                     ReplyChunk("content", "" if follower.outcome else draft.take()),
                 ]
-                is_due = time.monotonic() - told_at >= patience
+                is_due = time.monotonic() - sent_at >= heartbeat_seconds
                 for piece in [each for each in pieces if each.text] or ([pieces[bool(draft.sent)]] if is_due else []):
-                    told_at = time.monotonic()
+                    sent_at = time.monotonic()
                     yield piece
-                if has_asked and not follower.outcome and (news or not follower.answered):
+                if has_asked and not follower.outcome and (new_events or not follower.answered):
                     run, has_asked = await follower.runs.get(follower.caller, follower.run_id), False
                     if question_of(run):
                         follower.outcome = run
@@ -227,8 +229,8 @@ class Completion:
 
     def __init__(self, reply_stream: ReplyStream, request: ChatRequest) -> None:
         self._reply_stream = reply_stream
-        self._usage_apart = request.stream_options.include_usage
-        self._heading: dict[str, Any] = {
+        self._separate_usage = request.stream_options.include_usage
+        self._common_fields: dict[str, Any] = {
             "id": f"chatcmpl-{reply_stream.follower.run_id}",
             "created": int(time.time()),
             "model": request.model,
@@ -239,7 +241,7 @@ class Completion:
         run, content, usage = self._reply_stream.reply()
         reply = schemas.ChatReply(content=content, reasoning_content=reasoning)
         choices = [schemas.ChatChoice(message=reply, finish_reason=_finish_reason(run))]
-        return schemas.ChatCompletion(**self._heading, choices=choices, usage=usage, muster=ChatRun.of(run))
+        return schemas.ChatCompletion(**self._common_fields, choices=choices, usage=usage, muster=ChatRun.of(run))
 
     async def frames(self) -> AsyncGenerator[bytes]:
         """Yield the SSE frames. A heartbeat is an empty chunk, as a proxy that parses the stream drops comments."""
@@ -255,15 +257,15 @@ class Completion:
             yield sse.encode(None, ChatError.of(public_error(error)).model_dump())
             return
         yield self._chunk(
-            ChatDelta(), _finish_reason(run), usage=None if self._usage_apart else usage, muster=ChatRun.of(run)
+            ChatDelta(), _finish_reason(run), usage=None if self._separate_usage else usage, muster=ChatRun.of(run)
         )
-        if self._usage_apart:
+        if self._separate_usage:
             yield self._chunk(None, usage=usage)
         yield b"data: [DONE]\n\n"
 
     def _chunk(self, delta: ChatDelta | None, finish_reason: FinishReason | None = None, **more: Any) -> bytes:
         choices = [] if delta is None else [ChatChunkChoice(delta=delta, finish_reason=finish_reason)]
-        return sse.encode(None, ChatChunk(**self._heading, choices=choices, **more).model_dump())
+        return sse.encode(None, ChatChunk(**self._common_fields, choices=choices, **more).model_dump())
 
 
 def _finish_reason(run: RunView) -> FinishReason:

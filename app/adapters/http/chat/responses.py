@@ -25,20 +25,20 @@ def response_of(
     """Return the response object for the run's current state. Tokens are reported only once the run has ended."""
     question = None if error else response.question_in(run)
     text = pending_as_question(question) if question else None if error else run.final
-    told: dict[str, Any] = {"status": "completed"}
+    fields: dict[str, Any] = {"status": "completed"}
     if error or (run.status is Status.FAILED and not question):
-        told = {
+        fields = {
             "status": "failed",
             "error": api.ResponseError(code="server_error", message=str(error or RunFailed(run))),
         }
     elif text is None:
-        told = {"status": "in_progress" if run.status in UNFINISHED else "cancelled"}
+        fields = {"status": "in_progress" if run.status in UNFINISHED else "cancelled"}
     elif not question and is_cut_off(run):
-        told = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        fields = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     if run.ended_at and not question:
         cached = sum(turn.usage.cached_tokens for turn in run.turns)
         written = sum(turn.usage.cache_write_tokens for turn in run.turns)
-        told["usage"] = api.ResponseUsage(
+        fields["usage"] = api.ResponseUsage(
             input_tokens=run.usage.total.prompt_tokens,
             input_tokens_details=InputTokensDetails(cached_tokens=cached, cache_write_tokens=written),
             output_tokens=run.usage.total.completion_tokens,
@@ -57,7 +57,7 @@ def response_of(
         parallel_tool_calls=False,
         tool_choice="auto",
         tools=[],
-        **told,
+        **fields,
     )
     return _as_json(whole) | {"created_at": int(whole.created_at), "muster": ChatRun.of(run).model_dump(mode="json")}
 
@@ -95,15 +95,15 @@ class _Stream:
         self._response, self._numbers = response, count()
         self._thoughts: list[str] = []
         self._texts: list[str] = []
-        self._of_summary: dict[str, Any] = {"item_id": response.as_id("rs"), "output_index": 0, "summary_index": 0}
-        self._of_summary["sequence_number"] = 0
+        self._summary_fields: dict[str, Any] = {"item_id": response.as_id("rs"), "output_index": 0, "summary_index": 0}
+        self._summary_fields["sequence_number"] = 0
 
     @property
     def reasoning(self) -> str:
         return "".join(self._thoughts)
 
     @property
-    def _of_text(self) -> dict[str, Any]:
+    def _text_fields(self) -> dict[str, Any]:
         place = {"output_index": int(bool(self._thoughts)), "content_index": 0, "sequence_number": 0}
         return place | {"item_id": self._response.as_id("msg")}
 
@@ -119,34 +119,38 @@ class _Stream:
             yield _added(_reasoning(self._response, None), 0)
             part: Any = {"type": "summary_text", "text": ""}
             yield api.ResponseReasoningSummaryPartAddedEvent(
-                type="response.reasoning_summary_part.added", part=part, **self._of_summary
+                type="response.reasoning_summary_part.added", part=part, **self._summary_fields
             )
         self._thoughts.append(text)
         yield api.ResponseReasoningSummaryTextDeltaEvent(
-            type="response.reasoning_summary_text.delta", delta=text, **self._of_summary
+            type="response.reasoning_summary_text.delta", delta=text, **self._summary_fields
         )
 
     def write(self, text: str) -> Iterator[BaseModel]:
         if not self._texts:
             yield from self._end_reasoning() if self._thoughts else ()
-            yield _added(_message(self._response, None), self._of_text["output_index"])
-            yield api.ResponseContentPartAddedEvent(type="response.content_part.added", part=_text(""), **self._of_text)
+            yield _added(_message(self._response, None), self._text_fields["output_index"])
+            yield api.ResponseContentPartAddedEvent(
+                type="response.content_part.added", part=_text(""), **self._text_fields
+            )
         self._texts.append(text)
-        yield api.ResponseTextDeltaEvent(type="response.output_text.delta", delta=text, logprobs=[], **self._of_text)
+        yield api.ResponseTextDeltaEvent(
+            type="response.output_text.delta", delta=text, logprobs=[], **self._text_fields
+        )
 
     def end(self) -> Iterator[BaseModel]:
         text = "".join(self._texts)
-        yield api.ResponseTextDoneEvent(type="response.output_text.done", text=text, logprobs=[], **self._of_text)
-        yield api.ResponseContentPartDoneEvent(type="response.content_part.done", part=_text(text), **self._of_text)
-        yield _done(_message(self._response, text), self._of_text["output_index"])
+        yield api.ResponseTextDoneEvent(type="response.output_text.done", text=text, logprobs=[], **self._text_fields)
+        yield api.ResponseContentPartDoneEvent(type="response.content_part.done", part=_text(text), **self._text_fields)
+        yield _done(_message(self._response, text), self._text_fields["output_index"])
 
     def _end_reasoning(self) -> Iterator[BaseModel]:
         yield api.ResponseReasoningSummaryTextDoneEvent(
-            type="response.reasoning_summary_text.done", text=self.reasoning, **self._of_summary
+            type="response.reasoning_summary_text.done", text=self.reasoning, **self._summary_fields
         )
         part: Any = {"type": "summary_text", "text": self.reasoning}
         yield api.ResponseReasoningSummaryPartDoneEvent(
-            type="response.reasoning_summary_part.done", part=part, **self._of_summary
+            type="response.reasoning_summary_part.done", part=part, **self._summary_fields
         )
         yield _done(_reasoning(self._response, self.reasoning), 0)
 

@@ -112,7 +112,11 @@ class ResponseRequest(Body):
             raise BadRequest(f"input has at most {_MAX_REFERENCES} references. Use previous_response_id.")
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}]
         for item in items:
-            content = [part.as_chat() for part in item.content] if item.role else await _said(runs, caller, item.id)
+            content = (
+                [part.as_chat() for part in item.content]
+                if item.role
+                else await _referenced_text(runs, caller, item.id)
+            )
             messages.append({"role": item.role or "assistant", "content": content})
         schema = self.text.format.schema_
         asked = self.model_dump(include={"model", "stream", "tool_choice"}) | {
@@ -122,7 +126,7 @@ class ResponseRequest(Body):
         return validated(ChatRequest, asked, lambda problem: BadRequest(problem.replace("`messages`", "`input`")))
 
 
-async def _said(runs: RunService, caller: Caller, item_id: str) -> str:
+async def _referenced_text(runs: RunService, caller: Caller, item_id: str) -> str:
     """Return the text of the earlier answer or question that `item_id` refers to."""
     response = ResponseId.read(item_id)
     run = await runs.get(caller, response.run_id)

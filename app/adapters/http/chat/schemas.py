@@ -20,7 +20,7 @@ from muster.validation import validated
 
 _ROLES = {"developer": "system", "tool": "user", "function": "user"}
 _ONLY_FILES = "See the attached files."
-_CHORE = re.compile(r"\s*### Task:\s.{0,4000}?### Chat History:\s*<chat_history>", re.S)
+_OPEN_WEBUI_TASK = re.compile(r"\s*### Task:\s.{0,4000}?### Chat History:\s*<chat_history>", re.S)
 """Matches the prompts with which Open WebUI asks for a title, tags, follow-up questions or search terms."""
 _ONE_CALL = {"strategy": LEADER, "budget": Budget(max_calls=1), "ask_user": False, "webhook": None}
 """The run options for such a prompt. The leader gets only its last call, in which it cannot dispatch."""
@@ -143,7 +143,7 @@ class ChatRequest(Body):
         asked = {"team": self.model, "message": question.text}
         more = {"history": list(said), "output_schema": self.response_format.output_schema}
         request = validated(RunRequest, asked | more | fields, BadRequest)
-        if _CHORE.match(question.text) and all(each.role == "system" for each in earlier):
+        if _OPEN_WEBUI_TASK.match(question.text) and all(each.role == "system" for each in earlier):
             return request.model_copy(update=_ONE_CALL | {"output_schema": request.output_schema})
         return request
 
@@ -172,8 +172,8 @@ class ChatRun(View):
 
     @classmethod
     def of(cls, run: RunView) -> Self:
-        told = {name: getattr(run, name) for name in ("run_id", "stop_reason", "warnings", "artifacts")}
-        return cls(**told, cost=run.usage.cost)
+        fields = {name: getattr(run, name) for name in ("run_id", "stop_reason", "warnings", "artifacts")}
+        return cls(**fields, cost=run.usage.cost)
 
 
 class ChatReply(View):
