@@ -16,7 +16,7 @@ export class ApiError extends Error {
 
 let clockOffset = 0;
 
-/** In milliseconds, by the server's clock, which is the one that events are timed by. */
+/** Returns the time in milliseconds by the server's clock, which is the one that times events. */
 export const now = () => Date.now() + clockOffset;
 
 export const at = (base, ...steps) => [base, ...steps.map(encodeURIComponent)].join("/");
@@ -30,7 +30,7 @@ export function parseJson(text) {
 
 /** `body` is a form, or a value to send as JSON. `token` is one to try, in place of the session's. */
 export async function request(method, path, { body, headers, signal, token } = {}) {
-  // A tab that was frozen has missed the news of a sign-out.
+  // A tab that was frozen may have missed a sign-out.
   if (!token && session.followStorage()) throw new ApiError(401);
   const bearer = token ?? session.token;
   const isForm = body instanceof FormData;
@@ -54,7 +54,7 @@ export async function request(method, path, { body, headers, signal, token } = {
   clockOffset = Math.abs(offset) > 3000 ? offset : 0;
   if (response.ok) return response;
   if (response.status === 401 && bearer && !token) session.expire(bearer);
-  // A proxy's error page is no JSON.
+  // A proxy's error page is not JSON.
   throw new ApiError(response.status, await response.json().catch(() => ({})));
 }
 
@@ -67,7 +67,7 @@ export const get = (path, signal) => call("GET", path, { signal });
 export const post = (path, body, options) => call("POST", path, { body, ...options });
 
 /**
- * Gives a function that starts runs. Sent again after an answer was lost, a request starts no second run.
+ * Returns a function that starts runs. Sent again after an answer was lost, a request starts no second run.
  * With the form's `draft`, that also holds across a reload.
  */
 export function runStarter(draft) {

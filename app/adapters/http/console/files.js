@@ -50,7 +50,7 @@ export class Attachments {
     }
   }
 
-  /** Waits for the uploads under way. Where one of them fails, the question is not sent without it. */
+  /** Returns the files' ids once the uploads end. Throws if one fails, so the question is not sent without it. */
   async ids() {
     if ((await Promise.all(this.#uploads)).includes(false)) throw new DOMException("An upload failed.", "AbortError");
     return this.#files.map((file) => file.id);
@@ -151,7 +151,7 @@ async function previewOf({ name, media_type: type, size }, bytes) {
   return [shown, isCut && hint(t("files.onlyStart"))];
 }
 
-/** Reads CSV, whose first line shows what stands between its cells. */
+/** Parses CSV, and detects the delimiter from the first line. */
 function rowsOf(text) {
   const between = text.match(/^(?:"[^"]*"|[^,;\t\n"])*([,;\t])/)?.[1] ?? ",";
   const cells = new RegExp(`(?:"((?:[^"]|"")*)"|([^${between}\\r\\n]*))(${between}|\\r\\n?|\\n|$)`, "gy");

@@ -29,7 +29,7 @@ export function withRule(control, faultOf) {
   return control;
 }
 
-/** Shows at the control what is wrong with it, in the page's language. Tells whether all is well. */
+/** Shows a control's error beside it, in the page's language. Returns whether the control is valid. */
 export function validate(control) {
   const fault = (control.willValidate || rules.has(control)) && !control.closest("[hidden]") && faultIn(control);
   messages.get(control)?.remove();
@@ -115,7 +115,7 @@ export function form({ draft, keepsDraft, buttonsOnly, ...attributes }, submit, 
   function onkeydown(event) {
     if (event.key !== "Enter") return;
     const { target } = event;
-    // An input method takes Enter to settle its text. Safari tells of that only by the key code.
+    // An input method uses Enter to confirm its text. Safari reveals that only through the key code.
     const isComposing = event.isComposing || event.keyCode === 229;
     if (isComposing || buttonsOnly) return void (target.matches("input, select") && event.preventDefault());
     const sendsAlone = "enterSends" in target.dataset && !event.shiftKey && matchMedia("(pointer: fine)").matches;

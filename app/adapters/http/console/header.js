@@ -8,7 +8,7 @@ import { link, prefer, preference, refresh, session } from "./session.js";
 
 const root = document.documentElement;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-// Each has its label, the role that it needs, and the views that belong under it.
+// Each tab has its label, the role that it needs, and the views that belong under it.
 const TABS = [
   ["nav.ask", "user", ""],
   ["nav.conversations", "user", "conversations", "conversation", "runs", "run", "thread"],

@@ -19,8 +19,8 @@ import { threadView } from "./views/thread.js";
 import { usageView } from "./views/usage.js";
 
 const INBOX_INTERVAL = 10_000;
-// A view gives its elements. It takes `id` and `query` from the address, a `signal` that is aborted when it is left,
-// and `shown`, a promise that is kept once its elements are on the page.
+// A view returns its elements. It takes `id` and `query` from the address, a `signal` that is aborted when it is left,
+// and `shown`, a promise that resolves once its elements are on the page.
 const VIEWS = new Map([
   ["", askView],
   ["conversations", conversationsView],

@@ -67,7 +67,7 @@ export function schemaField(schema) {
   return field(t("ask.schema"), withRule(area, faultOf), t("ask.schemaHelp"));
 }
 
-/** Gives `undefined` for what is no JSON. */
+/** Parses JSON, and returns `undefined` if the text is not JSON. */
 export function jsonIn(text) {
   try {
     return parseJson(text);
@@ -92,7 +92,7 @@ export function modelSelect(models, unchanged, chosen = "") {
   return select({ name: "model" }, [["", unchanged], ...models.map(option)], chosen);
 }
 
-/** `used` are the names of models, with an empty one for the default. */
+/** Warns of models in `used` that have no key. An empty name stands for the default model. */
 export function keyWarning(models, used) {
   const isUsed = ({ name, is_default: isDefault }) => used.includes(name) || (isDefault && used.some((each) => !each));
   const keyless = models.filter((model) => model.lacks_key && isUsed(model)).map(({ name }) => name);

@@ -1,4 +1,4 @@
-// What several views show.
+// Elements that several views use.
 
 import { h } from "./dom.js";
 import { t } from "./language.js";
@@ -10,7 +10,7 @@ export const loading = () => h("p", { class: "loading", role: "status" }, t("loa
 export const folded = (summary, ...content) =>
   h("details", {}, h("summary", {}, summary), h("div", { class: "stack" }, content));
 
-/** A state of affairs, and what to do next. `tone` is `empty`, `info`, `warning` or `problem`. */
+/** Builds a box that says what happened and what to do next. `tone` is `empty`, `info`, `warning` or `problem`. */
 export function notice(tone, heading, ...more) {
   const lines = more.flat().map((each) => (each && typeof each === "string" ? h("p", {}, each) : each));
   return h("div", { class: `notice ${tone}`, role: tone === "problem" && "alert" }, h("strong", {}, heading), lines);
@@ -22,7 +22,7 @@ export function longText(text, kind = "") {
   return h("div", { class: `text ${kind} ${isLong ? "long" : ""}`, tabindex: isLong && 0 }, text);
 }
 
-/** Of a run or its summary. An answer that lacks something is not shown as plainly done. */
+/** Returns the status of a run or its summary. A run that has warnings, or stopped early, is `partial`. */
 export function statusOf({ status, stop_reason: stop, warnings, has_warnings: hasWarnings }) {
   const isPartial = hasWarnings || warnings?.length > 0 || (stop ?? "answered") !== "answered";
   return status === "succeeded" && isPartial ? "partial" : status;

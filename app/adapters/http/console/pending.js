@@ -12,7 +12,7 @@ import { session } from "./session.js";
 
 const MOST_LISTED = 200;
 
-/** Sends `change` with the entries that the caller may decide, each time that they have been read. */
+/** Emits `change` with the entries that the caller may decide, each time that they are fetched. */
 export const inbox = new EventTarget();
 
 export async function readInbox(signal) {
@@ -20,12 +20,12 @@ export async function readInbox(signal) {
   inbox.dispatchEvent(new CustomEvent("change", { detail: { pending, hasMore: Boolean(more) } }));
 }
 
-/** Where this fails, the next reading comes soon. */
+/** Fetches the inbox again. A failure is ignored, as the next poll comes soon. */
 export const refreshInbox = () => session.hasRole("user") && readInbox().catch(() => {});
 
 export const isMineToDecide = (entry) => entry.kind !== "client_tool" && session.hasRole(entry.approver_role ?? "user");
 
-/** `context` stands under its heading. */
+/** Builds the card for a pending entry, with `context` under its heading. */
 export function pendingCard(runId, entry, context) {
   const heading = t(`pending.${entry.kind}`, entry);
   if (!isMineToDecide(entry)) {
@@ -48,7 +48,7 @@ export function pendingCard(runId, entry, context) {
       await post(at(RUNS, runId, "pending", entry.id), body);
     } catch (error) {
       if (error.status !== 409) throw error;
-      // The card is about to go, as if this decision had counted.
+      // The card is about to disappear, which would look as if this decision had counted.
       const refusal = notice("problem", t("pending.tooLate"), heading, t("pending.tooLateNext"));
       document.querySelector("main").firstChild.after(refusal);
       refusal.scrollIntoView({ block: "nearest" });
@@ -105,7 +105,7 @@ function questionForm(attributes, head, { question, options = [] }, decide) {
   );
 }
 
-/** Gives `{fields, edits}`. Text is edited as text, and any other value as JSON. An untouched one is sent as it came. */
+/** Returns `{fields, edits}`. Text is edited as text, and any other value as JSON. Untouched values are unchanged. */
 function argumentEditor({ arguments: given = {}, parameters }) {
   const properties = parameters?.properties ?? {};
   const rows = Object.keys({ ...given, ...properties }).map((name) => {

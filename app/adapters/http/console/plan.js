@@ -6,7 +6,7 @@ import { t } from "./language.js";
 import { namesIn } from "./options.js";
 import { button } from "./parts.js";
 
-/** Gives `{fields, edits}`. An entry from the inbox does not list the `agents` that an edit may name. */
+/** Returns `{fields, edits}`. An entry from the inbox does not list the `agents` that an edit may name. */
 export function planEditor({ dispatches, agents = [...new Set(dispatches.map(({ agent }) => agent))] }, draft) {
   const isGraph = Boolean(dispatches[0]?.id);
   const rows = new Set();

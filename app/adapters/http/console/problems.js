@@ -70,7 +70,7 @@ function plain(text) {
     .join(" ");
 }
 
-/** A warning, or the reason why a task was not run. */
+/** Translates a warning, or the reason why a task was not run. */
 export function reworded(text) {
   const theirs = plain(text);
   return known(text) ?? (language === "en" && theirs ? theirs : `${t("said.other")} ${theirs}`);

@@ -10,7 +10,7 @@ const TOKEN = storageKey("token");
 const storedToken = () => sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
 
 export const session = {
-  /** It changes only together with `caller`, so a request is always that of the name on the page. */
+  /** The token changes only together with `caller`, so a request is always sent as the user shown on the page. */
   token: storedToken(),
   /** `{name, source, role}`, once the token has been checked. */
   caller: null,
@@ -40,7 +40,7 @@ export const session = {
     this.hasExpired = this.followStorage() || this.hasExpired;
   },
 
-  /** Takes up a sign-in or a sign-out, which may be another tab's. Tells whether there was one. */
+  /** Adopts a sign-in or a sign-out, which may be another tab's. Returns whether there was one. */
   followStorage() {
     if (storedToken() === this.token) return false;
     Object.assign(this, { token: storedToken(), caller: null, hasExpired: false });

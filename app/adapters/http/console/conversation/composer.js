@@ -28,7 +28,7 @@ export class Composer {
   #options;
   #draft;
 
-  /** `exchange` is the conversation's last, and `started` its first event. The conversation is told of the next run. */
+  /** `exchange` is the conversation's last, and `started` its first event. `add` is called with the next run. */
   constructor(exchange, started, { ceiling, add }) {
     this.#exchange = exchange;
     this.#started = started;
@@ -54,7 +54,7 @@ export class Composer {
       this.#submit,
     );
     this.#attachments.listenOn(this.element);
-    // What a draft has changed must not act from out of sight.
+    // Open the options if a draft has changed any, so that no hidden option takes effect.
     const isChanged = (each) =>
       each.type === "checkbox" ? each.checked !== each.defaultChecked : each.value !== each.defaultValue;
     this.#options.open = [...this.#options.querySelectorAll("[name]")].some(isChanged);

@@ -90,7 +90,7 @@ export class Exchange {
     this.#fold.open = true;
   }
 
-  /** Makes room for a later run, which may be this one's retry. */
+  /** Folds this run away for a later one, and removes the retry form if the later run is its retry. */
   giveWayTo(later) {
     if (this.hasEnded) this.#fold.open = false;
     if (later.retry_of === this.run.run_id) fill(this.#retry);
@@ -128,7 +128,7 @@ export class Exchange {
 
   async #read() {
     const run = await get(at(RUNS, this.run.run_id), this.#conversation.signal).catch(() => null);
-    if (!run || run.ended_at || this.hasEnded) return; // Its last event has the same, and more.
+    if (!run || run.ended_at || this.hasEnded) return; // The run's last event has all this, and more.
     this.run = run;
     this.#hasNews = true;
   }
@@ -195,7 +195,7 @@ export class Exchange {
   }
 }
 
-/** Why a turn shows no progress, if it does not. */
+/** Says why a turn shows no progress, if it is delayed. */
 function delayOf({ agent, waiting, heardAt }) {
   const seconds = (milliseconds) => Math.max(Math.round(milliseconds / 1000), 0);
   if (waiting) {

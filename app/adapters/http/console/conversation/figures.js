@@ -6,7 +6,7 @@ import { LIMITS } from "../options.js";
 
 const BYTES_A_TOKEN = 4;
 
-/** Gives `[label, value]` pairs. `turns` are the run's own or, while it is live, those of its events. */
+/** Returns `[label, value]` pairs. `turns` are the run's own or, while it is live, those of its events. */
 export function figures(run, turns) {
   const time = (run.ended_at ? Date.parse(run.ended_at) : now()) - Date.parse(run.created_at);
   const { tokens, paid, isEstimate, unpriced } = spending(turns);

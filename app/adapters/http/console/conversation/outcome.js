@@ -79,7 +79,7 @@ function typed(value) {
   ];
 }
 
-/** Whose answer it is, and by what right. */
+/** Says which agent's answer won, and how that was decided. */
 function verdict({ winner, strategy }) {
   if (!winner) return null;
   const { agent, decided_by: by, votes = {}, unreadable_votes: unreadable = [] } = winner;
@@ -110,7 +110,7 @@ function verdict({ winner, strategy }) {
   );
 }
 
-/** The budget is always in view where it has stopped the run. The conversation is told of the retry. */
+/** Builds the form that retries a run. If the budget stopped the run, its fields are not folded away. */
 export function retryForm(run, { models, ceiling, add }) {
   const changes = folded(
     t("retry.change"),

@@ -33,7 +33,7 @@ async function show({ signal, shown }, id, runId) {
 
 class Conversation {
   exchanges = [];
-  /** The budget of its named team, if it has one. */
+  /** The budget of the conversation's named team, if it has one. */
   ceiling;
   #list = h("div", { class: "exchanges" });
   #outlet = h("div", { class: "outlet" });
@@ -84,7 +84,7 @@ class Conversation {
 
   onEnd = () => this.#composer?.draw();
 
-  /** Gives the latest of the exchanges that it has added. */
+  /** Loads a page of earlier runs, and returns the latest exchange that it added. */
   async #loadEarlier() {
     const page = await get(`${RUNS}?${this.#query}`, this.signal);
     if (!this.exchanges.length) this.ceiling = this.teams.find(({ name }) => name === page.runs[0]?.team)?.budget;

@@ -27,7 +27,7 @@ tabs.addEventListener("message", () => {
   for (const connection of held) connection.abort();
 });
 
-/** Gives each event to `onEvent` once. Throws only for a refusal that trying again would not mend. */
+/** Passes each event to `onEvent` once. Throws only for an error that retrying would not fix. */
 export async function follow(runId, signal, onEvent, onConnection) {
   if (!document.hidden) claimStreams();
   let lastId = 0;
@@ -70,7 +70,7 @@ export async function follow(runId, signal, onEvent, onConnection) {
   }
 }
 
-/** Gives a run's first event, which holds all that it was asked. */
+/** Returns a run's first event, which holds its whole request. */
 export async function startOf(runId, signal) {
   const connection = new AbortController();
   try {
@@ -85,7 +85,7 @@ export async function startOf(runId, signal) {
 const open = (runId, lastId, signal) =>
   request("GET", at(RUNS, runId, "events"), { headers: { "Last-Event-ID": lastId }, signal });
 
-/** Gives whole frames, and an empty one for a piece. One that a dropped connection has cut off comes again on the next. */
+/** Yields whole frames, and an empty one for a partial read. A frame that is cut off is sent again on reconnecting. */
 async function* frames(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";

@@ -1,4 +1,4 @@
-// What a run's events add up to, but for their text, which goes straight into the lanes.
+// The state that a run's events add up to, except for their text, which goes straight into the lanes.
 
 import { now } from "../api.js";
 
@@ -9,11 +9,11 @@ const encoder = new TextEncoder();
 export class RunState {
   started = null;
   finished = null;
-  /** By id: the latest attempt at each. */
+  /** The latest attempt at each turn, by the turn's id. */
   turns = new Map();
   /** By round: `{dispatches, decision}`, with the edits that it was approved with. */
   plans = new Map();
-  /** By id: what waits for a person. */
+  /** The entries that wait for a person, by id. */
   pending = new Map();
   /** What people have sent since the question: messages, and decisions on tool calls and questions. */
   inputs = [];
@@ -101,7 +101,7 @@ export class RunState {
     return open.filter((turn) => turn.status === "running" && !parents.has(turn.turn_id) && !turn.openCalls);
   }
 
-  /** That of the agent's open turn, or else of its last. */
+  /** Returns the status of the agent's open turn, or else of its last. */
   statusOf(agent) {
     const own = [...this.turns.values()].filter((turn) => turn.agent === agent);
     return (own.find((turn) => turn.to === null) ?? own.at(-1)).status;
@@ -133,7 +133,7 @@ export class RunState {
     return this.#hues.get(agent);
   }
 
-  /** Release 0.1.0 stored none. A task is then known by its agent, its text and the tasks that it waited for. */
+  /** Infers the labels that release 0.1.0 did not store, from a task's agent, text and dependencies. */
   #labelsOf({ agent, message, leads }, earlier) {
     if (earlier) return { part: earlier.part, round: earlier.round, task_id: earlier.task_id };
     const round = this.plans.size;

@@ -78,7 +78,7 @@ export async function agentView({ id: name, signal }) {
   ];
   const element = form({ class: "card", draft }, save, fields, buttons);
 
-  // Later, as a tool server that does not answer takes its whole timeout to say so.
+  // The tools are added later, as a tool server that is down is reported only after its whole timeout.
   function offer({ servers }) {
     const whole = ({ name, description: about, error }) => ({
       name,
@@ -111,7 +111,7 @@ function faultInName(typed) {
   return name === DEFAULT_LEADER ? t("fault.leadersName", { name }) : !NAME.test(name) && t("fault.name");
 }
 
-/** What the agent has is listed also where it is not on offer, so that saving does not drop it. */
+/** Builds checkboxes. The agent's current choices are listed even if not on offer, so that saving keeps them. */
 function choices(name, offered, chosen) {
   const kept = chosen.filter((each) => !offered.some((choice) => choice.name === each)).map((name) => ({ name }));
   const boxes = [...offered, ...kept].map((choice) =>

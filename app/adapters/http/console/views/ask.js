@@ -12,7 +12,7 @@ import { go, link, session } from "../session.js";
 import { DEFAULT_LEADER, isSpecialist } from "./agents.js";
 import { demoCard } from "./demo.js";
 
-// Each with the fewest agents that it needs.
+// The fewest agents that each strategy needs.
 const STRATEGIES = {
   leader: 1,
   supervisor: 2,
@@ -71,7 +71,7 @@ function askForm(agents, teams, models) {
     return chosenAgents().length === 1 ? "broadcast" : chosenAgents().includes("supervisor") ? "supervisor" : "debate";
   }
 
-  // A tick is never taken back, as the plan would then run unseen.
+  // The page never unticks this box itself, as the plan would then run without approval.
   withRule(
     approve.control,
     () =>
@@ -148,7 +148,7 @@ function askForm(agents, teams, models) {
   ];
   const element = form({ class: "card", draft, oninput: showChoices }, submit, fields, primary(t("ask.submit")));
   attachments.listenOn(element);
-  // What a draft has put back must not act from out of sight.
+  // Open any section that a draft has filled in, so that no hidden option takes effect.
   for (const fold of element.querySelectorAll("details"))
     fold.open = [...fold.querySelectorAll("[name]")].some(({ value }) => value);
   showChoices();

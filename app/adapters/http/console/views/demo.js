@@ -12,7 +12,7 @@ const STRATEGIES = ["supervisor", "debate", "consensus", "broadcast", "sequentia
 const CLERK = "demo-clerk";
 const SALES = "day,loaves\nFriday,180\nSaturday,260\nSunday,210\n";
 
-/** `isLasting` tells whether a login that the demo makes is to stay on the device. */
+/** `isLasting` says whether a login that the demo makes should be kept on the device. */
 export function demoCard(isLasting) {
   const outlet = h("div", { class: "outlet" });
   const start = runStarter();

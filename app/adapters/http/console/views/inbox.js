@@ -1,4 +1,4 @@
-// All that waits for this user, oldest first.
+// The list of entries that wait for this user's decision, oldest first.
 
 import { RUNS, get } from "../api.js";
 import { h, keyedList } from "../dom.js";
@@ -25,7 +25,7 @@ export async function inboxView({ signal }) {
   return [title(t("nav.inbox")), list, empty, more];
 }
 
-/** When it was asked, and in which conversation. An approver may not see another's run. */
+/** Returns a line with the entry's time and a link to its run, if the approver may see that run. */
 function contextOf({ run_id: runId, requested_at: since }, signal) {
   const line = hint(moment(since), " · ");
   get(`${RUNS}/${runId}`, signal).then(

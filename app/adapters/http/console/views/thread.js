@@ -39,7 +39,7 @@ export async function threadView({ id, signal }) {
 }
 
 function bubble({ type, content, name, tool_calls: calls, additional_kwargs: marks }, { team_role: role }, agent) {
-  // In a specialist's thread, what has the form of a person's message is its leader's.
+  // In a specialist's thread, a message of the type `human` comes from the leader.
   const kind = marks?.kind ?? (type === "human" && role === "specialist" ? "task" : type);
   const speaker = type === "ai" ? agent : t(`message.${kind}`, { name: name ?? "" });
   const text = typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
