@@ -1,4 +1,4 @@
-"""The ways to score an answer, from 0 to 1, that call no model."""
+"""The scorers that call no model. Each gives an answer a score from 0 to 1."""
 
 import pkgutil
 import re
@@ -35,7 +35,7 @@ _BEFORE_A_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)")
 _DECORATION = re.compile(r"\\[,!]|\\(?=[$%])|\*\*|`")
 _SYMBOLS = str.maketrans({"−": "-", "²": "^2", "³": "^3"})
 _NO_LIST_ITEM = r"(?!\d+[.)][ ]+\w)"
-_MARKS = (
+_ANSWER_MARKERS = (
     re.compile(rf"(?:^|(?<=\S) )[ \t]*+####[ \t]*+{_NO_LIST_ITEM}([-$€£¥.]*\d.*)", re.M),
     re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
     # Models also write "Answer:" before their working, so here the number must come at once, and begin no sum.
@@ -46,52 +46,10 @@ _MARKS = (
         re.I | re.X,
     ),
 )
-"""The ways to point at an answer, surest first. A numbered heading or list item is not one."""
+"""Patterns that mark the final answer in a text, most reliable first. A numbered heading or list item does not
+match."""
 
 _NO_EXPECTED = "there is no expected answer. Put it in a field called expected or answer."
-
-
-class Number(NamedTuple):
-    value: Fraction
-    is_percent: bool
-    written: str
-
-    def matches(self, other: "Number", tolerance: float) -> bool:
-        """Where only one has a percent sign, 50% matches both 50 and 0.5."""
-        pairs = [(self.value, other.value)]
-        if self.is_percent != other.is_percent:
-            pairs.append((self.value / 100, other.value) if self.is_percent else (self.value, other.value / 100))
-        return any(abs(ours - theirs) <= Fraction(str(tolerance)) for ours, theirs in pairs)
-
-
-def final_number(text: str) -> Number | None:
-    """Return the number after the last `####`, `\\boxed` or "answer is", or else the last number of the text."""
-    text = _plain(text)
-    for mark in _MARKS:
-        for found in reversed(list(mark.finditer(text))):
-            # Of "3 * 6 = 18" the result counts.
-            if number := _NUMBER.search(found[1].rpartition("=")[2]):
-                return _read(number)
-    numbers = list(_NUMBER.finditer(text))
-    return _read(numbers[-1]) if numbers else None
-
-
-def stated_number(text: str) -> Number | None:
-    """Return the number of a text that is nothing else, or whose last `####` is followed by nothing else."""
-    found = _NUMBER.fullmatch(_plain(text).rpartition("####")[2].strip().lstrip("$€£¥").removesuffix("."))
-    return _read(found) if found else None
-
-
-def _plain(text: str) -> str:
-    text = _BEFORE_A_FRACTION.sub(" ", text.translate(_SYMBOLS))
-    text = unicodedata.normalize("NFKC", text).replace("\N{FRACTION SLASH}", "/").replace("{,}", ",")
-    return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
-
-
-def _read(found: re.Match[str]) -> Number:
-    value = Fraction(found["digits"].replace(",", "") + (found["exponent"] or "")) / int(found["divisor"] or 1)
-    value += int(found["whole"] or 0)
-    return Number(-value if found["minus"] else value, bool(found["percent"]), found[0])
 
 
 class Score(NamedTuple):
@@ -100,23 +58,25 @@ class Score(NamedTuple):
 
 
 class ScorerFailed(Exception):
-    """The answer has no score, which is not the same as 0."""
+    """The scorer could not score an answer. That is not the same as a score of 0."""
 
 
 class Scorer(Protocol):
     def problem_with(self, case: Case) -> str | None:
-        """Say why this case cannot be scored, before anything is paid for."""
+        """Return why this case cannot be scored, or None. This is asked before any model is called."""
 
     async def score(self, case: Case, answer: str) -> Score:
-        """Raises `ScorerFailed`, or a `DSMAError`."""
+        """Score an answer. Raises `ScorerFailed`, or a `DSMAError`."""
 
 
 def usual_scorer(cases: Sequence[Case]) -> str:
-    """Go by the majority, so that one mistyped number is refused and does not change the scorer."""
+    """Return the default scorer's name. The majority of cases decides, so one mistyped number cannot change it."""
     return "numeric" if 2 * sum(not Numeric().problem_with(case) for case in cases) > len(cases) else "exact"
 
 
 class Exact:
+    """Scores 1 if the answer equals an expected one as JSON, or as text apart from case, spacing and a full stop."""
+
     def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
@@ -126,6 +86,8 @@ class Exact:
 
 
 class Contains:
+    """Scores 1 if the answer contains an expected one as whole words, in any letter case."""
+
     def problem_with(self, case: Case) -> str | None:
         return None if case.expected else _NO_EXPECTED
 
@@ -146,7 +108,10 @@ def _comparable(text: str) -> object:
 
 
 def _whole_words(text: str) -> re.Pattern[str]:
-    """`no` is not in `know`, nor `18` in `18.5`. Scripts that put no space between words match anywhere."""
+    """Return a pattern for `text` as whole words: `no` is not in `know`, nor `18` in `18.5`.
+
+    Text in a script that puts no space between words matches anywhere.
+    """
     letter = r"[^\W_\u0e00-\U0010ffff]"
     before = rf"(?<!{letter})" if re.match(letter, text[0]) else ""
     after = rf"(?!{letter})" if re.match(letter, text[-1]) else ""
@@ -157,6 +122,8 @@ def _whole_words(text: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True, slots=True)
 class Numeric:
+    """Scores 1 if the answer's final number is within `tolerance` of an expected one."""
+
     tolerance: float = 0
 
     def problem_with(self, case: Case) -> str | None:
@@ -176,6 +143,8 @@ class Numeric:
 
 @dataclass(frozen=True, slots=True)
 class Schema:
+    """Scores 1 if the answer meets a JSON Schema."""
+
     schema: OutputSchema
 
     @classmethod
@@ -188,7 +157,7 @@ class Schema:
             raise ConfigError(f"{file}: this is no JSON Schema: {error}.") from None
 
     def problem_with(self, case: Case) -> None:
-        """Any case will do."""
+        """Accept every case, as a schema needs no expected answer."""
 
     async def score(self, case: Case, answer: str) -> Score:
         try:
@@ -210,7 +179,7 @@ class Function:
         source, _, attribute = name.rpartition(":")
         try:
             if source.endswith(".py"):
-                sys.path.append(str(Path(source).resolve().parent))  # For the modules beside it.
+                sys.path.append(str(Path(source).resolve().parent))  # So that it can import the modules beside it.
                 function = runpy.run_path(source).get(attribute)
             else:
                 function = pkgutil.resolve_name(name)
@@ -221,7 +190,7 @@ class Function:
         return cls(function)
 
     def problem_with(self, case: Case) -> None:
-        """Only the function knows what it needs."""
+        """Accept every case, as only the function knows what it needs."""
 
     async def score(self, case: Case, answer: str) -> Score:
         try:
@@ -236,3 +205,46 @@ class Function:
 
 def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error_text(error)}"
+
+
+class Number(NamedTuple):
+    value: Fraction
+    is_percent: bool
+    written: str
+
+    def matches(self, other: "Number", tolerance: float) -> bool:
+        """Return whether two numbers are equal within `tolerance`. 50% matches both 50 and 0.5."""
+        pairs = [(self.value, other.value)]
+        if self.is_percent != other.is_percent:
+            pairs.append((self.value / 100, other.value) if self.is_percent else (self.value, other.value / 100))
+        return any(abs(ours - theirs) <= Fraction(str(tolerance)) for ours, theirs in pairs)
+
+
+def final_number(text: str) -> Number | None:
+    """Return the number after the last `####`, `\\boxed` or "answer is", or else the last number of the text."""
+    text = _plain(text)
+    for mark in _ANSWER_MARKERS:
+        for found in reversed(list(mark.finditer(text))):
+            # In "3 * 6 = 18", take the result.
+            if number := _NUMBER.search(found[1].rpartition("=")[2]):
+                return _read(number)
+    numbers = list(_NUMBER.finditer(text))
+    return _read(numbers[-1]) if numbers else None
+
+
+def stated_number(text: str) -> Number | None:
+    """Return the number that makes up the whole text, or all that follows its last `####`. Otherwise return None."""
+    found = _NUMBER.fullmatch(_plain(text).rpartition("####")[2].strip().lstrip("$€£¥").removesuffix("."))
+    return _read(found) if found else None
+
+
+def _plain(text: str) -> str:
+    text = _BEFORE_A_FRACTION.sub(" ", text.translate(_SYMBOLS))
+    text = unicodedata.normalize("NFKC", text).replace("\N{FRACTION SLASH}", "/").replace("{,}", ",")
+    return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
+
+
+def _read(found: re.Match[str]) -> Number:
+    value = Fraction(found["digits"].replace(",", "") + (found["exponent"] or "")) / int(found["divisor"] or 1)
+    value += int(found["whole"] or 0)
+    return Number(-value if found["minus"] else value, bool(found["percent"]), found[0])

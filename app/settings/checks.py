@@ -51,6 +51,7 @@ _THIS_MACHINE = {"localhost", "127.0.0.1", "[::1]"}
 
 
 def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> Iterator[str]:
+    """Yield a warning for each key in `content` that `section` does not define, at any depth."""
     if isinstance(content, list):
         for index, item in enumerate(content):
             yield from unknown_keys(item, section, (*at, index))
@@ -63,7 +64,10 @@ def unknown_keys(content: Any, section: type[BaseModel], at: Location = ()) -> I
 
 
 def _about_unknown(key: str, value: object, known: Collection[str], at: Location) -> str:
-    """Between braces, YAML takes `token:abc`, `token abc` and the rest of `token: abc,def` for keys without a value."""
+    """Return the warning for an unknown key, which may be a slip in YAML's syntax.
+
+    Between braces, YAML reads `token:abc`, `token abc` and the rest of `token: abc,def` as keys without a value.
+    """
     name, separator = re.split(r"([:=\s]|$)", key, maxsplit=1)[:2]
     if separator == ":":
         return f"{path_of((*at, name))} is ignored, as it has no space after its colon. Add one."
@@ -77,7 +81,7 @@ def _about_unknown(key: str, value: object, known: Collection[str], at: Location
 
 
 def variable_names(section: type[BaseModel] = Config, prefix: str = "MUSTER_") -> Iterator[str]:
-    """The variable for each key of the config. A list is set as a whole."""
+    """Yield the name of the environment variable for each config key. A list is set as a whole."""
     for key, field in section.model_fields.items():
         yield prefix + key.upper()
         if (inner := section_in(field.annotation)) and get_origin(field.annotation) is not list:
@@ -85,7 +89,7 @@ def variable_names(section: type[BaseModel] = Config, prefix: str = "MUSTER_") -
 
 
 def misspelt_variables() -> Iterator[str]:
-    """Only near misses: Kubernetes, and the user's own `${...}`, may well have other variables with our prefix."""
+    """Yield a warning for each near miss of a known variable. Kubernetes or the user may set other `MUSTER_*` ones."""
     known = {name.removeprefix("MUSTER_") for name in variable_names()}
     for variable in sorted(os.environ):
         name = variable.removeprefix("MUSTER_").upper()
@@ -95,6 +99,7 @@ def misspelt_variables() -> Iterator[str]:
 
 
 def unfilled_variables(content: Any, at: Location = ()) -> Iterator[str]:
+    """Yield a problem for each `${...}` whose variable is not set."""
     if isinstance(content, dict | list):
         for key, value in content.items() if isinstance(content, dict) else enumerate(content):
             if key not in _MAY_STAY_UNFILLED:
@@ -105,34 +110,35 @@ def unfilled_variables(content: Any, at: Location = ()) -> Iterator[str]:
 
 def wrong_values(error: ValidationError) -> Iterator[str]:
     for problem in error.errors():
-        said = problem["msg"].removeprefix("Value error, ")
-        said = _IN_PLAIN_WORDS.get(problem["type"], "").format_map(problem.get("ctx", {})) or said
+        message = problem["msg"].removeprefix("Value error, ")
+        message = _IN_PLAIN_WORDS.get(problem["type"], "").format_map(problem.get("ctx", {})) or message
         key = path_of(problem["loc"])
         if variable := _source_of(problem["loc"]):
             is_quoted = os.environ[variable].startswith(("'", '"'))
-            key, said = f"{key} (from {variable})", f"{said}. Leave out its quotes" if is_quoted else said
-        yield f"{key}: {said}."
+            key, message = f"{key} (from {variable})", f"{message}. Leave out its quotes" if is_quoted else message
+        yield f"{key}: {message}."
 
 
 def _source_of(location: Location) -> str | None:
-    """The variable that has set this key, or the section or list that it is in."""
+    """Return the name of the variable that set this key, or the section or list that holds it, or None."""
     names = ("MUSTER_" + "__".join(map(str, location[:depth])).upper() for depth in range(len(location), 0, -1))
     return next((name for name in names if os.environ.get(name)), None)
 
 
 def section_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the model class that a field's annotation holds, or None."""
     candidates = (annotation, *get_args(annotation))
     return next((c for c in candidates if isinstance(c, type) and not get_args(c) and issubclass(c, BaseModel)), None)
 
 
 def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
-    """What only shows between entries: names that repeat, and names that stand for nothing."""
+    """Return the problems that validating single fields cannot find, such as duplicate or undefined names."""
     models = [model.name for model in config.models]
     problems = [
-        *_repeats("models", models),
-        *_repeats("auth.users", (user.username for user in config.auth.users)),
-        *_repeats("teams", (name_key(team.name) for team in config.teams)),
-        *_repeats("webhooks", (webhook.name for webhook in config.webhooks)),
+        *_duplicates("models", models),
+        *_duplicates("auth.users", (user.username for user in config.auth.users)),
+        *_duplicates("teams", (name_key(team.name) for team in config.teams)),
+        *_duplicates("webhooks", (webhook.name for webhook in config.webhooks)),
         *_wrong_in_teams(config),
         *_wrong_teammates(config),
         *_missing_for(config.upstream),
@@ -157,17 +163,19 @@ def wrong_references(config: Config, skills: Collection[str]) -> list[str]:
 
 
 def unknown_to_upstream(config: Config, models: Collection[str], skills: Collection[str]) -> list[str]:
-    problems = _strangers("default_model", [config.default_model], models)
+    """Return a problem for each model or skill that the config names, but that is not in `models` or `skills`."""
+    problems = _unknown_names("default_model", [config.default_model], models)
     for index, team in enumerate(config.teams):
-        problems += _strangers(f"teams[{index}]", [team.model, team.specialist_model], models)
+        problems += _unknown_names(f"teams[{index}]", [team.model, team.specialist_model], models)
     for index, agent in enumerate(config.agents):
         if agent.kind == "model":
-            problems += _strangers(f"agents[{index}].model", [agent.model], models)
-            problems += _strangers(f"agents[{index}].skills", map(name_key, agent.skills), skills)
+            problems += _unknown_names(f"agents[{index}].model", [agent.model], models)
+            problems += _unknown_names(f"agents[{index}].skills", map(name_key, agent.skills), skills)
     return problems
 
 
 def doubtful_entries(config: Config) -> Iterator[str]:
+    """Yield a warning for each setting that is valid but probably a mistake."""
     kind = config.upstream.kind
     for key in sorted(config.upstream.model_fields_set - UPSTREAM_KEYS[kind]):
         yield f"upstream.{key} is ignored, as upstream.kind is {kind}."
@@ -182,7 +190,7 @@ def doubtful_entries(config: Config) -> Iterator[str]:
 
 
 def ignored_options(agents: Any) -> Iterator[str]:
-    """Of the config's `agents` as they are written: the known keys that an entry's kind does not use."""
+    """Yield a warning for each option in the config's raw `agents` that the agent's kind does not use."""
     for index, entry in enumerate(agents if isinstance(agents, list) else ()):
         if not isinstance(entry, dict):
             continue
@@ -195,7 +203,7 @@ def ignored_options(agents: Any) -> Iterator[str]:
 
 
 def _unbuildable(config: Config) -> Iterator[str]:
-    # An agent's own model has a check of its own, as it may be one of the upstream's.
+    # An agent's model is checked separately, as it may be one of the upstream's.
     agents = [agent.model_copy(update={"model": None}) for agent in config.agents]
     key = "models"
     try:
@@ -211,27 +219,27 @@ def _unbuildable(config: Config) -> Iterator[str]:
 def _wrong_in_teams(config: Config) -> Iterator[str]:
     agents = [name_key(agent.name) for agent in config.agents]
     for index, team in enumerate(config.teams):
-        yield from _strangers(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
-        yield from _strangers(f"teams[{index}].webhook", [team.webhook], [each.name for each in config.webhooks])
+        yield from _unknown_names(f"teams[{index}].strategy", [team.strategy], STRATEGIES)
+        yield from _unknown_names(f"teams[{index}].webhook", [team.webhook], [each.name for each in config.webhooks])
         if config.upstream.kind == "embedded":  # Any other has agents of its own.
-            yield from _strangers(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
+            yield from _unknown_names(f"teams[{index}].agent_names", map(name_key, team.agent_names), agents)
         if max(team.max_rounds or 0, team.rounds or 0) > config.limits.rounds:
             yield f"teams[{index}]: at most {config.limits.rounds} rounds. Lower that, or raise limits.rounds."
 
 
 def _wrong_teammates(config: Config) -> Iterator[str]:
-    """Of the agents that are teams. Their members must be configured, and must not lead back to them."""
+    """Yield the problems of agents that are teams. Their members must be configured, and must not form a cycle."""
     teams, agents = {name_key(each.name): each for each in config.teams}, [name_key(a.name) for a in config.agents]
     needs: dict[str, list[str]] = {}
     for index, agent in enumerate(config.agents):
         entries = agent.with_inline_backends()
         needed = needs[name_key(agent.name)] = [name_key(b) for e in entries for b in e.backends if isinstance(b, str)]
         for name in (name_key(each.team) for each in entries if each.team):
-            yield from _strangers(f"agents[{index}].team", [name], teams)
+            yield from _unknown_names(f"agents[{index}].team", [name], teams)
             if team := teams.get(name):
                 needed += (members := list(map(name_key, team.agent_names)))
                 needed += [name_key(team.main_agent_name)] if team.main_agent_name else []
-                yield from _strangers(f"agents[{index}].team: among its agent_names", members, agents)
+                yield from _unknown_names(f"agents[{index}].team: among its agent_names", members, agents)
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as cycle:
@@ -253,10 +261,10 @@ def _missing_for(upstream: UpstreamSettings) -> Iterator[str]:
         yield from unfilled_variables(upstream.api_key.get_secret_value(), ("upstream", "api_key"))
 
 
-def _repeats(key: str, names: Iterable[str]) -> list[str]:
+def _duplicates(key: str, names: Iterable[str]) -> list[str]:
     return [f"{key}: {name!r} is there twice. Rename one." for name, count in Counter(names).items() if count > 1]
 
 
-def _strangers(key: str, names: Iterable[str | None], known: Collection[str]) -> list[str]:
+def _unknown_names(key: str, names: Iterable[str | None], known: Collection[str]) -> list[str]:
     choices = ", ".join(known) or "none is configured"
     return [f"{key}: {name!r} is unknown. Use one of: {choices}." for name in names if name and name not in known]

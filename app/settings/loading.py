@@ -1,8 +1,4 @@
-"""Finds the config file and turns it, with its `.env`, its skills and the environment, into settings.
-
-`load_dotenv` would pass over `NAME:value` in silence, let an empty line undo a filled one, and expand `${...}` inside
-single quotes, where shells and Compose do not.
-"""
+"""Finds the config file, and builds the settings from it, its `.env`, its skills, the environment and flags."""
 
 import json
 import logging
@@ -36,11 +32,10 @@ from muster.messages import ORCHESTRATION
 from muster.security import Role, TokenAuthenticator
 from muster.validation import name_key, split_commas, validated
 
+logger = logging.getLogger(__name__)
 _dotenv_logger = logging.getLogger("app.settings.dotenv")
 
 _MAX_WORKERS = 256
-
-logger = logging.getLogger(__name__)
 
 _APP = Path(__file__).parent.parent
 # A wheel carries `config.yaml` inside the package. In a checkout it lies beside it.
@@ -52,119 +47,16 @@ DEMO_PAIR = [
 ]
 
 
-def read_dotenv(file: Path) -> None:
-    """A variable that is set keeps its value. An empty one counts as unset, as it does everywhere in the config."""
-    if file.is_dir() or not file.exists():  # A folder of this name is somebody's virtual environment.
-        return
-    values: dict[str, str] = {}
-    for binding in parse_stream(StringIO(_text_of(file))):
-        name = binding.key
-        if binding.error or (name and (binding.value is None or not re.fullmatch(r"[\w.-]+", name))):
-            _dotenv_logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
-        elif name and (value := _value_of(binding, values)):
-            if values.get(name, value) != value:
-                _dotenv_logger.warning(
-                    "%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding)
-                )
-            values[name] = value
-    os.environ.update({name: value for name, value in values.items() if not os.environ.get(name)})
-
-
-def _text_of(file: Path) -> str:
-    refusal = ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise refusal from None
-    if "\0" in text:  # No variable can hold one.
-        raise refusal
-    return text
-
-
-def _value_of(binding: Binding, earlier: dict[str, str]) -> str:
-    if binding.original.string.partition("=")[2].lstrip().startswith("'"):
-        return binding.value or ""
-    known = earlier | {name: value for name, value in os.environ.items() if value}
-    return "".join(part.resolve(known) for part in parse_variables(binding.value or ""))
-
-
-def _line_of(binding: Binding) -> int:
-    """The parser counts from the blank lines before it."""
-    text, line = binding.original
-    return line + text.removesuffix(text.lstrip()).count("\n")
-
-
-def with_mocks(settings: Settings, names: str) -> Settings:
-    """The coordinator's team becomes a mock for each of the names, which are parted by commas."""
-    return settings.model_copy(update={"team": [AgentConfig(name=name) for name in split_commas(names)]})
-
-
-def with_history(settings: Settings, **given: Any) -> Settings:
-    """Keywords are those of `HistorySettings`. None leaves one as it is."""
-    return settings.model_copy(update={"history": _changed(settings.history, given)})
-
-
-def with_limits(settings: Settings, **given: Any) -> Settings:
-    return settings.model_copy(update={"limits": _changed(settings.limits, given)})
-
-
-def for_server(settings: Settings, token: str | None = None, roles: Mapping[str, str] | None = None) -> Settings:
-    """With the variables that only an HTTP server reads, and the tokens that were given, which beat them.
-
-    A lone token is an admin's, and counts only where no role has one. Each is the caller `role:<role>`.
-    """
-    by_role = _roles_in_environment() | dict(roles or {})
-    if not by_role and (lone := token or os.environ.get("DS_AGENT_TOKEN")):
-        by_role = {Role.ADMIN: lone}
-    try:
-        checked = TokenAuthenticator(by_role).tokens
-        entries = [{"name": f"role:{role}", "role": role, "token": checked[role]} for role in reversed(checked)]
-        # Of two entries with one token the later counts, and that is to be the higher role.
-        given = [validated(Token, entry, ValueError) for entry in entries]
-    except ValueError as error:
-        raise ConfigError(f"--token, --role or their variables: {error}") from None
-    auth = settings.auth.model_copy(update={"tokens": [*settings.auth.tokens, *given]})
-    history = os.environ.get("DS_HISTORY_FILE", "").strip() or None
-    return with_history(settings.model_copy(update={"auth": auth}), file=history)
-
-
-def worker_count(flag: int | None) -> int:
-    """From `--workers`, else from its variable. Call it once the settings are loaded, and `.env` with them."""
-    written = str(flag or os.environ.get("MUSTER_WORKERS", "").strip() or 1)
-    if not (written.isdecimal() and len(written) < 10 and 1 <= int(written) <= _MAX_WORKERS):
-        raise ConfigError(f"--workers, or MUSTER_WORKERS, takes a whole number from 1 to {_MAX_WORKERS}.")
-    return int(written)
-
-
-def roles_of(flags: Sequence[str]) -> dict[str, str]:
-    """From the values of `--role`."""
-    if any(":" not in flag for flag in flags):
-        raise ConfigError("--role takes ROLE:TOKEN, as in --role user:s3cret.")
-    return {role.strip().lower(): token for role, _, token in (flag.partition(":") for flag in flags)}
-
-
-def _roles_in_environment() -> dict[str, str]:
-    try:
-        return {**json.loads(os.environ.get("DS_AGENT_ROLES", "").strip() or "{}")}
-    except (ValueError, TypeError):
-        raise ConfigError('DS_AGENT_ROLES must be a JSON object, as in {"user": "s3cret"}.') from None
-
-
-def _changed(section: HistorySettings | Limits, given: Mapping[str, Any]) -> HistorySettings | Limits:
-    changes = {key: value for key, value in given.items() if value is not None}
-    return validated(type(section), dict(section) | changes, ConfigError)
-
-
 def load_settings(
     config: Path | None = None, data_dir: Path | None = None, *, demo: bool = False, look_here: bool = True
 ) -> Settings:
-    """Settings for a command's flags. Doubts are logged; `ConfigError` names file, key and remedy.
+    """Load and check the settings. Likely mistakes are logged, and a `ConfigError` names the file, key and remedy.
 
-    Without `look_here`, a `config.yaml` in the working folder is not taken for ours.
+    Without `look_here`, a `config.yaml` in the working folder is ignored.
     """
     chosen = from_home(config) if config else _chosen_file(look_here)
     file = chosen or PACKAGED / "config.yaml"
-    # Nobody keeps a `.env` inside an installed package, so there the working folder's serves.
+    # Nobody keeps a `.env` inside an installed package, so the packaged config uses the working folder's.
     folder = chosen.parent if chosen else Path()
     try:
         read_dotenv(folder / ".env")
@@ -216,3 +108,111 @@ def _validated(content: dict[str, Any], file: Path) -> Config:
 def _refuse(file: Path, problems: list[str]) -> None:
     if problems:
         raise ConfigError("\n".join(f"{file}: {problem}" for problem in problems))
+
+
+def with_mocks(settings: Settings, names: str) -> Settings:
+    """Return the settings with the coordinator's team replaced by a mock for each of the comma-separated names."""
+    return settings.model_copy(update={"team": [AgentConfig(name=name) for name in split_commas(names)]})
+
+
+def with_history(settings: Settings, **given: Any) -> Settings:
+    """Return the settings with these fields of `HistorySettings` changed. A value of None changes nothing."""
+    return settings.model_copy(update={"history": _changed(settings.history, given)})
+
+
+def with_limits(settings: Settings, **given: Any) -> Settings:
+    return settings.model_copy(update={"limits": _changed(settings.limits, given)})
+
+
+def for_server(settings: Settings, token: str | None = None, roles: Mapping[str, str] | None = None) -> Settings:
+    """Return the settings with the given tokens, and with the `DS_*` variables that only an HTTP server reads.
+
+    The arguments override the variables. A lone token is an admin's, and counts only if no role has a token. Each token
+    is the caller `role:<role>`.
+    """
+    by_role = _roles_in_environment() | dict(roles or {})
+    if not by_role and (lone := token or os.environ.get("DS_AGENT_TOKEN")):
+        by_role = {Role.ADMIN: lone}
+    try:
+        checked = TokenAuthenticator(by_role).tokens
+        entries = [{"name": f"role:{role}", "role": role, "token": checked[role]} for role in reversed(checked)]
+        # If two entries have the same token, the later one counts, so the higher role comes last.
+        given = [validated(Token, entry, ValueError) for entry in entries]
+    except ValueError as error:
+        raise ConfigError(f"--token, --role or their variables: {error}") from None
+    auth = settings.auth.model_copy(update={"tokens": [*settings.auth.tokens, *given]})
+    history = os.environ.get("DS_HISTORY_FILE", "").strip() or None
+    return with_history(settings.model_copy(update={"auth": auth}), file=history)
+
+
+def worker_count(flag: int | None) -> int:
+    """Return `--workers`, or else MUSTER_WORKERS. Call this after `load_settings`, which reads `.env`."""
+    written = str(flag or os.environ.get("MUSTER_WORKERS", "").strip() or 1)
+    if not (written.isdecimal() and len(written) < 10 and 1 <= int(written) <= _MAX_WORKERS):
+        raise ConfigError(f"--workers, or MUSTER_WORKERS, takes a whole number from 1 to {_MAX_WORKERS}.")
+    return int(written)
+
+
+def roles_of(flags: Sequence[str]) -> dict[str, str]:
+    """Return the token of each role, from the values of `--role`."""
+    if any(":" not in flag for flag in flags):
+        raise ConfigError("--role takes ROLE:TOKEN, as in --role user:s3cret.")
+    return {role.strip().lower(): token for role, _, token in (flag.partition(":") for flag in flags)}
+
+
+def _roles_in_environment() -> dict[str, str]:
+    try:
+        return {**json.loads(os.environ.get("DS_AGENT_ROLES", "").strip() or "{}")}
+    except (ValueError, TypeError):
+        raise ConfigError('DS_AGENT_ROLES must be a JSON object, as in {"user": "s3cret"}.') from None
+
+
+def _changed(section: HistorySettings | Limits, given: Mapping[str, Any]) -> HistorySettings | Limits:
+    changes = {key: value for key, value in given.items() if value is not None}
+    return validated(type(section), dict(section) | changes, ConfigError)
+
+
+def read_dotenv(file: Path) -> None:
+    """Load a `.env` file into the environment. A variable that is set keeps its value, unless that is empty.
+
+    `load_dotenv` would silently skip `NAME:value`, let an empty value undo an earlier one, and expand `${...}` inside
+    single quotes, where shells and Compose do not.
+    """
+    if file.is_dir() or not file.exists():  # A folder of this name is somebody's virtual environment.
+        return
+    values: dict[str, str] = {}
+    for binding in parse_stream(StringIO(_text_of(file))):
+        name = binding.key
+        if binding.error or (name and (binding.value is None or not re.fullmatch(r"[\w.-]+", name))):
+            _dotenv_logger.warning("%s: line %d is ignored. Write it as NAME=value.", file, _line_of(binding))
+        elif name and (value := _value_of(binding, values)):
+            if values.get(name, value) != value:
+                _dotenv_logger.warning(
+                    "%s: %s is there twice, and line %d counts. Remove one.", file, name, _line_of(binding)
+                )
+            values[name] = value
+    os.environ.update({name: value for name, value in values.items() if not os.environ.get(name)})
+
+
+def _text_of(file: Path) -> str:
+    refusal = ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.")
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise refusal from None
+    if "\0" in text:  # No environment variable can hold a NUL.
+        raise refusal
+    return text
+
+
+def _value_of(binding: Binding, earlier: dict[str, str]) -> str:
+    if binding.original.string.partition("=")[2].lstrip().startswith("'"):
+        return binding.value or ""
+    known = earlier | {name: value for name, value in os.environ.items() if value}
+    return "".join(part.resolve(known) for part in parse_variables(binding.value or ""))
+
+
+def _line_of(binding: Binding) -> int:
+    """Return a binding's line number. The parser's own number is that of the first blank line before it."""
+    text, line = binding.original
+    return line + text.removesuffix(text.lstrip()).count("\n")

@@ -25,21 +25,27 @@ from app.adapters.http import (
 )
 from app.adapters.http.errors import ErrorBody
 from app.adapters.http.lifespan import lifespan
-from app.adapters.http.middleware import ForwardedHeadersMiddleware, TelemetryMiddleware, answer_unknown_route
+from app.adapters.http.middleware import (
+    ForwardedHeadersMiddleware,
+    PathPrefixMiddleware,
+    TelemetryMiddleware,
+    answer_unknown_route,
+)
 from app.adapters.http.openapi import DocumentedApp, default_error_responses
-from app.adapters.http.routing import BodyReader, PathPrefixMiddleware
+from app.adapters.http.routing import BodyReader
 from app.agents.factory import Overrides
 from app.settings import Settings
 from muster import __version__
 
 
 def create_app(settings: Settings, overrides: Overrides | None = None) -> FastAPI:
+    """Build the app with its routes and middleware. Its services open when it starts."""
     app = DocumentedApp(
         title="Muster",
         summary="A gateway that runs teams of AI agents.",
         version=__version__,
         lifespan=lifespan,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # Its spans would hold each URL's query.
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's spans would record query strings.
         exception_handlers={HTTPException: answer_unknown_route},
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,

@@ -24,7 +24,7 @@ group = typer.Typer(
 _LOCAL_SERVER = "http://127.0.0.1:8000"
 
 
-def _as_stored(run_id: str) -> str:
+def _normalised_run_id(run_id: str) -> str:
     import uuid
 
     try:
@@ -33,7 +33,7 @@ def _as_stored(run_id: str) -> str:
         raise DSMAError(f"{run_id!r} is not the id of a run. `muster runs list` shows them.") from None
 
 
-RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.", callback=_as_stored)]
+RunId = Annotated[str, typer.Argument(help="As `muster runs list` shows it.", callback=_normalised_run_id)]
 Server = Annotated[str, typer.Option(envvar="MUSTER_URL", help="The server.")]
 Token = Annotated[str | None, typer.Option(envvar="MUSTER_TOKEN", help="The bearer token for --url.")]
 OfDemo = Annotated[bool, typer.Option("--demo", help="Look for the admin token in the demo's data folder.")]
@@ -123,7 +123,7 @@ def list_(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Your runs, newest first."""
+    """List your runs, newest first."""
     from app.adapters.cli.runs.actions import list_runs
     from muster.run.views import Status
 
@@ -144,7 +144,7 @@ def show(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """How a run stands: its turns, its plan or its answer, and the tokens used."""
+    """Show a run's state: its turns, its plan or its answer, and the tokens used."""
     from app.adapters.cli.runs.actions import show_run
 
     run_until_stopped(show_run(_server(url, token, config, data_dir, demo), run_id, as_json=as_json))
@@ -182,7 +182,7 @@ def cancel(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Stop a run. One that has finished stays as it is."""
+    """Stop a run. A finished run is left unchanged."""
     from app.adapters.cli.runs.actions import cancel_run
 
     run_until_stopped(cancel_run(_server(url, token, config, data_dir, demo), run_id))
@@ -198,7 +198,7 @@ def pending(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """What waits for your decision, oldest first: each with its run's id and its own."""
+    """List what waits for your decision, oldest first, each with its run's id and its own."""
     from app.adapters.cli.runs.actions import list_pending
 
     run_until_stopped(list_pending(_server(url, token, config, data_dir, demo), limit, as_json=as_json))
@@ -266,7 +266,7 @@ def retry(
     data_dir: DataDir = None,
     demo: OfDemo = False,
 ) -> None:
-    """Go on from what a failed or cancelled run had finished. Prints the new run's id. A budget replaces the old."""
+    """Resume a failed or cancelled run as a new run, and print its id. A new budget replaces the old one."""
     from app.adapters.cli.runs.actions import retry_run
     from app.runs.requests import RetryRequest
     from muster.validation import validated

@@ -60,7 +60,7 @@ def plan_lines(tasks: Iterable[PlannedTask]) -> list[str]:
 
 
 def entry_lines(entry: Pending) -> list[str]:
-    """Show what waits for a person. A tool's arguments are shown whole, with each control character spelt out."""
+    """Return the lines that show a pending entry. A tool's arguments are complete, with control characters escaped."""
     if entry.kind == "plan":
         return [f"Plan {entry.round}:", *plan_lines(entry.dispatches)]
     if entry.tool:
@@ -70,7 +70,10 @@ def entry_lines(entry: Pending) -> list[str]:
 
 
 class Display:
-    """Entered while the run goes on, and left for as long as the user is asked something."""
+    """The base class of displays, which calls a hook for each event of a run.
+
+    It is a context manager, which is entered while the run proceeds, and exited while the user is asked something.
+    """
 
     state: RunState
 
@@ -88,13 +91,15 @@ class Display:
             case TurnStarted():
                 self.started(self.state.turns[event.turn_id])
             case TurnDelta(waiting=ProviderWait() as waiting):
-                self.used(event.turn_id, event.agent, _wait_line(waiting))
+                self.show_status(event.turn_id, event.agent, _wait_line(waiting))
             case TurnDelta(summarised=Summarised(jobs=jobs)):
-                self.used(event.turn_id, event.agent, f"(summarised the first {jobs} questions, to fit its window)")
+                self.show_status(
+                    event.turn_id, event.agent, f"(summarised the first {jobs} questions, to fit its window)"
+                )
             case TurnDelta():
                 self.wrote(event)
             case ToolFinished():
-                self.used(
+                self.show_status(
                     event.turn_id, event.agent, _tool_line(self.state.turns[event.turn_id].tool_calls[event.call - 1])
                 )
             case TurnFinished() | TurnFailed():
@@ -108,21 +113,22 @@ class Display:
     def wrote(self, delta: TurnDelta) -> None:
         pass
 
-    def used(self, turn_id: str, agent: str, line: str) -> None:
-        """A tool has given its result, or the turn waits for its provider."""
+    def show_status(self, turn_id: str, agent: str, line: str) -> None:
+        """Show a status line in a turn: a tool's result, a wait for the provider, or a note that it summarised."""
 
     def ended(self, turn: TurnView) -> None:
         pass
 
     def planned(self, lines: list[str]) -> None:
-        """A supervisor's plan. A leader's is part of its turn."""
+        """Show a supervisor's plan. A leader's plan is shown as part of its turn."""
 
     def conclude(self, run: RunView) -> None:
+        """Show a run's answer, token usage, warnings and error."""
         if run.final is not None:
             cut_off = bool(run.turns) and run.turns[-1].truncated
             self.show_answer(printable(run.final.strip()) + (f"\n{_TRUNCATED}" if cut_off else ""))
         if run.usage.total.total_tokens or run.final is not None:
-            print(_spent(run.usage), flush=True)
+            print(_usage_line(run.usage), flush=True)
         early = (
             [f"The run was stopped early ({run.stop_reason})."] if run.final and run.stop_reason != "answered" else []
         )
@@ -139,13 +145,13 @@ class Display:
 
 
 class PlainDisplay(Display):
-    """Agents write at the same time, so each line goes out whole, under its agent's name."""
+    """Prints only whole lines, each after its agent's name, since several agents write at the same time."""
 
     def __init__(self) -> None:
         self._unfinished: dict[str, str] = {}
         self._shown = defaultdict[str, Counter[str]](Counter)
         self._to_skip: dict[str, Counter[str]] = {}
-        """A turn that goes on after a pause gives its earlier lines again."""
+        """The lines already printed for each resumed turn, which emits its earlier lines again."""
 
     def started(self, turn: TurnState) -> None:
         turn_id = turn.start.turn_id
@@ -161,11 +167,13 @@ class PlainDisplay(Display):
         lines, _, self._unfinished[delta.turn_id] = text.rpartition("\n")
         self._print(delta.agent, lines, delta.turn_id)
 
-    def used(self, turn_id: str, agent: str, line: str) -> None:
+    def show_status(self, turn_id: str, agent: str, line: str) -> None:
         self._print(agent, f"{self._unfinished.pop(turn_id, '')}\n{line}", turn_id)
 
     def ended(self, turn: TurnView) -> None:
-        self._print(turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_afterword(turn)]), turn.turn_id)
+        self._print(
+            turn.agent, "\n".join([self._unfinished.pop(turn.turn_id, ""), *_closing_lines(turn)]), turn.turn_id
+        )
 
     def planned(self, lines: list[str]) -> None:
         self._print("plan", "\n".join(lines))
@@ -178,7 +186,7 @@ class PlainDisplay(Display):
 
 
 class TerminalDisplay(Display):
-    """A lane for each turn in flight. A finished one moves up into the scrollback."""
+    """Shows a live panel for each running turn. A finished turn moves up into the scrollback."""
 
     def __init__(self) -> None:
         self._console = Console()
@@ -201,7 +209,7 @@ class TerminalDisplay(Display):
         del self._lanes[turn.turn_id]
         self._live.refresh()
         if turn.error or turn.dispatches or not turn.leads:
-            text = "\n".join([*map(_tool_line, turn.tool_calls), turn.text.strip(), *_afterword(turn)])
+            text = "\n".join([*map(_tool_line, turn.tool_calls), turn.text.strip(), *_closing_lines(turn)])
             self._console.print(self._lane(turn, Text(printable(text).strip())))
 
     def planned(self, lines: list[str]) -> None:
@@ -236,6 +244,8 @@ class TerminalDisplay(Display):
 
 
 class JsonDisplay(Display):
+    """Prints only the finished run, or the error, as JSON."""
+
     def conclude(self, run: RunView) -> None:
         print_json(run)
 
@@ -252,7 +262,7 @@ def _wait_line(waiting: ProviderWait) -> str:
     return f"(waiting until {waiting.retry_at.astimezone():%H:%M:%S}. {one_line(waiting.reason)})"
 
 
-def _afterword(turn: TurnView) -> list[str]:
+def _closing_lines(turn: TurnView) -> list[str]:
     return [
         *plan_lines(turn.dispatches),
         *([_TRUNCATED] if turn.truncated else []),
@@ -260,7 +270,7 @@ def _afterword(turn: TurnView) -> list[str]:
     ]
 
 
-def _spent(usage: RunUsage) -> str:
+def _usage_line(usage: RunUsage) -> str:
     total, estimated = usage.total, ", estimated" if usage.estimated else ""
     tokens = f"Tokens: {total.total_tokens} ({total.prompt_tokens} in, {total.completion_tokens} out{estimated})"
     return f"{tokens}. Cost: {usage.cost:.4g}" if usage.cost else tokens

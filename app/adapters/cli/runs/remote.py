@@ -1,4 +1,4 @@
-"""A server as the place where a command's runs are."""
+"""The `Gateway` that sends a command's runs to a server."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -41,7 +41,7 @@ class _Agents(BaseModel):
 
 @asynccontextmanager
 async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIterator["RemoteGateway"]:
-    """With no `token`, a server on this machine is tried with the data folder's, and any with a username alone."""
+    """Connect to a server. Without `token`, try the data folder's (on loopback only), then a passwordless login."""
     try:
         client = Client(url, token or "")
     except ConfigError:
@@ -57,26 +57,26 @@ async def remote_gateway(url: str, token: str | None, data_dir: Path) -> AsyncIt
 
 @dataclass(frozen=True, slots=True)
 class RemoteGateway:
-    """A `Gateway`. `muster runs` also calls its client."""
+    """A `Gateway` on a server's HTTP API. `muster runs` also uses its `client` directly."""
 
     client: Client
 
-    async def sign_in(self, kept: str | None) -> None:
+    async def sign_in(self, saved: str | None) -> None:
         try:
-            self.client.token = kept or "none"
-            await self._answer(_Caller, "GET", "api/v1/auth/me")
+            self.client.token = saved or "none"
+            await self._request(_Caller, "GET", "api/v1/auth/me")
         except Unauthorized:
             try:
-                login = await self._answer(_Login, "POST", "api/v1/auth/login/username", {"username": "cli"})
+                login = await self._request(_Login, "POST", "api/v1/auth/login/username", {"username": "cli"})
                 self.client.token = login.access_token
             except Unauthorized:
                 raise DSMAError("The server wants a token. Pass --token, or set MUSTER_TOKEN.") from None
 
     async def role(self) -> Role:
-        return (await self._answer(_Caller, "GET", "api/v1/auth/me")).role
+        return (await self._request(_Caller, "GET", "api/v1/auth/me")).role
 
     async def specialists(self) -> list[str]:
-        agents = (await self._answer(_Agents, "GET", "api/agents")).agents
+        agents = (await self._request(_Agents, "GET", "api/agents")).agents
         return [agent.name for agent in agents if can_specialise(agent.name, agent.skills or ())]
 
     async def start(self, request: RunRequest) -> RunReceipt:
@@ -116,7 +116,7 @@ class RemoteGateway:
         with _as_gateway_errors():
             return await self.client.acancel(run_id)
 
-    async def _answer(self, model: type[M], method: str, path: str, body: Any = None) -> M:
+    async def _request(self, model: type[M], method: str, path: str, body: Any = None) -> M:
         try:
             with _as_gateway_errors():
                 return model.model_validate(await self.client.arequest(method, path, body))
@@ -126,7 +126,7 @@ class RemoteGateway:
 
 @contextmanager
 def _as_gateway_errors() -> Iterator[None]:
-    """Raise what the same refusal would be in this process, and name the flag that holds the URL."""
+    """Translate a server's errors into those that `LocalGateway` raises, and point to `--url` in their advice."""
     try:
         yield
     except ServerError as error:

@@ -1,6 +1,6 @@
-"""Streams a run as both of OpenAI's APIs do, and encodes it as a chat completion.
+"""Turns a run into reply text for both of OpenAI's APIs, and encodes that as a chat completion.
 
-The run's answer is the content, and all before that is reasoning.
+The run's answer is sent as the content, and everything before it as reasoning.
 """
 
 import time
@@ -33,7 +33,7 @@ from muster.validation import validated
 
 _TASK_SHOWN = 200
 _COMMITTING_BYTES = 160
-"""A leader that has written this much prose is answering. Less may be a remark before it hands out tasks."""
+"""Once a leader has written this much prose, it is taken to be answering. Less may be a remark before it dispatches."""
 
 
 class ReplyChunk(NamedTuple):
@@ -42,6 +42,8 @@ class ReplyChunk(NamedTuple):
 
 
 class AnswerInterrupted(UpstreamError):
+    """Text that was already streamed as the answer turned out not to be the answer."""
+
     phrase = "answer broke off"
 
     def __init__(self, run_id: str) -> None:
@@ -52,14 +54,11 @@ class AnswerInterrupted(UpstreamError):
 
 
 async def start_reply(services: Services, caller: Caller, request: ChatRequest, **fields: Any) -> "ReplyStream":
-    """Start a run or, where the last message answers a run's question, go on with that one.
-
-    `fields` are more of the run's request.
-    """
+    """Start a run, or resume the run whose question the last message answers. `fields` go into the run's request."""
     asked, runs = request.run_request(**fields), services.runs
     team = team_named(services.settings.teams, request.model)
     streams = request.stream and team.stream_answer
-    if waiting := await _asking(services, caller, asked, team.name):
+    if waiting := await _find_waiting_run(services, caller, asked, team.name):
         if any(part.type != "text" for part in request.messages[-1].content):
             raise BadRequest("The team has asked a question, and its answer can only be text. Leave the files out.")
         run_id, entry = waiting
@@ -71,8 +70,14 @@ async def start_reply(services: Services, caller: Caller, request: ChatRequest, 
     return ReplyStream(RunFollower(runs, caller, (await runs.start(caller, asked, may_be_retry=True)).run_id), streams)
 
 
-async def _asking(services: Services, caller: Caller, asked: RunRequest, team: str) -> tuple[str, Pending] | None:
-    """A chat has no id, so its run is known by what was said: the run's own messages, and then its question."""
+async def _find_waiting_run(
+    services: Services, caller: Caller, asked: RunRequest, team: str
+) -> tuple[str, Pending] | None:
+    """Return the id of the run whose question this request answers, and that question, or None.
+
+    A chat has no id, so the run is recognised by the history: it starts with the run's messages, and ends with the
+    run's question.
+    """
     history = asked.history
     if asked.continues:
         entry = question_of(await services.runs.get(caller, asked.continues))
@@ -88,7 +93,7 @@ async def _asking(services: Services, caller: Caller, asked: RunRequest, team: s
 
 
 def _without_system(history: list[Said]) -> list[Said]:
-    """A client may write its system message anew for each request, with the time in it."""
+    """Drop the system messages, which a client may rewrite for each request, for example with the time."""
     return [said for said in history if said.role != "system"]
 
 
@@ -97,6 +102,7 @@ def question_of(run: RunView) -> Pending | None:
 
 
 def is_cut_off(run: RunView) -> bool:
+    """Return whether the answer includes text that was cut off at a model's length limit."""
     return any(turn.truncated and turn.text.strip() in str(run.final) for turn in run.turns)
 
 
@@ -108,9 +114,9 @@ class _Draft:
     text: str = ""
     sent: str = ""
 
-    def on_event(self, news: Iterable[events.LogEvent]) -> bool:
-        """Return whether what has been sent can still be the start of the answer."""
-        for event in news:
+    def apply(self, new_events: Iterable[events.LogEvent]) -> bool:
+        """Apply new events, and return whether the text already sent can still be the start of the answer."""
+        for event in new_events:
             if isinstance(event, events.TurnStarted) and event.leads:
                 self.turn = event
             if not (self.turn and isinstance(event, events.TurnEvent) and event.turn_id == self.turn.turn_id):
@@ -124,7 +130,7 @@ class _Draft:
         return True
 
     def take(self) -> str:
-        """Return what can be sent now. Space at the end waits, as the answer has none."""
+        """Return the text that can be sent now. Trailing whitespace is held back, as the final answer has none."""
         is_last_call = self.turn is not None and self.turn.stop_reason is not None
         is_committed = self.sent or is_last_call or len(self.text.encode()) >= _COMMITTING_BYTES
         if not is_committed or self.text.startswith(PLAN_OPENINGS):
@@ -135,36 +141,41 @@ class _Draft:
 
 @dataclass
 class ReplyStream:
+    """Turns a run's events into chunks of reasoning and content."""
+
     follower: RunFollower
     streams_answer: bool
     _leading: set[str] = field(default_factory=set)
     _draft: _Draft = field(default_factory=_Draft)
 
     async def pieces(self) -> AsyncGenerator[ReplyChunk]:
-        """An empty piece is a heartbeat. Raises `GatewayError` where the run gives neither an answer nor a question."""
+        """Yield the reply's chunks; an empty one is a heartbeat.
+
+        Raises `GatewayError` if no answer or question comes.
+        """
         follower, draft = self.follower, self._draft
-        patience, told_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
+        heartbeat_seconds, sent_at, has_asked = follower.runs.limits.heartbeat_seconds, time.monotonic(), False
         skipped = () if self.streams_answer else {"turn.delta"}
         async with aclosing(follower.batches(skipped, until_waiting=False)) as batches:
-            async for past, news in batches:
-                for event in (*past, *news):
+            async for past, new_events in batches:
+                for event in (*past, *new_events):
                     if isinstance(event, events.RunStarted):
                         self.streams_answer &= event.stream_answer
                     elif isinstance(event, events.TurnStarted) and event.leads:
                         self._leading.add(event.turn_id)
                     has_asked |= isinstance(event, events.InputRequested) and bool(event.question)
-                if self.streams_answer and not draft.on_event(news) and not follower.outcome:
+                if self.streams_answer and not draft.apply(new_events) and not follower.outcome:
                     raise AnswerInterrupted(follower.run_id)
-                reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, news) if line)
+                reasoning = "" if draft.sent else "".join(f"{line}\n\n" for line in map(self._line, new_events) if line)
                 pieces = [
                     ReplyChunk("reasoning", reasoning),
                     ReplyChunk("content", "" if follower.outcome else draft.take()),
                 ]
-                is_due = time.monotonic() - told_at >= patience
+                is_due = time.monotonic() - sent_at >= heartbeat_seconds
                 for piece in [each for each in pieces if each.text] or ([pieces[bool(draft.sent)]] if is_due else []):
-                    told_at = time.monotonic()
+                    sent_at = time.monotonic()
                     yield piece
-                if has_asked and not follower.outcome and (news or not follower.answered):
+                if has_asked and not follower.outcome and (new_events or not follower.answered):
                     run, has_asked = await follower.runs.get(follower.caller, follower.run_id), False
                     if question_of(run):
                         follower.outcome = run
@@ -175,11 +186,11 @@ class ReplyStream:
         yield ReplyChunk("content", content.lstrip()[len(draft.sent) :] if draft.sent else content)
 
     async def reasoning(self) -> str:
-        """Return all of it, once there is a `reply`."""
+        """Wait until `reply` can be called, and return all the reasoning."""
         return "".join([piece.text async for piece in self.pieces() if piece.kind == "reasoning"])
 
     def reply(self) -> tuple[RunView, str, Tokens]:
-        """Return the run, its answer or its question, and its tokens. Those are told once, with the answer."""
+        """Return the run, its answer or question, and its tokens. Tokens are reported only with the answer."""
         if (run := self.follower.outcome) is None:
             raise GatewayError(f"Run {self.follower.run_id} has not ended.")
         if question := question_of(run):
@@ -214,10 +225,12 @@ class ReplyStream:
 
 
 class Completion:
+    """Encodes a reply as a chat completion, either whole or as a stream."""
+
     def __init__(self, reply_stream: ReplyStream, request: ChatRequest) -> None:
         self._reply_stream = reply_stream
-        self._usage_apart = request.stream_options.include_usage
-        self._heading: dict[str, Any] = {
+        self._separate_usage = request.stream_options.include_usage
+        self._common_fields: dict[str, Any] = {
             "id": f"chatcmpl-{reply_stream.follower.run_id}",
             "created": int(time.time()),
             "model": request.model,
@@ -228,10 +241,10 @@ class Completion:
         run, content, usage = self._reply_stream.reply()
         reply = schemas.ChatReply(content=content, reasoning_content=reasoning)
         choices = [schemas.ChatChoice(message=reply, finish_reason=_finish_reason(run))]
-        return schemas.ChatCompletion(**self._heading, choices=choices, usage=usage, muster=ChatRun.of(run))
+        return schemas.ChatCompletion(**self._common_fields, choices=choices, usage=usage, muster=ChatRun.of(run))
 
     async def frames(self) -> AsyncGenerator[bytes]:
-        """A heartbeat is an empty piece, as a comment would not get past a gateway that parses the stream."""
+        """Yield the SSE frames. A heartbeat is an empty chunk, as a proxy that parses the stream drops comments."""
         yield self._chunk(ChatDelta(role="assistant", content=""))
         try:
             async with aclosing(self._reply_stream.pieces()) as pieces:
@@ -244,15 +257,15 @@ class Completion:
             yield sse.encode(None, ChatError.of(public_error(error)).model_dump())
             return
         yield self._chunk(
-            ChatDelta(), _finish_reason(run), usage=None if self._usage_apart else usage, muster=ChatRun.of(run)
+            ChatDelta(), _finish_reason(run), usage=None if self._separate_usage else usage, muster=ChatRun.of(run)
         )
-        if self._usage_apart:
+        if self._separate_usage:
             yield self._chunk(None, usage=usage)
         yield b"data: [DONE]\n\n"
 
     def _chunk(self, delta: ChatDelta | None, finish_reason: FinishReason | None = None, **more: Any) -> bytes:
         choices = [] if delta is None else [ChatChunkChoice(delta=delta, finish_reason=finish_reason)]
-        return sse.encode(None, ChatChunk(**self._heading, choices=choices, **more).model_dump())
+        return sse.encode(None, ChatChunk(**self._common_fields, choices=choices, **more).model_dump())
 
 
 def _finish_reason(run: RunView) -> FinishReason:
