@@ -19,9 +19,7 @@ QUESTIONS = [
     "What are the main risks of keeping passwords in a spreadsheet?",
 ]
 
-needs_a_model = pytest.mark.skipif(
-    not URL, reason="opt-in: set MUSTER_TEST_MODEL_URL, as docs/development.md describes"
-)
+needs_a_model = pytest.mark.skipif(not URL, reason="needs a real model: run `make test-real-model`")
 
 
 @needs_a_model

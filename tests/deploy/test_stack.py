@@ -18,7 +18,7 @@ from tests.support.stack import Stack
 
 PYTHON = os.environ.get("MUSTER_TEST_IMAGE_PYTHON")
 
-pytestmark = pytest.mark.skipif(not PYTHON, reason="set MUSTER_TEST_IMAGE_PYTHON to a Python 3.12")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="needs a Python 3.12 at MUSTER_TEST_IMAGE_PYTHON")
 
 
 @pytest.fixture

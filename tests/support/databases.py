@@ -64,7 +64,7 @@ def opened(name, home):
         return
     if not POSTGRES_URL:
         assert not os.environ.get("CI"), "CI runs the tests under .ci/servers"
-        pytest.skip("needs PostgreSQL at MUSTER_TEST_POSTGRES_URL: see docs/development.md")
+        pytest.skip("needs PostgreSQL: run `make test-servers`")
     database = Postgres()
     database.administer("CREATE DATABASE {}")
     os.environ["MUSTER_DATABASE_URL"] = database.url

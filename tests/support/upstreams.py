@@ -15,6 +15,7 @@ MODEL_PORT = int(os.environ.get("MUSTER_TEST_MODEL_PORT", 18400))
 """Where the servers look for their model."""
 
 PASSWORD = "a long Passw0rd of the tests"
+_NEEDS_DEERFLOW = "needs DeerFlow at MUSTER_TEST_DEERFLOW_URL: see docs/development.md"
 
 
 class Embedded:
@@ -114,7 +115,7 @@ async def opened(name):
         yield Embedded()
         return
     if not URLS[name]:
-        pytest.skip(f"needs a server at MUSTER_TEST_{name.upper()}_URL: see docs/development.md")
+        pytest.skip(_NEEDS_DEERFLOW if name == "deerflow" else "needs a LangGraph server: run `make test-servers`")
     async with httpx.AsyncClient(base_url=URLS[name], timeout=30, verify=False, trust_env=False) as http:
         server = SERVERS[name](name, http)
         await server.open()
