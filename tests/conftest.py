@@ -12,7 +12,7 @@ import uvicorn
 import yaml
 
 from app.settings import load_settings
-from tests.support import browser, databases, forked, head_start, upstreams
+from tests.support import browser, clock, databases, forked, head_start, upstreams
 from tests.support.client import Client
 from tests.support.docs import lacking
 from tests.support.processes import MUSTER, serving
@@ -146,6 +146,11 @@ class Gateway:
         self.process.process.send_signal(number)
         return await asyncio.wait_for(self.process.process.wait(), 60)
 
+    async def crash(self):
+        """Kills one that was spawned, and lets its heartbeat grow old, so that the next server takes over at once."""
+        await self.stop()
+        clock.advance(clock.LIMIT)
+
 
 class _Server(uvicorn.Server):
     def capture_signals(self):
@@ -206,7 +211,7 @@ async def team(ada):
 async def page(stack):
     """A tab in Chromium. An uncaught error or a breach of the Content-Security-Policy fails the test."""
     if not browser.CHROMIUM:
-        lacking("needs a browser at MUSTER_TEST_CHROMIUM: see docs/development.md")
+        lacking("needs a browser: set MUSTER_TEST_CHROMIUM=chromium")
     window = await (await stack.enter_async_context(browser.chromium())).new_context(locale="en-US")
     faults = []
     window.on("weberror", lambda fault: faults.append(fault.error))

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.scripted_model import times_out
 from muster import (
     AgentCoordinator,
     AgentFactory,
@@ -20,9 +21,19 @@ from muster import (
     build_coordinator,
     chat_completion,
 )
+from tests.support import clock
 from tests.support.client import eventually
 from tests.support.processes import run_muster
-from tests.support.scripted_model import USAGE, ScriptedModel, answers_with, every_time, refuses, replies, stalls
+from tests.support.scripted_model import (
+    USAGE,
+    ScriptedModel,
+    answers_with,
+    every_time,
+    refuses,
+    replies,
+    stalls,
+    times_out,
+)
 from tests.support.teams import Scripted, echoes, on_model, python, team_of
 
 TEN = [f"agent{number}" for number in range(10)]
@@ -152,8 +163,8 @@ async def test_11_token_and_cost_limits_hold_under_parallel_calls(model, budget,
 
 
 async def test_11_12_a_timeout_ends_the_request_itself_and_its_tokens_count(model):
-    model.script(a=stalls())
-    result = await build_coordinator({"agents": on_model(model, "a", retries=2)}).arun("x" * 300, timeout=1)
+    model.script(a=times_out())
+    result = await build_coordinator({"agents": on_model(model, "a", retries=2)}).arun("x" * 300, timeout=clock.LIMIT)
     await asyncio.wait_for(model.calls[0].abandoned.wait(), 30)
     usage = result["meta"]["usage"]
     assert (len(model.calls), usage["total"]["prompt_tokens"] >= 100, usage["estimated"]) == (1, True, True)
@@ -187,11 +198,9 @@ async def test_12_a_caller_who_leaves_stops_its_run_and_frees_its_slot(start, mo
 async def test_13_waiting_for_a_slot_is_no_timeout(start, model):
     names = [f"agent{number}" for number in range(40)]
     ada = (await start(agents=on_model(model, *names), limits={"turns": 1})).client()
-    slow = replies("Yes")
-    slow.steps.insert(0, 0.05)
-    model.script(**dict.fromkeys(names, slow))
-    meta = (await ada.run(timeout=1.5))["meta"]
-    assert (meta["status"], meta["elapsed_seconds"] > 1.5) == ("ok", True)
+    model.script_by_rule(**dict.fromkeys(names, lambda call: clock.advance(1) or replies("Yes")))
+    meta = (await ada.run(timeout=clock.LIMIT))["meta"]
+    assert (meta["status"], meta["elapsed_seconds"] > clock.LIMIT, len(model.calls)) == ("ok", True, 40)
 
 
 @pytest.mark.parametrize("strategy", ["broadcast", "sequential", "debate", "supervisor", "consensus", "relay"])
@@ -223,8 +232,8 @@ async def test_15_each_fault_has_its_status_and_no_mistake_is_paid_for(start, mo
         assert (status, [*mistake][-1] in body["detail"], model.calls) == (400, True, [])
     assert (await ada.get("/agents", headers={b"authorization": "Bearer é".encode()})).status_code == 401
 
-    model.script(a=[replies("A"), stalls()], b=refuses(400, "The provider's reason"))
-    status, body = await ada.try_run(strategy="sequential", order=["a", "b", "a"], run_timeout=2)
+    model.script(a=[replies("A"), times_out()], b=refuses(400, "The provider's reason"))
+    status, body = await ada.try_run(strategy="sequential", order=["a", "b", "a"], timeout=600, run_timeout=clock.LIMIT)
     assert (status, body["error"], body["partial"][0]["response"]) == (422, "budget exceeded", "A")
     assert "The provider's reason" in body["partial"][1]["response"]["error"]
 

@@ -10,6 +10,7 @@ import pytest
 import muster.tools.connection  # noqa: F401  Or its import would count against the short timeouts here.
 from app.settings import load_settings
 from muster.exceptions import ConfigError
+from tests.support import clock
 from tests.support.bare_tool_server import BARE_SHOP
 from tests.support.processes import run_muster, serving
 from tests.support.scripted_model import Reply, calls, dispatches, ending, says, tool_call
@@ -75,10 +76,15 @@ async def test_what_goes_wrong_with_a_call_goes_back_to_the_model(clerk):
     assert picture.startswith('[The tool returned the file "picture.png". It is damaged')
 
 
-async def test_a_call_that_outlasts_its_timeout_fails_alone(clerk):
-    turn = await clerk([BARE_SHOP | {"timeout": 0.5}])
-    [[late, stock]] = await turn(uses(shop__stall={}, shop__stock={"item": "a"}))
-    assert (late.startswith("Error: There was no result within 0.5 s"), stock) == (True, "7 a in stock")
+async def test_a_call_that_outlasts_its_timeout_fails_alone(start, model):
+    ada = (await start(**with_tools([BARE_SHOP | {"timeout": clock.LIMIT}], clerk=["shop"]))).client()
+    model.script(clerk=[uses(shop__stall={}, shop__stock={"item": "a"}), says("Done")])
+    run = await ada.start("clerk", strategy="broadcast")
+    await run.until("tool.finished")
+    clock.advance(clock.LIMIT)
+    assert (await run.outcome())["final"] == "Done"
+    late, stock = results_in(model.calls[-1])
+    assert (late.startswith("Error: There was no result within 20 s"), stock) == (True, "7 a in stock")
 
 
 async def test_at_the_cap_on_rounds_the_model_is_told_to_answer(start, model):
@@ -120,18 +126,16 @@ async def test_a_spent_budget_ends_the_rounds(start, model, strategy):
     assert len(model.calls_of("clerk")) == {"leader": 3, "sequential": 5}[strategy]
 
 
-async def test_a_server_that_hangs_is_replaced_also_while_turns_overlap(start, model, monkeypatch):
-    monkeypatch.setattr("muster.tools.process._GRACE_SECONDS", 0.1)
-    ada = (
-        await start(**with_tools([BARE_SHOP | {"role": "user"}], clerk=["shop"]), limits={"tool_seconds": 1})
-    ).client()
+async def test_a_server_that_hangs_is_replaced_also_while_turns_overlap(start, model):
+    config = with_tools([BARE_SHOP | {"role": "user"}], clerk=["shop"])
+    ada = (await start(**config, limits={"tool_seconds": clock.LIMIT})).client()
     model.script(clerk=[uses(shop__about={}), says("Done")])
     await (await ada.init("clerk")).turn("clerk")
     os.kill(pid := int(results_in(model.calls[-1])[0].split()[0]), signal.SIGSTOP)
     first = asyncio.create_task(ada.get("/api/tools"))
-    await asyncio.sleep(0.6)
-    await asyncio.gather(first, ada.get("/api/tools"))
-    await have_ended([pid])
+    await clock.hurried(asyncio.sleep(clock.LIMIT / 2))
+    await clock.hurried(asyncio.gather(first, ada.get("/api/tools")))
+    await clock.hurried(have_ended([pid]))
     assert (await ada.ok("GET", "/api/tools"))["servers"][0]["error"] is None
 
 
@@ -161,7 +165,8 @@ async def test_a_dead_server_fails_only_its_own_calls_and_is_started_again(clerk
     ],
 )
 async def test_the_model_is_told_of_a_server_that_cannot_start(clerk, model, broken, cause):
-    await (await clerk([{"name": "shop"} | broken], limits={"tool_seconds": 1}))()
+    turn = await clerk([{"name": "shop"} | broken], limits={"tool_seconds": clock.LIMIT})
+    await (clock.hurried(turn()) if cause == "in time" else turn())
     system = model.calls[0].messages[0]["content"]
     assert ("The tool server shop cannot be used" in system, cause in system) == (True, True), system
 
@@ -189,7 +194,7 @@ async def test_a_server_on_streamable_http_gets_its_headers_and_may_restart(cler
     await turn()
     assert "server shop cannot be used" in model.calls[-1].text
     async with serving(*SERVER, "--port", str(urlsplit(first.url).port)):
-        await asyncio.sleep(1)
+        clock.advance(1)  # The pause before a server that failed is tried again.
         assert await turn(stock) == [["7 a in stock"]]
     assert "shop-secret" not in caplog.text
 

@@ -3,18 +3,19 @@ import asyncio
 import pytest
 
 from app.store.tables import schema
+from tests.support import clock
 from tests.support.client import RUNS, eventually
 from tests.support.processes import run_muster
 from tests.support.scripted_model import dispatches_in_text, every_time, says
 
 pytestmark = pytest.mark.databases
 
-A_SECOND = 1 / 86_400
+DAYS = clock.LIMIT / 86_400
 
 
 @pytest.mark.contract
 async def test_finished_runs_and_idle_threads_expire_and_those_in_use_stay(start, model):
-    ada = (await start(retention={"run_days": 3 * A_SECOND, "thread_days": 3 * A_SECOND})).client()
+    ada = (await start(retention={"run_days": DAYS, "thread_days": DAYS})).client()
     go = asyncio.Event()
     model.script(
         dispatches_in_text(writer="Draft"), says("Old"), says("42"), writer=[says("Slow", after=go), says("Text")]
@@ -30,6 +31,8 @@ async def test_finished_runs_and_idle_threads_expire_and_those_in_use_stay(start
         runs = [run["run_id"] for run in (await ada.ok("GET", RUNS))["runs"]]
         return (threads, runs) == ({busy, *waiting.team.threads.values()}, [waiting.id])
 
+    assert not await only_those_in_use()
+    clock.advance(clock.LIMIT)
     await eventually(only_those_in_use)
     go.set()
     await reading.aread()

@@ -132,7 +132,7 @@ async def test_it_resumes_midway_with_no_doubled_text(page, gateway, model, stac
 
 
 async def test_after_a_crash_the_new_attempt_replaces_the_text(page, configure, spawn, model, stack):
-    configure(limits={"lost_after_seconds": 1})
+    configure()
     first = await spawn()
     proxy = await stack.enter_async_context(proxy_to(first.url))
     await sign_in(page, proxy.url)
@@ -141,7 +141,7 @@ async def test_after_a_crash_the_new_attempt_replaces_the_text(page, configure, 
     )
     await ask(page)
     await expect(text_of(page, "writer")).to_have_text("lost")
-    await first.stop()
+    await first.crash()
     proxy.aim_at((await spawn()).url)
     await expect(page.locator(".answer")).to_contain_text("Done")
     await expect(text_of(page, "writer")).to_have_text("kept")

@@ -229,11 +229,11 @@ async def test_after_a_crash_the_same_task_is_followed(configure, spawn, model):
         await task.complete()
 
     async with outside_agent(slowly) as agent:
-        configure(agents=[agent.entry], limits={"lost_after_seconds": 1})
+        configure(agents=[agent.entry])
         model.script(dispatches(lawyer="Check it"), says("Done"))
         run = await (first := await spawn()).client().start("lawyer")
         await run.until("turn.delta", agent="lawyer")
-        await first.stop()
+        await first.crash()
         run.client = (await spawn()).client()
         await run.until("turn.started", agent="lawyer", attempt=2)
         go.set()

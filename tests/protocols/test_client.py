@@ -38,7 +38,7 @@ async def test_a_blocking_program_uploads_decides_retries_and_downloads(gateway,
 
 
 async def test_following_goes_on_through_a_crash_with_each_event_once(configure, spawn, model):
-    configure(limits={"lost_after_seconds": 1})
+    configure()
     model.script(dispatches(writer="Draft"), says("Done"), writer=[says("Lost", after=asyncio.Event()), says("Text")])
     first = await spawn()
     async with Client(first.url, "token-ada") as client:
@@ -46,7 +46,7 @@ async def test_following_goes_on_through_a_crash_with_each_event_once(configure,
         async for event in client.afollow(run_id):
             heard.append(event)
             if event.type == "turn.delta" and event.text == "Lo":
-                await first.stop()
+                await first.crash()
                 await spawn("--port", str(client.url.port))
         assert heard[-1].final == "Done"
         assert [event async for event in client.afollow(run_id)] == heard

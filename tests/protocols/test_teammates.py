@@ -6,9 +6,10 @@ import pytest
 
 from app.settings import load_settings
 from muster.exceptions import ConfigError
+from tests.support import clock
 from tests.support.bank import BANK, ledger
 from tests.support.client import LEADER
-from tests.support.scripted_model import calls, dispatches, refuses, says
+from tests.support.scripted_model import TIME_FLIES, calls, dispatches, refuses, says
 from tests.support.tools import results_in, uses, with_tools
 
 
@@ -83,19 +84,19 @@ async def test_one_cancel_stops_it_and_a_retry_repeats_none_of_its_finished_work
 
 
 async def test_a_crash_repeats_none_of_it_either(configure, spawn, model):
-    configure(**nested(strategy="sequential"), limits={"lost_after_seconds": 1})
+    configure(**nested(strategy="sequential"))
     hands_on(model, support=says("Found"), writer=[says("Lost", after=asyncio.Event()), says("A letter")])
     run = await (first := await spawn()).client().start(team="desk")
     await model.called("writer")
-    await first.stop()
+    await first.crash()
     run.client = (await spawn()).client()
     assert ((await run.outcome())["final"], model.calls[-1].results) == ("Done", ["A letter"])
 
 
 async def test_its_failure_or_its_timeout_is_told_to_the_leader_and_leaves_no_turn_open(start, model):
-    ada = (await start(**nested(), limits={"turn_seconds": 2})).client()
+    ada = (await start(**nested(), limits={"turn_seconds": clock.LIMIT})).client()
     hands_on(model, chief=refuses(400))
-    hands_on(model, chief=dispatches(writer="Draft"), writer=says("Never", after=asyncio.Event()))
+    hands_on(model, chief=dispatches(writer="Draft"), writer=says("Never", after=TIME_FLIES))
     for said in ("gave no answer", "whole limit"):
         await (run := await ada.start(team="desk")).outcome()
         assert said in model.calls[-1].text

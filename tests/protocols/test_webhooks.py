@@ -91,12 +91,12 @@ async def test_a_receiver_that_never_answers_holds_up_no_run_and_a_cancel_is_tol
 @pytest.mark.databases
 @pytest.mark.parametrize("answers", [[None], [503, 503]], ids=["in flight", "between tries"])
 async def test_it_is_delivered_after_a_kill_by_a_server_that_starts_no_run(configure, spawn, model, receiver, answers):
-    configure(**receiver.config, limits={"lost_after_seconds": 1})
+    configure(**receiver.config)
     receiver.statuses = list(answers)
     model.script(says("Done"))
     await (first := await spawn()).client().start("writer", webhook="crm")
     before = [await receiver.next() for _ in answers]
-    await first.stop()
+    await first.crash()
     await spawn()
     assert await receiver.next() == before[0]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.support import clock
 from tests.support.openapi import check_response, check_tagged
 
 LEADER = "main-agent"
@@ -73,7 +74,7 @@ async def read(response):
 
 async def eventually(check):
     """The first true result of `check`."""
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(clock.PATIENCE):
         while not (result := await check()):
             await asyncio.sleep(0.02)
     return result
@@ -84,7 +85,9 @@ class Client(httpx.AsyncClient):
         headers = {"authorization": f"Bearer {token}"} if token else {}
         limits = httpx.Limits(max_connections=None)
         # Plain HTTP only, and loading the certificates would be most of a test's time.
-        super().__init__(base_url=url, headers=headers, timeout=30, limits=limits, verify=False, trust_env=False)
+        super().__init__(
+            base_url=url, headers=headers, timeout=clock.PATIENCE, limits=limits, verify=False, trust_env=False
+        )
         self.event_hooks["response"] = [check_response]
 
     async def ok(self, method, path, body=None):
@@ -249,7 +252,7 @@ class Run:
 
     async def until(self, kind=None, **fields):
         """The next event of that type, or of any, with these fields."""
-        async with asyncio.timeout(60), aclosing(self.follow()) as events:
+        async with asyncio.timeout(clock.PATIENCE), aclosing(self.follow()) as events:
             async for event in events:
                 if event.items() >= {"type": kind or event["type"], **fields}.items():
                     return event
@@ -257,7 +260,7 @@ class Run:
 
     async def outcome(self):
         """The run once its stream has closed. Its last event must say the same."""
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(clock.PATIENCE):
             async for _ in self.follow():
                 pass
         run = await self.get()

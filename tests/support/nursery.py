@@ -52,6 +52,9 @@ def _serve(descriptor):
 
 
 def _warm_up():
+    sys.path.append(__file__.removesuffix("/tests/support/nursery.py"))
+    importlib.import_module("tests.support.clock")
+    sys.path.pop()
     adapters = importlib.import_module("app.adapters")
     names = [module.name for module in pkgutil.walk_packages(adapters.__path__, "app.adapters.")]
     for name in (*names, "app.runs.workflows", "mcp.server.mcpserver", "uvloop"):
@@ -90,6 +93,7 @@ def _play(descriptors, arguments, environment, folder):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.modules["tests.support.clock"].follow_environment()
     for number, (name, descriptor) in enumerate(zip(STREAMS, descriptors, strict=True)):
         os.dup2(descriptor, number)
         os.close(descriptor)

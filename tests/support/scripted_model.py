@@ -6,13 +6,20 @@ import re
 from collections import defaultdict, deque
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 from aiohttp import web
+
+from tests.support import clock
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 DONE = b"data: [DONE]\n\n"
 HANG_UP = object()
 """A step that drops the connection."""
+TIME_FLIES = SimpleNamespace(wait=clock.fly)
+"""A step that never ends, and runs the clock fast until the caller gives up. The caller must be in this process."""
+A_SECOND = SimpleNamespace(wait=lambda: clock.fly(1))
+"""A step that moves the clock on by a second."""
 TITLE = "A scripted title"
 
 _WIRE = web.RequestKey("wire", object)
@@ -93,6 +100,10 @@ def stalls():
     return replies("Never sent", before=asyncio.Event())
 
 
+def times_out():
+    return replies("Never sent", before=TIME_FLIES)
+
+
 def refuses(status, message="No.", code=None, **headers):
     return answers_with({"error": {"message": message, "code": code}}, status, **headers)
 
@@ -158,7 +169,7 @@ class ScriptedModel:
         return [call for call in self.calls if call.agent == agent]
 
     async def called(self, agent, times=1):
-        async with asyncio.timeout(30), self._called:
+        async with asyncio.timeout(clock.PATIENCE), self._called:
             await self._called.wait_for(lambda: len(self.calls_of(agent)) >= times)
         return self.calls_of(agent)[times - 1]
 

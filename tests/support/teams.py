@@ -6,6 +6,7 @@ import sys
 import psutil
 
 from muster import Agent, AgentCoordinator
+from tests.support import clock
 from tests.support.client import eventually
 
 
@@ -28,6 +29,11 @@ class Scripted:
 
 async def never(_message):
     await asyncio.Event().wait()
+
+
+async def too_slow(_message):
+    """A handler that outlasts any timeout, as the clock runs fast while it is waited for."""
+    await clock.fly()
 
 
 def team_of(coordinator=None, /, **handlers):

@@ -15,6 +15,7 @@ from jose import jwk, jwt
 
 from app.settings import load_settings
 from muster.exceptions import ConfigError
+from tests.support import clock
 
 ISSUER = "https://login.example.com"
 
@@ -118,18 +119,18 @@ async def test_keys_are_cached_and_follow_a_rotation(issuer):
 
 
 async def test_a_withdrawn_key_stops_working_without_a_new_one_being_used(issuer):
-    me = await issuer.trusted(keys_seconds=0.05)
+    me = await issuer.trusted(keys_seconds=clock.LIMIT)
     assert (await me(token())).status_code == 200
     issuer.published = []
-    await asyncio.sleep(0.1)
+    clock.advance(clock.LIMIT)
     assert (await me(token())).status_code == 401
 
 
 async def test_an_outage_of_the_issuer_is_no_reason_to_log_in_again(issuer):
-    me = await issuer.trusted(keys_seconds=0.05)
+    me = await issuer.trusted(keys_seconds=clock.LIMIT)
     assert (await me(token())).status_code == 200
     issuer.status = 500
-    await asyncio.sleep(0.1)
+    clock.advance(clock.LIMIT)
     assert ((await me(token())).status_code, issuer.fetches) == (200, 2)
     me = await issuer.trusted()
     assert [(await me(bearer)).status_code for bearer in (token(), "token-ada")] == [503, 200]

@@ -10,7 +10,7 @@ from jose import jwt
 from app.services import open_tokens
 from app.settings import load_settings
 from muster.security import Role
-from tests.support.client import eventually
+from tests.support import clock
 from tests.support.logins import LOGIN, logged_in, user
 
 SECRET = "s" * 32
@@ -30,13 +30,11 @@ async def test_a_login_lasts_seven_days(start):
 
 
 async def test_a_login_that_has_been_used_expires_all_the_same(start):
-    gateway = await start(auth={"users": [user()], "login_days": 2.5 / 86_400})
+    gateway = await start(auth={"users": [user()], "login_days": 2})
     token = await logged_in(gateway, username="ada", password="right")
-
-    async def has_expired():
-        return await status_of(gateway, token) == 401
-
-    await eventually(has_expired)
+    for status in (201, 401):
+        clock.advance(86_400 + 1)
+        assert await status_of(gateway, token) == status
 
 
 async def test_a_login_follows_the_config_and_outlives_a_restart(start):
@@ -75,6 +73,8 @@ async def test_failed_logins_are_limited_also_in_parallel_and_good_ones_are_not(
     assert await statuses("right") == [200] * 8
     assert await statuses("wrong") == [401] * 5 + [429] * 3
     assert await statuses("right") == [429] * 8
+    clock.advance(300)
+    assert await statuses("right") == [200] * 8
 
 
 async def test_trying_many_names_is_limited_too(start):

@@ -3,8 +3,9 @@ import signal
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import eventually
-from tests.support.scripted_model import every_time, replies, says, stalls
+from tests.support.scripted_model import every_time, replies, says, stalls, times_out
 from tests.support.teams import echoes, on_model
 
 pytestmark = pytest.mark.databases
@@ -31,8 +32,9 @@ async def test_past_a_limit_a_run_is_refused_and_turns_count_too(start, model):
 
 
 async def test_no_timeout_is_longer_than_a_turn(start, model):
-    model.script(a=stalls())
-    result = await (await start(agents=on_model(model, "a"), limits={"turn_seconds": 0.5})).client().run(timeout=600)
+    model.script(a=times_out())
+    ada = (await start(agents=on_model(model, "a"), limits={"turn_seconds": clock.LIMIT})).client()
+    result = await ada.run(timeout=600)
     assert result["rounds"][0]["responses"] == {"a": {"error": "timeout"}}
 
 
@@ -53,13 +55,13 @@ async def test_a_run_that_outlasts_the_grace_period_is_interrupted(configure, sp
 
 
 async def test_the_trace_of_a_run_whose_process_died_does_not_stay_running(configure, spawn, start, model):
-    config = {"agents": on_model(model, "a"), "limits": {"lost_after_seconds": 0.5}}
+    config = {"agents": on_model(model, "a")}
     configure(**config)
     model.script(a=stalls())
     doomed = await spawn()
     running = asyncio.create_task(doomed.client().try_run())
     await model.called("a")
-    doomed.process.process.kill()
+    await doomed.crash()
     await asyncio.gather(running, return_exceptions=True)
     ops = (await start(**config)).client("ops")
 

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, RUNS
 from tests.support.scripted_model import dispatches, dispatches_in_text, says
 
@@ -89,9 +90,9 @@ async def test_a_waiting_run_can_be_cancelled(ada, model):
 
 async def test_waiting_is_no_part_of_the_time_budget(ada, model):
     model.script(dispatches(writer="Draft"), says("42"), writer=says("Text"))
-    run = await ada.start("writer", approve_plans=True, budget={"max_seconds": 3})
+    run = await ada.start("writer", approve_plans=True, budget={"max_seconds": clock.LIMIT})
     await run.until("plan.proposed")
-    await asyncio.sleep(3)
+    clock.advance(clock.LIMIT)
     await run.decide()
     assert (await run.outcome())["stop_reason"] == "answered"
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, RUNS, Run, eventually
 from tests.support.processes import run_muster
 from tests.support.scripted_model import dispatches, dispatches_in_text, every_time, says
@@ -37,9 +38,9 @@ async def test_they_go_in_order_of_arrival_and_the_queue_is_outside_their_time(a
     go = asyncio.Event()
     model.script(says("First", after=go), says("Third"))
     first, second = [await ada.start(thread_ids=team.threads) for _ in range(2)]
-    third = await ada.start(thread_ids=team.threads, budget={"max_seconds": 3})
+    third = await ada.start(thread_ids=team.threads, budget={"max_seconds": clock.LIMIT})
     assert ((await third.get())["status"], (await second.cancel())["turns"]) == ("running", [])
-    await asyncio.sleep(3)
+    clock.advance(clock.LIMIT)
     assert (await third.get())["turns"] == []
     go.set()
     assert [((done := await run.outcome())["final"], done["stop_reason"]) for run in (first, third)] == [

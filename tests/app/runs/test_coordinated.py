@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import RUNS
 from tests.support.scripted_model import refuses, says
 from tests.support.teams import echoes
@@ -63,6 +64,9 @@ async def test_a_deadline_and_a_cancel_each_close_the_models_stream(ada, model):
     run = await ada.start("writer", strategy="broadcast")
     await run.until("turn.delta")
     assert (await run.cancel())["turns"][0]["text"] == "Half"
-    late = await (await ada.start("writer", strategy="broadcast", run_timeout=2)).outcome()
+    run = await ada.start("writer", strategy="broadcast", run_timeout=clock.LIMIT)
+    await run.until("turn.delta")
+    clock.advance(clock.LIMIT)
+    late = await run.outcome()
     assert (late["stop_reason"], late["turns"][0]["text"]) == ("budget", "Half")
     await asyncio.wait_for(asyncio.gather(*(call.abandoned.wait() for call in model.calls)), 30)

@@ -9,6 +9,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, eventually
 from tests.support.scripted_model import dispatches, dispatches_in_text, says
 
@@ -21,10 +22,11 @@ def stalls():
 
 @pytest.fixture
 def restart(configure, spawn):
-    configure(specialists=["supervisor", "researcher", "writer"], limits={"lost_after_seconds": 0.4})
+    configure(specialists=["supervisor", "researcher", "writer"])
 
     async def restart_gateway(gateway, run, number=signal.SIGKILL):
         await gateway.stop(number)
+        clock.advance(clock.LIMIT)
         successor = await spawn()
         run.client = run.team.client = successor.client()
         return successor

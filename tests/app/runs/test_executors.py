@@ -7,14 +7,13 @@ from tests.support.processes import run
 from tests.support.scripted_model import says
 
 LOADED_LATE = """
-import sys, app.services, sqlalchemy.inspection
-before, had_dbos = dict(sqlalchemy.inspection._registrars), "dbos" in sys.modules
-import app.runs.workflows
-print(had_dbos, sqlalchemy.inspection._registrars.get(object) is before.get(object))
+import sys, app.services
+print("dbos" in sys.modules, "sqlalchemy.orm" in sys.modules)
 """
 
 
-async def test_dbos_is_loaded_late_and_that_does_not_change_how_other_threads_build_queries():
+async def test_dbos_is_loaded_late_and_the_orm_that_it_needs_early():
+    """Loading the ORM changes how queries are built, so a thread that built one meanwhile could fail."""
     assert (await run(sys.executable, "-c", LOADED_LATE)).stdout == "False True\n"
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER
 from tests.support.scripted_model import HANG_UP, Reply, chunk, dispatches, dispatches_in_text, refuses, says
 
@@ -116,10 +117,15 @@ async def test_a_budget_of_one_call_makes_the_first_the_last(ada, model):
     assert (done["final"], done["stop_reason"], last_calls(model)) == ("42", "budget", [True])
 
 
-async def test_near_the_end_of_its_time_a_slow_specialist_is_stopped(ada, model):
+async def test_near_the_end_of_its_time_a_slow_specialist_is_stopped(start, model):
+    ada = (await start(on_model={"timeout": 600})).client()
     model.script(dispatches(researcher="Dig", writer="Draft"), says("42"))
     model.script(researcher=says("Facts"), writer=says("HalfHalf", after=asyncio.Event()))
-    done = await (await ada.start("researcher", "writer", budget={"max_seconds": 3})).outcome()
+    run = await ada.start("researcher", "writer", budget={"max_seconds": 100})
+    while not (run.of("turn.finished", agent="researcher") and run.of("turn.delta", agent="writer")):
+        await run.until()
+    clock.advance(80)  # The last fifth is kept for the leader.
+    done = await run.outcome()
     assert (done["final"], done["stop_reason"]) == ("42", "budget")
     assert [(turn["error"], turn["text"]) for turn in done["turns"][1:3]] == [(None, "Facts"), ("timeout", "Half")]
     assert model.calls_of("writer")[0].abandoned.is_set()

@@ -214,14 +214,14 @@ async def test_a_summary_that_fails_is_a_warning_and_the_users_words_stay(start,
 
 @pytest.mark.databases
 async def test_a_summary_is_not_paid_for_again_after_a_crash(configure, spawn, model):
-    configure(on_model=SMALL, limits={"lost_after_seconds": 1})
+    configure(on_model=SMALL)
     history = [{"role": "user", "content": CONSTRAINTS}, *[{"role": "assistant", "content": long("reply")}] * 70]
     never = asyncio.Event()
     model.script(says("42"), summary=[says("First"), says("Lost", after=never), every_time(says("The notes"))])
     first = await spawn()
     run = await first.client().start("writer", history=history)
     await model.called("summary", 2)
-    await first.stop()
+    await first.crash()
     run.client = (await spawn()).client()
     done = await run.outcome()
     lost, again = model.calls_of("summary")[1:3]

@@ -6,10 +6,12 @@ from datetime import datetime
 
 import pytest
 
+from tests.support import clock
 from tests.support.bank import BANK
 from tests.support.client import eventually
 from tests.support.scripted_model import (
     HANG_UP,
+    TIME_FLIES,
     Reply,
     calls,
     chunk,
@@ -18,18 +20,18 @@ from tests.support.scripted_model import (
     every_time,
     refuses,
     says,
-    stalls,
+    times_out,
 )
 from tests.support.tools import with_tools
 
 pytestmark = pytest.mark.databases
 
-PATIENT = {"retries": 2, "backoff": 0.01, "timeout": 1}
+PATIENT = {"retries": 2, "backoff": 0.01, "timeout": clock.LIMIT}
 HICCUPS = {
     "503 for a while": [refuses(503)] * 3,
     "408, 524 and 529": [refuses(408), refuses(524), refuses(529)],
     "dropped": [Reply([chunk(content="Half"), 0.1, HANG_UP])],
-    "stalled": [Reply([chunk(content="Half"), 30.0])],
+    "stalled": [Reply([chunk(content="Half"), TIME_FLIES])],
     "empty": [Reply(ending())],
 }
 
@@ -71,9 +73,9 @@ async def test_no_turn_calls_a_model_before_its_retry_after_has_passed(start, mo
 
 
 async def test_a_long_wait_leaves_the_process_and_the_thread_and_outlasts_a_kill(configure, spawn, model):
-    configure(on_model=PATIENT, limits={"lost_after_seconds": 0.4, "turns_per_caller": 1})
+    configure(on_model=PATIENT, limits={"turns_per_caller": 1})
     times = []
-    model.script(dispatches(writer="Draft"), refuses(429, retry_after="7"), says("Aside"), writer=says("Text"))
+    model.script(dispatches(writer="Draft"), refuses(429, retry_after="100"), says("Aside"), writer=says("Text"))
     gateway = await spawn()
     run = await gateway.client().start("writer")
     retry_at = (await run.until("turn.delta", text=""))["waiting"]["retry_at"]
@@ -85,7 +87,8 @@ async def test_a_long_wait_leaves_the_process_and_the_thread_and_outlasts_a_kill
 
     await eventually(holds_no_slot)
     assert (await run.team.turn("main-agent", "Something else?")).text == "Aside"
-    await gateway.stop()
+    await gateway.crash()
+    clock.advance(100 - clock.LIMIT - 2)
     model.script_by_rule(leader=timed(says("42"), times))
     run.client = (await spawn()).client()
     assert (await run.outcome())["final"] == "42"
@@ -135,7 +138,7 @@ async def test_where_waiting_cannot_help_the_run_fails(start, model, config, fie
 
 
 async def test_a_run_that_has_paid_for_nothing_and_a_single_turn_only_retry_quickly(ada, model):
-    model.script(*[refuses(503)] * 3, writer=[refuses(529), stalls(), refuses(408)])
+    model.script(*[refuses(503)] * 3, writer=[refuses(529), times_out(), refuses(408)])
     run = await ada.start("writer")
     assert ((await run.outcome())["status"], waits_of(run)) == ("failed", [])
     assert (await run.team.refusal("writer"))[0] == 502
@@ -161,7 +164,7 @@ async def test_while_a_task_waits_the_next_on_its_thread_sees_its_tool_calls(sta
 
 
 async def test_tasks_that_share_a_thread_and_a_budget_go_on_after_a_kill(configure, spawn, model):
-    configure(on_model={"retries": 2, "backoff": 2}, limits={"lost_after_seconds": 0.6})
+    configure(on_model={"retries": 2, "backoff": 2})
     plan = {"dispatches": [["writer", "One"], ["writer", "Two"], ["researcher", "Dig"]]}
     dear = Reply([chunk(content="Facts"), *ending(usage={"prompt_tokens": 400, "completion_tokens": 50})])
     model.script(calls("agent_orchestration", plan), says("42"), researcher=dear)
@@ -170,6 +173,6 @@ async def test_tasks_that_share_a_thread_and_a_budget_go_on_after_a_kill(configu
     run = await gateway.client().start("writer", "researcher", budget={"max_tokens": 1000})
     await run.until("turn.finished", agent="researcher")
     await model.called("writer", 2)
-    await gateway.stop()
+    await gateway.crash()
     run.client = (await spawn()).client()
     assert (await run.outcome())["final"] == "42"

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support import clock
 from tests.support.bank import BANK, ledger
 from tests.support.client import LEADER, RUNS, eventually
 from tests.support.scripted_model import Reply, calls, dispatches, ending, refuses, says, tool_call
@@ -163,9 +164,9 @@ async def test_a_paused_call_is_hidden_from_other_turns_and_its_run_then_answers
 
 async def test_waiting_for_a_person_is_outside_max_seconds(desk, model):
     ada = (await desk()).client()
-    await (await asked_to_refund(ada, model))[0].cancel()  # The tool server has started by now.
-    run, entry = await asked_to_refund(ada, model, says("Refunded"), budget={"max_seconds": 3})
-    await asyncio.sleep(3)
+    run, entry = await asked_to_refund(ada, model, says("Refunded"), budget={"max_seconds": clock.LIMIT})
+    await run.waiting()
+    clock.advance(clock.LIMIT)
     model.script(says("Done"))
     await run.settle(entry, decision="approve")
     assert ((await run.outcome())["stop_reason"], refunds()) == ("answered", [REFUND])

@@ -28,13 +28,13 @@ async def test_one_callers_queue_holds_up_no_other_caller_and_no_command_takes_f
 
 
 async def test_queued_runs_outlast_a_kill(configure, spawn, model):
-    configure(limits={"runs_per_caller": 1, "lost_after_seconds": 0.4})
+    configure(limits={"runs_per_caller": 1})
     go = asyncio.Event()
     model.script(writer=every_time(says("Text", after=go)))
     gateway = await spawn()
     runs = [await gateway.client().start("writer", strategy="broadcast") for _ in range(3)]
     await model.called("writer")
-    await gateway.stop()
+    await gateway.crash()
     go.set()
     successor = (await spawn()).client()
     for run in runs:

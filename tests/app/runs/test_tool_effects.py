@@ -11,7 +11,7 @@ from tests.support.tools import results_in, uses, with_tools
 
 pytestmark = pytest.mark.databases
 
-CONFIG = with_tools([BANK], clerk=["bank"]) | {"limits": {"lost_after_seconds": 0.4}}
+CONFIG = with_tools([BANK], clerk=["bank"])
 REFUND = calls("bank__refund", {"order": "A1"}, text="Refunding. ")
 
 
@@ -42,7 +42,7 @@ async def test_a_finished_call_is_not_made_again_after_a_kill(configure, spawn, 
     gateway = await spawn()
     run = await gateway.client().start("clerk", strategy=strategy)
     await run.until("turn.delta", text="Half")
-    await gateway.stop()
+    await gateway.crash()
     run.client = run.team.client = (await spawn()).client()
 
     done = await run.outcome()
@@ -62,7 +62,7 @@ async def test_a_call_in_flight_at_a_kill_is_made_again_only_where_that_is_safe(
     gateway = await spawn()
     run = await gateway.client().start("clerk", strategy="sequential")
     await calls_made(4)
-    await gateway.stop()
+    await gateway.crash()
     run.client = (await spawn()).client()
 
     done = await run.outcome()
@@ -136,7 +136,7 @@ async def test_a_single_turn_whose_process_is_killed_keeps_its_calls(configure, 
     team = await gateway.client().init("clerk")
     await team.open("clerk")
     await calls_made(2)
-    await gateway.stop()
+    await gateway.crash()
 
     team = Team((await spawn()).client(), team.threads)
     [notice] = await eventually(lambda: team.notices(LEADER, "failure"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.conftest import KEY
+from tests.support import clock
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, ending, refuses, says
 
@@ -91,9 +92,12 @@ async def test_a_refusal_after_the_stream_has_begun_is_an_error_frame(start, mod
 
 @pytest.mark.contract
 async def test_a_turn_that_keeps_writing_is_stopped_at_its_time_limit(start, model):
-    team = await (await start(limits={"turn_seconds": 3})).client().init("researcher", "writer")
+    team = await (await start(limits={"turn_seconds": clock.LIMIT})).client().init("researcher", "writer")
     model.script(writer=Reply([chunk(content="Half"), 0.02] * 5000))
-    assert (await team.turn("writer", "Draft")).error["error"] == "timeout"
+    response = await team.open("writer", "Draft")
+    await model.called("writer")
+    await clock.fly(clock.LIMIT)
+    assert (await read(response)).error["error"] == "timeout"
     await model.calls[0].abandoned.wait()
     await assert_only_the_leader_was_told(team, model, "limits.turn_seconds")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, Team, eventually, read
 from tests.support.scripted_model import Reply, chunk, ending, says
 
@@ -51,9 +52,15 @@ async def test_two_leaders_who_are_on_each_others_team_do_not_deadlock(team, mod
 
 
 async def test_waiting_does_not_count_against_a_turns_time(start, model):
-    team = await (await start(limits={"turn_seconds": 1.5})).client().init("writer")
-    model.script(writer=[Reply([chunk(content="Text"), 0.4, *ending()])] * 5)
-    assert all(stream.status for stream in await asyncio.gather(*(team.turn("writer") for _ in range(5))))
+    team = await (await start(limits=EARLY | {"turn_seconds": clock.LIMIT})).client().init("writer")
+    gates = [asyncio.Event() for _ in range(5)]
+    model.script(writer=[says("Text", after=gate) for gate in gates])
+    responses = [await team.open("writer") for _ in gates]
+    for number, (gate, response) in enumerate(zip(gates, responses, strict=True), 1):
+        await model.called("writer", number)
+        clock.advance(clock.LIMIT / 3)
+        gate.set()
+        assert (await read(response)).status
 
 
 @pytest.mark.contract
@@ -81,13 +88,13 @@ async def test_a_reader_that_falls_behind_is_told_so_and_the_turn_goes_on(start,
 
 
 async def test_a_reader_that_takes_nothing_is_disconnected_and_never_sees_a_clean_end(start, model, caplog):
-    team = await (await start(limits={"reader_stall_seconds": 0.4})).client().init("writer")
+    team = await (await start(limits={"reader_stall_seconds": clock.LIMIT})).client().init("writer")
     for _ in range(3):  # The `values` frame is then more than the sockets between us can hold.
         await team.client.write(team.threads["writer"], {"type": "human", "content": "x" * 7_000_000})
     model.script(writer=says("Text"))
     unread = await team.open("writer")
     await eventually(lambda: team.notices(LEADER, "result"))
-    await asyncio.sleep(1)
+    await clock.fly(3 * clock.LIMIT)
     with pytest.raises(httpx.RemoteProtocolError):
         await unread.aread()
     assert unread.num_bytes_downloaded < 21_000_000

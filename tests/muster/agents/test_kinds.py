@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from muster import Agent, AgentError, AgentFactory, BudgetExceeded, FallbackAgent
+from tests.support import clock
 from tests.support.scripted_model import USAGE, refuses, replies
 from tests.support.sites import site
 from tests.support.teams import Scripted, have_ended, on_model, python, sleeper, sleepers_ids, team_of
@@ -99,13 +100,13 @@ async def test_an_http_agent_is_offered_the_context(send, more):
     [
         (lambda: web.Response(status=503), "HTTP 503"),
         (lambda: web.Response(status=307, headers={"location": "/"}), "HTTP 307"),
-        (lambda: asyncio.Event().wait, "timeout of 0.5 s"),
+        (lambda: clock.fly, "timeout of 20 s"),
     ],
 )
 async def test_an_http_agent_fails_once_and_does_not_show_its_url(respond, cause):
     async with endpoint(respond()) as (url, bodies):
         with pytest.raises(RuntimeError, match=cause) as raised:
-            await create("http", "a", url=url, timeout=0.5 if "timeout" in cause else 30).ahandle("x")
+            await create("http", "a", url=url, timeout=clock.LIMIT).ahandle("x")
     assert (len(bodies), "hidden" in str(raised.value)) == (1, False)
 
 

@@ -5,6 +5,7 @@ import pytest
 from muster import ProviderError, build_coordinator
 from muster.exceptions import ConfigError
 from muster.models import client
+from tests.support import clock
 from tests.support.bank import BANK, ledger
 from tests.support.scripted_model import HANG_UP, Reply, answers_with, calls, chunk, refuses, says
 from tests.support.tools import with_tools
@@ -37,12 +38,13 @@ async def test_a_fallback_takes_one_call_and_goes_first_while_the_model_is_down(
     }
 
 
-async def test_the_model_is_tried_again_later_and_at_once_after_a_fault_of_the_request(model, monkeypatch):
+async def test_the_model_is_tried_again_later_and_at_once_after_a_fault_of_the_request(model):
     model.script(refuses(400), says("One"), refuses(401), says("Two"), says("Three"))
     agent = agent_on(two(model))
     assert await agent.ahandle("Go") == "One"
-    monkeypatch.setattr(client, "DOWN_SECONDS", 0)
-    assert [await agent.ahandle("Go") for _ in range(2)] == ["Two", "Three"]
+    assert await agent.ahandle("Go") == "Two"
+    clock.advance(client.DOWN_SECONDS)
+    assert await agent.ahandle("Go") == "Three"
     assert asked(model) == ["main", "spare", "main", "spare", "main"]
 
 

@@ -8,8 +8,9 @@ import pytest
 
 from muster import Agent, AgentCoordinator, AgentFactory, BudgetExceeded, BudgetManager, build_coordinator
 from muster.runtime import RunLimits
+from tests.support import clock
 from tests.support.processes import run, started
-from tests.support.scripted_model import HANG_UP, USAGE, Reply, chunk, replies, says, stalls
+from tests.support.scripted_model import HANG_UP, USAGE, Reply, chunk, replies, says, stalls, times_out
 from tests.support.teams import Scripted, echoes, never, on_model, team_of
 
 
@@ -175,10 +176,10 @@ async def test_a_pricer_that_raises_takes_the_other_calls_with_it():
 async def test_an_agent_that_a_handler_calls_follows_the_runs_cache_and_timeout(model):
     [inner] = AgentFactory.from_configs(on_model(model, "a"))
     coordinator = team_of(outer=lambda message: inner.handle(message))
-    model.script(a=[replies("Once"), stalls()])
+    model.script(a=[replies("Once"), times_out()])
     usages = [(await coordinator.arun("x", cache=True))["meta"]["usage"] for _ in range(2)]
     assert [(usage["total"]["total_tokens"], usage["cache_hits"]) for usage in usages] == [(15, 0), (0, 1)]
-    assert (await coordinator.arun("x", timeout=1))["meta"]["status"] == "failed"
+    assert (await coordinator.arun("x", timeout=clock.LIMIT))["meta"]["status"] == "failed"
     await asyncio.wait_for(model.calls[1].abandoned.wait(), 30)
 
 

@@ -18,7 +18,20 @@ from muster.models.http import open_http
 from muster.models.model import Listener, Request
 from muster.models.pacing import Pace
 from muster.usage import Usage
-from tests.support.scripted_model import DONE, HANG_UP, Reply, answers_with, chunk, ending, refuses, says, stalls
+from tests.support import clock
+from tests.support.scripted_model import (
+    A_SECOND,
+    DONE,
+    HANG_UP,
+    TIME_FLIES,
+    Reply,
+    answers_with,
+    chunk,
+    ending,
+    refuses,
+    says,
+    times_out,
+)
 
 HELLO = [Message.of("user", "Hello")]
 KEY = "key-canary"
@@ -319,17 +332,17 @@ async def test_a_refusal_gives_the_providers_reason_without_the_key(complete):
 @pytest.mark.parametrize(
     "stall",
     [
-        stalls(),
-        Reply([asyncio.Event()]),
-        Reply([chunk(content="Half"), asyncio.Event()]),
-        Reply([b"\n", 0.02] * 10_000, headers={"content-type": "application/json"}),
-        Reply([b"{", asyncio.Event()], status=500),
+        times_out(),
+        Reply([TIME_FLIES]),
+        Reply([chunk(content="Half"), TIME_FLIES]),
+        Reply([b"\n", A_SECOND] * 10_000, headers={"content-type": "application/json"}),
+        Reply([b"{", TIME_FLIES], status=500),
     ],
     ids=["before the headers", "after them", "half way", "blank lines", "in an error"],
 )
 async def test_a_provider_that_stalls_is_given_up(complete, model, stall):
-    with pytest.raises(ProviderError, match=r"wrote nothing for 0\.2 s"):
-        await complete(stall, timeout=0.2)
+    with pytest.raises(ProviderError, match=r"wrote nothing for 20 s"):
+        await complete(stall, timeout=clock.LIMIT)
     await (await model.called("leader")).abandoned.wait()
 
 
@@ -346,8 +359,8 @@ async def test_a_base_urls_query_stays_last_and_a_models_name_stays_in_the_body(
 
 
 async def test_keep_alives_do_not_put_off_the_timeout(complete, model):
-    with pytest.raises(ProviderError, match=r"wrote nothing for 0\.2 s"):
-        await complete(Reply([b": keep-alive\n\n", chunk(content=""), 0.02] * 500 + ending()), timeout=0.2)
+    with pytest.raises(ProviderError, match=r"wrote nothing for 20 s"):
+        await complete(Reply([b": keep-alive\n\n", chunk(content=""), A_SECOND] * 500 + ending()), timeout=clock.LIMIT)
     await model.calls[0].abandoned.wait()
 
 
@@ -359,8 +372,8 @@ async def test_nor_do_keep_alives_that_are_packed_so_that_reading_them_never_wai
 
 
 async def test_tokens_do(complete):
-    reply = await complete(Reply([chunk(content="x"), 0.025] * 24 + ending()), timeout=0.5)
-    assert reply.message.text == "x" * 24
+    reply = await complete(Reply([chunk(content="x"), A_SECOND] * 50 + ending()), timeout=clock.LIMIT)
+    assert reply.message.text == "x" * 50
 
 
 @pytest.mark.parametrize(

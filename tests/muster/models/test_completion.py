@@ -5,7 +5,8 @@ import random
 import pytest
 
 from muster import ProviderError, ResponseCache, chat_completion
-from tests.support.scripted_model import HANG_UP, USAGE, Reply, answers_with, refuses, replies, stalls
+from tests.support import clock
+from tests.support.scripted_model import HANG_UP, USAGE, Reply, answers_with, refuses, replies, times_out
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ZERO = dict.fromkeys(USAGE, 0)
@@ -46,7 +47,7 @@ async def test_passing_failures_are_tried_again(complete):
 
 async def test_a_timeout_is_tried_again_too(complete, model):
     with pytest.raises(ProviderError, match="wrote nothing"):
-        await complete(stalls(), stalls(), retries=1, timeout=1)
+        await complete(times_out(), times_out(), retries=1, timeout=clock.LIMIT)
 
 
 @pytest.mark.parametrize(("script", "said"), [([refuses(400, "Too odd")], "400: Too odd"), ([refuses(500)] * 3, "500")])

@@ -9,12 +9,14 @@ import sys
 
 import pytest
 
+from tests.support.scripted_model import TIME_FLIES
 from muster import Agent, ProviderError, build_coordinator
 from muster.models.config import ModelConfig
 from muster.models.providers import PROVIDERS
+from tests.support import clock
 from tests.support.bank import BANK, ledger
 from tests.support.processes import run
-from tests.support.scripted_model import HANG_UP, Reply, calls, chunk, dispatches, refuses, says, stalls
+from tests.support.scripted_model import HANG_UP, TIME_FLIES, Reply, calls, chunk, dispatches, refuses, says
 from tests.support.tools import with_tools
 
 # One worker has them all, and only that one imports the SDKs.
@@ -136,11 +138,13 @@ async def test_failures_name_their_cause_hide_secrets_and_are_tried_as_often_as_
 
 @pytest.mark.parametrize("kind", MAIN)
 async def test_a_call_ends_at_its_timeout_or_its_length_limit(model, kind):
-    model.script(says("Cut", finish="length"), Reply([], before=stalls().before))
-    team = build_coordinator({"models": [entry(model, kind, timeout=2)], "agents": [{"name": "a", "kind": "model"}]})
+    model.script(says("Cut", finish="length"), Reply([], before=TIME_FLIES))
+    team = build_coordinator(
+        {"models": [entry(model, kind, timeout=clock.LIMIT)], "agents": [{"name": "a", "kind": "model"}]}
+    )
     assert "length limit" in (await team.arun("Hello"))["meta"]["warnings"][0]
     meta = (await team.arun("Hello"))["meta"]
-    assert ("wrote nothing for 2 s" in meta["error"], meta["usage"]["estimated"]) == (True, True)
+    assert ("wrote nothing for 20 s" in meta["error"], meta["usage"]["estimated"]) == (True, True)
     await asyncio.wait_for(model.calls[1].abandoned.wait(), 10)
 
 

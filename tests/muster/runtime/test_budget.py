@@ -4,9 +4,11 @@ from unittest.mock import ANY
 
 import pytest
 
+from tests.support.teams import too_slow
 from muster import AgentCoordinator, BudgetExceeded, BudgetManager, RunTimeout, build_coordinator
+from tests.support import clock
 from tests.support.scripted_model import every_time, replies
-from tests.support.teams import Scripted, never, on_model, team_of
+from tests.support.teams import Scripted, on_model, team_of, too_slow
 
 NO_LIMITS = dict.fromkeys(["max_calls", "max_tokens", "max_cost", "max_seconds"])
 
@@ -74,14 +76,17 @@ def test_no_strategy_makes_a_call_too_many(strategy):
 
 
 @pytest.mark.parametrize(
-    "limits", [{"run_timeout": 0.3, "budget": {"max_seconds": 60}}, {"budget": {"max_seconds": 0.3}}]
+    "limits", [{"run_timeout": clock.LIMIT, "budget": {"max_seconds": 60}}, {"budget": {"max_seconds": clock.LIMIT}}]
 )
 def test_the_deadline_ends_the_call_under_way_and_starts_no_other(limits):
     last = Scripted("C")
     with pytest.raises(RunTimeout) as raised:
-        team_of(a="A", b=never, c=last).run("x", "sequential", **limits)
+        team_of(a="A", b=too_slow, c=last).run("x", "sequential", timeout=600, **limits)
     assert (raised.value.partial, last.messages) == ([{"step": 1, "agent": "a", "response": "A"}], [])
-    assert raised.value.meta["budget"].items() >= {"in_flight": 0, "limits": NO_LIMITS | {"max_seconds": 0.3}}.items()
+    assert (
+        raised.value.meta["budget"].items()
+        >= {"in_flight": 0, "limits": NO_LIMITS | {"max_seconds": clock.LIMIT}}.items()
+    )
 
 
 async def test_calls_run_at_once_where_the_budget_has_room_for_all(model):

@@ -7,7 +7,8 @@ import pytest
 
 from muster import BudgetExceeded, PlanError, RunTimeout, TaskError
 from muster.runtime import Task, TaskPlan, TaskResult, TaskScheduler, TaskStatus
-from tests.support.teams import never
+from tests.support import clock
+from tests.support.teams import never, too_slow
 
 
 def plan_of(**needs):
@@ -70,11 +71,11 @@ async def test_the_pool_is_bounded_and_waiting_for_it_is_no_timeout():
 
     async def run_task(task):
         running.append(task)
-        await asyncio.sleep(0.02)
+        await clock.fly(1)
         return len(running), running.remove(task)
 
     plan = TaskPlan(Task(str(number), "x") for number in range(60))
-    results = await TaskScheduler(run_task, 0.5, max_concurrency=2).aexecute(plan)
+    results = await TaskScheduler(run_task, clock.LIMIT, max_concurrency=2).aexecute(plan)
     assert {result.output[0] for result in results.values()} <= {1, 2}
 
 
@@ -104,9 +105,9 @@ async def test_a_spent_budget_or_the_deadline_cancels_the_rest(error):
     async def run_task(task):
         if task.id == "b" and error is BudgetExceeded:
             raise BudgetExceeded("spent")
-        return task.id == "a" or await never(task)
+        return task.id == "a" or await (too_slow if task.id == "b" else never)(task)
 
-    scheduler = TaskScheduler(run_task, None, time.monotonic() + (0.5 if error is RunTimeout else 60))
+    scheduler = TaskScheduler(run_task, None, time.monotonic() + clock.LIMIT)
     with pytest.raises(error) as raised:
         await scheduler.aexecute(plan_of(a="", b="a", c="", d="c"), lambda task, r: events.update({task.id: r.status}))
     assert events == {"a": "success"} | dict.fromkeys("bcd", "cancelled")

@@ -9,6 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from muster import Agent, AgentCoordinator, build_coordinator
+from muster.runtime.events import ToolFinished
+from tests.support import clock
 from tests.support.bare_tool_server import BARE_SHOP
 from tests.support.scripted_model import answers_with, calls, replies, says
 from tests.support.teams import on_model
@@ -71,14 +73,18 @@ async def test_plain_functions_run_in_threads_and_are_given_up_at_the_timeout(mo
     both, never = threading.Barrier(2), threading.Event()
 
     def meet(stay: bool) -> str:
-        both.wait(10)
-        return never.wait(10) if stay else "Met \ud800"
+        both.wait(60)
+        return never.wait(60) if stay else "Met \ud800"
 
     model.script(clerk=[calls("meet", {"stay": True}, {"stay": False}), says("Done")])
-    await streamed(clerk(model, meet, tool_limits={"tool_seconds": 1}))
+    coordinator = AgentCoordinator()
+    coordinator.register_agent(clerk(model, meet, tool_limits={"tool_seconds": clock.LIMIT}))
+    async for event in coordinator.astream("Go.", "broadcast", timeout=600):
+        if isinstance(event, ToolFinished) and not event.failed:
+            clock.advance(clock.LIMIT)
     never.set()
     late, met = results_in(model.calls[1])
-    assert ("no result within 1 s" in late, met) == (True, "Met ?")
+    assert ("no result within 20 s" in late, met) == (True, "Met ?")
 
 
 def by_position(a: int, /) -> None: ...

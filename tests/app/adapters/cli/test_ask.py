@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 from aiohttp import web
 
+from tests.support import clock
 from tests.support.client import RUNS, Run
 from tests.support.processes import MUSTER, run_muster, started
 from tests.support.proxy import proxy_to
@@ -189,14 +190,14 @@ async def test_ctrl_c_cancels_the_run_on_the_server(gateway, ada, model, approve
 
 
 async def test_it_follows_a_run_through_a_crash_of_the_server(configure, spawn, stack, model):
-    configure(limits={"lost_after_seconds": 1})
+    configure()
     doomed = await spawn()
     proxy = await stack.enter_async_context(proxy_to(doomed.url))
     model.script(says("One\nTwo\n", after=asyncio.Event()), says("Three"))
     command = (MUSTER, "ask", "Why?", "--url", proxy.url, "--token", "token-ada")
     async with started(*command, stdout=asyncio.subprocess.PIPE) as asking:
         await asking.stdout.readuntil(b"One")
-        await doomed.stop()
+        await doomed.crash()
         proxy.aim_at((await spawn()).url)
         rest = (await asking.communicate())[0].decode()
     assert (asking.returncode, "One" in rest) == (0, False)
@@ -208,15 +209,17 @@ async def test_a_server_fails_the_run_of_a_command_that_was_killed(start, config
     model.script(says("Half", after=asyncio.Event()))
     async with started(MUSTER, "ask", "Why?", stdout=asyncio.subprocess.DEVNULL):
         await model.called("leader")
-    gateway = await start(auth={"tokens": [{"name": "admin", "token": "t"}]}, limits={"lost_after_seconds": 0.5})
+    clock.advance(clock.LIMIT)
+    gateway = await start(auth={"tokens": [{"name": "admin", "token": "t"}]})
     admin = gateway.client(token="t")
     done = await Run(admin, (await admin.ok("GET", RUNS))["runs"][0]["run_id"]).outcome()
     assert (done["status"], done["error"]) == ("failed", "interrupted")
 
 
 async def test_so_does_the_next_command_which_can_then_continue_its_conversation(configure, model):
-    configure(limits={"lost_after_seconds": 1})
+    configure()
     model.script(says("Half", after=asyncio.Event()), says("42"))
     async with started(MUSTER, "ask", "Why?", stdout=asyncio.subprocess.PIPE):
         await model.called("leader")
+    clock.advance(clock.LIMIT)
     assert "Answer:\n42" in (await run_muster("ask", "Well?", "-c")).stdout

@@ -142,7 +142,7 @@ async def test_a_turn_that_outlasts_the_grace_period_fails_openly(configure, spa
 
 async def test_after_kill_9_every_acknowledged_turn_is_there_once_and_the_rest_have_failed(configure, spawn, model):
     names = ["stuck", *(f"s{number}" for number in range(8))]
-    configure(specialists=names, limits={"lost_after_seconds": 1})
+    configure(specialists=names)
     gateway = await spawn()
     team = await gateway.client().init(*names)
     model.script(stuck=says("Never", after=asyncio.Event()), **{name: says(f"<{name}>") for name in names[1:]})
@@ -155,8 +155,7 @@ async def test_after_kill_9_every_acknowledged_turn_is_there_once_and_the_rest_h
         return None
 
     assert all(await asyncio.gather(*map(until_its_last_frame, names[1:])))
-    gateway.process.process.kill()
-    await gateway.process.process.wait()
+    await gateway.crash()
 
     team = Team((await spawn()).client(), team.threads)
     model.script(says("Done"), stuck=says("Now"))

@@ -8,7 +8,8 @@ import pytest
 
 from app.coordination.traces import Traces
 from muster import __version__
-from tests.support.scripted_model import USAGE, refuses, replies, says
+from tests.support import clock
+from tests.support.scripted_model import USAGE, refuses, replies, says, times_out
 from tests.support.teams import echoes, on_model
 
 JSON = "application/json; charset=utf-8"
@@ -52,9 +53,9 @@ async def test_without_a_history(gateway):
 async def test_status_has_each_agents_health_and_the_counts_that_the_caller_may_know(start, model):
     gateway = await start(agents=on_model(model, "a", "b"))
     ada, bob, ops = map(gateway.client, ("ada", "bob", "ops"))
-    model.script(a=[replies("A"), refuses(500)], b=replies("B", before=asyncio.Event()))
+    model.script(a=[replies("A"), refuses(500)], b=times_out())
     await ada.run(strategy="sequential", order=["a", "a"])
-    await bob.run(strategy="sequential", order=["b"], timeout=0.5)
+    await bob.run(strategy="sequential", order=["b"], timeout=clock.LIMIT)
     await bob.event("status", session_id="s")
     health = [
         {"name": "a", "health": {"calls": 2, "ok": 1, "errors": 1, "timeouts": 0, "avg_ms": ANY}},

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import RUNS, eventually
 from tests.support.scripted_model import says
 
@@ -60,10 +61,13 @@ async def test_large_bodies_wait_their_turn_while_smaller_ones_pass(start, model
 
 
 async def test_every_route_refuses_a_body_that_has_waited_too_long(start, model):
-    ada = (await start(specialists=["writer"], teams=TEAMS, limits=ROOM | {"reader_stall_seconds": 2})).client()
+    ada = (
+        await start(specialists=["writer"], teams=TEAMS, limits=ROOM | {"reader_stall_seconds": clock.LIMIT})
+    ).client()
     leave = await fill_the_room(ada, model)
     bodies = asking("Why?") | {THREADS: {}, TURN: {}}
-    for answer in await asyncio.gather(*(ada.post(path, json=body | LARGE) for path, body in bodies.items())):
+    posts = (ada.post(path, json=body | LARGE) for path, body in bodies.items())
+    for answer in await clock.hurried(asyncio.gather(*posts)):
         assert (answer.status_code, answer.headers["retry-after"]) == (429, "5"), answer.url
         assert "limits.body_bytes_at_once" in answer.text
     await leave()
@@ -111,12 +115,12 @@ async def test_a_request_that_waits_for_its_stored_run_holds_no_room(start, mode
 
 
 async def test_a_stream_of_a2a_keeps_its_room_to_its_end(start, model):
-    ada = (await start(teams=TEAMS, limits=ROOM | {"reader_stall_seconds": 2})).client()
+    ada = (await start(teams=TEAMS, limits=ROOM | {"reader_stall_seconds": clock.LIMIT})).client()
     model.script(says("The answer", after=(go_on := asyncio.Event())))
     body = asking("Why?")["/a2a/desk"]
     body["params"]["metadata"] = LARGE
     stream = await ada.open("/a2a/desk", body)
-    assert (await ada.post(THREADS, json=LARGE)).status_code == 429
+    assert (await clock.hurried(ada.post(THREADS, json=LARGE))).status_code == 429
     go_on.set()
     assert b"The answer" in await stream.aread()
     await ada.new_thread(**LARGE)

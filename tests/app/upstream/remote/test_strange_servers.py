@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 
 from app.upstream.remote import paging
+from tests.support import clock
 from tests.support.capped import capped
 from tests.support.client import LEADER
 from tests.support.replay import PASSWORD, Replay
@@ -161,7 +162,7 @@ async def test_no_name_id_or_token_changes_a_path_or_adds_a_header(server, start
 
 @pytest.mark.databases
 async def test_what_fits_no_column_costs_no_answer(server, start):
-    ada = (await start(limits={"upstream_seconds": 1})).client()
+    ada = (await start(limits={"upstream_seconds": clock.LIMIT})).client()
     team = await ada.init("writer")
     oddities = [
         {"usage_metadata": {"input_tokens": 2**70}},
@@ -177,5 +178,5 @@ async def test_what_fits_no_column_costs_no_answer(server, start):
     assert [notice[-3:] for notice in await team.notices(LEADER, "result")] == ["A\0B"] * len(oddities)
     assert (await ada.ok("GET", "/api/usage"))["total"]["calls"] == len(oddities)
     server.answers({"content": "Half \ud800"})
-    assert (await team.turn("writer")).error["error"] == "upstream unreachable"
+    assert (await clock.hurried(team.turn("writer"))).error["error"] == "upstream unreachable"
     assert len(await team.notices(LEADER, "failure")) == 1
