@@ -10,7 +10,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from app.errors import ShuttingDown, TooMany
-from app.observing import activity
+from app.monitoring import metrics
 from app.settings import Limits
 from app.store import spending
 from app.store.database import Database
@@ -80,12 +80,12 @@ class Capacity:
         """Return what one of a caller's runs holds while this process works on it."""
         return self._runs_per_caller.setdefault(caller_id, asyncio.Semaphore(self._limits.runs_per_caller))
 
-    def govern(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
+    def apply_limits(self, run: RunContext, caller_id: str, cache_scope: str) -> None:
         """Give each turn of a run without threads a turn's time limit and a slot, and have it logged and counted."""
         run.timeout = min(run.timeout or self._limits.turn_seconds, self._limits.turn_seconds)
         run.caller, run.cache_scope = caller_id, cache_scope
         run.shared_slot = partial(self.call_slot, caller_id)
-        run.on_turn_end = partial(activity.turn_ended, "call")
+        run.on_turn_end = partial(metrics.turn_ended, "call")
 
     async def _check_daily_caps(self, caller_id: str) -> None:
         """What is under way when a caller reaches one is finished."""

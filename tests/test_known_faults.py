@@ -9,7 +9,6 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.scripted_model import times_out
 from muster import (
     AgentCoordinator,
     AgentFactory,

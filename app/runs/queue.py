@@ -11,10 +11,10 @@ import sqlalchemy.orm  # noqa: F401
 
 from app.runs.webhooks import Webhooks
 from app.settings import Limits
-from app.store import health, outbox, runs
+from app.store import outbox, runs
 from app.store.connection import Row
-from app.store.database import Database
-from app.store.runs import Job
+from app.store.database import Database, write_nothing
+from app.store.runs import RunSegment
 from app.workload import Workload
 from muster import extras
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.2
 
 
-Execute = Callable[[Job], Coroutine[Any, Any, bool]]
+Execute = Callable[[RunSegment], Coroutine[Any, Any, bool]]
 """Makes an attempt. False where the job is left for another."""
 
 
@@ -32,10 +32,10 @@ class RunQueue(Protocol):
     async def open(self) -> None:
         """Raise `Unavailable` where no job could be started."""
 
-    async def start(self, job: Job) -> None:
+    async def start(self, segment: RunSegment) -> None:
         """Begin a job in this process."""
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """Have some process begin a job, in its turn and after `delay` seconds."""
 
     async def deliver(self, run_id: str) -> None:
@@ -58,16 +58,16 @@ class LocalQueue:
         self._database = database
         self._workload = workload
 
-    async def start(self, job: Job) -> None:
-        self._workload.spawn(self._execute(job), None)
+    async def start(self, segment: RunSegment) -> None:
+        self._workload.spawn(self._execute(segment), None)
 
-    async def enqueue(self, job: Job, delay: float) -> None:
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """It also waits for the runs ahead of it on its threads."""
         due = time.monotonic() + delay
         while not self._workload.draining:
-            row = await self._database.read(runs.find, job.run_id)
+            row = await self._database.read(runs.find, segment.run_id)
             if time.monotonic() >= due and not (row and row.behind):
-                return await self.start(job)
+                return await self.start(segment)
             await asyncio.sleep(_POLL_SECONDS)
         return None
 
@@ -102,11 +102,11 @@ class DbosQueue:
     async def open(self) -> None:
         await self._launched()
 
-    async def start(self, job: Job) -> None:
-        (await self._launched()).start(job)
+    async def start(self, segment: RunSegment) -> None:
+        (await self._launched()).start(segment)
 
-    async def enqueue(self, job: Job, delay: float) -> None:
-        await (await self._launched()).enqueue(job, delay)
+    async def enqueue(self, segment: RunSegment, delay: float) -> None:
+        await (await self._launched()).enqueue(segment, delay)
 
     async def deliver(self, run_id: str) -> None:
         await (await self._launched()).enqueue_deliveries(await self._database.read(outbox.of_run, run_id))
@@ -138,7 +138,7 @@ class DbosQueue:
 
     async def _launch(self) -> "Workflows":
         # Of a database that is away, DBOS would log a stack trace for each request, and tell the caller nothing.
-        await self._database.write_on((), health.write_nothing)
+        await self._database.write_on((), write_nothing)
         module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(
             self._execute, self._webhooks, self._database.address, self._limits, self._process

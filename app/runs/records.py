@@ -7,26 +7,37 @@ from typing import Any
 
 from app.agents.resolver import AgentResolver
 from app.auth.caller import Caller
-from app.errors import NotFound
+from app.errors import Conflict, NotFound, OverBudget, UpstreamError
 from app.runs import legacy
-from app.store import files, inputs, journal, outbox, runs, spending, tallies, traces, turns
+from app.store import files, journal, outbox, runs, spending, traces, turns
 from app.store.connection import Connection, Row
-from app.store.registrations import SHARED
 from app.store.runs import FINISHED
-from app.teams.store import Failure, Report, TurnStore
+from app.store.sessions import SHARED
+from app.teams.store import FailureRecipients, TurnFailure, TurnStore
 from muster.observability import Task, Trace, local_time
-from muster.plain_json import as_json
 from muster.run import events
 from muster.run.events import CANCELLED, LogEvent, RunFinished, RunStarted, TurnFailed, TurnFinished, read_event
 from muster.run.journal import Spending, Steps
 from muster.run.state import RunState, TurnState, numbered
 from muster.run.turn import steering_message
-from muster.run.views import Conclusion, RunView, Status, TurnUsage
+from muster.run.views import Conclusion, RunSummary, RunView, Status, TurnUsage
 from muster.teams.messages import for_thread
 from muster.teams.notices import Notice
 from muster.usage import Usage, estimate_tokens
+from muster.validation import as_json
 
 _MESSAGE_SHOWN = 200
+
+
+def summary_of(row: Row) -> RunSummary:
+    return RunSummary(run_id=row.id, status=row.status, conversation_id=row.conversation_id, **row.summary)
+
+
+def http_status(run: Conclusion) -> int:
+    """Return the status for a client that has waited for the run's end."""
+    if run.status is Status.FAILED:
+        return OverBudget.status if run.stop_reason == "budget" else UpstreamError.status
+    return 200 if run.status is Status.SUCCEEDED else Conflict.status
 
 
 def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
@@ -38,7 +49,7 @@ def owned_run(db: Connection, caller: Caller, run_id: str) -> Row:
 
 def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
     """Return a run's events by id, but for the deltas."""
-    log = {stored.id: read_event(stored.data) for stored in journal.milestones(db, row.id)}
+    log = {stored.id: read_event(stored.data) for stored in journal.events_without_deltas(db, row.id)}
     if isinstance(first := log[1], RunStarted) and not first.conversation_id:
         log[1] = first.model_copy(update={"conversation_id": row.conversation_id})
         return dict(zip(log, legacy.with_keys(list(log.values())), strict=True))
@@ -48,10 +59,10 @@ def read_log(db: Connection, row: Row) -> dict[int, LogEvent]:
 def read_state(db: Connection, row: Row) -> RunState:
     """Deltas are read only for the turns that have not ended."""
     state, starts = RunState(), {}
-    for place, event in read_log(db, row).items():
+    for position, event in read_log(db, row).items():
         state.add(event)
         if isinstance(event, events.TurnStarted):
-            starts[event.turn_id] = place
+            starts[event.turn_id] = position
     if open_since := {turn.start.turn_id: starts[turn.start.turn_id] for turn in state.open_turns}:
         for stored in journal.deltas(db, row.id, min(open_since.values())):
             delta = events.TurnDelta.model_validate_json(stored.data)
@@ -68,7 +79,11 @@ def read_latest(db: Connection, row: Row) -> RunState:
 
 
 def _add_inputs(db: Connection, row: Row, state: RunState) -> list[events.Input]:
-    added = [each for each in inputs.after(db, row.id).values() if each.id not in state.received] if row.inputs else []
+    added = (
+        [each for each in journal.inputs_after(db, row.id).values() if each.id not in state.received]
+        if row.inputs
+        else []
+    )
     for event in added:
         state.add(event)
     return added
@@ -97,7 +112,7 @@ def begin(db: Connection, owner: str, log: Sequence[LogEvent], **columns: Any) -
     traces.begin(db, owner, owner, *_trace(state))
 
 
-def break_in(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
+def preempt_and_append(db: Connection, row: Row, log: Iterable[LogEvent], **columns: Any) -> None:
     """Append from outside the run's attempt, which can store nothing after this."""
     stored = journal.numbered(log, row.last_event)
     runs.set_columns(db, row.id, **{"attempt": row.attempt + 1, "last_event": stored[-1].id} | columns)
@@ -150,7 +165,7 @@ def failures_of(state: RunState, steps: Steps, conclusion: Conclusion) -> tuple[
 
 
 @dataclass(frozen=True, slots=True)
-class Records:
+class RunFinalizer:
     turn_store: TurnStore
     agents: AgentResolver
     scheduler: str | None
@@ -164,8 +179,8 @@ class Records:
         for failure in failures:
             state.add(failure)
         end = RunEnd(row.owner, state, steps, finished_event(state, conclusion), cut_short)
-        break_in(db, row, [*unlogged, *failures, end.finished], **end.columns)
-        inputs.drop(db, row.id, row.inputs)
+        preempt_and_append(db, row, [*unlogged, *failures, end.finished], **end.columns)
+        journal.drop_inputs(db, row.id, row.inputs)
         self.store_end(db, end)
         spending.add(db, row.owner, in_flight)
         return end
@@ -185,15 +200,15 @@ class Records:
         if state.drafts:
             files.discard_these(db, state.drafts)
         if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:
-            inputs.unlist_pending(db, started.run_id, undecided)
+            journal.unlist_pending(db, started.run_id, undecided)
         if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):
             journal.drop_steps(db, started.run_id)  # Any other run keeps them for its retry.
         summary, details = _trace(state, end.finished)
         if not traces.end(db, summary, details):  # A run may wait for longer than traces are kept.
             traces.begin(db, end.owner, end.owner, summary, details)
-        end.next_runs = runs.move_up(db, started.run_id, self.scheduler)
+        end.next_runs = runs.unblock_next(db, started.run_id, self.scheduler)
         agents = {turn.start.agent for turn in state.calls}
-        tallies.add(
+        spending.add_agent_totals(
             db, SHARED, state, self.agents.counted_names(db, end.owner, agents, on_threads=bool(started.thread_ids))
         )
 
@@ -201,11 +216,11 @@ class Records:
         """End a failed turn on its thread, and tell the leader of a task. It may not have got as far as the thread."""
         start, end = turn.start, turn.end
         assert isinstance(end, TurnFailed)
-        failure = Failure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
+        failure = TurnFailure(end.error, end.detail, end.text, turn.usage, steps[start.key], started.language)
         if row := turns.get(db, start.turn_id):
             self.turn_store.fail(db, row, failure)
         elif not start.leads:
-            self._tell_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
+            self._notify_leader(db, owner, started, start.turn_id, start.agent, start.message, failure)
 
     def _report_tasks_not_done(self, db: Connection, end: RunEnd) -> None:
         """The leader may be asked again, and must not wait for the tasks that it last handed out."""
@@ -215,16 +230,16 @@ class Records:
             return
         number = led[-1].start.round or 1
         tasks, begun = state.plan(number) if number in state.plans else led[-1].end.dispatches, state.tasks_of(number)
-        failure = Failure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
+        failure = TurnFailure(str(end.finished.error), str(end.finished.detail), language=state.started.language)
         for task_id, task in numbered(tasks):
             if task_id not in begun:
                 source = f"{led[-1].start.turn_id}-{task_id}"
-                self._tell_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
+                self._notify_leader(db, end.owner, state.started, source, task.agent, task.task, failure)
 
-    def _tell_leader(
-        self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: Failure
+    def _notify_leader(
+        self, db: Connection, owner: str, started: RunStarted, source: str, agent: str, task: str, failure: TurnFailure
     ) -> None:
-        report = Report(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])
+        report = FailureRecipients(task=task, thread_ids=[started.thread_ids[str(started.main_agent_name)]])
         self.turn_store.post(db, owner, [self.turn_store.failure_notice(source, agent, report, failure)])
 
 

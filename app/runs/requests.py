@@ -16,9 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from app.bodies import Body, FileIds, ModelName, Name, Text
+from app.bodies import Body, CountableBudget, FileIds, ModelName, Name, NamedTeam, RunOptions, Text
 from app.errors import NotFound
-from app.run_options import CountableBudget, NamedTeam, RunOptions
 from app.settings import name_key
 from muster.run.budget import Budget
 from muster.run.events import Said
@@ -202,7 +201,7 @@ def team_named(teams: Sequence[NamedTeam], name: str) -> NamedTeam:
     raise UnknownTeam(name, teams)
 
 
-def with_its_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
+def apply_named_team(request: RunRequest, teams: Sequence[NamedTeam]) -> RunRequest:
     """What the request sets itself beats the team's, but for the budget, which it can only lower."""
     if request.team is None:
         return request

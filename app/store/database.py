@@ -1,6 +1,8 @@
 """Runs whole transactions in worker threads, where they cost less than through an async driver."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -12,15 +14,27 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 import sqlalchemy
 from sqlalchemy import URL
 
-from app.periodic import every
-from app.store import health
 from app.store.connection import Connection, Keys
 from app.store.engines import MAX_LOCK_SECONDS, address_of, is_sqlite, name_of
 from app.store.migrate import check_revisions, migrate
 from app.store.sqlite import SqliteFile
-from app.store.transactions import DatabaseAway, Transactions, Work
-from app.store.workers import Workers
+from app.store.transactions import BatchingThreadPool, DatabaseUnavailable, Transactions, Work
+from app.workload import every
 from muster.exceptions import ConfigError
+
+_MAX_WRITERS = 16
+_SECONDS_A_WRITER = 0.0005
+"""For each such part of a round trip, a process can keep one more writer busy."""
+_SHARE_OF_FREE_CONNECTIONS = 1 / 6
+_FREE_CONNECTIONS = """
+    SELECT least(
+        current_setting('max_connections')::int - (SELECT sum(numbackends) FROM pg_stat_database),
+        (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())
+            - count(*) FILTER (WHERE datname = current_database()),
+        (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user)
+            - count(*) FILTER (WHERE usename = session_user)
+    ) FROM pg_stat_activity
+"""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,6 +51,34 @@ _READS_AT_ONCE = 8
 _patient = ContextVar("patient", default=False)
 
 
+def writers_needed(db: Connection) -> int:
+    """Return how many writes at once make up for PostgreSQL's distance, and leave other replicas their connections."""
+    if db.fetch("SELECT pg_backend_pid()") != [(db.driver.pgconn.backend_pid,)]:
+        return 1  # A pooler stands between, and its size is unknown.
+    [(free,)] = db.fetch(_FREE_CONNECTIONS)
+    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_A_WRITER)
+    return max(min(wanted, _MAX_WRITERS, int(int(free) * _SHARE_OF_FREE_CONNECTIONS)), 1)
+
+
+def _round_trip_seconds(db: Connection) -> float:
+    began = time.perf_counter()
+    db.fetch("SELECT 1")
+    return time.perf_counter() - began
+
+
+def is_intact(db: Connection) -> bool:
+    """Reads every page of a SQLite file. PostgreSQL looks after its own."""
+    return not db.is_sqlite or db.fetch("PRAGMA quick_check(1)") == [("ok",)]
+
+
+def write_nothing(db: Connection) -> None:
+    """A real write that changes nothing. SQLite lets a write transaction begin even on a file that is read-only."""
+    db.fetch("UPDATE alembic_version SET version_num = version_num || ''")
+    if db.is_sqlite:
+        [(version,)] = db.fetch("PRAGMA user_version")
+        db.fetch(f"PRAGMA user_version = {version}")
+
+
 class Database:
     """A write's code may assume that no other write overlaps it, in any process, unless it names its keys.
 
@@ -50,29 +92,33 @@ class Database:
         self._transactions = Transactions(address, self._file)
         write, read = (partial(self._transactions.run_all, writes=writes) for writes in (True, False))
         # On PostgreSQL a batch would hold its callers' rows of spending, which other writes wait for, for too long.
-        self._writers = Workers[Work]("muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False)
-        self._readers = Workers[Work]("muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True)
-        self._has_patience = True
+        self._writers = BatchingThreadPool[Work](
+            "muster-write", _WRITES_AT_ONCE if self._file else 1, write, heeds_cancel=False
+        )
+        self._readers = BatchingThreadPool[Work](
+            "muster-read", _READS_AT_ONCE if self._file else 1, read, heeds_cancel=True
+        )
+        self._waits_out_outages = True
 
     async def prepare(self, writers: int | None = None) -> None:
         """Make or migrate it. One that is refused stays untouched. `writers` counts only on PostgreSQL."""
         if self._file:
             await asyncio.to_thread(self._file.claim)
             check_revisions(await asyncio.to_thread(self._file.revisions, MAX_LOCK_SECONDS))
-        await self.alone(migrate)
+        await self.write_exclusively(migrate)
         self._writers.add_threads(1)
         self._readers.add_threads(2)
         if not self._file:
-            writers = writers or await self.read(health.writers_needed)
+            writers = writers or await self.read(writers_needed)
             self._writers.add_threads(writers - 1)
             self._readers.add_threads(writers // 2 - 2)
 
     async def check_ready(self) -> None:
-        """Raises `DatabaseAway` unless it takes a write now."""
+        """Raises `DatabaseUnavailable` unless it takes a write now."""
         try:
-            await asyncio.wait_for(self.write_on((), health.write_nothing), MAX_READY_SECONDS)
+            await asyncio.wait_for(self.write_on((), write_nothing), MAX_READY_SECONDS)
         except TimeoutError:
-            raise DatabaseAway("it is locked, or too slow") from None
+            raise DatabaseUnavailable("it is locked, or too slow") from None
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._readers, (), lambda db: query(db, *args, **kwargs))
@@ -99,12 +145,12 @@ class Database:
 
         return await self._run(self._writers, keys, work)
 
-    async def alone(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
-        """A write that no other process's `alone` overlaps. It is for the schema, and for files beside the database."""
+    async def write_exclusively(self, change: Callable[[sqlalchemy.Connection], T]) -> T:
+        """No other process's exclusive write overlaps this. It is for the schema, and for files beside the database."""
         return await asyncio.to_thread(self._transactions.run_alone, change)
 
     @contextmanager
-    def patiently(self) -> Iterator[None]:
+    def waiting_out_outages(self) -> Iterator[None]:
         """Meanwhile this task, and those that it starts, wait for a database that is away instead of failing.
 
         A write is then repeated where it is unknown whether it was made, so it must do no harm twice.
@@ -115,9 +161,9 @@ class Database:
         finally:
             _patient.reset(earlier)
 
-    def lose_patience(self) -> None:
+    def stop_waiting_out_outages(self) -> None:
         """For a process that has to stop."""
-        self._has_patience = False
+        self._waits_out_outages = False
 
     def own_connection(self) -> Transactions:
         """Return a way in for a thread whose transactions must not wait behind ours. Its user closes it."""
@@ -133,14 +179,14 @@ class Database:
         self._writers.close()
         self._transactions.close()
 
-    async def _run(self, workers: Workers[Work], keys: Keys | None, work: Callable[[Connection], T]) -> T:
+    async def _run(self, workers: BatchingThreadPool[Work], keys: Keys | None, work: Callable[[Connection], T]) -> T:
         while True:
             try:
                 return cast(T, await workers.submit(work, keys))
-            except (DatabaseAway, Full) as error:
-                if not (self._has_patience and _patient.get()):
+            except (DatabaseUnavailable, Full) as error:
+                if not (self._waits_out_outages and _patient.get()):
                     if isinstance(error, Full):
-                        raise DatabaseAway("too much is waiting for it") from None
+                        raise DatabaseUnavailable("too much is waiting for it") from None
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -154,7 +200,7 @@ async def open_database(data_dir: Path, url: str | None = None, writers: int | N
         try:
             await asyncio.to_thread(_make_private, data_dir)
             await database.prepare(writers)
-        except (OSError, DatabaseAway) as error:
+        except (OSError, DatabaseUnavailable) as error:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error.__cause__).split())
             setting = "--data-dir" if is_sqlite(address) or isinstance(error, OSError) else "database_url"
             raise ConfigError(f"{name_of(address)}: cannot open the database ({cause}). Check {setting}.") from None

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from app.agents.registry import AgentProfile
 from app.agents.resolver import AgentResolver
-from app.agents.roster import AgentProfile
 from app.auth.caller import Caller
 from app.errors import GatewayError, UpstreamError
 from app.settings import Settings, name_key
@@ -16,16 +16,16 @@ from app.store import inbox, threads
 from app.store import messages as bodies
 from app.store.connection import DELETIONS, Connection
 from app.store.database import Database
-from app.store.messages import Quotable
+from app.store.messages import StoredAnswer
 from app.store.summaries import StoredSummaries
-from app.store.thread_cache import StoredThread, ThreadCache
+from app.store.threads import StoredThread, ThreadCache
 from app.upstream.protocol import (
     END_FRAME,
     Finding,
-    Relay,
     Thread,
     ThreadFilter,
     TurnInput,
+    TurnSink,
     UpstreamOutcome,
     check_references,
     configured_models,
@@ -40,7 +40,7 @@ from muster.exceptions import AgentError, ConfigError, ProviderError
 from muster.messages import ORCHESTRATION
 from muster.run.turn import ProviderOutage, Turn
 from muster.security import error_text, masked
-from muster.teams.context import Setting
+from muster.teams.context import PromptSources
 from muster.teams.messages import ThreadMessage
 from muster.teams.notices import Outcome, Team
 from muster.teams.prompts import Member
@@ -61,7 +61,7 @@ class EmbeddedUpstream:
     def running(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
 
-    async def run_turn(self, caller: Caller, turn: TurnInput, relay: Relay) -> UpstreamOutcome:
+    async def run_turn(self, caller: Caller, turn: TurnInput, relay: TurnSink) -> UpstreamOutcome:
         agent = await self._agents.for_thread(caller, turn.agent, turn.model, leads=turn.leading)
         thread = await self.threads.cached.read(caller.id, turn.thread_id, of_leader=turn.leading)
         history, prompted = thread.messages, [*turn.messages, *filter(None, [turn.instruction])]
@@ -72,8 +72,8 @@ class EmbeddedUpstream:
 
         relay.turn.on_accept = partial(relay.begin, turn.id, metadata_frame(turn.id, turn.thread_id))
         seen = thread.without_waiting(history)
-        setting = None if self._settings.full_history else await self._setting(caller, turn, thread.leader)
-        outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, setting)
+        sources = None if self._settings.full_history else await self._sources(caller, turn, thread.leader)
+        outcome = await answer(self._settings, agent, seen, prompted, turn, relay.turn, sources)
         new = [message for message in prompted if message is not turn.instruction]
         values = _values_frame(thread, [*new, *outcome.messages]) if turn.sends_values else []
         return UpstreamOutcome(
@@ -86,18 +86,18 @@ class EmbeddedUpstream:
             closing_frames=[*values, END_FRAME],
         )
 
-    async def _setting(self, caller: Caller, turn: TurnInput, leader: str) -> Setting:
+    async def _sources(self, caller: Caller, turn: TurnInput, leader: str) -> PromptSources:
         team = turn.team or Team({})
         if turn.leading:
             specialists = [name for name, thread_id in team.threads.items() if thread_id != turn.thread_id]
             summaries = StoredSummaries(self._database, caller.id, turn.thread_id)
-            return Setting(summaries, specialists, members=partial(self._members, caller, specialists))
+            return PromptSources(summaries, specialists, members=partial(self._members, caller, specialists))
         led_id = team.threads.get(leader, turn.thread_id)
         summaries = StoredSummaries(self._database, caller.id, turn.thread_id, led_id)
         if led_id == turn.thread_id:
-            return Setting(summaries, leaders_thread=() if turn.team else None)
+            return PromptSources(summaries, leaders_thread=() if turn.team else None)
         led = await self.threads.cached.read(caller.id, led_id, of_leader=True)
-        return Setting(summaries, team.without(leader), led.without_waiting(led.messages))
+        return PromptSources(summaries, team.without(leader), led.without_waiting(led.messages))
 
     async def _members(self, caller: Caller, names: Sequence[str]) -> list[Member]:
         profiles = await self.catalog.specialists(caller, list(map(name_key, names)))
@@ -132,12 +132,12 @@ async def answer(
     new: Sequence[ThreadMessage],
     given: TurnInput,
     turn: Turn,
-    setting: Setting | None = None,
+    sources: PromptSources | None = None,
 ) -> Outcome:
     """Have an agent answer on a thread, here or in our LangGraph graph. Raises `UpstreamError` or `ProviderOutage`."""
     skill = settings.skills[ORCHESTRATION].body if given.leading else None
     try:
-        return await answer_on_thread(agent, history, new, turn, setting, skill, given.stop_skills)
+        return await answer_on_thread(agent, history, new, turn, sources, skill, given.stop_skills)
     except (ProviderOutage, GatewayError):
         raise
     except (AgentError, ProviderError) as error:
@@ -152,10 +152,10 @@ class EmbeddedCatalog:
     def __init__(self, settings: Settings, agents: AgentResolver) -> None:
         self._settings = settings
         self._resolver = agents
-        self._roster = agents.roster
+        self._registry = agents.registry
 
     async def agents(self, caller: Caller, names: Collection[str] | None = None) -> dict[str, AgentProfile]:
-        return await self._roster.find(caller, names)
+        return await self._registry.find(caller, names)
 
     async def specialists(self, caller: Caller, names: Collection[str]) -> dict[str, AgentProfile]:
         found = await self.agents(caller, names)
@@ -163,15 +163,15 @@ class EmbeddedCatalog:
 
     async def create_agent(self, caller: Caller, profile: AgentProfile) -> AgentProfile:
         await check_references(self, caller, profile.model, profile.skills)
-        await self._roster.create(caller, profile)
+        await self._registry.create(caller, profile)
         return profile
 
     async def change_agent(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> AgentProfile:
         await check_references(self, caller, changes.get("model"), changes.get("skills", ()))
-        return await self._roster.change(caller, name, changes)
+        return await self._registry.change(caller, name, changes)
 
     async def delete_agent(self, caller: Caller, name: str) -> None:
-        await self._roster.delete(caller, name)
+        await self._registry.delete(caller, name)
 
     async def models(self, caller: Caller) -> Mapping[str, str]:
         return configured_models(self._settings)
@@ -212,14 +212,16 @@ class EmbeddedThreads:
         await self._database.write_on([thread_id, DELETIONS], remove)
         self.cached.forget(thread_id)
 
-    def record(self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]) -> Quotable | None:
+    def record(
+        self, db: Connection, owner: str, thread_id: str, messages: Sequence[ThreadMessage]
+    ) -> StoredAnswer | None:
         placements = [each for message in messages for each in bodies.add(db, owner, message, [thread_id])]
         if not threads.append(db, placements):
             # Either some id was there already, or the thread was deleted as the turn began.
             owned(owner, [thread_id], threads.find(db, [thread_id]))
             return None
         text = messages[-1]["content"] if messages else None
-        return Quotable(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
+        return StoredAnswer(placements[-1]["message_seq"], text) if text and isinstance(text, str) else None
 
     def deliver(self, db: Connection, owner: str, thread_ids: Collection[str]) -> None:
         threads.append(db, inbox.take(db, thread_ids))

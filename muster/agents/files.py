@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby, zip_longest
 from typing import Any
 
-from muster.files import text
 from muster.files.reading import FileError, FileInfo, clean_name, suffix_of
-from muster.files.store import File, FileStore
-from muster.messages import Attachment, Image, Keep, Message, Tool
-from muster.plain_json import as_json
+from muster.files.store import File, FileStore, lines_from, offset_of, search
+from muster.messages import Attachment, Image, Message, Tool, TrimPriority
 from muster.run.turn import Turn
-from muster.tools.toolbox import Dialog, Offer, ToolContext, ToolFailed, ToolOutput
+from muster.tools.toolbox import AvailableTool, Dialog, ToolContext, ToolFailed, ToolOutput
+from muster.validation import as_json
 
 _MAX_SMALL_BYTES = 12_000
 """Of text in a file that goes into the prompt whole."""
@@ -91,7 +90,7 @@ async def with_files(messages: Sequence[Message], turn: Turn, window: int) -> Se
     opening = await shown_files(turn, given, min(MAX_PROMPT_BYTES, window * 3 // 4))
     made = [f"- {_quoted(name)}, by {file.agent}: {_about(file)}" for name, file in named.items() if file.agent]
     produced = "\n".join(["The team has produced these files so far:", *made])
-    listing = [Message.of("user", produced, keep=Keep.IN_PART)] if made else []
+    listing = [Message.of("user", produced, keep=TrimPriority.IN_PART)] if made else []
     return [*opening, *messages[:-1], *listing, *messages[-1:]]
 
 
@@ -110,7 +109,7 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         try:
             has_text = file.lines and (is_whole or room >= _START_CHARS)
             most = file.text_bytes if is_whole else _START_CHARS
-            lines = await text.lines_from(turn.run.files, file, 0, most) if has_text else []
+            lines = await lines_from(turn.run.files, file, 0, most) if has_text else []
         except FileError as error:
             listed.append(f"- {error}")
             turn.warnings.append(str(error))
@@ -119,10 +118,12 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         listed.append(f"- {_quoted(name)}: {_about(file)}" + " Only its start is below." * bool(body and not is_whole))
         room, room_for_list = room - len(body.encode()), room_for_list - len(listed[-1].encode())
         if body:
-            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=Keep.IN_PART))
+            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=TrimPriority.IN_PART))
         elif file.is_image:
-            shown.append(Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=Keep.IN_PART))
-    listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=Keep.ALWAYS)
+            shown.append(
+                Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.IN_PART)
+            )
+    listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=TrimPriority.ALWAYS)
     return [listing, *reversed(shown)] if files else []
 
 
@@ -163,7 +164,7 @@ async def with_images(
                 message = replace(message, parts=(*message.parts, shown))
         shaped.append(message)
         if of_results and not (following and following.role == "tool"):
-            shaped.append(Message.of("user", "The images from those results:", *of_results, keep=Keep.IN_PART))
+            shaped.append(Message.of("user", "The images from those results:", *of_results, keep=TrimPriority.IN_PART))
             of_results = []
     return shaped
 
@@ -194,9 +195,15 @@ class FileTools:
     warnings: list[str]
     """Those of the turn."""
 
-    def offers(self, *, writes: bool) -> list[Offer]:
-        reading = [Offer(_READ, self._read, repeatable=True), Offer(_SEARCH, self._search, repeatable=True)]
-        return [*(reading if self.store.listed else ()), *([Offer(WRITE_FILE, self._write, repeatable=True)] * writes)]
+    def available_tools(self, *, writes: bool) -> list[AvailableTool]:
+        reading = [
+            AvailableTool(_READ, self._read, repeatable=True),
+            AvailableTool(_SEARCH, self._search, repeatable=True),
+        ]
+        return [
+            *(reading if self.store.listed else ()),
+            *([AvailableTool(WRITE_FILE, self._write, repeatable=True)] * writes),
+        ]
 
     async def _read(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str | ToolOutput:
         name, file = self._named(str(arguments.get("name") or ""))
@@ -206,7 +213,7 @@ class FileTools:
             raise ToolFailed(f"{name} has no text. {file.warning}")
         offset = await self._start(name, file, arguments)
         room = self.result_bytes - max(map(len, file.headers.values()), default=0) - 100
-        lines = await text.lines_from(self.store, file, offset, room)
+        lines = await lines_from(self.store, file, offset, room)
         header = list(filter(None, [file.header_for(lines[0])]))
         end = offset + len(lines)
         more = f"[There is more, from offset {end} to {file.lines - 1}.]" if end < file.lines else "[End of the file.]"
@@ -215,7 +222,7 @@ class FileTools:
     async def _search(self, arguments: dict[str, Any], _context: ToolContext, _dialog: Dialog) -> str:
         if not (query := str(arguments.get("query") or "").strip()[:500]):
             raise ToolFailed("Give the words to look for as `query`.")
-        hits, total = await text.search(self.store, self.store.by_name(), query)
+        hits, total = await search(self.store, self.store.by_name(), query)
         lines = []
         for (name, header), group in groupby(hits, lambda hit: (hit.name, hit.header)):
             lines.append(f"In {_quoted(name)}" + (f", under the columns {header}:" if header else ":"))
@@ -253,7 +260,7 @@ class FileTools:
         elif file.headers and (row or sheet):
             sheet = sheet or next(iter(file.headers))
             mark = f"[{sheet}, row {row or 1:.0f}]" if sheet else f"[Row {row:.0f}]"
-        if mark and not offset and (offset := await text.offset_of(self.store, file, mark)) is None:
+        if mark and not offset and (offset := await offset_of(self.store, file, mark)) is None:
             raise ToolFailed(f"{name} has no {mark}. It has {file.extent}.")
         if not 0 <= offset < file.lines:
             raise ToolFailed(f"{name} has offsets from 0 to {file.lines - 1}.")

@@ -26,8 +26,7 @@ from pydantic import (
 from muster.agents import handlers
 from muster.agents.agent import Agent
 from muster.agents.backend import Handler
-from muster.agents.endpoint import Endpoint
-from muster.agents.program import Program
+from muster.agents.handlers import Endpoint, Program
 from muster.models.config import BaseUrl, Headers, Temperature
 from muster.usage import Price
 from muster.validation import split_commas
@@ -38,7 +37,7 @@ class KindRules(NamedTuple):
     """The fields of `AgentConfig` that it reads, with spaces between them."""
     required: str | None = None
     handler: Callable[..., Handler] | None = None
-    """Makes one from the agent's name and, as keywords, the options that are given. None: `Builder` knows the kind."""
+    """Makes one from the agent's name and, as keywords, the options that are given. None: `AgentBuilder` knows it."""
 
 
 PROVIDER_KINDS = ("deepseek", "openai")

@@ -13,18 +13,26 @@ from typing import Any, Literal, cast
 from muster.agents.skills import BUNDLED_SKILLS, read_skills
 from muster.exceptions import StrategyError
 from muster.messages import ORCHESTRATION
-from muster.run.budget import NO_RESERVE, Reserve, RunLimits, over_budget
+from muster.run.budget import NO_RESERVE, BudgetReserve, RunLimits, over_budget
 from muster.run.context import Response
 from muster.run.events import TASK, PlanDecided, TurnFailed, TurnFinished
 from muster.run.state import numbered
 from muster.run.turn import TurnSpec
 from muster.run.views import PlannedTask, StopReason
-from muster.strategies.strategy import Rounds, Run, Strategy, Verdict, check_names, check_rounds, chosen, together
-from muster.teams import wording
+from muster.strategies.strategy import (
+    Rounds,
+    Run,
+    Strategy,
+    Verdict,
+    check_names,
+    check_rounds,
+    chosen,
+    gather_in_order,
+)
+from muster.teams import notices
 from muster.teams.dispatch import Dispatch
-from muster.teams.messages import as_type, typed
-from muster.teams.threads import MemoryThreads, TeamThreads
-from muster.teams.turns import TeamTurn
+from muster.teams.messages import as_type, user_message
+from muster.teams.turns import MemoryThreads, TeamThreads, TeamTurn
 
 LEADER = "leader"
 DEFAULT_LEADER = "main-agent"
@@ -53,8 +61,8 @@ class Leader(Strategy):
         stop: StopReason | None = None
         for number in count(1):
             led = await _lead(run, threads, asked, number, stop)
-            while run.is_overtaken(led):
-                again = TeamTurn(threads.leader, "", leads=True, note=wording.OVERTAKEN)
+            while run.missed_steering(led):
+                again = TeamTurn(threads.leader, "", leads=True, note=notices.OVERTAKEN)
                 led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
             stop, end = led.turn.start.stop_reason, led.turn.end
             if stop or not (isinstance(end, TurnFinished) and end.dispatches):
@@ -80,10 +88,10 @@ class Leader(Strategy):
             raise over_budget(limit, f"The budget is spent: {limit} leaves the leader no call. Raise it.")
         leader = chosen(self.leader, LEADER if LEADER in run.team else DEFAULT_LEADER, run.team)
         history = (
-            typed(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
+            user_message(f"said-{place}", str(said["content"])) | {"type": as_type(said["role"])}
             for place, said in enumerate(run.transcript.to_chat()[:-1])
         )
-        skill, words = await asyncio.to_thread(_leader_skill), wording.WORDING[self.language]
+        skill, words = await asyncio.to_thread(_leader_skill), notices.WORDING[self.language]
         return MemoryThreads(run.context, run.team, leader, history, words, skill, run.limits.plan_tasks)
 
 
@@ -103,10 +111,10 @@ async def _lead(run: Run, threads: TeamThreads, asked: TeamTurn, number: int, st
         limit = _limit_near(run) if stop in (None, "budget") else None
         stop = "budget" if limit else stop
     if run.output:
-        typed_form = wording.TYPED_LAST_CALL if stop else wording.TYPED_LEAD
+        typed_form = notices.TYPED_LAST_CALL if stop else notices.TYPED_LEAD
         asked = replace(asked, instruction=typed_form.format(format=run.output.format))
     elif stop:
-        asked = replace(asked, instruction=wording.LAST_CALL)
+        asked = replace(asked, instruction=notices.LAST_CALL)
     shown = "\n\n".join(filter(None, (asked.message, asked.note, asked.instruction)))
     response = await threads.take_turn(replace(spec, message=shown, stop_reason=stop, limit=limit), asked)
 
@@ -136,7 +144,7 @@ async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], nu
     if not run.context.journal.state.tasks_of(number):
         threads.announce(number, [Dispatch(task.agent, task.task) for task in tasks])
     reserve = _reserve(run)
-    work = await together(
+    work = await gather_in_order(
         threads.take_turn(
             TurnSpec(task.agent, task.task, TASK, number, task_id, reserve),
             TeamTurn(task.agent, task.task, leads=False),
@@ -152,19 +160,19 @@ async def _hand_out(run: Run, threads: TeamThreads, tasks: list[PlannedTask], nu
 
 def _after_plan(asked: TeamTurn, decided: PlanDecided, plan: list[PlannedTask], work: list[Response]) -> TeamTurn:
     """Add what the leader must know of a decision to its next turn."""
-    notes = [wording.FEEDBACK.format(feedback=decided.feedback)] if decided.feedback else []
+    notes = [notices.FEEDBACK.format(feedback=decided.feedback)] if decided.feedback else []
     if decided.decision == "reject":
-        notes.insert(0, wording.REJECTED)
+        notes.insert(0, notices.REJECTED)
     elif decided.dispatches != plan:
         notes.insert(
-            0, wording.EDITED.format(tasks="\n".join(f"- {each.agent}: {each.task}" for each in decided.dispatches))
+            0, notices.EDITED.format(tasks="\n".join(f"- {each.agent}: {each.task}" for each in decided.dispatches))
         )
     return replace(
         asked,
         all_reported=bool(work) and not any(response.turn.start.refused for response in work),
         note="\n\n".join(notes),
         feedback=decided.feedback or "",
-        instruction=wording.ASK_AGAIN if work else "",
+        instruction=notices.ASK_AGAIN if work else "",
     )
 
 
@@ -178,13 +186,13 @@ def _verdict(run: Run, led: Response, stop: StopReason | None) -> Verdict:
     return Verdict.by(led, "It led the team.")._replace(stop_reason=stop)
 
 
-def _reserve(run: Run) -> Reserve:
+def _reserve(run: Run) -> BudgetReserve:
     """Keep back for the last call a fifth of the time, and of tokens and cost a fifth or the leader's dearest turn."""
     context = run.context
     led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
     tokens = max([(context.budget.max_tokens or 0) * _SHARE_KEPT, *(usage.total_tokens for usage in led)])
     cost = max([(context.budget.max_cost or 0) * _SHARE_KEPT, *(usage.cost for usage in led)])
-    return Reserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
+    return BudgetReserve(1, tokens, cost, (context.max_seconds or 0) * _SHARE_KEPT)
 
 
 def _limit_near(run: Run) -> str | None:

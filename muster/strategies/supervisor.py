@@ -16,7 +16,7 @@ from muster.runtime.scheduler import Schedule, result_of
 from muster.runtime.task import Task, TaskPlan, TaskResult, TaskStatus
 from muster.strategies.strategy import Names, Run, Strategy, Verdict, check_names, chosen
 from muster.supervisor import CUT_OFF, parse_plan
-from muster.teams.wording import FEEDBACK
+from muster.teams.notices import FEEDBACK
 
 # Scripted supervisors tell the two requests apart by the word JSON, which only the first may have.
 _PLAN = """Split the request above into tasks for these workers:
@@ -95,7 +95,7 @@ async def _plan(
     roster = "\n".join(_introduction(run.team[name]) for name in workers)
     request = f"{run.prompt}\n\n{rejected}{_PLAN.format(workers=roster)}"
     planned = await run.ask(supervisor, request, part="plan", round=number)
-    while run.is_overtaken(planned):
+    while run.missed_steering(planned):
         planned = await run.ask(supervisor, request, part="plan", round=number)
     run.record({"step": "plan", "agent": supervisor, "response": planned.value}, [planned])
 

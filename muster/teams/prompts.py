@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from muster.context import truncate
 from muster.messages import ORCHESTRATION, Tool
-from muster.teams import wording
+from muster.teams import notices
 from muster.teams.dispatch import Dispatch
-from muster.teams.jobs import USE_RESULT, Report
+from muster.teams.jobs import USE_RESULT, TaskReport
 
 USER, ANSWER, TOOL_CALLS = "The user's message", "The team's answer", "Your tool calls"
 SUMMARY = "Summary of jobs 1 to {jobs}"
@@ -65,9 +65,9 @@ LEFT_OUT = "({count} more messages of the user's are left out here.)"
 RECALLED = "(What follows is from earlier jobs, in full, in case you need it.)"
 
 REWORDED = {
-    wording.ALL_REPORTED: "All tasks have finished. Hand out more only if something is missing or wrong.",
-    wording.ASK_AGAIN: "If you have what you need, give the user your final answer now.",
-    wording.LAST_CALL: "No more tasks can be handed out. Answer the user from the results that you have.",
+    notices.ALL_REPORTED: "All tasks have finished. Hand out more only if something is missing or wrong.",
+    notices.ASK_AGAIN: "If you have what you need, give the user your final answer now.",
+    notices.LAST_CALL: "No more tasks can be handed out. Answer the user from the results that you have.",
 }
 """Threads and remote upstreams have the first form, which asks for plain text."""
 
@@ -129,7 +129,7 @@ def quoted(label: str, text: str, job: int | None = None, chars: int | None = No
     return f"{label}{f' in job {job}' if job else ''}:\n{marks}\n{text}\n{marks}"
 
 
-def result(report: Report, job: int | None = None, chars: int | None = None) -> str:
+def result(report: TaskReport, job: int | None = None, chars: int | None = None) -> str:
     """An excerpt goes without its task."""
     label = _RESULT_LABELS[report.status].format(agent=" ".join(report.agent.split()))
     if report.task and chars is None:
@@ -137,5 +137,5 @@ def result(report: Report, job: int | None = None, chars: int | None = None) -> 
     return quoted(label, report.text, job, chars)
 
 
-def tasks(assigned: Iterable[Report]) -> str:
+def tasks(assigned: Iterable[TaskReport]) -> str:
     return quoted("Teammates' tasks", "\n".join(f"{each.agent}: {each.task or each.text}" for each in assigned))

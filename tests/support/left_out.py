@@ -19,6 +19,4 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("left out")
     for reason, count in reasons.most_common():
         terminalreporter.line(f"{count:5} {reason}")
-    terminalreporter.line(
-        "`.ci/run` installs what is missing, and runs all but those for DeerFlow or a real model."
-    )
+    terminalreporter.line("`.ci/run` installs what is missing, and runs all but those for DeerFlow or a real model.")

@@ -5,12 +5,11 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from app.adapters.http.frames import TurnFrame
-from app.adapters.http.openapi import refusals, streams
+from app.adapters.http.openapi import error_responses, streams
 from app.adapters.http.routing import Reader, Route, Services, User
+from app.adapters.http.schemas import TurnFrame
 from app.adapters.http.streaming import TurnStream
-from app.bodies import Body, FileIds, ModelName, Name, Text
-from app.run_options import NamedTeam
+from app.bodies import Body, FileIds, ModelName, Name, NamedTeam, Text
 from app.settings import name_key
 from muster.run.views import View
 from muster.strategies.leader import DEFAULT_LEADER
@@ -55,12 +54,14 @@ async def list_teams(caller: Reader, services: Services) -> TeamList:
 @router.post("/init")
 async def init_team(body: InitRequest, caller: User, services: Services) -> InitResponse:
     """Create a leader if need be, and a briefed thread for it and for each specialist."""
-    team = await services.assembly.assemble(caller, body.agent_names, body.main_agent_name, body.model or None)
+    team = await services.team_builder.assemble(caller, body.agent_names, body.main_agent_name, body.model or None)
     return InitResponse(main_agent_name=name_key(body.main_agent_name), thread_ids=dict(team.threads))
 
 
 @router.post(
-    "/run/stream", response_class=Response, responses=refusals(404, 409, 429) | streams(TurnFrame, "The turn's frames.")
+    "/run/stream",
+    response_class=Response,
+    responses=error_responses(404, 409, 429) | streams(TurnFrame, "The turn's frames."),
 )
 async def stream_team_turn(body: TurnRequest, caller: User, services: Services) -> Response:
     """One member's turn. It ends in a bare `data:` frame with its `status`, or else in an `error` frame."""

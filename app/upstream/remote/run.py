@@ -1,22 +1,30 @@
-"""Follows one run upstream to its end, relaying its frames, and joining it again where the stream breaks."""
+"""Follows one run upstream to its end, joining its stream again where it breaks, and reads its outcome and cost.
+
+The outcome is read from the thread, as streamed chunks also hold retries and titles.
+"""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
+from pydantic import AliasPath, BaseModel, Field, ValidationError
+from pydantic_core import to_json
 
 from app.errors import GatewayError, UpstreamError
-from app.upstream.protocol import Relay, TurnInput, metadata_frame
-from app.upstream.remote.concurrency import pauses
-from app.upstream.remote.failures import Unreachable, may_pass, presentable_text
-from app.upstream.remote.link import PATH_STEP
-from app.upstream.remote.server import ACTIVE, Frames, Server, State, Stop
+from app.upstream.protocol import END_FRAME, TurnInput, TurnSink, UpstreamOutcome, metadata_frame
+from app.upstream.remote.client import PATH_STEP, Unreachable, is_transient, public_text, retry_delays
+from app.upstream.remote.server import ACTIVE, EarlyStop, Frames, RemoteServer, RemoteThreadState
 from muster import sse
+from muster.messages import ORCHESTRATION
+from muster.models.config import ModelConfig
+from muster.models.reply import FILTERED_FINISHES, split_thinking
+from muster.teams.messages import ThreadMessage, text_of
+from muster.usage import Usage
 
 logger = logging.getLogger(__name__)
 
@@ -31,19 +39,23 @@ _EVENT_ID = re.compile(rb"(?:id: ?)?([!-~]{1,200})\s")
 PARTING_SECONDS = 5
 """For what is worth a try and no more: cancelling a run, billing it, or fetching the tail of one that has ended."""
 
+_AT_LENGTH_LIMIT = ("length", "max_tokens")
 
-class Run:
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class RemoteRun:
     def __init__(
         self,
-        server: Server,
+        server: RemoteServer,
         turn: TurnInput,
-        relay: Relay,
-        before: State,
+        relay: TurnSink,
+        before: RemoteThreadState,
         on_input_kept: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self.id = ""
         self.status: str | None = None
-        self.stop: Stop | None = None
+        self.stop: EarlyStop | None = None
         self.cause = ""
         """Of its failure, as far as the stream told it."""
         self.end_frame = b""
@@ -56,7 +68,7 @@ class Run:
         self._on_input_kept = on_input_kept
         self._last_event_id: str | None = None
         self._broken = False
-        self._room = MAX_REPLIES_A_STREAM * server.api.link.limits.upstream_reply_bytes
+        self._room = MAX_REPLIES_A_STREAM * server.api.connection.limits.upstream_reply_bytes
         self._queued_as = ""
         """Its id, from the headers. The first frame comes only once a worker has taken it up."""
 
@@ -88,8 +100,8 @@ class Run:
 
     async def _see_out(self) -> None:
         """A stream's end says little: a cancelled run's looks like a success, and a broken one's run goes on."""
-        patience, heard_at = self._server.api.link.limits.upstream_seconds, time.monotonic()
-        for pause in pauses():
+        patience, heard_at = self._server.api.connection.limits.upstream_seconds, time.monotonic()
+        for pause in retry_delays():
             if self.stop:
                 return
             try:
@@ -99,7 +111,7 @@ class Run:
                     await self._rejoin()
                 heard_at = time.monotonic()
             except UpstreamError as error:
-                if not may_pass(error) or time.monotonic() - heard_at > patience:
+                if not is_transient(error) or time.monotonic() - heard_at > patience:
                     raise
             await asyncio.sleep(pause)
         if status is None:
@@ -173,7 +185,7 @@ class Run:
                     kept, self._on_input_kept = self._on_input_kept, None
                     await kept()
                 if self._server.may_overrun(self._turn) and isinstance(values := _data(frame), dict):
-                    written = self._server.written(self._before, State(values=values))
+                    written = self._server.written(self._before, RemoteThreadState(values=values))
                     self.stop = self._server.stop_in(self._turn, written)
                 return self._turn.sends_values
             case "metadata" if not self.id:
@@ -188,7 +200,7 @@ class Run:
             case "end":
                 self.end_frame = frame + b"\n\n"
             case _:
-                self.cause = self.cause or presentable_text(self._server.failure_in(name, _data(frame)))
+                self.cause = self.cause or public_text(self._server.failure_in(name, _data(frame)))
         return False
 
     def _note_place(self, event_id: bytes) -> bool:
@@ -205,3 +217,88 @@ def _data(frame: bytes) -> Any:
 
 def _field(frame: bytes, name: str) -> Any:
     return data.get(name) if isinstance(data := _data(frame), dict) else None
+
+
+def outcome_of(
+    run: RemoteRun, server: RemoteServer, turn: TurnInput, before: RemoteThreadState, after: RemoteThreadState
+) -> UpstreamOutcome:
+    """Raises unless the agent has answered, asked, stopped on a skill or, as a leader, handed out tasks."""
+    written: Sequence[ThreadMessage] = server.written(before, after)
+    # The frame that showed the stop may have been lost in a gap.
+    stop = run.stop or server.stop_in(turn, written)
+    written, verdict = stop or (written, server.judge(written, after))
+    if run.status == "interrupted" and not (stop or verdict.question):
+        raise UpstreamError(f"{server.name} has stopped this turn. Send it again.", phrase="interrupted")
+    if run.status not in ("success", "interrupted") and not stop:
+        raise UpstreamError(f"{server.name} failed in this turn: {run.cause or 'its log has the cause'}.")
+
+    if verdict.paused and not verdict.question:
+        raise UpstreamError(f"{server.name} paused this turn at a breakpoint. Have the graph ask with interrupt().")
+
+    last: ThreadMessage = next((message for message in reversed(written) if message["type"] == "ai"), {"content": ""})
+    ending = last.get("response_metadata") or {}
+    finish = str(ending.get("finish_reason") or ending.get("stop_reason")).lower()
+    if finish in FILTERED_FINISHES:
+        raise UpstreamError("The model's provider withheld the answer, or a part of it. Reword the message.")
+    text = split_thinking(text_of(last))[0]
+    calls = [*(last.get("tool_calls") or ()), *(last.get("invalid_tool_calls") or ())]
+    dispatched = turn.leading and any(call.get("name") == ORCHESTRATION for call in calls)
+    if not (verdict.question or verdict.stopped_on or dispatched):
+        text = _answer(server, text, written, ended_on_call=bool(calls))
+
+    whole = b"event: values\ndata: %b\n\n" % to_json(after.values) if run.has_gap and turn.sends_values else b""
+    return UpstreamOutcome(
+        written,
+        text,
+        run_id=run.id,
+        closing_frames=(whole, run.end_frame or END_FRAME),
+        truncated=finish in _AT_LENGTH_LIMIT,
+        stopped_on=verdict.stopped_on,
+        question=verdict.question,
+        summarised=bool(server.missing_messages(after, server.messages(before))),
+    )
+
+
+def _answer(server: RemoteServer, text: str, written: Sequence[ThreadMessage], *, ended_on_call: bool) -> str:
+    if ended_on_call:
+        # A tool may end the run with its result. What the agent said before calling it is no answer.
+        last = written[-1]
+        text = text_of(last) if last["type"] == "tool" and last.get("status") != "error" else ""
+    if not text.strip():
+        raise UpstreamError(f"{server.name} ended this turn with an empty answer. Ask again, or try another model.")
+    return text
+
+
+class _Counted(BaseModel):
+    input_tokens: _Count = 0
+    output_tokens: _Count = 0
+    cached: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_read"))
+    written: _Count | None = Field(None, validation_alias=AliasPath("input_token_details", "cache_creation"))
+
+
+class _About(BaseModel):
+    usage_estimated: bool = False
+    model_name: str = Field("", max_length=256, pattern=r"^[^\x00]*$")
+    """It becomes a key in the database."""
+
+
+def charges_in(
+    written: Sequence[ThreadMessage], model: str | None, models: Mapping[str, ModelConfig]
+) -> Iterator[Usage]:
+    """One for each model call. Figures that no call can have are left out, so that they do not cost the answer."""
+    for message in (each for each in written if each["type"] == "ai"):
+        counted, about = _Counted(), _About()
+        with suppress(ValidationError):
+            counted = _Counted.model_validate(message.get("usage_metadata"))
+        with suppress(ValidationError):
+            about = _About.model_validate(message.get("response_metadata"))
+        cached = min(counted.cached or 0, counted.input_tokens)
+        usage = Usage(
+            counted.input_tokens,
+            counted.output_tokens,
+            cached,
+            cache_write_tokens=min(counted.written or 0, counted.input_tokens - cached),
+            estimated=about.usage_estimated,
+            model=model or about.model_name,
+        )
+        yield config.priced(usage) if (config := models.get(usage.model)) else usage

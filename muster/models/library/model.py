@@ -3,12 +3,13 @@
 import asyncio
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import orjson
+from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import exceptions as failures
 from pydantic_ai import messages as library
 from pydantic_ai import models
@@ -18,9 +19,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from muster import telemetry
-from muster.deadline import deadline_in
+from muster.concurrency import deadline_in
 from muster.exceptions import ProviderError
-from muster.messages import Reply, ToolCall
+from muster.messages import Image, Message, Reply, ToolCallPart
 from muster.models.config import ModelConfig
 from muster.models.failures import (
     ContextOverflow,
@@ -31,13 +32,89 @@ from muster.models.failures import (
     failure_in_reply,
     quote,
     refusal,
-    silent,
+    timed_out,
     unreachable,
 )
-from muster.models.library.messages import as_library_messages, state_of
 from muster.models.model import Listener, Request
-from muster.models.reply import BYTES_A_CALL, ReplyBuilder
+from muster.models.reply import BYTES_A_CALL, ReplyBuilder, state_for
 from muster.usage import reported_usage
+
+_Part = library.TextPart | library.ThinkingPart | library.ToolCallPart
+_PARTS = TypeAdapter(list[_Part])
+
+
+def state_of(response: library.ModelResponse) -> dict[str, Any] | None:
+    """Return a response's parts with their ids and signatures, less the text and the arguments that a message has."""
+    parts = [part for part in response.parts if isinstance(part, _Part)]
+    if not any(part.id or part.provider_details or isinstance(part, library.ThinkingPart) for part in parts):
+        return None
+    bare = [
+        replace(part, content="", citations=None)
+        if isinstance(part, library.TextPart)
+        else replace(part, args=None)
+        if isinstance(part, library.ToolCallPart)
+        else part
+        for part in parts
+    ]
+    about = {"provider_name": response.provider_name, "model_name": response.model_name}
+    return about | {"parts": _PARTS.dump_python(bare, mode="json", exclude_none=True)}
+
+
+def as_library_messages(config: ModelConfig, messages: Sequence[Message]) -> list[library.ModelMessage]:
+    converted: list[library.ModelMessage] = []
+    tool_names: dict[str, str] = {}
+    for message in messages:
+        if message.role == "assistant":
+            tool_names = {call.id: call.name for call in message.tool_calls}
+            converted.append(_response(config, message))
+        elif converted and isinstance(last := converted[-1], library.ModelRequest):
+            last.parts = [*last.parts, _request_part(message, tool_names)]
+        else:
+            converted.append(library.ModelRequest([_request_part(message, tool_names)]))
+    return converted
+
+
+def _request_part(message: Message, tool_names: dict[str, str]) -> library.ModelRequestPart:
+    if result := message.result:
+        return library.ToolReturnPart(tool_names.get(result.call_id, result.tool), message.text, result.call_id)
+    if message.role not in ("user", "tool"):
+        return library.SystemPromptPart(message.text)
+    images = list(map(_image, message.images))
+    return library.UserPromptPart([*filter(None, [message.text]), *images] if images else message.text)
+
+
+def _image(image: Image) -> library.UserContent:
+    is_inline = image.url.startswith("data:")
+    return library.BinaryContent.from_data_uri(image.url) if is_inline else library.ImageUrl(image.url)
+
+
+def _response(config: ModelConfig, message: Message) -> library.ModelResponse:
+    """Thinking goes back only to the server that wrote it, and as that server wrote it."""
+    state = state_for(config, message)
+    try:
+        data = state.data if state else {}
+        stored, about = (
+            _PARTS.validate_python(data["parts"]),
+            {key: data[key] for key in ("provider_name", "model_name")},
+        )
+    except (ValidationError, KeyError, TypeError):  # It has none, or a client has written the thread.
+        stored, about = [], {}
+    return library.ModelResponse(list(_filled(stored, message)), **about)
+
+
+def _filled(stored: Sequence[_Part], message: Message) -> Iterator[_Part]:
+    text, calls = message.text, list(message.tool_calls)
+    for part in (*stored, library.TextPart("")):
+        if isinstance(part, library.ThinkingPart):
+            yield part
+        elif isinstance(part, library.ToolCallPart):
+            if calls:
+                call = calls.pop(0)
+                yield replace(part, tool_name=call.name, args=call.arguments, tool_call_id=call.id)
+        elif text:
+            yield replace(part, content=text)
+            text = ""
+    yield from (library.ToolCallPart(call.name, call.arguments, call.id) for call in calls)
 
 
 class Oversized(Exception):
@@ -90,7 +167,7 @@ class LibraryModel:
                 async for event in stream:
                     reader.add(event)
                     deadline.set(config.timeout)
-                    if any(news := reader.news()):
+                    if any(news := reader.take_new_text()):
                         heard = True
                         listener.wrote(*news)
                 reader.end(stream.get())
@@ -113,7 +190,7 @@ class LibraryModel:
         except TransientError as error:
             error.retry_now &= not heard
             raise
-        if any(news := reader.news(last=True)):
+        if any(news := reader.take_new_text(last=True)):
             listener.wrote(*news)
         return reply
 
@@ -173,7 +250,7 @@ class _EventReader(ReplyBuilder):
         counts = usage.input_tokens, usage.output_tokens, 0, usage.cache_read_tokens, usage.cache_write_tokens
         self._usage = reported_usage(*counts)
 
-    def _calls(self) -> list[ToolCall]:
+    def _calls(self) -> list[ToolCallPart]:
         parts = (part for part in self._response.parts if isinstance(part, library.ToolCallPart))
         return [call for part in parts for call in _calls_in(part)]
 
@@ -181,7 +258,7 @@ class _EventReader(ReplyBuilder):
         return state_of(self._response)
 
 
-def _calls_in(part: library.ToolCallPart) -> list[ToolCall]:
+def _calls_in(part: library.ToolCallPart) -> list[ToolCallPart]:
     """The library joins all pieces of one index, also where a server repeats the name or has several calls there."""
     name = repeated[1] if (repeated := re.fullmatch(r"(.{3,64}?)\1+", part.tool_name)) else part.tool_name
     written = part.args if isinstance(part.args, str) else orjson.dumps(part.args or {}).decode()
@@ -190,7 +267,7 @@ def _calls_in(part: library.ToolCallPart) -> list[ToolCall]:
         while repeated and rest:
             end = json.JSONDecoder().raw_decode(rest)[1]
             pieces, rest = [*pieces, rest[:end]], rest[end:].lstrip()
-    return [ToolCall(part.tool_call_id, name, each) for each in ([*pieces, rest] if rest or not pieces else pieces)]
+    return [ToolCallPart(part.tool_call_id, name, each) for each in ([*pieces, rest] if rest or not pieces else pieces)]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -210,7 +287,7 @@ def _ours(config: ModelConfig, error: Exception, reader: ReplyBuilder) -> Provid
         case ProviderError():
             return error
         case TimeoutError():
-            return silent(config)
+            return timed_out(config)
         case failures.ModelContextWindowExceededError():
             return ContextOverflow(f"Model {name!r} refused the prompt: {said}.")
         case failures.ModelQuotaExceededError():

@@ -79,7 +79,7 @@ async def test_a_stop_after_any_write_changes_no_answer_and_repeats_no_finished_
             stored[job] = stored.get(job, "") + str([batch.steps, finished])
         if writes[job] == job:
             journal._loss = HandedOver()
-            journal.stopper.stop(journal._loss)
+            journal.cancel_scope.stop(journal._loss)
 
     async def outcome(job):
         done = await (

@@ -9,10 +9,8 @@ import sys
 
 import pytest
 
-from tests.support.scripted_model import TIME_FLIES
 from muster import Agent, ProviderError, build_coordinator
-from muster.models.config import ModelConfig
-from muster.models.providers import PROVIDERS
+from muster.models.config import PROVIDERS, ModelConfig
 from tests.support import clock
 from tests.support.bank import BANK, ledger
 from tests.support.processes import run

@@ -4,7 +4,6 @@ from unittest.mock import ANY
 
 import pytest
 
-from tests.support.teams import too_slow
 from muster import AgentCoordinator, BudgetExceeded, BudgetManager, RunTimeout, build_coordinator
 from tests.support import clock
 from tests.support.scripted_model import every_time, replies

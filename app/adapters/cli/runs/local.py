@@ -6,37 +6,36 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from app.auth.first_token import ADMIN
-from app.run_options import can_specialise
+from app.auth.tokens import ADMIN
+from app.bodies import can_specialise
 from app.runs.requests import PendingDecision, RunRequest
 from app.services import Services, open_services
 from app.settings import Settings
 from muster.run.events import LogEvent
-from muster.run.pages import RunPage, RunReceipt
-from muster.run.views import RunView, Status
+from muster.run.views import RunPage, RunReceipt, RunView, Status
 from muster.security import Role
 
 
 @asynccontextmanager
-async def local_gateway(settings: Settings) -> AsyncIterator["Local"]:
+async def local_gateway(settings: Settings) -> AsyncIterator["LocalGateway"]:
     """Acts as the caller of the data folder's admin token."""
     logging.getLogger("app.teams").setLevel(logging.ERROR)  # The display shows failed turns itself.
     async with open_services(settings, durable=False) as services:
         try:
-            yield Local(services)
+            yield LocalGateway(services)
         finally:
             services.stop()
 
 
 @dataclass(frozen=True, slots=True)
-class Local:
+class LocalGateway:
     """A `Gateway`, with what only `muster eval` needs too."""
 
     services: Services
 
     async def check(self, request: RunRequest) -> None:
         """Raise what `start` would, and call no model."""
-        await self.services.runs.preparation.describe(ADMIN, request)
+        await self.services.runs.run_builder.describe(ADMIN, request)
 
     async def role(self) -> Role:
         return ADMIN.role
@@ -61,7 +60,7 @@ class Local:
                     yield event
 
     async def decide(self, run_id: str, entry_id: str, decision: PendingDecision) -> None:
-        await self.services.people.decide(ADMIN, run_id, entry_id, decision)
+        await self.services.human_input.decide(ADMIN, run_id, entry_id, decision)
 
     async def upload(self, name: str, content: IO[bytes]) -> str:
         return (await self.services.files.upload(ADMIN.id, name, content)).id
