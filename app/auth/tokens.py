@@ -97,7 +97,9 @@ class TokenService:
         )
 
     def _claims(self, bearer: str, digest: str) -> dict[str, Any]:
-        if (known := self._verified.get(digest)) and known["exp"] > time.time():
+        if known := self._verified.get(digest):
+            if known["exp"] < int(time.time()):  # In whole seconds, as python-jose compares them.
+                raise ExpiredToken
             return known
         try:
             claims = jwt.decode(bearer, self._key, [_ALGORITHM], options={"require_sub": True, "require_exp": True})

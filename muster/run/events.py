@@ -3,6 +3,7 @@
 Those in `LogEvent` are stored as they are sent, so a field may be added to them, and none changed or removed.
 """
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, get_args
@@ -31,7 +32,8 @@ from muster.run.views import (
 
 
 def now() -> datetime:
-    return datetime.now(UTC)
+    """Return the time of day from `time.time`, the clock that budgets, queues and heartbeats read too."""
+    return datetime.fromtimestamp(time.time(), UTC)
 
 
 class _Timed(View):
