@@ -173,6 +173,9 @@ def start(configure, stack):
         async def stop():
             server.lifespan.state["services"].stop()
             server.should_exit = True
+            for _ in range(2):  # uvicorn would sleep for a tenth of a second to notice, and for another after that.
+                clock.advance(0.1)
+                await asyncio.sleep(0.001)
             await running
 
         stack.push_async_callback(stop)

@@ -1,7 +1,9 @@
-"""What each gateway in a test's own process would make anew, made once: an empty database, and the routes."""
+"""What each gateway in a test's own process would make anew, made once: all the empty tables, and the routes."""
 
 import tempfile
 from pathlib import Path
+
+import dbos
 
 from app.adapters.http.application import create_app
 from app.store.database import open_database
@@ -26,5 +28,7 @@ async def _empty_database():
         with tempfile.TemporaryDirectory() as folder:
             async with open_database(Path(folder)):
                 pass
-            _made["database"] = Path(folder, "muster.db").read_bytes()
+            file = Path(folder, "muster.db")
+            dbos.run_dbos_database_migrations(f"sqlite:///{file}")
+            _made["database"] = file.read_bytes()
     return _made["database"]

@@ -4,6 +4,7 @@
 `nursery.py run SOCKET ARGUMENTS` stands in for `python ARGUMENTS`, where it is not a test that starts the program.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -37,18 +38,35 @@ def _run(address, *arguments):
 
 
 def _serve(descriptor):
+    exit_codes = []
+    atexit.register(_exit_early, exit_codes)  # Before any other handler, so it runs after them all.
     _warm_up()
     listener = socket.socket(fileno=int(descriptor))
     while listener in select.select([listener, sys.stdin], [], [])[0]:
         link, _ = listener.accept()
         if not os.fork():
             listener.close()
-            return _play(*_fork_and_watch(link))
+            try:
+                _play(*_fork_and_watch(link))
+                sys.exit()
+            except SystemExit as ending:
+                exit_codes.append(ending.code or 0)
+                raise
         link.close()
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
     os._exit(0)
+
+
+def _exit_early(exit_codes):
+    """All that Python has left to do is to free its objects, which is slow in pages that a fork shares."""
+    if exit_codes and isinstance(exit_codes[0], int):
+        gc.collect()  # What the program has left unclosed still says so.
+        with suppress(OSError, ValueError):  # Python then reports the stream that it cannot flush.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(exit_codes[0])
 
 
 def _warm_up():

@@ -1,6 +1,7 @@
 """The one scripted model: an OpenAI-compatible server on a real socket, which records what it is asked."""
 
 import asyncio
+import importlib
 import json
 import re
 from collections import defaultdict, deque
@@ -163,6 +164,7 @@ class ScriptedModel:
 
     def url_as(self, vendor):
         """Where it speaks that vendor's wire format, and holds requests to that vendor's rules."""
+        importlib.import_module("tests.support.vendors")  # Now, so that those seconds count against no timeout.
         return f"{self.url.removesuffix('/v1')}/as/{vendor}"
 
     def calls_of(self, agent):

@@ -18,11 +18,11 @@ async def test_dbos_is_loaded_late_and_the_orm_that_it_needs_early():
 
 
 async def test_where_dbos_cannot_launch_a_run_is_refused_and_our_log_has_the_cause(ada, model, database, caplog):
-    database.sql("CREATE TABLE dbos_migrations (other INTEGER)")
+    database.sql("ALTER TABLE dbos_migrations RENAME COLUMN version TO other")
     refused = await ada.post(RUNS, json={"message": "Why?", "agent_names": ["writer"]})
     assert (refused.status_code, "checkpoints" in refused.json()["detail"], database.count("threads")) == (503, True, 0)
     assert "no such column" in caplog.text
-    database.sql("DROP TABLE dbos_migrations")
+    database.sql("ALTER TABLE dbos_migrations RENAME COLUMN other TO version")
     model.script(says("42"))
     assert (await (await ada.start("writer")).outcome())["final"] == "42"
 
