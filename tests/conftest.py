@@ -27,6 +27,7 @@ ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", 
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # Collecting after every 700 allocations slows imports most of all.
     if not hasattr(config, "workerinput"):  # The workers share their controller's.
         running = ExitStack()
         running.enter_context(forked.nursery_running())

@@ -35,7 +35,7 @@ def advance(seconds):
 
 async def fly(seconds=math.inf):
     """Moves time on by one second after another, and lets other tasks run in between. By default it never returns."""
-    from muster.blocking import run_blocking  # Not before the clock is in place.
+    from muster.concurrency import run_blocking  # Not before the clock is in place.
 
     while (seconds := seconds - 1) >= 0:
         await asyncio.sleep(0.002)

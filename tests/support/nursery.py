@@ -19,6 +19,7 @@ import threading
 from contextlib import suppress
 
 STREAMS = ("stdin", "stdout", "stderr")
+_LOADED_ON_FIRST_USE = ("app.runs.workflows", "muster.tools.connection", "mcp.server.mcpserver", "jsonschema", "uvloop")
 
 
 def order(address, arguments, descriptors, environment, folder):
@@ -70,15 +71,17 @@ def _exit_early(exit_codes):
 
 
 def _warm_up():
+    gc.disable()
     sys.path.append(__file__.removesuffix("/tests/support/nursery.py"))
     importlib.import_module("tests.support.clock")
     sys.path.pop()
     adapters = importlib.import_module("app.adapters")
     names = [module.name for module in pkgutil.walk_packages(adapters.__path__, "app.adapters.")]
-    for name in (*names, "app.runs.workflows", "mcp.server.mcpserver", "uvloop"):
+    for name in (*names, *_LOADED_ON_FIRST_USE):
         if not name.endswith(("__main__", ".graph")):
             importlib.import_module(name)
     gc.freeze()
+    gc.enable()
 
 
 def _fork_and_watch(link):

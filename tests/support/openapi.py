@@ -2,9 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import jsonschema_rs
 from jsonschema import Draft202012Validator
 
 FILE = Path(__file__).parents[2] / "docs/openapi.json"
@@ -18,15 +20,19 @@ _PATHS = {path: re.compile(re.sub(r"{\w+}", "[^/]+", path)) for path in DOCUMENT
 
 
 @cache
-def _validator(schema):
-    return Draft202012Validator(json.loads(schema) | {"components": DOCUMENT["components"]})
+def _validators(schema):
+    whole = json.loads(schema) | {"components": DOCUMENT["components"]}
+    return jsonschema_rs.Draft202012Validator(whole), Draft202012Validator(whole)
 
 
 def check(value, schema):
     """`schema` is one, or the name of one."""
-    _validator(json.dumps({"$ref": f"#/components/schemas/{schema}"} if isinstance(schema, str) else schema)).validate(
-        value
-    )
+    schema = {"$ref": f"#/components/schemas/{schema}"} if isinstance(schema, str) else schema
+    quick, slow = _validators(json.dumps(schema))
+    with suppress(ValueError):  # The quick one cannot read a lone surrogate.
+        if quick.is_valid(value):
+            return
+    slow.validate(value)
 
 
 def check_tagged(value, union, tag):

@@ -94,7 +94,7 @@ async def test_a_reader_that_takes_nothing_is_disconnected_and_never_sees_a_clea
     model.script(writer=says("Text"))
     unread = await team.open("writer")
     await eventually(lambda: team.notices(LEADER, "result"))
-    await clock.fly(3 * clock.LIMIT)
+    await clock.hurried(asyncio.sleep(2 * clock.LIMIT))
     with pytest.raises(httpx.RemoteProtocolError):
         await unread.aread()
     assert unread.num_bytes_downloaded < 21_000_000
