@@ -71,6 +71,8 @@ def pytest_collection_modifyitems(items):
         # Those servers are shared, and look for their model at one port, so one worker has all their tests.
         if _parameters(item).get("upstream") in upstreams.SERVERS:
             item.add_marker(pytest.mark.xdist_group("servers"))
+        elif hasattr(item.module, "documents"):  # Only that worker then imports the libraries that write them.
+            item.add_marker(pytest.mark.xdist_group("documents"))
 
 
 def pytest_collection_finish():

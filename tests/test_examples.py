@@ -31,9 +31,7 @@ async def example(request, home, model):
 
     async def run_example(name, **options):
         folder = f"examples/{name}"
-        done = await run(
-            sys.executable, "-X", "utf8", "-m", "app.adapters.cli", *COMMANDS[folder], cwd=folder, **options
-        )
+        done = await run(sys.executable, "-m", "app.adapters.cli", *COMMANDS[folder], cwd=folder, **options)
         assert (done.code, "Warning" in done.stderr, "WARNING" in done.stderr) == (0, False, False), done.stderr
         return done
 

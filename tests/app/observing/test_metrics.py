@@ -61,8 +61,13 @@ async def test_work_under_way_shows_and_so_does_a_wait(configure, spawn, model):
     busy = await team.open("writer")
     await team.turn("researcher")
     leader = asyncio.create_task(team.turn(LEADER))
-    await asyncio.sleep(0.5)
-    during = await scraped(gateway)
+
+    async def once_it_is_queued():
+        samples = await scraped(gateway)
+        return samples["work_in_flight",] > 1 and samples
+
+    during = await eventually(once_it_is_queued)
+    await asyncio.sleep(0.3)  # Longer than the first bucket.
     go.set()
     await asyncio.gather(read(busy), leader)
     after = await scraped(gateway)

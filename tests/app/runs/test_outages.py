@@ -46,7 +46,7 @@ def timed(reply, times):
 
 @pytest.fixture
 async def ada(start):
-    return (await start(on_model=PATIENT)).client()
+    return (await start(on_model=PATIENT, limits={"stream_after_seconds": 600})).client()
 
 
 @pytest.mark.parametrize("hiccup", HICCUPS)

@@ -135,6 +135,7 @@ async def test_runs_on_threads_that_overlap_all_finish_and_each_thread_hears_eac
         assert (len(await team.notices(LEADER, "result")), (await team.contents("writer")).count("Text")) == (10, 10)
 
 
+@pytest.mark.parametrize("limits", [{"stream_after_seconds": 0.05}], ids=["early streams"])
 async def test_the_routers_queues_and_cancels_cross_replicas(replicas, model):
     one = await replicas[0].client().init("researcher", "writer")
     other = Team(replicas[1].client(), one.threads)
@@ -143,15 +144,13 @@ async def test_the_routers_queues_and_cancels_cross_replicas(replicas, model):
         says("42"), writer=[says("One", after=go), says("Two")], researcher=says("Half", after=asyncio.Event())
     )
     first, digging = await one.open("writer", "t1"), await one.open("researcher")
-    second = asyncio.create_task(other.turn("writer", "t2"))
-    await asyncio.sleep(0.5)
-    leading = asyncio.create_task(other.turn(LEADER))
-    await asyncio.sleep(0.5)
+    second, leading = await other.open("writer", "t2"), await other.open(LEADER)
+    await asyncio.gather(model.called("writer"), model.called("researcher"), asyncio.sleep(0.5))
     assert len(model.calls) == 2
     await other.client.ok("POST", digging.headers["content-location"] + "/cancel")
     assert (await read(digging)).error["error"] == "cancelled"
     go.set()
-    await asyncio.gather(read(first), second, leading)
+    await asyncio.gather(*map(read, (first, second, leading)))
     assert [text for text in await other.contents("writer") if "总控" not in text] == ["t1", "One", "t2", "Two"]
     assert model.calls[-1].results == ["One", "Two"]
     assert "cancelled" in model.calls[-1].text

@@ -3,10 +3,11 @@
 import asyncio
 import json
 
+import psutil
 import pytest
 
 from muster.strategies import STRATEGIES
-from tests.support.client import RUNS
+from tests.support.client import RUNS, eventually
 from tests.support.scripted_model import dispatches, dispatches_in_text, refuses, says
 
 SCHEMA = {
@@ -120,10 +121,20 @@ async def test_a_bad_schema_in_the_config_stops_start_up(start):
 
 @pytest.mark.parametrize("schema", [{"pattern": "^(a+)+$"}, {"$ref": "#"}])
 async def test_a_schema_cannot_make_validation_hang_the_server(ada, model, monkeypatch, schema):
-    monkeypatch.setattr("muster.json_schema._MAX_VALIDATION_SECONDS", 3)
+    monkeypatch.setattr("muster.json_schema._MAX_VALIDATION_SECONDS", 1)
     model.script(says(json.dumps("a" * 60 + "!")))
-    run = await ada.start("writer", output_schema=schema)
-    await run.until("turn.finished")
-    assert (await asyncio.wait_for(ada.get("/health"), 2)).is_success
-    outcome = await run.outcome()
+    outcome = await (await ada.start("writer", output_schema=schema)).outcome()
     assert (outcome["error"], "could not be applied" in outcome["detail"]) == ("invalid output", True)
+
+
+async def test_the_server_answers_while_a_validation_goes_on(ada, model, monkeypatch):
+    monkeypatch.setattr("muster.json_schema._MAX_VALIDATION_SECONDS", 60)
+    others = set(psutil.Process().children())
+    model.script(says(json.dumps("a" * 60 + "!")))
+    run = await ada.start("writer", output_schema={"pattern": "^(a+)+$"})
+    [validator] = await eventually(lambda: asyncio.sleep(0, set(psutil.Process().children()) - others))
+    try:
+        assert (await run.get())["status"] == "running"
+    finally:
+        validator.kill()
+    assert (await run.outcome())["error"] == "invalid output"

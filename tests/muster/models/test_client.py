@@ -28,6 +28,7 @@ from tests.support.scripted_model import (
     answers_with,
     chunk,
     ending,
+    every_time,
     refuses,
     says,
     times_out,
@@ -368,7 +369,7 @@ async def test_nor_do_keep_alives_that_are_packed_so_that_reading_them_never_wai
     body = b": keep-alive\n\n" * 2_000_000 + b"data: %b\n\n" % json.dumps(chunk("stop", content="Hi")).encode()
     packed = Reply([gzip.compress(body)], headers={"content-type": "text/event-stream", "content-encoding": "gzip"})
     with pytest.raises(ProviderError, match="wrote nothing"):
-        await complete(packed, timeout=0.05)
+        await complete(every_time(packed), timeout=0.05)
 
 
 async def test_tokens_do(complete):

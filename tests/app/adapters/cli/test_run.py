@@ -13,7 +13,7 @@ import pytest
 from app.adapters.cli import main
 from muster import __version__
 from tests.support.processes import MUSTER, run_muster, started
-from tests.support.scripted_model import USAGE, dispatches, refuses, replies, stalls
+from tests.support.scripted_model import USAGE, dispatches, every_time, refuses, replies, stalls
 from tests.support.teams import echoes, have_ended, on_model, python, sleeper, sleepers_ids
 
 
@@ -114,7 +114,7 @@ def test_exit_statuses(muster, arguments, code, said):
 
 async def test_a_failed_agent_is_no_failure_and_a_failed_run_prints_no_answer(write, model):
     flags = ["run", *write(agents=on_model(model, "a", "b")), "--prompt", "x", "--strategy", "sequential"]
-    model.script(a=refuses(500), b=[replies("B"), stalls()])
+    model.script(a=refuses(500), b=[replies("B"), every_time(stalls())])
     partial, failed = await run_muster(*flags), await run_muster(*flags, "--order", "b", "--timeout", "0.5")
     assert (partial.code, partial.stdout.endswith("== FINAL ==\nB\n")) == (0, True)
     assert (failed.code, "FINAL" in failed.stdout, failed.stderr) == (1, False, "Error: b failed: timeout\n")

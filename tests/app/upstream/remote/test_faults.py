@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, eventually, read
 from tests.support.proxy import proxy_to
 from tests.support.scripted_model import says
@@ -31,14 +32,15 @@ async def notices_on_server(upstream, thread_id, text):
 async def test_a_fault_is_a_502_with_its_cause_and_the_notice_comes_when_it_is_over(
     proxy, start, upstream, fault, cause
 ):
-    ada = (await start(limits={"upstream_seconds": 3})).client()
+    ada = (await start(limits={"upstream_seconds": clock.LIMIT})).client()
     team = await ada.init("writer")
     await proxy.fail(fault)
-    (status, body), init, ready = await asyncio.gather(
+    tries = asyncio.gather(
         team.refusal("writer", "Draft"),
         ada.post("/api/multi-agent/init", json={"agent_names": ["writer"]}),
         ada.get("/ready"),
     )
+    (status, body), init, ready = await clock.hurried(tries)
     assert (status, init.status_code, ready.status_code) == (502, 502, 503)
     for error in (body, init.json(), ready.json()):
         assert (error["error"], cause in error["detail"]) == ("upstream unreachable", True), error
@@ -68,12 +70,12 @@ async def test_a_broken_stream_is_joined_again_with_nothing_lost_or_doubled(prox
 
 
 async def test_a_server_lost_in_mid_turn_is_one_error_frame_and_its_run_is_ended_later(proxy, start, model):
-    team = await (await start(limits={"upstream_seconds": 3})).client().init("writer")
+    team = await (await start(limits={"upstream_seconds": clock.LIMIT})).client().init("writer")
     model.script(writer=[says("HalfHalf", after=asyncio.Event()), says("Better")])
     response = await team.open("writer", "Draft")
     orphan = await model.called("writer")
     await proxy.fail("down")
-    assert (await read(response)).error["error"] == "upstream unreachable"
+    assert (await clock.hurried(read(response))).error["error"] == "upstream unreachable"
     await proxy.fail(None)
     assert (await team.turn("writer")).text == "Better"
     assert orphan.abandoned.is_set()
