@@ -2,6 +2,7 @@ import importlib
 import inspect
 import re
 import sys
+import time
 from enum import Enum
 from typing import get_args
 
@@ -65,6 +66,7 @@ def signature(function):
     """Without annotations, which each Python prints in its own way."""
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
     shown = str(inspect.Signature([each for each in parameters if each.name != "self"]))
+    shown = shown.replace(repr(time.monotonic), "<built-in function monotonic>")  # The tests' clock stands in for it.
     is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
     return shown + " async" * is_async
 
