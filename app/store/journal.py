@@ -54,7 +54,7 @@ def unlist_pending(db: Connection, run_id: str, ids: Collection[str]) -> None:
 def pending_for(db: Connection, caller: str, roles: Collection[str], after: int, limit: int) -> Sequence[Row]:
     """Return a page of what this caller may decide, oldest first."""
     own = and_(pending.c.approver_role.is_(None), pending.c.owner == caller)
-    query = select(pending).where(or_(own, pending.c.approver_role.in_(roles)), pending.c.seq > inputs_after)
+    query = select(pending).where(or_(own, pending.c.approver_role.in_(roles)), pending.c.seq > after)
     return db.rows(query.order_by(pending.c.seq).limit(limit))
 
 
