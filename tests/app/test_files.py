@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from tests.support import documents
+from tests.support import clock, documents
 from tests.support.client import LEADER, RUNS, eventually
 from tests.support.processes import run_muster
 from tests.support.scripted_model import calls, dispatches, dispatches_in_text, refuses, says
@@ -406,7 +406,7 @@ async def test_deleting_a_conversation_deletes_the_files_that_no_other_has(ada, 
 
 @pytest.mark.databases
 async def test_retention_spares_the_files_of_an_unfinished_run(start, model, database):
-    ada = (await start(retention={"file_days": 2 / 86_400})).client()
+    ada = (await start(retention={"file_days": clock.LIMIT / 86_400})).client()
     model.script(dispatches(writer="Read"))
     run = await ada.start("writer", files=[needed := await ada.upload("a.txt", "x")], approve_plans=True)
     await ada.upload("b.txt", "x")
@@ -414,8 +414,11 @@ async def test_retention_spares_the_files_of_an_unfinished_run(start, model, dat
     async def only(*ids):
         return tuple(file["id"] for file in (await ada.ok("GET", FILES))["files"]) == ids
 
+    await run.waiting()
+    clock.advance(clock.LIMIT)
     await eventually(lambda: only(needed))
     await run.cancel()
+    clock.advance(clock.LIMIT)
     await eventually(lambda: asyncio.to_thread(lambda: stored_rows(database) == [0, 0, 0]))
 
 

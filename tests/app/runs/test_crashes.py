@@ -187,7 +187,7 @@ async def test_a_run_that_is_interrupted_again_and_again_is_failed(spawn, restar
     gateway = await spawn()
     run = await gateway.client().start("writer")
     await run.until("turn.delta")
-    await gateway.stop()
+    await gateway.crash()
     database.sql("UPDATE runs SET attempt = 25")
     run.client = (await spawn()).client()
     assert (await run.outcome())["detail"] == "The run was interrupted too often."

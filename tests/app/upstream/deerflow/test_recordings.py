@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from tests.support import clock
 from tests.support.client import LEADER, eventually
 
 ANSWER = "调研完成：样本共 1,024 份。\n结论：支持率稳定 ✅"
@@ -155,6 +156,7 @@ async def test_a_write_or_a_run_that_meets_a_busy_thread_is_tried_again(deerflow
     async def heard():
         return all(len(deerflow.messages[team.threads[name]]) == 2 for name in (LEADER, "researcher"))
 
+    await clock.fly(5)  # A write that has failed is tried again after a pause.
     await eventually(heard)
     assert len(deerflow.bodies("/runs/stream")) == 2
 
