@@ -44,11 +44,16 @@ async def fly(seconds=math.inf):
 
 
 async def hurried(work):
-    """Awaits `work`, which has a time limit to pass. The clock runs 40 times as fast, and hardly counts a stall."""
+    """Awaits `work`, which has a time limit to pass. Meanwhile the clock gains a second at every 25 ms.
+
+    It gains 50 seconds at most, which leaves most of `PATIENCE` for a slow machine.
+    """
     task = asyncio.ensure_future(work)
-    while not (await asyncio.wait([task], timeout=0.025))[0]:
+    for _ in range(50):
+        if (await asyncio.wait([task], timeout=0.025))[0]:
+            break
         advance(1)
-    return task.result()
+    return await task
 
 
 def follow_environment():

@@ -32,7 +32,7 @@ async def notices_on_server(upstream, thread_id, text):
 async def test_a_fault_is_a_502_with_its_cause_and_the_notice_comes_when_it_is_over(
     proxy, start, upstream, fault, cause
 ):
-    ada = (await start(limits={"upstream_seconds": clock.LIMIT})).client()
+    ada = (await start(limits={"upstream_seconds": clock.LIMIT, "stream_after_seconds": 600})).client()
     team = await ada.init("writer")
     await proxy.fail(fault)
     tries = asyncio.gather(
