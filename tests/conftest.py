@@ -12,7 +12,7 @@ import uvicorn
 import yaml
 
 from app.settings import load_settings
-from tests.support import browser, databases, forked, head_start, upstreams
+from tests.support import browser, clock, databases, forked, head_start, upstreams
 from tests.support.client import Client
 from tests.support.docs import lacking
 from tests.support.processes import MUSTER, serving
@@ -27,6 +27,7 @@ ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", 
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # Collecting after every 700 allocations slows imports most of all.
     if not hasattr(config, "workerinput"):  # The workers share their controller's.
         running = ExitStack()
         running.enter_context(forked.nursery_running())
@@ -70,6 +71,8 @@ def pytest_collection_modifyitems(items):
         # Those servers are shared, and look for their model at one port, so one worker has all their tests.
         if _parameters(item).get("upstream") in upstreams.SERVERS:
             item.add_marker(pytest.mark.xdist_group("servers"))
+        elif hasattr(item.module, "documents"):  # Only that worker then imports the libraries that write them.
+            item.add_marker(pytest.mark.xdist_group("documents"))
 
 
 def pytest_collection_finish():
@@ -146,6 +149,11 @@ class Gateway:
         self.process.process.send_signal(number)
         return await asyncio.wait_for(self.process.process.wait(), 60)
 
+    async def crash(self):
+        """Kills one that was spawned, and lets its heartbeat grow old, so that the next server takes over at once."""
+        await self.stop()
+        clock.advance(clock.LIMIT)
+
 
 class _Server(uvicorn.Server):
     def capture_signals(self):
@@ -168,6 +176,9 @@ def start(configure, stack):
         async def stop():
             server.lifespan.state["services"].stop()
             server.should_exit = True
+            for _ in range(2):  # uvicorn would sleep for a tenth of a second to notice, and for another after that.
+                clock.advance(0.1)
+                await asyncio.sleep(0.001)
             await running
 
         stack.push_async_callback(stop)
@@ -206,7 +217,7 @@ async def team(ada):
 async def page(stack):
     """A tab in Chromium. An uncaught error or a breach of the Content-Security-Policy fails the test."""
     if not browser.CHROMIUM:
-        lacking("needs a browser at MUSTER_TEST_CHROMIUM: see docs/development.md")
+        lacking("needs a browser: set MUSTER_TEST_CHROMIUM=chromium")
     window = await (await stack.enter_async_context(browser.chromium())).new_context(locale="en-US")
     faults = []
     window.on("weberror", lambda fault: faults.append(fault.error))

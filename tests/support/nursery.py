@@ -4,6 +4,7 @@
 `nursery.py run SOCKET ARGUMENTS` stands in for `python ARGUMENTS`, where it is not a test that starts the program.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -18,6 +19,7 @@ import threading
 from contextlib import suppress
 
 STREAMS = ("stdin", "stdout", "stderr")
+_LOADED_ON_FIRST_USE = ("app.runs.workflows", "muster.tools.connection", "mcp.server.mcpserver", "jsonschema", "uvloop")
 
 
 def order(address, arguments, descriptors, environment, folder):
@@ -37,13 +39,20 @@ def _run(address, *arguments):
 
 
 def _serve(descriptor):
+    exit_codes = []
+    atexit.register(_exit_early, exit_codes)  # Before any other handler, so it runs after them all.
     _warm_up()
     listener = socket.socket(fileno=int(descriptor))
     while listener in select.select([listener, sys.stdin], [], [])[0]:
         link, _ = listener.accept()
         if not os.fork():
             listener.close()
-            return _play(*_fork_and_watch(link))
+            try:
+                _play(*_fork_and_watch(link))
+                sys.exit()
+            except SystemExit as ending:
+                exit_codes.append(ending.code or 0)
+                raise
         link.close()
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -51,13 +60,28 @@ def _serve(descriptor):
     os._exit(0)
 
 
+def _exit_early(exit_codes):
+    """All that Python has left to do is to free its objects, which is slow in pages that a fork shares."""
+    if exit_codes and isinstance(exit_codes[0], int):
+        gc.collect()  # What the program has left unclosed still says so.
+        with suppress(OSError, ValueError):  # Python then reports the stream that it cannot flush.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(exit_codes[0])
+
+
 def _warm_up():
+    gc.disable()
+    sys.path.append(__file__.removesuffix("/tests/support/nursery.py"))
+    importlib.import_module("tests.support.clock")
+    sys.path.pop()
     adapters = importlib.import_module("app.adapters")
     names = [module.name for module in pkgutil.walk_packages(adapters.__path__, "app.adapters.")]
-    for name in (*names, "app.runs.workflows", "mcp.server.mcpserver", "uvloop"):
+    for name in (*names, *_LOADED_ON_FIRST_USE):
         if not name.endswith(("__main__", ".graph")):
             importlib.import_module(name)
     gc.freeze()
+    gc.enable()
 
 
 def _fork_and_watch(link):
@@ -90,6 +114,7 @@ def _play(descriptors, arguments, environment, folder):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.modules["tests.support.clock"].follow_environment()
     for number, (name, descriptor) in enumerate(zip(STREAMS, descriptors, strict=True)):
         os.dup2(descriptor, number)
         os.close(descriptor)
