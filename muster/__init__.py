@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from muster.runtime import BudgetManager
     from muster.sessions import SessionManager
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",

@@ -292,7 +292,7 @@ unregister_agent: {path: {name: parrot}, response: {deleted: parrot}}
 get_status:
   response:
     status: ok
-    version: 0.1.0
+    version: 0.2.0
     agents: [{name: writer, health: {calls: 1, ok: 1, errors: 0, timeouts: 0, avg_ms: 1200}}]
     runs: 1
     sessions: 0
