@@ -27,6 +27,8 @@ ROLES = {"ada": "user", "bob": "user", "viewer": "readonly", "ops": "operator", 
 
 
 def pytest_configure(config):
+    # Muster turns this off before it imports the SDK, but some tests import that as they are collected.
+    os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
     gc.set_threshold(50_000)  # Collecting after every 700 allocations slows imports most of all.
     if not hasattr(config, "workerinput"):  # The workers share their controller's.
         running = ExitStack()

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support import clock
-from tests.support.client import RUNS
+from tests.support.client import RUNS, eventually
 from tests.support.scripted_model import says
 
 THREADS, TURN = "/api/threads", "/api/multi-agent/run/stream"
@@ -137,17 +137,14 @@ async def test_a_refused_body_is_freed_without_the_garbage_collector(start):
             assert "send its text as a file" in (await ada.post(path, content=body)).text, path
 
     async def is_freed():
-        tracemalloc.clear_traces()
-        await post_all()
-        await ada.get("/ready")  # By its answer the last of those requests has ended.
         return tracemalloc.get_traced_memory()[0] < len(text)
 
     await post_all()  # The protocols' SDKs are imported now.
     gc.disable()
     tracemalloc.start()
     try:
-        # A leak shows every time. One of Python's own tables may grow by as much, but only once.
-        assert await is_freed() or await is_freed(), tracemalloc.take_snapshot().statistics("lineno")[:3]
+        await post_all()
+        await eventually(is_freed)
     finally:
         tracemalloc.stop()
         gc.enable()
