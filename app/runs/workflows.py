@@ -85,7 +85,7 @@ class Workflows:
 
     def start(self, segment: RunSegment) -> None:
         """Start a segment here, without a workflow. If this process is lost, another queues the run from its row."""
-        self._attempt_at(segment)
+        self._attempt_at(segment).add_done_callback(lambda _: self.wake())
 
     async def execute(self, segment: RunSegment) -> bool:
         return await asyncio.shield(self._attempt_at(segment))
@@ -153,7 +153,7 @@ class Workflows:
         await self.enqueue_missing([row for row in rows if row.process == process and (row.due_at or 0) < late])
 
     def wake(self, queue: str = _QUEUE) -> None:
-        """Make DBOS poll a queue now, because a workflow that ended here may have freed a slot."""
+        """Make DBOS poll a queue now, because work that ended here may have freed a slot."""
         if _launched is self and (self._may_have_queued or queue != _QUEUE):
             DBOS.wake_queue(queue)
 
