@@ -46,7 +46,7 @@ CLAIMED = {
     ("docs/guides/http.md", "bash"): (3, "test_docs.py"),
     ("docs/guides/http.md", "python"): (1, "protocols/test_recipes.py"),
     ("docs/guides/http.md", "ts"): (1, "clients/test_typescript.py"),
-    ("docs/guides/monitoring.md", "yml"): (1, "app/observing/test_metrics.py"),
+    ("docs/guides/monitoring.md", "yml"): (1, "app/monitoring/test_metrics.py"),
     ("docs/guides/openai.md", "js"): (1, "protocols/test_recipes.py"),
     ("docs/guides/openai.md", "python"): (2, "test_docs.py"),
     ("docs/guides/protocols.md", "js"): (2, "protocols/test_recipes.py"),
