@@ -168,7 +168,7 @@ class FileService:
                 await self.database.write_on([file.id, *keys], finish)
             except GatewayError:
                 with suppress(GatewayError):
-                    await self.database.write_on([file.id], stored.give_up, file.id)
+                    await self.database.write_on([file.id], stored.discard_incomplete, file.id)
                 raise
 
     async def _add_parts(self, file: FileInfo, kind: stored.Kind, parts: Iterator[bytes]) -> None:

@@ -29,7 +29,7 @@ class Heartbeat:
         self._last_gap_at = -math.inf
 
     @property
-    def since(self) -> float:
+    def cutoff(self) -> float:
         """The cutoff time: a process whose last heartbeat is older counts as lost."""
         return time.time() - self._lost_after
 

@@ -92,15 +92,20 @@ Part = Text | Image | Attachment | Thinking | ToolCallPart | ToolResult | Provid
 
 
 class TrimPriority(StrEnum):
-    """How a message is treated when the history outgrows the model's context window."""
+    """How a message is treated when the history outgrows the model's context window.
+
+    The values are stored with a run's steps, so they must not change.
+    """
 
     ALWAYS = "always"
+    """It is never shortened or dropped."""
     LAST = "last"
     """The user's own words, which are cut only after everything else."""
-    IN_PART = "in part"
+    SHORTEN = "in part"
     """The answer depends on it, so it is shortened rather than dropped."""
-    WHILE_ROOM = "while room"
-    LEAST = "least"
+    NORMAL = "while room"
+    """It is kept for as long as there is room."""
+    DROP_FIRST = "least"
     """Background, such as a notice about a teammate, which is dropped first."""
 
 
@@ -110,7 +115,7 @@ class Message:
 
     role: Role
     parts: tuple[Part, ...]
-    keep: TrimPriority = TrimPriority.WHILE_ROOM
+    keep: TrimPriority = TrimPriority.NORMAL
     id: str = ""
     """Its id in a thread. Empty for a message that no thread holds."""
     given: Mapping[str, Any] | None = None
@@ -122,7 +127,7 @@ class Message:
         role: Role,
         text: str,
         *more: Part,
-        keep: TrimPriority = TrimPriority.WHILE_ROOM,
+        keep: TrimPriority = TrimPriority.NORMAL,
         id: str = "",  # noqa: A002
     ) -> "Message":
         return cls(role, (Text(text), *more), keep, id)

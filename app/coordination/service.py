@@ -46,11 +46,11 @@ class TraceReader:
 
     async def newest(self, limit: int) -> dict[str, Any]:
         return {
-            "runs": list(map(self._summary, await self._database.read(stored.newest, limit, self._heartbeat.since)))
+            "runs": list(map(self._summary, await self._database.read(stored.newest, limit, self._heartbeat.cutoff)))
         }
 
     async def get(self, run_id: str) -> dict[str, Any]:
-        row = await self._database.read(stored.find, run_id, self._heartbeat.since)
+        row = await self._database.read(stored.find, run_id, self._heartbeat.cutoff)
         if row is None:
             raise NotFound(f"There is no run {run_id!r}. GET /runs lists the latest.", phrase="run not found")
         return self._summary(row) | dict(json.loads(row.details))

@@ -114,18 +114,18 @@ def request_ended(route: str, method: str, path: str, status: int, seconds: floa
 
 def turn_ended(part: str, turn: Turn, outcome: str, result: object) -> None:
     """Count and log a finished turn. `result` is its answer if `outcome` is `succeeded`, and otherwise its error."""
-    watch, charges = turn.watch, turn.charges
+    stopwatch, charges = turn.stopwatch, turn.charges
     turns.labels(part, outcome).inc()
     count_spending(charges)
-    queue_wait.labels(part).observe(watch.waited)
+    queue_wait.labels(part).observe(stopwatch.waited)
     fields: dict[str, object] = {"turn": turn.id, "agent": turn.spec.agent, "part": part, "outcome": outcome}
-    fields |= {"tokens": sum(charge.total_tokens for charge in charges), "waited_ms": _ms(watch.waited)}
-    if watch.first_token is not None:
-        first_token.labels(part).observe(watch.first_token)
-        fields["first_token_ms"] = _ms(watch.first_token)
-    if watch.has_started:
-        turn_time.labels(part).observe(watch.elapsed)
-        fields["ms"] = _ms(watch.elapsed)
+    fields |= {"tokens": sum(charge.total_tokens for charge in charges), "waited_ms": _ms(stopwatch.waited)}
+    if stopwatch.first_token is not None:
+        first_token.labels(part).observe(stopwatch.first_token)
+        fields["first_token_ms"] = _ms(stopwatch.first_token)
+    if stopwatch.has_started:
+        turn_time.labels(part).observe(stopwatch.elapsed)
+        fields["ms"] = _ms(stopwatch.elapsed)
     if outcome != "succeeded":
         fields["error"] = str(result)[:_ERROR_SHOWN]
     if texts.level == logging.DEBUG:

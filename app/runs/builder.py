@@ -127,7 +127,7 @@ class RunBuilder:
         context.on_turn_end = partial(_record_turn_metrics, journal)
         context.waits_for, journal.on_input = ("tool", "question") if started.ask_user else ("tool",), context.notify
         context.client_tools, context.shows_answer = started.client_tools, started.stream_answer
-        context.goes_on_elsewhere = lambda: isinstance(journal.cancel_scope.reason, HandedOver)
+        context.will_be_resumed = lambda: isinstance(journal.cancel_scope.reason, HandedOver)
         run.output = None if started.output_schema is None else OutputSchema(started.output_schema)
         listed = await runner.database.read(files.of_conversation, row.conversation_id)
         context.files = ConversationFiles(runner.files, caller.id, listed, lambda _: row.conversation_id)

@@ -140,7 +140,7 @@ class HumanInput:
             for event in sent:
                 state.add(event)
             decided_ids = [_entry_id(event) for event in sent if not isinstance(event, MessageReceived)]
-            journal.unlist_pending(db, row.id, decided_ids)
+            journal.remove_pending(db, row.id, decided_ids)
             resumed = self._resume_columns(db, caller, row, state) if decided_ids else {}
             if row.status == Status.WAITING:
                 records.preempt_and_append(db, row, sent, **resumed or {"attempt": row.attempt})

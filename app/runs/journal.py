@@ -200,10 +200,10 @@ class SqlJournal:
         """Update the table of pending entries for this event, and queue a webhook delivery for a new entry."""
         run_id = self.token.run_id
         if isinstance(event, events.InputReceived):
-            self.write_with(partial(journal.unlist_pending, run_id=run_id, ids=[event.id]))
+            self.write_with(partial(journal.remove_pending, run_id=run_id, ids=[event.id]))
         elif isinstance(event, events.InputRequested) or event is self._held_plan:
             entry = event if isinstance(event, Pending) else self.state.plan_entry(len(self.state.plans))
-            self.write_with(partial(journal.list_pending, run_id=run_id, owner=self._owner, entry=entry))
+            self.write_with(partial(journal.add_pending, run_id=run_id, owner=self._owner, entry=entry))
             if webhook := self.state.started.webhook:
                 self.write_with(partial(outbox.add, run_id=run_id, webhook=webhook, entry_id=entry.id), self.on_outbox)
 

@@ -203,7 +203,7 @@ class RunFinalizer:
         if state.drafts:
             files.discard_these(db, state.drafts)
         if undecided := [each.id for each in (*state.requests.values(), *state.pending)]:
-            journal.unlist_pending(db, started.run_id, undecided)
+            journal.remove_pending(db, started.run_id, undecided)
         if end.finished.status is Status.SUCCEEDED and any(end.steps.values()):
             journal.drop_steps(db, started.run_id)  # Any other run keeps them for its retry.
         summary, details = _trace(state, end.finished)

@@ -264,7 +264,7 @@ class RunService:
         await self.worker.flush(run_id)
         if isinstance(end := await self.database.write_on(keys, store), RunView):
             return end
-        await self.worker.ended_outside(end, caller)
+        await self.worker.after_external_end(end, caller)
         return end.finished
 
     async def delete(self, caller: Caller, run_id: str) -> None:
@@ -318,7 +318,7 @@ class RunService:
     async def _check_queue_limit(self, caller: Caller, *, may_wait: bool) -> None:
         """Refuse a run that would have to be queued while its caller's part of the queue is full."""
         most = self.limits.turns_per_caller
-        if (may_wait or not self.worker.has_room_for(caller.id)) and await self.database.read(
+        if (may_wait or not self.worker.has_free_slot(caller.id)) and await self.database.read(
             runs.count_running, caller.id
         ) >= most:
             raise TooMany(f"You are at your limit of {most} turns and runs. Wait for one.", retry_after=1)

@@ -182,6 +182,7 @@ class _ThreadTurnHandler:
         return self._turn_result.answer()
 
     async def settle(self, turn: Turn) -> None:
+        """Store the turn's failure, answer or pause, deliver its notices, and release its thread."""
         threads, on_thread = self._threads, self._on_thread
         caller, store, remote = threads.caller, threads.store, threads.router.runner.upstream.threads
         if isinstance(turn.state.end, TurnFailed):

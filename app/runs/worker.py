@@ -88,7 +88,8 @@ class RunWorker:
         token = owner.upstream_token and self._cipher.encrypt(owner.upstream_token)
         return {"durable": self.durable, "process": self.process, "upstream_token": token}
 
-    def has_room_for(self, owner: str) -> bool:
+    def has_free_slot(self, owner: str) -> bool:
+        """Return whether a run of this caller could start in this process now, without being queued."""
         return self._segments_by_caller[owner] < self._limits.runs_per_caller and not self._workload.draining
 
     def schedule(self, segment: RunSegment, due_at: float | None = None, *, is_behind: bool = False) -> None:
@@ -96,7 +97,7 @@ class RunWorker:
         if is_behind and self.durable:
             return  # The end of the run ahead of it schedules it.
         delay = max((due_at or 0) - time.time(), 0)
-        if starts_here := not (delay or is_behind) and self.has_room_for(segment.owner):
+        if starts_here := not (delay or is_behind) and self.has_free_slot(segment.owner):
             self._take_slot(segment)
 
         async def submit() -> None:
@@ -147,7 +148,7 @@ class RunWorker:
             }
             await self._history.add(result, None, owner=end.owner)
 
-    async def ended_outside(self, end: RunEnd, caller: Caller | None = None) -> None:
+    async def after_external_end(self, end: RunEnd, caller: Caller | None = None) -> None:
         """Stop a run's local attempt and call `after_end`, for an end that was stored from outside the attempt.
 
         An attempt in another process finds out at its next write or periodic check.
@@ -227,6 +228,7 @@ class RunWorker:
     def _claim(
         self, db: Connection, segment: RunSegment
     ) -> tuple[Row, SqlJournal, legacy.UnloggedEvents, dict[int, Input]] | None:
+        """Begin a new attempt and load its journal. Return None if the segment is no longer there to be claimed."""
         if not (row := runs.claim(db, segment.run_id, segment.number, self.process)):
             return None
         state, is_fresh = records.read_state(db, row), row.attempt == 1
@@ -249,6 +251,7 @@ class RunWorker:
         unlogged: legacy.UnloggedEvents,
         new_inputs: dict[int, Input],
     ) -> None:
+        """Execute a claimed run, and store what follows: its end, its wait for a person, or its next segment."""
         started = journal.state.started
         log_context.begin(run=row.id, caller=row.owner)
         self._journals[row.id], journal.on_outbox = journal, partial(self._deliver_soon, row.id)
@@ -286,6 +289,7 @@ class RunWorker:
             caller = Caller.of(row.owner, row.upstream_token and self._cipher.decrypt(row.upstream_token))
         except ConfigError:
             return Caller.of(row.owner), _failure(GatewayError(_OTHER_KEY))
+        # `leg` is the segment's number.
         # Every earlier segment used two attempt numbers without any interruption: one to begin and one to end.
         if row.attempt - 2 * (row.leg - 1) > _MOST_INTERRUPTIONS:
             return caller, _failure(Interrupted("The run was interrupted too often."))
@@ -379,7 +383,7 @@ class RunWorker:
         if self._workload.draining:
             return
 
-        since = self._heartbeat.since
+        since = self._heartbeat.cutoff
         lost, orphans, any_durable = await self._database.read(
             lambda db: (processes.lost(db, since), runs.orphans(db, since), runs.any_durable(db))
         )
@@ -390,7 +394,7 @@ class RunWorker:
         if any(self.durable or not row.durable for row in orphans):
             adopted, failed = await self._database.write(self._take_orphans, since)
             for end in failed:
-                await self.ended_outside(end)
+                await self.after_external_end(end)
         else:
             adopted = []
         for row in adopted:

@@ -82,7 +82,7 @@ def discard(db: Connection, *conditions: ColumnElement[bool]) -> None:
         db.execute(delete(links).where(links.c.file_id == bindparam("gone")), [{"gone": each} for each in ids])
 
 
-def give_up(db: Connection, file_id: str) -> None:
+def discard_incomplete(db: Connection, file_id: str) -> None:
     """Discard a file whose writing has failed."""
     discard(db, files.c.id == file_id, ~files.c.is_whole)
 

@@ -138,13 +138,13 @@ def drop_inputs(db: Connection, run_id: str, up_to: int) -> None:
 # The index of the entries that wait for a person.
 
 
-def list_pending(db: Connection, run_id: str, owner: str, entry: Pending) -> None:
+def add_pending(db: Connection, run_id: str, owner: str, entry: Pending) -> None:
     db.execute(
         insert(pending), {"run_id": run_id, "id": entry.id, "owner": owner, "approver_role": entry.approver_role}
     )
 
 
-def unlist_pending(db: Connection, run_id: str, ids: Collection[str]) -> None:
+def remove_pending(db: Connection, run_id: str, ids: Collection[str]) -> None:
     db.execute(delete(pending).filter_by(run_id=run_id).where(pending.c.id.in_(ids)))
 
 

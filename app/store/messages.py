@@ -33,7 +33,7 @@ _quoting, quoted = messages.alias("quoting"), messages.alias("quoted")
 
 IS_QUOTED = quoted.c.seq == messages.c.quotes
 PARTS = (messages.c.body, quoted.c.body)
-"""The columns that `whole` takes as its arguments."""
+"""The columns that `with_quote` takes as its arguments."""
 
 _ADD = insert(messages)
 _AMONG = messages.c.seq.in_(bindparam("seqs", expanding=True))
@@ -67,7 +67,7 @@ def add(
     return [Placement(owner=owner, thread_id=to, message_id=message["id"], message_seq=seq) for to in thread_ids]
 
 
-def whole(body: dict[str, Any], quote: Mapping[str, Any] | None) -> dict[str, Any]:
+def with_quote(body: dict[str, Any], quote: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return a message's body, with the answer that it quotes appended."""
     if quote:
         body["content"] += quote["content"]

@@ -104,7 +104,7 @@ def read(db: Connection, owner: str, thread_id: str) -> list[Any]:
 def read_after(db: Connection, owner: str, thread_id: str, seq: int) -> tuple[list[Any], int]:
     """Return the messages that were placed after `seq`, and the `seq` of the last."""
     rows = db.rows(_READ, {"id": thread_id, "owner": owner, "after": seq})
-    return [messages.whole(body, quote) for _, body, quote in rows], rows[-1][0] if rows else seq
+    return [messages.with_quote(body, quote) for _, body, quote in rows], rows[-1][0] if rows else seq
 
 
 def extent(db: Connection, owner: str, thread_id: str) -> tuple[float, int]:

@@ -220,13 +220,14 @@ class Router:
         requested = await self.requested(
             caller, Notices(self.runner.store.notices_in(), team), threads, asked, new_turn_id(), model
         )
-        given = replace(requested.given, stop_skills=frozenset(map(name_key, stop_skills)))
-        requested = replace(requested, given=given, waits_for=requested.waits_for if wait_for_team else ())
-        if requested.report and await self.agents.overflow_on_thread(
+        given = replace(requested.input, stop_skills=frozenset(map(name_key, stop_skills)))
+        requested = replace(requested, input=given, waits_for=requested.waits_for if wait_for_team else ())
+        if requested.failure_recipients and await self.agents.overflow_on_thread(
             caller, given.agent, model, asked.message, leads=False
         ):
             # The turn will be refused. Its task is stored only for the leader's notice, so shorten it.
-            requested = replace(requested, report=requested.report | {"task": truncate(asked.message, _TASK_SHOWN)})
+            recipients = requested.failure_recipients | {"task": truncate(asked.message, _TASK_SHOWN)}
+            requested = replace(requested, failure_recipients=recipients)
         if file_ids:
             keys = [*requested.keys, *keys_to_attach(file_ids)]
             requested = replace(
@@ -256,12 +257,12 @@ class Router:
         )
         if not asked.leads:
             leaders = [other for other in others if is_leader_thread(threads[other])]
-            report = FailureRecipients(task=asked.message, thread_ids=leaders or others)
-            return replace(requested, part=TurnRole.SPECIALIST, report=report)
+            recipients = FailureRecipients(task=asked.message, thread_ids=leaders or others)
+            return replace(requested, role=TurnRole.SPECIALIST, failure_recipients=recipients)
 
         await self.team_builder.ensure_briefed(caller, notices, agent)
         given = replace(given, model=model or chosen_model(threads[thread_id]), leading=True)
-        return replace(requested, given=given, waits_for=others)
+        return replace(requested, input=given, waits_for=others)
 
 
 def _attach(db: Connection, requested: RequestedTurn, file_ids: Sequence[str]) -> str:

@@ -61,15 +61,15 @@ class _TurnJournal(MemoryJournal):
 
 
 class SingleTurn(ThreadTurn):
-    """A turn outside any run. It executes in a task of its own, and streams its frames through `feed`."""
+    """A turn outside any run. It executes in a task of its own, and writes its frames to `frame_buffer`."""
 
     def __init__(self, runner: TurnRunner, requested: RequestedTurn) -> None:
         self._journal = _TurnJournal(self)
-        message = requested.for_team[0].message if requested.for_team else text_of(requested.given.messages[-1])
+        message = requested.for_team[0].message if requested.for_team else text_of(requested.input.messages[-1])
         run = RunContext(requested.id, self._journal, requested.caller.id, cache=False, replaces_text=False)
-        spec = TurnSpec(requested.agent, message, reserve=None if requested.given.leading else NO_RESERVE)
+        spec = TurnSpec(requested.agent, message, reserve=None if requested.input.leading else NO_RESERVE)
         super().__init__(runner, requested, Turn(run, spec, SINGLE_TURN))
-        self.feed = FrameBuffer(runner.limits.reader_buffer_bytes)
+        self.frame_buffer = FrameBuffer(runner.limits.reader_buffer_bytes)
         self._opened_or_ended = asyncio.Event()
         self._refusal: GatewayError | None = None
         self._first_frames = bytearray()
@@ -81,13 +81,13 @@ class SingleTurn(ThreadTurn):
         try:
             await capacity.admit(requested.caller.id)
         except (TooMany, ShuttingDown) as refusal:
-            metrics.turns.labels(requested.part, "refused").inc()
-            if requested.report:
+            metrics.turns.labels(requested.role, "refused").inc()
+            if requested.failure_recipients:
                 notice = runner.store.failure_notice(
-                    requested.id, requested.agent, requested.report, TurnFailure.of(refusal)
+                    requested.id, requested.agent, requested.failure_recipients, TurnFailure.of(refusal)
                 )
                 await runner.database.write_on(
-                    requested.report["thread_ids"], runner.store.post, requested.caller.id, [notice]
+                    requested.failure_recipients["thread_ids"], runner.store.post, requested.caller.id, [notice]
                 )
                 runner.upstream.threads.flush_soon(requested.caller, requested.thread_ids)
             raise
@@ -106,15 +106,15 @@ class SingleTurn(ThreadTurn):
         return turn
 
     def on_event(self, event: Event) -> None:
-        if isinstance(event, TextChunk | MessageAdded) and self.requested.given.sends_tokens:
-            self.feed.send(encode_frame(event))
+        if isinstance(event, TextChunk | MessageAdded) and self.requested.input.sends_tokens:
+            self.frame_buffer.send(encode_frame(event))
 
     def relay(self, frames: bytes) -> None:
-        if self.turn.watch.first_token is None and b"event: messages" in frames:
-            self.turn.watch.mark_token()
+        if self.turn.stopwatch.first_token is None and b"event: messages" in frames:
+            self.turn.stopwatch.mark_token()
         if len(self._first_frames) < _MAX_KEPT_FRAME_BYTES:
             self._first_frames += frames[:_MAX_KEPT_FRAME_BYTES]
-        self.feed.send(frames)
+        self.frame_buffer.send(frames)
 
     async def begin(self, run_id: str, metadata_frame: bytes) -> None:
         await super().begin(run_id, metadata_frame)
@@ -167,10 +167,10 @@ class SingleTurn(ThreadTurn):
         # Break the reference cycle, or the turn would keep its text until the next garbage collection.
         self._journal.listener = self.turn.on_accept = None
         if isinstance(result, TurnResult):
-            metrics.turn_ended(requested.part, self.turn, "succeeded", result.answer().value)
+            metrics.turn_ended(requested.role, self.turn, "succeeded", result.answer().value)
         else:
             metrics.turn_ended(
-                requested.part, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
+                requested.role, self.turn, "cancelled" if isinstance(result, Cancelled) else "failed", result
             )
 
     async def _result(self) -> TurnResult | GatewayError:
@@ -217,7 +217,7 @@ class SingleTurn(ThreadTurn):
     def _open_stream(self, metadata_frame: bytes) -> None:
         """Send the `metadata` frame, unless the stream has already opened or the turn has ended."""
         if not self._opened_or_ended.is_set():
-            self.feed.send(metadata_frame)
+            self.frame_buffer.send(metadata_frame)
             self._opened_or_ended.set()
 
     def _finish(self, result: TurnResult | GatewayError) -> None:
@@ -230,12 +230,12 @@ class SingleTurn(ThreadTurn):
             return
         try:
             if isinstance(result, GatewayError):
-                self.feed.close(error_frame(result))
+                self.frame_buffer.close(error_frame(result))
             else:
                 last_frame = self.last_frame(result)
-                self.feed.close(*self.closing_frames, sse.encode(None, last_frame) if last_frame else b"")
+                self.frame_buffer.close(*self.closing_frames, sse.encode(None, last_frame) if last_frame else b"")
         except Exception as error:
-            self.feed.close(error_frame(public_error(error)))
+            self.frame_buffer.close(error_frame(public_error(error)))
 
 
 def _files_on(db: Connection, thread_id: str) -> list[FileInfo]:

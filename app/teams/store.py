@@ -45,14 +45,14 @@ class RequestedTurn:
     """A turn that has been requested, with all that is needed to queue it, run it and report on it."""
 
     caller: Caller
-    given: TurnInput
+    input: TurnInput
     agent: str
-    part: TurnRole
+    role: TurnRole
     for_team: tuple[TeamTurn, Notices] | None = None
     """None for a plain turn, which has no team."""
     waits_for: Sequence[str] = ()
     """The other threads whose turns in flight must end before this one starts."""
-    report: FailureRecipients | None = None
+    failure_recipients: FailureRecipients | None = None
     token: FencingToken | None = None
     """The fencing token of the parent run. None for a single turn."""
     conversation_id: str | None = None
@@ -60,11 +60,11 @@ class RequestedTurn:
 
     @property
     def id(self) -> str:
-        return self.given.id
+        return self.input.id
 
     @property
     def thread_id(self) -> str:
-        return self.given.thread_id
+        return self.input.thread_id
 
     @property
     def thread_ids(self) -> list[str]:
@@ -145,10 +145,10 @@ class TurnStore:
             owner=requested.caller.id,
             thread_id=requested.thread_id,
             agent=requested.agent,
-            part=requested.part,
+            part=requested.role,
             state=state,
             process=self._process,
-            report=requested.report,
+            report=requested.failure_recipients,
             run_id=requested.token and requested.token.run_id,
         )
         return blocker, None

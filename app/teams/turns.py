@@ -84,9 +84,9 @@ class TurnRunner:
         for turn_id in await self.database.read(turns.cancel_requests, heartbeat.id) if self.in_flight else ():
             if turn := self.in_flight.get(turn_id):
                 turn.stop(Cancelled(_CANCELLED))
-        lost = await self.database.read(turns.orphans, heartbeat.since, heartbeat.id, set(self.in_flight))
+        lost = await self.database.read(turns.orphans, heartbeat.cutoff, heartbeat.id, set(self.in_flight))
         if lost and heartbeat.is_steady:
-            for row in await self.database.write(self.store.fail_orphans, heartbeat.since, set(self.in_flight)):
+            for row in await self.database.write(self.store.fail_orphans, heartbeat.cutoff, set(self.in_flight)):
                 self.upstream.threads.abandon(row.owner, row.thread_id)
 
 
@@ -101,7 +101,7 @@ class ThreadTurn(ABC):
         self.closing_frames: Sequence[bytes] = ()
         self._cancel_scope = CancelScope()
         self._earlier: PreviousAttempt | None = None
-        self._exchange = Exchange(requested.id, requested.given.messages)
+        self._exchange = Exchange(requested.id, requested.input.messages)
         runner.in_flight[requested.id] = self
 
     def stop(self, reason: GatewayError) -> None:
@@ -150,7 +150,7 @@ class ThreadTurn(ABC):
         requested, earlier = self.requested, self._earlier
         self._exchange, self._earlier = exchange, None
         given = replace(
-            requested.given,
+            requested.input,
             id=exchange.id,
             messages=exchange.messages,
             instruction=exchange.instruction,
@@ -209,7 +209,7 @@ class ThreadTurn(ABC):
 
     async def _answer(self) -> TurnResult:
         limits = self.runner.limits
-        self.turn.watch.start()
+        self.turn.stopwatch.start()
         limit = asyncio.get_running_loop().call_later(limits.turn_seconds, self._time_out)
         try:
             if not self.requested.for_team:

@@ -81,7 +81,7 @@ class EmbeddedUpstream:
             outcome.text,
             outcome.truncated,
             outcome.stopped_on,
-            passed_on=outcome.passed_on,
+            is_forwarded=outcome.is_forwarded,
             run_id=turn.id,
             closing_frames=[*values, END_FRAME],
         )

@@ -79,7 +79,7 @@ class Prompt:
     def of(cls, message: object, context: ChatMessages | None, *, verbatim: bool | None) -> "Prompt":
         # User messages bear on the task, so they are only shortened if the window is full. Others may be dropped.
         given = map(Message.from_chat, context or ())
-        earlier = [replace(each, keep=TrimPriority.IN_PART) if each.role == "user" else each for each in given]
+        earlier = [replace(each, keep=TrimPriority.SHORTEN) if each.role == "user" else each for each in given]
         return cls(
             [*earlier, Message.of("user", str(message), keep=TrimPriority.ALWAYS)],
             verbatim=verbatim,

@@ -59,8 +59,8 @@ def fit(
     """Trim `messages` to leave room for a reply and for `reserved` tokens, in a prompt of `at_most` tokens.
 
     Old notices about teammates are dropped first, and then the agent's own exchanges, each oldest first.
-    Notices since the agent's last reply, with the `IN_PART` messages, may take three quarters of the room.
-    The user's own words are cut last, but leave a third of the room to the `IN_PART` messages.
+    Notices since the agent's last reply, with the `SHORTEN` messages, may take three quarters of the room.
+    The user's own words are cut last, but leave a third of the room to the `SHORTEN` messages.
     """
     items, window = _items(messages), model.window
     budget = prompt_room(model, at_most) - reserved
@@ -72,18 +72,18 @@ def fit(
         raise ProviderError(f"The message and its instructions take {past_window(essential, model)}")
     room = max(budget - essential, 0)
     user_items = [item for item in items if item.keep is TrimPriority.LAST]
-    needed = _size([item for item in items if item.keep is TrimPriority.IN_PART])
+    needed = _size([item for item in items if item.keep is TrimPriority.SHORTEN])
     # The first message tends to hold the goal and its constraints, so it outlasts all but the latest.
     _squeeze([*user_items[1:-1], *user_items[:1], *user_items[1:][-1:]], max(room - needed, room * 2 // 3))
     room -= _size(user_items)
     last_reply_at = max((at for at, item in enumerate(items) if _is_earlier_reply(item)), default=0)
-    old_notices = [item for item in items[:last_reply_at] if item.keep is TrimPriority.LEAST]
+    old_notices = [item for item in items[:last_reply_at] if item.keep is TrimPriority.DROP_FIRST]
     recent = [
         item
         for at, item in enumerate(items)
-        if item.keep is TrimPriority.IN_PART or (item.keep is TrimPriority.LEAST and at >= last_reply_at)
+        if item.keep is TrimPriority.SHORTEN or (item.keep is TrimPriority.DROP_FIRST and at >= last_reply_at)
     ]
-    exchanges = [item for item in items if item.keep is TrimPriority.WHILE_ROOM]
+    exchanges = [item for item in items if item.keep is TrimPriority.NORMAL]
 
     _squeeze(recent, max(room - _size(exchanges), room * 3 // 4))
     excess = _size(old_notices) + _size(exchanges) + _size(recent) - room
@@ -135,7 +135,7 @@ def _part_size(part: Part) -> int:
 
 
 def _is_earlier_reply(item: _Item) -> bool:
-    return item.keep is TrimPriority.WHILE_ROOM and item.messages[0].role == "assistant"
+    return item.keep is TrimPriority.NORMAL and item.messages[0].role == "assistant"
 
 
 def _size(items: Sequence[_Item]) -> int:
@@ -152,8 +152,8 @@ def _drop(items: Sequence[_Item], amount: int) -> None:
 
 
 def _squeeze(recent: Sequence[_Item], room: int) -> None:
-    """Fit the items into `room`: drop `LEAST` items other than the newest, then shorten the longest evenly."""
-    _drop([item for item in recent[:-1] if item.keep is TrimPriority.LEAST], _size(recent) - room)
+    """Fit the items into `room`: drop `DROP_FIRST` items other than the newest, then shorten the longest evenly."""
+    _drop([item for item in recent[:-1] if item.keep is TrimPriority.DROP_FIRST], _size(recent) - room)
     left = [item for item in recent if item.messages]
     if _size(left) <= room:
         return

@@ -90,7 +90,7 @@ async def with_files(messages: Sequence[Message], turn: Turn, window: int) -> Se
     opening = await shown_files(turn, given, min(MAX_PROMPT_BYTES, window * 3 // 4))
     made = [f"- {_quoted(name)}, by {file.agent}: {_file_summary(file)}" for name, file in named.items() if file.agent]
     produced = "\n".join(["The team has produced these files so far:", *made])
-    listing = [Message.of("user", produced, keep=TrimPriority.IN_PART)] if made else []
+    listing = [Message.of("user", produced, keep=TrimPriority.SHORTEN)] if made else []
     return [*opening, *messages[:-1], *listing, *messages[-1:]]
 
 
@@ -120,10 +120,10 @@ async def shown_files(turn: Turn, files: dict[str, FileInfo], room: int) -> list
         )
         room, room_for_list = room - len(body.encode()), room_for_list - len(listed[-1].encode())
         if body:
-            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=TrimPriority.IN_PART))
+            shown.append(Message.of("user", f"<file name={_quoted(name)}>\n{body}\n</file>", keep=TrimPriority.SHORTEN))
         elif file.is_image:
             shown.append(
-                Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.IN_PART)
+                Message.of("user", f"The image {_quoted(name)}:", Attachment(file.id), keep=TrimPriority.SHORTEN)
             )
     listing = Message.of("user", "\n".join([_INTRODUCTION, *reversed(listed)]), keep=TrimPriority.ALWAYS)
     return [listing, *reversed(shown)] if files else []
@@ -169,7 +169,7 @@ async def with_images(
         shaped.append(message)
         if result_images and not (following and following.role == "tool"):
             shaped.append(
-                Message.of("user", "The images from those results:", *result_images, keep=TrimPriority.IN_PART)
+                Message.of("user", "The images from those results:", *result_images, keep=TrimPriority.SHORTEN)
             )
             result_images = []
     return shaped

@@ -146,14 +146,14 @@ class _Loop:
             usage += reply.usage
             calls = reply.message.tool_calls
             results = await self._results(reply)
-            if passed_on := self._passed_on(calls):
-                await turn.add_answer(passed_on.value)
-                return replace(passed_on, usage=usage, passed_on=True)
+            if forwarded := self._forwarded_answer(calls):
+                await turn.add_answer(forwarded.value)
+                return replace(forwarded, usage=usage, is_forwarded=True)
             if self._is_last(calls):
                 return Answer(reply.message.text, usage, reply.truncated, self._stopping_skill(calls), reply.cached)
 
             # A skill is needed whole. Tools' results are shortened where the window is full.
-            keep = TrimPriority.IN_PART if self._calls_a_tool(calls) else TrimPriority.ALWAYS
+            keep = TrimPriority.SHORTEN if self._calls_a_tool(calls) else TrimPriority.ALWAYS
             history = _with_appended(history, [replace(message, keep=keep) for message in (reply.message, *results)])
 
     async def _reply(self, history: Sequence[Message], must_answer: bool) -> Reply:
@@ -248,7 +248,7 @@ class _Loop:
 
     def _is_last(self, calls: Sequence[ToolCallPart]) -> bool:
         ends = any(map(self._ends_turn, calls)) or self._stopping_skill(calls) is not None
-        return not calls or (ends and not self._asks_for_input(calls)) or self._passed_on(calls) is not None
+        return not calls or (ends and not self._asks_for_input(calls)) or self._forwarded_answer(calls) is not None
 
     def _is_answer(self, call: ToolCallPart) -> bool:
         of_prompt = self.prompt.answer_tool
@@ -263,7 +263,7 @@ class _Loop:
             raise ToolFailed("This call was not made: it ends your turn, so it must be your only one.")
         return self.prompt.answer_tool[1](arguments_in(calls[0]))
 
-    def _passed_on(self, calls: Sequence[ToolCallPart]) -> Answer | None:
+    def _forwarded_answer(self, calls: Sequence[ToolCallPart]) -> Answer | None:
         with suppress(ToolFailed):
             return self._answer_of(calls) if calls and self._is_answer(calls[0]) else None
         return None

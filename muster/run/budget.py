@@ -64,7 +64,7 @@ class RunLimits(FileLimits, frozen=True):
     """Characters in all a run's replies, at which it stops as for a spent budget. A long prompt raises it to 16 times
     its own length, up to eightfold."""
 
-    def room_for(self, prompt: str) -> int:
+    def max_reply_chars(self, prompt: str) -> int:
         """Return the cap on a run's reply characters: `run_chars`, or up to 8 times that if the prompt is long.
 
         Replies that merely quote a long prompt would otherwise use it up.

@@ -64,8 +64,8 @@ class Response:
 
     @classmethod
     def replayed(cls, turn: TurnState, spec: TurnSpec) -> "Response":
+        """Rebuild the response of a turn that ended in an earlier attempt."""
         if isinstance(end := turn.end, TurnFailed):
-            """Rebuild the response of a turn that ended in an earlier attempt."""
             limit = end.limit or (RunTimeout.limit if end.error == OUT_OF_TIME else None)
             stops = end.error in (REFUSED, OUT_OF_TIME) and spec.reserve == NO_RESERVE and not turn.start.reused
             return cls(turn, {"error": end.detail}, over_budget(limit, end.detail) if stops else None)
@@ -131,7 +131,7 @@ class RunContext:
     client_tools: Sequence[ClientTool] = ()
     shows_answer: bool = False
     """Whether the user reads the leader's text as it is written."""
-    goes_on_elsewhere: Callable[[], bool] = lambda: False
+    will_be_resumed: Callable[[], bool] = lambda: False
     """Returns whether another attempt will resume the turns of this one after it is cancelled."""
     parent: Turn | None = None
     """The turn of the teammate whose team works in this context."""

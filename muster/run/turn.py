@@ -53,7 +53,7 @@ class Answer:
     cached: bool = False
     question: bool = False
     dispatches: list[PlannedTask] = field(default_factory=list)
-    passed_on: bool = False
+    is_forwarded: bool = False
     """Whether the value is a teammate's text, which the agent forwarded as its own answer."""
 
 
@@ -106,7 +106,7 @@ class Turn(Listener):
         """The turn's claim on the run's budget."""
         self.heard = int(str(self.steps.get("heard", 0)))
         """How many steering messages the agent had seen for its latest reply."""
-        self.watch = Stopwatch()
+        self.stopwatch = Stopwatch()
         self.messages: dict[str, tuple[Message, Reply | None]] = {}
         """What the agent and its tools have written in the present exchange, by id."""
         self.holds_text = False
@@ -148,7 +148,7 @@ class Turn(Listener):
 
         After a wait in memory the current attempt continues, unless it left a reply half written.
         """
-        self.watch.start()
+        self.stopwatch.start()
         if self.attempts and not self.is_half_written:
             return
         spec, turns = self.spec, self.run.journal.state.turns
@@ -356,7 +356,7 @@ class Turn(Listener):
             await on_accept()
 
     def wrote(self, text: str, thinking: str) -> None:
-        self.watch.mark_token()
+        self.stopwatch.mark_token()
         if not self.holds_text:
             self.is_half_written = True
             self.run.emit(events.TextChunk(self.id, f"{self.id}-{self._call}", text, thinking))

@@ -93,7 +93,7 @@ class Execution:
             slots=asyncio.Semaphore(host.limits.team_agents),
             timeout=common.timeout,
             budget=_budget_manager(common.budget),
-            chars_left=host.limits.room_for(str(prompt)),
+            chars_left=host.limits.max_reply_chars(str(prompt)),
             cache=(host.cache or None) if common.cache is None else common.cache,
         )
         transcript = MessageStore(host.memory.capacity, host.memory.max_chars)

@@ -62,11 +62,11 @@ class Leader(Strategy):
         done: list[set[PlannedTask]] = []
         stop: StopReason | None = None
         for number in count(1):
-            led = await _lead(run, threads, asked, number, stop)
-            while run.missed_steering(led):
+            lead_response = await _lead(run, threads, asked, number, stop)
+            while run.missed_steering(lead_response):
                 again = TeamTurn(threads.leader, "", leads=True, note=notices.OVERTAKEN)
-                led = await _lead(run, threads, again, number, led.turn.start.stop_reason)
-            stop, end = led.turn.start.stop_reason, led.turn.end
+                lead_response = await _lead(run, threads, again, number, lead_response.turn.start.stop_reason)
+            stop, end = lead_response.turn.start.stop_reason, lead_response.turn.end
             if stop or not (isinstance(end, TurnFinished) and end.dispatches):
                 break
 
@@ -83,7 +83,7 @@ class Leader(Strategy):
                 if not any(response.error for response in work):
                     done.append(set(decided.dispatches))
                 stop = "max_rounds" if number == last_round else None
-        return _verdict(run, led, stop)._replace(ask_again=partial(_revise, run, threads))
+        return _verdict(run, lead_response, stop)._replace(ask_again=partial(_revise, run, threads))
 
     async def _memory_threads(self, run: Run) -> TeamThreads:
         if not run.context.journal.state.leads and (limit := run.context.budget.limit_reached(NO_RESERVE)):
@@ -179,14 +179,14 @@ def _after_plan(asked: TeamTurn, decided: PlanDecided, plan: list[PlannedTask], 
     )
 
 
-def _verdict(run: Run, led: Response, stop: StopReason | None) -> Verdict:
-    if isinstance(end := led.turn.end, TurnFailed):
-        return Verdict(str(led.value), end.detail, stop_reason=stop, error=end.error)
+def _verdict(run: Run, lead_response: Response, stop: StopReason | None) -> Verdict:
+    if isinstance(end := lead_response.turn.end, TurnFailed):
+        return Verdict(str(lead_response.value), end.detail, stop_reason=stop, error=end.error)
     if cast(TurnFinished, end).dispatches:
         remedy = " Continue with its thread_ids." if run.threads else ""
         failure = f"The leader handed out tasks in its last call, and gave no answer.{remedy}"
-        return Verdict(str(led.value), failure, stop_reason=stop, error="no answer")
-    return Verdict.by(led, "It led the team.")._replace(stop_reason=stop)
+        return Verdict(str(lead_response.value), failure, stop_reason=stop, error="no answer")
+    return Verdict.by(lead_response, "It led the team.")._replace(stop_reason=stop)
 
 
 def _reserve(run: Run) -> BudgetReserve:
@@ -195,9 +195,9 @@ def _reserve(run: Run) -> BudgetReserve:
     That is a fifth of the time, and of tokens and cost a fifth or the leader's costliest turn, whichever is more.
     """
     context = run.context
-    led = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
-    tokens = max([(context.budget.max_tokens or 0) * _RESERVE_SHARE, *(usage.total_tokens for usage in led)])
-    cost = max([(context.budget.max_cost or 0) * _RESERVE_SHARE, *(usage.cost for usage in led)])
+    usages = [turn.usage for turn in context.journal.state.turns.values() if turn.start.leads]
+    tokens = max([(context.budget.max_tokens or 0) * _RESERVE_SHARE, *(usage.total_tokens for usage in usages)])
+    cost = max([(context.budget.max_cost or 0) * _RESERVE_SHARE, *(usage.cost for usage in usages)])
     return BudgetReserve(1, tokens, cost, (context.max_seconds or 0) * _RESERVE_SHARE)
 
 

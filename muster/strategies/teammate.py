@@ -99,7 +99,7 @@ class NestedContext(RunContext):
             "deadline": run.deadline and run.deadline - kept.seconds,
             "waits_for": waits_for,
             "shows_answer": False,
-            "goes_on_elsewhere": lambda: self.journal.suspended.done() or run.goes_on_elsewhere(),
+            "will_be_resumed": lambda: self.journal.suspended.done() or run.will_be_resumed(),
             # The parent holds a slot, and must not wait for its own turns to get one.
             "slots": nullcontext(),
             "shared_slot": nullcontext,

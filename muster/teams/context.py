@@ -90,7 +90,7 @@ class ThreadContext:
         summary, past = await self._summarised_history(earlier[:-1], summariser, size_of(recent))
 
         is_shortened = summary is not None or any(
-            _may_be_shortened(job, is_last=job is earlier[-1]) for job in earlier if job.led
+            _may_be_shortened(job, is_last=job is earlier[-1]) for job in earlier if job.leader_messages
         )
         return replace(
             prompt,
@@ -162,16 +162,16 @@ class ThreadContext:
 
     def _earlier_job_messages(self, job: Job, number: int, *, is_last: bool = False) -> Iterator[Message]:
         """Yield an earlier job in brief. A job without a leader stays whole, as nothing shows when its work is over."""
-        if not job.led:
+        if not job.leader_messages:
             for message in job.messages:
                 keep = (
                     TrimPriority.LAST
                     if users_words_in(message)
-                    else TrimPriority.LEAST
+                    else TrimPriority.DROP_FIRST
                     if kind_of(message)
-                    else TrimPriority.WHILE_ROOM
+                    else TrimPriority.NORMAL
                 )
-                yield from self._shown(message, TrimPriority.IN_PART if is_last and message is job.answer else keep)
+                yield from self._shown(message, TrimPriority.SHORTEN if is_last and message is job.answer else keep)
             return
         answer_chars, result_chars = (
             _LONG_BRIEF_CHARS if self._leads and self._window >= _LARGE_WINDOW_TOKENS else _SHORT_BRIEF_CHARS
@@ -188,18 +188,18 @@ class ThreadContext:
         if self._is_specialist:
             # Steering messages are skipped here, as the turn adds them itself.
             for words in filter(
-                None, (users_words_in(each) for each in job.led if kind_of(each) != MessageKind.STEERING)
+                None, (users_words_in(each) for each in job.leader_messages if kind_of(each) != MessageKind.STEERING)
             ):
                 yield Message.of("user", prompts.quoted(prompts.USER, words), keep=TrimPriority.LAST)
         new = {message["id"] for message in self.new}
         called = {call["id"] for each in job.messages if each["type"] == "ai" for call in calls_of(each)}
         plan: list[Dispatch] = []
-        messages = (each for each in job.messages if not (job.led and kind_of(each) == MessageKind.REQUEST))
+        messages = (each for each in job.messages if not (job.leader_messages and kind_of(each) == MessageKind.REQUEST))
         for is_plan, group in groupby(messages, lambda message: kind_of(message) == MessageKind.DISPATCH):
             if is_plan:
                 assigned = list(map(report_in, group))
                 plan = [Dispatch(each.agent, each.task) for each in assigned]
-                yield Message.of("user", prompts.tasks(assigned), keep=TrimPriority.IN_PART)
+                yield Message.of("user", prompts.tasks(assigned), keep=TrimPriority.SHORTEN)
                 continue
             for message in group:
                 if self._leads and message["type"] == "ai":
@@ -207,12 +207,12 @@ class ThreadContext:
                 if message["type"] == "tool" and message.get("tool_call_id") not in called:
                     # This result is from a retry, which made a call that belongs to an earlier job.
                     made = f"- {message.get('name')} => {text_of(message)}"
-                    yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=TrimPriority.IN_PART)
+                    yield Message.of("user", prompts.quoted(prompts.TOOL_CALLS, made), keep=TrimPriority.SHORTEN)
                 elif message["id"] in new:
                     yield from self._shown(message, TrimPriority.ALWAYS, plan)
                 elif text_of(message) not in prompts.REWORDED:  # A past reminder of this kind no longer applies.
                     is_users = message["type"] == "human" and not self._is_specialist and users_words_in(message)
-                    yield from self._shown(message, TrimPriority.LAST if is_users else TrimPriority.IN_PART, plan)
+                    yield from self._shown(message, TrimPriority.LAST if is_users else TrimPriority.SHORTEN, plan)
 
     def _shown(self, stored: ThreadMessage, keep: TrimPriority, plan: Sequence[Dispatch] = ()) -> Iterator[Message]:
         """Yield a message in full, labelled with its author. `plan` has the tasks that the prompt has just shown."""
@@ -284,7 +284,7 @@ class ThreadContext:
             shown = "\n".join(message.text for message in messages)
             if passages := await asyncio.to_thread(Archive(earlier).most_relevant, query, room, shown):
                 recalled = "\n\n".join([prompts.RECALLED, *passages])
-                messages[at] = Message.of("user", recalled, keep=TrimPriority.LEAST)
+                messages[at] = Message.of("user", recalled, keep=TrimPriority.DROP_FIRST)
         if self._leads:
             briefing = prompts.before_the_request(self._members, may_dispatch=self._may_dispatch)
             messages.insert(at + 1, Message.of("user", briefing, keep=TrimPriority.ALWAYS))
@@ -296,7 +296,7 @@ class ThreadContext:
 
     def _sole_task(self, present: Sequence[Message]) -> Message | None:
         """Merge the current job into one message if it is only the user's request and this agent's task."""
-        if not (self._is_specialist and len(present) == 2 and self._jobs[-1].led):
+        if not (self._is_specialist and len(present) == 2 and self._jobs[-1].leader_messages):
             return None
         request, task = next(iter(self._jobs[-1].users_words), ""), text_of(self.new[-1]) if self.new else ""
         usual = [prompts.quoted(prompts.USER, request), prompts.YOUR_TASK.format(task=task)]

@@ -41,19 +41,21 @@ class Job:
 
     messages: Sequence[ThreadMessage]
     """The job's messages on the agent's own thread."""
-    led: Sequence[ThreadMessage] = ()
+    leader_messages: Sequence[ThreadMessage] = ()
     """The job's messages on the leader's thread. Empty if the agent was asked directly."""
     answer: ThreadMessage | None = None
 
     @property
     def users_words(self) -> list[str]:
         """The question, and all that the user has added to it."""
-        return [words for message in self.led or self.messages if (words := users_words_in(message))]
+        return [words for message in self.leader_messages or self.messages if (words := users_words_in(message))]
 
     @property
     def reports(self) -> list[TaskReport]:
         notices = (
-            each for each in self.led or self.messages if kind_of(each) in (MessageKind.RESULT, MessageKind.FAILURE)
+            each
+            for each in self.leader_messages or self.messages
+            if kind_of(each) in (MessageKind.RESULT, MessageKind.FAILURE)
         )
         return list(map(report_in, notices))
 
@@ -110,7 +112,7 @@ def direct_jobs(thread: Sequence[ThreadMessage]) -> list[Job]:
     return _split(thread, None)
 
 
-def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> list[Job]:
+def specialists_jobs(thread: Sequence[ThreadMessage], leader_jobs: Sequence[Job]) -> list[Job]:
     """Split a specialist's thread along its leader's jobs, as only the leader's thread shows where each one ends.
 
     The result includes jobs that the specialist was never told about, such as those of a chat's history.
@@ -118,8 +120,8 @@ def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> lis
     # A question and the notice of it differ only in the last word of their ids.
     numbers = {
         f"{message['id'].removesuffix('-message')}-request": number
-        for number, job in enumerate(led)
-        for message in job.led
+        for number, job in enumerate(leader_jobs)
+        for message in job.leader_messages
         if message["id"].endswith("-message")
     }
     starts = [(0, -1)]
@@ -129,19 +131,19 @@ def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> lis
 
     jobs: list[Job] = []
     news: Sequence[ThreadMessage] = ()
-    for (start, number), (end, following) in pairwise([*starts, (len(thread), len(led))]):
+    for (start, number), (end, following) in pairwise([*starts, (len(thread), len(leader_jobs))]):
         rest = thread[start:end]
         if number >= 0:
-            last = _end_within(rest, led[number])
-            jobs.append(Job([*news, *rest[:last]], led[number].led, led[number].answer))
+            last = _end_within(rest, leader_jobs[number])
+            jobs.append(Job([*news, *rest[:last]], leader_jobs[number].leader_messages, leader_jobs[number].answer))
             rest = rest[last:]
         direct = direct_jobs(rest)
         news = direct.pop().messages if direct and not direct[-1].answer else ()
         jobs += direct
-        jobs += (Job((), job.led, job.answer) for job in led[number + 1 : following])
+        jobs += (Job((), job.leader_messages, job.answer) for job in leader_jobs[number + 1 : following])
     if news:
         # The leader's job may be under way although this thread was not told of it.
-        under_way = jobs.pop().led if jobs and not jobs[-1].answer else ()
+        under_way = jobs.pop().leader_messages if jobs and not jobs[-1].answer else ()
         jobs.append(Job(news, under_way))
     return jobs
 
@@ -149,7 +151,7 @@ def specialists_jobs(thread: Sequence[ThreadMessage], led: Sequence[Job]) -> lis
 def _end_within(messages: Sequence[ThreadMessage], job: Job) -> int:
     """Return the index of the first task or result that the leader had not seen when it answered."""
     if job.answer:
-        turns = {message["id"].rpartition("-")[0] for message in job.led}
+        turns = {message["id"].rpartition("-")[0] for message in job.leader_messages}
         for at, message in enumerate(messages):
             is_work = message["type"] == "human" and kind_of(message) in (None, MessageKind.RESULT)
             if is_work and message["id"].rpartition("-")[0] not in turns:

@@ -98,8 +98,8 @@ def for_model(history: Sequence[ThreadMessage], new: Sequence[ThreadMessage], *,
         if at == briefing or at >= len(history):
             return TrimPriority.ALWAYS
         if at == question or (at > question and kind_of(message) in _REPORT_KINDS):
-            return TrimPriority.IN_PART
-        return TrimPriority.LEAST if kind_of(message) in _BACKGROUND_KINDS else TrimPriority.WHILE_ROOM
+            return TrimPriority.SHORTEN
+        return TrimPriority.DROP_FIRST if kind_of(message) in _BACKGROUND_KINDS else TrimPriority.NORMAL
 
     return [as_message(message, keep(at, message)) for at, message in enumerate(thread)]
 

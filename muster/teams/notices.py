@@ -156,7 +156,7 @@ class Outcome:
     question: str | None = None
     """What the agent asked instead of answering."""
     cached: bool = False
-    passed_on: bool = False
+    is_forwarded: bool = False
     """Whether the text is a specialist's result, which a leader has made its answer."""
 
 

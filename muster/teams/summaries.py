@@ -69,13 +69,13 @@ def in_brief(job: Job, number: int, answer_chars: int | None, result_chars: int)
     if unshown:
         agents = ", ".join(dict.fromkeys(unshown))
         lines.append(prompts.ALSO_REPORTED.format(job=number, agents=agents))
-    shown += [Message.of("user", "\n\n".join(lines), keep=TrimPriority.LEAST)] if lines else []
+    shown += [Message.of("user", "\n\n".join(lines), keep=TrimPriority.DROP_FIRST)] if lines else []
     if calls := job.tool_calls:
         listed = list_of_calls(WORDING["en"], calls, _CALLS_LISTED).lstrip()
         shown.append(Message.of("user", prompts.quoted(prompts.TOOL_CALLS, listed, number)))
     if job.answer:
         answer = prompts.quoted(prompts.ANSWER, text_of(job.answer), number, answer_chars)
-        shown.append(Message.of("user", answer, keep=TrimPriority.LEAST if answer_chars else TrimPriority.IN_PART))
+        shown.append(Message.of("user", answer, keep=TrimPriority.DROP_FIRST if answer_chars else TrimPriority.SHORTEN))
     return shown
 
 
@@ -180,7 +180,7 @@ class Summary:
     def messages(self) -> list[Message]:
         notes = prompts.quoted(prompts.SUMMARY.format(jobs=self.jobs), self.notes)
         kept = [Message.of("user", self.words, keep=TrimPriority.LAST)]
-        return [*kept, Message.of("user", notes, keep=TrimPriority.IN_PART)] if self.notes else kept
+        return [*kept, Message.of("user", notes, keep=TrimPriority.SHORTEN)] if self.notes else kept
 
 
 class Summaries(Protocol):

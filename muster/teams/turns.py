@@ -155,7 +155,7 @@ def _since_the_user_spoke(outcome: Outcome) -> Sequence[ThreadMessage]:
 
     If the leader forwarded a specialist's result, none of its messages counts.
     """
-    written = () if outcome.passed_on else outcome.messages
+    written = () if outcome.is_forwarded else outcome.messages
     spoke = (
         at for at, each in enumerate(written) if kind_of(each) == MessageKind.STEERING or each.get("name") == ASK_USER
     )
@@ -228,7 +228,7 @@ async def answer_on_thread(
         raise AgentError(f"Agent {agent.name!r} gave an empty answer.")
     written = [for_thread(message, reply) for message, reply in turn.messages.values()]
     return Outcome(
-        written, str(answer.value), answer.truncated, answer.stopped_on, None, answer.cached, answer.passed_on
+        written, str(answer.value), answer.truncated, answer.stopped_on, None, answer.cached, answer.is_forwarded
     )
 
 

@@ -54,7 +54,7 @@ FOR_MUSTER_ALONE = {
     "AgentCoordinator": "fresh_budget prepare",
     "BudgetManager": "carry_over claim limit_reached limits seconds_left settle_claim",
     "MessageStore": "extend",
-    "RunLimits": "room_for",
+    "RunLimits": "max_reply_chars",
     "TokenAuthenticator": "tokens",
     "Trace": "details",
 }

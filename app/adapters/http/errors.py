@@ -33,7 +33,7 @@ class ErrorBody(View):
     required_role: Role | None = Field(None, description="Where yours is too low.", exclude_if=lambda role: not role)
 
 
-def as_refusal(raised: Exception) -> GatewayError:
+def client_error(raised: Exception) -> GatewayError:
     """Return the error to show the client for any exception, including a request that fails validation."""
     return _malformed(raised) if isinstance(raised, RequestValidationError) else public_error(raised)
 
@@ -45,7 +45,7 @@ def headers_for(error: GatewayError) -> dict[str, str]:
 
 
 def error_response(raised: Exception) -> JSONResponse:
-    error = as_refusal(raised)
+    error = client_error(raised)
     return Json(error.body(), error.status, headers_for(error))
 
 

@@ -83,7 +83,7 @@ class TurnStream(FrameStream):
     """Streams the frames of a single turn, with heartbeats."""
 
     def __init__(self, turn: SingleTurn, limits: Limits, *, cancel_on_disconnect: bool = False) -> None:
-        super().__init__(turn.feed.read(), limits, self._cancel if cancel_on_disconnect else None)
+        super().__init__(turn.frame_buffer.read(), limits, self._cancel if cancel_on_disconnect else None)
         self._turn = turn
         self._heartbeat_seconds = limits.heartbeat_seconds
 
@@ -105,7 +105,7 @@ class TurnStream(FrameStream):
 
     def _schedule_heartbeat(self) -> None:
         def beat() -> None:
-            self._turn.feed.send(HEARTBEAT)
+            self._turn.frame_buffer.send(HEARTBEAT)
             self._schedule_heartbeat()
 
         self._next_heartbeat = asyncio.get_running_loop().call_later(self._heartbeat_seconds, beat)

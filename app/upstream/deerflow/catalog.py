@@ -84,7 +84,7 @@ class DeerFlowAgents:
         try:
             await self.api.do("DELETE", ["agents", name])
         except Refusal as refused:
-            if not refused.misses("agent"):
+            if not refused.is_not_found("agent"):
                 raise
 
     async def mirror(self, owner: str, agent: RemoteAgent) -> RemoteAgent:

@@ -90,7 +90,7 @@ class Assistants:
         try:
             await self.api.do("DELETE", ["assistants", str(mirror_id(owner, name))])
         except Refusal as refused:
-            if not refused.misses("assistant"):
+            if not refused.is_not_found("assistant"):
                 raise
 
     async def models(self) -> Mapping[str, str]:

@@ -167,7 +167,7 @@ class Api:
             return await self.call(shape, "GET", path)
         except Refusal as refused:
             # A 422 here is for an id of a form that the server never gives out.
-            if refused.misses(thing) or refused.code == 422:
+            if refused.is_not_found(thing) or refused.code == 422:
                 return None
             raise
 
@@ -283,14 +283,14 @@ class Unreachable(UpstreamError):
 class Refusal(UpstreamError):
     """The server itself has answered with an error status."""
 
-    def __init__(self, server: str, code: int, said: str) -> None:
-        super().__init__(f"{server} answered HTTP {code}" + (f": {said}." if said else "."))
+    def __init__(self, server: str, code: int, server_message: str) -> None:
+        super().__init__(f"{server} answered HTTP {code}" + (f": {server_message}." if server_message else "."))
         self.code = code
-        self.said = said
+        self.server_message = server_message
 
-    def misses(self, thing: str) -> bool:
+    def is_not_found(self, thing: str) -> bool:
         """Return whether this is a 404 that names `thing`. A wrong URL also gives a 404, but that names nothing."""
-        return self.code == 404 and thing in self.said.lower()
+        return self.code == 404 and thing in self.server_message.lower()
 
 
 def is_transient(error: UpstreamError) -> bool:

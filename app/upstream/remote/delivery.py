@@ -76,7 +76,7 @@ class NoticeDelivery:
         """Wait until each idle one of these threads has received its notices, or its delivery has failed."""
         await asyncio.wait([self.send(caller, thread_ids)], timeout=self._seconds)
 
-    async def hand_over(self, caller: Caller, thread_id: str) -> list[PendingNotice]:
+    async def pending_for_turn(self, caller: Caller, thread_id: str) -> list[PendingNotice]:
         """Wait until no delivery is writing to a turn's thread, and return the notices that still wait for it."""
         while True:
             released = self._released
@@ -84,7 +84,7 @@ class NoticeDelivery:
                 return pending_notices
             await _wait_for_release(released)
 
-    async def settle(self, pending_notices: Sequence[PendingNotice]) -> None:
+    async def mark_delivered(self, pending_notices: Sequence[PendingNotice]) -> None:
         """Remove from the inbox the notices that a turn has put into its thread."""
         if pending_notices:
             await self._database.write_on(
@@ -161,7 +161,7 @@ class NoticeDelivery:
                         return True
                     pause = math.inf
         except Exception as error:
-            if isinstance(error, Refusal) and error.misses("thread"):
+            if isinstance(error, Refusal) and error.is_not_found("thread"):
                 logger.warning("Thread %s is gone upstream, and its notices with it", thread_id)
                 return True
             if not retry:

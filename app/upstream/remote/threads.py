@@ -137,6 +137,6 @@ def if_still_there(thread_id: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refused:
-        if refused.misses("thread"):
+        if refused.is_not_found("thread"):
             raise UnknownThread(thread_id) from None
         raise

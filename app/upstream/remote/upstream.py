@@ -90,7 +90,7 @@ class RemoteUpstream(ABC):
         self, caller: Caller, server: RemoteServer, agent: RemoteAgent, turn: TurnInput, relay: TurnSink
     ) -> UpstreamOutcome | None:
         """Try once to run the turn. Return None if the thread turns out to be busy."""
-        pending_notices = await self.delivery.hand_over(caller, turn.thread_id)
+        pending_notices = await self.delivery.pending_for_turn(caller, turn.thread_id)
         # Someone may be using the thread directly, and not every server would refuse a second run.
         if not await self.delivery.is_idle(server, turn.thread_id):
             return None
@@ -98,7 +98,7 @@ class RemoteUpstream(ABC):
         try:
             # A state write keeps ids, kinds and order on every server, and a run's input does not.
             if ahead and await server.append(turn.thread_id, ahead):
-                await self.delivery.settle(pending_notices)
+                await self.delivery.mark_delivered(pending_notices)
                 ahead, pending_notices = [], []
         except Refusal as refused:
             if refused.code == 409:
@@ -111,7 +111,7 @@ class RemoteUpstream(ABC):
             messages = await server.with_files(turn, relay.turn, messages, before)
         body = server.run_body(turn, agent, messages, before)
         body["stream_mode"] = [*server.stream_modes, *(["messages-tuple"] if turn.sends_tokens else [])]
-        run = RemoteRun(server, turn, relay, before, partial(self.delivery.settle, pending_notices))
+        run = RemoteRun(server, turn, relay, before, partial(self.delivery.mark_delivered, pending_notices))
         try:
             async with self._charge_if_cancelled(run, server, turn, relay, before):
                 await run.play(body | {"on_disconnect": "continue", "multitask_strategy": "reject"})

@@ -133,7 +133,7 @@ class RemoteTask:
                 try:
                     await self._work(client, prompt)
                 except (Exception, asyncio.CancelledError):
-                    if not self._turn.run.goes_on_elsewhere():
+                    if not self._turn.run.will_be_resumed():
                         await self._cancel(client)
                     raise
         except DSMAError:

@@ -16,7 +16,7 @@ BRIEFING = Message.of("user", "BRIEFING", keep=TrimPriority.ALWAYS)
 TASK = Message.of("user", "TASK", keep=TrimPriority.ALWAYS)
 
 
-def overheard(label, size=300, keep=TrimPriority.LEAST):
+def overheard(label, size=300, keep=TrimPriority.DROP_FIRST):
     return Message.of("user", f"<{label}>{'.' * size}</{label}>", keep=keep)
 
 
@@ -78,7 +78,7 @@ def test_news_reaches_an_agent_whose_own_exchanges_fill_the_window():
 
 
 def test_every_awaited_result_is_there_if_only_in_part():
-    results = [overheard(f"r{n}", size, TrimPriority.IN_PART) for n, size in enumerate((9000, 100, 9000, 9000))]
+    results = [overheard(f"r{n}", size, TrimPriority.SHORTEN) for n, size in enumerate((9000, 100, 9000, 9000))]
     text = sent(*exchange(0), *results)
     assert all(f"<r{n}>" in text and f"</r{n}>" in text for n in range(4))
     assert results[1].text in text
@@ -99,10 +99,10 @@ def test_a_task_that_cannot_fit_is_refused_rather_than_cut():
 def test_a_round_of_tools_does_not_make_a_fresh_notice_old():
     earlier = [Message.of(role, "x" * 600) for role in ("user", "assistant") * 20]
     news, task = (
-        Message.of("user", "<news>", keep=TrimPriority.LEAST),
+        Message.of("user", "<news>", keep=TrimPriority.DROP_FIRST),
         Message.of("user", "Go.", keep=TrimPriority.ALWAYS),
     )
-    calling = Message.of("assistant", "", ToolCallPart("a", "stock", "{}"), keep=TrimPriority.IN_PART)
-    history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=TrimPriority.IN_PART)]
+    calling = Message.of("assistant", "", ToolCallPart("a", "stock", "{}"), keep=TrimPriority.SHORTEN)
+    history = [*earlier, news, task, calling, Message.of("tool", "7", ToolResult("a"), keep=TrimPriority.SHORTEN)]
     model = ModelConfig(name="m", provider="openai", context_tokens=4000)
     assert "<news>" in "".join(message.text for message in normalize_history("", history, model, with_tools=True))

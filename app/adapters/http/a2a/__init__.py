@@ -5,7 +5,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field, RootModel
 
-from app.adapters.http.errors import Json, as_refusal, headers_for
+from app.adapters.http.errors import Json, client_error, headers_for
 from app.adapters.http.openapi import default_error_responses, error_responses, streams
 from app.adapters.http.routing import (
     InvalidJson,
@@ -47,7 +47,7 @@ class A2ACard(View, extra="allow"):
 
 def error_response(raised: Exception) -> Response:
     """Format an error that occurs before any method is called as a JSON-RPC error. Only a parse error is a 200."""
-    error = as_refusal(raised)
+    error = client_error(raised)
     code = (
         _PARSE_ERROR if isinstance(error, InvalidJson) else _INTERNAL_ERROR if error.status >= 500 else _INVALID_REQUEST
     )

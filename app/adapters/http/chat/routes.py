@@ -14,7 +14,7 @@ from app.adapters.http.chat.schemas import (
     TeamResponse,
     TeamResponseEvent,
 )
-from app.adapters.http.errors import Json, as_refusal, headers_for
+from app.adapters.http.errors import Json, client_error, headers_for
 from app.adapters.http.openapi import default_error_responses, error_responses, streams
 from app.adapters.http.routing import Reader, Route, Services, User, drop_body, while_connected
 from app.adapters.http.streaming import CancelOnDisconnectStream, FrameStream, RunFailed
@@ -26,7 +26,7 @@ _RESPONSES = "app.adapters.http.chat.responses"
 
 
 def error_response(raised: Exception) -> Response:
-    error = as_refusal(raised)
+    error = client_error(raised)
     # OpenAI's clients would otherwise retry twice, and each retry would run the whole job again.
     once = {"x-should-retry": "false"} if isinstance(error, RunFailed) else {}
     return Json(ChatError.of(error), error.status, headers_for(error) | once)
