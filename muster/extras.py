@@ -17,5 +17,8 @@ async def load(module: str, extra: str | None = None) -> Any:
         except ModuleNotFoundError as missing:
             if not extra:
                 raise
-            raise ConfigError(f"This needs the package {missing.name}. Run: pip install 'muster[{extra}]'") from None
+            # Muster is not on PyPI, so advice to install it by name could fetch somebody else's package.
+            raise ConfigError(
+                f"This needs the package {missing.name}. In a clone of Muster, run: pip install '.[{extra}]'"
+            ) from None
     return _loaded[module]

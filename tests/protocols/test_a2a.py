@@ -127,7 +127,7 @@ async def test_without_the_extra_it_says_how_to_install_it_and_no_sdk_is_loaded_
     configure(teams=[{"name": "desk", "agent_names": ["writer"]}])
     script = "import sys; sys.modules['a2a'] = None; from app.adapters.cli import main; main()"
     answer = await (await spawn(command=(sys.executable, "-c", script, "serve"))).client().post("/a2a/desk", json={})
-    assert (answer.status_code, "pip install 'muster[a2a]'" in answer.json()["error"]["message"]) == (503, True)
+    assert (answer.status_code, "pip install '.[a2a]'" in answer.json()["error"]["message"]) == (503, True)
     loaded = "import sys, app.adapters.http.application; print({'a2a', 'ag_ui', 'openai'} & {*sys.modules})"
     assert (await run(sys.executable, "-c", loaded)).stdout == "set()\n"
 
