@@ -137,26 +137,26 @@ class Jwt(Section):
     algorithms: list[Literal["RS256", "RS384", "RS512", "ES256", "ES384", "ES512"]] = Field(
         ["RS256", "ES256"], min_length=1
     )
-    """Of `RS256`, `RS384`, `RS512`, `ES256`, `ES384` and `ES512`."""
+    """The accepted signing algorithms, among `RS256`, `RS384`, `RS512`, `ES256`, `ES384` and `ES512`."""
     role_claim: str | None = None
-    """A claim, or a path with dots, that holds a role or a list. The highest counts."""
+    """The claim that holds the caller's role or roles, with dots for a nested claim. The highest role applies."""
     roles: dict[str, AnyCase[Role]] = {}
     """Maps the issuer's role names to ours, as in `{muster-admins: admin}`. Only these then count. Default: our own
     names."""
     default_role: AnyCase[Role] | None = None
-    """For a token that names none. Default: `user`, or with `role_claim`, `readonly`."""
+    """The role of a token that names none. Default: `readonly` if `role_claim` is set, or else `user`."""
     keys_seconds: PositiveFloat = 300
     """Seconds for which an issuer's keys are cached, and so for which a withdrawn one still works."""
 
 
 class Auth(Section):
     tokens: list[Token] = []
-    """Fixed bearers, each with `name`, `token` and `role`. `muster token` makes others without a restart."""
+    """Fixed bearer tokens, each with `name`, `token` and `role`. `muster token` makes others without a restart."""
     users: list[User] = []
     """For the login route, each with `username`, `password_hash` and `role`. A new role applies to existing logins, and
     a new password ends them."""
     jwt: Jwt | None = None
-    """An outside issuer, whose tokens are bearers too."""
+    """An outside login service, whose JWTs are accepted as bearer tokens."""
     passwordless_login: bool = False
     """Lets any username log in with no password, with the role `user`. Whoever reaches the server can then use your
     models, and take any other passwordless name."""
@@ -168,20 +168,21 @@ class Limits(Section, TeamLimits):
     body_bytes: PositiveInt = 8 * 2**20
     """Bytes in a request's body. More is a 413."""
     body_bytes_at_once: PositiveInt | None = None
-    """Bytes of JSON bodies that one process works on at once, but for those under 64 KiB. The rest wait, and then get a
-    429. Default: 24 MiB, or three times `limits.body_bytes` if that is more."""
+    """Bytes of JSON bodies that one process works on at once, not counting those under 64 KiB. The rest wait, and then
+    get a 429. Default: 24 MiB, or three times `limits.body_bytes` if that is more."""
     file_bytes_per_caller: PositiveInt = 2**30
-    """Bytes in all of one caller's files, artifacts included. An upload past that is a 413. A file counts with its text
-    where that is longer, and for at least 4 KiB."""
+    """Bytes in all of one caller's files, artifacts included. An upload past that is a 413. A file counts as its size,
+    its extracted text's size or 4 KiB, whichever is most."""
     turns: PositiveInt = 2000
-    """Turns and runs in flight in one process, queued ones included. More is a 429. As many calls of runs are made at
-    once, and the rest wait."""
+    """Turns and runs in flight in one process, queued ones included. More is a 429. It also caps the agent calls that
+    runs make at once, and the rest wait."""
     turns_per_caller: PositiveInt = 500
     """Turns and runs of one caller in flight in one process. More is a 429."""
     runs_per_caller: PositiveInt = 64
     """Runs of one caller that one process works on at once. The rest wait in a queue that is fair among callers."""
     provider_wait_seconds: NonNegativeFloat = 600
-    """Seconds for which a run that has paid for work waits for a provider that fails one model call."""
+    """Seconds for which a run keeps retrying a model call while its provider fails, if the run already has finished
+    work to lose."""
     runs: PositiveInt = 2000
     """Runs of `POST /run` at once. More is a 429."""
     requests: PositiveInt = 10_000
@@ -204,10 +205,11 @@ class Limits(Section, TeamLimits):
     """Bytes that a stream's reader may be behind, before it gets an error frame. Its largest frame is not counted, nor
     is `values`, which holds a whole thread."""
     reader_stall_seconds: PositiveFloat = 60
-    """Seconds for which a client may take nothing of a stream, or go without sending the next 64 KiB of its request. It
+    """Seconds for which a client may read nothing of a stream, or go without sending the next 64 KiB of its request. It
     is then cut off, and its buffer is freed."""
     stream_after_seconds: PositiveFloat = 10
-    """Seconds that a turn waits before it starts its stream. A later refusal is an error frame."""
+    """Seconds after which a turn that is still waiting opens its stream anyway. A later refusal is an error frame, not
+    an HTTP status."""
     heartbeat_seconds: PositiveFloat = 10
     """Seconds between the comment lines that keep a stream open."""
     shutdown_grace_seconds: PositiveFloat = 30
@@ -223,7 +225,8 @@ class Limits(Section, TeamLimits):
     """Seconds for which a remote upstream may be silent, before a 502 or an error frame. Its heartbeats count, and
     DeerFlow's are 15 s apart."""
     upstream_reply_bytes: PositiveInt = 64 * 2**20
-    """Bytes in one reply or frame of a remote upstream. A thread's state is one. More is a 502, or an error frame."""
+    """Bytes in one reply or frame of a remote upstream. A thread's whole state is one reply. More is a 502, or an error
+    frame."""
 
     @property
     def check_seconds(self) -> float:
@@ -245,7 +248,8 @@ class Retention(Section):
 
 class Logging(Section):
     format: AnyCase[Literal["text", "json"]] = "text"
-    """`text`, or `json`: an object a line, with `time`, `level`, `logger`, `message` and the same fields."""
+    """`text`, or `json` for one object on each line, with `time`, `level`, `logger`, `message` and the text form's
+    other fields."""
     level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
     """`warning` and `error` keep only failures. `debug` adds the requests to `/health`, `/ready` and `/metrics` that
     went well."""
@@ -311,11 +315,13 @@ class Config(Section, BaseSettings):
     language: AnyCase[Literal["zh", "en"]] = "zh"
     """The language of notices, briefings and status text: `zh` or `en`."""
     full_history: bool = False
-    """Send each model its whole thread as it is stored, and cut the oldest messages where the window is full."""
+    """Send each model its whole thread, with no summaries. The oldest messages are cut when the context window is
+    full."""
     default_model: str | None = None
-    """For an agent that names none. Default: the first that has its key, or needs none. On DeerFlow, DeerFlow's."""
+    """The model of an agent that names none. Default: the first whose key is set or not needed. On DeerFlow, its own
+    default."""
     models: list[ModelConfig] = []
-    """What agents can call. Default: the packaged ones."""
+    """The models that agents can call. Default: those of the packaged config."""
     tool_servers: list[ToolServerConfig] = []
     """MCP servers, whose tools agents can be given."""
     agents: list[AgentConfig] = []
@@ -327,15 +333,16 @@ class Config(Section, BaseSettings):
     upstream: UpstreamSettings = UpstreamSettings()
     """What keeps threads and runs turns. Default: `{kind: embedded}`."""
     data_dir: UserPath = Field(default_factory=lambda: user_data_path("muster", appauthor=False))
-    """The data folder. The `--data-dir` flag overrides it. Default: the platform's."""
+    """The data folder. The `--data-dir` flag overrides it. Default: the system's folder for user data."""
     database_url: SecretStr | None = None
     """`sqlite:///FILE`, with SQLite 3.35 or later, or `postgresql://USER:PASSWORD@HOST:PORT/NAME`. `PGPASSWORD` can
     hold the password. Default: `muster.db` in the data folder."""
     jwt_secret: SecretStr | None = Field(default=None, min_length=32)
-    """At least 32 characters. Changing it ends all logins and made tokens. Default: made once, in the database."""
+    """Signs tokens, and has at least 32 characters. Changing it ends all logins and the tokens from `muster token`.
+    Default: generated once, and kept in the database."""
     encryption_key: SecretStr | None = Field(default=None, min_length=32)
     """At least 32 characters. It encrypts the keys and URLs of registered agents, and the DeerFlow tokens of running
-    runs. Default: made once, in the data folder."""
+    runs. Default: generated once, and kept in the data folder."""
     auth: Auth = Auth()
     """Who may call."""
     console: bool = True

@@ -115,21 +115,23 @@ class AgentConfig(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     name: str = Field(pattern=r"\S")
-    """It matches in any letter case in a leader's team, and exactly in the coordinator."""
+    """The agent's name. Letter case is ignored in a leader's team, but matters in the coordinator."""
     kind: Kind = "mock"
-    """With a `handler` the default is `custom`."""
+    """One of the kinds above. With a `handler` the default is `custom`."""
     description: str = ""
     """Its duties. A leader or a supervisor chooses by this."""
     role: str | None = None
     """A label, which stands in for a missing description."""
     capabilities: Annotated[list[str], BeforeValidator(split_commas)] = []
-    """A list, or text with commas. A supervisor's tasks are routed by these. A `fallback` has its backends'."""
+    """What it can do, as a list or with commas. A supervisor's tasks are routed by these. A `fallback` inherits those
+    of its backends."""
     timeout: PositiveFloat | None = None
     """Seconds for an agent's call. Default: 5 for `http`, 300 for `cli`, 600 for `a2a`, and 60 for `deepseek` and
     `openai`."""
 
     model: str | None = None
-    """For the kind `model`, an entry of `models`, which a turn's `model` beats. Otherwise the provider's own name."""
+    """For the kind `model`, an entry of `models`, which a request's `model` overrides. Otherwise the model's name at
+    the provider."""
     system_prompt: str = ""
     """Its persona."""
     skills: Annotated[list[str], BeforeValidator(split_commas)] = []
@@ -143,7 +145,7 @@ class AgentConfig(BaseModel):
     max_tokens: PositiveInt | None = None
     """As for a model."""
     cache: bool = False
-    """Pay once for equal requests. It counts only in the coordinator."""
+    """Reuse the reply to an identical model request. Only the coordinator does this."""
     price: Price | None = None
     """As for a model."""
     api_key: SecretStr | None = None
@@ -176,7 +178,7 @@ class AgentConfig(BaseModel):
     send_context: bool = True
     """Whether it also gets what was said before."""
     backends: list[_Backend] = []
-    """Names of other agents, or entries."""
+    """The agents to try in order, each as a name or a whole agent entry."""
 
     _is_unintended_mock: bool = PrivateAttr(False)
 

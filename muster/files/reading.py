@@ -44,7 +44,7 @@ _NO_TEXT = "Agents cannot read a file of this kind. Send a PDF, an Office file, 
 
 class FileLimits(BaseModel, frozen=True):
     file_bytes: PositiveInt = 25 * 2**20
-    """Bytes in one file. A larger upload is a 413. Its text may have twice as many."""
+    """Bytes in one file. A larger upload is a 413. The text extracted from it may be twice as large."""
     file_seconds: PositiveFloat = 60
     """Seconds for turning one document into text."""
     file_memory_bytes: PositiveInt = 2**30

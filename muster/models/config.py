@@ -200,17 +200,18 @@ class ModelConfig(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     name: str = Field(min_length=1)
-    """What callers send."""
+    """The name by which agents and requests choose this model."""
     model: str | None = None
-    """What the provider is sent. Default: `name`."""
+    """The model's name at the provider. Default: `name`."""
     provider: str | None = None
-    """Such as `openai`, `anthropic`, `google` or `deepseek`. It gives the URL and the key's variable."""
+    """Such as `openai`, `anthropic`, `google` or `deepseek`. It sets the default URL, and the environment variable that
+    holds the key."""
     api: Literal["chat", "responses"] | None = None
-    """Which of OpenAI's two APIs to use. Default: the one that the model needs."""
+    """Which of OpenAI's APIs to use: `chat` or `responses`. Default: the one that the model needs."""
     base_url: BaseUrl | None = None
-    """In place of the provider's. Without a provider it is required, and is the part before `/chat/completions`."""
+    """Replaces the provider's URL. Without a provider it is required, and is the part before `/chat/completions`."""
     api_key: SecretStr | None = None
-    """Default: the provider's variable. With no provider and no key, none is sent."""
+    """The API key. With no provider and no key, none is sent. Default: the provider's environment variable."""
     headers: Headers = {}
     """Added to each request, and kept secret as the key is."""
     fallbacks: Annotated[list[str], BeforeValidator(split_commas)] = []
@@ -218,13 +219,15 @@ class ModelConfig(BaseModel):
     retries: NonNegativeInt = 2
     """How many times a model call is retried after a transient failure."""
     backoff: NonNegativeFloat = 0.5
-    """The longest wait before the first retry, in seconds. It doubles with each."""
+    """The longest wait before the first retry, in seconds. It doubles with each retry."""
     timeout: PositiveFloat = 120
     """Seconds to a model's first token and between tokens. Keep-alives do not count."""
     context_tokens: PositiveInt | None = None
-    """Tokens in a model's window, into which each call's history is fitted. Default: as listed, or else 128,000."""
+    """Tokens in a model's window, into which each call's history is fitted. Default: from genai-prices, or else
+    128,000."""
     tool_calls: bool = True
-    """With `false` the leader dispatches in text, and skills are given in full."""
+    """Whether the model can call tools. If not, a leader writes its plan as text, and skills go into the prompt
+    whole."""
     vision: bool | None = None
     """Whether it takes images. If not, it gets a note in place of each. Default: true at OpenAI, Azure, Anthropic and
     Google."""
@@ -239,7 +242,8 @@ class ModelConfig(BaseModel):
     extra_body: dict[str, JsonValue] = {}
     """Merged into each request. `null` removes a field, such as `stream_options`."""
     price: Price | None = None
-    """For a million tokens: `input`, `output`, and optionally `cached_input` and `cache_write`. Default: as listed."""
+    """The price of a million tokens: `input`, `output`, and optionally `cached_input` and `cache_write`. Default: from
+    genai-prices."""
 
     @field_validator("provider")
     @classmethod

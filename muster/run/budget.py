@@ -57,12 +57,12 @@ class RunLimits(FileLimits, frozen=True):
     rounds: PositiveInt = 50
     """Rounds of a run, as `rounds` or `max_rounds`. More is a 400."""
     plan_tasks: PositiveInt = 200
-    """Tasks in a plan. A leader gets its correction, and the rest of a supervisor's plan is not run."""
+    """Tasks in a plan. A leader is asked to correct a longer plan, and a supervisor's extra tasks are not run."""
     team_agents: PositiveInt = 256
     """Agents in a team with its leader, or in an `order`: more is a 400. Also the calls that a run makes at once."""
     run_chars: PositiveInt = 4 * 2**20
-    """Characters in all a run's replies, at which it stops as for a spent budget. A long prompt raises it to 16 times
-    its own length, up to eightfold."""
+    """Characters in all a run's replies, at which it stops as for a spent budget. For a long prompt the limit is 16
+    times the prompt's length, but at most 8 times this value."""
 
     def max_reply_chars(self, prompt: str) -> int:
         """Return the cap on a run's reply characters: `run_chars`, or up to 8 times that if the prompt is long.

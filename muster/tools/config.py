@@ -25,7 +25,7 @@ class ToolLimits(BaseModel, frozen=True):
     tool_seconds: PositiveFloat = 60
     """Seconds for a tool call, and for a tool server to start and list its tools."""
     tool_rounds: PositiveInt = 10
-    """Replies with calls of tools or skills in a turn. The model is then told to answer, or its turn fails."""
+    """Model replies in one turn that call tools or skills. The model is then told to answer, or its turn fails."""
     tool_calls: PositiveInt = 32
     """Tool calls in one reply. The rest are refused."""
     tool_result_chars: PositiveInt = 20_000
@@ -51,7 +51,7 @@ class ToolServerConfig(BaseModel):
     args: list[str] = []
     """The program's arguments."""
     env: dict[str, SecretStr] = {}
-    """Its variables. It inherits only a few, such as `PATH` and `HOME`, and no model keys."""
+    """The program's environment variables. It inherits only a few, such as `PATH` and `HOME`, and no model keys."""
     cwd: str | None = None
     """Its working folder."""
     url: HttpUrl | None = None
@@ -67,7 +67,7 @@ class ToolServerConfig(BaseModel):
     approve: Annotated[bool | list[str], BeforeValidator(_all_or_some)] = []
     """The tools whose calls a person must approve, or `true` for all."""
     approver_role: Annotated[Role | None, BeforeValidator(folded)] = None
-    """Callers of this role or above then decide, in place of a run's owner."""
+    """If set, callers of this role or above approve those calls, and not the run's owner."""
 
     @model_validator(mode="before")
     @classmethod
