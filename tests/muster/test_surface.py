@@ -52,7 +52,7 @@ ELSEWHERE = {
 FOR_MUSTER_ALONE = {
     "Agent": "answer calls_model estimate possible_models tool_names",
     "AgentCoordinator": "fresh_budget prepare",
-    "BudgetManager": "carry_over claim limit_reached limits seconds_left settle_claim",
+    "BudgetManager": "carry_over claim limit_reached limits seconds_left set_aside settle_claim",
     "MessageStore": "extend",
     "RunLimits": "max_reply_chars",
     "TokenAuthenticator": "tokens",
