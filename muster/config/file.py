@@ -152,14 +152,16 @@ def describe(error: Exception) -> str:
     return f"{error}."
 
 
-def _filled(value: object, *, is_credential: bool = False) -> object:
+def _filled(value: object, levels_left: int = 500, *, is_credential: bool = False) -> object:
+    if not levels_left:  # Python 3.13.0 does not stop this recursion by itself.
+        raise RecursionError
     if isinstance(value, str):
         return VARIABLE.sub(_variable, _FOREIGN_VARIABLE.sub(r"\1${\2}", value) if is_credential else value)
     if isinstance(value, list):
-        return [_filled(item) for item in value]
+        return [_filled(item, levels_left - 1) for item in value]
     if isinstance(value, dict):
         return {
-            key: _filled(item, is_credential=is_credential or bool(_CREDENTIAL.search(str(key))))
+            key: _filled(item, levels_left - 1, is_credential=is_credential or bool(_CREDENTIAL.search(str(key))))
             for key, item in value.items()
         }
     return value
