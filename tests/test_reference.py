@@ -4,7 +4,8 @@ from reference.pages import fresh_pages
 from reference.surface import fresh_snapshots
 
 
-def test_no_table_in_the_docs_is_stale():
+def test_no_table_in_the_docs_is_stale(monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")  # The limits' table imports the A2A SDK.
     pages = fresh_pages()
     assert {page.name for page in pages} >= {"limits.md", "config.md", "commands.md"}
     for page, fresh in pages.items():
