@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from app.runs.workflows import Workflows
 
 _POLL_SECONDS = 0.2
+_MISSED_SECONDS = 10
 
 
 Execute = Callable[[RunSegment], Coroutine[Any, Any, bool]]
@@ -100,12 +101,15 @@ class DbosQueue:
         self._process = process
         self._launching: asyncio.Task[Workflows] | None = None
         self._workflows: Workflows | None = None
+        self._attempts: dict[RunSegment, asyncio.Task[bool]] = {}
 
     async def open(self) -> None:
         await self._launched()
 
     async def start(self, segment: RunSegment) -> None:
-        (await self._launched()).start(segment)
+        """Start a segment without a workflow. If this process is lost, another queues the run from its row."""
+        workflows = await self._launched()
+        self._attempt_at(segment).add_done_callback(lambda _: workflows.wake())
 
     async def enqueue(self, segment: RunSegment, delay: float) -> None:
         await (await self._launched()).enqueue(segment, delay)
@@ -116,12 +120,17 @@ class DbosQueue:
     async def recover(self, lost_processes: Collection[str], orphans: Sequence[Row]) -> None:
         if self._workflows:  # Otherwise there is no run.
             await self._workflows.recover(lost_processes)
-            await self._workflows.enqueue_missing(orphans)
+            await self._enqueue_missing(self._workflows, orphans)
             await self._workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))
 
     async def sweep(self) -> None:
         if self._workflows:
-            await self._workflows.sweep(lambda: self._database.read(runs.runnable), self._process)
+            rows = await self._database.read(runs.runnable)
+            await self._workflows.sweep(list(map(RunSegment.of, rows)))
+            # Each process queues only its own runs. A run that was stored a moment ago is still being queued.
+            late = time.time() - _MISSED_SECONDS
+            own = [row for row in rows if row.process == self._process and (row.due_at or 0) < late]
+            await self._enqueue_missing(self._workflows, own)
             await self._workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))
 
     async def close(self) -> None:
@@ -129,6 +138,24 @@ class DbosQueue:
             await asyncio.gather(self._launching, return_exceptions=True)
         if self._workflows:
             await self._workflows.close()
+
+    async def _enqueue_missing(self, workflows: "Workflows", rows: Sequence[Row]) -> None:
+        """Queue those of these runs that have neither a workflow nor an attempt in this process."""
+        if missing := await workflows.without_workflow(list(map(RunSegment.of, rows))) - self._attempts.keys():
+            # Read the rows again. An attempt that has ended since the first read has stored its end by now.
+            for row in await self._database.read(runs.runnable):
+                if (segment := RunSegment.of(row)) in missing and segment not in self._attempts:
+                    await workflows.enqueue_again(segment, max((row.due_at or 0) - time.time(), 0))
+
+    def _attempt_at(self, segment: RunSegment) -> asyncio.Task[bool]:
+        """Return this process's attempt at the segment, starting one if there is none."""
+        if segment not in self._attempts:
+            self._attempts[segment] = asyncio.create_task(self._execute(segment), context=Context())
+            self._attempts[segment].add_done_callback(lambda _: self._attempts.pop(segment))
+        return self._attempts[segment]
+
+    async def _execute_queued(self, segment: RunSegment) -> bool:
+        return await asyncio.shield(self._attempt_at(segment))
 
     async def _launched(self) -> "Workflows":
         if self._workflows:
@@ -143,7 +170,7 @@ class DbosQueue:
         await self._database.write_on((), write_nothing)
         module = await extras.load("app.runs.workflows")
         workflows: Workflows = await module.Workflows.launch(
-            self._execute, self._webhooks, self._database.address, self._limits, self._process
+            self._execute_queued, self._webhooks, self._database.address, self._limits, self._process
         )
         self._workflows = workflows
         await workflows.enqueue_deliveries(await self._database.read(outbox.due_by, time.time()))

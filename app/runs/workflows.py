@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,6 @@ from sqlalchemy import URL, Engine, event
 from app.errors import Unavailable
 from app.runs.webhooks import Webhooks
 from app.settings import Limits
-from app.store.connection import Row
 from app.store.engines import is_sqlite, make_engine
 from app.store.outbox import Delivery
 from app.store.runs import RunSegment
@@ -36,7 +35,6 @@ _MAX_POSTS = 8
 """How many posts one process may have in flight to one webhook."""
 _ACTIVE = ["PENDING", "ENQUEUED", "DELAYED"]
 _WAKE_SECONDS = 0.05
-_MISSED_SECONDS = 10
 _SWEPT_AT_ONCE = 500
 _ABANDONED_AFTER = timedelta(hours=1)
 _NOT_LAUNCHED = (
@@ -53,12 +51,11 @@ class Workflows:
     def __init__(
         self, execute: Callable[[RunSegment], Coroutine[Any, Any, bool]], webhooks: Webhooks, engine: Engine
     ) -> None:
-        self._execute = execute
+        self.execute = execute
         self.webhooks = webhooks
-        self._attempts: dict[RunSegment, asyncio.Task[bool]] = {}
         self.loop = asyncio.get_running_loop()
         self._engine = engine
-        self._may_have_queued = False
+        self._may_have_queued = self._is_closing = False
 
     @classmethod
     async def launch(
@@ -83,19 +80,6 @@ class Workflows:
             raise Unavailable(_NOT_LAUNCHED, phrase=DatabaseUnavailable.phrase) from None
         return workflows
 
-    def start(self, segment: RunSegment) -> None:
-        """Start a segment here, without a workflow. If this process is lost, another queues the run from its row."""
-        self._attempt_at(segment).add_done_callback(lambda _: self.wake())
-
-    async def execute(self, segment: RunSegment) -> bool:
-        return await asyncio.shield(self._attempt_at(segment))
-
-    def _attempt_at(self, segment: RunSegment) -> asyncio.Task[bool]:
-        if segment not in self._attempts:
-            self._attempts[segment] = asyncio.create_task(self._execute(segment), context=Context())
-            self._attempts[segment].add_done_callback(lambda _: self._attempts.pop(segment))
-        return self._attempts[segment]
-
     async def enqueue(self, segment: RunSegment, delay: float) -> None:
         """Queue a workflow for the segment, unless it already has one."""
         with (
@@ -118,7 +102,7 @@ class Workflows:
                 await DBOS.enqueue_workflow_async(
                     _WEBHOOKS, _delivery, delivery.run_id, delivery.entry_id, delivery.tries
                 )
-            DBOS.wake_queue(_WEBHOOKS)
+            self.wake(_WEBHOOKS)
 
     async def deliver(self, run_id: str, entry_id: str, tries: int) -> None:
         await self.enqueue_deliveries(filter(None, [await self.webhooks.deliver(run_id, entry_id, tries)]))
@@ -127,34 +111,32 @@ class Workflows:
         if executors:
             await DBOS.recover_workflows_async(list(executors))
 
-    async def enqueue_missing(self, rows: Sequence[Row]) -> None:
-        """Queue those of these runs that have neither a workflow nor an attempt in this process."""
-        active = await _ids(name=_NAME, status=_ACTIVE) if rows else set()
-        for row in rows:
-            if _id_of(segment := RunSegment.of(row)) not in active and segment not in self._attempts:
-                known = await DBOS.get_workflow_status_async(_id_of(segment))
-                if known and known.status not in _ACTIVE:
-                    await DBOS.delete_workflow_async(_id_of(segment))
-                await self.enqueue(segment, max((row.due_at or 0) - time.time(), 0))
+    async def without_workflow(self, segments: Collection[RunSegment]) -> set[RunSegment]:
+        """Return those of these segments that no workflow is executing or waiting to execute."""
+        active = await _ids(name=_NAME, status=_ACTIVE) if segments else set()
+        return {segment for segment in segments if _id_of(segment) not in active}
 
-    async def sweep(self, runnable: Callable[[], Awaitable[Sequence[Row]]], process: str) -> None:
-        """Delete ended and abandoned workflows, and queue the runs of `process` that have been missed."""
+    async def enqueue_again(self, segment: RunSegment, delay: float) -> None:
+        """Queue a workflow for the segment, in place of any that has ended."""
+        known = await DBOS.get_workflow_status_async(_id_of(segment))
+        if known and known.status not in _ACTIVE:
+            await DBOS.delete_workflow_async(_id_of(segment))
+        await self.enqueue(segment, delay)
+
+    async def sweep(self, needed: Collection[RunSegment]) -> None:
+        """Delete the workflows that have ended, and the old ones whose segments are not `needed`."""
         # Release 0.1.0 named its workflows "leg". Its runs resume from their logs, under new workflows.
         for wanted in ({"name": [_NAME, _DELIVERY], "status": _ENDED}, {"name": "leg"}):
             while ended := await _ids(**wanted, limit=_SWEPT_AT_ONCE):
                 await DBOS.delete_workflows_async(list(ended))
         old = await _ids(name=_NAME, end_time=(datetime.now(UTC) - _ABANDONED_AFTER).isoformat())
-        rows = await runnable()
         # A workflow is abandoned if, for example, its run was cancelled while no process was executing it.
-        if abandoned := old - {_id_of(RunSegment.of(row)) for row in rows}:
+        if abandoned := old - set(map(_id_of, needed)):
             await DBOS.delete_workflows_async(list(abandoned))
-        # Each process queues only its own runs. A run that was stored a moment ago is still being queued.
-        late = time.time() - _MISSED_SECONDS
-        await self.enqueue_missing([row for row in rows if row.process == process and (row.due_at or 0) < late])
 
     def wake(self, queue: str = _QUEUE) -> None:
-        """Make DBOS poll a queue now, because work that ended here may have freed a slot."""
-        if _launched is self and (self._may_have_queued or queue != _QUEUE):
+        """Make DBOS poll a queue now, because it has new work, or work that ended here may have freed a slot."""
+        if not self._is_closing and (self._may_have_queued or queue != _QUEUE):
             DBOS.wake_queue(queue)
 
     def wake_soon(self, queue: str) -> None:
@@ -163,6 +145,7 @@ class Workflows:
 
     async def close(self) -> None:
         global _launched
+        self._is_closing = True
         event.listen(self._engine, "handle_error", _abort_retries)
         # DBOS made its own thread pool the loop's default executor, and is about to shut that pool down.
         self.loop.set_default_executor(ThreadPoolExecutor())
