@@ -87,7 +87,7 @@ async def read_chunk(response: HttpResponse) -> bytes:
 async def read_up_to(response: HttpResponse, limit: int) -> bytes:
     """Read the body, stopping once more than `limit` bytes have arrived."""
     body = bytearray()
-    while len(body) <= limit and (chunk := await response.content.readany()):
+    while len(body) <= limit and (chunk := await read_chunk(response)):
         body += chunk
     return bytes(body)
 

@@ -27,7 +27,7 @@ from muster import sse
 from muster.concurrency import deadline_in
 from muster.files.store import File
 from muster.models.failures import quote
-from muster.models.http import open_session, proxy_for, read_up_to
+from muster.models.http import open_session, proxy_for, read_chunk, read_up_to
 from muster.security import without_secrets
 from muster.telemetry import trace_headers
 
@@ -207,7 +207,7 @@ class Api:
             async def batches() -> AsyncIterator[list[bytes]]:
                 reader = sse.FrameReader(self.connection.limits.upstream_reply_bytes)
                 silence.set(self.connection.limits.upstream_seconds)
-                async for chunk in response.content.iter_any():
+                while chunk := await read_chunk(response):
                     yield reader.feed(chunk)
                     silence.set(self.connection.limits.upstream_seconds)
 

@@ -22,7 +22,7 @@ from muster.files.reading import FileError, suffix_for
 from muster.files.store import File
 from muster.models.client import shared_client
 from muster.models.config import MAX_REPLY_BYTES
-from muster.models.http import HttpResponse, NetworkError
+from muster.models.http import HttpResponse, NetworkError, read_chunk
 from muster.run.turn import Answer, Turn
 from muster.run.views import Artifact
 from muster.security import without_secrets
@@ -89,7 +89,7 @@ class _Transport(httpx.AsyncBaseTransport):
                         f"Agent {self._agent!r} answered HTTP {response.status}. Check its url and headers."
                     )
                 yield response
-                while piece := await response.content.readany():
+                while piece := await read_chunk(response):
                     self._bytes_left -= len(piece)
                     if self._bytes_left < 0:
                         raise AgentError(f"Agent {self._agent!r} sent more than {MAX_REPLY_BYTES} bytes for one task.")
