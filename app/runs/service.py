@@ -56,26 +56,8 @@ from muster.run.views import (
 from muster.teams.turns import InvalidDispatch
 
 _CANCELLED_ON_REQUEST = Conclusion(status=Status.CANCELLED, error=CANCELLED, detail="The run was cancelled on request.")
-_RETRIED_FIELDS = {
-    "message",
-    "history",
-    "strategy",
-    "agent_names",
-    "main_agent_name",
-    "thread_ids",
-    "model",
-    "specialist_model",
-    "max_rounds",
-    "budget",
-    "approve_plans",
-    "continues",
-    "metadata",
-    "language",
-    "ask_user",
-    "output_schema",
-    "client_tools",
-    "webhook",
-}
+_RETRIED_FIELDS = RunRequest.model_fields.keys() & RunStarted.model_fields.keys() - {"team", "files"}
+"""What a retry asks for again. Its team and its files were resolved the first time, and are kept as they are."""
 _RETRY_SECONDS = 60
 """For how long after a run has failed an identical request from its client counts as a retry."""
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, lru_cache
+from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol, cast
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,11 @@ DELETIONS = "deletions"
 """The lock key of every write that deletes runs or threads. Two at once could each leave a file to the other."""
 
 _NONE: Parameters = {}
+
+
+def hash_of(text: str) -> int:
+    """Return a hash that fits a BIGINT. Threads' labels store it, so it must never change."""
+    return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)
 
 
 class Row(Protocol):

@@ -4,7 +4,6 @@ import selectors
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from itertools import count
 from typing import Any
 
@@ -14,7 +13,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 from sqlalchemy import Insert, PoolProxiedConnection
 
-from app.store.connection import Compiler, Connection, Keys, Parameters
+from app.store.connection import Compiler, Connection, Keys, Parameters, hash_of
 from app.store.engines import BRIEF_LOCK_MS, IDLE_IN_TRANSACTION
 
 _MOST_PREPARED = 200
@@ -81,7 +80,7 @@ class PostgresqlConnection(Connection):
         self._send(f"SELECT pg_advisory_xact_lock{'' if keys is None else '_shared'}({_WRITE_LOCK})", [()])
         if keys:
             # Every write locks its keys in the same order, so that no two writes deadlock.
-            numbers = ",".join(map(str, sorted({_lock_number(key) for key in keys})))
+            numbers = ",".join(map(str, sorted(set(map(hash_of, keys)))))
             self._send("SELECT pg_advisory_xact_lock(n) FROM unnest($1::bigint[]) n", [[f"{{{numbers}}}"]])
         self._hurry()  # Shorten the timeout only now, as waiting for another write is no sign of trouble.
 
@@ -197,7 +196,3 @@ class PostgresqlConnection(Connection):
     def _wait(self) -> None:
         self._selector.select()
         self._libpq.consume_input()
-
-
-def _lock_number(key: str) -> int:
-    return int.from_bytes(blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)

@@ -7,7 +7,6 @@ Threads are searched by label, which is a hash of an owner, a metadata key and i
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
@@ -17,7 +16,7 @@ from sqlalchemy import Text, bindparam, delete, exists, func, insert, select, up
 
 from app.store import files, messages, turns
 from app.store import tables as t
-from app.store.connection import Connection, Row
+from app.store.connection import Connection, Row, hash_of
 from app.store.database import Database
 from app.store.messages import Placement
 from app.store.tables import briefings, thread_labels
@@ -169,8 +168,7 @@ def rarest_label(db: Connection, owner: str, metadata: Mapping[str, Any]) -> int
 
 def _labels(owner: str, metadata: Mapping[str, Any]) -> Iterator[int]:
     for key, value in metadata.items():
-        text = "\0".join((owner, key, _canonical_text(value))).encode(errors="surrogatepass")
-        yield int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
+        yield hash_of("\0".join((owner, key, _canonical_text(value))))
 
 
 def _canonical_text(value: object) -> str:
