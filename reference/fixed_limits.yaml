@@ -32,6 +32,7 @@ limits:
   app.adapters.http.server:IDLE_SECONDS: Seconds for which `muster serve` keeps an idle connection.
   app.adapters.http.server:OPEN_FILES: Open files that `muster serve` asks the system for.
   app.settings.loading:MAX_WORKERS: Workers of one `muster serve`.
+  app.adapters.workers:MAX_SILENT_SECONDS: Seconds for which a worker may hang before it is killed and replaced.
   app.adapters.workers:MAX_PAUSE_SECONDS: Seconds, at most, before a worker that keeps dying is replaced.
   app.adapters.workers:MAX_EXIT_SECONDS: Seconds after the grace period at which a worker that has not stopped is killed.
   # Logins

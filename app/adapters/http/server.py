@@ -21,7 +21,7 @@ from app.adapters.http.application import create_app
 from app.adapters.http.errors import error_response
 from app.adapters.http.lifespan import CLOSING_SECONDS, STOP_SIGNALS
 from app.adapters.logs import log_as_server, log_to_stderr
-from app.adapters.workers.protocol import READY, Worker
+from app.adapters.workers.protocol import BEAT_SECONDS, READY, Worker
 from app.agents.factory import Overrides, open_history
 from app.errors import BadRequest
 from app.monitoring.span_export import export_spans
@@ -81,14 +81,19 @@ class WorkerServer(HttpServer):
         await super().startup([])
         self._channel.setblocking(False)
         asyncio.get_running_loop().add_reader(self._channel.fileno(), self._receive)
-        with suppress(ConnectionError):  # `_receive` notices a closed channel too.
-            self._channel.send(READY)
+        self._beat()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._next_beat.cancel()
         asyncio.get_running_loop().remove_reader(self._channel.fileno())
         self._channel.close()  # The supervisor now skips this worker.
         await asyncio.gather(*self._adopting)
         await super().shutdown(sockets)
+
+    def _beat(self) -> None:
+        with suppress(ConnectionError, BlockingIOError):  # `_receive` notices a closed channel too.
+            self._channel.send(READY)
+        self._next_beat = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
 
     def _receive(self) -> None:
         for _ in range(_ACCEPTS_AT_ONCE):

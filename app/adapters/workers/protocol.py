@@ -3,6 +3,7 @@
 1. The supervisor sends the pickled `WorkerConfig`.
 2. The worker answers `READY`, or else says why it cannot start, and exits.
 3. The supervisor sends a byte for each connection, with that connection's descriptor.
+4. Meanwhile the worker's event loop sends `READY` again every `BEAT_SECONDS`, to show that it does not hang.
 
 Each side learns from the end of the stream that the other is stopping or has died.
 """
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from app.settings import Settings
 
 READY = b"\0"
+BEAT_SECONDS = 1
 LOG_LOCK = "log.lock"
 """The name of the log's lock file, in the folder that the workers share."""
 

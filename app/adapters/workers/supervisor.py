@@ -1,4 +1,4 @@
-"""Holds the port, hands each connection to the next worker in turn, and replaces a worker that dies.
+"""Holds the port, hands each connection to the next worker in turn, and replaces a worker that dies or hangs.
 
 Workers that accept on one socket, as uvicorn's do, leave most connections to whichever wakes first. `SO_REUSEPORT`
 spreads them only on Linux, and would let a second server share the port silently.
@@ -23,7 +23,7 @@ from pathlib import Path
 from prometheus_client.multiprocess import mark_process_dead
 
 from app.adapters.logs import log_as_server
-from app.adapters.workers.protocol import LOG_LOCK, READY, WorkerConfig
+from app.adapters.workers.protocol import BEAT_SECONDS, LOG_LOCK, READY, WorkerConfig
 from app.settings import Settings
 from muster.exceptions import ConfigError, DSMAError
 
@@ -36,8 +36,10 @@ _MAX_PAUSE_SECONDS = 30
 """The longest pause before a worker is replaced. The pause doubles each time that one dies sooner than this."""
 _MAX_EXIT_SECONDS = 10
 """How long a worker may take to exit after the grace period, before it is killed."""
+_MAX_SILENT_SECONDS = 60
+"""How long a worker's event loop may stand still before the worker is killed."""
 _RETRY_SECONDS = 0.02
-_CAUSE_BYTES = 4096
+_READ_BYTES = 4096
 # A worker gets our `sys.path`, so that it imports this copy of Muster whatever the working folder holds.
 _WORKER = "import sys; sys.path[:] = sys.argv[4:]; from app.adapters.workers.worker import main; main(*sys.argv[1:4])"
 
@@ -69,7 +71,7 @@ class _Child:
         with suppress(ConnectionError):
             await loop.sock_sendall(self.channel, pickle.dumps(worker_config))
         with suppress(ConnectionError):
-            reply = await loop.sock_recv(self.channel, _CAUSE_BYTES)
+            reply = await loop.sock_recv(self.channel, _READ_BYTES)
         if not reply.startswith(READY):
             raise NotStarted(reply.decode(errors="replace") or f"A worker {await self.wait_for_exit()} as it started.")
         self.is_ready = True
@@ -85,6 +87,22 @@ class _Child:
         if self.process.returncode is None:
             with suppress(ProcessLookupError):  # Not `send_signal`, which may reap it behind asyncio's back.
                 os.kill(self.process.pid, number)
+
+    async def hangs(self) -> bool:
+        """Return True once the worker's beats have stopped, or False once it has closed its channel."""
+        # Count missed beats, and not the time since the last. The whole machine may have been suspended.
+        missed = 0
+        while missed * BEAT_SECONDS < _MAX_SILENT_SECONDS:
+            try:
+                async with asyncio.timeout(BEAT_SECONDS):
+                    if not await asyncio.get_running_loop().sock_recv(self.channel, _READ_BYTES):
+                        return False
+                missed = 0
+            except TimeoutError:
+                missed += 1
+            except ConnectionError:
+                return False
+        return True
 
     async def wait_for_exit(self) -> str:
         """Wait for the process to exit, and describe how it did."""
@@ -176,7 +194,10 @@ class _Supervisor:
                 await child.start(self._worker_config)
                 self._serving.append(child)
                 logger.info("Worker %d is back.", number)
-            fault = f"{await child.wait_for_exit()}."
+            if has_hung := await child.hangs():
+                child.send(signal.SIGKILL)
+            end = await child.wait_for_exit()
+            fault = f"hung for {_MAX_SILENT_SECONDS} s, and was killed." if has_hung else f"{end}."
             self._serving.remove(child)
         except NotStarted as error:
             fault = f"could not start: {error}"

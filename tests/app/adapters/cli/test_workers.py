@@ -171,6 +171,31 @@ async def test_a_dead_worker_is_replaced_and_neither_its_runs_nor_its_counts_are
     assert not [line for line in lines(gateway) if "stack" in line]
 
 
+IMPATIENT = """
+from app.adapters.cli import main
+from app.adapters.workers import supervisor
+supervisor._MAX_SILENT_SECONDS = 6
+main()
+"""
+
+
+async def test_a_worker_that_hangs_is_replaced_and_an_idle_one_is_not(configure, spawn):
+    configure(**AS_JSON)
+    gateway = await spawn(*TWO, command=(sys.executable, "-c", IMPATIENT, "serve"))
+    hung = (await processes(gateway))["1"]
+    hung.suspend()
+    try:
+        await logged(gateway, "Worker 1 is back.")
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            hung.kill()
+    assert [line["message"] for line in lines(gateway, "Worker ")] == [
+        "Worker 1 hung for 6 s, and was killed. Another starts in 0.5 s.",
+        "Worker 1 is back.",
+    ]
+    assert [(await gateway.client().get("/ready")).status_code for _ in range(4)] == [200] * 4
+
+
 async def test_what_the_database_holds_is_counted_once(configure, spawn, model):
     configure()
     gateway = await spawn(*TWO)
