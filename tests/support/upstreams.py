@@ -128,4 +128,5 @@ def available(names):
         return names
     assert URLS["langgraph"], "CI runs the tests under .ci/servers"
     assert URLS["aegra"], "CI runs the tests under .ci/servers"
-    return [name for name in names if name != "deerflow" or URLS[name]]
+    # A test for DeerFlow alone keeps its parameter, so that it is skipped with its reason.
+    return [name for name in names if name != "deerflow" or URLS[name]] or names
