@@ -8,6 +8,7 @@ import asyncio
 import math
 import os
 import time
+from unittest import mock
 
 LIMIT = 20
 """Seconds, for a time limit that a test means to pass. It is too long for a slow machine to use up by itself."""
@@ -46,13 +47,26 @@ async def fly(seconds=math.inf):
 async def hurried(work):
     """Awaits `work`, which has a time limit to pass. Meanwhile the clock gains a second at every 25 ms.
 
-    It gains 50 seconds at most, which leaves most of `PATIENCE` for a slow machine.
+    It gains 50 seconds at most, which leaves most of `PATIENCE` for a slow machine. It waits for the database's threads,
+    or a query that takes a moment would pass a limit of its own.
     """
-    task = asyncio.ensure_future(work)
-    for _ in range(50):
-        if (await asyncio.wait([task], timeout=0.025))[0]:
-            break
-        advance(1)
+    from app.store.transactions import BatchingThreadPool
+
+    submit, queries = BatchingThreadPool.submit, []
+
+    def submit_and_note(*arguments):
+        queries.append(query := submit(*arguments))
+        return query
+
+    with mock.patch.object(BatchingThreadPool, "submit", submit_and_note):
+        task = asyncio.ensure_future(work)
+        for _ in range(50):
+            await asyncio.wait([task], timeout=0.025)
+            if queries:
+                await asyncio.wait(queries)
+            if task.done():
+                break
+            advance(1)
     return await task
 
 
