@@ -47,7 +47,7 @@ async def fly(seconds=math.inf):
 async def hurried(work):
     """Awaits `work`, which has a time limit to pass. Meanwhile the clock gains a second at every 25 ms.
 
-    It gains 50 seconds at most, which leaves most of `PATIENCE` for a slow machine. It waits for the database's threads,
+    It gains 50 seconds at most, which leaves most of `PATIENCE` for a slow machine. It waits for the database,
     or a query that takes a moment would pass a limit of its own.
     """
     from app.store.transactions import BatchingThreadPool
