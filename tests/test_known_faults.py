@@ -191,7 +191,11 @@ async def test_12_a_caller_who_leaves_stops_its_run_and_frees_its_slot(start, mo
     async def stopped():
         return (await ops.ok("GET", "/runs"))["runs"][0]["error"]
 
-    assert ("cancelled" in await eventually(stopped), (await ada.run())["final"]) == (True, "Next")
+    async def admitted():  # The slot is freed just after the trace is stored.
+        response = await ada.post("/run", json={"type": "run", "prompt": "Why?", "strategy": "broadcast"})
+        return response.status_code != 429 and response.json()
+
+    assert ("cancelled" in await eventually(stopped), (await eventually(admitted))["final"]) == (True, "Next")
 
 
 async def test_13_waiting_for_a_slot_is_no_timeout(start, model):
