@@ -219,7 +219,7 @@ class Limits(Section, TeamLimits):
     """Seconds without a heartbeat after which a process counts as lost. Its runs are then taken over, and the rest of
     its work is failed."""
     database_writers: PositiveInt | None = None
-    """Connections on which one process writes to PostgreSQL at once. Default: 1 for a database that is near, and up to
+    """Connections on which one process writes to PostgreSQL at once. Default: 2 for a database that is near, and up to
     16 for a distant one, by the round trip that the process measures as it starts."""
     upstream_seconds: PositiveFloat = 30
     """Seconds for which a remote upstream may be silent, before a 502 or an error frame. Its heartbeats count, and

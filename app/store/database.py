@@ -22,7 +22,8 @@ from app.store.transactions import BatchingThreadPool, DatabaseUnavailable, Tran
 from app.workload import every
 from muster.exceptions import ConfigError
 
-_MAX_WRITERS = 16
+_MIN_WRITERS, _MAX_WRITERS = 2, 16
+"""Even on loopback, a single writer leaves a quarter of the process's core idle while it waits for the database."""
 _SECONDS_PER_WRITER = 0.0005
 """A process can keep one more writer busy for each this many seconds of a round trip to the database."""
 _SHARE_OF_FREE_CONNECTIONS = 1 / 6
@@ -56,7 +57,7 @@ def writers_needed(db: Connection) -> int:
     if db.fetch("SELECT pg_backend_pid()") != [(db.driver.pgconn.backend_pid,)]:
         return 1  # A pooler stands between, and its size is unknown.
     [(free,)] = db.fetch(_FREE_CONNECTIONS)
-    wanted = math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_PER_WRITER)
+    wanted = max(math.ceil(min(_round_trip_seconds(db) for _ in range(5)) / _SECONDS_PER_WRITER), _MIN_WRITERS)
     return max(min(wanted, _MAX_WRITERS, int(int(free) * _SHARE_OF_FREE_CONNECTIONS)), 1)
 
 

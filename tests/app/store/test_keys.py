@@ -118,7 +118,7 @@ async def test_a_statement_that_fails_unseen_undoes_its_write_and_leaves_the_con
 
 
 @pytest.mark.parametrize(
-    ("seconds", "free", "writers"), [(0.0001, 90, 1), (0.0018, 90, 4), (0.1, 200, 16), (0.1, 5, 1)]
+    ("seconds", "free", "writers"), [(0.0001, 90, 2), (0.0018, 90, 4), (0.1, 200, 16), (0.1, 5, 1)]
 )
 async def test_a_distant_database_gets_more_writers_where_it_has_connections_free(
     both, monkeypatch, seconds, free, writers
