@@ -192,8 +192,8 @@ async def test_12_a_caller_who_leaves_stops_its_run_and_frees_its_slot(start, mo
         return (await ops.ok("GET", "/runs"))["runs"][0]["error"]
 
     async def admitted():  # The slot is freed just after the trace is stored.
-        response = await ada.post("/run", json={"type": "run", "prompt": "Why?", "strategy": "broadcast"})
-        return response.status_code != 429 and response.json()
+        status, body = await ada.try_run()
+        return status != 429 and body
 
     assert ("cancelled" in await eventually(stopped), (await eventually(admitted))["final"]) == (True, "Next")
 
